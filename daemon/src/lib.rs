@@ -1,0 +1,1 @@
+//! A system-wide profiling daemon.

@@ -1,0 +1,1 @@
+//! The kernel program, and the records that it shares with the daemon.

@@ -1,0 +1,3 @@
+//! The command-line client of profd.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The profile model, selectors and file formats.

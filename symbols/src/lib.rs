@@ -1,0 +1,1 @@
+//! Compiles binaries into cached unwind tables and symbol indexes.
