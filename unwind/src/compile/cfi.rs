@@ -1,0 +1,187 @@
+//! Rules from DWARF call frame information: `.eh_frame` and `.debug_frame`.
+
+use gimli::{
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, FrameDescriptionEntry,
+    LittleEndian, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow,
+};
+
+use super::{
+    binary::Binary,
+    expression::{self, Reduced, Shape, Sum},
+};
+use crate::{Action, Register, Rule, Saved, WordSize, table::Span};
+
+pub(super) type Reader<'data> = EndianSlice<'data, LittleEndian>;
+
+/// The most bytes of one binary whose rule is worked out address by address.
+const MAX_PC_DEPENDENT_BYTES: u64 = 4 << 20;
+
+#[derive(Default)]
+pub(super) struct Described {
+    pub eh_frame: Vec<Span>,
+    pub debug_frame: Vec<Span>,
+    pub function_starts: Vec<u64>,
+}
+
+pub(super) fn compile(binary: &Binary) -> Described {
+    let mut described = Described::default();
+    if let Some(region) = binary.eh_frame {
+        let mut section = EhFrame::new(region.bytes, LittleEndian);
+        section.set_address_size(binary.word.bytes());
+        let bases = BaseAddresses::default().set_eh_frame(region.address);
+        described.eh_frame = spans(binary, &section, &bases, &mut described.function_starts);
+    }
+    if let Some(bytes) = &binary.debug_frame {
+        let mut section = DebugFrame::new(bytes, LittleEndian);
+        section.set_address_size(binary.word.bytes());
+        let bases = BaseAddresses::default();
+        described.debug_frame = spans(binary, &section, &bases, &mut described.function_starts);
+    }
+    described
+}
+
+fn spans<'data, Section: UnwindSection<Reader<'data>>>(
+    binary: &Binary,
+    section: &Section,
+    bases: &BaseAddresses,
+    function_starts: &mut Vec<u64>,
+) -> Vec<Span> {
+    let mut spans = Vec::new();
+    let mut context = UnwindContext::new();
+    let mut pc_dependent_budget = MAX_PC_DEPENDENT_BYTES;
+    let mut entries = section.entries(bases);
+    while let Ok(Some(entry)) = entries.next() {
+        let CieOrFde::Fde(partial) = entry else { continue };
+        let Ok(fde) = partial.parse(Section::cie_from_offset) else { continue };
+        // The linker leaves the entries of discarded functions behind, at addresses that hold no
+        // code. A signal trampoline's entry starts one byte early, and may begin a section.
+        if binary.code_from(fde.initial_address().wrapping_add(1)).is_none() {
+            continue;
+        }
+        let Ok(mut rows) = fde.rows(section, bases, &mut context) else { continue };
+        function_starts.push(fde.initial_address());
+        while let Ok(Some(row)) = rows.next_row() {
+            let row = Row { section, fde: &fde, rules: row, word: binary.word };
+            row.emit(&mut spans, &mut pc_dependent_budget);
+        }
+    }
+    spans
+}
+
+/// One row of an entry's table, with what it takes to read it.
+struct Row<'a, 'data, Section> {
+    section: &'a Section,
+    fde: &'a FrameDescriptionEntry<Reader<'data>>,
+    rules: &'a UnwindTableRow<usize>,
+    word: WordSize,
+}
+
+impl<'data, Section: UnwindSection<Reader<'data>>> Row<'_, 'data, Section> {
+    fn emit(&self, spans: &mut Vec<Span>, pc_dependent_budget: &mut u64) {
+        let end = self.rules.end_address().min(self.fde.end_address());
+        let mut start = self.rules.start_address();
+        while start < end {
+            let (shape, until) = match self.cfa(start) {
+                Some(cfa) if !cfa.depends_on_pc => (Some(cfa.shape), end),
+                Some(cfa) if *pc_dependent_budget > 0 => {
+                    *pc_dependent_budget -= 1;
+                    (Some(cfa.shape), start + 1)
+                }
+                _ => (None, end),
+            };
+            let rule = self.rule(shape);
+            match spans.last_mut() {
+                Some(last) if last.end == start && last.rule == rule => last.end = until,
+                _ => spans.push(Span { start, end: until, rule }),
+            }
+            start = until;
+        }
+    }
+
+    fn rule(&self, cfa: Option<Shape>) -> Rule {
+        let return_address = self.rules.register(self.fde.cie().return_address_register());
+        if return_address == Some(RegisterRule::Undefined) {
+            return Rule::plain(Action::Root);
+        }
+        let action = cfa.zip(return_address).and_then(|(cfa, rule)| self.action(cfa, &rule));
+        match action {
+            None => Rule::plain(Action::Unsupported),
+            Some(signal @ Action::Signal { .. }) => Rule::plain(signal),
+            Some(action) => Rule::new(action, self.saved(Register::BP), self.saved(Register::BX)),
+        }
+    }
+
+    fn action(&self, cfa: Shape, return_address: &RegisterRule<usize>) -> Option<Action> {
+        let (Shape::Direct(sum) | Shape::Loaded { address: sum, .. }) = cfa;
+        let (base, offset) = (sum.base?, i32::try_from(sum.constant).ok()?);
+        let from_sp = base == Register::SP;
+        if self.fde.is_signal_trampoline() && matches!(return_address, RegisterRule::Expression(_))
+        {
+            let loads_saved_sp = from_sp && matches!(cfa, Shape::Loaded { addend: 0, .. });
+            return loads_saved_sp.then_some(Action::Signal { offset });
+        }
+        // Code such as longjmp gives the caller a stack pointer other than the CFA.
+        if self.register_rule(Register::SP).is_some_and(|rule| rule != RegisterRule::ValOffset(0)) {
+            return None;
+        }
+        let pushed_by_call = RegisterRule::Offset(-i64::from(self.word.bytes()));
+        match (cfa, sum.index) {
+            (Shape::Direct(_), None) if let RegisterRule::Register(holder) = return_address => {
+                let holder = Register::from_dwarf(holder.0, self.word)?;
+                from_sp.then_some(Action::ReturnInRegister { holder, offset })
+            }
+            _ if *return_address != pushed_by_call => None,
+            (Shape::Direct(_), None) => Some(Action::Offset { base, offset }),
+            (Shape::Loaded { addend, .. }, None) => {
+                Some(Action::Load { base, offset, addend: addend.try_into().ok()? })
+            }
+            (Shape::Loaded { addend: 8, .. }, Some(index)) if from_sp => {
+                Some(Action::LoadIndexed { index, offset })
+            }
+            _ => None,
+        }
+    }
+
+    fn cfa(&self, pc: u64) -> Option<Reduced> {
+        match *self.rules.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => {
+                let base = Some(Register::from_dwarf(register.0, self.word)?);
+                let shape = Shape::Direct(Sum { base, index: None, constant: offset });
+                Some(Reduced { shape, depends_on_pc: false })
+            }
+            CfaRule::Expression(expression) => self.reduce(expression, pc),
+        }
+    }
+
+    fn saved(&self, register: Register) -> Saved {
+        let words_below = |offset: i64| {
+            let word = -i64::from(self.word.bytes());
+            u8::try_from(offset / word).ok().filter(|_| offset % word == 0)
+        };
+        let saved = match self.register_rule(register) {
+            None | Some(RegisterRule::SameValue) => Some(Saved::Unchanged),
+            Some(RegisterRule::Offset(offset)) => words_below(offset).map(Saved::BelowCfa),
+            Some(RegisterRule::Expression(expression)) => match self.reduce(expression, 0) {
+                Some(Reduced {
+                    shape: Shape::Direct(Sum { base: Some(Register::BP), index: None, constant }),
+                    depends_on_pc: false,
+                }) => words_below(constant).map(Saved::BelowFramePointer),
+                _ => None,
+            },
+            Some(_) => None,
+        };
+        saved.unwrap_or(Saved::Lost)
+    }
+
+    fn register_rule(&self, wanted: Register) -> Option<RegisterRule<usize>> {
+        let mut rules = self.rules.registers();
+        let found =
+            rules.find(|(number, _)| Register::from_dwarf(number.0, self.word) == Some(wanted));
+        found.map(|(_, rule)| rule.clone())
+    }
+
+    fn reduce(&self, expression: UnwindExpression<usize>, pc: u64) -> Option<Reduced> {
+        let expression = expression.get(self.section).ok()?;
+        expression::reduce(expression, self.fde.cie().encoding(), self.word, pc)
+    }
+}

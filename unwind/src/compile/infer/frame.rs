@@ -1,0 +1,178 @@
+//! What one instruction does to its function's frame.
+
+use iced_x86::{
+    FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register as X86,
+};
+
+use crate::{Action, Register, Rule, Saved, WordSize};
+
+/// A frame's layout before an instruction runs. Depths are in bytes below the CFA.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Frame {
+    word: WordSize,
+    /// Unknown after `alloca` or realignment.
+    pub sp_depth: Option<i32>,
+    /// Known while `bp` is the frame pointer.
+    bp_depth: Option<i32>,
+    bp: Saved,
+    bx: Saved,
+    /// Set by clearing `bp` without saving it, which is how the ABI marks the outermost frame.
+    pub is_root: bool,
+}
+
+impl Frame {
+    /// The frame that a call has just made.
+    pub(super) fn at_entry(word: WordSize) -> Self {
+        let (bp, bx) = (Saved::Unchanged, Saved::Unchanged);
+        Self { word, sp_depth: Some(word.bytes().into()), bp_depth: None, bp, bx, is_root: false }
+    }
+
+    /// Whether the return address is on top of the stack.
+    pub(super) fn is_empty(&self) -> bool {
+        self.sp_depth == Some(self.word.bytes().into())
+    }
+
+    /// Whether more was popped than pushed.
+    pub(super) fn is_overdrawn(&self) -> bool {
+        !self.is_root && self.sp_depth.is_some_and(|depth| depth < self.word.bytes().into())
+    }
+
+    pub(super) fn rule(&self) -> Rule {
+        let (base, offset) = match (self.bp_depth, self.sp_depth) {
+            _ if self.is_root => return Rule::plain(Action::Root),
+            (Some(depth), _) => (Register::BP, depth),
+            (None, Some(depth)) => (Register::SP, depth),
+            (None, None) => return Rule::MISSING,
+        };
+        Rule::new(Action::Offset { base, offset }, self.bp, self.bx)
+    }
+
+    /// The frame once `instruction` has run, and any call that it makes has returned.
+    pub(super) fn after(
+        mut self,
+        instruction: &Instruction,
+        info: &mut InstructionInfoFactory,
+    ) -> Self {
+        if matches!(instruction.flow_control(), FlowControl::Call | FlowControl::IndirectCall) {
+            // 32-bit code calls the next instruction to learn its own address.
+            if instruction.is_call_near()
+                && instruction.near_branch_target() == instruction.next_ip()
+            {
+                self.grow(self.word.bytes().into());
+            }
+            return self;
+        }
+        let before = self;
+        for used in info.info(instruction).used_registers() {
+            if !matches!(used.access(), OpAccess::Read | OpAccess::CondRead | OpAccess::None) {
+                self.overwrite(used.register().full_register());
+            }
+        }
+        self.follow(instruction, &before);
+        self
+    }
+
+    /// Recovers what is known about the registers that `instruction` wrote.
+    fn follow(&mut self, instruction: &Instruction, before: &Self) {
+        let operand = |n| {
+            let is_register =
+                n < instruction.op_count() && instruction.op_kind(n) == OpKind::Register;
+            if is_register { instruction.op_register(n).full_register() } else { X86::None }
+        };
+        let (target, source) = (operand(0), operand(1));
+        let word = i32::from(self.word.bytes());
+        match (instruction.mnemonic(), target) {
+            (Mnemonic::Leave, _) => {
+                self.sp_depth = before.bp_depth;
+                self.pop(X86::RBP, word);
+            }
+            (Mnemonic::Pop, X86::RSP) => {}
+            _ if instruction.is_stack_instruction() => {
+                self.sp_depth = before.sp_depth;
+                match instruction.stack_pointer_increment() {
+                    pushed @ ..0 => {
+                        self.grow(-pushed);
+                        self.save(target, self.sp_depth);
+                    }
+                    popped => self.pop(target, popped),
+                }
+            }
+            (mnemonic @ (Mnemonic::Sub | Mnemonic::Add), X86::RSP) => {
+                if let Some(bytes) = immediate(instruction) {
+                    self.sp_depth = before.sp_depth;
+                    self.grow(if mnemonic == Mnemonic::Sub { bytes } else { bytes.wrapping_neg() });
+                }
+            }
+            (Mnemonic::Mov, X86::RSP) => self.sp_depth = before.depth_of(source),
+            (Mnemonic::Lea, X86::RSP) => self.sp_depth = before.depth_of_memory(instruction),
+            // `bp` holding the address of a local is no frame pointer, but serves as one.
+            (Mnemonic::Mov, X86::RBP) => self.bp_depth = before.depth_of(source),
+            (Mnemonic::Mov, X86::None) => self.save(source, before.depth_of_memory(instruction)),
+            (Mnemonic::Xor, X86::RBP) => {
+                self.is_root |= source == X86::RBP && before.bp == Saved::Unchanged;
+            }
+            _ => {}
+        }
+    }
+
+    fn overwrite(&mut self, register: X86) {
+        match register {
+            X86::RSP => self.sp_depth = None,
+            X86::RBP => self.bp_depth = None,
+            _ => {}
+        }
+        if let Some(saved @ Saved::Unchanged) = self.saved_mut(register) {
+            *saved = Saved::Lost;
+        }
+    }
+
+    fn grow(&mut self, bytes: i32) {
+        self.sp_depth = self.sp_depth.and_then(|depth| depth.checked_add(bytes));
+    }
+
+    fn save(&mut self, register: X86, depth: Option<i32>) {
+        let slot = self.slot(depth);
+        if let (Some(saved @ Saved::Unchanged), Some(slot)) = (self.saved_mut(register), slot) {
+            *saved = slot;
+        }
+    }
+
+    fn pop(&mut self, register: X86, bytes: i32) {
+        let top = self.slot(self.sp_depth);
+        if let Some(saved) = self.saved_mut(register).filter(|saved| Some(**saved) == top) {
+            *saved = Saved::Unchanged;
+        }
+        self.grow(-bytes);
+    }
+
+    fn slot(&self, depth: Option<i32>) -> Option<Saved> {
+        u8::try_from(depth? / i32::from(self.word.bytes())).ok().map(Saved::BelowCfa)
+    }
+
+    fn saved_mut(&mut self, register: X86) -> Option<&mut Saved> {
+        match register {
+            X86::RBP => Some(&mut self.bp),
+            X86::RBX => Some(&mut self.bx),
+            _ => None,
+        }
+    }
+
+    fn depth_of(&self, register: X86) -> Option<i32> {
+        match register {
+            X86::RSP => self.sp_depth,
+            X86::RBP => self.bp_depth,
+            _ => None,
+        }
+    }
+
+    fn depth_of_memory(&self, instruction: &Instruction) -> Option<i32> {
+        let base = self.depth_of(instruction.memory_base().full_register())?;
+        let displacement = instruction.memory_displacement32().cast_signed();
+        base.checked_sub(displacement).filter(|_| instruction.memory_index() == X86::None)
+    }
+}
+
+fn immediate(instruction: &Instruction) -> Option<i32> {
+    let [a, b, c, d, ..] = instruction.try_immediate(1).ok()?.to_le_bytes();
+    Some(i32::from_le_bytes([a, b, c, d]))
+}

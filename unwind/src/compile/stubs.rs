@@ -1,0 +1,126 @@
+//! Rules for well-known pieces of code that no function calls, and that tables leave out.
+
+use std::ops::Range;
+
+use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind};
+
+use super::{
+    binary::{Binary, Region},
+    infer::instructions,
+    spans::Spans,
+};
+use crate::{Action, Register, Rule, WordSize, table::Span};
+
+const ENDBR64: &[u8] = b"\xf3\x0f\x1e\xfa";
+const SYSCALL: &[u8] = b"\x0f\x05";
+/// glibc's `__start_context`: `mov %rbx,%rsp; mov (%rsp),%rdi`.
+const START_CONTEXT: &[u8] = b"\x48\x89\xdc\x48\x8b\x3c\x24";
+/// `mov $SYS_rt_sigreturn,%rax; syscall`.
+const SIGNAL_RETURN: &[u8] = b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05";
+/// Where the saved stack pointer is in a 64-bit `ucontext_t`.
+const CONTEXT_SP_OFFSET: i32 = 160;
+/// More instructions than any of these stubs has.
+const MAX_STUB_LENGTH: usize = 40;
+
+/// `makecontext` plants `__start_context` as a coroutine's return address, but the tables describe
+/// it as an ordinary function. The lookup of a return address lands one byte before it.
+pub(super) fn coroutine_roots(binary: &Binary, function_starts: &[u64]) -> Vec<Span> {
+    let is_start_context = |start: &u64| {
+        binary.code_from(*start).is_some_and(|code| {
+            code.bytes.strip_prefix(ENDBR64).unwrap_or(code.bytes).starts_with(START_CONTEXT)
+        })
+    };
+    (function_starts.iter().copied().filter(is_start_context))
+        .map(|start| span(start.saturating_sub(1)..start + 1, Action::PlantedRoot))
+        .collect()
+}
+
+pub(super) fn recognize(binary: &Binary, known: &Spans) -> Vec<Span> {
+    let mut spans = Vec::from_iter(entry_point(binary, known));
+    for table in &binary.linkage_tables {
+        linkage_table(*table, binary.word, &mut spans);
+    }
+    if binary.word == WordSize::Eight {
+        for code in &binary.code {
+            for gap in known.gaps(code.range()).filter_map(|gap| code.slice(gap)) {
+                spans.extend(signal_returns(gap).chain(clone_tail(gap, known)));
+            }
+        }
+    }
+    spans
+}
+
+fn span(range: Range<u64>, action: Action) -> Span {
+    Span { start: range.start, end: range.end, rule: Rule::plain(action) }
+}
+
+/// The first instruction that control does not pass, within a stub's length.
+fn stub_end(code: Region, word: WordSize) -> Option<Instruction> {
+    instructions(code, word).take(MAX_STUB_LENGTH).find(|instruction| {
+        use FlowControl::{Exception, IndirectBranch, Return, UnconditionalBranch};
+        matches!(
+            instruction.flow_control(),
+            Exception | IndirectBranch | Return | UnconditionalBranch
+        ) || instruction.mnemonic() == Mnemonic::Hlt
+    })
+}
+
+/// The dynamic linker's `_start` has no table entry. An entry point that returns is not one: old
+/// linkers point a library's at its first function.
+fn entry_point(binary: &Binary, known: &Spans) -> Option<Span> {
+    let gap = known.gaps(binary.entry..u64::MAX).next().filter(|gap| gap.start == binary.entry)?;
+    let code = binary.code_from(binary.entry)?.slice(gap)?;
+    let calls_first = instructions(code, binary.word)
+        .take(MAX_STUB_LENGTH)
+        .find(|instruction| instruction.flow_control() != FlowControl::Next)?
+        .flow_control()
+        == FlowControl::Call;
+    let last = stub_end(code, binary.word)?;
+    (calls_first && last.flow_control() == FlowControl::IndirectBranch)
+        .then(|| span(binary.entry..last.next_ip(), Action::Root))
+}
+
+/// lld and mold describe no PLT. Each of its pieces pushes a little, and ends in a jump.
+fn linkage_table(table: Region, word: WordSize, spans: &mut Vec<Span>) {
+    let mut piece = Vec::new();
+    for instruction in instructions(table, word) {
+        piece.push(instruction);
+        if instruction.flow_control() == FlowControl::Next {
+            continue;
+        }
+        let is_push = |instruction: &&Instruction| instruction.mnemonic() == Mnemonic::Push;
+        // Only the header pushes from memory. It enters the resolver with two words on the stack,
+        // of which an entry may have pushed the first.
+        let is_header = piece.iter().filter(is_push).any(|push| push.op0_kind() == OpKind::Memory);
+        let mut words = if is_header && piece.iter().filter(is_push).count() == 1 { 2 } else { 1 };
+        for instruction in piece.drain(..) {
+            let action =
+                Action::Offset { base: Register::SP, offset: words * i32::from(word.bytes()) };
+            spans.push(span(instruction.ip()..instruction.next_ip(), action));
+            words += i32::from(is_push(&&instruction));
+        }
+    }
+}
+
+/// musl's signal trampoline. The lookup of a return address lands one byte before it.
+fn signal_returns(gap: Region) -> impl Iterator<Item = Span> {
+    let starts = std::iter::zip(gap.address.., gap.bytes.windows(SIGNAL_RETURN.len()));
+    starts.filter(|(_, bytes)| *bytes == SIGNAL_RETURN).map(|(start, _)| {
+        let range = start.saturating_sub(1)..start + SIGNAL_RETURN.len() as u64;
+        span(range, Action::Signal { offset: CONTEXT_SP_OFFSET })
+    })
+}
+
+/// glibc ends the entries of `clone` and `clone3` at the system call, since what follows is wrong
+/// for either the parent or the child.
+fn clone_tail(gap: Region, known: &Spans) -> Option<Span> {
+    gap.bytes.strip_prefix(SYSCALL)?;
+    let before = known.rule_at(gap.address.checked_sub(1)?)?;
+    let Action::Offset { base: Register::SP, offset } = before.action() else { return None };
+    let end = stub_end(gap, WordSize::Eight)?.next_ip();
+    Some(Span {
+        start: gap.address,
+        end,
+        rule: Rule::new(Action::Clone { offset }, before.bp(), before.bx()),
+    })
+}

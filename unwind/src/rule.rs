@@ -1,0 +1,175 @@
+//! What to do at one instruction to reach its caller, in eight bytes.
+//!
+//! The CFA (canonical frame address) is the stack pointer before the call that made this frame:
+//!
+//! ```text
+//! CFA            -> the caller's frame
+//! CFA - 1 word      return address
+//! CFA - n words     saved registers
+//! stack pointer  -> locals
+//! ```
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::{CodeAddress, Register, RuntimeAddress};
+
+/// How the caller's frame is found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each variant's equation explains its fields")]
+pub enum Action {
+    /// Nothing is known about this instruction.
+    Missing,
+    /// The binary describes it in a way that no rule can express.
+    Unsupported,
+    /// The outermost frame.
+    Root,
+    /// An outermost frame that made no call: its first instruction was planted as a return address.
+    PlantedRoot,
+    /// CFA = base + offset.
+    Offset { base: Register, offset: i32 },
+    /// CFA = \[base + offset\] + addend, in frames that realign the stack.
+    Load { base: Register, offset: i32, addend: u8 },
+    /// CFA = \[sp + offset + 8 * index\] + 8, in OpenSSL's big-number code.
+    LoadIndexed { index: Register, offset: i32 },
+    /// CFA = sp + offset, and `holder` has the return address, as in `vfork`.
+    ReturnInRegister { holder: Register, offset: i32 },
+    /// Just after the `clone` system call: the child's root, and CFA = sp + offset in the parent.
+    Clone { offset: i32 },
+    /// A signal frame, whose saved stack pointer is at sp + offset.
+    Signal { offset: i32 },
+}
+
+/// Where the caller's value of a register is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Saved {
+    /// Still in the register.
+    Unchanged,
+    /// Nowhere that a rule can express.
+    Lost,
+    /// This many words below the CFA, 1 to 127.
+    BelowCfa(u8),
+    /// This many words below the frame pointer, 0 to 126.
+    BelowFramePointer(u8),
+}
+
+impl Saved {
+    const LOST: u8 = 0xff;
+    const FROM_FRAME_POINTER: u8 = 0x80;
+
+    const fn pack(self) -> u8 {
+        match self {
+            Self::Unchanged => 0,
+            Self::BelowCfa(words @ 1..=127) => words,
+            Self::BelowFramePointer(words @ 0..=126) => Self::FROM_FRAME_POINTER + words,
+            _ => Self::LOST,
+        }
+    }
+
+    #[inline]
+    const fn unpack(byte: u8) -> Self {
+        match byte {
+            0 => Self::Unchanged,
+            Self::LOST => Self::Lost,
+            1..Self::FROM_FRAME_POINTER => Self::BelowCfa(byte),
+            _ => Self::BelowFramePointer(byte - Self::FROM_FRAME_POINTER),
+        }
+    }
+}
+
+/// An [`Action`], and where the caller's `bp` and `bx` are.
+///
+/// Those two are the only saved registers that frames are based on in practice: `bp` as the frame
+/// pointer, and `bx` in the dynamic linker's resolver. Any eight bytes are a valid rule.
+#[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(transparent)]
+pub struct Rule(u64);
+
+impl Rule {
+    /// The rule of an instruction that nothing describes.
+    pub const MISSING: Self = Self(0);
+
+    /// Packs a rule. A saved register out of [`Saved`]'s range becomes [`Saved::Lost`].
+    pub const fn new(action: Action, bp: Saved, bx: Saved) -> Self {
+        let (kind, register, addend, offset) = match action {
+            Action::Missing => (0, 0, 0, 0),
+            Action::Unsupported => (1, 0, 0, 0),
+            Action::Root => (2, 0, 0, 0),
+            Action::PlantedRoot => (3, 0, 0, 0),
+            Action::Offset { base, offset } => (4, base.bits(), 0, offset),
+            Action::Load { base, offset, addend } => (5, base.bits(), addend, offset),
+            Action::LoadIndexed { index, offset } => (6, index.bits(), 0, offset),
+            Action::ReturnInRegister { holder, offset } => (7, holder.bits(), 0, offset),
+            Action::Clone { offset } => (8, 0, 0, offset),
+            Action::Signal { offset } => (9, 0, 0, offset),
+        };
+        let head = u32::from_le_bytes([register << 4 | kind, addend, bp.pack(), bx.pack()]);
+        Self((offset.cast_unsigned() as u64) << 32 | head as u64)
+    }
+
+    /// A rule that restores no register.
+    pub const fn plain(action: Action) -> Self {
+        Self::new(action, Saved::Unchanged, Saved::Unchanged)
+    }
+
+    /// The rule that [`Self::bits`] gave.
+    #[inline]
+    pub const fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+
+    /// The rule as one word.
+    #[inline]
+    pub const fn bits(self) -> u64 {
+        self.0
+    }
+
+    /// How the caller's frame is found.
+    #[inline]
+    pub const fn action(self) -> Action {
+        let [head, addend, ..] = self.0.to_le_bytes();
+        let register = Register::from_bits(head >> 4);
+        let offset = ((self.0 >> 32) as u32).cast_signed();
+        match head & 0xf {
+            0 => Action::Missing,
+            2 => Action::Root,
+            3 => Action::PlantedRoot,
+            4 => Action::Offset { base: register, offset },
+            5 => Action::Load { base: register, offset, addend },
+            6 => Action::LoadIndexed { index: register, offset },
+            7 => Action::ReturnInRegister { holder: register, offset },
+            8 => Action::Clone { offset },
+            9 => Action::Signal { offset },
+            _ => Action::Unsupported,
+        }
+    }
+
+    /// Where the caller's `bp` is.
+    #[inline]
+    pub const fn bp(self) -> Saved {
+        Saved::unpack(self.0.to_le_bytes()[2])
+    }
+
+    /// Where the caller's `bx` is.
+    #[inline]
+    pub const fn bx(self) -> Saved {
+        Saved::unpack(self.0.to_le_bytes()[3])
+    }
+
+    /// The address that names a frame at `pc`, which has this rule.
+    #[inline]
+    pub fn frame_address(self, pc: CodeAddress) -> RuntimeAddress {
+        match (self.action(), pc) {
+            // No call precedes a trampoline, so the byte before it belongs to something else.
+            (Action::Signal { offset: _ } | Action::PlantedRoot, CodeAddress::Return(address)) => {
+                address
+            }
+            _ => pc.instruction(),
+        }
+    }
+}
+
+impl core::fmt::Debug for Rule {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        write!(f, "{:?}, bp {:?}, bx {:?}", self.action(), self.bp(), self.bx())
+    }
+}
