@@ -1,1 +1,44 @@
 //! Compiles binaries into cached unwind tables and symbol indexes.
+//!
+//! A [`Cache`] turns a file into a [`Layout`], which says where its code is and how to unwind it, and
+//! an [`Index`], which names its addresses. Both are flat, memory-mapped files. The binary itself is
+//! parsed only by a sandboxed worker, which is this executable started again.
+//!
+//! ```no_run
+//! use profd_symbols::{Cache, CacheOptions, Source, demangle};
+//! use profd_unwind::LinkAddress;
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! profd_symbols::run_worker_if_asked();
+//! let cache = Cache::open(CacheOptions::new("/var/cache/profd".into()))?;
+//! let index = cache.index_file(&Source::open("/usr/bin/python3".as_ref())?)?;
+//! for frame in index.lookup(LinkAddress(0x52_0000)) {
+//!     println!("{} at {}:{}", demangle(frame.name), frame.file, frame.line);
+//! }
+//! # Ok(())
+//! # }
+//! ```
+
+mod bytes;
+mod cache;
+mod compile;
+mod demangle;
+mod digest;
+mod dwarf;
+mod elf;
+mod error;
+mod index;
+mod kernel;
+mod layout;
+mod search;
+mod store;
+mod worker;
+
+pub use cache::{Cache, CacheOptions};
+pub use demangle::demangle;
+pub use error::Error;
+pub use index::{Detail, Frame, Index};
+pub use kernel::KernelImage;
+pub use layout::{BuildKey, CodeSegment, Layout};
+pub use search::Source;
+pub use worker::run_worker_if_asked;

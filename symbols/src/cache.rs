@@ -1,0 +1,245 @@
+//! Answers from the cache directory, and has a worker compile what is missing.
+
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+
+use profd_unwind::Table;
+
+use crate::bytes::Bytes;
+use crate::digest::{Digest, Stamp};
+use crate::error::{Context, Error};
+use crate::index::{Findings, Index, Summary};
+use crate::kernel::{Kernel, KernelImage};
+use crate::layout::{Identity, Layout};
+use crate::search::{Input, Search, Source};
+use crate::store::{Kind, Store};
+use crate::worker::{Job, Output, Pace, Worker};
+
+/// Where a [`Cache`] lives and where it looks for debug information.
+#[derive(Clone, Debug)]
+pub struct CacheOptions {
+    /// Created when it is missing. Safe to delete at any time.
+    pub directory: PathBuf,
+    /// In bytes. Beyond it, the entries that were used longest ago are removed.
+    pub size_limit: u64,
+    /// Searched before `/usr/lib/debug`, which is always searched.
+    pub debug_dirs: Vec<PathBuf>,
+    /// Servers that are asked for the debug files that are not on this machine.
+    pub debuginfod_urls: Vec<String>,
+}
+
+impl CacheOptions {
+    /// A limit of 2 GiB, and the servers in `DEBUGINFOD_URLS`.
+    pub fn new(directory: PathBuf) -> Self {
+        let urls = std::env::var("DEBUGINFOD_URLS").unwrap_or_default();
+        let debuginfod_urls = urls.split_whitespace().map(String::from).collect();
+        Self { directory, size_limit: 2 << 30, debug_dirs: Vec::new(), debuginfod_urls }
+    }
+}
+
+/// Compiled binaries. Several threads and processes may use one directory at once.
+pub struct Cache {
+    store: Store,
+    debug_dirs: Vec<PathBuf>,
+    worker_program: PathBuf,
+    kernel: Kernel,
+}
+
+impl Cache {
+    /// Creates the directory if need be. One that is full or read-only costs speed, not results.
+    pub fn open(options: CacheOptions) -> Result<Self, Error> {
+        use io::ErrorKind::{QuotaExceeded, ReadOnlyFilesystem, StorageFull};
+        let action = format!("create the cache directory {}", options.directory.display());
+        let store = Store::new(options.directory, options.size_limit);
+        match store.create_directory() {
+            Err(error)
+                if matches!(error.kind(), StorageFull | QuotaExceeded | ReadOnlyFilesystem) => {}
+            result => result.to(action)?,
+        }
+        // The link still leads to this program after an upgrade has replaced its file.
+        let worker_program = if cfg!(target_os = "linux") {
+            "/proc/self/exe".into()
+        } else {
+            std::env::current_exe().to("find this program")?
+        };
+        Ok(Self {
+            store,
+            debug_dirs: options.debug_dirs,
+            worker_program,
+            kernel: Kernel::default(),
+        })
+    }
+
+    /// Starts `program` as the worker, for executables such as test harnesses whose `main` cannot
+    /// call [`run_worker_if_asked`](crate::run_worker_if_asked).
+    #[must_use]
+    pub fn with_worker(self, program: impl Into<PathBuf>) -> Self {
+        Self { worker_program: program.into(), ..self }
+    }
+
+    /// A binary's identity, code segments and unwind table. Blocks, but never for the network.
+    pub fn layout(&self, file: &File) -> Result<Layout, Error> {
+        let (identity, worker) = self.identify(file)?;
+        let name = identity.key.0;
+        if let Some(layout) = self
+            .store
+            .get::<String>(Kind::Layout, name)
+            .and_then(|entry| Layout::new(&identity, entry.body))
+        {
+            return Ok(layout);
+        }
+        let mut worker = worker.map_or_else(|| self.start(file, Pace::Urgent), Ok)?;
+        let Output { summary: (), body } = worker.run(Job::Unwind)?;
+        if !Table::parse(&Bytes::map(&body).to("map an unwind table")?)
+            .is_some_and(|table| table.is_valid())
+        {
+            return Err(invalid_output());
+        }
+        let entry = self
+            .store
+            .put(Kind::Layout, name, &identity.build_id, body)
+            .to("keep an unwind table")?;
+        Layout::new(&identity, entry.body).ok_or_else(invalid_output)
+    }
+
+    /// The names in the binary that `layout` was made from. Blocks, and compiles at a low priority.
+    pub fn index(&self, source: &Source, layout: &Layout) -> Result<Index, Error> {
+        let (identity, _) = self.identify(&source.file)?;
+        if identity.key != layout.key() {
+            return Err(Error::Refused(format!(
+                "the file has changed: it had build-id {}, and now has other contents with build-id {}",
+                layout.build_id(),
+                identity.build_id
+            )));
+        }
+        self.index_as(source, &identity)
+    }
+
+    /// The names in a binary or in a separate debug file, without compiling an unwind table.
+    pub fn index_file(&self, source: &Source) -> Result<Index, Error> {
+        let (identity, _) = self.identify(&source.file)?;
+        self.index_as(source, &identity)
+    }
+
+    /// What [`Layout::build_id`] would say, without compiling anything.
+    pub fn build_id(&self, file: &File) -> Result<String, Error> {
+        Ok(self.identify(file)?.0.build_id)
+    }
+
+    /// A new index, if debug files have appeared or changed and it knows no less than `current`.
+    /// When nothing has changed, this costs a few failed `open` calls.
+    pub fn improve(
+        &self,
+        source: &Source,
+        layout: &Layout,
+        current: &Index,
+    ) -> Result<Option<Index>, Error> {
+        let before = &current.summary().inputs;
+        let now = self.search(source).repeat(before);
+        let state = Some(Digest::of(&now));
+        if now == *before || std::mem::replace(&mut *current.fruitless(), state) == state {
+            return Ok(None);
+        }
+        let index = self.index(source, layout)?;
+        Ok((index.detail() >= current.detail()).then_some(index))
+    }
+
+    /// The running kernel, its modules and its eBPF programs, in order of address. Empty when the
+    /// kernel hides its addresses. Each call reads `/proc/kallsyms`, but compiles only what is new.
+    pub fn kernel_images(&self) -> Result<Vec<KernelImage>, Error> {
+        self.kernel.images(|name, summary, kallsyms| {
+            if let Some(index) = self.stored_index(name) {
+                return Ok(index);
+            }
+            let Output { summary: (), body } =
+                self.start(kallsyms, Pace::Urgent)?.run(Job::IndexKernel)?;
+            self.keep_index(name, summary, body)
+        })
+    }
+
+    /// Also gives the worker, if one was needed, so that it can do the next job too.
+    fn identify<'a>(&self, file: &'a File) -> Result<(Identity, Option<Worker<'a>>), Error> {
+        let stamp = Stamp::of(file).to("examine the file")?;
+        let memo = stamp.is_telling().then(|| Digest::of(&stamp));
+        if let Some(entry) = memo.and_then(|name| self.store.get(Kind::Identity, name)) {
+            return Ok((entry.summary, None));
+        }
+        let mut worker = self.start(file, Pace::Urgent)?;
+        let identity: Identity = worker.run(Job::Identify)?.summary;
+        if !identity.is_valid() {
+            return Err(invalid_output());
+        }
+        if let Some(name) = memo {
+            self.store
+                .put(Kind::Identity, name, &identity, io::empty())
+                .to("keep a file's identity")?;
+        }
+        Ok((identity, Some(worker)))
+    }
+
+    fn index_as(&self, source: &Source, identity: &Identity) -> Result<Index, Error> {
+        let name = if identity.key_covers_dwarf {
+            identity.key.0
+        } else {
+            Digest::of(&(identity.key, Stamp::of(&source.file).to("examine the file")?))
+        };
+        let search = self.search(source);
+        if let Some(index) = self.stored_index(name)
+            && search.repeat(&index.summary().inputs) == index.summary().inputs
+        {
+            return Ok(index);
+        }
+        let (output, inputs) = match self.compile_index(&search, Job::Index) {
+            Err(error @ Error::Worker(_)) => {
+                let (mut output, inputs) = self.compile_index(&search, Job::IndexSymbols)?;
+                output
+                    .summary
+                    .warnings
+                    .insert(0, format!("only symbol tables are used, because {error}"));
+                (output, inputs)
+            }
+            result => result?,
+        };
+        let path = source.path.display().to_string();
+        let summary =
+            Summary { path, build_id: identity.build_id.clone(), findings: output.summary, inputs };
+        self.keep_index(name, &summary, output.body)
+    }
+
+    fn compile_index(
+        &self,
+        search: &Search<'_>,
+        job: Job,
+    ) -> Result<(Output<Findings>, Vec<Input>), Error> {
+        let mut inputs = Vec::new();
+        let output =
+            self.start(&search.source.file, Pace::Background)?.run_with_files(job, |want| {
+                let candidates = search.find(&want);
+                inputs.push(Input::new(want, &candidates));
+                candidates
+            })?;
+        Ok((output, inputs))
+    }
+
+    fn stored_index(&self, name: Digest) -> Option<Index> {
+        Index::new(self.store.get(Kind::Index, name)?, true)
+    }
+
+    fn keep_index(&self, name: Digest, summary: &Summary, body: File) -> Result<Index, Error> {
+        Index::new(self.store.put(Kind::Index, name, summary, body).to("keep an index")?, false)
+            .ok_or_else(invalid_output)
+    }
+
+    fn search<'a>(&'a self, source: &'a Source) -> Search<'a> {
+        Search { source, debug_dirs: &self.debug_dirs }
+    }
+
+    fn start<'a>(&self, file: &'a File, pace: Pace) -> Result<Worker<'a>, Error> {
+        Worker::start(&self.worker_program, file, pace)
+    }
+}
+
+fn invalid_output() -> Error {
+    Error::Worker("gave invalid output".into())
+}

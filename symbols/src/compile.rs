@@ -1,0 +1,102 @@
+//! What a worker makes of a binary.
+
+use object::Object;
+use profd_unwind::TableBuilder;
+
+use crate::bytes::Bytes;
+use crate::dwarf;
+use crate::elf::{Elf, SymbolTable};
+use crate::index::{Detail, Findings, IndexBuilder};
+use crate::search::Want;
+
+/// The way to further files.
+pub(crate) trait Files {
+    fn find(&mut self, want: Want) -> Vec<Found>;
+}
+
+/// A file's contents, or why they were not handed over.
+pub(crate) struct Found {
+    pub(crate) path: String,
+    pub(crate) bytes: Result<Bytes, String>,
+}
+
+impl Found {
+    pub(crate) fn parse(&self) -> Result<Elf<'_>, String> {
+        Elf::parse(self.bytes.as_ref()?)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reach {
+    SymbolTables,
+    Everything,
+}
+
+pub(crate) fn unwind_table(binary: &Elf<'_>) -> Vec<u8> {
+    TableBuilder::for_binary(&binary.object).finish()
+}
+
+pub(crate) fn index(binary: &Elf<'_>, files: &mut dyn Files, reach: Reach) -> (Findings, Vec<u8>) {
+    let mut findings = Findings::default();
+    let mut builder = IndexBuilder::new();
+    let code = binary.code();
+    let debug_file = find_debug_file(binary, files, &mut findings);
+    let debug = debug_file.as_ref().and_then(|found| found.parse().ok());
+
+    let mut symbols = SymbolTable::default();
+    for file in [Some(binary), debug.as_ref()].into_iter().flatten() {
+        symbols.read(file);
+        if file.has_section(".symtab") {
+            findings.detail = Detail::Functions;
+        }
+    }
+    symbols.add_to(&mut builder, &code);
+
+    if reach == Reach::Everything {
+        dwarf::add_to(&mut builder, debug.as_ref().unwrap_or(binary), &code, &mut findings);
+    }
+    (findings, builder.finish())
+}
+
+/// The first matching file with DWARF, else the first matching file.
+fn find_debug_file(
+    binary: &Elf<'_>,
+    files: &mut dyn Files,
+    findings: &mut Findings,
+) -> Option<Found> {
+    if binary.has_section(".debug_info") {
+        return None;
+    }
+    let link = binary.object.gnu_debuglink().ok().flatten();
+    let wants = [
+        binary.gnu_build_id().map(Want::BuildId),
+        link.map(|(name, _)| Want::DebugLink(String::from_utf8_lossy(name).into())),
+    ];
+    let mut fallback = None;
+    for found in wants.into_iter().flatten().flat_map(|want| files.find(want)) {
+        match found.parse().and_then(|debug| {
+            check_match(binary, &debug).map(|()| debug.has_section(".debug_info"))
+        }) {
+            Ok(true) => return Some(found),
+            Ok(false) => fallback = fallback.or(Some(found)),
+            Err(reason) => findings.warn(format!("{} is not used: {reason}", found.path)),
+        }
+    }
+    fallback
+}
+
+fn check_match(binary: &Elf<'_>, debug: &Elf<'_>) -> Result<(), String> {
+    if let Some(wanted) = binary.claimed_id() {
+        return match debug.claimed_id() {
+            Some(found) if found == wanted => Ok(()),
+            Some(found) => Err(format!("its build-id is {found}, but the binary's is {wanted}")),
+            None => Err(format!("it has no build-id, but the binary's is {wanted}")),
+        };
+    }
+    let mut checksum = flate2::Crc::new();
+    checksum.update(debug.data);
+    match binary.object.gnu_debuglink() {
+        Ok(Some((_, wanted))) if wanted == checksum.sum() => Ok(()),
+        _ => Err("its checksum is not the one in the binary's .gnu_debuglink".into()),
+    }
+}

@@ -1,0 +1,110 @@
+//! The tree of functions and inlined calls in a unit.
+
+use std::ops::Range;
+
+use gimli::{AttributeValue, constants as dw};
+
+use super::UnitRef;
+use super::functions::Functions;
+use super::lines::FileTable;
+use crate::elf::Code;
+use crate::index::{IndexBuilder, ScopeId};
+
+pub(super) fn read<'a>(
+    builder: &mut IndexBuilder,
+    unit: UnitRef<'_, 'a>,
+    functions: &mut Functions<'_, 'a>,
+    files: &mut FileTable<'_, '_>,
+    code: &Code,
+) -> gimli::Result<Vec<(Range<u64>, ScopeId)>> {
+    let mut spans = Vec::new();
+    // The enclosing functions and calls by depth. `None` is one without code, so all inside it is dead.
+    let mut enclosing: Vec<(isize, Option<ScopeId>)> = Vec::new();
+    let mut ranges = Vec::new();
+    let mut entries = unit.entries_raw(None)?;
+    while !entries.is_empty() {
+        let (offset, depth) = (entries.next_offset(), entries.next_depth());
+        let Some(abbreviation) = entries.read_abbreviation()? else { continue };
+        while enclosing.pop_if(|(outer, _)| *outer >= depth).is_some() {}
+        let parent = enclosing.last().and_then(|(_, scope)| *scope);
+        let is_call = abbreviation.tag() == dw::DW_TAG_inlined_subroutine;
+        if !is_call && abbreviation.tag() != dw::DW_TAG_subprogram {
+            entries.skip_attributes(abbreviation.attributes())?;
+            continue;
+        }
+        let has_code = abbreviation
+            .attributes()
+            .iter()
+            .any(|it| matches!(it.name(), dw::DW_AT_low_pc | dw::DW_AT_ranges));
+        if !has_code || (is_call && parent.is_none()) {
+            entries.skip_attributes(abbreviation.attributes())?;
+            enclosing.push((depth, parent.filter(|_| is_call)));
+            continue;
+        }
+
+        let mut entry = Entry::default();
+        for specification in abbreviation.attributes() {
+            entry.note(unit, &entries.read_attribute(*specification)?, &mut ranges)?;
+        }
+        ranges.extend(entry.single_range());
+        ranges.retain(|range| !range.is_empty() && code.contains(range.start));
+        // A call whose own ranges are empty may still hold calls that have some.
+        let scope = if is_call || !ranges.is_empty() {
+            let function = functions.at(builder, unit, offset)?;
+            Some(match parent.filter(|_| is_call) {
+                Some(parent) => {
+                    let call = files.location(builder, entry.call_file, entry.call_line);
+                    builder.inlined_scope(function, parent, call)
+                }
+                None => builder.function_scope(function),
+            })
+        } else {
+            None
+        };
+        spans.extend(ranges.drain(..).filter_map(|range| Some((range, scope?))));
+        enclosing.push((depth, scope));
+    }
+    Ok(spans)
+}
+
+#[derive(Default)]
+struct Entry {
+    low: Option<u64>,
+    high: Option<u64>,
+    size: Option<u64>,
+    call_file: Option<u64>,
+    call_line: u64,
+}
+
+impl Entry {
+    fn note<'a>(
+        &mut self,
+        unit: UnitRef<'_, 'a>,
+        attribute: &gimli::Attribute<super::Reader<'a>>,
+        ranges: &mut Vec<Range<u64>>,
+    ) -> gimli::Result<()> {
+        match attribute.name() {
+            dw::DW_AT_low_pc => self.low = unit.attr_address(attribute.value())?,
+            dw::DW_AT_high_pc => match attribute.value() {
+                AttributeValue::Udata(size) => self.size = Some(size),
+                value => self.high = unit.attr_address(value)?,
+            },
+            dw::DW_AT_ranges => {
+                if let Some(mut list) = unit.attr_ranges(attribute.value())? {
+                    while let Some(range) = list.next()? {
+                        ranges.push(range.begin..range.end);
+                    }
+                }
+            }
+            dw::DW_AT_call_file => self.call_file = attribute.udata_value(),
+            dw::DW_AT_call_line => self.call_line = attribute.udata_value().unwrap_or(0),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn single_range(&self) -> Option<Range<u64>> {
+        let low = self.low?;
+        Some(low..self.high.or_else(|| low.checked_add(self.size?))?)
+    }
+}

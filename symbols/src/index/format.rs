@@ -1,0 +1,133 @@
+//! The index as it lies in a file: six packed tables, then the text of the strings.
+//!
+//! | Table | Columns |
+//! | --- | --- |
+//! | starts | the first address of each range, ascending |
+//! | ranges | scope, location |
+//! | scopes | function, the scope that it was inlined into, the location of that call |
+//! | functions | name, first line, binding |
+//! | locations | file, line |
+//! | strings | where each ends in the text |
+//!
+//! Row 0 of the last four stands for "none". Every access is checked and a scope's parent always comes
+//! before it, so whatever the bytes are, a lookup ends and stays in bounds.
+
+use super::Frame;
+use super::packed::Packed;
+
+/// How a function's symbol is bound.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) enum Binding {
+    #[default]
+    Unknown,
+    Local,
+    Global,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Tables {
+    starts: Packed<1>,
+    ranges: Packed<2>,
+    scopes: Packed<3>,
+    functions: Packed<3>,
+    locations: Packed<2>,
+    strings: Packed<1>,
+    text: usize,
+}
+
+impl Tables {
+    pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
+        let position = &mut 0;
+        let tables = Self {
+            starts: Packed::parse(bytes, position)?,
+            ranges: Packed::parse(bytes, position)?,
+            scopes: Packed::parse(bytes, position)?,
+            functions: Packed::parse(bytes, position)?,
+            locations: Packed::parse(bytes, position)?,
+            strings: Packed::parse(bytes, position)?,
+            text: *position,
+        };
+        (tables.starts.len() == tables.ranges.len()).then_some(tables)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct View<'a> {
+    pub(crate) tables: &'a Tables,
+    pub(crate) bytes: &'a [u8],
+}
+
+impl<'a> View<'a> {
+    pub(crate) fn start(self, range: usize) -> Option<u64> {
+        self.tables.starts.get(self.bytes, range).map(|[start]| start)
+    }
+
+    /// The last range that starts at or before `address`.
+    pub(crate) fn find(self, address: u64) -> Option<usize> {
+        let (mut low, mut size) = (0, self.tables.starts.len());
+        while size > 1 {
+            let middle = low + size / 2;
+            low = std::hint::select_unpredictable(self.start(middle)? <= address, middle, low);
+            size -= size / 2;
+        }
+        (self.start(low)? <= address).then_some(low)
+    }
+
+    pub(crate) fn frames(self, range: Option<usize>) -> Frames<'a> {
+        let [scope, location] =
+            range.and_then(|range| self.tables.ranges.get(self.bytes, range)).unwrap_or_default();
+        Frames { view: self, scope, location }
+    }
+
+    fn row<const N: usize>(self, table: &Packed<N>, id: u64) -> Option<[u64; N]> {
+        table.get(self.bytes, id.try_into().ok()?)
+    }
+
+    fn string(self, id: u64) -> Option<&'a str> {
+        let [start] = self.row(&self.tables.strings, id.checked_sub(1)?)?;
+        let [end] = self.row(&self.tables.strings, id)?;
+        let text = self.bytes.get(self.tables.text..)?;
+        str::from_utf8(text.get(start.try_into().ok()?..end.try_into().ok()?)?).ok()
+    }
+}
+
+pub(crate) struct Frames<'a> {
+    view: View<'a>,
+    scope: u64,
+    location: u64,
+}
+
+impl Frames<'_> {
+    /// Moves one scope outwards. Gives the function's row and the location inside it.
+    fn step(&mut self) -> Option<([u64; 3], u64)> {
+        let Self { view, scope, location } = *self;
+        let [function, parent, call] =
+            view.row(&view.tables.scopes, scope).filter(|row| row[1] < scope)?;
+        (self.scope, self.location) = (parent, call);
+        Some((view.row(&view.tables.functions, function)?, location))
+    }
+
+    /// The binding of the outermost function.
+    pub(crate) fn binding(mut self) -> Binding {
+        let code = std::iter::from_fn(|| self.step()).last().map(|([_, _, binding], _)| binding);
+        [Binding::Local, Binding::Global]
+            .into_iter()
+            .find(|&binding| code == Some(binding as u64))
+            .unwrap_or_default()
+    }
+}
+
+impl<'a> Iterator for Frames<'a> {
+    type Item = Frame<'a>;
+
+    fn next(&mut self) -> Option<Frame<'a>> {
+        let ([name, start_line, _], location) = self.step()?;
+        let [file, line] = self.view.row(&self.view.tables.locations, location)?;
+        Some(Frame {
+            name: self.view.string(name)?,
+            file: self.view.string(file).unwrap_or_default(),
+            line: line.try_into().ok()?,
+            start_line: start_line.try_into().ok()?,
+        })
+    }
+}

@@ -1,0 +1,147 @@
+//! Names, files, lines and inline chains by address.
+
+mod builder;
+mod format;
+mod packed;
+mod spans;
+
+use std::sync::{Arc, Mutex};
+
+use profd_unwind::LinkAddress;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::builder::{Function, IndexBuilder, LocationId, ScopeId, StringId};
+pub(crate) use self::format::Binding;
+use self::format::{Tables, View};
+use crate::digest::Digest;
+use crate::search::Input;
+use crate::store::Entry;
+
+/// One function at an address, inlined or not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Frame<'a> {
+    /// The linkage name, still mangled.
+    pub name: &'a str,
+    /// The source file, or "" if unknown.
+    pub file: &'a str,
+    /// The line in `file`, or 0 if unknown.
+    pub line: u32,
+    /// The line on which the function is declared, or 0 if unknown.
+    pub start_line: u32,
+}
+
+/// How much an index knows, from least to most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Detail {
+    /// At most the functions that the binary exports.
+    #[default]
+    Exports,
+    /// The names of all functions.
+    Functions,
+    /// Also files, lines and inlined functions.
+    Lines,
+}
+
+/// What the worker says about the index that it made.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Findings {
+    pub(crate) detail: Detail,
+    pub(crate) warnings: Vec<String>,
+}
+
+impl Findings {
+    const MOST_WARNINGS: usize = 8;
+
+    pub(crate) fn warn(&mut self, warning: String) {
+        if self.warnings.len() < Self::MOST_WARNINGS && !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    pub(crate) path: String,
+    pub(crate) build_id: String,
+    pub(crate) findings: Findings,
+    /// The files that the worker asked for, and what it got.
+    pub(crate) inputs: Vec<Input>,
+}
+
+/// The names in one binary. Cheap to clone; holds no file descriptor.
+#[derive(Clone)]
+pub struct Index(Arc<Inner>);
+
+struct Inner {
+    entry: Entry<Summary>,
+    tables: Tables,
+    was_reused: bool,
+    /// The last state of the inputs that gave nothing better than this index.
+    fruitless: Mutex<Option<Digest>>,
+}
+
+impl Index {
+    pub(crate) fn new(entry: Entry<Summary>, was_reused: bool) -> Option<Self> {
+        let tables = Tables::parse(&entry.body)?;
+        Some(Self(Arc::new(Inner { entry, tables, was_reused, fruitless: Mutex::default() })))
+    }
+
+    pub(crate) fn in_memory(builder: IndexBuilder, summary: Summary) -> Self {
+        Self::new(Entry { summary, body: builder.finish().into() }, false)
+            .expect("the builder writes valid tables")
+    }
+
+    pub(crate) fn summary(&self) -> &Summary {
+        &self.0.entry.summary
+    }
+
+    pub(crate) fn fruitless(&self) -> std::sync::MutexGuard<'_, Option<Digest>> {
+        self.0.fruitless.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+
+    fn view(&self) -> View<'_> {
+        View { tables: &self.0.tables, bytes: &self.0.entry.body }
+    }
+
+    /// The frames at an address, innermost first. Empty between functions. Does not allocate.
+    pub fn lookup(&self, address: LinkAddress) -> impl Iterator<Item = Frame<'_>> {
+        let view = self.view();
+        view.frames(view.find(address.0))
+    }
+
+    /// Whether the outermost function at an address has a local symbol. `None` if it has no symbol.
+    pub fn is_static(&self, address: LinkAddress) -> Option<bool> {
+        let view = self.view();
+        match view.frames(view.find(address.0)).binding() {
+            Binding::Unknown => None,
+            binding => Some(binding == Binding::Local),
+        }
+    }
+
+    /// The build-id of the binary, as [`Layout::build_id`](crate::Layout::build_id) gives it.
+    pub fn build_id(&self) -> &str {
+        &self.summary().build_id
+    }
+
+    /// How much the index knows.
+    pub fn detail(&self) -> Detail {
+        self.summary().findings.detail
+    }
+
+    /// Whether the index came from the cache.
+    pub fn was_reused(&self) -> bool {
+        self.0.was_reused
+    }
+
+    /// What was wrong with the binary or its debug files. The text may quote them: escape it.
+    pub fn warnings(&self) -> Vec<String> {
+        self.summary().findings.warnings.clone()
+    }
+}
+
+impl std::fmt::Debug for Index {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_tuple("Index").field(&self.summary().path).finish()
+    }
+}

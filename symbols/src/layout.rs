@@ -1,0 +1,105 @@
+//! What a binary is, where its code lies, and how to unwind it.
+
+use std::sync::Arc;
+
+use profd_unwind::{FileOffset, LinkAddress, Table};
+use serde::{Deserialize, Serialize};
+
+use crate::digest::Digest;
+use crate::store::Body;
+
+/// Tells builds apart by their contents. A build-id alone is only the file's claim.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct BuildKey(pub(crate) Digest);
+
+/// A run of code, and the address that the binary gives it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CodeSegment {
+    /// Where it starts in the file.
+    pub file_offset: FileOffset,
+    /// The address of its first byte.
+    pub address: LinkAddress,
+    /// Its length in bytes.
+    pub size: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    pub(crate) key: BuildKey,
+    /// False if there was too much DWARF to hash while samples wait.
+    pub(crate) key_covers_dwarf: bool,
+    pub(crate) build_id: String,
+    /// File offset, address and size.
+    pub(crate) segments: Vec<(u64, u64, u64)>,
+}
+
+impl Identity {
+    pub(crate) const LONGEST_BUILD_ID: usize = 2048;
+    pub(crate) const MOST_SEGMENTS: usize = 1024;
+
+    pub(crate) fn is_valid(&self) -> bool {
+        let fits = |&(offset, address, size): &(u64, u64, u64)| {
+            offset.max(address).checked_add(size).is_some()
+        };
+        self.build_id.len() <= Self::LONGEST_BUILD_ID
+            && self.build_id.bytes().all(|byte| byte.is_ascii_graphic())
+            && self.segments.len() <= Self::MOST_SEGMENTS
+            && self.segments.iter().all(fits)
+    }
+}
+
+/// A binary's identity, code segments and unwind table. Cheap to clone; holds no file descriptor.
+#[derive(Clone)]
+pub struct Layout(Arc<Inner>);
+
+struct Inner {
+    key: BuildKey,
+    build_id: String,
+    segments: Vec<CodeSegment>,
+    table: Body,
+}
+
+impl Layout {
+    pub(crate) fn new(identity: &Identity, table: Body) -> Option<Self> {
+        Table::parse(&table)?;
+        let segment = |&(offset, address, size)| CodeSegment {
+            file_offset: FileOffset(offset),
+            address: LinkAddress(address),
+            size,
+        };
+        let segments = identity.segments.iter().map(segment).collect();
+        Some(Self(Arc::new(Inner {
+            key: identity.key,
+            build_id: identity.build_id.clone(),
+            segments,
+            table,
+        })))
+    }
+
+    /// Equal for two files only if they hold the same code and the same symbols.
+    pub fn key(&self) -> BuildKey {
+        self.0.key
+    }
+
+    /// The GNU build-id in hex, else the Go build id, else a hash of the contents.
+    pub fn build_id(&self) -> &str {
+        &self.0.build_id
+    }
+
+    /// The executable parts of the file.
+    pub fn code_segments(&self) -> &[CodeSegment] {
+        &self.0.segments
+    }
+
+    /// The unwind rules, in constant time.
+    #[expect(clippy::missing_panics_doc, reason = "`new` parsed the same bytes")]
+    pub fn unwind_table(&self) -> Table<'_> {
+        Table::parse(&self.0.table).expect("checked when the layout was opened")
+    }
+}
+
+impl std::fmt::Debug for Layout {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_tuple("Layout").field(&self.0.build_id).finish()
+    }
+}

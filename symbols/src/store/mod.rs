@@ -1,0 +1,161 @@
+//! The cache directory: atomic writes, checked reads, and eviction of what was used longest ago.
+
+mod entry;
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read, Seek};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::SystemTime;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tempfile::NamedTempFile;
+
+pub(crate) use self::entry::{Body, Entry};
+use crate::bytes::anonymous_file;
+use crate::digest::Digest;
+
+/// What a file of the cache holds. Its name is a digest with one of these as the extension.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// Which build a file on disk is.
+    Identity,
+    Layout,
+    Index,
+    /// A write in progress, or one that a crash cut short.
+    Partial,
+}
+
+impl Kind {
+    const ALL: [Self; 4] = [Self::Identity, Self::Layout, Self::Index, Self::Partial];
+
+    pub(crate) fn extension(self) -> &'static str {
+        match self {
+            Self::Identity => "identity",
+            Self::Layout => "layout",
+            Self::Index => "index",
+            Self::Partial => "partial",
+        }
+    }
+}
+
+pub(crate) struct StoredFile {
+    pub(crate) path: PathBuf,
+    pub(crate) size: u64,
+    pub(crate) last_used: SystemTime,
+}
+
+pub(crate) struct Store {
+    directory: PathBuf,
+    size_limit: u64,
+    /// How much more may be written before the directory is measured again.
+    allowance: AtomicU64,
+}
+
+impl Store {
+    pub(crate) fn new(directory: PathBuf, size_limit: u64) -> Self {
+        Self { directory, size_limit, allowance: AtomicU64::new(0) }
+    }
+
+    pub(crate) fn create_directory(&self) -> io::Result<()> {
+        // Indexes hold the names inside binaries that other users may not read.
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.directory)
+    }
+
+    pub(crate) fn path(&self, kind: Kind, name: Digest) -> PathBuf {
+        self.directory.join(format!("{name}.{}", kind.extension()))
+    }
+
+    /// A damaged entry is as good as none: the caller builds it again.
+    pub(crate) fn get<S: DeserializeOwned>(&self, kind: Kind, name: Digest) -> Option<Entry<S>> {
+        let file = crate::search::open_regular(None, &self.path(kind, name)).ok()?;
+        let entry = Entry::read(&file).ok()?;
+        let _ = file.set_modified(SystemTime::now());
+        Some(entry)
+    }
+
+    /// Stores an entry and maps it. If the disk refuses, the entry lives in memory instead.
+    pub(crate) fn put<S: Serialize + DeserializeOwned>(
+        &self,
+        kind: Kind,
+        name: Digest,
+        summary: &S,
+        mut body: impl Read + Seek,
+    ) -> io::Result<Entry<S>> {
+        let mut write = |file: &File| {
+            body.rewind()?;
+            entry::write(file, summary, &mut body)
+        };
+        let file = self.write_atomically(kind, name, &mut write).or_else(|_| {
+            let file = anonymous_file()?;
+            write(&file).map(|()| file)
+        })?;
+        Entry::read(&file)
+    }
+
+    pub(crate) fn write_atomically(
+        &self,
+        kind: Kind,
+        name: Digest,
+        write: impl FnOnce(&File) -> io::Result<()>,
+    ) -> io::Result<File> {
+        self.create_directory()?;
+        let partial: NamedTempFile = tempfile::Builder::new()
+            .prefix(&name.to_string())
+            .suffix(&format!(".{}", Kind::Partial.extension()))
+            .tempfile_in(&self.directory)?;
+        write(partial.as_file())?;
+        let size = size_on_disk(&partial.as_file().metadata()?);
+        if size > self.size_limit {
+            // It serves this process from its unlinked file, and pushes nothing else out.
+            return Ok(partial.into_file());
+        }
+        let file = partial.persist(self.path(kind, name))?;
+        if self
+            .allowance
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(size))
+            .is_err()
+        {
+            self.evict();
+        }
+        Ok(file)
+    }
+
+    fn evict(&self) {
+        let mut files = self.files().unwrap_or_default();
+        files.sort_by_key(|file| file.last_used);
+        let mut total: u64 = files.iter().map(|file| file.size).sum();
+        for file in files {
+            if total > self.size_limit {
+                let _ = fs::remove_file(file.path);
+                total -= file.size;
+            }
+        }
+        // Other processes write here too, so look again well before the room is used up.
+        self.allowance.store((self.size_limit - total) / 8, Ordering::Relaxed);
+    }
+
+    /// Only files that are named as ours: the directory may hold others, which are never removed.
+    pub(crate) fn files(&self) -> io::Result<Vec<StoredFile>> {
+        let stored = |item: fs::DirEntry| {
+            let name = item.file_name().into_string().ok()?;
+            let (stem, extension) = name.split_once('.')?;
+            Kind::ALL.into_iter().find(|kind| kind.extension() == extension)?;
+            let status = item.metadata().ok()?;
+            let ours =
+                status.is_file() && stem.get(..40)?.bytes().all(|byte| byte.is_ascii_hexdigit());
+            ours.then_some(StoredFile {
+                path: item.path(),
+                size: size_on_disk(&status),
+                last_used: status.modified().ok()?,
+            })
+        };
+        Ok(fs::read_dir(&self.directory)?.flatten().filter_map(stored).collect())
+    }
+}
+
+fn size_on_disk(status: &fs::Metadata) -> u64 {
+    status.size().next_multiple_of(4096)
+}

@@ -1,0 +1,106 @@
+//! Messages between a worker and its parent: JSON behind its length, some with a file attached.
+
+use std::fs::File;
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::time::Instant;
+
+use rustix::net::{
+    self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::search::Want;
+
+const LONGEST_MESSAGE: u64 = 256 << 10;
+
+/// What a worker is asked to do with its file.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Job {
+    Identify,
+    Unwind,
+    Index,
+    /// An index from the symbol tables alone, for when the debug information ended a worker.
+    IndexSymbols,
+    /// The file is `/proc/kallsyms`.
+    IndexKernel,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Report<S> {
+    /// Answered with any number of `Some(Offer)`, then `None`.
+    Want(Want),
+    /// `length` bytes follow.
+    Done {
+        summary: S,
+        length: u64,
+    },
+    Refused(String),
+}
+
+/// A path at which something was found. Unless it was refused, the file follows.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Offer {
+    pub(super) path: String,
+    pub(super) refusal: Option<String>,
+}
+
+pub(super) struct Channel {
+    pub(super) socket: UnixStream,
+    pub(super) deadline: Option<Instant>,
+}
+
+impl Channel {
+    pub(super) fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
+        let text = serde_json::to_vec(message)?;
+        self.socket.write_all(&[&(text.len() as u64).to_le_bytes()[..], &text].concat())
+    }
+
+    pub(super) fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        let mut length = [0; 8];
+        self.read_exact(&mut length)?;
+        let mut text = Vec::new();
+        self.take(u64::from_le_bytes(length).min(LONGEST_MESSAGE)).read_to_end(&mut text)?;
+        Ok(serde_json::from_slice(&text)?)
+    }
+
+    pub(super) fn send_file(&self, file: &File) -> io::Result<()> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        let files = [file.as_fd()];
+        control.push(SendAncillaryMessage::ScmRights(&files));
+        net::sendmsg(&self.socket, &[IoSlice::new(&[0])], &mut control, SendFlags::empty())?;
+        Ok(())
+    }
+
+    pub(super) fn receive_file(&self) -> io::Result<File> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        net::recvmsg(
+            &self.socket,
+            &mut [IoSliceMut::new(&mut [0])],
+            &mut control,
+            RecvFlags::empty(),
+        )?;
+        let file = control.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+            _ => None,
+        });
+        file.map(File::from).ok_or_else(|| io::Error::other("no file was attached"))
+    }
+}
+
+impl Read for Channel {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if let Some(deadline) = self.deadline {
+            let left =
+                deadline.checked_duration_since(Instant::now()).ok_or(io::ErrorKind::WouldBlock)?;
+            self.socket.set_read_timeout(Some(left))?;
+        }
+        self.socket.read(buffer)
+    }
+}

@@ -1,0 +1,91 @@
+//! The worker's side: takes one file, enters the sandbox, and does jobs until the parent hangs up.
+
+use std::fs::File;
+use std::io::{self, BufReader, Write};
+use std::os::unix::net::UnixStream;
+
+use serde::Serialize;
+
+use super::channel::{Channel, Job, Offer, Report};
+use super::{Pace, WORKER_ARGUMENT, sandbox};
+use crate::bytes::Bytes;
+use crate::compile::{self, Files, Found, Reach};
+use crate::elf::Elf;
+use crate::kernel;
+use crate::search::Want;
+
+/// Returns at once, unless this process was started as a worker. Call it first in `main`.
+pub fn run_worker_if_asked() {
+    if std::env::args_os().nth(1).is_some_and(|argument| argument == WORKER_ARGUMENT) {
+        let result = serve().inspect_err(|error| eprintln!("{error}"));
+        std::process::exit(result.is_err().into());
+    }
+}
+
+fn serve() -> io::Result<()> {
+    let mut channel = Channel { socket: standard_input(), deadline: None };
+    let pace: Pace = channel.receive()?;
+    if pace == Pace::Background {
+        // Any lower, and on a busy machine names would come too late for the query that wants them.
+        let _ = rustix::process::nice(5);
+    }
+    sandbox::enter(pace.cpu_seconds())
+        .map_err(|error| io::Error::other(format!("cannot enter the sandbox: {error}")))?;
+    let file = channel.receive_file()?;
+    while let Ok(job) = channel.receive() {
+        if let Err(refusal) = work(job, &file, &mut channel) {
+            channel.send(&Report::<()>::Refused(refusal.to_string()))?;
+        }
+    }
+    Ok(())
+}
+
+#[expect(
+    unsafe_code,
+    reason = "the sandbox closes every other descriptor, so this one cannot be a copy"
+)]
+fn standard_input() -> UnixStream {
+    // SAFETY: descriptor 0 is open, and a worker uses it through this value alone.
+    unsafe { std::os::fd::FromRawFd::from_raw_fd(0) }
+}
+
+fn work(job: Job, file: &File, channel: &mut Channel) -> io::Result<()> {
+    if let Job::IndexKernel = job {
+        return finish(channel, (), &kernel::index_core(BufReader::new(file))?);
+    }
+    let bytes = Bytes::map(file)?;
+    let elf = Elf::parse(&bytes).map_err(io::Error::other)?;
+    match job {
+        Job::Identify => finish(channel, elf.identity(), &[]),
+        Job::Unwind => finish(channel, (), &compile::unwind_table(&elf)),
+        Job::Index | Job::IndexSymbols | Job::IndexKernel => {
+            let reach = if let Job::Index = job { Reach::Everything } else { Reach::SymbolTables };
+            let (findings, index) = compile::index(&elf, channel, reach);
+            finish(channel, findings, &index)
+        }
+    }
+}
+
+fn finish(channel: &mut Channel, summary: impl Serialize, body: &[u8]) -> io::Result<()> {
+    channel.send(&Report::Done { summary, length: body.len() as u64 })?;
+    channel.socket.write_all(body)
+}
+
+impl Files for Channel {
+    fn find(&mut self, want: Want) -> Vec<Found> {
+        let ask = || {
+            self.send(&Report::<()>::Want(want))?;
+            let mut found = Vec::new();
+            while let Some(Offer { path, refusal }) = self.receive()? {
+                let bytes = match refusal {
+                    Some(refusal) => Err(refusal),
+                    None => Bytes::map(&self.receive_file()?).map_err(|error| error.to_string()),
+                };
+                found.push(Found { path, bytes });
+            }
+            io::Result::Ok(found)
+        };
+        // This fails only when the parent is gone, and then nobody waits for the result.
+        ask().unwrap_or_else(|_| std::process::exit(1))
+    }
+}

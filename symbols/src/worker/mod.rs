@@ -1,0 +1,182 @@
+//! The process that parses foreign files, as its parent sees it. Nothing that it says is trusted.
+
+mod channel;
+mod child;
+mod sandbox;
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::channel::Job;
+use self::channel::{Channel, Offer, Report};
+pub use self::child::run_worker_if_asked;
+use crate::bytes::anonymous_file;
+use crate::digest::Stamp;
+use crate::error::{Context, Error};
+use crate::search::{Candidate, Want};
+
+const WORKER_ARGUMENT: &str = "--symbols-worker";
+const LARGEST_OUTPUT: u64 = 1 << 30;
+const MOST_REQUESTS: usize = 50_000;
+const FILE_CHANGED: &str = "the file was truncated or changed while it was being read";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Pace {
+    /// Samples are waiting.
+    Urgent,
+    Background,
+}
+
+impl Pace {
+    fn cpu_seconds(self) -> u64 {
+        match self {
+            Self::Urgent => 30,
+            Self::Background => 120,
+        }
+    }
+
+    /// Room for a busy machine and a slow disk.
+    fn wall_time(self) -> Duration {
+        Duration::from_secs(self.cpu_seconds() * 5)
+    }
+}
+
+pub(crate) struct Output<S> {
+    pub(crate) summary: S,
+    pub(crate) body: File,
+}
+
+pub(crate) struct Worker<'a> {
+    process: Child,
+    channel: Channel,
+    pace: Pace,
+    file: &'a File,
+    stamp: Stamp,
+}
+
+impl<'a> Worker<'a> {
+    pub(crate) fn start(program: &Path, file: &'a File, pace: Pace) -> Result<Self, Error> {
+        let stamp = Stamp::of(file).to("examine the file")?;
+        let (socket, theirs) = UnixStream::pair().to("start a worker")?;
+        socket.set_write_timeout(Some(pace.wall_time())).to("start a worker")?;
+        let process = Command::new(program)
+            .arg0("profd-worker")
+            .arg(WORKER_ARGUMENT)
+            .env_clear()
+            // Ctrl-C ends a recording, whose frames still need their names.
+            .process_group(0)
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()
+            .to("start a worker")?;
+        let mut worker =
+            Self { process, channel: Channel { socket, deadline: None }, pace, file, stamp };
+        match worker.channel.send(&pace).and_then(|()| worker.channel.send_file(file)) {
+            Ok(()) => Ok(worker),
+            Err(error) => Err(worker.explain(&error)),
+        }
+    }
+
+    pub(crate) fn run<S: DeserializeOwned>(&mut self, job: Job) -> Result<Output<S>, Error> {
+        self.run_with_files(job, |_| Vec::new())
+    }
+
+    pub(crate) fn run_with_files<S: DeserializeOwned>(
+        &mut self,
+        job: Job,
+        find: impl FnMut(Want) -> Vec<Candidate>,
+    ) -> Result<Output<S>, Error> {
+        let result = self.converse(job, find).unwrap_or_else(|error| Err(self.explain(&error)));
+        if Stamp::of(self.file).to("examine the file")?.was_written_since(&self.stamp) {
+            return Err(Error::Refused(FILE_CHANGED.into()));
+        }
+        result
+    }
+
+    fn converse<S: DeserializeOwned>(
+        &mut self,
+        job: Job,
+        mut find: impl FnMut(Want) -> Vec<Candidate>,
+    ) -> io::Result<Result<Output<S>, Error>> {
+        self.channel.deadline = Some(Instant::now() + self.pace.wall_time());
+        self.channel.send(&job)?;
+        for _ in 0..MOST_REQUESTS {
+            match self.channel.receive()? {
+                Report::Want(want) => self.offer(find(want))?,
+                Report::Refused(reason) => return Ok(Err(Error::Refused(reason))),
+                Report::Done { summary, length } => {
+                    let mut body = anonymous_file()?;
+                    if length > LARGEST_OUTPUT
+                        || io::copy(&mut (&mut self.channel).take(length), &mut body)? != length
+                    {
+                        return Err(io::Error::other("its output is too large or cut short"));
+                    }
+                    body.rewind()?;
+                    return Ok(Ok(Output { summary, body }));
+                }
+            }
+        }
+        Err(io::Error::other("it asked for too many files"))
+    }
+
+    fn offer(&mut self, candidates: Vec<Candidate>) -> io::Result<()> {
+        for Candidate { path, file } in candidates {
+            self.channel.send(&Some(Offer { path, refusal: file.as_ref().err().cloned() }))?;
+            if let Ok(file) = file {
+                self.channel.send_file(&file)?;
+            }
+        }
+        self.channel.send(&None::<Offer>)
+    }
+
+    /// Ends the worker and works out why the conversation broke off.
+    fn explain(&mut self, error: &io::Error) -> Error {
+        let _ = self.process.kill();
+        let signal = self
+            .process
+            .wait()
+            .ok()
+            .and_then(|status| status.signal())
+            .and_then(Signal::from_named_raw);
+        let mut last_words = String::new();
+        if let Some(stderr) = self.process.stderr.take() {
+            let _ = stderr.take(400).read_to_string(&mut last_words);
+        }
+        let last_words = last_words.split_whitespace().collect::<Vec<_>>().join(" ");
+        Error::Worker(match signal {
+            Some(Signal::BUS) => format!("stopped: {FILE_CHANGED}"),
+            Some(Signal::XCPU) => {
+                format!("reached its limit of {} s of CPU time", self.pace.cpu_seconds())
+            }
+            _ if error.kind() == io::ErrorKind::WouldBlock => {
+                format!("did not finish in {} s", self.pace.wall_time().as_secs())
+            }
+            _ if last_words.starts_with("memory allocation") => {
+                format!("reached its limit of {} GiB of memory", sandbox::MEMORY_LIMIT >> 30)
+            }
+            _ if !last_words.is_empty() => format!("failed: {last_words}"),
+            _ if error.kind() == io::ErrorKind::UnexpectedEof => {
+                "was killed, perhaps for lack of memory".into()
+            }
+            _ => format!("failed: {error}"),
+        })
+    }
+}
+
+impl Drop for Worker<'_> {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
