@@ -1,1 +1,36 @@
-//! The profile model, selectors and file formats.
+//! Profiles: weighted, labelled stacks, and the files that hold them.
+//!
+//! ```
+//! use std::time::{Duration, SystemTime};
+//!
+//! use profd_profile::{ProfileBuilder, SourceLine};
+//!
+//! let mut builder = ProfileBuilder::new();
+//! let binary = builder.mapping("/usr/bin/app", "c0ffee");
+//! let main = builder.location(Some(binary), 0x1100, &[SourceLine::named("main")]);
+//! let unnamed = builder.location(Some(binary), 0x1a2b, &[]);
+//! let labels = builder.labels(&[("comm", "app")]);
+//! builder.sample(labels, &[unnamed, main], 3, 3_000_000);
+//! let profile = builder.finish(SystemTime::now(), Duration::from_secs(1), 1_000_000);
+//! assert_eq!(profile.to_folded(), "app;main;app+0x1a2b 3\n");
+//! ```
+
+mod builder;
+mod flamegraph;
+mod folded;
+mod merge;
+mod model;
+mod pprof;
+mod selector;
+mod tables;
+mod text;
+mod transform;
+
+pub use builder::ProfileBuilder;
+pub use folded::FoldedError;
+pub use merge::MergeError;
+pub use model::{AddressKind, Frame, Mapping, Measure, Profile, Sample, SourceLine};
+pub use pprof::PprofError;
+pub use selector::{Matcher, Operator, Selector, SelectorError};
+pub use tables::{LabelsId, LocationId, MappingId};
+pub use text::printable;

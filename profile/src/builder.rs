@@ -1,0 +1,95 @@
+//! Putting a profile together.
+
+use std::time::{Duration, SystemTime};
+
+use crate::{
+    model::{AddressKind, Header, Mapping, Measure, Profile, SourceLine, TRUNCATED},
+    tables::{LabelsId, LocationId, MappingId, Tables, Weight},
+};
+
+/// Builds a CPU profile. Equal things get equal ids.
+#[derive(Debug, Default)]
+pub struct ProfileBuilder {
+    tables: Tables,
+    comments: Vec<String>,
+}
+
+impl ProfileBuilder {
+    /// An empty profile.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A binary in user space.
+    pub fn mapping(&mut self, path: &str, build_id: &str) -> MappingId {
+        self.tables.add_mapping(Mapping {
+            path,
+            build_id,
+            is_kernel: false,
+            addresses: AddressKind::Linked,
+        })
+    }
+
+    /// A part of the kernel, such as `[kernel]`, `[ext4]` or `[bpf]`.
+    pub fn kernel_mapping(&mut self, name: &str, build_id: &str) -> MappingId {
+        self.tables.add_mapping(Mapping {
+            path: name,
+            build_id,
+            is_kernel: true,
+            addresses: AddressKind::Linked,
+        })
+    }
+
+    /// A place in code.
+    ///
+    /// `address` is the binary's own link-time address (in the kernel, an offset in its image),
+    /// never a runtime address. `lines` run from the innermost inlined function outwards; without
+    /// any, the frame reads `libfoo.so+0x1a2b`.
+    pub fn location(
+        &mut self,
+        mapping: Option<MappingId>,
+        address: u64,
+        lines: &[SourceLine<'_>],
+    ) -> LocationId {
+        self.tables.add_location(mapping, address, lines)
+    }
+
+    /// The root of a stack that could not be followed to its real one.
+    pub fn truncated(&mut self) -> LocationId {
+        self.location(None, 0, &[SourceLine::named(TRUNCATED)])
+    }
+
+    /// A set of labels. Their order does not matter, and an empty value is the same as none.
+    pub fn labels(&mut self, labels: &[(&str, &str)]) -> LabelsId {
+        self.tables.add_labels(labels)
+    }
+
+    /// Counts a stack. Equal labels and stacks add up.
+    pub fn sample(
+        &mut self,
+        labels: LabelsId,
+        leaf_first: &[LocationId],
+        count: u64,
+        nanoseconds: u64,
+    ) {
+        self.tables.add_sample(labels, leaf_first, Weight { count, value: nanoseconds });
+    }
+
+    /// Adds free text about the profile.
+    pub fn comment(&mut self, text: String) {
+        self.comments.push(text);
+    }
+
+    /// Where rates were mixed, `period_nanoseconds` is that of the highest.
+    pub fn finish(self, start: SystemTime, duration: Duration, period_nanoseconds: u64) -> Profile {
+        let Self { tables, comments } = self;
+        let header = Header {
+            measure: Measure::Cpu,
+            start: Some(start),
+            duration,
+            period: period_nanoseconds,
+            comments,
+        };
+        Profile { tables, header }
+    }
+}

@@ -1,0 +1,13 @@
+//! The pprof file format.
+//!
+//! Two things have no field of their own in it. A mapping whose addresses are link-time addresses
+//! spans the whole address space, which pprof tools take to mean that no load bias applies. A
+//! mapping of kernel code is named in a comment that starts with `#`, which they do not show.
+
+mod decode;
+mod encode;
+mod wire;
+
+pub use decode::PprofError;
+
+const KERNEL_COMMENT: &str = "#kernel ";

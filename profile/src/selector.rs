@@ -1,0 +1,198 @@
+//! Choosing samples by their labels, with the operators of Prometheus.
+
+use std::{fmt, str::FromStr};
+
+use regex::{RegexBuilder, RegexSet, RegexSetBuilder};
+
+/// Selectors come from clients of a privileged daemon, so what they may cost is capped.
+const MAX_PATTERN_BYTES: usize = 16 << 10;
+const MAX_COMPILED_BYTES: usize = 1 << 20;
+
+/// How a label is compared with a matcher's values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operator {
+    /// `=`: the label equals one of the values.
+    Equal,
+    /// `!=`: it equals none.
+    NotEqual,
+    /// `=~`: one of the values, as a regular expression, matches the whole label.
+    Regex,
+    /// `!~`: none does.
+    NotRegex,
+}
+
+impl Operator {
+    /// `=` comes last, since `=~` begins with it.
+    const ALL: [Self; 4] = [Self::Regex, Self::NotRegex, Self::NotEqual, Self::Equal];
+
+    fn symbol(self) -> &'static str {
+        match self {
+            Self::Equal => "=",
+            Self::NotEqual => "!=",
+            Self::Regex => "=~",
+            Self::NotRegex => "!~",
+        }
+    }
+}
+
+/// Why a condition makes no sense.
+#[derive(Debug, thiserror::Error)]
+pub enum SelectorError {
+    /// The text has no operator, or a misspelt one.
+    #[error("expected LABEL=VALUE, LABEL!=VALUE, LABEL=~REGEX or LABEL!~REGEX, such as comm=nginx")]
+    Operator,
+    /// The label's name is empty or has a character that no name has.
+    #[error("{0:?} is not a label name; use one such as comm, pid or unit")]
+    Label(String),
+    /// There is nothing to compare the label with.
+    #[error("the condition on {0} has no value; give at least one")]
+    NoValue(String),
+    /// A regular expression is malformed.
+    #[error("{0}")]
+    Regex(regex::Error),
+    /// The regular expressions would take too much memory.
+    #[error("the regular expression is too large; use a shorter one, or smaller repeat counts")]
+    TooLarge,
+}
+
+impl From<regex::Error> for SelectorError {
+    fn from(error: regex::Error) -> Self {
+        if matches!(error, regex::Error::CompiledTooBig(_)) {
+            Self::TooLarge
+        } else {
+            Self::Regex(error)
+        }
+    }
+}
+
+/// A condition on one label.
+#[derive(Clone, Debug)]
+pub struct Matcher {
+    label: String,
+    operator: Operator,
+    values: Vec<String>,
+    patterns: Option<RegexSet>,
+}
+
+impl Matcher {
+    /// Checks the label's name and compiles any regular expressions.
+    pub fn new(
+        label: &str,
+        operator: Operator,
+        values: Vec<String>,
+    ) -> Result<Self, SelectorError> {
+        if label.is_empty() || !label.chars().all(|c| c.is_alphanumeric() || "_.-/:".contains(c)) {
+            return Err(SelectorError::Label(label.to_owned()));
+        }
+        if values.is_empty() {
+            return Err(SelectorError::NoValue(label.to_owned()));
+        }
+        let is_regex = matches!(operator, Operator::Regex | Operator::NotRegex);
+        let patterns = is_regex.then(|| anchored(&values)).transpose()?;
+        Ok(Self { label: label.to_owned(), operator, values, patterns })
+    }
+
+    /// The label that it looks at.
+    pub fn label(&self) -> &str {
+        &self.label
+    }
+
+    /// How it compares.
+    pub fn operator(&self) -> Operator {
+        self.operator
+    }
+
+    /// What it compares with.
+    pub fn values(&self) -> &[String] {
+        &self.values
+    }
+
+    /// Whether a label with this value passes.
+    pub fn matches(&self, value: &str) -> bool {
+        let found = match &self.patterns {
+            Some(patterns) => patterns.is_match(value),
+            None => self.values.iter().any(|wanted| wanted == value),
+        };
+        found == matches!(self.operator, Operator::Equal | Operator::Regex)
+    }
+}
+
+fn anchored(patterns: &[String]) -> Result<RegexSet, SelectorError> {
+    if patterns.iter().map(|pattern| pattern.len() + 1).sum::<usize>() > MAX_PATTERN_BYTES {
+        return Err(SelectorError::TooLarge);
+    }
+    // Each must stand alone, or `a)|(b` would slip out of the anchors.
+    for pattern in patterns {
+        RegexBuilder::new(pattern).size_limit(MAX_COMPILED_BYTES).build()?;
+    }
+    let mut set =
+        RegexSetBuilder::new(patterns.iter().map(|pattern| format!(r"\A(?:{pattern})\z")));
+    Ok(set
+        .dot_matches_new_line(true)
+        .size_limit(MAX_COMPILED_BYTES)
+        .dfa_size_limit(MAX_COMPILED_BYTES)
+        .build()?)
+}
+
+/// Reads `comm=nginx` or `exe=~".*java"`. Blanks around the operator, and quotes around the value,
+/// are dropped.
+impl FromStr for Matcher {
+    type Err = SelectorError;
+
+    fn from_str(text: &str) -> Result<Self, SelectorError> {
+        let (label, rest) = text.split_at(text.find(['=', '!']).ok_or(SelectorError::Operator)?);
+        let (operator, value) = Operator::ALL
+            .into_iter()
+            .find_map(|operator| Some((operator, rest.strip_prefix(operator.symbol())?.trim())))
+            .filter(|(_, value)| !value.starts_with('='))
+            .ok_or(SelectorError::Operator)?;
+        let unquoted = ['"', '\'']
+            .into_iter()
+            .find_map(|quote| value.strip_prefix(quote)?.strip_suffix(quote));
+        Self::new(label.trim(), operator, vec![unquoted.unwrap_or(value).to_owned()])
+    }
+}
+
+impl fmt::Display for Matcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}{}", self.label, self.operator.symbol(), self.values.join("|"))
+    }
+}
+
+/// Conditions that must all hold. The default has none, and so selects everything.
+#[derive(Clone, Debug, Default)]
+pub struct Selector {
+    matchers: Vec<Matcher>,
+}
+
+impl Selector {
+    /// Whether the labels that `label` looks up pass. One that is missing reads as `""`.
+    pub fn matches<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
+        self.matchers
+            .iter()
+            .all(|matcher| matcher.matches(label(&matcher.label).unwrap_or_default()))
+    }
+
+    /// The conditions.
+    pub fn matchers(&self) -> &[Matcher] {
+        &self.matchers
+    }
+
+    /// Whether it has no condition.
+    pub fn is_empty(&self) -> bool {
+        self.matchers.is_empty()
+    }
+}
+
+impl FromIterator<Matcher> for Selector {
+    fn from_iter<I: IntoIterator<Item = Matcher>>(matchers: I) -> Self {
+        Self { matchers: matchers.into_iter().collect() }
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let matchers: Vec<_> = self.matchers.iter().map(Matcher::to_string).collect();
+        write!(f, "{{{}}}", matchers.join(", "))
+    }
+}
