@@ -10,9 +10,10 @@ use crate::bytes::Bytes;
 use crate::digest::{Digest, Stamp};
 use crate::error::{Context, Error};
 use crate::index::{Findings, Index, Summary};
+use crate::inspect::Inspection;
 use crate::kernel::{Kernel, KernelImage};
 use crate::layout::{Identity, Layout};
-use crate::search::{Input, Search, Source};
+use crate::search::{Debuginfod, Input, Search, Source};
 use crate::store::{Kind, Store};
 use crate::worker::{Job, Output, Pace, Worker};
 
@@ -40,8 +41,9 @@ impl CacheOptions {
 
 /// Compiled binaries. Several threads and processes may use one directory at once.
 pub struct Cache {
-    store: Store,
+    pub(crate) store: Store,
     debug_dirs: Vec<PathBuf>,
+    debuginfod: Debuginfod,
     worker_program: PathBuf,
     kernel: Kernel,
 }
@@ -66,6 +68,7 @@ impl Cache {
         Ok(Self {
             store,
             debug_dirs: options.debug_dirs,
+            debuginfod: Debuginfod::new(options.debuginfod_urls),
             worker_program,
             kernel: Kernel::default(),
         })
@@ -136,7 +139,7 @@ impl Cache {
         current: &Index,
     ) -> Result<Option<Index>, Error> {
         let before = &current.summary().inputs;
-        let now = self.search(source).repeat(before);
+        let now = self.search(source).repeat(current.summary());
         let state = Some(Digest::of(&now));
         if now == *before || std::mem::replace(&mut *current.fruitless(), state) == state {
             return Ok(None);
@@ -146,9 +149,9 @@ impl Cache {
     }
 
     /// The running kernel, its modules and its eBPF programs, in order of address. Empty when the
-    /// kernel hides its addresses. Each call reads `/proc/kallsyms`, but compiles only what is new.
+    /// kernel hides its addresses. Cheap while no module or program has come or gone.
     pub fn kernel_images(&self) -> Result<Vec<KernelImage>, Error> {
-        self.kernel.images(|name, summary, kallsyms| {
+        self.kernel.images(|name, summary: &Summary, kallsyms: &File| {
             if let Some(index) = self.stored_index(name) {
                 return Ok(index);
             }
@@ -156,6 +159,19 @@ impl Cache {
                 self.start(kallsyms, Pace::Urgent)?.run(Job::IndexKernel)?;
             self.keep_index(name, summary, body)
         })
+    }
+
+    /// The headers and tables of an ELF file, as a worker read them.
+    pub fn inspect(&self, file: &File) -> Result<Inspection, Error> {
+        let Output { summary: (), body } = self.start(file, Pace::Urgent)?.run(Job::Inspect)?;
+        serde_json::from_slice(&Bytes::map(&body).to("map a worker's output")?)
+            .map_err(|_| invalid_output())
+    }
+
+    /// A `jitted-*.so` of `perf inject --jit`, rewritten without its program headers.
+    pub fn repair(&self, file: &File) -> Result<Vec<u8>, Error> {
+        let Output { summary: (), body } = self.start(file, Pace::Urgent)?.run(Job::Repair)?;
+        Ok(Bytes::map(&body).to("map a worker's output")?.to_vec())
     }
 
     /// Also gives the worker, if one was needed, so that it can do the next job too.
@@ -186,7 +202,7 @@ impl Cache {
         };
         let search = self.search(source);
         if let Some(index) = self.stored_index(name)
-            && search.repeat(&index.summary().inputs) == index.summary().inputs
+            && search.repeat(index.summary()) == index.summary().inputs
         {
             return Ok(index);
         }
@@ -232,7 +248,12 @@ impl Cache {
     }
 
     fn search<'a>(&'a self, source: &'a Source) -> Search<'a> {
-        Search { source, debug_dirs: &self.debug_dirs }
+        Search {
+            source,
+            debug_dirs: &self.debug_dirs,
+            debuginfod: &self.debuginfod,
+            store: &self.store,
+        }
     }
 
     fn start<'a>(&self, file: &'a File, pace: Pace) -> Result<Worker<'a>, Error> {

@@ -4,8 +4,8 @@ use object::Object;
 use profd_unwind::TableBuilder;
 
 use crate::bytes::Bytes;
-use crate::dwarf;
-use crate::elf::{Elf, SymbolTable};
+use crate::dwarf::DwarfReader;
+use crate::elf::{Elf, SymbolTable, add_stubs};
 use crate::index::{Detail, Findings, IndexBuilder};
 use crate::search::Want;
 
@@ -37,25 +37,57 @@ pub(crate) fn unwind_table(binary: &Elf<'_>) -> Vec<u8> {
 }
 
 pub(crate) fn index(binary: &Elf<'_>, files: &mut dyn Files, reach: Reach) -> (Findings, Vec<u8>) {
-    let mut findings = Findings::default();
+    let mut findings = Findings { is_32_bit: !binary.object.is_64(), ..Findings::default() };
     let mut builder = IndexBuilder::new();
     let code = binary.code();
     let debug_file = find_debug_file(binary, files, &mut findings);
     let debug = debug_file.as_ref().and_then(|found| found.parse().ok());
+    let embedded = binary.embedded_symbols().unwrap_or_else(|reason| {
+        findings.warn(format!(".gnu_debugdata is not used: {reason}"));
+        None
+    });
+    let embedded = embedded.as_ref().and_then(|bytes| Elf::parse(bytes).ok());
 
     let mut symbols = SymbolTable::default();
-    for file in [Some(binary), debug.as_ref()].into_iter().flatten() {
+    for file in [Some(binary), debug.as_ref(), embedded.as_ref()].into_iter().flatten() {
         symbols.read(file);
         if file.has_section(".symtab") {
             findings.detail = Detail::Functions;
         }
     }
-    symbols.add_to(&mut builder, &code);
+    add_stubs(&mut builder, binary, &symbols);
+    symbols.add_to(&mut builder, binary, &code);
 
     if reach == Reach::Everything {
-        dwarf::add_to(&mut builder, debug.as_ref().unwrap_or(binary), &code, &mut findings);
+        let path = debug_file.as_ref().map(|found| found.path.as_str());
+        DwarfReader { builder: &mut builder, code: &code, files, findings: &mut findings }
+            .read(debug.as_ref().unwrap_or(binary), path);
     }
     (findings, builder.finish())
+}
+
+/// The first file that passes `check`. Later wants are not asked for; each refusal is a warning.
+pub(crate) fn first_usable(
+    files: &mut dyn Files,
+    wants: impl IntoIterator<Item = Want>,
+    findings: &mut Findings,
+    check: impl FnMut(&Elf<'_>) -> Result<(), String>,
+) -> Option<Found> {
+    usable(files, wants, findings, check).next()
+}
+
+fn usable(
+    files: &mut dyn Files,
+    wants: impl IntoIterator<Item = Want>,
+    findings: &mut Findings,
+    mut check: impl FnMut(&Elf<'_>) -> Result<(), String>,
+) -> impl Iterator<Item = Found> {
+    wants.into_iter().flat_map(|want| files.find(want)).filter(move |found| {
+        let verdict = found.parse().and_then(|file| check(&file));
+        verdict
+            .map_err(|reason| findings.warn(format!("{} is not used: {reason}", found.path)))
+            .is_ok()
+    })
 }
 
 /// The first matching file with DWARF, else the first matching file.
@@ -71,16 +103,16 @@ fn find_debug_file(
     let wants = [
         binary.gnu_build_id().map(Want::BuildId),
         link.map(|(name, _)| Want::DebugLink(String::from_utf8_lossy(name).into())),
+        binary.gnu_build_id().map(Want::Download),
     ];
     let mut fallback = None;
-    for found in wants.into_iter().flatten().flat_map(|want| files.find(want)) {
-        match found.parse().and_then(|debug| {
-            check_match(binary, &debug).map(|()| debug.has_section(".debug_info"))
-        }) {
-            Ok(true) => return Some(found),
-            Ok(false) => fallback = fallback.or(Some(found)),
-            Err(reason) => findings.warn(format!("{} is not used: {reason}", found.path)),
+    for found in
+        usable(files, wants.into_iter().flatten(), findings, |debug| check_match(binary, debug))
+    {
+        if found.parse().is_ok_and(|debug| debug.has_section(".debug_info")) {
+            return Some(found);
         }
+        fallback.get_or_insert(found);
     }
     fallback
 }

@@ -2,7 +2,7 @@ use std::borrow::Cow;
 use std::fmt::{self, Write};
 
 /// Substitutions let a short C++ name expand exponentially.
-const LONGEST_NAME: usize = 64 << 10;
+pub(crate) const LONGEST_NAME: usize = 64 << 10;
 
 /// A linkage name as people read it: Rust without its hash, and C++. Any other name is left as it is.
 pub fn demangle(name: &str) -> Cow<'_, str> {
@@ -55,7 +55,7 @@ mod tests {
             ("_Znwm@plt", "operator new(unsigned long)@plt"),
             ("_start", "_start"),
             ("i", "i"),
-            ("_Zoops", "_Zoops"),
+            ("_ZN5cut", "_ZN5cut"),
         ] {
             assert_eq!(demangle(mangled), expected);
         }

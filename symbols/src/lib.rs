@@ -27,11 +27,18 @@ mod digest;
 mod dwarf;
 mod elf;
 mod error;
+#[cfg(any(test, feature = "fuzz"))]
+#[doc(hidden)]
+pub mod fuzz;
 mod index;
+pub mod inspect;
 mod kernel;
 mod layout;
+mod maintenance;
 mod search;
 mod store;
+#[cfg(test)]
+mod testing;
 mod worker;
 
 pub use cache::{Cache, CacheOptions};
@@ -40,5 +47,6 @@ pub use error::Error;
 pub use index::{Detail, Frame, Index};
 pub use kernel::KernelImage;
 pub use layout::{BuildKey, CodeSegment, Layout};
+pub use maintenance::CacheEntry;
 pub use search::Source;
 pub use worker::run_worker_if_asked;

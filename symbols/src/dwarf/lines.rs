@@ -70,19 +70,22 @@ pub(super) fn read(
     let mut lines = Vec::new();
     let Some(program) = unit.line_program.clone() else { return Ok(lines) };
     let mut rows = program.rows();
-    let mut previous = None;
-    let mut is_live = false;
+    let mut sequence: Vec<(u64, u64, u64)> = Vec::new();
     while let Some((_, row)) = rows.next_row()? {
-        match previous {
-            // Discarded code starts at 0, and can be long enough to reach into code that was kept.
-            None => is_live = code.contains(row.address()),
-            Some((start, file, line)) if is_live && start < row.address() => {
-                lines.push((start..row.address(), files.location(builder, Some(file), line)));
-            }
-            Some(_) => {}
+        sequence.push((row.address(), row.file_index(), row.line().map_or(0, u64::from)));
+        if !row.end_sequence() {
+            continue;
         }
-        previous = (!row.end_sequence())
-            .then(|| (row.address(), row.file_index(), row.line().map_or(0, u64::from)));
+        // Discarded code starts at 0, and can be long enough to reach into code that was kept. Some JIT
+        // compilers write rows that lead nowhere near their function.
+        if code.contains(sequence[0].0) && code.contains(row.address().wrapping_sub(1)) {
+            for &[(start, file, line), (end, ..)] in
+                sequence.array_windows().filter(|[row, next]| row.0 < next.0)
+            {
+                lines.push((start..end, files.location(builder, Some(file), line)));
+            }
+        }
+        sequence.clear();
     }
     Ok(lines)
 }

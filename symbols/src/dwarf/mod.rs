@@ -3,35 +3,108 @@
 mod functions;
 mod lines;
 mod scopes;
+mod split;
 
 use std::borrow::Cow;
 
 use gimli::{DwarfSections, EndianSlice, RunTimeEndian, SectionId};
-use object::Object;
 
 use self::functions::Functions;
 use self::lines::FileTable;
+use self::split::{Package, Shared};
+use crate::compile::{Files, first_usable};
 use crate::elf::{Code, Elf};
 use crate::index::{Detail, Findings, IndexBuilder};
+use crate::search::Want;
 
 type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
 type Dwarf<'a> = gimli::Dwarf<Reader<'a>>;
 type Unit<'a> = gimli::Unit<Reader<'a>>;
 type UnitRef<'u, 'a> = gimli::UnitRef<'u, Reader<'a>>;
 
-pub(crate) fn add_to(
-    builder: &mut IndexBuilder,
-    file: &Elf<'_>,
-    code: &Code,
-    findings: &mut Findings,
-) {
-    let result = Sections::load(file)
-        .and_then(|sections| add_units(builder, &sections.dwarf(), code, findings));
-    if let Err(reason) = result {
-        findings.warn(format!(
-            "the DWARF is damaged, so some or all names come from the symbol table alone: {reason}"
-        ));
+pub(crate) struct DwarfReader<'r> {
+    pub(crate) builder: &'r mut IndexBuilder,
+    pub(crate) code: &'r Code,
+    pub(crate) files: &'r mut dyn Files,
+    pub(crate) findings: &'r mut Findings,
+}
+
+impl DwarfReader<'_> {
+    /// `path` is where `file` was found, unless it is the binary itself.
+    pub(crate) fn read(mut self, file: &Elf<'_>, path: Option<&str>) {
+        if let Err(reason) = self.read_file(file, path) {
+            self.findings.warn(format!("the DWARF cannot be read, so some or all names come from the symbol table alone: {reason}"));
+        }
     }
+
+    fn read_file(&mut self, file: &Elf<'_>, path: Option<&str>) -> Result<(), String> {
+        let name = |id: SectionId| Some(id.name());
+        let sections = Sections::load(file, name)?;
+        let supplement = split::find_supplement(file, path, self.files, self.findings);
+        let supplement =
+            supplement.as_ref().map(|found| Sections::load(&found.parse()?, name)).transpose()?;
+        let mut dwarf = sections.dwarf(supplement.as_ref());
+        dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
+
+        let mut skeletons = Vec::new();
+        let mut functions = Functions::new(&dwarf);
+        let mut outcome = Ok(());
+        let mut headers = dwarf.units();
+        while let Some(header) = headers.next().map_err(|error| error.to_string())? {
+            let result = dwarf.unit(header).and_then(|unit| {
+                if unit.dwo_id.is_none() {
+                    return self.read_unit(unit.unit_ref(&dwarf), &mut functions, None);
+                }
+                skeletons.push(header);
+                Ok(())
+            });
+            outcome = outcome.and(result.map_err(|error| in_unit(error, &header)));
+        }
+        if skeletons.is_empty() {
+            return outcome;
+        }
+
+        let package = first_usable(self.files, [Want::Package], self.findings, |_| Ok(()));
+        let package = package.as_ref().map(|found| Package::load(&found.parse()?)).transpose()?;
+        let shared = Shared { main: &sections, package: package.as_ref().and_then(Package::open) };
+        for header in skeletons {
+            let result = dwarf.unit(header).and_then(|unit| {
+                self.read_unit(unit.unit_ref(&dwarf), &mut functions, Some(&shared))
+            });
+            outcome = outcome.and(result.map_err(|error| in_unit(error, &header)));
+        }
+        outcome
+    }
+
+    fn read_unit<'a>(
+        &mut self,
+        unit: UnitRef<'_, 'a>,
+        functions: &mut Functions<'_, 'a>,
+        shared: Option<&Shared<'_, 'a>>,
+    ) -> gimli::Result<()> {
+        let Self { builder, code, files, findings } = self;
+        let mut sources = FileTable::new(unit);
+        let lines = lines::read(builder, unit, &mut sources, code)?;
+        let split = shared.and_then(|shared| {
+            split::with_full_unit(unit, shared, *files, findings, |full| {
+                scopes::read(builder, full, &mut Functions::new(full.dwarf), &mut sources, code)
+            })
+        });
+        let scopes =
+            split.unwrap_or_else(|| scopes::read(builder, unit, functions, &mut sources, code))?;
+        for (range, location) in lines {
+            findings.detail = Detail::Lines;
+            builder.add_line(range, location);
+        }
+        for (range, scope) in scopes {
+            builder.add_scope(range, scope);
+        }
+        Ok(())
+    }
+}
+
+fn in_unit(error: gimli::Error, header: &gimli::UnitHeader<Reader<'_>>) -> String {
+    format!("{error}, in the unit at {:#x}", header.offset().0)
 }
 
 struct Sections<'a> {
@@ -40,26 +113,26 @@ struct Sections<'a> {
 }
 
 impl<'a> Sections<'a> {
-    fn load(file: &Elf<'a>) -> Result<Self, String> {
-        let sections = DwarfSections::load(|id| {
-            if is_needed(id) { file.section(id.name()) } else { Ok(Cow::default()) }
-        })?;
-        let endian =
-            if file.object.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big };
-        Ok(Self { sections, endian })
+    fn load(
+        file: &Elf<'a>,
+        name: impl Fn(SectionId) -> Option<&'static str>,
+    ) -> Result<Self, String> {
+        Ok(Self {
+            sections: DwarfSections::load(|id| section(file, id, name(id)))?,
+            endian: file.endian(),
+        })
     }
 
-    fn dwarf(&self) -> Dwarf<'_> {
-        let mut dwarf = self.sections.borrow(|bytes| Reader::new(bytes, self.endian));
-        dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
-        dwarf
+    fn dwarf<'s>(&'s self, supplement: Option<&'s Self>) -> Dwarf<'s> {
+        let supplement = supplement.map(|supplement| &supplement.sections);
+        self.sections.borrow_with_sup(supplement, |bytes| Reader::new(bytes, self.endian))
     }
 }
 
-/// The others describe variables, types and macros, and are not worth decompressing.
-fn is_needed(id: SectionId) -> bool {
+/// Sections that describe only variables, types and macros are left empty, and so never decompressed.
+fn section<'a>(file: &Elf<'a>, id: SectionId, name: Option<&str>) -> Result<Cow<'a, [u8]>, String> {
     use SectionId as Id;
-    matches!(
+    let is_needed = matches!(
         id,
         Id::DebugAbbrev
             | Id::DebugAddr
@@ -71,51 +144,6 @@ fn is_needed(id: SectionId) -> bool {
             | Id::DebugStr
             | Id::DebugStrOffsets
             | Id::DebugCuIndex
-    )
-}
-
-/// Goes on after a damaged unit, and gives the first error at the end.
-fn add_units(
-    builder: &mut IndexBuilder,
-    dwarf: &Dwarf<'_>,
-    code: &Code,
-    findings: &mut Findings,
-) -> Result<(), String> {
-    let mut functions = Functions::new(dwarf);
-    let mut headers = dwarf.units();
-    let mut outcome = Ok(());
-    while let Some(header) = headers.next().map_err(|error| error.to_string())? {
-        let offset = header.offset().0;
-        match dwarf
-            .unit(header)
-            .and_then(|unit| add_unit(builder, unit.unit_ref(dwarf), &mut functions, code))
-        {
-            Ok(true) => findings.detail = Detail::Lines,
-            Ok(false) => {}
-            Err(error) => {
-                outcome = outcome.and(Err(format!("{error}, in the unit at {offset:#x}")));
-            }
-        }
-    }
-    outcome
-}
-
-/// Whether the unit had any lines.
-fn add_unit<'a>(
-    builder: &mut IndexBuilder,
-    unit: UnitRef<'_, 'a>,
-    functions: &mut Functions<'_, 'a>,
-    code: &Code,
-) -> gimli::Result<bool> {
-    let mut files = FileTable::new(unit);
-    let lines = lines::read(builder, unit, &mut files, code)?;
-    let scopes = scopes::read(builder, unit, functions, &mut files, code)?;
-    let has_lines = !lines.is_empty();
-    for (range, location) in lines {
-        builder.add_line(range, location);
-    }
-    for (range, scope) in scopes {
-        builder.add_scope(range, scope);
-    }
-    Ok(has_lines)
+    );
+    name.filter(|_| is_needed).map_or(Ok(Cow::default()), |name| file.section(name))
 }

@@ -1,17 +1,17 @@
 //! Reading ELF files. Only workers run this.
 
 mod identity;
+mod plt;
+mod repair;
+mod sections;
 mod symbols;
 
-use std::borrow::Cow;
 use std::ops::Range;
 
-use object::{Object, ObjectSection, ObjectSegment, SectionFlags, SegmentFlags, elf};
+use object::{Object, ObjectKind, ObjectSection, ObjectSegment, SectionFlags, SegmentFlags, elf};
 
+pub(crate) use self::plt::add_stubs;
 pub(crate) use self::symbols::SymbolTable;
-
-/// Real debug sections shrink less than tenfold.
-const HIGHEST_COMPRESSION: u64 = 200;
 
 pub(crate) struct Elf<'a> {
     pub(crate) data: &'a [u8],
@@ -28,31 +28,50 @@ impl<'a> Elf<'a> {
         Ok(Self { data, object })
     }
 
-    pub(crate) fn has_section(&self, name: &str) -> bool {
-        self.object
-            .section_by_name(name)
-            .and_then(|section| section.file_range())
-            .is_some_and(|(_, size)| size > 0)
-    }
-
-    /// A section's contents, decompressed. Empty if there is no such section.
-    pub(crate) fn section(&self, name: &str) -> Result<Cow<'a, [u8]>, String> {
-        let Some(section) = self.object.section_by_name(name) else { return Ok(Cow::default()) };
-        let stored = section.compressed_data().map_err(|error| format!("{name}: {error}"))?;
-        let (packed, unpacked) = (stored.data.len() as u64, stored.uncompressed_size);
-        if unpacked > (packed * HIGHEST_COMPRESSION).max(16 << 20) {
-            return Err(format!(
-                "{name} would decompress from {packed} to {unpacked} bytes, which is past the limit"
-            ));
-        }
-        stored.decompress().map_err(|error| format!("{name}: {error}"))
-    }
-
     pub(crate) fn code_sections(&self) -> impl Iterator<Item = object::Section<'a, '_>> {
+        self.object.sections().filter(|section| self.holds_code(section))
+    }
+
+    /// Every section of an object file starts at 0, so there only `.text` counts, as in `addr2line`.
+    fn holds_code(&self, section: &object::Section<'_, '_>) -> bool {
         const CODE: u64 = (elf::SHF_ALLOC | elf::SHF_EXECINSTR) as u64;
-        let is_code =
-            |flags| matches!(flags, SectionFlags::Elf { sh_flags } if sh_flags & CODE == CODE);
-        self.object.sections().filter(move |section| is_code(section.flags()) && section.size() > 0)
+        matches!(section.flags(), SectionFlags::Elf { sh_flags } if sh_flags & CODE == CODE)
+            && section.size() > 0
+            && (self.object.kind() != ObjectKind::Relocatable || section.name() == Ok(".text"))
+    }
+
+    /// The addresses at which `.eh_frame` says that a function starts, sorted.
+    fn unwound_functions(&self) -> Vec<u64> {
+        use gimli::UnwindSection;
+        let Some(section) =
+            self.object.section_by_name(".eh_frame").filter(|section| section.address() != 0)
+        else {
+            return Vec::new();
+        };
+        let mut frames = gimli::EhFrame::new(section.data().unwrap_or_default(), self.endian());
+        frames.set_address_size(if self.object.is_64() { 8 } else { 4 });
+        let bases = gimli::BaseAddresses::default().set_eh_frame(section.address());
+        let mut entries = frames.entries(&bases);
+        let mut starts = Vec::new();
+        while let Ok(Some(entry)) = entries.next() {
+            if let gimli::CieOrFde::Fde(partial) = entry {
+                starts.extend(
+                    partial
+                        .parse(gimli::EhFrame::cie_from_offset)
+                        .map(|function| function.initial_address()),
+                );
+            }
+        }
+        starts.sort_unstable();
+        starts
+    }
+
+    pub(crate) fn endian(&self) -> gimli::RunTimeEndian {
+        if self.object.is_little_endian() {
+            gimli::RunTimeEndian::Little
+        } else {
+            gimli::RunTimeEndian::Big
+        }
     }
 
     /// File offset, address and size of each executable segment, as the program headers state them.

@@ -58,9 +58,6 @@ pub(crate) struct IndexBuilder {
 }
 
 impl IndexBuilder {
-    /// Deeper inline chains are cut, so that no file can make a lookup slow.
-    const DEEPEST_CHAIN: u32 = 256;
-
     pub(crate) fn new() -> Self {
         Self {
             strings: with_none(),
@@ -99,7 +96,7 @@ impl IndexBuilder {
         call: LocationId,
     ) -> ScopeId {
         let Scope { root, depth, .. } = self.scopes[parent.0 as usize];
-        if depth + 1 >= Self::DEEPEST_CHAIN {
+        if depth + 1 >= super::DEEPEST_CHAIN {
             return parent;
         }
         self.scopes.push(Scope { function, parent, call, root, depth: depth + 1 });
@@ -185,8 +182,9 @@ fn merge_layers(
         .flatten()
         .min()
     {
-        let scope = chains.under_symbol(scopes.advance(address), symbols.advance(address));
-        let line = lines.advance(address);
+        let (scope, line) = chains
+            .under_symbol(scopes.advance(address), symbols.advance(address))
+            .at(lines.advance(address));
         // Line tables also cover the padding between functions.
         let current = if scope == ScopeId::default() { Default::default() } else { (scope, line) };
         if current != previous {
@@ -197,11 +195,24 @@ fn merge_layers(
     ranges
 }
 
+#[derive(Clone, Copy)]
+struct Written {
+    scope: ScopeId,
+    /// A function without a name is left out. Its caller then stands at the call, not at its lines.
+    hidden_call: Option<LocationId>,
+}
+
+impl Written {
+    fn at(self, location: LocationId) -> (ScopeId, LocationId) {
+        (self.scope, self.hidden_call.unwrap_or(location))
+    }
+}
+
 /// The scopes that are written: those in use, each once, with a symbol's name at the root.
 struct Chains<'a> {
     collected: &'a [Scope],
     /// For each collected scope, the symbol that it was last seen under and what that gave.
-    last_seen: Vec<Option<(Function, ScopeId)>>,
+    last_seen: Vec<Option<(Function, Written)>>,
     functions: Set<Function>,
     scopes: Set<(FunctionId, ScopeId, LocationId)>,
 }
@@ -216,23 +227,26 @@ impl<'a> Chains<'a> {
         }
     }
 
-    fn under_symbol(&mut self, id: ScopeId, symbol: Function) -> ScopeId {
+    fn under_symbol(&mut self, id: ScopeId, symbol: Function) -> Written {
         if let Some((seen, written)) = self.last_seen[id.0 as usize]
             && seen == symbol
         {
             return written;
         }
-        let Scope { mut function, mut parent, call, depth, .. } = self.collected[id.0 as usize];
-        if depth > 0 {
-            parent = self.under_symbol(parent, symbol);
-        } else if symbol.name != StringId::default() {
+        let Scope { mut function, parent, call, depth, .. } = self.collected[id.0 as usize];
+        let (parent, call) =
+            if depth > 0 { self.under_symbol(parent, symbol).at(call) } else { (parent, call) };
+        if depth == 0 && symbol.name != StringId::default() {
             function = Function { start_line: function.start_line, ..symbol };
         }
         let written = if function.name == StringId::default() {
-            parent
+            Written { scope: parent, hidden_call: Some(call) }
         } else {
             let function = FunctionId(intern(&mut self.functions, function));
-            ScopeId(intern(&mut self.scopes, (function, parent, call)))
+            Written {
+                scope: ScopeId(intern(&mut self.scopes, (function, parent, call))),
+                hidden_call: None,
+            }
         };
         self.last_seen[id.0 as usize] = Some((symbol, written));
         written

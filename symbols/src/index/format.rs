@@ -9,8 +9,8 @@
 //! | locations | file, line |
 //! | strings | where each ends in the text |
 //!
-//! Row 0 of the last four stands for "none". Every access is checked and a scope's parent always comes
-//! before it, so whatever the bytes are, a lookup ends and stays in bounds.
+//! Row 0 of the last four stands for "none". Every access is checked and chains are bounded, so
+//! whatever the bytes are, a lookup ends and stays in bounds.
 
 use super::Frame;
 use super::packed::Packed;
@@ -76,7 +76,7 @@ impl<'a> View<'a> {
     pub(crate) fn frames(self, range: Option<usize>) -> Frames<'a> {
         let [scope, location] =
             range.and_then(|range| self.tables.ranges.get(self.bytes, range)).unwrap_or_default();
-        Frames { view: self, scope, location }
+        Frames { view: self, scope, location, depth: 0 }
     }
 
     fn row<const N: usize>(self, table: &Packed<N>, id: u64) -> Option<[u64; N]> {
@@ -95,15 +95,21 @@ pub(crate) struct Frames<'a> {
     view: View<'a>,
     scope: u64,
     location: u64,
+    depth: u32,
 }
 
 impl Frames<'_> {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.scope == 0
+    }
+
     /// Moves one scope outwards. Gives the function's row and the location inside it.
     fn step(&mut self) -> Option<([u64; 3], u64)> {
-        let Self { view, scope, location } = *self;
-        let [function, parent, call] =
-            view.row(&view.tables.scopes, scope).filter(|row| row[1] < scope)?;
-        (self.scope, self.location) = (parent, call);
+        let Self { view, scope, location, depth } = *self;
+        let [function, parent, call] = view
+            .row(&view.tables.scopes, scope)
+            .filter(|_| scope != 0 && depth < super::DEEPEST_CHAIN)?;
+        (self.scope, self.location, self.depth) = (parent, call, depth + 1);
         Some((view.row(&view.tables.functions, function)?, location))
     }
 

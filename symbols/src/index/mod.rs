@@ -4,7 +4,10 @@ mod builder;
 mod format;
 mod packed;
 mod spans;
+#[cfg(test)]
+mod tests;
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use profd_unwind::LinkAddress;
@@ -16,6 +19,9 @@ use self::format::{Tables, View};
 use crate::digest::Digest;
 use crate::search::Input;
 use crate::store::Entry;
+
+/// Longer inline chains are cut, so that no file can make a lookup slow.
+pub(crate) const DEEPEST_CHAIN: u32 = 256;
 
 /// One function at an address, inlined or not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -47,6 +53,7 @@ pub enum Detail {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Findings {
     pub(crate) detail: Detail,
+    pub(crate) is_32_bit: bool,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -87,8 +94,8 @@ impl Index {
         Some(Self(Arc::new(Inner { entry, tables, was_reused, fruitless: Mutex::default() })))
     }
 
-    pub(crate) fn in_memory(builder: IndexBuilder, summary: Summary) -> Self {
-        Self::new(Entry { summary, body: builder.finish().into() }, false)
+    pub(crate) fn in_memory(bytes: Vec<u8>, summary: Summary) -> Self {
+        Self::new(Entry { summary, body: bytes.into() }, false)
             .expect("the builder writes valid tables")
     }
 
@@ -108,6 +115,25 @@ impl Index {
     pub fn lookup(&self, address: LinkAddress) -> impl Iterator<Item = Frame<'_>> {
         let view = self.view();
         view.frames(view.find(address.0))
+    }
+
+    /// Every run of addresses that has frames, in order, with what [`lookup`](Self::lookup) gives there.
+    pub fn ranges(
+        &self,
+    ) -> impl Iterator<Item = (Range<LinkAddress>, impl Iterator<Item = Frame<'_>>)> {
+        let view = self.view();
+        let ranges = (0..).map_while(move |range| {
+            Some((
+                LinkAddress(view.start(range)?)..LinkAddress(view.start(range + 1)?),
+                view.frames(Some(range)),
+            ))
+        });
+        ranges.filter(|(_, frames)| !frames.is_empty())
+    }
+
+    /// Whether the binary's addresses have 32 bits.
+    pub fn is_32_bit(&self) -> bool {
+        self.summary().findings.is_32_bit
     }
 
     /// Whether the outermost function at an address has a local symbol. `None` if it has no symbol.

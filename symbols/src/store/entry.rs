@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
+use std::path::Path;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -12,7 +13,7 @@ use crate::bytes::Bytes;
 
 const MAGIC: [u8; 8] = *b"profdsym";
 /// Raise this when a format changes, or when the same input would now compile to something better.
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 const LARGEST_SUMMARY: u64 = 16 << 20;
 
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -54,8 +55,12 @@ pub(crate) struct Entry<S> {
 }
 
 impl<S: DeserializeOwned> Entry<S> {
+    pub(crate) fn open(path: &Path) -> io::Result<Self> {
+        Self::read(&crate::search::open_regular(None, path)?, path)
+    }
+
     /// Checks the file by reading it, which leaves the mapping's pages out of this process's memory.
-    pub(super) fn read(mut file: &File) -> io::Result<Self> {
+    pub(crate) fn read(mut file: &File, path: &Path) -> io::Result<Self> {
         file.rewind()?;
         let mut header = Header::new_zeroed();
         file.read_exact(header.as_mut_bytes())?;
@@ -65,22 +70,30 @@ impl<S: DeserializeOwned> Entry<S> {
         {
             return Err(io::Error::other("another version wrote it"));
         }
-        let mut hasher = hasher();
+        let mut hasher = hasher(path);
         let body_length = copy(file.take(header.body_length.get()), io::sink(), &mut hasher)?;
         let mut summary = Vec::new();
         copy(file.take(header.summary_length.get()), &mut summary, &mut hasher)?;
         let bytes = Bytes::map(file)?;
         let range = HEADER_LENGTH..HEADER_LENGTH + body_length;
-        if hasher.finalize() != header.checksum || bytes.len() != range.end + summary.len() {
+        let stated = header.body_length.get().checked_add(header.summary_length.get());
+        if hasher.finalize() != header.checksum
+            || stated != bytes.len().checked_sub(HEADER_LENGTH).map(|length| length as u64)
+        {
             return Err(io::Error::other("its checksum is wrong"));
         }
         Ok(Self { summary: serde_json::from_slice(&summary)?, body: Body { bytes, range } })
     }
 }
 
-pub(super) fn write(mut file: &File, summary: &impl Serialize, body: impl Read) -> io::Result<()> {
+pub(super) fn write(
+    mut file: &File,
+    path: &Path,
+    summary: &impl Serialize,
+    body: impl Read,
+) -> io::Result<()> {
     let summary = serde_json::to_vec(summary)?;
-    let mut hasher = hasher();
+    let mut hasher = hasher(path);
     file.write_all(Header::new_zeroed().as_bytes())?;
     let header = Header {
         magic: MAGIC,
@@ -93,9 +106,12 @@ pub(super) fn write(mut file: &File, summary: &impl Serialize, body: impl Read) 
     file.write_all(header.as_bytes())
 }
 
-/// Keyed by the release, so that an upgrade never trusts what an older compiler made.
-fn hasher() -> blake3::Hasher {
-    blake3::Hasher::new_derive_key(env!("CARGO_PKG_VERSION"))
+/// Keyed by the release, so that an upgrade never trusts what an older compiler made, and by the
+/// entry's name, so that one entry cannot pass for another.
+fn hasher(path: &Path) -> blake3::Hasher {
+    let mut hasher = blake3::Hasher::new_derive_key(env!("CARGO_PKG_VERSION"));
+    hasher.update(path.file_name().unwrap_or_default().as_encoded_bytes());
+    hasher
 }
 
 fn copy(mut from: impl Read, mut to: impl Write, hasher: &mut blake3::Hasher) -> io::Result<usize> {

@@ -24,18 +24,25 @@ pub(crate) enum Kind {
     Identity,
     Layout,
     Index,
+    /// A file from a debuginfod server.
+    Download,
+    /// A server did not give a file. Holds the reason, unless the server has no such file.
+    Miss,
     /// A write in progress, or one that a crash cut short.
     Partial,
 }
 
 impl Kind {
-    const ALL: [Self; 4] = [Self::Identity, Self::Layout, Self::Index, Self::Partial];
+    const ALL: [Self; 6] =
+        [Self::Identity, Self::Layout, Self::Index, Self::Download, Self::Miss, Self::Partial];
 
     pub(crate) fn extension(self) -> &'static str {
         match self {
             Self::Identity => "identity",
             Self::Layout => "layout",
             Self::Index => "index",
+            Self::Download => "download",
+            Self::Miss => "miss",
             Self::Partial => "partial",
         }
     }
@@ -43,6 +50,7 @@ impl Kind {
 
 pub(crate) struct StoredFile {
     pub(crate) path: PathBuf,
+    pub(crate) kind: Kind,
     pub(crate) size: u64,
     pub(crate) last_used: SystemTime,
 }
@@ -70,8 +78,9 @@ impl Store {
 
     /// A damaged entry is as good as none: the caller builds it again.
     pub(crate) fn get<S: DeserializeOwned>(&self, kind: Kind, name: Digest) -> Option<Entry<S>> {
-        let file = crate::search::open_regular(None, &self.path(kind, name)).ok()?;
-        let entry = Entry::read(&file).ok()?;
+        let path = self.path(kind, name);
+        let file = crate::search::open_regular(None, &path).ok()?;
+        let entry = Entry::read(&file, &path).ok()?;
         let _ = file.set_modified(SystemTime::now());
         Some(entry)
     }
@@ -84,15 +93,16 @@ impl Store {
         summary: &S,
         mut body: impl Read + Seek,
     ) -> io::Result<Entry<S>> {
+        let path = self.path(kind, name);
         let mut write = |file: &File| {
             body.rewind()?;
-            entry::write(file, summary, &mut body)
+            entry::write(file, &path, summary, &mut body)
         };
         let file = self.write_atomically(kind, name, &mut write).or_else(|_| {
             let file = anonymous_file()?;
             write(&file).map(|()| file)
         })?;
-        Entry::read(&file)
+        Entry::read(&file, &path)
     }
 
     pub(crate) fn write_atomically(
@@ -142,12 +152,13 @@ impl Store {
         let stored = |item: fs::DirEntry| {
             let name = item.file_name().into_string().ok()?;
             let (stem, extension) = name.split_once('.')?;
-            Kind::ALL.into_iter().find(|kind| kind.extension() == extension)?;
+            let kind = Kind::ALL.into_iter().find(|kind| kind.extension() == extension)?;
             let status = item.metadata().ok()?;
             let ours =
                 status.is_file() && stem.get(..40)?.bytes().all(|byte| byte.is_ascii_hexdigit());
             ours.then_some(StoredFile {
                 path: item.path(),
+                kind,
                 size: size_on_disk(&status),
                 last_used: status.modified().ok()?,
             })
@@ -158,4 +169,74 @@ impl Store {
 
 fn size_on_disk(status: &fs::Metadata) -> u64 {
     status.size().next_multiple_of(4096)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Cursor;
+
+    use super::*;
+
+    fn put(store: &Store, number: u8, size: usize) -> Entry<u8> {
+        store
+            .put(Kind::Index, Digest::of(&number), &number, Cursor::new(vec![number; size]))
+            .unwrap()
+    }
+
+    fn has(store: &Store, number: u8) -> bool {
+        store.get::<u8>(Kind::Index, Digest::of(&number)).is_some()
+    }
+
+    #[test]
+    fn any_changed_byte_or_length_voids_an_entry() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store::new(directory.path().into(), 1 << 20);
+        put(&store, 1, 40);
+        let path = store.path(Kind::Index, Digest::of(&1));
+        let intact = fs::read(&path).unwrap();
+        for position in 0..intact.len() {
+            let mut changed = intact.clone();
+            changed[position] ^= 1;
+            for bytes in [&changed, &intact[..position], &[&intact[..], b" "].concat()] {
+                fs::write(&path, bytes).unwrap();
+                assert!(!has(&store, 1), "at byte {position}");
+            }
+        }
+        fs::write(&path, &intact).unwrap();
+        fs::write(store.path(Kind::Index, Digest::of(&2)), &intact).unwrap();
+        assert!(has(&store, 1) && !has(&store, 2));
+    }
+
+    #[test]
+    fn what_was_used_longest_ago_is_evicted_and_foreign_files_stay() {
+        let directory = tempfile::tempdir().unwrap();
+        let foreign = directory.path().join("notes.index");
+        fs::write(&foreign, vec![0; 50_000]).unwrap();
+        let store = Store::new(directory.path().into(), 3 * 4096);
+        let entries = [1, 2, 3].map(|number| {
+            let entry = put(&store, number, 1000);
+            let file = File::open(store.path(Kind::Index, Digest::of(&number))).unwrap();
+            file.set_modified(
+                SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(number.into()),
+            )
+            .unwrap();
+            entry
+        });
+        assert!(has(&store, 1));
+        put(&store, 4, 1000);
+        assert_eq!(*put(&store, 5, 20_000).body, vec![5; 20_000]);
+        assert_eq!(
+            [1, 2, 3, 4, 5].map(|number| has(&store, number)),
+            [true, false, true, true, false]
+        );
+        assert_eq!(*entries[1].body, [2; 1000]);
+        assert!(foreign.exists());
+    }
+
+    #[test]
+    fn a_directory_that_cannot_be_written_still_gives_the_entry() {
+        let file = NamedTempFile::new().unwrap();
+        let store = Store::new(file.path().join("cache"), 1 << 20);
+        assert_eq!(*put(&store, 7, 100).body, [7; 100]);
+    }
 }

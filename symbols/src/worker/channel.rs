@@ -28,6 +28,8 @@ pub(crate) enum Job {
     IndexSymbols,
     /// The file is `/proc/kallsyms`.
     IndexKernel,
+    Inspect,
+    Repair,
 }
 
 #[derive(Serialize, Deserialize)]

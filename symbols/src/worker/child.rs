@@ -1,5 +1,6 @@
 //! The worker's side: takes one file, enters the sandbox, and does jobs until the parent hangs up.
 
+use std::error::Error;
 use std::fs::File;
 use std::io::{self, BufReader, Write};
 use std::os::unix::net::UnixStream;
@@ -11,6 +12,7 @@ use super::{Pace, WORKER_ARGUMENT, sandbox};
 use crate::bytes::Bytes;
 use crate::compile::{self, Files, Found, Reach};
 use crate::elf::Elf;
+use crate::inspect::inspect;
 use crate::kernel;
 use crate::search::Want;
 
@@ -49,21 +51,22 @@ fn standard_input() -> UnixStream {
     unsafe { std::os::fd::FromRawFd::from_raw_fd(0) }
 }
 
-fn work(job: Job, file: &File, channel: &mut Channel) -> io::Result<()> {
-    if let Job::IndexKernel = job {
-        return finish(channel, (), &kernel::index_core(BufReader::new(file))?);
-    }
-    let bytes = Bytes::map(file)?;
-    let elf = Elf::parse(&bytes).map_err(io::Error::other)?;
-    match job {
-        Job::Identify => finish(channel, elf.identity(), &[]),
-        Job::Unwind => finish(channel, (), &compile::unwind_table(&elf)),
-        Job::Index | Job::IndexSymbols | Job::IndexKernel => {
-            let reach = if let Job::Index = job { Reach::Everything } else { Reach::SymbolTables };
-            let (findings, index) = compile::index(&elf, channel, reach);
-            finish(channel, findings, &index)
-        }
-    }
+fn work(job: Job, file: &File, channel: &mut Channel) -> Result<(), Box<dyn Error>> {
+    let map = || Bytes::map(file);
+    let mut index = |reach| {
+        let (findings, index) = compile::index(&Elf::parse(&map()?)?, channel, reach);
+        Ok(finish(channel, findings, &index)?)
+    };
+    let body = match job {
+        Job::Index => return index(Reach::Everything),
+        Job::IndexSymbols => return index(Reach::SymbolTables),
+        Job::Identify => return Ok(finish(channel, Elf::parse(&map()?)?.identity(), &[])?),
+        Job::Unwind => compile::unwind_table(&Elf::parse(&map()?)?),
+        Job::Inspect => serde_json::to_vec(&inspect(&Elf::parse(&map()?)?)?)?,
+        Job::Repair => Elf::parse(&map()?)?.repair()?,
+        Job::IndexKernel => kernel::index_core(BufReader::new(file))?,
+    };
+    Ok(finish(channel, (), &body)?)
 }
 
 fn finish(channel: &mut Channel, summary: impl Serialize, body: &[u8]) -> io::Result<()> {

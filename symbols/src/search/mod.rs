@@ -1,17 +1,23 @@
 //! Finds the files that a worker asks for. What it asks for comes out of an untrusted binary, so every
 //! path stays inside the root of the process that ran it, and only ELF files are handed over.
 
+mod debuginfod;
+mod open;
+
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::debuginfod::Debuginfod;
+use self::open::open_elf;
+pub(crate) use self::open::open_regular;
 use crate::digest::{Digest, Stamp};
 use crate::error::{Context, Error};
+use crate::index::{Detail, Summary};
+use crate::store::Store;
 
 const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";
 
@@ -41,6 +47,14 @@ pub(crate) enum Want {
     BuildId(String),
     /// The file that `.gnu_debuglink` names.
     DebugLink(String),
+    /// The file that dwz moved shared DWARF into.
+    Supplement(String),
+    /// A `.dwo` file, and the directory in which it was compiled.
+    SplitUnit { directory: String, name: String },
+    /// The binary's `.dwp` file.
+    Package,
+    /// The debug file for this build-id, from a debuginfod server.
+    Download(String),
 }
 
 /// A request and a digest of the files that answered it. While that holds, so does the index.
@@ -48,6 +62,7 @@ pub(crate) enum Want {
 pub(crate) struct Input {
     want: Want,
     answer: Digest,
+    was_found: bool,
 }
 
 /// A path at which something was found: the file, or why it is not handed over.
@@ -60,25 +75,39 @@ impl Input {
     pub(crate) fn new(want: Want, candidates: &[Candidate]) -> Self {
         let stamps: Vec<_> =
             candidates.iter().map(|it| it.file.as_ref().map(|file| Stamp::of(file).ok())).collect();
-        Self { want, answer: Digest::of(&stamps) }
+        Self { want, answer: Digest::of(&stamps), was_found: stamps.iter().any(Result::is_ok) }
     }
 }
 
 pub(crate) struct Search<'a> {
     pub(crate) source: &'a Source,
     pub(crate) debug_dirs: &'a [PathBuf],
+    pub(crate) debuginfod: &'a Debuginfod,
+    pub(crate) store: &'a Store,
 }
 
 /// A path, and the directory that it may not leave.
 type Place<'a> = (Option<BorrowedFd<'a>>, PathBuf);
 
 impl Search<'_> {
-    /// How the same requests would be answered now.
-    pub(crate) fn repeat(&self, inputs: &[Input]) -> Vec<Input> {
-        inputs.iter().map(|input| Input::new(input.want.clone(), &self.find(&input.want))).collect()
+    /// How the requests that led to an index would be answered now.
+    pub(crate) fn repeat(&self, summary: &Summary) -> Vec<Input> {
+        // A download that has served its purpose is not fetched again when the cache has dropped it.
+        let has_served =
+            self.debuginfod.is_configured() && summary.findings.detail == Detail::Lines;
+        let repeat = |input: &Input| match input.want {
+            Want::Download(_) if input.was_found && has_served => input.clone(),
+            _ => Input::new(input.want.clone(), &self.find(&input.want)),
+        };
+        summary.inputs.iter().map(repeat).collect()
     }
 
     pub(crate) fn find(&self, want: &Want) -> Vec<Candidate> {
+        if let Want::Download(id) = want
+            && is_build_id(id)
+        {
+            return self.debuginfod.find(id, self.store);
+        }
         let mut seen = Vec::from_iter(Stamp::of(&self.source.file));
         let mut candidates = Vec::new();
         for (root, path) in self.places(want) {
@@ -91,13 +120,24 @@ impl Search<'_> {
                 Err(error)
                     if matches!(
                         error.kind(),
-                        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+                        io::ErrorKind::NotFound
+                            | io::ErrorKind::NotADirectory
+                            | io::ErrorKind::InvalidFilename
                     ) =>
+                {
+                    continue;
+                }
+                Err(_)
+                    if candidates
+                        .iter()
+                        .any(|other: &Candidate| path == Path::new(&other.path)) =>
                 {
                     continue;
                 }
                 Err(error) => Err(error.to_string()),
             };
+            // A supplement's path may be relative to where a link in a `.build-id` tree leads.
+            let path = if root.is_none() { path.canonicalize().unwrap_or(path) } else { path };
             candidates.push(Candidate { path: path.display().to_string(), file });
         }
         candidates
@@ -107,28 +147,54 @@ impl Search<'_> {
         let root = self.source.root.as_ref().map(AsFd::as_fd);
         let directory = self.source.path.parent().unwrap_or(Path::new("/"));
         match want {
-            Want::BuildId(id)
-                if id.len() > 2 && id.bytes().all(|byte| byte.is_ascii_hexdigit()) =>
-            {
+            Want::BuildId(id) if is_build_id(id) => {
                 self.in_debug_dirs(format!(".build-id/{}/{}.debug", &id[..2], &id[2..]).as_ref())
             }
             Want::DebugLink(name) if is_file_name(name) => {
                 let mut places =
                     vec![(root, directory.join(name)), (root, directory.join(".debug").join(name))];
                 places.extend(self.in_debug_dirs(&directory.join(name)));
-                places.extend(self.debug_dirs.iter().map(|directory| (None, directory.join(name))));
+                places.extend(self.by_file_name(name.as_ref()));
                 places
+            }
+            Want::Supplement(path) => {
+                let path = directory.join(path);
+                let mut places = self.in_debug_dirs(
+                    normalize(&path).strip_prefix(SYSTEM_DEBUG_DIR).unwrap_or(&path),
+                );
+                places.extend(self.by_file_name(&path));
+                places.push((root, path));
+                places
+            }
+            Want::SplitUnit { directory: compiled_in, name } => {
+                let mut places = vec![
+                    (root, directory.join(compiled_in).join(name)),
+                    (root, directory.join(name)),
+                ];
+                places.extend(self.by_file_name(name.as_ref()));
+                places
+            }
+            Want::Package => {
+                let path = self.source.path.with_added_extension("dwp");
+                [self.by_file_name(&path), self.in_debug_dirs(&path)].concat()
             }
             _ => Vec::new(),
         }
     }
 
+    /// The last part of `path`, beside the binary and directly in each given debug directory.
+    fn by_file_name(&self, path: &Path) -> Vec<Place<'_>> {
+        let Some(name) = path.file_name() else { return Vec::new() };
+        let beside =
+            (self.source.root.as_ref().map(AsFd::as_fd), self.source.path.with_file_name(name));
+        std::iter::once(beside)
+            .chain(self.debug_dirs.iter().map(|directory| (None, directory.join(name))))
+            .collect()
+    }
+
     /// `path` under each of the host's debug directories, then under the process's own.
     fn in_debug_dirs(&self, path: &Path) -> Vec<Place<'_>> {
-        let relative: PathBuf = path
-            .components()
-            .filter(|part| matches!(part, std::path::Component::Normal(_)))
-            .collect();
+        let relative: PathBuf = normalize(path).components().skip(1).collect();
         let system = Path::new(SYSTEM_DEBUG_DIR);
         let host = self
             .debug_dirs
@@ -145,54 +211,18 @@ fn is_file_name(name: &str) -> bool {
     Path::new(name).file_name().is_some_and(|last| last == name)
 }
 
-fn open_elf(root: Option<BorrowedFd<'_>>, path: &Path) -> io::Result<(Stamp, File)> {
-    let file = open_regular(root, path)?;
-    let mut magic = [0; 4];
-    if file.read_exact_at(&mut magic, 0).is_err() || magic != object::elf::ELFMAG {
-        return Err(io::Error::other("it is not an ELF file"));
-    }
-    Ok((Stamp::of(&file)?, file))
+fn is_build_id(id: &str) -> bool {
+    id.len() >= 2 && id.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// Looks before it opens: opening a FIFO blocks, and opening a device can have effects.
-#[cfg(target_os = "linux")]
-pub(crate) fn open_regular(root: Option<BorrowedFd<'_>>, path: &Path) -> io::Result<File> {
-    use std::os::fd::AsRawFd;
-
-    use rustix::fs::ResolveFlags;
-
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    let handle = File::from(match root {
-        Some(root) => rustix::fs::openat2(
-            root,
-            path,
-            flags,
-            Mode::empty(),
-            ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS,
-        )?,
-        None => rustix::fs::open(path, flags, Mode::empty())?,
-    });
-    // `/proc/kcore` passes for a regular ELF file, and reading `/proc/kmsg` blocks.
-    let is_kernel_made =
-        [libc::PROC_SUPER_MAGIC, libc::SYSFS_MAGIC, libc::TRACEFS_MAGIC, libc::DEBUGFS_MAGIC]
-            .contains(&rustix::fs::fstatfs(&handle)?.f_type);
-    if is_kernel_made || !handle.metadata()?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    // Without `NONBLOCK`, the file's owner could stall this with a lease.
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    Ok(rustix::fs::open(format!("/proc/self/fd/{}", handle.as_raw_fd()), flags, Mode::empty())?
-        .into())
-}
-
-#[cfg(not(target_os = "linux"))]
-pub(crate) fn open_regular(root: Option<BorrowedFd<'_>>, path: &Path) -> io::Result<File> {
-    if root.is_some() {
-        return Err(io::ErrorKind::Unsupported.into());
-    }
-    if !path.metadata()?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    Ok(rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?
-        .into())
+/// An absolute path without `.` and `..`.
+fn normalize(path: &Path) -> PathBuf {
+    path.components().fold("/".into(), |mut normal: PathBuf, part| {
+        match part {
+            Component::Normal(name) => normal.push(name),
+            Component::ParentDir => _ = normal.pop(),
+            _ => {}
+        }
+        normal
+    })
 }

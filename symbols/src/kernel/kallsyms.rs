@@ -1,112 +1,12 @@
-//! The running kernel, from `/proc/kallsyms`. Indexes hold offsets, so no file reveals where it lies.
+//! The text of `/proc/kallsyms`.
 
-use std::collections::HashMap;
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
+use std::collections::BTreeMap;
+use std::io::{self, BufRead};
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
 
-use profd_unwind::RuntimeAddress;
+use crate::index::{Binding, IndexBuilder};
 
-use crate::digest::{Digest, hex};
-use crate::error::{Context, Error};
-use crate::index::{Binding, Detail, Findings, Index, IndexBuilder, Summary};
-
-const KALLSYMS: &str = "/proc/kallsyms";
-const CORE: &str = "[kernel]";
 const PAGE: u64 = 4096;
-
-/// The kernel itself, a module, or an eBPF program.
-#[derive(Clone, Debug)]
-pub struct KernelImage {
-    /// `[kernel]`, `[bpf]`, or a module's name in brackets.
-    pub name: String,
-    /// Its GNU build-id in hex, else a hash of its symbols.
-    pub build_id: String,
-    /// Where its code lies.
-    pub range: Range<RuntimeAddress>,
-    /// Its names, by offset from the start of `range`.
-    pub index: Index,
-}
-
-/// The images of the last call, by a digest of their symbols.
-#[derive(Default)]
-pub(crate) struct Kernel(Mutex<HashMap<Digest, KernelImage>>);
-
-impl Kernel {
-    /// `index_core` gives the kernel's own index, from the cache or from an unread `/proc/kallsyms`.
-    pub(crate) fn images(
-        &self,
-        index_core: impl FnOnce(Digest, &Summary, &File) -> Result<Index, Error>,
-    ) -> Result<Vec<KernelImage>, Error> {
-        let listing = match File::open(KALLSYMS)
-            .and_then(|file| Listing::read(BufReader::with_capacity(64 << 10, file)))
-        {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-            result => result.to("read /proc/kallsyms")?,
-        };
-        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut current = HashMap::new();
-        if !listing.core.is_empty() {
-            let build_id = build_id("/sys/kernel/notes");
-            let version = rustix::system::uname().version().to_string_lossy().into_owned();
-            let name = Digest::of(&(
-                &build_id,
-                version,
-                listing.core.end - listing.core.start,
-                listing.core_symbols,
-            ));
-            let image = known.remove(&name).map_or_else(
-                || {
-                    let summary = summary(CORE, build_id.unwrap_or_else(|| name.to_string()));
-                    let index = index_core(
-                        name,
-                        &summary,
-                        &File::open(KALLSYMS).to("read /proc/kallsyms")?,
-                    )?;
-                    Ok(image(listing.core.clone(), index))
-                },
-                Ok::<_, Error>,
-            )?;
-            current.insert(name, image);
-        }
-        for part in listing.parts() {
-            let name = Digest::of(&(part.owner, &part.functions));
-            current.insert(name, known.remove(&name).unwrap_or_else(|| part.compile()));
-        }
-        let mut images: Vec<_> = current.values().cloned().collect();
-        images.sort_by_key(|image| image.range.start);
-        *known = current;
-        Ok(images)
-    }
-}
-
-fn image(range: Range<u64>, index: Index) -> KernelImage {
-    let Summary { path, build_id, .. } = index.summary().clone();
-    KernelImage {
-        name: path,
-        build_id,
-        range: RuntimeAddress(range.start)..RuntimeAddress(range.end),
-        index,
-    }
-}
-
-fn summary(name: &str, build_id: String) -> Summary {
-    let findings = Findings { detail: Detail::Functions, warnings: Vec::new() };
-    Summary { path: name.into(), build_id, findings, inputs: Vec::new() }
-}
-
-fn build_id(notes_path: &str) -> Option<String> {
-    use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID};
-    use object::{NativeEndian, read::elf::NoteIterator};
-
-    let bytes = fs::read(notes_path).ok()?;
-    let mut notes =
-        NoteIterator::<FileHeader64<NativeEndian>>::new(NativeEndian, 4, &bytes).ok()?;
-    std::iter::from_fn(|| notes.next().ok()?)
-        .find(|note| note.name() == ELF_NOTE_GNU && note.n_type(NativeEndian) == NT_GNU_BUILD_ID)
-        .map(|note| hex(note.desc()))
-}
 
 /// A line such as `ffffffffc0a01000 t ext4_read_inode\t[ext4]`.
 #[derive(Clone, Debug)]
@@ -168,14 +68,14 @@ fn read_symbols(mut kallsyms: impl BufRead, mut visit: impl FnMut(Symbol<&str>))
 
 /// Everything but the kernel's own symbols, which are many and never change.
 #[derive(Default)]
-struct Listing {
-    core: Range<u64>,
-    core_symbols: usize,
+pub(crate) struct Listing {
+    pub(super) core: Range<u64>,
+    pub(super) core_symbols: usize,
     loaded: Vec<Symbol<String>>,
 }
 
 impl Listing {
-    fn read(kallsyms: impl BufRead) -> io::Result<Self> {
+    pub(crate) fn read(kallsyms: impl BufRead) -> io::Result<Self> {
         let mut listing = Self::default();
         read_symbols(kallsyms, |symbol| listing.add(&symbol))?;
         listing.loaded.sort_by_key(|symbol| symbol.address);
@@ -192,9 +92,12 @@ impl Listing {
     }
 
     /// Each module's code, and each eBPF program.
-    fn parts(&self) -> Vec<Part<'_>> {
+    pub(crate) fn parts(&self, bpf_lengths: &BTreeMap<u64, u32>) -> Vec<Part<'_>> {
         let mut parts: Vec<Part<'_>> = Vec::new();
-        for (range, symbol) in functions(&self.loaded) {
+        for (mut range, symbol) in functions(&self.loaded) {
+            if let Some(&length) = bpf_lengths.get(&range.start) {
+                range.end = range.start.saturating_add(length.into());
+            }
             let function = (range, symbol.name.as_str(), symbol.kind);
             match parts.last_mut() {
                 Some(part) if part.owner == symbol.owner && is_module(part.owner) => {
@@ -243,14 +146,16 @@ fn binding(kind: u8) -> Binding {
     if kind == b't' { Binding::Local } else { Binding::Global }
 }
 
-struct Part<'a> {
-    owner: &'a str,
+#[derive(serde::Serialize)]
+pub(crate) struct Part<'a> {
+    pub(super) owner: &'a str,
     /// Not empty.
     functions: Vec<(Range<u64>, &'a str, u8)>,
 }
 
 impl Part<'_> {
-    fn compile(&self) -> KernelImage {
+    /// Where it lies, and its functions by offset from there.
+    pub(crate) fn compile(&self) -> (Range<u64>, Vec<u8>) {
         let start = self.functions[0].0.start;
         let mut end = start;
         let mut builder = IndexBuilder::new();
@@ -262,19 +167,7 @@ impl Part<'_> {
             );
             end = range.end;
         }
-        let notes =
-            format!("/sys/module/{}/notes/.note.gnu.build-id", self.owner.trim_matches(['[', ']']));
-        let build_id = build_id(&notes).unwrap_or_else(|| {
-            Digest::of(
-                &self
-                    .functions
-                    .iter()
-                    .map(|(range, name, _)| (range.start - start, name))
-                    .collect::<Vec<_>>(),
-            )
-            .to_string()
-        });
-        image(start..end, Index::in_memory(builder, summary(self.owner, build_id)))
+        (start..end, builder.finish())
     }
 }
 
@@ -303,4 +196,68 @@ pub(crate) fn index_core(kallsyms: impl BufRead) -> io::Result<Vec<u8>> {
         );
     }
     Ok(builder.finish())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::index::{Index, Summary};
+
+    const TEXT: &str = "\
+0000000000000000 A fixed_percpu_data
+ffffffff81000000 T _stext
+ffffffff81000000 T startup_64
+ffffffff81000100 T __pfx_schedule
+ffffffff81000110 t __local_alias
+ffffffff81000110 T __sched_text_start
+ffffffff81000110 T schedule
+ffffffff81000200 T _etext
+ffffffff82000000 D jiffies
+ffffffffc0002000 d table\t[ext4]
+ffffffffc0000040 t ext4_write\t[ext4]
+ffffffffc0000000 t ext4_read\t[ext4]
+ffffffffc0010000 t bpf_prog_1_first\t[bpf]
+ffffffffc0010400 t bpf_prog_2_second\t[bpf]
+";
+
+    /// Each function as `name start..end`.
+    fn functions(index: Vec<u8>) -> Vec<String> {
+        let index = Index::in_memory(index, Summary::default());
+        let describe = |range: Range<profd_unwind::LinkAddress>, name| {
+            format!("{name} {:x}..{:x}", range.start.0, range.end.0)
+        };
+        index
+            .ranges()
+            .map(|(range, mut frames)| describe(range, frames.next().unwrap().name))
+            .collect()
+    }
+
+    #[test]
+    fn the_core_has_offsets_and_no_markers() {
+        assert_eq!(
+            functions(index_core(TEXT.as_bytes()).unwrap()),
+            ["startup_64 0..100", "schedule 110..200"]
+        );
+    }
+
+    #[test]
+    fn each_module_and_program_is_a_part() {
+        let listing = Listing::read(TEXT.as_bytes()).unwrap();
+        let parts = listing
+            .parts(&BTreeMap::from([(0xffff_ffff_c001_0000, 0x80), (0xffff_ffff_c001_0400, 0x10)]));
+        assert_eq!(
+            parts.iter().map(|part| part.owner).collect::<Vec<_>>(),
+            ["[ext4]", "[bpf]", "[bpf]"]
+        );
+        assert_eq!(functions(parts[0].compile().1), ["ext4_read 0..40", "ext4_write 40..1000"]);
+        assert_eq!(parts[1].compile().0, 0xffff_ffff_c001_0000..0xffff_ffff_c001_0080);
+        assert_eq!(functions(parts[2].compile().1), ["bpf_prog_2_second 0..10"]);
+    }
+
+    #[test]
+    fn hidden_addresses_give_nothing() {
+        let hidden: Vec<_> = TEXT.lines().map(|line| "0".repeat(16) + &line[16..]).collect();
+        let listing = Listing::read(hidden.join("\n").as_bytes()).unwrap();
+        assert!(listing.core.is_empty() && listing.parts(&BTreeMap::new()).is_empty());
+    }
 }

@@ -1,0 +1,63 @@
+//! Opening paths that other people control.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use rustix::fs::{Mode, OFlags};
+
+use crate::digest::Stamp;
+
+pub(super) fn open_elf(root: Option<BorrowedFd<'_>>, path: &Path) -> io::Result<(Stamp, File)> {
+    let file = open_regular(root, path)?;
+    let mut magic = [0; 4];
+    if file.read_exact_at(&mut magic, 0).is_err() || magic != object::elf::ELFMAG {
+        return Err(io::Error::other("it is not an ELF file"));
+    }
+    Ok((Stamp::of(&file)?, file))
+}
+
+/// Looks before it opens: opening a FIFO blocks, and opening a device can have effects.
+#[cfg(target_os = "linux")]
+pub(crate) fn open_regular(root: Option<BorrowedFd<'_>>, path: &Path) -> io::Result<File> {
+    use std::os::fd::AsRawFd;
+
+    use rustix::fs::ResolveFlags;
+
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let handle = File::from(match root {
+        Some(root) => rustix::fs::openat2(
+            root,
+            path,
+            flags,
+            Mode::empty(),
+            ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS,
+        )?,
+        None => rustix::fs::open(path, flags, Mode::empty())?,
+    });
+    // `/proc/kcore` passes for a regular ELF file, and reading `/proc/kmsg` blocks.
+    let is_kernel_made =
+        [libc::PROC_SUPER_MAGIC, libc::SYSFS_MAGIC, libc::TRACEFS_MAGIC, libc::DEBUGFS_MAGIC]
+            .contains(&rustix::fs::fstatfs(&handle)?.f_type);
+    if is_kernel_made || !handle.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    // Without `NONBLOCK`, the file's owner could stall this with a lease.
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    Ok(rustix::fs::open(format!("/proc/self/fd/{}", handle.as_raw_fd()), flags, Mode::empty())?
+        .into())
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn open_regular(root: Option<BorrowedFd<'_>>, path: &Path) -> io::Result<File> {
+    if root.is_some() {
+        return Err(io::ErrorKind::Unsupported.into());
+    }
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    Ok(rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?
+        .into())
+}
