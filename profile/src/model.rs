@@ -215,6 +215,11 @@ impl<'a> Frame<'a> {
         self.mapping.is_some_and(|mapping| mapping.is_kernel)
     }
 
+    /// False for `[truncated]` and for labels, which only mark a stack.
+    pub fn is_code(&self) -> bool {
+        self.label_key().is_none() && self.name != TRUNCATED
+    }
+
     /// The label's key, if this frame is no code but a label put there by [`Profile::grouped_by`].
     pub fn label_key(&self) -> Option<&'a str> {
         self.file.strip_prefix("[label ")?.strip_suffix(']').filter(|_| self.mapping.is_none())

@@ -1,7 +1,7 @@
 //! Deriving one profile from another.
 
 use crate::{
-    model::{Frame, Mapping, Profile, Sample, SourceLine, label_file},
+    model::{Frame, Profile, Sample, SourceLine, label_file},
     selector::Selector,
     tables::{LabelsId, LocationId, Map, Tables, Weight},
 };
@@ -74,21 +74,19 @@ impl Profile {
         })
     }
 
-    /// With new names. `name` is given a binary, an address in it, and a function to call with
-    /// that address's lines, innermost first. If it makes no call, the old names stay.
+    /// With new names. `name` is given the innermost frame at each address, and a function to call
+    /// with that address's lines, innermost first. If it makes no call, the old names stay.
     #[must_use]
     pub fn renamed(
         &self,
-        mut name: impl FnMut(Mapping<'_>, u64, &mut dyn FnMut(&[SourceLine<'_>])),
+        mut name: impl FnMut(&Frame<'_>, &mut dyn FnMut(&[SourceLine<'_>])),
     ) -> Self {
         self.with_locations(|to, frames| {
+            let mapping = frames[0].mapping.map(|mapping| to.add_mapping(mapping));
             let mut location = None;
-            if let Frame { mapping: Some(mapping), address, .. } = frames[0] {
-                let id = to.add_mapping(mapping);
-                name(mapping, address, &mut |lines| {
-                    location = Some(to.add_location(Some(id), address, lines));
-                });
-            }
+            name(&frames[0], &mut |lines| {
+                location = Some(to.add_location(mapping, frames[0].address, lines));
+            });
             location.or_else(|| Some(add_frames(to, frames)))
         })
     }

@@ -1,0 +1,96 @@
+//! The tree of commands, and the completions and man pages made from it.
+
+use std::{fs, path::PathBuf, process::ExitCode};
+
+use anyhow::{Context, Result};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
+
+use crate::{console, query, record, report, status, top};
+
+/// Shows where CPU time goes, as whole stacks with names
+#[derive(Parser)]
+#[command(name = "profctl", version, propagate_version = true, max_term_width = 100)]
+#[command(after_help = "\
+Examples:
+  sudo profctl top                          What is hot right now
+  sudo profctl record -o make.svg -- make   A flame graph of one command
+  profctl query --since 10m --comm nginx    What the daemon saw earlier
+  profctl report profile.pb.gz              Read a saved profile")]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Top(top::Top),
+    Record(record::Record),
+    Query(query::Query),
+    Report(report::Report),
+    Status(status::Status),
+    /// Print a script that completes profctl's arguments in a shell
+    #[command(after_help = "\
+Examples:
+  profctl completions bash > ~/.local/share/bash-completion/completions/profctl")]
+    Completions {
+        /// The shell
+        shell: Shell,
+    },
+    /// Write a man page for each command
+    #[command(after_help = "\
+Examples:
+  profctl man ~/.local/share/man/man1")]
+    Man {
+        /// Where the pages go
+        #[arg(value_name = "DIR")]
+        directory: PathBuf,
+    },
+}
+
+impl Cli {
+    pub(crate) fn run(self) -> Result<ExitCode> {
+        match self.command {
+            Command::Top(top) => block_on(top.run())?,
+            Command::Record(record) => return block_on(record.run()),
+            Command::Query(query) => block_on(query.run())?,
+            Command::Report(report) => report.run()?,
+            Command::Status(status) => block_on(status.run())?,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "profctl", &mut script);
+                console::print(script)?;
+            }
+            Command::Man { directory } => fs::create_dir_all(&directory)
+                .and_then(|()| clap_mangen::generate_to(Self::command(), &directory))
+                .with_context(|| format!("cannot write man pages to {}", directory.display()))?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(command);
+    // Dropping it would wait for whatever an embedded sampler is still indexing.
+    runtime.shutdown_background();
+    result
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn definitions_are_consistent() {
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn every_command_shows_examples() {
+        for command in Cli::command().get_subcommands_mut() {
+            let help = command.render_long_help().to_string();
+            assert!(help.contains("Example"), "{} has no examples", command.get_name());
+        }
+    }
+}

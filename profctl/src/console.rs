@@ -1,0 +1,66 @@
+//! Results to stdout, remarks to stderr.
+
+use std::{
+    error::Error,
+    fmt::{self, Display},
+    io::{self, Write},
+};
+
+use anyhow::{Context, Result};
+use profd_profile::printable;
+
+/// A command line that cannot be carried out as written. It exits with 2.
+#[derive(Debug)]
+pub(crate) struct UsageError(pub(crate) String);
+
+impl Display for UsageError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Error for UsageError {}
+
+/// Writes a result. Unlike `print!`, it does not panic on a closed pipe.
+pub(crate) fn print(result: impl AsRef<[u8]>) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout
+        .write_all(result.as_ref())
+        .and_then(|()| stdout.flush())
+        .context("cannot write to stdout")
+}
+
+/// Whether the reader of our output has gone, which is no failure.
+pub(crate) fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+pub(crate) fn print_json(value: &serde_json::Value) -> Result<()> {
+    print(format!("{value:#}\n"))
+}
+
+/// Tells the user something, which may quote untrusted text.
+pub(crate) fn note(message: impl Display) {
+    for line in message.to_string().lines() {
+        let _ = writeln!(io::stderr(), "{}", printable(line));
+    }
+}
+
+pub(crate) fn warn(message: impl Display) {
+    note(format_args!("warning: {}", printable(&message.to_string())));
+}
+
+/// `part` as a percentage of `whole`; 0 of nothing.
+pub(crate) fn percent(part: u64, whole: u64) -> f64 {
+    if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 }
+}
+
+/// The first few items, and how many more there are.
+pub(crate) fn some_of<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<_> = items.by_ref().take(5).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}

@@ -1,0 +1,178 @@
+//! Saving a profile where, and as, the user asked.
+
+mod destination;
+mod format;
+
+use std::{
+    borrow::Cow,
+    io::{self, IsTerminal},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, anyhow, bail};
+use profd_profile::Profile;
+
+use self::{destination::Destination, format::Format};
+use crate::{
+    console::{self, UsageError},
+    summary,
+    user::User,
+};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Output")]
+pub(crate) struct OutputOptions {
+    /// Save the profile as .pb.gz or .pprof, .folded or .svg; - is stdout (repeatable)
+    #[arg(short, long, value_name = "FILE")]
+    output: Vec<PathBuf>,
+    /// The format, whatever the extension; without -o, to stdout
+    #[arg(long, ignore_case = true)]
+    format: Option<Format>,
+    /// Put this label at the root of the stacks, and in a column of the table (repeatable)
+    #[arg(long, value_name = "KEY", value_delimiter = ',')]
+    pub(crate) group_by: Vec<String>,
+    /// Leave this label out of the saved profile (repeatable)
+    #[arg(long, value_name = "KEY", value_delimiter = ',')]
+    drop_label: Vec<String>,
+    /// Print the table as JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+impl OutputOptions {
+    /// Whether a table goes to stdout.
+    pub(crate) fn wants_table(&self) -> bool {
+        self.json || self.paths().is_empty()
+    }
+
+    pub(crate) fn takes_stdout(&self) -> bool {
+        self.json || self.paths().contains(&Path::new("-"))
+    }
+
+    fn paths(&self) -> Vec<&Path> {
+        if self.output.is_empty() && self.format.is_some() {
+            return vec![Path::new("-")];
+        }
+        self.output.iter().map(PathBuf::as_path).collect()
+    }
+
+    /// Finds out, before any work is done, whether every output can be written. `default` is
+    /// used if none was named, and the file that it replaces is kept as `.old`.
+    pub(crate) fn prepare<'a>(
+        &'a self,
+        default: Option<&'a Path>,
+        owner: Option<User>,
+    ) -> Result<Outputs<'a>> {
+        let named = self.paths();
+        let is_default = named.is_empty();
+        let mut outputs = Outputs { options: self, files: Vec::new(), stdout: None, owner };
+        for path in if is_default { Vec::from_iter(default) } else { named } {
+            if path == "-" {
+                outputs.stdout = Some(self.stdout_format()?);
+                continue;
+            }
+            let format =
+                self.format.or_else(|| Format::of(path)).ok_or_else(|| unknown_extension(path))?;
+            let destination = Destination::check(path, is_default, outputs.owner.as_ref())
+                .map_err(|cause| {
+                    anyhow!(
+                        "cannot write {}: {cause}; choose another place with -o",
+                        path.display()
+                    )
+                })?;
+            outputs.files.push((path, destination, format));
+        }
+        Ok(outputs)
+    }
+
+    fn stdout_format(&self) -> Result<Format> {
+        let format = self.format.unwrap_or(Format::Pprof);
+        if self.json {
+            bail!(UsageError(
+                "--json and the profile cannot both go to stdout; give -o a file".to_owned()
+            ));
+        }
+        if format == Format::Pprof && io::stdout().is_terminal() {
+            bail!(UsageError(
+                "pprof is binary and stdout is a terminal; redirect it, or add --format folded"
+                    .to_owned()
+            ));
+        }
+        Ok(format)
+    }
+}
+
+fn unknown_extension(path: &Path) -> UsageError {
+    let extensions = Format::EXTENSIONS.map(|(extension, _)| extension).join(", ");
+    UsageError(format!(
+        "cannot tell the format of {}; end it in one of {extensions}, or add --format",
+        path.display()
+    ))
+}
+
+/// Places that were found to be writable.
+pub(crate) struct Outputs<'a> {
+    options: &'a OutputOptions,
+    files: Vec<(&'a Path, Destination, Format)>,
+    stdout: Option<Format>,
+    owner: Option<User>,
+}
+
+impl Outputs<'_> {
+    /// Writes every output that it can, and fails if there was one that it could not.
+    pub(crate) fn save(&self, profile: &Profile) -> Result<()> {
+        for key in self.options.group_by.iter().chain(&self.options.drop_label) {
+            if profile.samples().len() > 0
+                && profile.samples().all(|sample| sample.label(key).is_none())
+            {
+                console::warn(format_args!("no sample has the label {key}"));
+            }
+        }
+        if self.files.is_empty() && self.stdout.is_none() {
+            return Ok(());
+        }
+        let (title, profile) = (summary::headline(profile), self.shape(profile));
+        let mut failures = Vec::new();
+        for (path, destination, format) in &self.files {
+            let written = format
+                .encode(&profile, &title)
+                .and_then(|it| destination.write(&it, self.owner.as_ref()));
+            match written {
+                Ok(()) => console::note(format_args!(
+                    "Saved {} samples to {}",
+                    profile.total_count(),
+                    path.display()
+                )),
+                Err(cause) => failures.push(format!("cannot write {}: {cause}", path.display())),
+            }
+        }
+        let printed =
+            self.stdout.map_or(Ok(()), |format| console::print(format.encode(&profile, &title)?));
+        if failures.is_empty() { printed } else { Err(anyhow!(failures.join("; "))) }
+    }
+
+    /// Like `save`, but if that fails, keeps the profile in the temporary directory.
+    pub(crate) fn save_or_rescue(&self, profile: &Profile) -> Result<()> {
+        match self.save(profile) {
+            Err(error) if !console::is_closed_pipe(&error) => {
+                match destination::rescue(&self.shape(profile).to_pprof(), self.owner.as_ref()) {
+                    Ok(path) => bail!("{error:#}; the profile is in {} instead", path.display()),
+                    Err(_) => Err(error),
+                }
+            }
+            result => result,
+        }
+    }
+
+    fn shape<'p>(&self, profile: &'p Profile) -> Cow<'p, Profile> {
+        let OutputOptions { group_by, drop_label, .. } = self.options;
+        let mut profile = Cow::Borrowed(profile);
+        if !group_by.is_empty() {
+            profile = Cow::Owned(profile.grouped_by(group_by));
+        }
+        if !drop_label.is_empty() {
+            profile = Cow::Owned(profile.without_labels(drop_label));
+        }
+        profile
+    }
+}

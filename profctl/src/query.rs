@@ -1,0 +1,53 @@
+//! `profctl query`.
+
+use anyhow::Result;
+use jiff::ZonedDateTime;
+
+use crate::{
+    daemon::Connection,
+    output::OutputOptions,
+    selection::Selection,
+    summary::View,
+    time::{Moment, Range},
+    user::User,
+};
+
+/// Get a profile from the daemon's history
+///
+/// Without -o it prints the hottest functions.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  profctl query --since 10m
+  profctl query --since 03:10 --until 03:15 -o night.svg
+  profctl query --since 1h --where 'exe=~.*java' --group-by unit -o java.pb.gz")]
+pub(crate) struct Query {
+    /// The start: 10m (ago), now-1h, 03:12, "yesterday 03:12", "2026-12-25 14:30", RFC 3339 or
+    /// Unix seconds
+    #[arg(long, value_name = "T")]
+    since: Moment,
+    /// The end, which is not included [default: now]
+    #[arg(long, value_name = "T")]
+    until: Option<Moment>,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    output: OutputOptions,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Query {
+    pub(crate) async fn run(self) -> Result<()> {
+        let range = Range::new(self.since, self.until, &ZonedDateTime::now())?;
+        let selector = self.selection.selector()?;
+        let outputs = self.output.prepare(None, User::behind_sudo())?;
+        let answer = self.connection.connect().await?.query(range, &selector).await?;
+        answer.warn(&selector);
+        outputs.save(&answer.profile)?;
+        if self.output.wants_table() {
+            View::summary(&self.output.group_by, self.output.json).print(&answer.profile)?;
+        }
+        Ok(())
+    }
+}

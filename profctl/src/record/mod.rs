@@ -1,0 +1,228 @@
+//! `profctl record`.
+
+mod child;
+
+use std::{
+    ffi::OsString,
+    fs,
+    os::unix::{fs::MetadataExt, process::ExitStatusExt},
+    path::Path,
+    process::{ExitCode, ExitStatus},
+    time::Duration,
+};
+
+use anyhow::{Result, bail};
+use profd_proto::v1::ProcessTree;
+use rustix::process::{Pid, Signal};
+use tokio::process::Child;
+
+use self::child::HeldChild;
+use crate::{
+    cache_dir::CacheDir,
+    console::{self, UsageError},
+    daemon::{Answer, Connection, Plan, Recording},
+    interrupts::Interrupts,
+    output::{OutputOptions, Outputs},
+    selection::Selection,
+    summary::View,
+    time,
+    user::User,
+};
+
+const DEFAULT_OUTPUT: &str = "profile.pb.gz";
+const COMMAND_FREQUENCY: u32 = 997;
+/// Ctrl-C reaches COMMAND too. It gets this long to act on it before it is told again.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// Profile the whole machine, or one command, from now on
+///
+/// Ctrl-C ends the recording early and keeps the profile. Without -o it saves profile.pb.gz, keeps
+/// the one before as profile.pb.gz.old, and prints the hottest functions. If no daemon is running,
+/// profctl samples by itself, which needs root.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  sudo profctl record -d 30s -o machine.svg
+  sudo profctl record -p 1234 -F 997 -o app.pb.gz
+  sudo profctl record -- make -j8")]
+pub(crate) struct Record {
+    /// Stop after this long, such as 500ms, 30s or 1h30m; a COMMAND that still runs gets SIGTERM
+    #[arg(short, long, value_name = "D", value_parser = time::parse_duration)]
+    duration: Option<Duration>,
+    /// Samples a second on each busy CPU [default: 997 with a COMMAND, else the daemon's rate]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..))]
+    frequency: Option<u32>,
+    /// Who runs COMMAND and owns the output [default: whoever called sudo]
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+    #[command(flatten)]
+    cache_dir: CacheDir,
+    /// Run this, profile it and its descendants until it exits, and exit with its status
+    #[arg(last = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    output: OutputOptions,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Record {
+    pub(crate) async fn run(self) -> Result<ExitCode> {
+        if !self.command.is_empty() && self.connection.may_be_remote() {
+            bail!(UsageError(
+                "a COMMAND runs here, where a remote target cannot see it; use the daemon's unix: socket".to_owned()
+            ));
+        }
+        let user = self.user.as_deref().map_or_else(|| Ok(User::behind_sudo()), User::named)?;
+        let outputs = self.output.prepare(Some(Path::new(DEFAULT_OUTPUT)), user.clone())?;
+        let plan = Plan {
+            selector: self.selection.selector()?,
+            frequency: self.frequency,
+            duration: self.duration,
+            ..Plan::default()
+        };
+        if self.command.is_empty() {
+            self.record_machine(&plan, &outputs).await.map(|()| ExitCode::SUCCESS)
+        } else {
+            self.record_command(plan, &outputs, user.as_ref()).await
+        }
+    }
+
+    async fn record_machine(&self, plan: &Plan, outputs: &Outputs<'_>) -> Result<()> {
+        let daemon = self.connection.connect_or_embed(&self.cache_dir, plan.frequency).await?;
+        let answer = until_interrupted(daemon.record(plan).await?, plan).await?;
+        self.deliver(&answer, plan, outputs)
+    }
+
+    async fn record_command(
+        &self,
+        mut plan: Plan,
+        outputs: &Outputs<'_>,
+        user: Option<&User>,
+    ) -> Result<ExitCode> {
+        let held = HeldChild::fork(&self.command, user, self.output.takes_stdout()).await?;
+        let pid_namespace =
+            fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino());
+        plan.tree = Some(ProcessTree { pid: held.pid, pid_namespace });
+        plan.frequency.get_or_insert(COMMAND_FREQUENCY);
+        // The daemon also ends a recording when it shuts down, which is no reason to end COMMAND.
+        let duration = plan.duration.take();
+        let daemon = self.connection.connect_or_embed(&self.cache_dir, plan.frequency).await?;
+        let mut recording = daemon.record(&plan).await?;
+        let mut interrupts = Interrupts::catch()?;
+        let mut child = held.release().await?;
+
+        let (ending, answer) = tokio::select! {
+            _ = child.wait() => (Ending::Exit, None),
+            signal = interrupts.next() => (Ending::Interrupt(signal), None),
+            () = tokio::time::sleep(duration.unwrap_or(Duration::MAX)) => (Ending::Duration, None),
+            answer = recording.next() => (Ending::Daemon, Some(answer)),
+        };
+        let answer = match answer {
+            Some(answer) => answer,
+            None => stop(&mut recording, &mut interrupts).await,
+        };
+        let delivered = answer.and_then(|answer| self.deliver(&answer, &plan, outputs));
+        let status = wind_up(&mut child, ending, &mut interrupts).await?;
+        match delivered {
+            Err(error) if !console::is_closed_pipe(&error) => Err(error),
+            _ if ending == Ending::Duration && status.signal() == Some(Signal::TERM.as_raw()) => {
+                Ok(ExitCode::SUCCESS)
+            }
+            _ => Ok(exit_code(status)),
+        }
+    }
+
+    fn deliver(&self, answer: &Answer, plan: &Plan, outputs: &Outputs<'_>) -> Result<()> {
+        answer.warn(&plan.selector);
+        outputs.save_or_rescue(&answer.profile)?;
+        if self.output.wants_table() {
+            View::summary(&self.output.group_by, self.output.json).print(&answer.profile)?;
+        }
+        Ok(())
+    }
+}
+
+/// The profile at the planned end, or at Ctrl-C.
+pub(crate) async fn until_interrupted(mut recording: Recording, plan: &Plan) -> Result<Answer> {
+    let mut interrupts = Interrupts::catch()?;
+    let end = plan
+        .duration
+        .map_or("until Ctrl-C".to_owned(), |it| format!("for {}", time::show_duration(it)));
+    console::note(format_args!("Recording at {} Hz {end}...", recording.frequency));
+    tokio::select! {
+        answer = recording.next() => answer,
+        _ = interrupts.next() => stop(&mut recording, &mut interrupts).await,
+    }
+}
+
+async fn stop(recording: &mut Recording, interrupts: &mut Interrupts) -> Result<Answer> {
+    let impatience = async {
+        // One Ctrl-C can arrive twice, through sudo, or just after it has ended COMMAND.
+        let _ = tokio::time::timeout(GRACE, async {
+            loop {
+                interrupts.next().await;
+            }
+        })
+        .await;
+        console::note("Waiting for the profile; Ctrl-C gives it up...");
+        interrupts.next().await
+    };
+    tokio::select! {
+        answer = recording.stop() => answer,
+        _ = impatience => bail!("interrupted before the profile arrived"),
+    }
+}
+
+/// What ended the recording of a command.
+#[derive(Clone, Copy, PartialEq)]
+enum Ending {
+    Exit,
+    Interrupt(Signal),
+    Duration,
+    Daemon,
+}
+
+async fn wind_up(
+    child: &mut Child,
+    ending: Ending,
+    interrupts: &mut Interrupts,
+) -> Result<ExitStatus> {
+    match ending {
+        Ending::Exit => return Ok(child.wait().await?),
+        Ending::Interrupt(Signal::INT) => match tokio::time::timeout(GRACE, child.wait()).await {
+            Ok(status) => return Ok(status?),
+            Err(_) => send(child, Signal::INT),
+        },
+        Ending::Interrupt(signal) => send(child, signal),
+        Ending::Duration => send(child, Signal::TERM),
+        Ending::Daemon => {
+            console::warn("the daemon ended the recording while the command was still running");
+        }
+    }
+    if let Ok(status) = tokio::time::timeout(GRACE, child.wait()).await {
+        return Ok(status?);
+    }
+    console::note("Waiting for the command to exit...");
+    loop {
+        tokio::select! {
+            status = child.wait() => return Ok(status?),
+            signal = interrupts.next() => send(child, if ending == Ending::Daemon { signal } else { Signal::KILL }),
+        }
+    }
+}
+
+fn send(child: &Child, signal: Signal) {
+    // A child that has been waited for has no id, so this cannot hit a stranger.
+    if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+        let _ = rustix::process::kill_process(pid, signal);
+    }
+}
+
+/// As a shell reports it.
+fn exit_code(status: ExitStatus) -> ExitCode {
+    let code = status.code().or_else(|| Some(128 + status.signal()?));
+    code.and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from)
+}

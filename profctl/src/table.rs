@@ -1,0 +1,37 @@
+//! Plain text in columns.
+
+use profd_profile::printable;
+use ratatui::text::Span;
+
+/// One long name must not push every other row's columns off the screen.
+const WIDEST_PADDING: usize = 60;
+
+/// The first `numeric` columns are aligned right, the rest left. No cell is ever cut.
+pub(crate) fn render(header: &[String], numeric: usize, rows: &[Vec<String>]) -> String {
+    let lines = || [header].into_iter().chain(rows.iter().map(Vec::as_slice));
+    let widths: Vec<_> = (0..header.len())
+        .map(|column| {
+            lines().map(|line| width(&line[column])).max().unwrap_or(0).min(WIDEST_PADDING)
+        })
+        .collect();
+    let mut text = String::new();
+    for line in lines() {
+        for (column, cell) in line.iter().enumerate() {
+            let padding = " ".repeat(widths[column].saturating_sub(width(cell)));
+            let cell = &*printable(cell);
+            text.extend(if column < numeric {
+                [&padding, cell, "  "]
+            } else {
+                [cell, &padding, "  "]
+            });
+        }
+        text.truncate(text.trim_end_matches(' ').len());
+        text.push('\n');
+    }
+    text
+}
+
+/// In terminal cells, once it is made printable.
+pub(crate) fn width(text: &str) -> usize {
+    Span::raw(printable(text)).width()
+}

@@ -1,0 +1,126 @@
+//! `profctl top`.
+
+mod live;
+mod screen;
+mod window;
+
+use std::{
+    io::{self, IsTerminal},
+    time::Duration,
+};
+
+use anyhow::{Result, bail};
+use jiff::ZonedDateTime;
+
+use self::{screen::Screen, window::Window};
+use crate::{
+    breakdown::{Key, Order},
+    cache_dir::CacheDir,
+    console::UsageError,
+    daemon::{Connection, Plan},
+    record,
+    selection::Selection,
+    summary::{Column, View},
+    time::{self, Moment, Range},
+};
+
+const COLUMNS: [Column; 3] = [Column::Own, Column::Total, Column::Cores];
+const REFRESH: Duration = Duration::from_millis(500);
+const ONCE_DURATION: Duration = Duration::from_secs(3);
+const LIVE_DURATION: Duration = Duration::from_secs(10);
+const LONGEST_LIVE_DURATION: Duration = Duration::from_mins(5);
+
+/// Watch the hottest functions, live
+///
+/// SELF is a function's share of the CPU time by itself, TOTAL includes what it calls, and CORES is
+/// SELF as a number of busy CPUs. If no daemon is running, profctl samples by itself, which needs
+/// root.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Keys:
+  s, t  sort by self or total    arrows, PgUp, PgDn, Home, End  scroll    q  quit
+
+Examples:
+  sudo profctl top
+  profctl top --comm nginx --group-by pid
+  profctl top --since 1h
+  profctl top --once --duration 5s")]
+pub(crate) struct Top {
+    /// Print one plain table and exit, as when stdout is no terminal
+    #[arg(long)]
+    once: bool,
+    /// The time that the table covers [default: the last 10s; with --once, the next 3s]
+    #[arg(short, long, value_name = "D", value_parser = time::parse_duration)]
+    duration: Option<Duration>,
+    /// Cover everything since then, from the daemon's history: 10m, 03:12, "yesterday 03:12"
+    #[arg(long, value_name = "T", conflicts_with = "duration")]
+    since: Option<Moment>,
+    /// Samples a second on each busy CPU [default: the daemon's rate]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..))]
+    frequency: Option<u32>,
+    /// Tell rows apart by this label too (repeatable)
+    #[arg(long, value_name = "KEY", value_delimiter = ',')]
+    group_by: Vec<String>,
+    /// Print one table as JSON and exit
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    cache_dir: CacheDir,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Top {
+    pub(crate) async fn run(self) -> Result<()> {
+        let range =
+            self.since.map(|since| Range::new(since, None, &ZonedDateTime::now())).transpose()?;
+        let plan = Plan {
+            selector: self.selection.selector()?,
+            frequency: self.frequency,
+            ..Plan::default()
+        };
+        if self.once || self.json || !io::stdout().is_terminal() {
+            self.print_once(range, Plan { duration: self.duration.or(Some(ONCE_DURATION)), ..plan })
+                .await
+        } else {
+            self.watch(range, Plan { interval: Some(REFRESH), ..plan }).await
+        }
+    }
+
+    async fn print_once(&self, range: Option<Range>, plan: Plan) -> Result<()> {
+        let answer = if let Some(range) = range {
+            self.connection.connect().await?.query(range, &plan.selector).await?
+        } else {
+            let daemon = self.connection.connect_or_embed(&self.cache_dir, plan.frequency).await?;
+            record::until_interrupted(daemon.record(&plan).await?, &plan).await?
+        };
+        answer.warn(&plan.selector);
+        View { columns: COLUMNS.to_vec(), ..View::summary(&self.group_by, self.json) }
+            .print(&answer.profile)
+    }
+
+    async fn watch(&self, range: Option<Range>, plan: Plan) -> Result<()> {
+        let span = self.duration.unwrap_or(LIVE_DURATION);
+        if span > LONGEST_LIVE_DURATION {
+            let longest = time::show_duration(LONGEST_LIVE_DURATION);
+            bail!(UsageError(format!(
+                "the live view takes a --duration of up to {longest}; for more, use --since"
+            )));
+        }
+        let mut window =
+            Window::new(Key::functions_by(&self.group_by), range.is_none().then_some(span));
+        let daemon = if let Some(range) = range {
+            let daemon = self.connection.connect().await?;
+            window.push(daemon.query(range, &plan.selector).await?);
+            daemon
+        } else {
+            self.connection.connect_or_embed(&self.cache_dir, plan.frequency).await?
+        };
+        // The first failure is reported as any command's is, before the screen is taken over.
+        let recording = daemon.record(&plan).await?;
+        let screen = Screen::new(window, Order::Own, daemon.name.clone(), plan.selector.clone());
+        live::run(screen, daemon, plan, recording).await
+    }
+}
