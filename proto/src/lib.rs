@@ -1,7 +1,12 @@
 //! The `profd.v1` gRPC client and server.
 
 /// Generated from `profd/v1/profiler.proto`, which documents it.
-#[allow(missing_docs, clippy::pedantic, clippy::allow_attributes_without_reason, reason = "generated")]
+#[allow(
+    missing_docs,
+    clippy::pedantic,
+    clippy::allow_attributes_without_reason,
+    reason = "generated"
+)]
 pub mod v1 {
     tonic::include_proto!("profd.v1");
 }

@@ -58,7 +58,7 @@ impl Daemon {
         };
         let range =
             Some(v1::TimeRange { start: Some(encode(range.start)), end: range.end.map(encode) });
-        let request = v1::QueryRequest { range, matchers: matchers(selector) };
+        let request = v1::QueryRequest { range, matchers: matchers(selector), labels: None };
         let mut stream = self.promptly(self.client.clone().query(request)).await?.into_inner();
         let mut assembler = Assembler::default();
         while let Some(response) = self.promptly(stream.message()).await? {
@@ -77,6 +77,7 @@ impl Daemon {
             matchers: matchers(&plan.selector),
             tree: plan.tree,
             interval: plan.interval.map(TryInto::try_into).transpose()?,
+            labels: None,
         };
         let mut stream = self.promptly(self.client.clone().record(request)).await?.into_inner();
         let first = self.promptly(stream.message()).await?;
