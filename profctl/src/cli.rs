@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
-use crate::{console, query, record, report, status, top};
+use crate::{binaries, console, query, record, report, status, top};
 
 /// Shows where CPU time goes, as whole stacks with names
 #[derive(Parser)]
@@ -29,6 +29,8 @@ enum Command {
     Query(query::Query),
     Report(report::Report),
     Status(status::Status),
+    #[command(flatten)]
+    Binaries(binaries::Command),
     /// Print a script that completes profctl's arguments in a shell
     #[command(after_help = "\
 Examples:
@@ -56,6 +58,7 @@ impl Cli {
             Command::Query(query) => block_on(query.run())?,
             Command::Report(report) => report.run()?,
             Command::Status(status) => block_on(status.run())?,
+            Command::Binaries(command) => return command.run(),
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "profctl", &mut script);

@@ -1,5 +1,6 @@
 //! The command-line client of profd.
 
+mod binaries;
 mod breakdown;
 mod cache_dir;
 mod cli;

@@ -1,0 +1,123 @@
+//! `profctl cache`: lists, warms and clears the cache of compiled binaries.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use profd_profile::printable;
+use profd_symbols::{Cache, CacheEntry, Source};
+use serde_json::json;
+
+use super::options::{Lookup, cannot_read, warn_about};
+use super::{print_table, stdout};
+use crate::console::warn;
+
+#[derive(clap::Args)]
+#[command(mut_args = |option: clap::Arg| option.global(true), after_help = "\
+Examples:
+  sudo profctl cache list
+  sudo profctl cache warm /opt/app/bin/server /opt/app/lib/*.so
+  sudo profctl cache clear")]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    lookup: Lookup,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List the entries, most recently used first
+    #[command(after_help = "Examples:\n  sudo profctl cache list --json")]
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Compile binaries now, so that their first samples are unwound and named at once
+    #[command(
+        after_help = "Examples:\n  sudo profctl cache warm /opt/app/bin/server /opt/app/lib/*.so"
+    )]
+    Warm {
+        /// ELF files
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+    },
+    /// Remove every entry. A running daemon rebuilds what it needs
+    #[command(after_help = "Examples:\n  sudo profctl cache clear")]
+    Clear,
+}
+
+pub(super) fn run(args: &Args) -> Result<ExitCode> {
+    let cache = args.lookup.cache()?;
+    let mut out = stdout();
+    let mut status = ExitCode::SUCCESS;
+    match &args.action {
+        Action::List { json: true } => {
+            let describe = |it: &CacheEntry| json!({"kind": it.kind, "size": it.size, "last_used": last_used(it), "build_id": it.build_id, "path": it.path});
+            writeln!(
+                out,
+                "{:#}",
+                cache.entries()?.iter().map(describe).collect::<serde_json::Value>()
+            )?;
+        }
+        Action::List { json: false } => {
+            let entries = cache.entries()?;
+            let cells = |it: &CacheEntry| {
+                [
+                    it.kind.into(),
+                    size(it.size),
+                    last_used(it),
+                    it.build_id.clone().unwrap_or_default(),
+                    it.path.clone().unwrap_or_default(),
+                ]
+            };
+            print_table(
+                &mut out,
+                ["KIND", "SIZE", "LAST USED", "BUILD-ID", "PATH"],
+                entries.iter().map(cells),
+            )?;
+            writeln!(out, "Total: {}", size(entries.iter().map(|entry| entry.size).sum()))?;
+        }
+        Action::Warm { files } => {
+            for path in files {
+                match warm(&cache, path) {
+                    Ok(outcome) => {
+                        writeln!(out, "{}: {outcome}", printable(&path.to_string_lossy()))
+                            .and_then(|()| out.flush())?;
+                    }
+                    Err(error) => {
+                        warn(format!("{error:#}"));
+                        status = ExitCode::FAILURE;
+                    }
+                }
+            }
+        }
+        Action::Clear => writeln!(out, "Freed {}", size(cache.clear()?))?,
+    }
+    out.flush()?;
+    Ok(status)
+}
+
+fn warm(cache: &Cache, path: &Path) -> Result<&'static str> {
+    let source = Source::open(path)?;
+    let index = cache
+        .layout(&source.file)
+        .and_then(|layout| cache.index(&source, &layout))
+        .with_context(|| cannot_read(path))?;
+    warn_about(&index);
+    Ok(if index.was_reused() { "already cached" } else { "compiled" })
+}
+
+fn last_used(entry: &CacheEntry) -> String {
+    jiff::Timestamp::try_from(entry.last_used).map(|time| format!("{time:.0}")).unwrap_or_default()
+}
+
+fn size(bytes: u64) -> String {
+    if bytes < 1 << 20 {
+        format!("{} KiB", bytes >> 10)
+    } else {
+        format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
+    }
+}

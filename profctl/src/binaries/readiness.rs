@@ -1,0 +1,76 @@
+//! Whether a binary's stacks can be unwound and its frames named, and what to do if not.
+
+use profd_symbols::inspect::Inspection;
+use profd_symbols::{Detail, Index, Layout};
+use profd_unwind::{Action, LinkAddress};
+
+/// Padding between functions has no rules, so no binary reaches 100%.
+const ENOUGH_COVERAGE: f64 = 0.8;
+
+#[derive(serde::Serialize)]
+pub(super) struct Readiness {
+    /// The share of the code that has an unwind rule.
+    pub(super) unwind_coverage: f64,
+    pub(super) names: Detail,
+    /// Each with its fix.
+    pub(super) problems: Vec<String>,
+}
+
+impl Readiness {
+    pub(super) fn of(file: &Inspection, layout: &Layout, index: &Index) -> Self {
+        let unwind_coverage = unwind_coverage(file, layout);
+        let mut problems = index.warnings();
+        if file.segments_contradict_sections {
+            problems.push("the program headers contradict the sections: profd goes by the sections, and `profctl repair` makes a copy that other tools can read".into());
+        }
+        if layout.code_segments().is_empty() {
+            problems.push("the file holds no code: profile the binary that it belongs to".into());
+        } else if unwind_coverage < ENOUGH_COVERAGE {
+            problems.push(if matches!(file.machine.as_str(), "x86_64" | "aarch64") && file.class == "ELF64" {
+                "much of the code has no unwind rules: build it with -fasynchronous-unwind-tables (Rust: -C force-unwind-tables=yes), and keep .eh_frame when stripping".into()
+            } else {
+                format!("stacks of {} code cannot be fully unwound", file.machine)
+            });
+        }
+        let fix = "install its debug package, pass --debug-dir, set DEBUGINFOD_URLS, or build it with -g and do not strip it";
+        match index.detail() {
+            Detail::Exports => problems.push(format!("only exported functions have names: {fix}")),
+            Detail::Functions => {
+                problems.push(format!("lines and inlined functions are unknown: {fix}"));
+            }
+            Detail::Lines => {}
+        }
+        Self { unwind_coverage, names: index.detail(), problems }
+    }
+
+    pub(super) fn describe_names(&self) -> &'static str {
+        match self.names {
+            Detail::Exports => "exported functions",
+            Detail::Functions => "functions",
+            Detail::Lines => "functions, files, lines and inlined functions",
+        }
+    }
+}
+
+fn unwind_coverage(file: &Inspection, layout: &Layout) -> f64 {
+    // A segment may also hold data, so prefer the sections.
+    let sections = file.sections.iter().filter(|section| section.flags.contains('X'));
+    let mut code: Vec<_> = sections.map(|section| (section.address, section.size)).collect();
+    if code.is_empty() {
+        code.extend(layout.code_segments().iter().map(|segment| (segment.address.0, segment.size)));
+    }
+    let (mut covered, mut total) = (0.0, 0.0);
+    for (start, size) in code {
+        let end = LinkAddress(start.saturating_add(size));
+        let rows: Vec<_> = layout.unwind_table().rows(LinkAddress(start)..end).collect();
+        for ((from, rule), to) in
+            rows.iter().zip(rows.iter().skip(1).map(|(next, _)| *next).chain([end]))
+        {
+            if !matches!(rule.action(), Action::Missing | Action::Unsupported) {
+                covered += (to.0 - from.0) as f64;
+            }
+        }
+        total += size as f64;
+    }
+    covered / total.max(1.0)
+}
