@@ -120,7 +120,12 @@ fn find_debug_file(
 fn check_match(binary: &Elf<'_>, debug: &Elf<'_>) -> Result<(), String> {
     if let Some(wanted) = binary.claimed_id() {
         return match debug.claimed_id() {
-            Some(found) if found == wanted => Ok(()),
+            Some(found) if found == wanted => match (binary.text(), debug.text()) {
+                (Some(ours), Some(theirs)) if ours != theirs => {
+                    Err(format!("it has the binary's build-id {wanted}, but describes other code"))
+                }
+                _ => Ok(()),
+            },
             Some(found) => Err(format!("its build-id is {found}, but the binary's is {wanted}")),
             None => Err(format!("it has no build-id, but the binary's is {wanted}")),
         };

@@ -47,15 +47,26 @@ const DIGIT_VALUES: [u8; 256] = {
     values
 };
 
-/// Gives `visit` each line, and whether more input is at hand without waiting for it.
+/// Gives `visit` each line, its number, and whether another is at hand without waiting for it.
 #[inline]
 pub(super) fn for_each_line<E: From<io::Error>>(
     mut input: impl BufRead,
-    mut visit: impl FnMut(&[u8], bool) -> Result<(), E>,
+    mut visit: impl FnMut(&[u8], u64, bool) -> Result<(), E>,
 ) -> Result<(), E> {
+    let mut number = 0;
+    let mut visit = |line: &[u8], is_more| {
+        number += 1;
+        if line.len() > LONGEST_LINE {
+            return Err(too_long(number).into());
+        }
+        visit(line, number, is_more)
+    };
     let mut partial = Vec::new();
     loop {
         let buffer = input.fill_buf()?;
+        if buffer.is_empty() {
+            return Ok(());
+        }
         let mut rest = buffer;
         let mut end = line_end(rest);
         while let Some(length) = end {
@@ -64,25 +75,21 @@ pub(super) fn for_each_line<E: From<io::Error>>(
             end = line_end(rest);
             visit(line, end.is_some())?;
         }
-        let (is_over, used) = (buffer.is_empty(), buffer.len() - rest.len());
-        let is_cut = !rest.is_empty();
+        let (used, is_cut) = (buffer.len() - rest.len(), !rest.is_empty());
         input.consume(used);
-        if is_over {
-            return Ok(());
-        }
         if is_cut {
             partial.clear();
-            if (&mut input).take(LONGEST_LINE as u64).read_until(b'\n', &mut partial)?
-                == LONGEST_LINE
-            {
-                return Err(io::Error::other(
-                    "the input is not one address a line: a line has over 4096 bytes",
-                )
-                .into());
-            }
-            visit(&partial, false)?;
+            (&mut input).take(LONGEST_LINE as u64 + 1).read_until(b'\n', &mut partial)?;
+            visit(partial.strip_suffix(b"\n").unwrap_or(&partial), false)?;
         }
     }
+}
+
+#[cold]
+fn too_long(number: u64) -> io::Error {
+    io::Error::other(format!(
+        "line {number} has over {LONGEST_LINE} bytes; give one address a line"
+    ))
 }
 
 #[inline]
@@ -109,7 +116,7 @@ mod tests {
         #[test]
         fn lines_do_not_depend_on_the_buffer(text in "[0-9x\r\n]{0,60}", capacity in 1_usize..20) {
             let mut lines = Vec::new();
-            for_each_line(io::BufReader::with_capacity(capacity, text.as_bytes()), |line, _| {
+            for_each_line(io::BufReader::with_capacity(capacity, text.as_bytes()), |line, _, _| {
                 lines.push(parse(line));
                 io::Result::Ok(())
             })?;

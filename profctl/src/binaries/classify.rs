@@ -113,9 +113,7 @@ impl<'a> Counter<'a> {
     }
 
     fn read(&mut self, input: impl BufRead) -> Result<()> {
-        let mut number = 0_u64;
-        address::for_each_line(input, |line, _| {
-            number += 1;
+        address::for_each_line(input, |line, number, _| {
             match address::parse(line) {
                 Line::Address(address) => self.count(address),
                 Line::Blank => {}

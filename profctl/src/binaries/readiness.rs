@@ -7,6 +7,14 @@ use profd_unwind::{Action, LinkAddress};
 /// Padding between functions has no rules, so no binary reaches 100%.
 const ENOUGH_COVERAGE: f64 = 0.8;
 
+const CONTRADICTION: &str = "the program headers contradict the sections: profd goes by the \
+    sections, and `profctl repair` makes a copy that other tools can read";
+const FEW_RULES: &str = "much of the code has no unwind rules: build it with \
+    -fasynchronous-unwind-tables (Rust: -C force-unwind-tables=yes), and keep .eh_frame when \
+    stripping";
+const GET_DEBUG_INFORMATION: &str = "install its debug package, pass --debug-dir, set \
+    DEBUGINFOD_URLS, or build it with -g and do not strip it";
+
 #[derive(serde::Serialize)]
 pub(super) struct Readiness {
     /// The share of the code that has an unwind rule.
@@ -21,22 +29,23 @@ impl Readiness {
         let unwind_coverage = unwind_coverage(file, layout);
         let mut problems = index.warnings();
         if file.segments_contradict_sections {
-            problems.push("the program headers contradict the sections: profd goes by the sections, and `profctl repair` makes a copy that other tools can read".into());
+            problems.push(CONTRADICTION.into());
         }
         if layout.code_segments().is_empty() {
             problems.push("the file holds no code: profile the binary that it belongs to".into());
         } else if unwind_coverage < ENOUGH_COVERAGE {
-            problems.push(if matches!(file.machine.as_str(), "x86_64" | "aarch64") && file.class == "ELF64" {
-                "much of the code has no unwind rules: build it with -fasynchronous-unwind-tables (Rust: -C force-unwind-tables=yes), and keep .eh_frame when stripping".into()
-            } else {
-                format!("stacks of {} code cannot be fully unwound", file.machine)
+            problems.push(match file.machine.as_str() {
+                "x86_64" | "i386" => FEW_RULES.into(),
+                machine => format!("stacks of {machine} code cannot be fully unwound"),
             });
         }
-        let fix = "install its debug package, pass --debug-dir, set DEBUGINFOD_URLS, or build it with -g and do not strip it";
         match index.detail() {
-            Detail::Exports => problems.push(format!("only exported functions have names: {fix}")),
+            Detail::Exports => problems
+                .push(format!("only exported functions have names: {GET_DEBUG_INFORMATION}")),
             Detail::Functions => {
-                problems.push(format!("lines and inlined functions are unknown: {fix}"));
+                problems.push(format!(
+                    "lines and inlined functions are unknown: {GET_DEBUG_INFORMATION}"
+                ));
             }
             Detail::Lines => {}
         }

@@ -61,7 +61,7 @@ pub(super) fn run(args: &Args) -> Result<()> {
     if args.inputs.is_empty() {
         address::for_each_line(
             BufReader::with_capacity(64 << 10, io::stdin()),
-            |line, is_more| {
+            |line, _, is_more| {
                 printer.answer(line)?;
                 // The program that feeds us may be waiting for this answer.
                 if is_more { Ok(()) } else { printer.out.flush() }

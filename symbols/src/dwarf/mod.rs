@@ -38,6 +38,10 @@ impl DwarfReader<'_> {
     }
 
     fn read_file(&mut self, file: &Elf<'_>, path: Option<&str>) -> Result<(), String> {
+        // Stripping leaves the link to a supplement behind.
+        if !file.has_section(".debug_info") {
+            return Ok(());
+        }
         let name = |id: SectionId| Some(id.name());
         let sections = Sections::load(file, name)?;
         let supplement = split::find_supplement(file, path, self.files, self.findings);
@@ -143,7 +147,6 @@ fn section<'a>(file: &Elf<'a>, id: SectionId, name: Option<&str>) -> Result<Cow<
             | Id::DebugRngLists
             | Id::DebugStr
             | Id::DebugStrOffsets
-            | Id::DebugCuIndex
     );
     name.filter(|_| is_needed).map_or(Ok(Cow::default()), |name| file.section(name))
 }

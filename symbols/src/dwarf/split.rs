@@ -65,8 +65,10 @@ pub(super) struct Package<'a> {
 
 impl<'a> Package<'a> {
     pub(super) fn load(file: &Elf<'a>) -> Result<Self, String> {
-        let load = |id| {
-            super::section(file, id, id.dwo_name()).map_err(Box::<dyn std::error::Error>::from)
+        // Finding a unit checks its part of every section, also of those that are never read.
+        let load = |id: gimli::SectionId| {
+            let contents = file.section(id.dwo_name().unwrap_or(id.name()));
+            contents.map_err(Box::<dyn std::error::Error>::from)
         };
         Ok(Self {
             sections: DwarfPackageSections::load(load).map_err(|error| error.to_string())?,

@@ -45,6 +45,11 @@ impl Elf<'_> {
         self.object.build_id().ok()?.map(hex).filter(|id| is_usable(id))
     }
 
+    /// The address and size of `.text`, which a debug file keeps.
+    pub(crate) fn text(&self) -> Option<(u64, u64)> {
+        self.object.section_by_name(".text").map(|text| (text.address(), text.size()))
+    }
+
     fn go_build_id(&self) -> Option<String> {
         // A note: two sizes and a type, the owner "Go" padded to four bytes, then the id.
         let note = self.object.section_by_name(".note.go.buildid")?.data().ok()?;

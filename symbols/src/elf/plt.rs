@@ -18,32 +18,33 @@ pub(crate) fn add_stubs<'a>(
     functions: &SymbolTable<'a>,
 ) {
     let targets = slot_targets(file, functions);
-    let got = [".got.plt", ".got"]
-        .iter()
-        .find_map(|name| file.object.section_by_name(name))
-        .map_or(0, |got| got.address());
-    for section in file.code_sections() {
+    // In 32-bit code, most linkers point `ebx` at `.got.plt`, and mold at `.got`.
+    let named_from = |table| {
+        let got = file.object.section_by_name(table).map_or(0, |got| got.address());
+        let named = stubs(file, got).filter_map(|stub| Some((*targets.get(&stub.slot)?, stub)));
+        named.collect::<Vec<_>>()
+    };
+    let named = std::cmp::max_by_key(named_from(".got"), named_from(".got.plt"), Vec::len);
+    for (target, Stub { address, size, .. }) in named {
+        let name = [target, b"@plt"].concat();
+        builder.add_symbol(address..address.saturating_add(size), &name, Binding::Unknown);
+    }
+}
+
+fn stubs(file: &Elf<'_>, got: u64) -> impl Iterator<Item = Stub> {
+    file.code_sections().flat_map(move |section| {
         let (Ok(name @ (".plt" | ".plt.sec" | ".plt.got" | ".iplt")), Ok(code)) =
             (section.name(), section.data())
         else {
-            continue;
+            return Vec::new();
         };
-        let stubs = match file.object.architecture() {
+        match file.object.architecture() {
             Architecture::X86_64 => x86_stubs(code, section.address(), name, None),
             Architecture::I386 => x86_stubs(code, section.address(), name, Some(got)),
             Architecture::Aarch64 => aarch64_stubs(code, section.address()),
-            _ => return,
-        };
-        for Stub { address, size, slot } in stubs {
-            if let Some(target) = targets.get(&slot) {
-                builder.add_symbol(
-                    address..address.saturating_add(size),
-                    &[target, &b"@plt"[..]].concat(),
-                    Binding::Unknown,
-                );
-            }
+            _ => Vec::new(),
         }
-    }
+    })
 }
 
 fn slot_targets<'a>(file: &Elf<'a>, functions: &SymbolTable<'a>) -> HashMap<u64, &'a [u8]> {

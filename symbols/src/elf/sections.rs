@@ -12,6 +12,8 @@ use super::Elf;
 
 /// Real debug sections shrink less than tenfold.
 const HIGHEST_COMPRESSION: u64 = 200;
+/// Twice what `xz -9` asks for.
+const LARGEST_DICTIONARY_KIB: u32 = 128 << 10;
 
 impl<'a> Elf<'a> {
     pub(crate) fn has_section(&self, name: &str) -> bool {
@@ -54,7 +56,7 @@ impl<'a> Elf<'a> {
         }
         let mut contents = Vec::new();
         inflate(
-            lzma_rust2::XzReader::new(&*packed, false),
+            lzma_rust2::XzReader::new_mem_limit(&*packed, false, LARGEST_DICTIONARY_KIB),
             &mut contents,
             largest_output(&packed),
         )?;

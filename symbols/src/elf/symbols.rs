@@ -96,18 +96,21 @@ impl<'a> SymbolTable<'a> {
                 continue;
             };
             let Some(section_end) = code.section_end(symbol.address) else { continue };
-            let end = match aliases.iter().map(|alias| alias.size).max() {
+            let size = aliases.iter().map(|alias| alias.size).max().unwrap_or(0);
+            let end = match size {
                 // A label inside a function is not a function.
-                None | Some(0) if symbol.address < covered_until => continue,
-                None | Some(0) => {
-                    next_unwound(symbol.address).map_or(next, |start| start.min(next))
-                }
-                Some(size) => symbol.address.saturating_add(size),
+                0 if symbol.address < covered_until => continue,
+                0 => next_unwound(symbol.address).map_or(next, |start| start.min(next)),
+                _ => symbol.address.saturating_add(size),
             };
             let end = end.min(section_end);
             covered_until = covered_until.max(end);
             let binding = if symbol.is_local { Binding::Local } else { Binding::Global };
-            builder.add_symbol(symbol.address..end, symbol.name, binding);
+            if size == 0 {
+                builder.add_label(symbol.address..end, symbol.name, binding);
+            } else {
+                builder.add_symbol(symbol.address..end, symbol.name, binding);
+            }
         }
     }
 }

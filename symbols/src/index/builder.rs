@@ -39,6 +39,13 @@ pub(crate) struct Function {
     pub(crate) binding: Binding,
 }
 
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Symbol {
+    function: Function,
+    /// Its extent is a guess.
+    is_label: bool,
+}
+
 #[derive(Clone, Copy, Default)]
 struct Scope {
     function: Function,
@@ -52,7 +59,7 @@ pub(crate) struct IndexBuilder {
     strings: Set<Box<str>>,
     locations: Set<(StringId, u32)>,
     scopes: Vec<Scope>,
-    symbol_spans: Spans<Function>,
+    symbol_spans: Spans<Symbol>,
     scope_spans: Spans<ScopeId>,
     line_spans: Spans<LocationId>,
 }
@@ -114,8 +121,14 @@ impl IndexBuilder {
 
     /// Where symbols overlap, the one that starts last wins.
     pub(crate) fn add_symbol(&mut self, range: Range<u64>, name: &[u8], binding: Binding) {
-        let name = self.string(name);
-        self.symbol_spans.add(range, Function { name, start_line: 0, binding });
+        let function = Function { name: self.string(name), start_line: 0, binding };
+        self.symbol_spans.add(range, Symbol { function, is_label: false });
+    }
+
+    /// A symbol without a size. It may lie inside a function, so it yields to a scope's name.
+    pub(crate) fn add_label(&mut self, range: Range<u64>, name: &[u8], binding: Binding) {
+        let function = Function { name: self.string(name), start_line: 0, binding };
+        self.symbol_spans.add(range, Symbol { function, is_label: true });
     }
 
     pub(crate) fn finish(self) -> Vec<u8> {
@@ -170,7 +183,7 @@ impl IndexBuilder {
 }
 
 fn merge_layers(
-    mut symbols: Cursor<'_, Function>,
+    mut symbols: Cursor<'_, Symbol>,
     mut scopes: Cursor<'_, ScopeId>,
     mut lines: Cursor<'_, LocationId>,
     chains: &mut Chains<'_>,
@@ -212,7 +225,7 @@ impl Written {
 struct Chains<'a> {
     collected: &'a [Scope],
     /// For each collected scope, the symbol that it was last seen under and what that gave.
-    last_seen: Vec<Option<(Function, Written)>>,
+    last_seen: Vec<Option<(Symbol, Written)>>,
     functions: Set<Function>,
     scopes: Set<(FunctionId, ScopeId, LocationId)>,
 }
@@ -227,7 +240,7 @@ impl<'a> Chains<'a> {
         }
     }
 
-    fn under_symbol(&mut self, id: ScopeId, symbol: Function) -> Written {
+    fn under_symbol(&mut self, id: ScopeId, symbol: Symbol) -> Written {
         if let Some((seen, written)) = self.last_seen[id.0 as usize]
             && seen == symbol
         {
@@ -236,8 +249,9 @@ impl<'a> Chains<'a> {
         let Scope { mut function, parent, call, depth, .. } = self.collected[id.0 as usize];
         let (parent, call) =
             if depth > 0 { self.under_symbol(parent, symbol).at(call) } else { (parent, call) };
-        if depth == 0 && symbol.name != StringId::default() {
-            function = Function { start_line: function.start_line, ..symbol };
+        let yields = symbol.is_label && function.name != StringId::default();
+        if depth == 0 && symbol.function.name != StringId::default() && !yields {
+            function = Function { start_line: function.start_line, ..symbol.function };
         }
         let written = if function.name == StringId::default() {
             Written { scope: parent, hidden_call: Some(call) }

@@ -61,8 +61,11 @@ impl Findings {
     const MOST_WARNINGS: usize = 8;
 
     pub(crate) fn warn(&mut self, warning: String) {
-        if self.warnings.len() < Self::MOST_WARNINGS && !self.warnings.contains(&warning) {
-            self.warnings.push(warning);
+        match self.warnings.len() {
+            _ if self.warnings.contains(&warning) => {}
+            ..Self::MOST_WARNINGS => self.warnings.push(warning),
+            Self::MOST_WARNINGS => self.warnings.push("further warnings are left out".into()),
+            _ => {}
         }
     }
 }

@@ -131,7 +131,9 @@ impl<'a, H: FileHeader> Reader<'_, 'a, H> {
         if let Some(versions) = self.0.elf_section_table().versions(endian, self.0.data())? {
             for (index, symbol) in symbols.iter_mut().enumerate() {
                 let version = versions.version(versions.version_index(endian, SymbolIndex(index)));
-                symbol.version = version.ok().flatten().map(|version| text(version.name()));
+                // A version is itself defined by a symbol of its name.
+                let version = version.ok().flatten().map(|version| text(version.name()));
+                symbol.version = version.filter(|version| *version != symbol.name);
             }
         }
         Ok(symbols)
@@ -148,7 +150,7 @@ impl<'a, H: FileHeader> Reader<'_, 'a, H> {
             .next()
             .unwrap_or_default();
         let describe = |entry: &H::Dyn| Dynamic {
-            tag: names::dynamic_tag(entry.tag(endian)),
+            tag: names::dynamic_tag(entry.tag(endian), self.machine()),
             value: entry.val(endian),
             string: entry
                 .string(endian, strings)

@@ -137,7 +137,11 @@ impl Search<'_> {
                 Err(error) => Err(error.to_string()),
             };
             // A supplement's path may be relative to where a link in a `.build-id` tree leads.
-            let path = if root.is_none() { path.canonicalize().unwrap_or(path) } else { path };
+            let path = if root.is_none() && file.is_ok() {
+                path.canonicalize().unwrap_or(path)
+            } else {
+                path
+            };
             candidates.push(Candidate { path: path.display().to_string(), file });
         }
         candidates

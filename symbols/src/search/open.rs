@@ -27,14 +27,17 @@ pub(crate) fn open_regular(root: Option<BorrowedFd<'_>>, path: &Path) -> io::Res
     use rustix::fs::ResolveFlags;
 
     let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let inside = |root, flags| {
+        let confined = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        rustix::fs::openat2(root, path, flags, Mode::empty(), confined)
+    };
     let handle = File::from(match root {
-        Some(root) => rustix::fs::openat2(
-            root,
-            path,
-            flags,
-            Mode::empty(),
-            ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS,
-        )?,
+        Some(root) => match inside(root, flags) {
+            Err(rustix::io::Errno::NOENT) if inside(root, flags | OFlags::NOFOLLOW).is_ok() => {
+                return Err(io::Error::other("it links to nothing inside the root of the process"));
+            }
+            result => result?,
+        },
         None => rustix::fs::open(path, flags, Mode::empty())?,
     });
     // `/proc/kcore` passes for a regular ELF file, and reading `/proc/kmsg` blocks.

@@ -54,9 +54,15 @@ pub(super) struct Offer {
 pub(super) struct Channel {
     pub(super) socket: UnixStream,
     pub(super) deadline: Option<Instant>,
+    /// The bytes of all messages so far.
+    pub(super) received: usize,
 }
 
 impl Channel {
+    pub(super) fn new(socket: UnixStream) -> Self {
+        Self { socket, deadline: None, received: 0 }
+    }
+
     pub(super) fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
         let text = serde_json::to_vec(message)?;
         self.socket.write_all(&[&(text.len() as u64).to_le_bytes()[..], &text].concat())
@@ -66,7 +72,8 @@ impl Channel {
         let mut length = [0; 8];
         self.read_exact(&mut length)?;
         let mut text = Vec::new();
-        self.take(u64::from_le_bytes(length).min(LONGEST_MESSAGE)).read_to_end(&mut text)?;
+        self.received +=
+            self.take(u64::from_le_bytes(length).min(LONGEST_MESSAGE)).read_to_end(&mut text)?;
         Ok(serde_json::from_slice(&text)?)
     }
 

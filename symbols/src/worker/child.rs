@@ -25,7 +25,7 @@ pub fn run_worker_if_asked() {
 }
 
 fn serve() -> io::Result<()> {
-    let mut channel = Channel { socket: standard_input(), deadline: None };
+    let mut channel = Channel::new(standard_input());
     let pace: Pace = channel.receive()?;
     if pace == Pace::Background {
         // Any lower, and on a busy machine names would come too late for the query that wants them.

@@ -28,6 +28,8 @@ use crate::search::{Candidate, Want};
 const WORKER_ARGUMENT: &str = "--symbols-worker";
 const LARGEST_OUTPUT: u64 = 1 << 30;
 const MOST_REQUESTS: usize = 50_000;
+/// The parent keeps every request, to repeat it later.
+const MOST_REQUEST_BYTES: usize = 8 << 20;
 const FILE_CHANGED: &str = "the file was truncated or changed while it was being read";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,8 +82,7 @@ impl<'a> Worker<'a> {
             .stderr(Stdio::piped())
             .spawn()
             .to("start a worker")?;
-        let mut worker =
-            Self { process, channel: Channel { socket, deadline: None }, pace, file, stamp };
+        let mut worker = Self { process, channel: Channel::new(socket), pace, file, stamp };
         match worker.channel.send(&pace).and_then(|()| worker.channel.send_file(file)) {
             Ok(()) => Ok(worker),
             Err(error) => Err(worker.explain(&error)),
@@ -113,6 +114,7 @@ impl<'a> Worker<'a> {
         self.channel.send(&job)?;
         for _ in 0..MOST_REQUESTS {
             match self.channel.receive()? {
+                Report::Want(_) if self.channel.received > MOST_REQUEST_BYTES => break,
                 Report::Want(want) => self.offer(find(want))?,
                 Report::Refused(reason) => return Ok(Err(Error::Refused(reason))),
                 Report::Done { summary, length } => {

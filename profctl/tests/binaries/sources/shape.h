@@ -1,0 +1,6 @@
+namespace geometry {
+struct Shape {
+    int side;
+    int area() const;
+};
+}
