@@ -1,0 +1,104 @@
+//! The program that runs on each tick of a CPU's clock.
+
+#![no_std]
+#![no_main]
+#![allow(unsafe_code, reason = "kernel helpers and map values are reached through raw pointers")]
+
+mod copy;
+mod maps;
+mod task;
+mod walk;
+
+use core::mem::size_of;
+
+use aya_ebpf::{
+    EbpfContext,
+    bindings::{BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
+    helpers::generated as helpers,
+    macros::perf_event,
+    programs::PerfEventContext,
+};
+use profd_ebpf::records::{Counter, MAX_KERNEL_FRAMES, Outcome, SAMPLE, SampleHeader};
+
+use crate::{
+    maps::{RING, Record, SCRATCH, Scratch, count, ring_fill, settings},
+    task::Task,
+};
+
+/// The helpers that read memory and stacks are only open to GPL-compatible programs.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "license")]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[perf_event]
+#[allow(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
+fn sample(context: PerfEventContext) -> u32 {
+    take_sample(&context);
+    // 0 keeps the kernel from also writing a perf sample.
+    0
+}
+
+fn take_sample(context: &PerfEventContext) -> Option<()> {
+    let task = Task::current()?;
+    // SAFETY: the helper takes no arguments.
+    let cpu = unsafe { helpers::bpf_get_smp_processor_id() };
+    // SAFETY: each CPU has its own entry, and the kernel never nests perf programs on one CPU.
+    let scratch: &mut Scratch = unsafe { &mut *SCRATCH.get_ptr_mut(cpu)? };
+    let header = &mut scratch.record.header;
+    if task.identify(header).is_none() {
+        count(Counter::OutsideNamespace);
+        return None;
+    }
+    // SAFETY: the context is valid while the program runs, and the helpers take no arguments.
+    let interrupted_kernel = unsafe {
+        header.time = helpers::bpf_ktime_get_ns();
+        header.cgroup_id = helpers::bpf_get_current_cgroup_id();
+        header.period = (*context.ctx).sample_period;
+        (*context.ctx).regs.cs.trailing_zeros() >= 2
+    };
+    (header.kind, header.cpu) = (SAMPLE, cpu);
+    (header.kernel_frames, header.user_frames) = (0, 0);
+    if interrupted_kernel {
+        read_kernel_stack(context, &mut scratch.record);
+    }
+
+    let has_user_stack = task.read_user_state(&mut scratch.record.header).is_some();
+    scratch.record.header.outcome = Outcome::NoUserStack.pack();
+    if has_user_stack {
+        walk::walk(task, scratch);
+    }
+    let missed = scratch.record.header.outcome == Outcome::Missed.pack();
+    if missed {
+        copy::copy_stack(task, scratch);
+    }
+    submit(&mut scratch.record, missed);
+    Some(())
+}
+
+fn read_kernel_stack(context: &PerfEventContext, record: &mut Record) {
+    #[allow(clippy::cast_possible_truncation, reason = "a small constant")]
+    const BYTES: u32 = (MAX_KERNEL_FRAMES * size_of::<u64>()) as u32;
+    // SAFETY: `frames` has room for `MAX_KERNEL_FRAMES`.
+    let written = unsafe {
+        helpers::bpf_get_stack(context.as_ptr(), record.frames.as_mut_ptr().cast(), BYTES, 0)
+    };
+    record.header.kernel_frames = u32::try_from(written).unwrap_or(0) / 8;
+}
+
+/// Waking the daemon costs more than the sample did, so it drains in batches if it can.
+fn submit(record: &mut Record, missed: bool) {
+    let wake = missed || ring_fill() > u64::from(settings().ring_bytes / 4);
+    let flags = if wake { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+    let length = size_of::<SampleHeader>() + record.next_frame() * size_of::<u64>();
+    // SAFETY: `Record` is plain data without padding, and `next_frame` is within `frames`.
+    let bytes = unsafe { core::slice::from_raw_parts((&raw const *record).cast::<u8>(), length) };
+    if RING.output::<[u8]>(bytes, flags.into()).is_err() {
+        count(Counter::Lost);
+    }
+}
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses a program that can get here.
+    loop {}
+}

@@ -1,0 +1,99 @@
+//! The program's maps and settings. The daemon sizes those that depend on the number of CPUs.
+
+use aya_ebpf::{
+    bindings::BPF_RB_AVAIL_DATA,
+    macros::map,
+    maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf},
+};
+use profd_ebpf::{
+    records::{Counter, SampleHeader},
+    rules::{BLOCK_WORDS, Chunk, MAX_CHUNKS, MAX_PROCESSES, POOL_BLOCKS, ProcessEntry},
+    settings::Settings,
+};
+
+use crate::{copy, walk};
+
+#[map]
+pub(crate) static RING: RingBuf = RingBuf::with_byte_size(0, 0);
+#[map]
+pub(crate) static PROCESSES: LruHashMap<u32, ProcessEntry> =
+    LruHashMap::with_max_entries(MAX_PROCESSES, 0);
+#[map]
+pub(crate) static CHUNKS: HashMap<u64, Chunk> = HashMap::with_max_entries(MAX_CHUNKS, 0);
+#[map]
+pub(crate) static POOL: Array<[u64; BLOCK_WORDS]> = Array::with_max_entries(POOL_BLOCKS, 0);
+// These two are per CPU by index: a real per-CPU array costs each lookup one more cache line.
+#[map]
+pub(crate) static RECENT_RULES: Array<walk::RecentRule> = Array::with_max_entries(0, 0);
+#[map]
+pub(crate) static SCRATCH: Array<Scratch> = Array::with_max_entries(0, 0);
+#[map]
+pub(crate) static COPY_DEBTS: Array<u64> = Array::with_max_entries(copy::DEBT_SLOTS, 0);
+#[map]
+static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(Counter::COUNT, 0);
+
+#[unsafe(no_mangle)]
+// SAFETY: `Settings` holds only integers.
+static SETTINGS: Settings = unsafe { core::mem::zeroed() };
+
+/// The settings as the loader wrote them, which the compiler must not take for zeros.
+#[inline]
+pub(crate) fn settings() -> &'static Settings {
+    core::hint::black_box(&SETTINGS)
+}
+
+/// Room for the deepest kernel and user stacks together. A power of two, for masking.
+const FRAME_SLOTS: usize = 2048;
+
+/// A sample as it goes into the ring.
+#[repr(C)]
+pub(crate) struct Record {
+    pub header: SampleHeader,
+    pub frames: [u64; FRAME_SLOTS],
+}
+
+impl Record {
+    #[inline]
+    pub(crate) fn next_frame(&self) -> usize {
+        self.header.kernel_frames.wrapping_add(self.header.user_frames) as usize % FRAME_SLOTS
+    }
+}
+
+/// One CPU's working state. Loops keep theirs here, since the verifier does not follow the
+/// contents of maps, and so sees every iteration as the same.
+#[repr(C)]
+pub(crate) struct Scratch {
+    pub copy: copy::Run,
+    pub walk: walk::State,
+    pub record: Record,
+}
+
+pub(crate) fn count(counter: Counter) {
+    if let Some(value) = COUNTERS.get_ptr_mut(counter as u32) {
+        // SAFETY: the value is this CPU's own.
+        unsafe { *value = (*value).wrapping_add(1) };
+    }
+}
+
+/// The bytes that the daemon has yet to drain.
+pub(crate) fn ring_fill() -> u64 {
+    RING.query(BPF_RB_AVAIL_DATA.into())
+}
+
+/// Calls `body` up to `times` times, until it returns 1. The verifier checks the body only once.
+#[inline]
+pub(crate) fn repeat<Context>(
+    times: u32,
+    body: extern "C" fn(u64, &mut Context) -> u64,
+    context: &mut Context,
+) {
+    // SAFETY: `body` has the signature that the helper calls, and `context` outlives the call.
+    unsafe {
+        aya_ebpf::helpers::generated::bpf_loop(
+            times,
+            body as *mut _,
+            (&raw mut *context).cast(),
+            0,
+        );
+    }
+}

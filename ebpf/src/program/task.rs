@@ -1,0 +1,153 @@
+//! Reads the interrupted task out of the kernel's structures.
+
+use core::mem::{MaybeUninit, size_of};
+
+use aya_ebpf::{
+    bindings::{pt_regs, task_struct},
+    helpers::generated as helpers,
+};
+use profd_ebpf::{records::SampleHeader, settings::INITIAL_PID_NAMESPACE};
+use profd_unwind::{CodeAddress, Register, RuntimeAddress, WordSize};
+
+use crate::maps::settings;
+
+const PF_EXITING: u32 = 0x4;
+const PF_IO_WORKER: u32 = 0x10;
+const PF_KTHREAD: u32 = 0x20_0000;
+const USER_32_BIT_CS: u64 = 0x23;
+/// `MAX_PID_NS_LEVEL`.
+const MAX_NAMESPACE_LEVEL: u32 = 32;
+/// `struct upid` is a number, then a pointer to its namespace.
+const UPID_BYTES: u32 = 16;
+const UPID_NAMESPACE: u32 = 8;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Task(*mut task_struct);
+
+/// Where a task's stacks begin. A field is 0 if there is no such stack.
+pub(crate) struct StackTops {
+    pub main: u64,
+    /// libc puts a thread's control block, which this points at, just above its stack.
+    pub thread_pointer: u64,
+    pub signal: core::ops::Range<u64>,
+}
+
+impl Task {
+    /// The running task, unless the CPU is idle.
+    #[inline]
+    pub(crate) fn current() -> Option<Self> {
+        // SAFETY: the helpers take no arguments.
+        unsafe {
+            (helpers::bpf_get_current_pid_tgid() != 0)
+                .then(|| Self(helpers::bpf_get_current_task_btf()))
+        }
+    }
+
+    /// Writes the task's ids and names, unless it is outside the daemon's PID namespace.
+    #[inline]
+    pub(crate) fn identify(self, header: &mut SampleHeader) -> Option<()> {
+        let offsets = &settings().offsets;
+        let leader: u64 = self.field(offsets.task_group_leader);
+        if settings().pid_namespace == INITIAL_PID_NAMESPACE {
+            // SAFETY: the helper takes no arguments.
+            let ids = unsafe { helpers::bpf_get_current_pid_tgid() };
+            (header.pid, header.tid) = ((ids >> 32) as u32, (ids & 0xffff_ffff) as u32);
+        } else {
+            let process_id = read(leader, offsets.task_thread_pid);
+            let number = number_offset(process_id)?;
+            header.pid = read(process_id, number);
+            header.tid = read(self.field(offsets.task_thread_pid), number);
+        }
+        header.process_name = read(leader, offsets.task_comm);
+        header.thread_name = self.field(offsets.task_comm);
+        header.incarnation.start_time = read(leader, offsets.task_start_time);
+        Some(())
+    }
+
+    /// Puts the cursor on the leaf of the user stack, if there is one.
+    #[inline]
+    pub(crate) fn read_user_state(self, header: &mut SampleHeader) -> Option<()> {
+        let offsets = &settings().offsets;
+        let flags: u32 = self.field(offsets.task_flags);
+        // During exec the registers are the old program's, and the memory may be the new one's.
+        let exec_bits: u8 = self.field(offsets.task_in_execve / 8);
+        let in_exec = exec_bits >> (offsets.task_in_execve % 8) & 1 == 1;
+        if in_exec || flags & (PF_EXITING | PF_IO_WORKER | PF_KTHREAD) != 0 {
+            return None;
+        }
+        header.incarnation.exec_count = self.field(offsets.task_self_exec_id);
+
+        // SAFETY: the pointer is the current task's.
+        let saved = unsafe { helpers::bpf_task_pt_regs(self.0) }.cast_unsigned();
+        // SAFETY: every task has saved registers, at the top of its kernel stack.
+        let saved = unsafe { &*(saved as *const pt_regs) };
+        // Threads that the kernel runs inside a process have never been in user mode.
+        if saved.cs & 3 != 3 || saved.rip == 0 {
+            return None;
+        }
+        // `syscall` leaves its return address in rcx, and may be the last instruction of a function.
+        let in_system_call = saved.orig_rax.cast_signed() >= 0 && saved.rcx == saved.rip;
+        let pc = RuntimeAddress(saved.rip);
+        let pc =
+            if in_system_call { CodeAddress::Return(pc) } else { CodeAddress::Interrupted(pc) };
+        let word =
+            if saved.cs & 0xffff == USER_32_BIT_CS { WordSize::Four } else { WordSize::Eight };
+        header.cursor.reset(pc, word);
+        let in_order = [
+            &saved.r8, &saved.r9, &saved.r10, &saved.r11, &saved.r12, &saved.r13, &saved.r14,
+            &saved.r15, &saved.rdi, &saved.rsi, &saved.rbp, &saved.rbx, &saved.rdx, &saved.rax,
+            &saved.rcx, &saved.rsp,
+        ];
+        for (number, value) in (0..Register::COUNT).zip(in_order) {
+            header.cursor.set(Register::from_bits(number), *value);
+        }
+        Some(())
+    }
+
+    #[inline]
+    pub(crate) fn stack_tops(self) -> StackTops {
+        let offsets = &settings().offsets;
+        let signal_base: u64 = self.field(offsets.task_sas_ss_sp);
+        StackTops {
+            main: read(self.field(offsets.task_mm), offsets.mm_start_stack),
+            thread_pointer: self.field(offsets.task_fsbase),
+            signal: signal_base..signal_base.wrapping_add(self.field(offsets.task_sas_ss_size)),
+        }
+    }
+
+    #[inline]
+    fn field<T: zerocopy::FromBytes>(self, offset: u32) -> T {
+        read(self.0 as u64, offset)
+    }
+}
+
+/// Where a `struct pid` has its number in the daemon's namespace.
+#[inline]
+fn number_offset(id: u64) -> Option<u32> {
+    let offsets = &settings().offsets;
+    let deepest: u32 = read(id, offsets.pid_level);
+    (1..=MAX_NAMESPACE_LEVEL)
+        .take_while(|&level| level <= deepest)
+        .map(|level| offsets.pid_numbers + level * UPID_BYTES)
+        .find(|number| {
+            let namespace = read(id, number + UPID_NAMESPACE);
+            read::<u32>(namespace, offsets.pid_namespace_inum) == settings().pid_namespace
+        })
+}
+
+/// A field of a kernel structure, or zeros if it cannot be read.
+#[inline]
+#[allow(clippy::cast_possible_truncation, reason = "fields are a few bytes long")]
+fn read<T: zerocopy::FromBytes>(structure: u64, offset: u32) -> T {
+    let mut value = MaybeUninit::<T>::uninit();
+    let address = structure.wrapping_add(offset.into());
+    // SAFETY: the helper checks the source, and fills `value` even when it fails. Any bytes are a `T`.
+    unsafe {
+        helpers::bpf_probe_read_kernel(
+            value.as_mut_ptr().cast(),
+            size_of::<T>() as u32,
+            address as *const _,
+        );
+        value.assume_init()
+    }
+}

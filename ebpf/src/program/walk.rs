@@ -1,0 +1,175 @@
+//! Walks the user stack as far as the kernel's rules reach.
+
+use aya_ebpf::helpers::generated as helpers;
+use profd_ebpf::{
+    records::Outcome,
+    rules::{self, BLOCK_WORDS, MAX_MAPPINGS, Mapping, NO_TABLE, ProcessEntry, at_most},
+};
+use profd_unwind::{MAX_FRAMES, Rule, WordSize};
+
+use crate::{
+    maps::{CHUNKS, POOL, PROCESSES, RECENT_RULES, Scratch, repeat},
+    task::Task,
+};
+
+/// Reading a word of user memory costs nearly as much as reading this many.
+const WINDOW_WORDS: usize = 128;
+const WINDOW_BYTES: u64 = WINDOW_WORDS as u64 * 8;
+/// No window starts at this address, since it is not aligned.
+const NO_WINDOW: u64 = 1;
+
+#[repr(C)]
+pub(crate) struct State {
+    stack: StackWindows,
+    /// The previous frame's mapping, which is usually the next one's too.
+    mapping: Mapping,
+}
+
+/// Copies of two neighbouring stretches of the stack, so that a frame may straddle them.
+#[repr(C)]
+struct StackWindows {
+    words: [[u64; WINDOW_WORDS]; 2],
+    starts: [u64; 2],
+}
+
+/// The rule last looked up for one instruction. Keyed by table, it serves every process.
+#[repr(C)]
+pub(crate) struct RecentRule {
+    key: u64,
+    rule: Rule,
+}
+
+struct Walk<'a> {
+    scratch: &'a mut Scratch,
+    process: &'a ProcessEntry,
+}
+
+/// Appends user frames to the record, and sets its outcome.
+#[inline]
+pub(crate) fn walk(task: Task, scratch: &mut Scratch) {
+    let header = &mut scratch.record.header;
+    header.outcome = Outcome::Missed.pack();
+    let Some(process) = PROCESSES.get_ptr(header.pid) else { return };
+    // SAFETY: map memory stays valid while the program runs. That the entry was not given to
+    // another process meanwhile is checked below.
+    let (process, generation) =
+        unsafe { (&*process, (&raw const (*process).generation).read_volatile()) };
+    if process.incarnation != header.incarnation {
+        return;
+    }
+    header.outcome = Outcome::DepthLimit.pack();
+    scratch.walk.stack.starts = [NO_WINDOW; 2];
+    scratch.walk.mapping.length = 0;
+    #[allow(clippy::cast_possible_truncation, reason = "a small constant")]
+    repeat(MAX_FRAMES as u32, step, &mut Walk { scratch, process });
+
+    // SAFETY: as above.
+    if unsafe { (&raw const process.generation).read_volatile() } != generation {
+        let header = &mut scratch.record.header;
+        (header.user_frames, header.outcome) = (0, Outcome::Missed.pack());
+        task.read_user_state(header);
+    }
+}
+
+extern "C" fn step(_: u64, walk: &mut Walk) -> u64 {
+    let Scratch { walk: state, record, .. } = walk.scratch;
+    let pc = record.header.cursor.pc();
+    let Some(rule) =
+        find_rule(walk.process, &mut state.mapping, pc.instruction().0, record.header.cpu)
+    else {
+        record.header.outcome = Outcome::Missed.pack();
+        return 1;
+    };
+    record.frames[record.next_frame()] = rule.frame_address(pc).0;
+    record.header.user_frames = record.header.user_frames.wrapping_add(1);
+    let word = record.header.cursor.word_size();
+    match record.header.cursor.step(rule, &mut |address| state.stack.read(address, word)) {
+        Ok(()) => 0,
+        Err(stop) => {
+            record.header.outcome = Outcome::Stopped(stop).pack();
+            1
+        }
+    }
+}
+
+#[inline]
+fn find_rule(
+    process: &ProcessEntry,
+    mapping: &mut Mapping,
+    address: u64,
+    cpu: u32,
+) -> Option<Rule> {
+    if address.wrapping_sub(mapping.start) >= mapping.length {
+        *mapping = *nearest_mapping(process, address);
+        if address.wrapping_sub(mapping.start) >= mapping.length {
+            return None;
+        }
+    }
+    if mapping.table == NO_TABLE {
+        return Some(Rule::MISSING);
+    }
+    let offset =
+        mapping.offset.wrapping_add((address.wrapping_sub(mapping.start) & 0xffff_ffff) as u32);
+    let key = u64::from(mapping.table) << 32 | u64::from(offset);
+    let hash = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
+        >> (32 - rules::RECENT_RULES.ilog2());
+    // SAFETY: these entries are this CPU's own.
+    let recent =
+        unsafe { &mut *RECENT_RULES.get_ptr_mut(cpu.wrapping_mul(rules::RECENT_RULES) | hash)? };
+    if recent.key != key {
+        // SAFETY: map memory stays valid while the program runs, and `find_rule` notices stale values.
+        let chunk = unsafe { *CHUNKS.get_ptr(rules::chunk_key(mapping.table, offset))? };
+        recent.rule = rules::find_rule(chunk, mapping.table, offset, pool_word)?;
+        recent.key = key;
+    }
+    Some(recent.rule)
+}
+
+/// The last mapping that starts at or before `address`, else the first.
+#[inline]
+fn nearest_mapping(process: &ProcessEntry, address: u64) -> &Mapping {
+    let at = |index: u32| &process.mappings[core::hint::black_box(index) as usize % MAX_MAPPINGS];
+    let (mut index, mut remaining) = (0_u32, process.count);
+    for _ in 0..MAX_MAPPINGS.ilog2() {
+        let half = remaining / 2;
+        index = index.wrapping_add(half & at_most(at(index.wrapping_add(half)).start, address));
+        remaining -= half;
+    }
+    at(index)
+}
+
+#[inline]
+#[allow(clippy::cast_possible_truncation, reason = "a small constant")]
+fn pool_word(index: u32) -> Option<u64> {
+    let block = POOL.get_ptr(index / BLOCK_WORDS as u32)?;
+    // SAFETY: the index is within the block. The read is volatile because the daemon writes too.
+    Some(unsafe { block.cast::<u64>().add(index as usize % BLOCK_WORDS).read_volatile() })
+}
+
+impl StackWindows {
+    #[inline]
+    #[allow(clippy::cast_possible_truncation, reason = "the values are masked")]
+    fn read(&mut self, address: u64, size: WordSize) -> Option<u64> {
+        let start = address & !(WINDOW_BYTES - 1);
+        let window = (address / WINDOW_BYTES % 2) as usize;
+        if self.starts[window] != start {
+            let words = self.words[window].as_mut_ptr().cast();
+            // SAFETY: the helper checks the source, and a window is this long.
+            let failed = unsafe {
+                helpers::bpf_probe_read_user(words, WINDOW_BYTES as u32, start as *const _)
+            };
+            if failed != 0 {
+                self.starts[window] = NO_WINDOW;
+                return None;
+            }
+            self.starts[window] = start;
+        }
+        let word = self.words[window][(address / 8) as usize % WINDOW_WORDS];
+        match size {
+            WordSize::Eight => address.is_multiple_of(8).then_some(word),
+            WordSize::Four => {
+                address.is_multiple_of(4).then_some(word >> (address % 8 * 8) & 0xffff_ffff)
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! What the program sends through the `RING` map, and counts in `COUNTERS`.
+//!
+//! A sample is a [`SampleHeader`] followed by its frames, eight bytes each: the kernel's, then the
+//! user's, leaf first. A sample that missed is preceded by [`StackPage`]s with its CPU and time.
+
+use profd_unwind::{Cursor, Stop};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+/// The unit in which stacks are copied.
+pub const PAGE_BYTES: usize = 4096;
+/// The most pages copied for one sample.
+pub const MAX_COPIED_PAGES: u32 = 64;
+/// The kernel's own default limit, `perf_event_max_stack`.
+pub const MAX_KERNEL_FRAMES: usize = 127;
+
+/// The first field of a [`SampleHeader`].
+pub const SAMPLE: u32 = 1;
+/// The first field of a [`StackPage`].
+pub const STACK_PAGE: u32 = 2;
+
+/// One program run by one process. An exec or a reused pid gives another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Incarnation {
+    /// When the process started.
+    pub start_time: u64,
+    /// Goes up with each exec.
+    pub exec_count: u64,
+}
+
+/// One tick that hit a task.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct SampleHeader {
+    /// [`SAMPLE`].
+    pub kind: u32,
+    /// The CPU that ticked.
+    pub cpu: u32,
+    /// `CLOCK_MONOTONIC`, in nanoseconds.
+    pub time: u64,
+    /// The nanoseconds between ticks.
+    pub period: u64,
+    /// The task's cgroup in the v2 hierarchy.
+    pub cgroup_id: u64,
+    /// The process, as the daemon's PID namespace numbers it.
+    pub pid: u32,
+    /// The thread, likewise.
+    pub tid: u32,
+    /// Set if the task has a user stack.
+    pub incarnation: Incarnation,
+    /// The main thread's name, padded with NULs.
+    pub process_name: [u8; 16],
+    /// This thread's name, likewise.
+    pub thread_name: [u8; 16],
+    /// A packed [`Outcome`].
+    pub outcome: u64,
+    /// How many kernel frames follow.
+    pub kernel_frames: u32,
+    /// How many user frames follow those.
+    pub user_frames: u32,
+    /// After a miss, the frame from which to go on. It is not among the user frames.
+    pub cursor: Cursor,
+}
+
+/// A page of a stack that the kernel could not finish.
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct StackPage {
+    /// [`STACK_PAGE`].
+    pub kind: u32,
+    /// Its sample's CPU.
+    pub cpu: u32,
+    /// Its sample's time.
+    pub time: u64,
+    /// Where it was in the process.
+    pub address: u64,
+    /// What it held.
+    pub bytes: [u8; PAGE_BYTES],
+}
+
+/// How the walk in the kernel ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// A rule ended it, for better or worse.
+    Stopped(Stop),
+    /// A kernel thread, or a process in exec or exit.
+    NoUserStack,
+    /// There was no room for another frame.
+    DepthLimit,
+    /// The kernel lacked a mapping or a rule, and copied the stack.
+    Missed,
+    /// The same, but the budget for copies allowed only a part of it, or none.
+    MissedOverBudget,
+}
+
+impl Outcome {
+    /// The form that [`SampleHeader::outcome`] has.
+    #[inline]
+    pub const fn pack(self) -> u64 {
+        match self {
+            Self::NoUserStack => 0,
+            Self::DepthLimit => 1,
+            Self::Missed => 2,
+            Self::MissedOverBudget => 3,
+            Self::Stopped(stop) => 4 + stop as u64,
+        }
+    }
+
+    /// The reverse of [`Self::pack`].
+    pub fn unpack(packed: u64) -> Option<Self> {
+        [Self::NoUserStack, Self::DepthLimit, Self::Missed, Self::MissedOverBudget]
+            .into_iter()
+            .chain(Stop::ALL.map(Self::Stopped))
+            .find(|outcome| outcome.pack() == packed)
+    }
+}
+
+/// The indexes of the per-CPU `COUNTERS` map.
+#[derive(Clone, Copy, Debug)]
+#[repr(u32)]
+pub enum Counter {
+    /// Samples for which the ring had no room.
+    Lost,
+    /// Ticks in tasks that the daemon's PID namespace cannot see.
+    OutsideNamespace,
+}
+
+impl Counter {
+    /// How many there are.
+    pub const COUNT: u32 = 2;
+}

@@ -1,0 +1,41 @@
+//! What the daemon tells the program before loading it.
+
+use zerocopy::{Immutable, IntoBytes};
+
+/// The inode of the PID namespace that the kernel starts with.
+pub const INITIAL_PID_NAMESPACE: u32 = 0xefff_fffc;
+
+/// The global `SETTINGS`.
+#[derive(Clone, Copy, Debug, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Settings {
+    /// Where the running kernel keeps what the program reads.
+    pub offsets: KernelOffsets,
+    /// The inode of the daemon's PID namespace.
+    pub pid_namespace: u32,
+    /// The size of the `RING` map.
+    pub ring_bytes: u32,
+}
+
+/// Byte offsets of kernel fields, each named `structure_field`. Rust has no CO-RE relocations.
+#[derive(Clone, Copy, Debug, IntoBytes, Immutable)]
+#[repr(C)]
+#[allow(missing_docs, reason = "they are named after the kernel's fields")]
+pub struct KernelOffsets {
+    pub task_comm: u32,
+    pub task_flags: u32,
+    pub task_fsbase: u32,
+    pub task_group_leader: u32,
+    /// In bits: this one is a bit field.
+    pub task_in_execve: u32,
+    pub task_mm: u32,
+    pub task_sas_ss_size: u32,
+    pub task_sas_ss_sp: u32,
+    pub task_self_exec_id: u32,
+    pub task_start_time: u32,
+    pub task_thread_pid: u32,
+    pub mm_start_stack: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub pid_namespace_inum: u32,
+}
