@@ -1,1 +1,20 @@
-//! A system-wide profiling daemon.
+//! The profiling daemon. `docs/architecture.md` follows a sample through its modules.
+
+mod binaries;
+mod clock;
+mod config;
+mod daemon;
+mod embed;
+mod history;
+mod labels;
+mod listen;
+mod naming;
+mod pipeline;
+mod problems;
+mod sampler;
+mod service;
+mod tally;
+
+#[doc(hidden)]
+pub use daemon::main;
+pub use embed::embed;

@@ -2,7 +2,7 @@
 
 use std::{error::Error, io, iter, time::Duration};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use tonic::transport::Channel;
 
 use super::{Daemon, target::Target};
@@ -44,9 +44,10 @@ impl Connection {
         if self.target.is_some() || !self.dial(&local).await.is_err_and(|cause| is_absent(&cause)) {
             return self.connect().await;
         }
-        let _ = (cache_dir.path()?, frequency.unwrap_or(EMBEDDED_FREQUENCY));
-        console::note("This build has no embedded sampler.");
-        self.connect().await
+        let channel = profd::embed(cache_dir.path()?, frequency.unwrap_or(EMBEDDED_FREQUENCY));
+        let channel = channel.await.context("no daemon is running, and profctl cannot sample")?;
+        console::note("No daemon is running, so profctl is sampling by itself.");
+        Ok(Daemon::new(channel, "the embedded sampler".to_owned(), self.timeout))
     }
 
     async fn dial(&self, target: &Target) -> io::Result<Channel> {

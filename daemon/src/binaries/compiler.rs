@@ -1,0 +1,195 @@
+//! Has binaries compiled off the sampling path. Unwind rules never queue behind DWARF.
+
+use std::{
+    io,
+    os::fd::OwnedFd,
+    path::PathBuf,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    thread,
+};
+
+use crossbeam_channel::{Receiver, Sender};
+use profd_proto::v1::BinaryCounts;
+use profd_symbols::{Cache, Index, KernelImage, Layout, Source};
+
+use super::{Binary, Names};
+use crate::{problems::Problems, sampler::PinnedFile};
+
+/// Each job holds two descriptors while it waits.
+const QUEUED_JOBS: usize = 128;
+const THREADS_FOR_EACH_QUEUE: usize = 2;
+
+/// Filled once the file has been compiled: with `None` if that failed.
+pub(crate) type LayoutSlot = Arc<OnceLock<Option<Layout>>>;
+
+/// A binary's file, and where to look for its debug information.
+pub(crate) struct OpenFile {
+    pub binary: Arc<Binary>,
+    pub pinned: PinnedFile,
+    pub path: PathBuf,
+    pub root: Option<OwnedFd>,
+}
+
+/// Samples wait for these.
+enum UrgentJob {
+    Layout(OpenFile, LayoutSlot),
+    Kernel(Arc<OnceLock<Vec<KernelImage>>>),
+}
+
+struct IndexJob(OpenFile, Layout);
+
+/// Its threads end when it is dropped.
+pub(crate) struct Compiler {
+    urgent: Sender<UrgentJob>,
+    background: Sender<IndexJob>,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    cache: Cache,
+    problems: Problems,
+    on_progress: Box<dyn Fn() + Send + Sync>,
+    pending: AtomicU64,
+    indexed: AtomicU64,
+    reused: AtomicU64,
+    failed: AtomicU64,
+}
+
+impl Compiler {
+    /// `on_progress` is called whenever a slot has been filled.
+    pub(crate) fn start(
+        cache: Cache,
+        problems: Problems,
+        on_progress: impl Fn() + Send + Sync + 'static,
+    ) -> io::Result<Self> {
+        let [pending, indexed, reused, failed] = <[AtomicU64; 4]>::default();
+        let on_progress = Box::new(on_progress);
+        let shared =
+            Arc::new(Shared { cache, problems, on_progress, pending, indexed, reused, failed });
+        let (urgent, urgent_jobs) = crossbeam_channel::bounded(QUEUED_JOBS);
+        let (background, index_jobs) = crossbeam_channel::bounded(QUEUED_JOBS);
+        for _ in 0..THREADS_FOR_EACH_QUEUE {
+            let (ours, next) = (shared.clone(), background.clone());
+            serve("layouts", urgent_jobs.clone(), move |job| ours.run_urgent(job, &next))?;
+            let ours = shared.clone();
+            serve("indexes", index_jobs.clone(), move |job| ours.run_index(job))?;
+        }
+        Ok(Self { urgent, background, shared })
+    }
+
+    /// Compiles the layout, then the names. `None` if too many files are waiting.
+    pub(crate) fn compile(&self, file: OpenFile) -> Option<LayoutSlot> {
+        let slot = LayoutSlot::default();
+        self.shared.pending.fetch_add(1, Relaxed);
+        if self.urgent.try_send(UrgentJob::Layout(file, slot.clone())).is_err() {
+            self.shared.pending.fetch_sub(1, Relaxed);
+            return None;
+        }
+        Some(slot)
+    }
+
+    /// Looks for better names than the binary has, unless there is too much else to do.
+    pub(crate) fn review(&self, file: OpenFile, layout: Layout) {
+        if self.background.len() < QUEUED_JOBS / 2 {
+            self.background.try_send(IndexJob(file, layout)).ok();
+        }
+    }
+
+    /// Reads the kernel's symbols again. `None` if too many files are waiting.
+    pub(crate) fn read_kernel(&self) -> Option<Arc<OnceLock<Vec<KernelImage>>>> {
+        let slot = Arc::new(OnceLock::new());
+        self.urgent.try_send(UrgentJob::Kernel(slot.clone())).ok().map(|()| slot)
+    }
+
+    pub(crate) fn counts(&self) -> BinaryCounts {
+        let Shared { pending, indexed, reused, failed, .. } = &*self.shared;
+        let [pending, indexed, reused, failed] =
+            [pending, indexed, reused, failed].map(|count| count.load(Relaxed));
+        BinaryCounts { indexed, reused, pending, failed }
+    }
+}
+
+fn serve<Job: Send + 'static>(
+    name: &str,
+    jobs: Receiver<Job>,
+    run: impl Fn(Job) + Send + 'static,
+) -> io::Result<()> {
+    thread::Builder::new().name(name.into()).spawn(move || jobs.iter().for_each(run)).map(drop)
+}
+
+impl Shared {
+    fn run_urgent(&self, job: UrgentJob, background: &Sender<IndexJob>) {
+        match job {
+            UrgentJob::Kernel(slot) => {
+                let images = self.cache.kernel_images();
+                let report = |error: &_| {
+                    self.problems.report(format!("kernel frames have no names: {error}"));
+                };
+                slot.get_or_init(|| images.inspect_err(report).unwrap_or_default());
+            }
+            UrgentJob::Layout(file, slot) => {
+                let binary = file.binary.clone();
+                let queued = self.layout(&file).and_then(|layout| {
+                    binary.build_id.get_or_init(|| layout.build_id().to_owned());
+                    slot.get_or_init(|| Some(layout.clone()));
+                    let queued = background.try_send(IndexJob(file, layout));
+                    queued
+                        .map_err(|_| anyhow::anyhow!("too many binaries are waiting to be indexed"))
+                });
+                if let Err(error) = queued {
+                    self.settle(&binary, Err(error));
+                }
+                slot.get_or_init(|| None);
+            }
+        }
+        (self.on_progress)();
+    }
+
+    fn layout(&self, file: &OpenFile) -> anyhow::Result<Layout> {
+        Ok(self.cache.layout(&file.pinned.open()?)?)
+    }
+
+    fn run_index(&self, IndexJob(file, layout): IndexJob) {
+        let OpenFile { binary, pinned, path, root } = file;
+        let source =
+            pinned.open().map(|file| Source { file, path, root }).map_err(anyhow::Error::from);
+        let index = |source: Source| Ok(self.cache.index(&source, &layout)?);
+        let better = match binary.names() {
+            Names::Pending => return self.settle(&binary, source.and_then(index)),
+            Names::Indexed(current) => source
+                .ok()
+                .and_then(|source| self.cache.improve(&source, &layout, &current).ok()?),
+            Names::Function(_) | Names::Unavailable => source.and_then(index).ok(),
+        };
+        if let Some(index) = better {
+            self.adopt(&binary, index);
+        }
+    }
+
+    /// Ends a binary's time as pending.
+    fn settle(&self, binary: &Binary, outcome: anyhow::Result<Index>) {
+        match outcome {
+            Ok(index) => {
+                self.indexed.fetch_add(1, Relaxed);
+                self.reused.fetch_add(index.was_reused().into(), Relaxed);
+                self.adopt(binary, index);
+            }
+            Err(error) => {
+                self.failed.fetch_add(1, Relaxed);
+                self.problems.report(format!("{} has no names: {error}", binary.path));
+                binary.set_names(Names::Unavailable);
+            }
+        }
+        self.pending.fetch_sub(1, Relaxed);
+    }
+
+    fn adopt(&self, binary: &Binary, index: Index) {
+        for warning in index.warnings() {
+            self.problems.report(format!("{}: {warning}", binary.path));
+        }
+        binary.set_names(Names::Indexed(index));
+    }
+}

@@ -1,0 +1,219 @@
+//! The daemon's settings. Flags beat `PROFD_*` variables, which beat the file.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use profd_symbols::CacheOptions;
+use serde::Deserialize;
+
+use crate::{labels::TASK_LABELS, listen::Address, sampler::BufferSizes};
+
+pub(crate) const MAX_FREQUENCY: u32 = 10_000;
+const DEFAULT_FREQUENCY: u32 = 49;
+const DEFAULT_FILE: &str = "/etc/profd/profd.toml";
+const DEFAULT_SOCKET: &str = "/run/profd/profd.sock";
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// A system-wide profiling daemon
+///
+/// Samples the stacks on every CPU, names their frames, and serves profiles over gRPC. `profctl`
+/// is its client.
+#[derive(clap::Parser)]
+#[command(
+    name = "profd",
+    version,
+    after_help = "\
+Examples:
+  sudo profd
+  sudo profd --listen 127.0.0.1:7979 --label region=eu-west
+  profd --config profd.toml --check-config"
+)]
+pub(crate) struct Flags {
+    /// A TOML file of settings [default: /etc/profd/profd.toml, if it exists]
+    #[arg(long, env = "PROFD_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Check the settings, and exit
+    #[arg(long)]
+    pub check_config: bool,
+    /// A label for every sample; host=NAME replaces the hostname
+    #[arg(long = "label", env = "PROFD_LABEL", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = parse_label)]
+    labels: Vec<(LabelName, String)>,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+/// Each is a flag, a variable and a key of the file.
+#[derive(Default, clap::Args, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Settings {
+    /// unix:PATH, or HOST:PORT on loopback [default: the socket /run/profd/profd.sock]
+    #[arg(long, env = "PROFD_LISTEN", value_name = "ADDR", value_delimiter = ',')]
+    listen: Option<Vec<Address>>,
+    /// Where the history is kept [default: /var/lib/profd]
+    #[arg(long, env = "PROFD_STATE_DIR", value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// Where indexes are kept; safe to delete [default: /var/cache/profd]
+    #[arg(long, env = "PROFD_CACHE_DIR", value_name = "DIR")]
+    cache_dir: Option<PathBuf>,
+    /// Samples a second on each busy CPU [default: 49]
+    #[arg(long, env = "PROFD_FREQUENCY", value_name = "HZ", value_parser = parse_number::<Frequency>)]
+    frequency: Option<Frequency>,
+    /// A directory with debug files, searched before /usr/lib/debug
+    #[arg(long = "debug-dir", env = "PROFD_DEBUG_DIR", value_name = "DIR", value_delimiter = ':')]
+    debug_dirs: Option<Vec<PathBuf>>,
+    /// The most that the cache may hold [default: 2048]
+    #[arg(long, env = "PROFD_CACHE_MIB", value_name = "MIB")]
+    cache_mib: Option<u32>,
+    /// The kernel's buffer for samples; a power of two [default: 1024 for each CPU, 4096 to 32768]
+    #[arg(long, env = "PROFD_SAMPLE_BUFFER_KIB", value_name = "KIB", value_parser = parse_number::<BufferKib>)]
+    sample_buffer_kib: Option<BufferKib>,
+    /// Each CPU's buffer for fork, exec, mmap and exit; a power of two [default: 256]
+    #[arg(long, env = "PROFD_PROCESS_BUFFER_KIB", value_name = "KIB", value_parser = parse_number::<BufferKib>)]
+    process_buffer_kib: Option<BufferKib>,
+    #[arg(skip)]
+    labels: BTreeMap<LabelName, String>,
+}
+
+pub(crate) struct Config {
+    pub listen: Vec<Address>,
+    pub state_dir: PathBuf,
+    pub cache: CacheOptions,
+    pub frequency: u32,
+    pub buffers: BufferSizes,
+    pub labels: BTreeMap<String, String>,
+}
+
+impl Flags {
+    pub(crate) fn resolve(self) -> Result<Config> {
+        let file = match &self.config {
+            Some(path) => read(path)?,
+            None if Path::new(DEFAULT_FILE).exists() => read(DEFAULT_FILE.as_ref())?,
+            None => Settings::default(),
+        };
+        let given = self.settings;
+        let listen = given
+            .listen
+            .or(file.listen)
+            .unwrap_or_else(|| vec![Address::Unix(DEFAULT_SOCKET.into())]);
+        ensure!(
+            !listen.is_empty(),
+            "`listen` is empty, so nobody could ask the daemon; give an address, or remove the key"
+        );
+        let cache_dir = given.cache_dir.or(file.cache_dir);
+        let mut cache = CacheOptions::new(
+            cache_dir.unwrap_or_else(|| directory("CACHE_DIRECTORY", "/var/cache/profd")),
+        );
+        cache.debug_dirs = given.debug_dirs.or(file.debug_dirs).unwrap_or_default();
+        cache.size_limit =
+            given.cache_mib.or(file.cache_mib).map_or(cache.size_limit, |mib| u64::from(mib) << 20);
+        Ok(Config {
+            listen,
+            state_dir: given
+                .state_dir
+                .or(file.state_dir)
+                .unwrap_or_else(|| directory("STATE_DIRECTORY", "/var/lib/profd")),
+            cache,
+            frequency: given
+                .frequency
+                .or(file.frequency)
+                .map_or(DEFAULT_FREQUENCY, |hertz| hertz.0),
+            buffers: BufferSizes {
+                samples: given.sample_buffer_kib.or(file.sample_buffer_kib).map(|kib| kib.0 << 10),
+                process_events: given
+                    .process_buffer_kib
+                    .or(file.process_buffer_kib)
+                    .map(|kib| kib.0 << 10),
+            },
+            labels: file
+                .labels
+                .into_iter()
+                .chain(self.labels)
+                .map(|(name, value)| (name.0, value))
+                .collect(),
+        })
+    }
+}
+
+/// The first of the directories that systemd names in `variable`.
+fn directory(variable: &str, default: &str) -> PathBuf {
+    let named = env::var_os(variable).filter(|list| !list.is_empty());
+    named.and_then(|list| env::split_paths(&list).next()).unwrap_or_else(|| default.into())
+}
+
+fn read(path: &Path) -> Result<Settings> {
+    let name = path.display();
+    let text = File::open(path).and_then(|file| io::read_to_string(file.take(MAX_FILE_BYTES + 1)));
+    let text = text.with_context(|| format!("cannot read {name} as the config file"))?;
+    ensure!(text.len() as u64 <= MAX_FILE_BYTES, "{name} is over 1 MiB, so it is no config file");
+    toml::from_str(&text).map_err(|error| {
+        let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
+        let line = before.split(|&byte| byte == b'\n').count();
+        anyhow!("{name}, line {line}: {}", profd_profile::printable(error.message()))
+    })
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "u32")]
+struct Frequency(u32);
+
+impl TryFrom<u32> for Frequency {
+    type Error = String;
+
+    fn try_from(hertz: u32) -> Result<Self, String> {
+        let is_valid = (1..=MAX_FREQUENCY).contains(&hertz);
+        is_valid
+            .then_some(Self(hertz))
+            .ok_or(format!("the frequency must be from 1 to {MAX_FREQUENCY}"))
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "u32")]
+struct BufferKib(u32);
+
+impl TryFrom<u32> for BufferKib {
+    type Error = String;
+
+    fn try_from(kib: u32) -> Result<Self, String> {
+        let is_valid = kib.is_power_of_two() && (4..=1 << 20).contains(&kib);
+        is_valid
+            .then_some(Self(kib))
+            .ok_or("a buffer's size must be a power of two from 4 to 1048576".into())
+    }
+}
+
+fn parse_number<T: TryFrom<u32, Error = String>>(text: &str) -> Result<T, String> {
+    text.trim().parse::<u32>().map_err(|_| "expected a whole number")?.try_into()
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+struct LabelName(String);
+
+impl TryFrom<String> for LabelName {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
+        {
+            return Err(format!(
+                "{name:?} is no label name; use letters, digits, `_`, `.` and `-`"
+            ));
+        }
+        if TASK_LABELS.contains(&name.as_str()) {
+            return Err(format!("each sample has its own {name} label; choose another name"));
+        }
+        Ok(Self(name))
+    }
+}
+
+fn parse_label(text: &str) -> Result<(LabelName, String), String> {
+    let (name, value) = text.split_once('=').ok_or("expected KEY=VALUE, such as region=eu-west")?;
+    Ok((name.trim().to_owned().try_into()?, value.to_owned()))
+}

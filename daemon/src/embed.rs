@@ -1,0 +1,41 @@
+//! The daemon inside another program, for when none is running.
+
+use std::{collections::BTreeMap, io, path::PathBuf};
+
+use anyhow::{Context, Result};
+use hyper_util::rt::TokioIo;
+use profd_symbols::{Cache, CacheOptions};
+use tokio_stream::StreamExt;
+use tonic::transport::{Channel, Endpoint, Server};
+
+use crate::{
+    history::History,
+    pipeline::Profiler,
+    problems::Problems,
+    sampler::{self, BufferSizes},
+    service::Service,
+};
+
+const PIPE_BYTES: usize = 256 << 10;
+
+/// Starts sampling in this process, and gives a connection to the `profd.v1` service.
+///
+/// It opens no socket and keeps no history on disk. The program's `main` must begin with
+/// [`profd_symbols::run_worker_if_asked`].
+pub async fn embed(cache_dir: PathBuf, frequency: u32) -> Result<Channel> {
+    let sampler = sampler::open(BufferSizes::default())?;
+    let cache = Cache::open(CacheOptions::new(cache_dir)).context("choose another --cache-dir")?;
+    let history = History::default();
+    let profiler =
+        Profiler::start(sampler, frequency.max(1), cache, history.clone(), Problems::default())?;
+    let routes = Service::new(profiler, history, BTreeMap::new()).routes().await?;
+
+    let (client, server) = tokio::io::duplex(PIPE_BYTES);
+    let incoming = tokio_stream::once(io::Result::Ok(server)).chain(tokio_stream::pending());
+    tokio::spawn(Server::builder().add_routes(routes).serve_with_incoming(incoming));
+    let mut client = Some(TokioIo::new(client));
+    let connector = tower::service_fn(move |_| {
+        std::future::ready(client.take().ok_or(io::Error::from(io::ErrorKind::NotConnected)))
+    });
+    Ok(Endpoint::from_static("http://embedded").connect_with_connector(connector).await?)
+}

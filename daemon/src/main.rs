@@ -1,0 +1,5 @@
+//! A system-wide profiling daemon.
+
+fn main() -> std::process::ExitCode {
+    profd::main()
+}

@@ -1,0 +1,204 @@
+//! Finds the file behind a mapping, and has it compiled once.
+
+use std::{
+    cell::{Cell, OnceCell},
+    rc::Rc,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use foldhash::HashMap;
+use profd_symbols::Layout;
+
+use crate::{
+    binaries::{Binary, Compiler, LayoutSlot, Names, OpenFile},
+    clock::Timestamp,
+    problems::Problems,
+    sampler::{FileMapping, FileName, FileVersion, Pid, PinError, PinnedFile, System},
+};
+
+/// A file is kept in existence for this long after it was last mapped, for samples still to come.
+const HOLD: Duration = Duration::from_secs(2);
+const MAX_HELD: usize = 256;
+/// Beyond this many files, those that no process maps are forgotten at once.
+const MAX_FILES: usize = 2048;
+const KEEP_UNUSED: Duration = Duration::from_mins(10);
+const RETRY_OPEN: Duration = Duration::from_secs(1);
+const RETRY_COMPILE: Duration = Duration::from_mins(10);
+/// Better debug information is looked for this long after the first sample, then ever more rarely.
+const FIRST_REVIEW: Duration = Duration::from_secs(10);
+const RAREST_REVIEW: Duration = Duration::from_mins(1);
+
+/// One content of one file.
+pub(super) struct CodeFile {
+    pub binary: Arc<Binary>,
+    layout: LayoutSlot,
+    version: Option<FileVersion>,
+    /// Stands for the binary in frames that could not wait for its layout.
+    unnamed: OnceCell<Arc<Binary>>,
+    found: Timestamp,
+    last_used: Cell<Timestamp>,
+    next_review: Cell<Timestamp>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Compiled<'a> {
+    NotYet,
+    Failed,
+    Ready(&'a Layout),
+}
+
+impl CodeFile {
+    fn new(
+        binary: Arc<Binary>,
+        layout: LayoutSlot,
+        version: Option<FileVersion>,
+        now: Timestamp,
+    ) -> Rc<Self> {
+        let (last_used, next_review) = (Cell::new(now), Cell::new(now + FIRST_REVIEW));
+        Rc::new(Self {
+            binary,
+            layout,
+            version,
+            unnamed: OnceCell::new(),
+            found: now,
+            last_used,
+            next_review,
+        })
+    }
+
+    pub(super) fn compiled(&self) -> Compiled<'_> {
+        self.layout.get().map_or(Compiled::NotYet, |layout| {
+            layout.as_ref().map_or(Compiled::Failed, Compiled::Ready)
+        })
+    }
+
+    /// For frames of which only the file offset is known, which must never be looked up as an address.
+    pub(super) fn unnamed(&self) -> Arc<Binary> {
+        self.unnamed
+            .get_or_init(|| Binary::user(self.binary.path.clone(), Names::Unavailable))
+            .clone()
+    }
+
+    /// Whether it failed long enough ago to be worth another try.
+    pub(super) fn is_due_for_retry(&self, now: Timestamp) -> bool {
+        let delay = if self.version.is_some() { RETRY_COMPILE } else { RETRY_OPEN };
+        matches!(self.compiled(), Compiled::Failed) && now > self.found + delay
+    }
+}
+
+pub(super) struct Files {
+    pub compiler: Compiler,
+    problems: Problems,
+    held: HashMap<FileName, (PinnedFile, Timestamp)>,
+    known: HashMap<FileVersion, Rc<CodeFile>>,
+}
+
+impl Files {
+    pub(super) fn new(compiler: Compiler, problems: Problems) -> Self {
+        Self { compiler, problems, held: HashMap::default(), known: HashMap::default() }
+    }
+
+    /// Keeps a file that has just been mapped from vanishing with its process.
+    pub(super) fn hold(&mut self, system: &dyn System, pids: &[Pid], file: &FileMapping) {
+        if let Some((_, last_mapped)) = self.held.get_mut(&file.name) {
+            *last_mapped = file.seen;
+        } else if let Ok(pinned) = system.pin(pids, file) {
+            if self.held.len() >= MAX_HELD {
+                let oldest = self.held.values().map(|(_, last_mapped)| *last_mapped).min();
+                self.held.retain(|_, (_, last_mapped)| Some(*last_mapped) != oldest);
+            }
+            self.held.insert(file.name.clone(), (pinned, file.seen));
+        }
+    }
+
+    /// The file that one of `pids` has mapped. If it is new, compiling it starts.
+    pub(super) fn find(
+        &mut self,
+        system: &dyn System,
+        pids: &[Pid],
+        file: &FileMapping,
+        now: Timestamp,
+    ) -> Rc<CodeFile> {
+        let path = || file.name.path.to_string_lossy().into_owned();
+        let reason = match self.pin(system, pids, file) {
+            Ok(pinned) => {
+                let version = pinned.version;
+                if let Some(known) =
+                    self.known.get(&version).filter(|known| !known.is_due_for_retry(now))
+                {
+                    return known.clone();
+                }
+                let binary = Binary::user(path(), Names::Pending);
+                if let Some(layout) =
+                    self.compiler.compile(open(system, pids, file, &binary, pinned))
+                {
+                    let new = CodeFile::new(binary, layout, Some(version), now);
+                    self.known.insert(version, new.clone());
+                    return new;
+                }
+                "too many binaries are waiting to be compiled".to_owned()
+            }
+            Err(error) => error.to_string(),
+        };
+        self.problems.report(format!("{} has no names: {reason}", path()));
+        CodeFile::new(
+            Binary::user(path(), Names::Unavailable),
+            Arc::new(OnceLock::from(None)),
+            None,
+            now,
+        )
+    }
+
+    /// Notes a sample in `code`, and now and then looks for better debug information.
+    pub(super) fn touch(
+        &self,
+        system: &dyn System,
+        pids: &[Pid],
+        file: &FileMapping,
+        code: &CodeFile,
+        now: Timestamp,
+    ) {
+        code.last_used.set(now);
+        if now < code.next_review.get() {
+            return;
+        }
+        code.next_review.set(now + now.since(code.found).min(RAREST_REVIEW));
+        if let Compiled::Ready(layout) = code.compiled()
+            && !code.binary.is_pending()
+            && let Ok(pinned) = system.pin(pids, file)
+        {
+            self.compiler.review(open(system, pids, file, &code.binary, pinned), layout.clone());
+        }
+    }
+
+    pub(super) fn sweep(&mut self, now: Timestamp) {
+        self.held.retain(|_, (_, last_mapped)| now < *last_mapped + HOLD);
+        let keep = if self.known.len() > MAX_FILES { HOLD } else { KEEP_UNUSED };
+        self.known
+            .retain(|_, code| Rc::strong_count(code) > 1 || now < code.last_used.get() + keep);
+    }
+
+    fn pin(
+        &self,
+        system: &dyn System,
+        pids: &[Pid],
+        file: &FileMapping,
+    ) -> Result<PinnedFile, PinError> {
+        system.pin(pids, file).or_else(|error| match self.held.get(&file.name) {
+            Some((held, _)) => system.pin_again(held, file),
+            None => Err(error),
+        })
+    }
+}
+
+fn open(
+    system: &dyn System,
+    pids: &[Pid],
+    file: &FileMapping,
+    binary: &Arc<Binary>,
+    pinned: PinnedFile,
+) -> OpenFile {
+    let root = pids.iter().find_map(|&pid| system.root(pid));
+    OpenFile { binary: binary.clone(), pinned, path: file.name.path.clone(), root }
+}

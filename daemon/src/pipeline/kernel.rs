@@ -1,0 +1,141 @@
+//! Where the kernel's code lies. Frames leave here as offsets, which reveal nothing of KASLR.
+
+use std::{
+    collections::BTreeMap,
+    ops::Range,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use profd_symbols::KernelImage;
+use profd_unwind::{LinkAddress, RuntimeAddress};
+
+use crate::{
+    binaries::{Binary, Compiler, Names},
+    clock::Timestamp,
+    tally::{Frame, Marker},
+};
+
+const CORE: &str = "[kernel]";
+const MAX_PARTS: usize = 1 << 16;
+/// Nothing reports a module that comes or goes, so they are looked up again while they have samples.
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+/// Reading again for an address that then stays unknown doubles the pause, up to this.
+const LONGEST_PAUSE: Duration = Duration::from_mins(1);
+
+struct Part {
+    end: RuntimeAddress,
+    binary: Arc<Binary>,
+}
+
+struct Reading {
+    images: Arc<OnceLock<Vec<KernelImage>>>,
+    /// The unknown address that called for it.
+    wanted: Option<RuntimeAddress>,
+}
+
+#[derive(Default)]
+pub(super) struct Kernel {
+    /// What the last reading found, by start address.
+    images: BTreeMap<RuntimeAddress, Part>,
+    /// What the kernel has reported generating. It is newer than any reading.
+    generated: BTreeMap<RuntimeAddress, Part>,
+    reading: Option<Reading>,
+    read_at: Timestamp,
+    next_search: Timestamp,
+    pause: Duration,
+}
+
+impl Kernel {
+    /// Starts reading the kernel's symbols, unless that is under way.
+    pub(super) fn read(
+        &mut self,
+        compiler: &Compiler,
+        wanted: Option<RuntimeAddress>,
+        now: Timestamp,
+    ) {
+        if self.reading.is_none() {
+            self.reading = compiler.read_kernel().map(|images| Reading { images, wanted });
+            self.read_at = now;
+        }
+    }
+
+    /// Takes over a reading that has finished.
+    pub(super) fn poll(&mut self, now: Timestamp) {
+        let Some(reading) = self.reading.take_if(|reading| reading.images.get().is_some()) else {
+            return;
+        };
+        let mut before = std::mem::take(&mut self.images);
+        for KernelImage { name, build_id, range, index } in
+            reading.images.get().into_iter().flatten()
+        {
+            let same =
+                before.remove(&range.start).filter(|part| part.binary.build_id() == build_id);
+            let new =
+                || Binary::kernel(name.clone(), build_id.clone(), Names::Indexed(index.clone()));
+            let binary = same.map_or_else(new, |part| part.binary);
+            self.images.insert(range.start, Part { end: range.end, binary });
+        }
+        if let Some(wanted) = reading.wanted {
+            let pause = if self.find(wanted).is_some() { Duration::ZERO } else { 2 * self.pause };
+            self.pause = pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+            self.next_search = now + self.pause;
+        }
+    }
+
+    pub(super) fn set_generated(&mut self, range: Range<RuntimeAddress>, name: Option<String>) {
+        let is_replaced = |start: &RuntimeAddress, part: &Part| {
+            *start < range.end && range.start < part.end && part.binary.path != CORE
+        };
+        self.images.retain(|start, part| !is_replaced(start, part));
+        self.generated.remove(&range.start);
+        if let Some(name) = name.filter(|_| self.generated.len() < MAX_PARTS) {
+            let binary =
+                Binary::kernel("[bpf]".into(), String::new(), Names::Function(name.into()));
+            self.generated.insert(range.start, Part { end: range.end, binary });
+        }
+    }
+
+    /// Some of the reports that [`Self::set_generated`] gets are missing.
+    pub(super) fn lose_events(&mut self) {
+        self.generated.clear();
+    }
+
+    /// Leaf first, like `addresses`. `None` while `may_wait` and a reading may yet explain one.
+    pub(super) fn frames(
+        &mut self,
+        addresses: &[RuntimeAddress],
+        compiler: &Compiler,
+        may_wait: bool,
+        now: Timestamp,
+    ) -> Option<Vec<Frame>> {
+        let mut frames = Vec::new();
+        for &address in addresses {
+            if let Some((binary, offset)) = self.find(address) {
+                let is_module = binary.path != CORE && binary.path != "[bpf]";
+                frames.push(Frame::Code(binary.clone(), offset));
+                if is_module && now > self.read_at + SHORTEST_PAUSE {
+                    self.read(compiler, None, now);
+                }
+                continue;
+            }
+            if now > self.next_search {
+                self.read(compiler, Some(address), now);
+            }
+            if may_wait && self.reading.is_some() {
+                return None;
+            }
+            if !matches!(frames.last(), Some(Frame::Marker(Marker::Kernel))) {
+                frames.push(Frame::Marker(Marker::Kernel));
+            }
+        }
+        Some(frames)
+    }
+
+    fn find(&self, address: RuntimeAddress) -> Option<(&Arc<Binary>, LinkAddress)> {
+        [&self.generated, &self.images].into_iter().find_map(|parts| {
+            let (start, part) = parts.range(..=address).next_back()?;
+            (address < part.end).then_some((&part.binary, LinkAddress(address.0 - start.0)))
+        })
+    }
+}

@@ -1,0 +1,270 @@
+//! The sampling path: one thread that orders events, finishes stacks and counts them.
+//!
+//! It owns all process state, and never waits for the disk, a worker or a client.
+
+mod files;
+mod handle;
+mod kernel;
+mod offer;
+mod processes;
+mod quality;
+mod recordings;
+mod requests;
+mod samples;
+mod series;
+mod space;
+mod stack;
+mod waiting;
+
+use std::time::Duration;
+
+use foldhash::HashSet;
+
+use self::{
+    files::Files,
+    handle::{Inbox, Reply},
+    kernel::Kernel,
+    processes::Processes,
+    quality::Quality,
+    recordings::Recordings,
+    series::{Cut, Series},
+    space::SamplerCopy,
+    waiting::Waiting,
+};
+pub(crate) use self::{
+    handle::{Profiler, Refusal, Started, Stopped},
+    recordings::{Delivery, Plan, RecordingId},
+};
+use crate::{
+    binaries::Compiler,
+    clock::Timestamp,
+    history::History,
+    problems::Problems,
+    sampler::{Event, EventKind, Pid, Sample, Sampler, Snapshot},
+    tally::Window,
+};
+
+pub(crate) const WINDOW: Duration = Duration::from_secs(10);
+/// A sample can be stamped this long before it shows in the sampler's buffer.
+const IN_FLIGHT: Duration = Duration::from_millis(20);
+/// However busy the machine is, a round handles at least this much time's events.
+const SHORTEST_ROUND: Duration = Duration::from_millis(1);
+const LONGEST_ROUND: Duration = Duration::from_secs(1);
+
+/// What is handled in order of time.
+enum Entry {
+    Event(EventKind),
+    Snapshot(Pid, Snapshot),
+    /// A sample, and when it was taken, that was put behind a snapshot of its process.
+    Deferred(Box<Sample>, Timestamp),
+}
+
+struct Pipeline {
+    sampler: Box<dyn Sampler>,
+    base_frequency: u32,
+    frequency: u32,
+    /// What is too recent to be handled, since earlier events may still arrive.
+    queue: Vec<(Timestamp, Entry)>,
+    /// When the current round began.
+    now: Timestamp,
+    next_sweep: Timestamp,
+    processes: Processes,
+    files: Files,
+    kernel: Kernel,
+    waiting: Waiting,
+    /// Processes that had a miss in this round.
+    missed: HashSet<Pid>,
+    windows: Series,
+    recordings: Recordings,
+    /// Requests for the open windows, each waiting for the samples from before it was made.
+    peeks: Vec<(Timestamp, Reply<Vec<Window>>)>,
+    history: History,
+    quality: Quality,
+    problems: Problems,
+}
+
+impl Pipeline {
+    fn start(
+        mut sampler: Box<dyn Sampler>,
+        frequency: u32,
+        compiler: Compiler,
+        history: History,
+        problems: Problems,
+    ) -> anyhow::Result<Self> {
+        let mut kernel = Kernel::default();
+        kernel.read(&compiler, None, Timestamp::now());
+        // Processes without samples matter too: their children inherit their mappings.
+        let system = sampler.system();
+        let snapshot = |pid| Some((Timestamp::now(), Entry::Snapshot(pid, system.snapshot(pid)?)));
+        let queue = system.pids().into_iter().filter_map(snapshot).collect();
+        let now = Timestamp::now();
+        sampler.set_frequency(frequency)?;
+        Ok(Self {
+            sampler,
+            base_frequency: frequency,
+            frequency,
+            queue,
+            now,
+            next_sweep: now,
+            processes: Processes::default(),
+            files: Files::new(compiler, problems.clone()),
+            kernel,
+            waiting: Waiting::default(),
+            missed: HashSet::default(),
+            windows: Series::new(now, Timestamp::NEVER, Cut::Aligned(WINDOW)),
+            recordings: Recordings::default(),
+            peeks: Vec::new(),
+            history,
+            quality: Quality::default(),
+            problems,
+        })
+    }
+
+    fn run(mut self, inbox: &Inbox) {
+        loop {
+            // Taken first, so that each request sees all that happened before it was made.
+            let mail = inbox.take();
+            self.drain();
+            if mail.has_compiled {
+                self.kernel.poll(self.now);
+                self.waiting.take_all().into_iter().for_each(|sample| self.finish(sample, true));
+            }
+            self.waiting
+                .take_overdue(self.now)
+                .into_iter()
+                .for_each(|sample| self.finish(sample, false));
+            for pid in self.missed.drain() {
+                if let Some(process) = self.processes.get(pid) {
+                    offer::offer(&mut *self.sampler, process, self.now);
+                }
+            }
+            mail.requests.into_iter().for_each(|request| self.answer(request));
+            if mail.should_stop {
+                return self.stop();
+            }
+            self.close_windows(self.waiting.oldest().min(self.now - IN_FLIGHT));
+            self.sweep();
+            if self.queue.is_empty() {
+                inbox.wait(self.sampler.doorbell(), self.next_round().since(Timestamp::now()));
+            }
+            std::thread::sleep((self.now + SHORTEST_ROUND).since(Timestamp::now()));
+        }
+    }
+
+    /// Whatever caused an event was reported before it, so all before `now` can be put in order.
+    fn drain(&mut self) {
+        self.now = Timestamp::now();
+        let mut events = Vec::new();
+        self.sampler.drain(&mut events);
+        let mut due = std::mem::take(&mut self.queue);
+        due.extend(events.into_iter().map(|Event { time, kind }| (time, Entry::Event(kind))));
+        due.sort_by_key(|(time, _)| *time);
+        self.queue = due.split_off(due.partition_point(|(time, _)| *time <= self.now));
+        for (time, entry) in due {
+            match entry {
+                Entry::Event(kind) => self.handle(time, kind),
+                Entry::Deferred(sample, taken) => self.admit(*sample, taken),
+                Entry::Snapshot(pid, snapshot) => {
+                    let copy =
+                        self.processes.entry(pid, time).apply(snapshot, time, Timestamp::now());
+                    self.unload_if(copy, pid);
+                }
+            }
+        }
+    }
+
+    fn handle(&mut self, time: Timestamp, kind: EventKind) {
+        match kind {
+            EventKind::Sample(sample) => self.receive(sample, time),
+            EventKind::Fork { parent, child } => self.processes.fork(parent, child, time),
+            EventKind::Exec(pid) => self.processes.exec(pid, time),
+            EventKind::Exit(pid) => self.processes.exit(pid, time),
+            EventKind::Mapped(pid, mapping) => {
+                let process = self.processes.entry(pid, time);
+                if let Some(file) = &mapping.file {
+                    self.files.hold(self.sampler.system(), &process.pids(), file);
+                }
+                let copy = process.map(mapping, Timestamp::now());
+                self.unload_if(copy, pid);
+                self.identify_executable(pid);
+            }
+            EventKind::KernelCode { range, name } => self.kernel.set_generated(range, name),
+            EventKind::LostSamples(samples) => {
+                self.quality.counts.lost += samples;
+                self.recordings.add_lost(time, samples);
+                if let Some(tally) = self.windows.tally(time) {
+                    tally.lost += samples;
+                }
+            }
+            EventKind::LostProcessEvents(records) => {
+                self.quality.counts.lost_process_records += records;
+                self.processes.lose_events(Timestamp::now());
+                self.kernel.lose_events();
+            }
+        }
+    }
+
+    fn unload_if(&mut self, copy: SamplerCopy, pid: Pid) {
+        if copy == SamplerCopy::Outdated {
+            self.sampler.unload_mappings(pid);
+        }
+    }
+
+    /// Every sample from before `settled` has been counted, but for those in the queue.
+    fn close_windows(&mut self, settled: Timestamp) {
+        let deferred = self.queue.iter().filter_map(|(_, entry)| match entry {
+            Entry::Deferred(_, taken) => Some(*taken),
+            _ => None,
+        });
+        let settled = deferred.fold(settled, Timestamp::min);
+        while let Some(window) = self.windows.close(settled) {
+            self.history.add(window);
+        }
+        for (_, reply) in self.peeks.extract_if(.., |(asked, _)| *asked <= settled) {
+            reply.send(self.windows.peek(self.now)).ok();
+        }
+        self.recordings.deliver(settled);
+        if let Err(error) = self.set_frequency(0) {
+            self.problems.report(format!("cannot lower the sampling rate: {error:#}"));
+        }
+    }
+
+    /// Samples at the highest rate that anyone asks for, and at `at_least`.
+    fn set_frequency(&mut self, at_least: u32) -> anyhow::Result<()> {
+        let wanted = self.recordings.frequency(self.now).max(self.base_frequency).max(at_least);
+        if wanted != self.frequency {
+            self.sampler.set_frequency(wanted)?;
+            self.frequency = wanted;
+        }
+        Ok(())
+    }
+
+    fn sweep(&mut self) {
+        if self.now >= self.next_sweep {
+            self.next_sweep = self.now + LONGEST_ROUND;
+            self.processes.sweep(self.sampler.system(), self.now);
+            self.files.sweep(self.now);
+        }
+    }
+
+    fn next_round(&self) -> Timestamp {
+        let peeks = self.peeks.iter().map(|(asked, _)| *asked);
+        let deadlines = peeks.chain([self.windows.next_close(), self.recordings.next_close()]);
+        // One that has passed waits for a binary, and the compiler will ring.
+        let coming =
+            deadlines.map(|deadline| deadline + IN_FLIGHT).filter(|&deadline| deadline > self.now);
+        coming.fold(self.next_sweep, Timestamp::min)
+    }
+
+    /// Counts all that has been sampled, with the frames that it has by now.
+    fn stop(mut self) {
+        let end = self.now;
+        self.drain();
+        self.drain();
+        self.queue.clear();
+        self.waiting.take_all().into_iter().for_each(|sample| self.finish(sample, false));
+        self.windows.end_at(end);
+        self.recordings.stop(|_| true, end);
+        self.close_windows(Timestamp::NEVER);
+    }
+}

@@ -1,0 +1,44 @@
+//! Tells the sampler of a process's mappings, so that it can walk its stacks by itself.
+
+use std::cmp::Reverse;
+
+use profd_unwind::LinkAddress;
+
+use super::{files::Compiled, processes::Process, space};
+use crate::{
+    clock::Timestamp,
+    sampler::{Code, Sampler},
+};
+
+/// Offers the mappings that have had samples, the most recent first.
+pub(super) fn offer(sampler: &mut dyn Sampler, process: &Process, now: Timestamp) {
+    let Some(incarnation) = process.incarnation else { return };
+    let mut regions: Vec<_> = (process.space.regions().iter())
+        .filter(|region| region.mapping.last_hit.get() > Timestamp::default())
+        .filter(|region| region.mapping.withheld_until <= now)
+        .map(|region| (region, region.mapping.code.borrow().clone()))
+        .collect();
+    regions.sort_by_key(|(region, _)| Reverse(region.mapping.last_hit.get()));
+
+    let mut offered = Vec::new();
+    for (region, code) in &regions {
+        match (&region.mapping.file, code.as_ref().map(|code| code.compiled())) {
+            (Some(file), Some(Compiled::Ready(layout))) => {
+                for (segment, first) in space::segments(file, layout) {
+                    let range =
+                        segment.start.max(region.range.start)..segment.end.min(region.range.end);
+                    if !range.is_empty() {
+                        let first = LinkAddress(first.0 + (range.start.0 - segment.start.0));
+                        offered.push(Code { range, binary: Some((layout, first)) });
+                    }
+                }
+            }
+            (None, _) | (_, Some(Compiled::Failed)) => {
+                offered.push(Code { range: region.range.clone(), binary: None });
+            }
+            (_, None | Some(Compiled::NotYet)) => continue,
+        }
+        region.mapping.was_offered.set(true);
+    }
+    sampler.load_mappings(process.image.pid, incarnation, &offered);
+}

@@ -1,0 +1,80 @@
+//! The sampling thread's answers to the service.
+
+use profd_profile::{Matcher, Operator};
+use profd_proto::v1::{Overhead, SampleCounts, StatusResponse};
+
+use super::{Pipeline, Plan, Refusal, Started, handle::Request, recordings::MAX_RECORDINGS};
+use crate::{
+    clock::Timestamp,
+    sampler::{Life, Pid},
+};
+
+impl Pipeline {
+    /// A reply fails only if whoever asked has gone.
+    pub(super) fn answer(&mut self, request: Request) {
+        match request {
+            Request::Status(reply) => drop(reply.send(self.status())),
+            Request::OpenWindows(reply) => self.peeks.push((self.now, reply)),
+            Request::Record(plan, reply) => drop(reply.send(self.record(plan))),
+            Request::StopRecording(wanted, reply) => {
+                reply.send(self.recordings.stop(|id| id == wanted, self.now)).ok();
+            }
+        }
+    }
+
+    fn record(&mut self, plan: Plan) -> Result<Started, Refusal> {
+        if self.recordings.len() >= MAX_RECORDINGS {
+            return Err(Refusal::TooMany(MAX_RECORDINGS));
+        }
+        let required = plan
+            .selector
+            .matchers()
+            .iter()
+            .filter(|it| it.label() == "pid" && it.operator() == Operator::Equal);
+        let required = required.flat_map(Matcher::values).filter_map(|pid| pid.parse::<Pid>().ok());
+        let system = self.sampler.system();
+        if let Some(pid) = required.chain(plan.tree).find(|&pid| system.life(pid) == Life::Ended) {
+            return Err(Refusal::NoSuchProcess(pid));
+        }
+        self.set_frequency(plan.frequency).map_err(Refusal::Sampler)?;
+        let tree = plan.tree;
+        let (id, deliveries) = self.recordings.start(plan, Timestamp::now());
+        if let Some(pid) = tree {
+            let recordings = &mut self.processes.entry(pid, self.now).recordings;
+            recordings.retain(|&earlier| self.recordings.is_active(earlier));
+            recordings.push(id);
+        }
+        Ok(Started { id, frequency: self.frequency, deliveries })
+    }
+
+    fn status(&mut self) -> StatusResponse {
+        let (sampler, usage) = (self.sampler.status(), self.sampler.system().usage());
+        let count = |count: usize| count.try_into().unwrap_or(u32::MAX);
+        StatusResponse {
+            sampling: true,
+            sampler: sampler.name.to_owned(),
+            frequency: self.frequency,
+            cpus: sampler.cpus,
+            processes: count(self.processes.len()),
+            recordings: count(self.recordings.len()),
+            samples: Some(SampleCounts {
+                outside_namespace: sampler.outside_namespace,
+                ..self.quality.counts
+            }),
+            truncation_reasons: self.quality.reasons(),
+            truncating_binaries: self.quality.worst_binaries(),
+            binaries: Some(self.files.compiler.counts()),
+            overhead: Some(Overhead {
+                daemon_cpu: usage.cpu.try_into().ok(),
+                worker_cpu: usage.worker_cpu.try_into().ok(),
+                resident_bytes: usage.resident_bytes,
+                peak_resident_bytes: usage.peak_resident_bytes,
+                ebpf_map_bytes: sampler.kernel_memory_bytes,
+                ebpf_time: sampler.kernel_time.try_into().ok(),
+                ebpf_runs: sampler.kernel_runs,
+            }),
+            problems: self.problems.recent(),
+            ..StatusResponse::default()
+        }
+    }
+}

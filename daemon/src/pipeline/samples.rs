@@ -1,0 +1,186 @@
+//! The way of one sample: to its process, through its frames, into the windows.
+
+use super::{
+    Entry, Pipeline,
+    quality::Truncation,
+    stack::{Context, Halt, Walk},
+    waiting::{KernelPart, Unfinished, UserPart},
+};
+use crate::{
+    clock::Timestamp,
+    labels::{Image, Task},
+    sampler::{Pid, Sample},
+    tally::{Frame, Marker},
+};
+
+/// How far up a process whose fork went unreported is traced, to find the recordings it is in.
+const MAX_GENERATIONS: usize = 32;
+
+impl Pipeline {
+    /// Makes sure that the table knows the sample's process, which may take a snapshot first.
+    pub(super) fn receive(&mut self, sample: Box<Sample>, time: Timestamp) {
+        let pid = sample.pid;
+        let mut is_stranger = self.processes.get(pid).is_none();
+        let process = self.processes.entry(pid, time);
+        if let Some((known, user)) = process.incarnation.zip(sample.user.as_ref())
+            && known != user.incarnation
+            && time >= process.since
+        {
+            is_stranger = known.start_time != user.incarnation.start_time;
+            process.begin_image(time);
+        }
+        if is_stranger {
+            self.inherit_recordings(pid);
+        }
+        if sample.user.is_some() && !self.processes.is_complete(pid) {
+            let process = self.processes.entry(pid, time);
+            if process.reread_at < self.now {
+                let taken = Timestamp::now();
+                // Another name is the one sign of an exec since the sample that went unreported.
+                let snapshot = self
+                    .sampler
+                    .system()
+                    .snapshot(pid)
+                    .filter(|it| it.name == sample.process_name.text());
+                if let Some(snapshot) = snapshot {
+                    self.queue.push((taken, Entry::Snapshot(pid, snapshot)));
+                    process.reread_at = Timestamp::now();
+                }
+            }
+            if process.reread_at >= self.now {
+                self.queue.push((process.reread_at, Entry::Deferred(sample, time)));
+                return;
+            }
+            if process.incarnation.is_none() {
+                return self.begin(*sample, time, false);
+            }
+        }
+        self.admit(*sample, time);
+    }
+
+    pub(super) fn admit(&mut self, sample: Sample, time: Timestamp) {
+        let process = self.processes.entry(sample.pid, time);
+        let is_placed = time >= process.since
+            && sample.user.as_ref().is_none_or(|user| {
+                *process.incarnation.get_or_insert(user.incarnation) == user.incarnation
+            });
+        self.begin(sample, time, is_placed);
+    }
+
+    /// Unless `is_placed`, the table's mappings and executable may be those of another program.
+    fn begin(&mut self, sample: Sample, time: Timestamp, is_placed: bool) {
+        let Sample {
+            pid,
+            tid,
+            process_name,
+            thread_name,
+            cgroup_id,
+            period_nanoseconds,
+            kernel_frames,
+            user,
+        } = sample;
+        let process = self.processes.entry(pid, time);
+        process.has_samples = true;
+        let image = if is_placed { process.image.clone() } else { Image::new(pid) };
+        let cgroup = process.cgroup(self.sampler.system(), cgroup_id, self.now);
+        let user = match user {
+            None => UserPart::Absent,
+            Some(_) if !is_placed => UserPart::Unplaced,
+            Some(stack) => {
+                UserPart::Walk(Walk::new(stack, process.space.clone(), process.pids(), time).into())
+            }
+        };
+        let task = Task { image, tid, process_name, thread_name, cgroup };
+        let (trees, kernel) = (process.recordings.clone(), KernelPart::Addresses(kernel_frames));
+        self.identify_executable(pid);
+        self.finish(Unfinished { time, task, trees, period_nanoseconds, kernel, user }, true);
+    }
+
+    /// A process with samples needs its executable's build-id, even if no frame lies in it.
+    pub(super) fn identify_executable(&mut self, pid: Pid) {
+        if let Some(process) = self.processes.get(pid)
+            && process.has_samples
+            && let Some(mapping) = &process.executable
+            && let Some(file) = &mapping.file
+        {
+            let mut context = Context {
+                sampler: &mut *self.sampler,
+                files: &mut self.files,
+                now: self.now,
+                may_wait: true,
+            };
+            process
+                .image
+                .binary
+                .get_or_init(|| context.code(&process.pids(), mapping, file).binary.clone());
+        }
+    }
+
+    /// Counts the sample, or has it wait for a binary if it `may_wait`.
+    pub(super) fn finish(&mut self, mut sample: Unfinished, may_wait: bool) {
+        if let KernelPart::Addresses(addresses) = &sample.kernel {
+            let frames = self.kernel.frames(addresses, &self.files.compiler, may_wait, self.now);
+            let Some(frames) = frames else { return self.waiting.push(sample) };
+            sample.kernel = KernelPart::Frames(frames);
+        }
+        let mut context = Context {
+            sampler: &mut *self.sampler,
+            files: &mut self.files,
+            now: self.now,
+            may_wait,
+        };
+        let halt = match &mut sample.user {
+            UserPart::Absent => Halt::Root,
+            UserPart::Unplaced => Halt::Truncated(Truncation::UnknownProcess),
+            UserPart::Walk(walk) => walk.resume(&mut context),
+        };
+        if halt == Halt::Waiting {
+            return self.waiting.push(sample);
+        }
+
+        let Unfinished { time, task, trees, period_nanoseconds, kernel, user } = sample;
+        let mut frames = if let KernelPart::Frames(frames) = kernel { frames } else { Vec::new() };
+        let counts = &mut self.quality.counts;
+        counts.total += 1;
+        match user {
+            UserPart::Absent => counts.without_user_stack += 1,
+            UserPart::Unplaced => counts.finished_in_daemon += 1,
+            UserPart::Walk(mut walk) => {
+                if walk.missed() {
+                    counts.finished_in_daemon += 1;
+                    self.missed.insert(task.image.pid);
+                } else {
+                    counts.finished_in_kernel += 1;
+                }
+                frames.append(&mut walk.frames);
+            }
+        }
+        if let Halt::Truncated(reason) = halt {
+            self.quality.add_truncated(reason, frames.last());
+            frames.push(Frame::Marker(Marker::Truncated));
+            if let Some(process) =
+                self.processes.get_mut(task.image.pid).filter(|_| reason == Truncation::UnknownCode)
+            {
+                process.doubt(self.now);
+            }
+        }
+        if let Some(tally) = self.windows.tally(time) {
+            tally.add(&task, &frames, period_nanoseconds);
+        }
+        self.recordings.add(time, &task, &trees, &frames, period_nanoseconds);
+    }
+
+    fn inherit_recordings(&mut self, pid: Pid) {
+        if !self.recordings.follows_a_tree() {
+            return;
+        }
+        let system = self.sampler.system();
+        let ancestors = std::iter::successors(system.parent(pid), |&pid| system.parent(pid));
+        let recordings = (ancestors.take(MAX_GENERATIONS))
+            .filter_map(|ancestor| self.processes.get(ancestor))
+            .map(|ancestor| &ancestor.recordings)
+            .find(|recordings| !recordings.is_empty())
+            .cloned();
+        self.processes.entry(pid, self.now).recordings = recordings.unwrap_or_default();
+    }
+}

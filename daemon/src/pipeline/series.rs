@@ -1,0 +1,163 @@
+//! Consecutive windows. One stays open past its end until all of its samples have been counted.
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, SystemTime},
+};
+
+use crate::{
+    clock::{Timestamp, nanoseconds},
+    tally::{Tally, Window},
+};
+
+/// A window follows on from the one before, unless the wall clock has moved by more than this.
+const CLOCK_STEP: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy)]
+pub(super) enum Cut {
+    /// At each multiple of this on the wall clock, so that all hosts cut alike.
+    Aligned(Duration),
+    Every(Duration),
+}
+
+struct Open {
+    start: Timestamp,
+    end: Timestamp,
+    window: Window,
+}
+
+pub(super) struct Series {
+    cut: Cut,
+    open: VecDeque<Open>,
+    /// Where the next window starts: its time on both clocks, and its number.
+    next: (Timestamp, SystemTime, u64),
+    end: Timestamp,
+}
+
+impl Series {
+    pub(super) fn new(start: Timestamp, end: Timestamp, cut: Cut) -> Self {
+        let mut series = Self { cut, open: VecDeque::new(), next: (start, start.wall(), 0), end };
+        series.open_next();
+        series
+    }
+
+    /// The tally for a sample taken at `time`, if the series covers that.
+    pub(super) fn tally(&mut self, time: Timestamp) -> Option<&mut Tally> {
+        self.open_through(time);
+        let first_start =
+            self.open.front().filter(|first| first.window.sequence == 0).map(|first| first.start);
+        if time >= self.end || first_start.is_some_and(|start| time < start) {
+            return None;
+        }
+        // One that comes after its window has closed counts in the next.
+        self.open.iter_mut().find(|open| time < open.end).map(|open| &mut open.window.tally)
+    }
+
+    pub(super) fn end_at(&mut self, time: Timestamp) {
+        self.open_through(time);
+        self.end = self.end.min(time);
+        while self.open.len() > 1 && self.open.back().is_some_and(|last| last.start >= time) {
+            self.open.pop_back();
+        }
+        if let Some(last) = self.open.back_mut().filter(|last| last.end > time) {
+            (last.end, last.window.duration) = (time, time.since(last.start));
+        }
+    }
+
+    /// The oldest open window, if every sample before `settled` being counted completes it.
+    pub(super) fn close(&mut self, settled: Timestamp) -> Option<Window> {
+        self.open_through(settled);
+        self.open.pop_front_if(|open| open.end <= settled).map(|open| open.window)
+    }
+
+    /// Copies of the open windows as they stand at `now`.
+    pub(super) fn peek(&mut self, now: Timestamp) -> Vec<Window> {
+        self.open_through(now);
+        let so_far = |open: &Open| Window {
+            duration: now.min(open.end).since(open.start),
+            ..open.window.clone()
+        };
+        self.open.iter().map(so_far).collect()
+    }
+
+    pub(super) fn next_close(&self) -> Timestamp {
+        self.open.front().map_or(Timestamp::NEVER, |open| open.end)
+    }
+
+    pub(super) fn is_over(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    pub(super) fn end(&self) -> Timestamp {
+        self.end
+    }
+
+    fn open_through(&mut self, time: Timestamp) {
+        while self.next.0 <= time && self.next.0 < self.end {
+            self.open_next();
+        }
+    }
+
+    fn open_next(&mut self) {
+        let (start, mut wall, sequence) = self.next;
+        let actual = start.wall();
+        let drift = actual.duration_since(wall).unwrap_or_else(|behind| behind.duration());
+        if drift > CLOCK_STEP {
+            wall = actual;
+        }
+        let length = match self.cut {
+            Cut::Every(length) => length,
+            Cut::Aligned(length) => {
+                let since_epoch = wall.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+                Duration::from_nanos(
+                    nanoseconds(length) - nanoseconds(since_epoch) % nanoseconds(length),
+                )
+            }
+        };
+        let end = (start + length).min(self.end);
+        let duration = end.since(start);
+        self.next = (end, wall + duration, sequence + 1);
+        self.open.push_back(Open {
+            start,
+            end,
+            window: Window { sequence, start: wall, duration, tally: Tally::default() },
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn windows_adjoin_and_count_each_sample_once(
+            samples in vec((0..60_000_u64, 0..60_000_u64), 0..50),
+            end in 0..60_000_u64,
+        ) {
+            let start = Timestamp::now();
+            let at = |milliseconds| start + Duration::from_millis(milliseconds);
+            let mut series = Series::new(start, Timestamp::NEVER, Cut::Aligned(Duration::from_secs(10)));
+            let mut windows = Vec::new();
+            for &(time, settled) in &samples {
+                series.tally(at(time.min(end))).unwrap().lost += 1;
+                windows.extend(series.close(at(settled.min(end))));
+            }
+            series.end_at(at(end + 1));
+            windows.extend(std::iter::from_fn(|| series.close(Timestamp::NEVER)));
+
+            prop_assert!(series.is_over());
+            prop_assert_eq!(windows.iter().map(|window| window.tally.lost).sum::<u64>(), samples.len() as u64);
+            let covered: Duration = windows.iter().map(|window| window.duration).sum();
+            prop_assert_eq!(covered, Duration::from_millis(end + 1));
+            for pair in windows.windows(2) {
+                let since_epoch = pair[1].start.duration_since(SystemTime::UNIX_EPOCH).unwrap();
+                prop_assert_eq!((pair[0].end(), since_epoch.as_nanos() % 10_000_000_000), (pair[1].start, 0));
+            }
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Turns a user stack's runtime addresses into frames, and walks on where the sampler missed.
+
+use std::rc::Rc;
+
+use profd_unwind::{Cursor, LinkAddress, MAX_FRAMES, Rule, RuntimeAddress, Stop};
+
+use super::{
+    files::{CodeFile, Compiled, Files},
+    quality::Truncation,
+    space::{self, Mapping, Space},
+};
+use crate::{
+    clock::Timestamp,
+    sampler::{FileMapping, Pid, Sampler, StackCopy, UserStack, WalkEnd},
+    tally::{Frame, Marker},
+};
+
+/// What a walk needs from the rest of the pipeline.
+pub(super) struct Context<'a> {
+    pub sampler: &'a mut dyn Sampler,
+    pub files: &'a mut Files,
+    pub now: Timestamp,
+    /// If not, a binary that is still being compiled ends the stack.
+    pub may_wait: bool,
+}
+
+impl Context<'_> {
+    /// The file behind a mapping of the process `pids[0]`.
+    pub(super) fn code(
+        &mut self,
+        pids: &[Pid],
+        mapping: &Mapping,
+        file: &FileMapping,
+    ) -> Rc<CodeFile> {
+        let mut slot = mapping.code.borrow_mut();
+        if slot.take_if(|code| code.is_due_for_retry(self.now)).is_some() {
+            // It has been told that there are no rules here.
+            self.sampler.unload_mappings(pids[0]);
+        }
+        let code = slot
+            .get_or_insert_with(|| self.files.find(self.sampler.system(), pids, file, self.now));
+        self.files.touch(self.sampler.system(), pids, file, code, self.now);
+        code.clone()
+    }
+}
+
+/// Why a walk does not go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Halt {
+    /// For a binary's rules. It can be resumed.
+    Waiting,
+    Root,
+    Truncated(Truncation),
+}
+
+/// A user stack on its way to being frames.
+pub(super) struct Walk {
+    stack: UserStack,
+    /// The mappings at the time of the sample.
+    space: Space,
+    pids: [Pid; 2],
+    time: Timestamp,
+    /// Leaf first.
+    pub frames: Vec<Frame>,
+}
+
+impl Walk {
+    pub(super) fn new(stack: UserStack, space: Space, pids: [Pid; 2], time: Timestamp) -> Self {
+        Self { frames: Vec::with_capacity(stack.frames.len() + 1), stack, space, pids, time }
+    }
+
+    pub(super) fn missed(&self) -> bool {
+        matches!(self.stack.end, WalkEnd::Missed { .. })
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        let copy =
+            if let WalkEnd::Missed { stack, .. } = &self.stack.end { stack.bytes() } else { 0 };
+        copy + self.frames.capacity() * (size_of::<Frame>() + size_of::<RuntimeAddress>())
+    }
+
+    pub(super) fn resume(&mut self, context: &mut Context) -> Halt {
+        let mut frames =
+            Frames { space: &self.space, pids: &self.pids, list: &mut self.frames, context };
+        while let Some(&address) = self.stack.frames.get(frames.list.len()) {
+            let was_replaced =
+                self.space.find(address).is_some_and(|at| self.time < at.mapping.withheld_until);
+            if let Err(halt) = frames.push(address, None) {
+                return halt;
+            }
+            if was_replaced {
+                return Halt::Truncated(Truncation::CodeReplaced);
+            }
+        }
+        match &mut self.stack.end {
+            WalkEnd::Stopped(stop) => halt_for(*stop),
+            WalkEnd::DepthLimit => Halt::Truncated(Truncation::DepthLimit),
+            WalkEnd::Missed { cursor, stack } => loop {
+                if let Err(halt) = frames.step(cursor, stack) {
+                    break halt;
+                }
+            },
+        }
+    }
+}
+
+fn halt_for(stop: Stop) -> Halt {
+    if stop == Stop::Root { Halt::Root } else { Halt::Truncated(Truncation::Step(stop)) }
+}
+
+struct Frames<'a, 'b> {
+    space: &'a Space,
+    pids: &'a [Pid],
+    list: &'a mut Vec<Frame>,
+    context: &'a mut Context<'b>,
+}
+
+impl Frames<'_, '_> {
+    fn step(&mut self, cursor: &mut Cursor, stack: &StackCopy) -> Result<(), Halt> {
+        if self.list.len() >= MAX_FRAMES {
+            return Err(Halt::Truncated(Truncation::DepthLimit));
+        }
+        let rule = self.push(cursor.pc().instruction(), Some(cursor))?;
+        let word = cursor.word_size();
+        cursor.step(rule, &mut |address| stack.read(address, word)).map_err(|stop| match stop {
+            Stop::UnreadableStack if stack.over_budget => Halt::Truncated(Truncation::OverBudget),
+            Stop::UnreadableStack => Halt::Truncated(Truncation::BeyondCopy),
+            stop => halt_for(stop),
+        })
+    }
+
+    /// Adds the frame that executes `address`. With its `cursor`, also gives and loads its rule.
+    fn push(&mut self, address: RuntimeAddress, cursor: Option<&Cursor>) -> Result<Rule, Halt> {
+        let Some(region) = self.space.find(address) else { return Err(self.unknown()) };
+        region.mapping.last_hit.set(self.context.now);
+        let Some(file) = &region.mapping.file else {
+            self.list.push(Frame::Marker(Marker::Jit));
+            return Err(Halt::Truncated(Truncation::GeneratedCode));
+        };
+        let code = self.context.code(self.pids, &region.mapping, file);
+        let reason = match code.compiled() {
+            Compiled::NotYet if self.context.may_wait => return Err(Halt::Waiting),
+            Compiled::NotYet => Truncation::RulesTooLate,
+            Compiled::Failed => Truncation::UnreadableFile,
+            Compiled::Ready(layout) => {
+                let Some(mut link) = space::link_address(file, layout, address) else {
+                    return Err(self.unknown());
+                };
+                let mut rule = Rule::MISSING;
+                if let Some(cursor) = cursor {
+                    rule = layout.unwind_table().rule_at(link);
+                    self.context.sampler.load_rules(layout, link);
+                    link.0 += rule.frame_address(cursor.pc()).0 - address.0;
+                }
+                self.list.push(Frame::Code(code.binary.clone(), link));
+                return Ok(rule);
+            }
+        };
+        let offset = space::file_offset(file, address).unwrap_or_default();
+        self.list.push(Frame::Code(code.unnamed(), LinkAddress(offset.0)));
+        Err(Halt::Truncated(reason))
+    }
+
+    /// A leaf was surely executing there. Any other such address may be no caller at all.
+    fn unknown(&mut self) -> Halt {
+        if self.list.is_empty() {
+            self.list.push(Frame::Marker(Marker::Unknown));
+        }
+        Halt::Truncated(Truncation::UnknownCode)
+    }
+}

@@ -1,0 +1,90 @@
+//! Samples that wait for a binary to be compiled.
+
+use std::time::Duration;
+
+use foldhash::HashMap;
+use profd_unwind::RuntimeAddress;
+
+use super::{recordings::RecordingId, stack::Walk};
+use crate::{clock::Timestamp, labels::Task, sampler::Pid, tally::Frame};
+
+const MAX_BYTES: usize = 64 << 20;
+/// After this long a sample counts with the frames that it has.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// A sample whose process is known, and whose frames are being worked out.
+pub(super) struct Unfinished {
+    pub time: Timestamp,
+    pub task: Task,
+    pub trees: Vec<RecordingId>,
+    pub period_nanoseconds: u64,
+    pub kernel: KernelPart,
+    pub user: UserPart,
+}
+
+pub(super) enum KernelPart {
+    Addresses(Vec<RuntimeAddress>),
+    Frames(Vec<Frame>),
+}
+
+pub(super) enum UserPart {
+    Absent,
+    /// There is one, but the mappings that it was taken under are not known.
+    Unplaced,
+    Walk(Box<Walk>),
+}
+
+impl Unfinished {
+    fn bytes(&self) -> usize {
+        const WITH_KERNEL_FRAMES: usize = 512;
+        WITH_KERNEL_FRAMES + if let UserPart::Walk(walk) = &self.user { walk.bytes() } else { 0 }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Waiting {
+    samples: Vec<Unfinished>,
+    bytes: usize,
+}
+
+impl Waiting {
+    pub(super) fn push(&mut self, sample: Unfinished) {
+        self.bytes += sample.bytes();
+        self.samples.push(sample);
+    }
+
+    pub(super) fn oldest(&self) -> Timestamp {
+        self.samples.iter().map(|sample| sample.time).min().unwrap_or(Timestamp::NEVER)
+    }
+
+    pub(super) fn take_all(&mut self) -> Vec<Unfinished> {
+        std::mem::take(self).samples
+    }
+
+    /// Those that have waited too long and, if there are too many, those of the greediest process.
+    pub(super) fn take_overdue(&mut self, now: Timestamp) -> Vec<Unfinished> {
+        let mut overdue: Vec<_> =
+            self.samples.extract_if(.., |sample| now > sample.time + PATIENCE).collect();
+        self.bytes -= overdue.iter().map(Unfinished::bytes).sum::<usize>();
+        if self.bytes > MAX_BYTES {
+            let mut held = HashMap::<Pid, usize>::default();
+            let mut ranked: Vec<_> = (self.take_all().into_iter())
+                .map(|sample| {
+                    let held = held.entry(sample.task.image.pid).or_default();
+                    *held += sample.bytes();
+                    (*held, sample)
+                })
+                .collect();
+            // Each process keeps its first bytes before any keeps more.
+            ranked.sort_by_key(|(held, _)| *held);
+            for (_, sample) in ranked {
+                if self.bytes < MAX_BYTES / 8 * 7 {
+                    self.push(sample);
+                } else {
+                    overdue.push(sample);
+                }
+            }
+        }
+        overdue
+    }
+}

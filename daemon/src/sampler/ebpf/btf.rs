@@ -1,0 +1,154 @@
+//! Finds the offsets of kernel fields in the kernel's description of its own types.
+//!
+//! The format is in the kernel's `Documentation/bpf/btf.rst`.
+
+use anyhow::{Context, Result};
+use profd_ebpf::settings::KernelOffsets;
+use zerocopy::{FromBytes, Immutable, KnownLayout, Unaligned, native_endian::U32};
+
+const PATH: &str = "/sys/kernel/btf/vmlinux";
+const MAGIC: u16 = 0xeb9f;
+const STRUCT: u32 = 4;
+const UNION: u32 = 5;
+
+pub(super) fn kernel_offsets() -> Result<KernelOffsets> {
+    let bytes = std::fs::read(PATH).with_context(|| {
+        format!(
+            "this kernel has no BTF type information: boot one built with CONFIG_DEBUG_INFO_BTF=y, \
+             as the distributions' are, or in a container mount the host's /sys. Reading {PATH}"
+        )
+    })?;
+    let types = Types::parse(&bytes).with_context(|| format!("{PATH} is not valid BTF"))?;
+    let bits = |structure: &str, path: &str| {
+        types.bit_offset(structure, path).with_context(|| {
+            format!("this kernel is not supported: it has no field {path} in struct {structure}")
+        })
+    };
+    let bytes = |structure, path| bits(structure, path).map(|bits| bits / 8);
+    let task = |path| bytes("task_struct", path);
+    Ok(KernelOffsets {
+        task_comm: task("comm")?,
+        task_flags: task("flags")?,
+        task_fsbase: task("thread.fsbase")?,
+        task_group_leader: task("group_leader")?,
+        task_in_execve: bits("task_struct", "in_execve")?,
+        task_mm: task("mm")?,
+        task_sas_ss_size: task("sas_ss_size")?,
+        task_sas_ss_sp: task("sas_ss_sp")?,
+        task_self_exec_id: task("self_exec_id")?,
+        task_start_time: task("start_time")?,
+        task_thread_pid: task("thread_pid")?,
+        mm_start_stack: bytes("mm_struct", "start_stack")?,
+        pid_level: bytes("pid", "level")?,
+        pid_numbers: bytes("pid", "numbers")?,
+        pid_namespace_inum: bytes("pid_namespace", "ns.inum")?,
+    })
+}
+
+#[derive(FromBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+struct Header {
+    magic: [u8; 2],
+    version_and_flags: [u8; 2],
+    length: U32,
+    types: [U32; 2],
+    strings: [U32; 2],
+}
+
+#[derive(FromBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+struct Type {
+    name: U32,
+    info: U32,
+    size: U32,
+}
+
+#[derive(FromBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+struct Member {
+    name: U32,
+    type_id: U32,
+    offset: U32,
+}
+
+/// A struct or union.
+struct Composite<'a> {
+    id: u32,
+    name: u32,
+    has_bit_fields: bool,
+    members: &'a [Member],
+}
+
+struct Types<'a> {
+    composites: Vec<Composite<'a>>,
+    strings: &'a [u8],
+}
+
+impl<'a> Types<'a> {
+    fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let (header, _) = Header::ref_from_prefix(bytes).ok()?;
+        let body = bytes.get(header.length.get() as usize..)?;
+        let section = |[start, length]: [U32; 2]| {
+            body.get(start.get() as usize..)?.get(..length.get() as usize)
+        };
+        let mut rest = section(header.types).filter(|_| header.magic == MAGIC.to_ne_bytes())?;
+        let mut composites = Vec::new();
+        for id in 1.. {
+            let Ok((head, tail)) = Type::ref_from_prefix(rest) else { break };
+            let info = head.info.get();
+            let (kind, count) = (info >> 24 & 0x1f, (info & 0xffff) as usize);
+            let (tail, next) = tail.split_at_checked(tail_length(kind, count)?)?;
+            if kind == STRUCT || kind == UNION {
+                let members = <[Member]>::ref_from_bytes(tail).ok()?;
+                let (name, has_bit_fields) = (head.name.get(), info >> 31 == 1);
+                composites.push(Composite { id, name, has_bit_fields, members });
+            }
+            rest = next;
+        }
+        Some(Self { composites, strings: section(header.strings)? })
+    }
+
+    /// The offset of a dotted `path` of fields.
+    fn bit_offset(&self, structure: &str, path: &str) -> Option<u32> {
+        let mut id = self.composites.iter().find(|found| self.is_named(found.name, structure))?.id;
+        let mut total = 0;
+        for field in path.split('.') {
+            let (offset, type_id) = self.member(id, field)?;
+            (total, id) = (total + offset, type_id);
+        }
+        Some(total)
+    }
+
+    /// A member's offset and type. Members of anonymous members count.
+    fn member(&self, id: u32, field: &str) -> Option<(u32, u32)> {
+        let composite =
+            &self.composites[self.composites.binary_search_by_key(&id, |c| c.id).ok()?];
+        let mask = if composite.has_bit_fields { 0xff_ffff } else { u32::MAX };
+        composite.members.iter().find_map(|member| {
+            let (offset, type_id) = (member.offset.get() & mask, member.type_id.get());
+            if member.name == 0 {
+                self.member(type_id, field).map(|(inner, type_id)| (offset + inner, type_id))
+            } else {
+                self.is_named(member.name.get(), field).then_some((offset, type_id))
+            }
+        })
+    }
+
+    fn is_named(&self, name: u32, wanted: &str) -> bool {
+        let rest =
+            self.strings.get(name as usize..).and_then(|s| s.strip_prefix(wanted.as_bytes()));
+        rest.is_some_and(|rest| rest.first() == Some(&0))
+    }
+}
+
+/// How many bytes follow a type's head, by `BTF_KIND_*`.
+fn tail_length(kind: u32, count: usize) -> Option<usize> {
+    match kind {
+        2 | 7..=12 | 16 | 18 => Some(0),
+        1 | 14 | 17 => Some(4),
+        3 => Some(12),
+        6 | 13 => Some(8 * count),
+        STRUCT | UNION | 15 | 19 => Some(12 * count),
+        _ => None,
+    }
+}

@@ -1,0 +1,124 @@
+//! Turns the program's ring-buffer records into samples.
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use anyhow::Result;
+use aya::{
+    Ebpf,
+    maps::{MapData, PerCpuArray, RingBuf},
+};
+use foldhash::HashMap;
+use profd_ebpf::records::{Counter, Outcome, STACK_PAGE, SampleHeader, StackPage};
+use profd_unwind::{CodeAddress, RuntimeAddress};
+use zerocopy::FromBytes;
+
+use super::load::take_map;
+use crate::{
+    clock::Timestamp,
+    sampler::{Event, EventKind, Incarnation, Sample, StackCopy, TaskName, UserStack, WalkEnd},
+};
+
+/// Room for the stack copies of about 100 ms in which every sample misses, at 997 Hz.
+pub(super) fn default_bytes(cpus: usize) -> u32 {
+    u32::try_from(cpus.clamp(4, 32).next_power_of_two() << 20).unwrap_or(u32::MAX)
+}
+
+pub(super) struct Ring {
+    records: RingBuf<MapData>,
+    capacity: usize,
+    counters: PerCpuArray<MapData, u64>,
+    reported_lost: u64,
+    drained_at: Timestamp,
+    /// By CPU, the pages of the sample that is still to come, and its time.
+    copies: HashMap<u32, (u64, StackCopy)>,
+}
+
+impl Ring {
+    pub(super) fn take(ebpf: &mut Ebpf, bytes: u32) -> Result<Self> {
+        Ok(Self {
+            records: take_map(ebpf, "RING")?,
+            capacity: bytes as usize,
+            counters: take_map(ebpf, "COUNTERS")?,
+            reported_lost: 0,
+            drained_at: Timestamp::now(),
+            copies: HashMap::default(),
+        })
+    }
+
+    pub(super) fn descriptor(&self) -> BorrowedFd<'_> {
+        self.records.as_fd()
+    }
+
+    pub(super) fn outside_namespace(&self) -> u64 {
+        self.count(Counter::OutsideNamespace)
+    }
+
+    fn count(&self, counter: Counter) -> u64 {
+        self.counters.get(&(counter as u32), 0).map_or(0, |per_cpu| per_cpu.iter().sum())
+    }
+
+    pub(super) fn drain(&mut self, events: &mut Vec<Event>) {
+        let (start, mut drained) = (self.drained_at, 0);
+        self.drained_at = Timestamp::now();
+        // One ring's worth holds everything that was there when the drain began.
+        while drained < self.capacity
+            && let Some(record) = self.records.next()
+        {
+            drained += record.len();
+            match StackPage::ref_from_bytes(&record) {
+                Ok(page) if page.kind == STACK_PAGE => {
+                    let (time, copy) = self.copies.entry(page.cpu).or_default();
+                    if std::mem::replace(time, page.time) != page.time {
+                        *copy = StackCopy::default();
+                    }
+                    copy.add(page.address, &page.bytes);
+                }
+                _ => events.extend(decode_sample(&record, &mut self.copies)),
+            }
+        }
+        // Only a ring that was nearly full can have refused a sample.
+        if drained + size_of::<SampleHeader>() + (16 << 10) >= self.capacity / 2 {
+            let lost = self.count(Counter::Lost).saturating_sub(self.reported_lost);
+            self.reported_lost += lost;
+            let event = || Event { time: start, kind: EventKind::LostSamples(lost) };
+            events.extend((lost > 0).then(event));
+        }
+    }
+}
+
+fn decode_sample(record: &[u8], copies: &mut HashMap<u32, (u64, StackCopy)>) -> Option<Event> {
+    let (header, frames) = SampleHeader::ref_from_prefix(record).ok()?;
+    let frames = <[u64]>::ref_from_bytes(frames).ok()?;
+    let (kernel, user) = frames.split_at_checked(header.kernel_frames as usize)?;
+    let end = match Outcome::unpack(header.outcome)? {
+        Outcome::NoUserStack => None,
+        Outcome::Stopped(stop) => Some(WalkEnd::Stopped(stop)),
+        Outcome::DepthLimit => Some(WalkEnd::DepthLimit),
+        missed @ (Outcome::Missed | Outcome::MissedOverBudget) => {
+            let copy = copies.remove(&header.cpu).filter(|(time, _)| *time == header.time);
+            let (_, mut stack) = copy.unwrap_or_default();
+            stack.over_budget = missed == Outcome::MissedOverBudget;
+            Some(WalkEnd::Missed { cursor: header.cursor, stack })
+        }
+    };
+    let kernel_frame = |(depth, &address): (usize, &u64)| {
+        let kind = if depth == 0 { CodeAddress::Interrupted } else { CodeAddress::Return };
+        kind(RuntimeAddress(address)).instruction()
+    };
+    let profd_ebpf::records::Incarnation { start_time, exec_count } = header.incarnation;
+    let sample = Sample {
+        pid: header.pid,
+        tid: header.tid,
+        process_name: TaskName(header.process_name),
+        thread_name: TaskName(header.thread_name),
+        cgroup_id: header.cgroup_id,
+        period_nanoseconds: header.period,
+        kernel_frames: kernel.iter().enumerate().map(kernel_frame).collect(),
+        user: end.map(|end| UserStack {
+            incarnation: Incarnation { start_time, exec_count },
+            frames: user.iter().copied().map(RuntimeAddress).collect(),
+            end,
+        }),
+    };
+    Some(Event { time: Timestamp(header.time), kind: EventKind::Sample(Box::new(sample)) })
+}

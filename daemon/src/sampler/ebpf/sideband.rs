@@ -1,0 +1,119 @@
+//! Forks, execs, exits and mappings, from the records that perf sends beside samples.
+
+use std::{
+    io,
+    os::fd::{AsRawFd, BorrowedFd},
+};
+
+use perf_event::{
+    Clock, SampleFlag,
+    data::{KSymbolFlags, Mmap2, Record},
+    events::Software,
+};
+use profd_unwind::{FileOffset, RuntimeAddress};
+
+use super::on_cpu;
+use crate::{
+    clock::Timestamp,
+    sampler::{CodeMapping, Event, EventKind, FileName, linux},
+};
+
+/// Room for the records of about 400 execs.
+const DEFAULT_BYTES: u32 = 256 << 10;
+/// A buffer with less room than this may have refused a record with an ordinary path.
+const RECORD_BYTES: usize = 1024;
+const PERF_RECORD_MISC_COMM_EXEC: u16 = 1 << 13;
+
+pub(super) struct Sideband {
+    buffers: Vec<perf_event::Sampler>,
+    capacity: usize,
+}
+
+impl Sideband {
+    pub(super) fn open(cpus: &[u32], bytes: Option<u32>) -> io::Result<Self> {
+        let capacity = bytes.unwrap_or(DEFAULT_BYTES) as usize;
+        let open = |&cpu: &u32| {
+            // No `build_id`: it would take the place of the device and inode.
+            let mut buffer = on_cpu(Software::DUMMY, cpu)
+                .mmap(true)
+                .mmap2(true)
+                .comm(true)
+                .comm_exec(true)
+                .task(true)
+                .ksymbol(true)
+                .sample_id_all(true)
+                .sample(SampleFlag::TIME)
+                .clockid(Clock::MONOTONIC)
+                // Files have to be opened before their process is gone.
+                .wakeup_watermark(1)
+                .build()?
+                .sampled(capacity)?;
+            buffer.enable()?;
+            Ok(buffer)
+        };
+        Ok(Self { buffers: cpus.iter().map(open).collect::<io::Result<_>>()?, capacity })
+    }
+
+    #[allow(unsafe_code, reason = "the perf crate offers only raw descriptors")]
+    pub(super) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        // SAFETY: each descriptor is open for as long as its buffer, which the result borrows.
+        self.buffers.iter().map(|buffer| unsafe { BorrowedFd::borrow_raw(buffer.as_raw_fd()) })
+    }
+
+    pub(super) fn drain(&mut self, events: &mut Vec<Event>) {
+        for buffer in &mut self.buffers {
+            let (mut drained, mut time) = (0, Timestamp::default());
+            while drained < self.capacity
+                && let Some(record) = buffer.next_record()
+            {
+                drained += record.len() + size_of::<u64>();
+                let bytes = record.to_contiguous();
+                // `sample_id_all` ends each record with the time.
+                let Some(&stamp) = bytes.last_chunk() else { continue };
+                time = Timestamp(u64::from_ne_bytes(stamp));
+                let kind = record
+                    .parse_record()
+                    .ok()
+                    .and_then(|parsed| decode(parsed, record.misc(), time));
+                events.extend(kind.map(|kind| Event { time, kind }));
+            }
+            // The kernel reports a loss only with its next record, which may be long in coming.
+            if drained + RECORD_BYTES > self.capacity {
+                events.push(Event { time, kind: EventKind::LostProcessEvents(0) });
+            }
+        }
+    }
+}
+
+/// Tasks outside the daemon's PID namespace have pid 0.
+fn decode(record: Record, misc: u16, time: Timestamp) -> Option<EventKind> {
+    Some(match record {
+        Record::Fork(task) if task.pid != 0 && task.pid == task.tid => {
+            EventKind::Fork { parent: task.ppid, child: task.pid }
+        }
+        Record::Exit(task) if task.pid != 0 && task.pid == task.tid => EventKind::Exit(task.pid),
+        Record::Comm(comm) if comm.pid != 0 && misc & PERF_RECORD_MISC_COMM_EXEC != 0 => {
+            EventKind::Exec(comm.pid)
+        }
+        Record::Mmap2(mmap) if mmap.pid != 0 => EventKind::Mapped(mmap.pid, mapping(&mmap, time)?),
+        Record::KSymbol(symbol) => EventKind::KernelCode {
+            range: RuntimeAddress(symbol.addr)
+                ..RuntimeAddress(symbol.addr.checked_add(symbol.len.into())?),
+            name: (!symbol.flags.contains(KSymbolFlags::UNREGISTER))
+                .then(|| String::from_utf8_lossy(&symbol.name).into_owned()),
+        },
+        Record::Lost(lost) => EventKind::LostProcessEvents(lost.lost),
+        _ => return None,
+    })
+}
+
+fn mapping(mmap: &Mmap2, time: Timestamp) -> Option<CodeMapping> {
+    let range = RuntimeAddress(mmap.addr)..RuntimeAddress(mmap.addr.checked_add(mmap.len)?);
+    let name = FileName {
+        path: mmap.filename_os().into(),
+        device: rustix::fs::makedev(mmap.maj()?, mmap.min()?),
+        inode: mmap.ino()?,
+        generation: mmap.ino_generation()?,
+    };
+    Some(linux::code_mapping(range, name, FileOffset(mmap.pgoff), time))
+}

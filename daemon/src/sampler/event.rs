@@ -1,0 +1,135 @@
+//! What a sampler reports.
+
+use std::{borrow::Cow, ops::Range, path::PathBuf};
+
+use profd_unwind::{Cursor, FileOffset, RuntimeAddress, Stop};
+
+use super::StackCopy;
+use crate::clock::Timestamp;
+
+/// A process, as the daemon's PID namespace numbers it.
+pub(crate) type Pid = u32;
+
+pub(crate) struct Event {
+    pub time: Timestamp,
+    pub kind: EventKind,
+}
+
+pub(crate) enum EventKind {
+    Sample(Box<Sample>),
+    /// `parent` is 0 if it is outside the daemon's PID namespace.
+    Fork {
+        parent: Pid,
+        child: Pid,
+    },
+    Exec(Pid),
+    /// The main thread ended. Others may go on.
+    Exit(Pid),
+    Mapped(Pid, CodeMapping),
+    /// The kernel generated code, or freed it if there is no name.
+    KernelCode {
+        range: Range<RuntimeAddress>,
+        name: Option<String>,
+    },
+    LostSamples(u64),
+    /// Forks, execs, exits or mappings may be missing from here on. How many may not be known yet.
+    LostProcessEvents(u64),
+}
+
+/// One program run by one process. An exec or a reused pid gives another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Incarnation {
+    pub start_time: u64,
+    pub exec_count: u64,
+}
+
+/// A process's or thread's name, padded with NULs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct TaskName(pub [u8; 16]);
+
+impl TaskName {
+    pub(crate) fn text(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(self.0.split(|&byte| byte == 0).next().unwrap_or_default())
+    }
+}
+
+pub(crate) struct Sample {
+    pub pid: Pid,
+    pub tid: u32,
+    pub process_name: TaskName,
+    pub thread_name: TaskName,
+    pub cgroup_id: u64,
+    /// The CPU time that it stands for.
+    pub period_nanoseconds: u64,
+    /// Leaf first, each inside the instruction that its frame is executing.
+    pub kernel_frames: Vec<RuntimeAddress>,
+    /// `None` for a kernel thread, and a process in exec or exit.
+    pub user: Option<UserStack>,
+}
+
+pub(crate) struct UserStack {
+    pub incarnation: Incarnation,
+    /// Like [`Sample::kernel_frames`].
+    pub frames: Vec<RuntimeAddress>,
+    pub end: WalkEnd,
+}
+
+/// How far the sampler got with a user stack.
+pub(crate) enum WalkEnd {
+    Stopped(Stop),
+    DepthLimit,
+    /// It had no rule for the frame at `cursor`, which is not among the frames.
+    Missed {
+        cursor: Cursor,
+        stack: StackCopy,
+    },
+}
+
+/// Executable memory.
+#[derive(Clone, Debug)]
+pub(crate) struct CodeMapping {
+    pub range: Range<RuntimeAddress>,
+    /// `None` for anonymous memory.
+    pub file: Option<FileMapping>,
+}
+
+/// The file behind a mapping, as the kernel reports it.
+#[derive(Clone, Debug)]
+pub(crate) struct FileMapping {
+    pub name: FileName,
+    /// The mapping, which is a way to the file that works even after it has been deleted.
+    pub range: Range<RuntimeAddress>,
+    pub origin: Origin,
+    /// A time at which the mapping existed.
+    pub seen: Timestamp,
+}
+
+/// How the kernel refers to a file. Nearly always that is one content, but not surely so.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct FileName {
+    /// As the process sees it.
+    pub path: PathBuf,
+    pub device: u64,
+    pub inode: u64,
+    /// Tells a reused inode number from its last use. 0 if not known.
+    pub generation: u64,
+}
+
+/// Ties a mapping's addresses to its file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Origin {
+    /// The mapping starts at this offset.
+    Offset(FileOffset),
+    /// The mapping is a copy of an executable whose first code segment was loaded here.
+    CodeStart(RuntimeAddress),
+}
+
+/// A process as it is at one moment.
+pub(crate) struct Snapshot {
+    pub parent: Pid,
+    pub name: String,
+    /// Sorted by address.
+    pub mappings: Vec<CodeMapping>,
+    /// Which of the mappings belongs to the executable.
+    pub executable: Option<usize>,
+}

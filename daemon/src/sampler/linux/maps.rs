@@ -1,0 +1,105 @@
+//! A process's executable mappings.
+
+use std::{
+    ffi::OsStr,
+    fs,
+    io::Read,
+    ops::Range,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use procfs::{
+    FromBufRead,
+    process::{MMPermissions, MemoryMap, MemoryMaps},
+};
+use profd_unwind::{FileOffset, RuntimeAddress};
+
+use crate::{
+    clock::Timestamp,
+    sampler::{CodeMapping, FileMapping, FileName, Origin, Pid, Snapshot},
+};
+
+pub(super) const VDSO: &str = "[vdso]";
+/// Names under which the kernel shows anonymous memory as a file.
+const ANONYMOUS: [&str; 3] = ["/anon_hugepage", "/dev/zero", "/SYSV"];
+/// `vm.max_map_count` lines of ordinary length.
+const MAX_MAPS_BYTES: u64 = 16 << 20;
+
+/// A mapping as `/proc` or a perf record describes it.
+pub(crate) fn code_mapping(
+    range: Range<RuntimeAddress>,
+    mut name: FileName,
+    mut offset: FileOffset,
+    seen: Timestamp,
+) -> CodeMapping {
+    let path = name.path.as_os_str().as_bytes();
+    let is_file =
+        name.inode != 0 && !ANONYMOUS.iter().any(|prefix| path.starts_with(prefix.as_bytes()));
+    let is_vdso = name.inode == 0 && path == VDSO.as_bytes();
+    name.path = without_deleted_mark(&name.path);
+    if is_vdso {
+        // There is one image for each word size, which serves as its inode.
+        name.inode = if u32::try_from(range.start.0).is_ok() { 32 } else { 64 };
+        offset = FileOffset(0);
+    }
+    let file = FileMapping { name, range: range.clone(), origin: Origin::Offset(offset), seen };
+    CodeMapping { range, file: (is_file || is_vdso).then_some(file) }
+}
+
+fn without_deleted_mark(path: &Path) -> PathBuf {
+    let bytes = path.as_os_str().as_bytes();
+    OsStr::from_bytes(bytes.strip_suffix(b" (deleted)").unwrap_or(bytes)).into()
+}
+
+pub(super) fn snapshot(tid: Pid) -> Option<Snapshot> {
+    let seen = Timestamp::now();
+    let process = super::process(tid)?;
+    let mut text = Vec::new();
+    process.open_relative("maps").ok()?.take(MAX_MAPS_BYTES).read_to_end(&mut text).ok()?;
+    let stat = process.stat().ok()?;
+    let all: Vec<_> = text.split(|&byte| byte == b'\n').filter_map(parse_line).collect();
+
+    let mut snapshot = Snapshot {
+        parent: stat.ppid.try_into().ok()?,
+        name: stat.comm,
+        mappings: Vec::new(),
+        executable: None,
+    };
+    for (map, name) in all.iter().filter(|(map, _)| map.perms.contains(MMPermissions::EXECUTE)) {
+        let mut mapping = code_mapping(range(map), name.clone(), FileOffset(map.offset), seen);
+        if map.address.0 < stat.endcode && stat.startcode < map.address.1 {
+            // Programs move their own code onto huge pages. The rest of the file stays mapped.
+            let origin = Origin::CodeStart(RuntimeAddress(stat.startcode));
+            mapping.file = mapping
+                .file
+                .or_else(|| Some(FileMapping { origin, ..executable(tid, &all, seen)? }));
+            snapshot.executable.get_or_insert(snapshot.mappings.len());
+        }
+        snapshot.mappings.push(mapping);
+    }
+    Some(snapshot)
+}
+
+fn executable(tid: Pid, all: &[(MemoryMap, FileName)], seen: Timestamp) -> Option<FileMapping> {
+    let path = fs::read_link(format!("/proc/{tid}/exe")).ok()?;
+    let (map, name) = all.iter().find(|(_, name)| name.path == path)?;
+    code_mapping(range(map), name.clone(), FileOffset(map.offset), seen).file
+}
+
+fn range(map: &MemoryMap) -> Range<RuntimeAddress> {
+    RuntimeAddress(map.address.0)..RuntimeAddress(map.address.1)
+}
+
+/// procfs refuses a whole file for one path that is not UTF-8, so it gets the lines without them.
+fn parse_line(line: &[u8]) -> Option<(MemoryMap, FileName)> {
+    let path = line.splitn(6, |&byte| byte == b' ').nth(5)?;
+    let map = MemoryMaps::from_buf_read(&line[..line.len() - path.len()]).ok()?.0.pop()?;
+    let name = FileName {
+        path: OsStr::from_bytes(path.trim_ascii_start()).into(),
+        device: rustix::fs::makedev(map.dev.0.cast_unsigned(), map.dev.1.cast_unsigned()),
+        inode: map.inode,
+        generation: 0,
+    };
+    Some((map, name))
+}

@@ -1,0 +1,122 @@
+//! Running processes, as `/proc` shows them.
+
+mod cgroup;
+mod maps;
+mod pin;
+
+use std::{
+    fs,
+    os::{fd::OwnedFd, unix::fs::MetadataExt},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use procfs::process::{Process, StatFlags};
+use rustix::{
+    fs::{Mode, OFlags},
+    time::{ClockId, clock_gettime},
+};
+
+use self::cgroup::Cgroups;
+pub(super) use self::maps::code_mapping;
+use super::{FileMapping, Life, Pid, PinError, PinnedFile, Snapshot, System, Usage};
+
+pub(super) struct Linux {
+    pid_namespace: u32,
+    cgroups: Cgroups,
+}
+
+impl Linux {
+    pub(super) fn open() -> Result<Self> {
+        const REMOUNT: &str =
+            "/proc is not that of this PID namespace: mount it, as `unshare --mount-proc` does";
+        let status = Process::myself().and_then(|daemon| daemon.status()).context(REMOUNT)?;
+        ensure!(status.nspid.is_none_or(|levels| levels.len() == 1), REMOUNT);
+        let pid_namespace = fs::metadata("/proc/self/ns/pid")?.ino().try_into()?;
+        Ok(Self { pid_namespace, cgroups: Cgroups::default() })
+    }
+
+    pub(super) fn pid_namespace(&self) -> u32 {
+        self.pid_namespace
+    }
+}
+
+/// The kernel memory of the daemon's eBPF maps and programs.
+pub(super) fn locked_bytes() -> u64 {
+    let locked = |entry: fs::DirEntry| {
+        let info = fs::read_to_string(entry.path()).ok()?;
+        info.lines().find_map(|line| line.strip_prefix("memlock:")?.trim().parse::<u64>().ok())
+    };
+    fs::read_dir("/proc/self/fdinfo").into_iter().flatten().flatten().filter_map(locked).sum()
+}
+
+fn process(pid: Pid) -> Option<Process> {
+    Process::new(pid.try_into().ok()?).ok()
+}
+
+/// A thread through which the process's memory shows. Once the main thread ends, it is another.
+fn live_thread(pid: Pid) -> Option<Pid> {
+    let has_memory = |tid: &Pid| fs::read_link(format!("/proc/{tid}/exe")).is_ok();
+    Some(pid).filter(has_memory).or_else(|| {
+        let threads = fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten();
+        threads.filter_map(|thread| thread.file_name().to_str()?.parse().ok()).find(has_memory)
+    })
+}
+
+fn root_of_thread(tid: Pid) -> Option<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    rustix::fs::open(format!("/proc/{tid}/root"), flags, Mode::empty()).ok()
+}
+
+impl System for Linux {
+    fn pids(&self) -> Vec<Pid> {
+        let processes = procfs::process::all_processes().into_iter().flatten().flatten();
+        processes.filter_map(|process| process.pid.try_into().ok()).collect()
+    }
+
+    fn snapshot(&self, pid: Pid) -> Option<Snapshot> {
+        maps::snapshot(live_thread(pid)?)
+    }
+
+    fn life(&self, pid: Pid) -> Life {
+        match process(pid).and_then(|process| process.stat().ok()) {
+            Some(stat) if stat.flags & StatFlags::PF_EXITING.bits() == 0 => Life::Running,
+            Some(stat) if stat.state != 'Z' || stat.num_threads > 1 => Life::WithoutMainThread,
+            _ => Life::Ended,
+        }
+    }
+
+    fn parent(&self, pid: Pid) -> Option<Pid> {
+        process(pid)?.stat().ok()?.ppid.try_into().ok()
+    }
+
+    fn cgroup(&mut self, pid: Pid, id: u64) -> Option<Arc<str>> {
+        self.cgroups.path(pid, id)
+    }
+
+    fn pin(&self, pids: &[Pid], file: &FileMapping) -> Result<PinnedFile, PinError> {
+        pin::pin(pids, file)
+    }
+
+    fn pin_again(&self, held: &PinnedFile, file: &FileMapping) -> Result<PinnedFile, PinError> {
+        pin::pin_again(held, file)
+    }
+
+    fn root(&self, pid: Pid) -> Option<OwnedFd> {
+        root_of_thread(live_thread(pid)?)
+    }
+
+    fn usage(&self) -> Usage {
+        let daemon = Process::myself().ok();
+        let stat = daemon.as_ref().and_then(|daemon| daemon.stat().ok());
+        let status = daemon.and_then(|daemon| daemon.status().ok());
+        let worker_ticks = stat.map_or(0, |stat| stat.cutime + stat.cstime).cast_unsigned();
+        Usage {
+            cpu: clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default(),
+            worker_cpu: Duration::from_millis(worker_ticks * 1000 / procfs::ticks_per_second()),
+            resident_bytes: status.as_ref().and_then(|status| status.vmrss).unwrap_or(0) << 10,
+            peak_resident_bytes: status.and_then(|status| status.vmhwm).unwrap_or(0) << 10,
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Gets hold of the very file that a process has mapped.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::fs::FileExt,
+    },
+    path::Path,
+    time::{Duration, SystemTime},
+};
+
+use rustix::fs::{
+    AtFlags, FileType, MemfdFlags, Mode, OFlags, ResolveFlags, Statx, StatxFlags, StatxTimestamp,
+};
+
+use super::{live_thread, maps, root_of_thread};
+use crate::sampler::{FileMapping, FileVersion, Pid, PinError, PinnedFile};
+
+/// `O_PATH` opens no device and waits for no FIFO, whatever a process has put in the file's place.
+const PIN: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+const OVERLAYFS: u64 = 0x794c_7630;
+const BTRFS: u64 = 0x9123_683e;
+const MAX_VDSO_BYTES: u64 = 1 << 20;
+
+pub(super) fn pin(pids: &[Pid], file: &FileMapping) -> Result<PinnedFile, PinError> {
+    let threads = || pids.iter().filter_map(|&pid| live_thread(pid));
+    if file.name.path == Path::new(maps::VDSO) {
+        return pin_vdso(threads().next(), file);
+    }
+    // The first try nearly always works, and is the cheapest.
+    let mut mapped =
+        pids.iter().copied().take(1).chain(threads()).filter_map(|tid| by_mapping(tid, file));
+    if let Some((descriptor, stat)) = mapped.find_map(|descriptor| verify(descriptor, file)) {
+        return Ok(pinned(descriptor, &stat));
+    }
+    let roots = threads().chain([std::process::id()]).filter_map(root_of_thread);
+    let mut named = roots.filter_map(|root| {
+        let confined = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        rustix::fs::openat2(root, &file.name.path, PIN, Mode::empty(), confined).ok()
+    });
+    let (descriptor, stat) =
+        named.find_map(|descriptor| verify(descriptor, file)).ok_or(PinError::Gone)?;
+    // With the mapping gone, the inode may have been rewritten, or freed and used again.
+    ensure_before_mapping(stat.stx_ctime, file)?;
+    Ok(pinned(descriptor, &stat))
+}
+
+pub(super) fn pin_again(held: &PinnedFile, file: &FileMapping) -> Result<PinnedFile, PinError> {
+    let descriptor = held.descriptor.try_clone()?;
+    if file.name.path == Path::new(maps::VDSO) {
+        return Ok(PinnedFile { descriptor, ..*held });
+    }
+    let (descriptor, stat) = verify(descriptor, file).ok_or(PinError::Gone)?;
+    // A held inode cannot be used again, and deleting it sets its change time.
+    ensure_before_mapping(stat.stx_mtime, file)?;
+    Ok(pinned(descriptor, &stat))
+}
+
+fn ensure_before_mapping(change: StatxTimestamp, file: &FileMapping) -> Result<(), PinError> {
+    let change = Duration::new(change.tv_sec.cast_unsigned(), change.tv_nsec);
+    let since_mapping = file.seen.wall()..SystemTime::now();
+    if SystemTime::UNIX_EPOCH.checked_add(change).is_some_and(|at| since_mapping.contains(&at)) {
+        return Err(PinError::Rewritten);
+    }
+    Ok(())
+}
+
+fn by_mapping(tid: Pid, file: &FileMapping) -> Option<OwnedFd> {
+    let directory = format!("/proc/{tid}/map_files");
+    let (start, end) = (file.range.start.0, file.range.end.0);
+    let open =
+        |name: &str| rustix::fs::open(format!("{directory}/{name}"), PIN, Mode::empty()).ok();
+    open(&format!("{start:x}-{end:x}")).or_else(|| {
+        // The mapping may have been split since, as the dynamic linker does with its first one.
+        let prefix = format!("{start:x}-");
+        let mut names = fs::read_dir(&directory)
+            .ok()?
+            .flatten()
+            .filter_map(|e| e.file_name().into_string().ok());
+        open(&names.find(|name| name.starts_with(&prefix))?)
+    })
+}
+
+/// Passes a regular file that is the one which the kernel reported.
+fn verify(descriptor: OwnedFd, file: &FileMapping) -> Option<(OwnedFd, Statx)> {
+    let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+    let stat = rustix::fs::statx(&descriptor, "", flags, StatxFlags::BASIC_STATS).ok()?;
+    let same_inode = stat.stx_ino == file.name.inode;
+    // Stacked file systems give `stat` other numbers than they give the mapping.
+    let is_same = same_inode && version(&stat).device == file.name.device
+        || match rustix::fs::fstatfs(&descriptor).ok()?.f_type.cast_unsigned() {
+            // Its `xino` feature keeps the layer in the highest bits.
+            OVERLAYFS => stat.stx_ino << 16 == file.name.inode << 16,
+            BTRFS => same_inode,
+            _ => false,
+        };
+    let is_regular = FileType::from_raw_mode(stat.stx_mode.into()) == FileType::RegularFile;
+    (is_same && is_regular).then_some((descriptor, stat))
+}
+
+fn version(stat: &Statx) -> FileVersion {
+    FileVersion {
+        device: rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor),
+        inode: stat.stx_ino,
+        size: stat.stx_size,
+        changed: (stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec),
+    }
+}
+
+fn pinned(descriptor: OwnedFd, stat: &Statx) -> PinnedFile {
+    PinnedFile { version: version(stat), descriptor, reopen }
+}
+
+fn reopen(pinned: &OwnedFd) -> io::Result<File> {
+    // Without NONBLOCK, the file's owner could stall this with a lease.
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    Ok(rustix::fs::open(format!("/proc/self/fd/{}", pinned.as_raw_fd()), flags, Mode::empty())?
+        .into())
+}
+
+/// The vDSO is no file. The daemon's own copy serves, unless the process has another word size.
+fn pin_vdso(tid: Option<Pid>, file: &FileMapping) -> Result<PinnedFile, PinError> {
+    let (tid, range) = if file.name.inode == u64::from(usize::BITS) {
+        let own = maps::snapshot(std::process::id()).into_iter().flat_map(|own| own.mappings);
+        let vdso = own.filter_map(|mapping| mapping.file).find(|own| own.name == file.name);
+        (std::process::id(), vdso.ok_or(PinError::Gone)?.range)
+    } else {
+        (tid.ok_or(PinError::Gone)?, file.range.clone())
+    };
+    let size = (range.end.0 - range.start.0).min(MAX_VDSO_BYTES);
+    let mut image = vec![0; usize::try_from(size).unwrap_or_default()];
+    File::open(format!("/proc/{tid}/mem"))?.read_exact_at(&mut image, range.start.0)?;
+    let mut copy =
+        File::from(rustix::fs::memfd_create("vdso", MemfdFlags::CLOEXEC).map_err(io::Error::from)?);
+    copy.write_all(&image)?;
+    // A process can change its own vDSO, which must not change that of the others.
+    let mut hasher = std::hash::DefaultHasher::new();
+    std::hash::Hasher::write(&mut hasher, &image);
+    let version =
+        FileVersion { inode: std::hash::Hasher::finish(&hasher), size, ..FileVersion::default() };
+    Ok(PinnedFile { version, descriptor: copy.into(), reopen })
+}

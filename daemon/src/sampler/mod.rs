@@ -1,0 +1,151 @@
+//! The one door to the operating system. Nothing beyond it knows which one this is.
+
+mod ebpf;
+mod event;
+mod linux;
+mod stack_copy;
+
+use std::{
+    fs::File,
+    io,
+    ops::Range,
+    os::fd::{BorrowedFd, OwnedFd},
+    sync::Arc,
+    time::Duration,
+};
+
+use profd_symbols::Layout;
+use profd_unwind::{LinkAddress, RuntimeAddress};
+
+pub(crate) use self::{event::*, stack_copy::StackCopy};
+
+/// Sizes of the kernel's buffers, where the default for this machine will not do.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct BufferSizes {
+    pub samples: Option<u32>,
+    /// For each CPU.
+    pub process_events: Option<u32>,
+}
+
+/// This system's sampler. It reports process events at once, and samples once it has a frequency.
+pub(crate) fn open(sizes: BufferSizes) -> anyhow::Result<Box<dyn Sampler>> {
+    Ok(Box::new(ebpf::EbpfSampler::open(sizes)?))
+}
+
+/// A source of samples and process events.
+pub(crate) trait Sampler: Send {
+    /// Takes this many samples a second on each busy CPU from now on.
+    fn set_frequency(&mut self, hertz: u32) -> anyhow::Result<()>;
+
+    /// Becomes readable when there are events that should not wait for the next routine drain.
+    fn doorbell(&self) -> BorrowedFd<'_>;
+
+    /// Appends all events so far, in no particular order.
+    fn drain(&mut self, events: &mut Vec<Event>);
+
+    /// Answers questions about running processes.
+    fn system(&mut self) -> &mut dyn System;
+
+    /// Offers the rules around `address`, so that later stacks are finished without a copy.
+    fn load_rules(&mut self, layout: &Layout, address: LinkAddress);
+
+    /// Offers a process's mappings, most wanted first, in place of any earlier ones.
+    fn load_mappings(&mut self, pid: Pid, incarnation: Incarnation, code: &[Code]);
+
+    /// Withdraws a process's mappings.
+    fn unload_mappings(&mut self, pid: Pid);
+
+    fn status(&self) -> SamplerStatus;
+}
+
+/// What can be asked about running processes. Any of them may be gone by then.
+pub(crate) trait System {
+    fn pids(&self) -> Vec<Pid>;
+
+    fn snapshot(&self, pid: Pid) -> Option<Snapshot>;
+
+    fn life(&self, pid: Pid) -> Life;
+
+    fn parent(&self, pid: Pid) -> Option<Pid>;
+
+    /// The path of the cgroup that a sample of `pid` gave as `id`.
+    fn cgroup(&mut self, pid: Pid, id: u64) -> Option<Arc<str>>;
+
+    /// Keeps a mapped file from vanishing. It is looked for in each of `pids` in turn.
+    fn pin(&self, pids: &[Pid], file: &FileMapping) -> Result<PinnedFile, PinError>;
+
+    /// The file that `held` keeps in existence, if it still holds what `file` mapped.
+    fn pin_again(&self, held: &PinnedFile, file: &FileMapping) -> Result<PinnedFile, PinError>;
+
+    /// The directory that a process sees as `/`.
+    fn root(&self, pid: Pid) -> Option<OwnedFd>;
+
+    /// The daemon's own use of the machine.
+    fn usage(&self) -> Usage;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Life {
+    Running,
+    /// Its exit has been reported, but other threads go on.
+    WithoutMainThread,
+    Ended,
+}
+
+/// Code that a process has mapped.
+pub(crate) struct Code<'a> {
+    pub range: Range<RuntimeAddress>,
+    /// Its binary, and the link address of `range.start`. `None` if it can have no rules.
+    pub binary: Option<(&'a Layout, LinkAddress)>,
+}
+
+/// A file that stays in existence. Opening it for reading may block, so that is left for later.
+pub(crate) struct PinnedFile {
+    pub version: FileVersion,
+    pub descriptor: OwnedFd,
+    pub reopen: fn(&OwnedFd) -> io::Result<File>,
+}
+
+impl PinnedFile {
+    pub(crate) fn open(&self) -> io::Result<File> {
+        (self.reopen)(&self.descriptor)
+    }
+}
+
+/// One file with one content.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct FileVersion {
+    pub device: u64,
+    pub inode: u64,
+    pub size: u64,
+    /// The inode's change time, which unlike that of its content cannot be set.
+    pub changed: (i64, u32),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum PinError {
+    #[error("it was gone before it could be opened")]
+    Gone,
+    #[error("it was rewritten before it could be opened")]
+    Rewritten,
+    #[error("it cannot be opened: {0}")]
+    Other(#[from] io::Error),
+}
+
+#[derive(Default)]
+pub(crate) struct SamplerStatus {
+    pub name: &'static str,
+    pub cpus: u32,
+    pub outside_namespace: u64,
+    pub kernel_memory_bytes: u64,
+    pub kernel_time: Duration,
+    pub kernel_runs: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Usage {
+    pub cpu: Duration,
+    pub worker_cpu: Duration,
+    pub resident_bytes: u64,
+    pub peak_resident_bytes: u64,
+}

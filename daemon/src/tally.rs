@@ -1,0 +1,220 @@
+//! Counts stacks by task. Frames are addresses here; they are named when someone asks.
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use foldhash::{HashMap, fast::RandomState};
+use indexmap::IndexSet;
+use profd_unwind::LinkAddress;
+
+use crate::{
+    binaries::{Binary, BinaryId},
+    labels::Task,
+};
+
+/// About 50 MiB. Samples past it are counted as lost.
+const MAX_ENTRIES: usize = 1 << 20;
+const ENTRY_BYTES: usize = 48;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Frame {
+    Code(Arc<Binary>, LinkAddress),
+    Marker(Marker),
+}
+
+/// A frame that lies in no known binary.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Marker {
+    /// The root of a stack that could not be followed to its real one.
+    Truncated,
+    /// Anonymous executable memory.
+    Jit,
+    /// A leaf outside every known mapping.
+    Unknown,
+    /// Any number of kernel frames whose addresses are hidden or unknown.
+    Kernel,
+}
+
+/// A [`Frame`] inside a tally, which holds its binary.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Place {
+    Code(BinaryId, LinkAddress),
+    Marker(Marker),
+}
+
+/// A stack, as its leaf in the tally's tree of callers. `None` is the empty stack.
+type StackId = Option<u32>;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Weight {
+    pub samples: u64,
+    pub nanoseconds: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Tally {
+    binaries: HashMap<BinaryId, Arc<Binary>>,
+    /// Each frame with its caller's stack.
+    nodes: IndexSet<(StackId, Place), RandomState>,
+    tasks: IndexSet<Task, RandomState>,
+    counts: HashMap<(usize, StackId), Weight>,
+    /// The period of the highest rate in force.
+    pub finest_period: Option<u64>,
+    pub lost: u64,
+}
+
+/// What was counted in a stretch of time.
+#[derive(Clone, Debug)]
+pub(crate) struct Window {
+    /// Counts the windows of one series, whatever the wall clock does.
+    pub sequence: u64,
+    pub start: SystemTime,
+    pub duration: Duration,
+    pub tally: Tally,
+}
+
+impl Window {
+    pub(crate) fn end(&self) -> SystemTime {
+        self.start + self.duration
+    }
+}
+
+/// One task's samples with one stack.
+pub(crate) struct Row<'a> {
+    /// An index into [`Tally::tasks`].
+    pub task: usize,
+    pub weight: Weight,
+    pub leaf_first: Places<'a>,
+}
+
+pub(crate) struct Places<'a>(&'a Tally, StackId);
+
+impl Iterator for Places<'_> {
+    type Item = Place;
+
+    fn next(&mut self) -> Option<Place> {
+        let (caller, place) = self.0.nodes[self.1? as usize];
+        self.1 = caller;
+        Some(place)
+    }
+}
+
+impl Tally {
+    pub(crate) fn add(&mut self, task: &Task, leaf_first: &[Frame], period_nanoseconds: u64) {
+        let may_grow = self.entries() < MAX_ENTRIES;
+        let Some(weight) = self.weight(task, leaf_first, may_grow) else {
+            self.lost += 1;
+            return;
+        };
+        weight.samples += 1;
+        weight.nanoseconds += period_nanoseconds;
+        self.finest_period = Some(period_nanoseconds.min(self.finest_period.unwrap_or(u64::MAX)));
+    }
+
+    fn weight(&mut self, task: &Task, leaf_first: &[Frame], may_grow: bool) -> Option<&mut Weight> {
+        let mut stack = None;
+        for frame in leaf_first.iter().rev() {
+            let place = match frame {
+                Frame::Code(binary, address) => Place::Code(binary.id, *address),
+                Frame::Marker(marker) => Place::Marker(*marker),
+            };
+            let node = match self.nodes.get_index_of(&(stack, place)) {
+                Some(node) => node,
+                None if may_grow => {
+                    if let Frame::Code(binary, _) = frame {
+                        self.binaries.entry(binary.id).or_insert_with(|| binary.clone());
+                    }
+                    self.nodes.insert_full((stack, place)).0
+                }
+                None => return None,
+            };
+            stack = Some(node.try_into().ok()?);
+        }
+        let known = self.tasks.get_index_of(task);
+        let task = known.or_else(|| may_grow.then(|| self.tasks.insert_full(task.clone()).0))?;
+        if may_grow {
+            Some(self.counts.entry((task, stack)).or_default())
+        } else {
+            self.counts.get_mut(&(task, stack))
+        }
+    }
+
+    fn entries(&self) -> usize {
+        self.nodes.len() + self.counts.len() + 4 * self.tasks.len()
+    }
+
+    /// An estimate of the memory that it holds.
+    pub(crate) fn bytes(&self) -> usize {
+        size_of::<Self>() + self.entries() * ENTRY_BYTES
+    }
+
+    pub(crate) fn tasks(&self) -> impl Iterator<Item = &Task> {
+        self.tasks.iter()
+    }
+
+    pub(crate) fn binaries(&self) -> impl Iterator<Item = &Arc<Binary>> {
+        self.binaries.values()
+    }
+
+    pub(crate) fn binary(&self, id: BinaryId) -> &Arc<Binary> {
+        &self.binaries[&id]
+    }
+
+    pub(crate) fn rows(&self) -> impl Iterator<Item = Row<'_>> {
+        self.counts.iter().map(|(&(task, stack), &weight)| Row {
+            task,
+            weight,
+            leaf_first: Places(self, stack),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
+    use super::*;
+    use crate::{binaries::Names, labels::Image, sampler::TaskName};
+
+    fn task(image: &Arc<Image>, tid: u32) -> Task {
+        let name = TaskName::default();
+        Task { image: image.clone(), tid, process_name: name, thread_name: name, cgroup: None }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn gives_back_every_stack_with_its_count(samples in vec((0..3_u32, vec(0..3_u64, 0..5), 1..9_u64), 0..60)) {
+            let (binary, image) = (Binary::user("a".into(), Names::Unavailable), Image::new(1));
+            let mut tally = Tally::default();
+            let mut expected = HashMap::<_, Weight>::default();
+            for (tid, addresses, period) in samples {
+                let addresses = addresses.into_iter().map(LinkAddress);
+                let frames: Vec<_> = addresses.clone().map(|at| Frame::Code(binary.clone(), at)).collect();
+                tally.add(&task(&image, tid), &frames, period);
+                let places: Vec<_> = addresses.map(|at| Place::Code(binary.id, at)).collect();
+                let weight = expected.entry((tid, places)).or_default();
+                *weight = Weight { samples: weight.samples + 1, nanoseconds: weight.nanoseconds + period };
+            }
+            let tids: Vec<_> = tally.tasks().map(|task| task.tid).collect();
+            let counted = tally.rows().map(|row| ((tids[row.task], row.leaf_first.collect()), row.weight));
+            prop_assert_eq!(counted.collect::<HashMap<_, _>>(), expected);
+        }
+    }
+
+    #[test]
+    fn a_full_tally_counts_known_stacks_and_reports_new_ones_as_lost() {
+        let (binary, task) =
+            (Binary::user("a".into(), Names::Unavailable), task(&Image::new(1), 1));
+        let stack = |leaf: u64| vec![Frame::Code(binary.clone(), LinkAddress(leaf)); 1024];
+        let mut tally = Tally::default();
+        (0..1100).for_each(|leaf| tally.add(&task, &stack(leaf), 1));
+        let lost = tally.lost;
+        tally.add(&task, &stack(0), 1);
+        assert!(lost > 0 && tally.lost == lost && tally.entries() < MAX_ENTRIES + 1030);
+        assert_eq!(tally.rows().map(|row| row.weight.samples).sum::<u64>() + lost, 1101);
+    }
+}
