@@ -1,1 +1,50 @@
-//! End-to-end tests and benchmarks of the built programs.
+//! Runs the built `profd` and `profctl` on real programs.
+//!
+//! Each test gets a [`World`]: a PID namespace in which the daemon sees that test's workloads alone.
+
+#![allow(clippy::missing_panics_doc, reason = "a panic is how a test fails")]
+
+mod daemon;
+mod guest;
+mod measure;
+mod process;
+mod world;
+
+use std::{env, path::PathBuf};
+
+pub use daemon::Daemon;
+pub use guest::{Guest, KERNELS};
+pub use measure::{FREQUENCY, assert_whole, count, matches, stacks};
+pub use process::{Finished, Running};
+pub use world::World;
+
+/// Says why a test cannot run here. Under `CI=true` that is a failure.
+pub fn skip<T>(reason: &str) -> Option<T> {
+    use std::io::Write;
+    assert!(env::var("CI").as_deref() != Ok("true"), "cannot run: {reason}");
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    // `eprintln!` would be hidden along with the output of tests that pass.
+    writeln!(std::io::stderr(), "skipping {test}: {reason}").ok();
+    None
+}
+
+/// Where a tool is on `PATH`.
+pub fn tool(name: &str) -> Option<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let found =
+        env::split_paths(&path).map(|directory| directory.join(name)).find(|it| it.is_file());
+    found.or_else(|| skip(&format!("{name} is not on PATH; `make test` installs it")))
+}
+
+/// A file or folder of the project.
+pub fn project_path(path: &str) -> PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "..", path].iter().collect()
+}
+
+/// `profd` or `profctl`, from the build that the running test belongs to.
+pub fn built(program: &str) -> PathBuf {
+    let test = env::current_exe().unwrap();
+    let path = test.ancestors().nth(2).unwrap().join(program);
+    assert!(path.exists(), "{} is missing: run `cargo build` first", path.display());
+    path
+}

@@ -1,0 +1,146 @@
+//! A child process, and what it printed.
+
+use std::{
+    fs, io,
+    process::{Child, Command, ExitStatus},
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::NamedTempFile;
+
+/// Only a hang takes this long.
+const PATIENCE: Duration = Duration::from_mins(10);
+
+/// Killed when it is dropped.
+pub struct Running {
+    child: Child,
+    name: String,
+    stdout: NamedTempFile,
+    stderr: NamedTempFile,
+}
+
+/// How a process ended, and what it printed.
+#[derive(Debug)]
+#[allow(missing_docs, reason = "they are named after a process's parts")]
+pub struct Finished {
+    pub name: String,
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// Polls until `check` gives something.
+pub(crate) fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = check() {
+            return found;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        sleep((start.elapsed() / 8).clamp(Duration::from_millis(5), Duration::from_millis(250)));
+    }
+}
+
+impl Running {
+    pub(crate) fn start(
+        command: &mut Command,
+        spawn: impl FnOnce(&mut Command) -> io::Result<Child>,
+    ) -> Self {
+        let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
+        // Many processes may write at once.
+        let append = |file| fs::OpenOptions::new().append(true).open(file).unwrap();
+        command.stdout(append(&stdout)).stderr(append(&stderr));
+        let name = format!("{command:?}");
+        let child = spawn(command).unwrap_or_else(|error| panic!("cannot start {name}: {error}"));
+        Self { child, name, stdout, stderr }
+    }
+
+    /// Its pid as the test sees it.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Its pid inside its world.
+    pub fn inner_pid(&self) -> String {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let pids = status.lines().find(|line| line.starts_with("NSpid:")).unwrap();
+        pids.split_whitespace().last().unwrap().to_owned()
+    }
+
+    /// Sends it a signal.
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Waits until it has printed `text`, and gives all that it has printed.
+    pub fn wait_for(&self, text: &str) -> String {
+        eventually(&format!("{text:?} from {}", self.name), || {
+            let stat = fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap();
+            let printed = read(&self.stdout) + &read(&self.stderr);
+            assert!(
+                printed.contains(text) || !stat.contains(") Z "),
+                "{} ended:\n{printed}",
+                self.name
+            );
+            printed.contains(text).then_some(printed)
+        })
+    }
+
+    /// Waits for its end.
+    pub fn finish(mut self) -> Finished {
+        let status = eventually(&self.name, || self.child.try_wait().unwrap());
+        Finished {
+            name: self.name.clone(),
+            status,
+            stdout: read(&self.stdout),
+            stderr: read(&self.stderr),
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.child.kill().ok();
+        self.child.wait().ok();
+    }
+}
+
+fn read(file: &NamedTempFile) -> String {
+    String::from_utf8_lossy(&fs::read(file).unwrap()).into_owned()
+}
+
+impl Finished {
+    /// Checks that it succeeded.
+    #[track_caller]
+    #[allow(clippy::return_self_not_must_use, reason = "the check may be all that is wanted")]
+    pub fn ok(self) -> Self {
+        assert!(
+            self.status.success(),
+            "{}: {}\n{}\n{}",
+            self.name,
+            self.status,
+            self.stdout,
+            self.stderr
+        );
+        self
+    }
+
+    /// Checks that it failed with `code`, and that its message has each of `words`.
+    #[track_caller]
+    pub fn fails(&self, code: i32, words: &[&str]) {
+        assert_eq!(self.status.code(), Some(code), "{self:#?}");
+        assert!(
+            words.iter().all(|word| self.stderr.contains(word)),
+            "expected {words:?} in {self:#?}"
+        );
+    }
+
+    /// The CPU time that a workload spent in `function`: the sum of its lines `FUNCTION NANOSECONDS`.
+    pub fn time_in(&self, function: &str) -> Duration {
+        let lines =
+            self.stdout.lines().filter_map(|line| line.strip_prefix(function)?.strip_prefix(' '));
+        lines.map(|nanoseconds| Duration::from_nanos(nanoseconds.parse().unwrap())).sum()
+    }
+}

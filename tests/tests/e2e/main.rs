@@ -1,0 +1,3 @@
+//! The real sampler on real programs.
+
+mod programs;
