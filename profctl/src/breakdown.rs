@@ -1,6 +1,6 @@
 //! A profile added up by function, binary, line or label.
 
-use std::{cmp::Reverse, convert::Infallible, str::FromStr};
+use std::{cmp::Reverse, collections::HashMap, convert::Infallible, str::FromStr};
 
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
@@ -75,11 +75,6 @@ impl Amount {
         self.samples = self.samples.saturating_add(other.samples);
         self.value = self.value.saturating_add(other.value);
     }
-
-    pub(crate) fn subtract(&mut self, other: Self) {
-        self.samples = self.samples.saturating_sub(other.samples);
-        self.value = self.value.saturating_sub(other.value);
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -99,10 +94,9 @@ pub(crate) enum Order {
 /// A row's value for each key; empty where it has none.
 pub(crate) type Cells = Vec<String>;
 
-#[derive(Clone, Default)]
 pub(crate) struct Breakdown {
     pub(crate) whole: Amount,
-    rows: IndexMap<Cells, Tally, RandomState>,
+    rows: Vec<(Cells, Tally)>,
 }
 
 /// The parts of a frame that the keys ask for.
@@ -145,56 +139,38 @@ impl<'a> Place<'a> {
 impl Breakdown {
     pub(crate) fn new(profile: &Profile, keys: &[Key]) -> Self {
         let mut label_sets = IndexSet::<Vec<&str>, RandomState>::default();
+        // The first is that of a sample without frames.
+        let mut places = IndexSet::<_, RandomState>::from_iter([Place::default()]);
+        let mut places_at = HashMap::<_, Vec<usize>, RandomState>::default();
         // Beside each tally, the last sample that it counted, so that recursion counts once.
         let mut tallies = IndexMap::<_, (Tally, Option<usize>), RandomState>::default();
+        let needs_frames = keys.iter().any(|key| !matches!(key, Key::Label(_)));
+        let mut stack = Vec::new();
         for (number, sample) in profile.samples().enumerate() {
             let label =
                 |key: &Key| if let Key::Label(label) = key { sample.label(label) } else { None };
             let (labels, _) = label_sets
                 .insert_full(keys.iter().map(|key| label(key).unwrap_or_default()).collect());
-            let mut places = sample.frames().rev().map(|frame| Place::of(&frame, keys));
-            let (leaf, amount) = (places.next().unwrap_or_default(), Amount::of_sample(&sample));
+            stack.clear();
+            for &location in if needs_frames { sample.locations() } else { &[] } {
+                stack.extend_from_slice(places_at.entry(location).or_insert_with(|| {
+                    let frames = profile.frames_at(location);
+                    frames.map(|frame| places.insert_full(Place::of(&frame, keys)).0).collect()
+                }));
+            }
+            let (leaf, amount) = (stack.first().copied().unwrap_or(0), Amount::of_sample(&sample));
             tallies.entry((labels, leaf)).or_default().0.own.add(amount);
-            for place in places.chain([leaf]) {
+            for &place in stack.iter().chain([&leaf]) {
                 let (tally, last) = tallies.entry((labels, place)).or_default();
                 if last.replace(number) != Some(number) {
                     tally.total.add(amount);
                 }
             }
         }
-        let rows = tallies
-            .iter()
-            .map(|((labels, place), (tally, _))| (place.cells(keys, &label_sets[*labels]), *tally));
+        let rows = tallies.iter().map(|(&(labels, place), &(tally, _))| {
+            (places[place].cells(keys, &label_sets[labels]), tally)
+        });
         Self { whole: Amount::of(profile), rows: rows.collect() }
-    }
-
-    pub(crate) fn add(&mut self, other: &Self) {
-        self.whole.add(other.whole);
-        for (cells, tally) in &other.rows {
-            let sum = self.rows.entry(cells.clone()).or_default();
-            sum.own.add(tally.own);
-            sum.total.add(tally.total);
-        }
-    }
-
-    /// Takes back an `add`.
-    pub(crate) fn subtract(&mut self, other: &Self) {
-        self.whole.subtract(other.whole);
-        for (cells, tally) in &other.rows {
-            if let Some(sum) = self.rows.get_mut(cells) {
-                sum.own.subtract(tally.own);
-                sum.total.subtract(tally.total);
-            }
-        }
-        self.rows.retain(|_, tally| tally.total != Amount::default());
-    }
-
-    /// Forgets the rows with the smallest totals, down to `limit`.
-    pub(crate) fn keep_largest(&mut self, limit: usize) {
-        if self.rows.len() > limit {
-            self.rows.sort_unstable_by_key(|_, tally| Reverse(tally.total.value));
-            self.rows.truncate(limit);
-        }
     }
 
     /// Largest first.

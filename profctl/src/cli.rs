@@ -6,7 +6,9 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
-use crate::{binaries, console, query, record, report, status, top};
+use crate::{
+    binaries, console, diff, doctor, labels, query, record, report, status, timeline, top,
+};
 
 /// Shows where CPU time goes, as whole stacks with names
 #[derive(Parser)]
@@ -16,6 +18,7 @@ Examples:
   sudo profctl top                          What is hot right now
   sudo profctl record -o make.svg -- make   A flame graph of one command
   profctl query --since 10m --comm nginx    What the daemon saw earlier
+  profctl diff 25h..24h 1h..now             What changed since yesterday
   profctl report profile.pb.gz              Read a saved profile")]
 pub(crate) struct Cli {
     #[command(subcommand)]
@@ -27,8 +30,12 @@ enum Command {
     Top(top::Top),
     Record(record::Record),
     Query(query::Query),
+    Timeline(timeline::Timeline),
+    Labels(labels::Labels),
     Report(report::Report),
+    Diff(diff::Diff),
     Status(status::Status),
+    Doctor(doctor::Doctor),
     #[command(flatten)]
     Binaries(binaries::Command),
     /// Print a script that completes profctl's arguments in a shell
@@ -56,6 +63,10 @@ impl Cli {
             Command::Top(top) => block_on(top.run())?,
             Command::Record(record) => return block_on(record.run()),
             Command::Query(query) => block_on(query.run())?,
+            Command::Timeline(timeline) => block_on(timeline.run())?,
+            Command::Labels(labels) => block_on(labels.run())?,
+            Command::Diff(diff) => block_on(diff.run())?,
+            Command::Doctor(doctor) => block_on(doctor.run())?,
             Command::Report(report) => report.run()?,
             Command::Status(status) => block_on(status.run())?,
             Command::Binaries(command) => return command.run(),

@@ -1,28 +1,49 @@
 //! Results to stdout, remarks to stderr.
 
 use std::{
-    error::Error,
-    fmt::{self, Display},
+    fmt::Display,
     io::{self, Write},
+    process::ExitCode,
 };
 
 use anyhow::{Context, Result};
 use profd_profile::printable;
 
-/// A command line that cannot be carried out as written. It exits with 2.
-#[derive(Debug)]
+use crate::progress;
+
+/// A command line that cannot be carried out as written.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub(crate) struct UsageError(pub(crate) String);
 
-impl Display for UsageError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
+/// A result was delivered, but a part of it is missing.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct PartialResult(pub(crate) String);
+
+/// A comparison found more growth than was allowed.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Regression(pub(crate) String);
+
+pub(crate) fn exit_code(error: &anyhow::Error) -> ExitCode {
+    ExitCode::from(match error {
+        _ if error.is::<UsageError>() => 2,
+        _ if error.is::<PartialResult>() => 3,
+        _ if error.is::<Regression>() => 4,
+        _ => 1,
+    })
 }
 
-impl Error for UsageError {}
+/// Reads `5` or `5%`.
+pub(crate) fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim().trim_end_matches('%').parse().ok();
+    number.filter(|it| (0.0..f64::INFINITY).contains(it)).ok_or("expected a percentage such as 5")
+}
 
 /// Writes a result. Unlike `print!`, it does not panic on a closed pipe.
 pub(crate) fn print(result: impl AsRef<[u8]>) -> Result<()> {
+    let _paused = progress::pause();
     let mut stdout = io::stdout().lock();
     stdout
         .write_all(result.as_ref())
@@ -41,6 +62,7 @@ pub(crate) fn print_json(value: &serde_json::Value) -> Result<()> {
 
 /// Tells the user something, which may quote untrusted text.
 pub(crate) fn note(message: impl Display) {
+    let _paused = progress::pause();
     for line in message.to_string().lines() {
         let _ = writeln!(io::stderr(), "{}", printable(line));
     }

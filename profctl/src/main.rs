@@ -3,11 +3,17 @@
 mod binaries;
 mod breakdown;
 mod cache_dir;
+mod calls;
 mod cli;
 mod console;
 mod daemon;
+mod diff;
+mod doctor;
+mod input;
 mod interrupts;
+mod labels;
 mod output;
+mod progress;
 mod query;
 mod record;
 mod report;
@@ -16,14 +22,13 @@ mod status;
 mod summary;
 mod table;
 mod time;
+mod timeline;
 mod top;
 mod user;
 
 use std::process::ExitCode;
 
 use clap::Parser;
-
-use crate::console::UsageError;
 
 fn main() -> ExitCode {
     profd_symbols::run_worker_if_asked();
@@ -32,7 +37,7 @@ fn main() -> ExitCode {
         Err(error) if console::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             console::note(format_args!("error: {error:#}"));
-            ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
+            console::exit_code(&error)
         }
     }
 }

@@ -4,8 +4,10 @@ use anyhow::Result;
 use jiff::ZonedDateTime;
 
 use crate::{
-    daemon::Connection,
+    console,
+    daemon::{Connection, Coverage},
     output::OutputOptions,
+    progress::Progress,
     selection::Selection,
     summary::View,
     time::{Moment, Range},
@@ -30,6 +32,8 @@ pub(crate) struct Query {
     #[arg(long, value_name = "T")]
     until: Option<Moment>,
     #[command(flatten)]
+    coverage: Coverage,
+    #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
     output: OutputOptions,
@@ -42,12 +46,21 @@ impl Query {
         let range = Range::new(self.since, self.until, &ZonedDateTime::now())?;
         let selector = self.selection.selector()?;
         let outputs = self.output.prepare(None, User::behind_sudo())?;
-        let answer = self.connection.connect().await?.query(range, &selector).await?;
+        let progress = Progress::start("Reading the history".to_owned());
+        let daemon = self.connection.connect().await?;
+        let answer = daemon.query(range, &selector, outputs.labels()).await?;
+        drop(progress);
+        console::note(answer.describe_range().map_or_else(
+            || "warning: nothing was recorded then; `profctl status` shows how far the history goes".to_owned(),
+            |range| format!("History from {range}"),
+        ));
         answer.warn(&selector);
         outputs.save(&answer.profile)?;
-        if self.output.wants_table() {
-            View::summary(&self.output.group_by, self.output.json).print(&answer.profile)?;
-        }
-        Ok(())
+        let printed = if self.output.wants_table() {
+            View::summary(&self.output.group_by, self.output.json).print_answer(&answer)
+        } else {
+            Ok(())
+        };
+        self.coverage.check(range, &answer.summary.gaps).and(printed)
     }
 }

@@ -5,7 +5,7 @@ use std::{fmt::Write, time::Duration};
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use profd_profile::printable;
-use profd_proto::v1::{NamedCount, StatusResponse};
+use profd_proto::v1::{NamedCount, StatusResponse, Storage};
 use serde_json::{Value, json};
 
 use crate::{
@@ -103,6 +103,16 @@ fn to_json(status: &StatusResponse) -> Value {
             "ebpf_time_seconds": seconds(overhead.ebpf_time),
             "ebpf_runs": overhead.ebpf_runs,
         },
+        "storage": status.storage.as_ref().map(|storage| json!({
+            "disk_bytes": storage.disk_bytes,
+            "max_disk_bytes": storage.max_disk_bytes,
+            "max_age_seconds": seconds(storage.max_age),
+            "windows": storage.windows,
+            "damaged_chunks": storage.damaged_chunks,
+            "write_error": Some(&storage.write_error).filter(|error| !error.is_empty()),
+            "unsaved_windows": storage.unsaved_windows,
+            "dropped_windows": storage.dropped_windows,
+        })),
         "problems": status.problems,
     })
 }
@@ -135,19 +145,44 @@ fn health(status: &StatusResponse, uptime: Option<Duration>) -> Vec<Section> {
     } else {
         "no".to_owned()
     };
-    let history = status.history.and_then(|range| {
-        Some(format!(
-            "{} to {}",
-            time::show(timestamp(range.start)?),
-            time::show(timestamp(range.end)?)
-        ))
-    });
+    let history = status
+        .history
+        .and_then(|range| Some(time::show_range(timestamp(range.start)?, timestamp(range.end)?)));
+    let storage = status.storage.as_ref().map_or_else(
+        || "in memory only".to_owned(),
+        |storage| {
+            let [used, most] = [storage.disk_bytes, storage.max_disk_bytes].map(mebibytes);
+            let age = time::show_duration(duration(storage.max_age).unwrap_or_default());
+            format!("{} windows in {used} on disk; at most {most} and {age}", storage.windows)
+        },
+    );
     vec![
         ("Daemon", vec![format!("profd {version} on {host}{uptime}")]),
         ("Sampling", vec![format!("{sampling}; {processes} processes, {recordings} recordings")]),
-        ("History", vec![history.unwrap_or_else(|| "none yet".to_owned())]),
-        ("Problems", status.problems.clone()),
+        ("History", vec![history.unwrap_or_else(|| "none yet".to_owned()), storage]),
+        ("Problems", problems(status)),
     ]
+}
+
+/// Whatever the daemon says is amiss.
+pub(crate) fn problems(status: &StatusResponse) -> Vec<String> {
+    let Storage { write_error, unsaved_windows, dropped_windows, damaged_chunks, .. } =
+        status.storage.clone().unwrap_or_default();
+    let storage = [
+        (!write_error.is_empty()).then(|| {
+            format!(
+                "history cannot be written: {write_error}; {unsaved_windows} windows wait in memory"
+            )
+        }),
+        (dropped_windows > 0).then(|| format!("{dropped_windows} windows were given up unwritten")),
+        (damaged_chunks > 0)
+            .then(|| format!("{damaged_chunks} damaged chunks of history are skipped")),
+    ];
+    storage.into_iter().flatten().chain(status.problems.iter().cloned()).collect()
+}
+
+fn mebibytes(bytes: u64) -> String {
+    format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
 }
 
 fn quality(status: &StatusResponse) -> Vec<Section> {
@@ -207,7 +242,7 @@ fn overhead(status: &StatusResponse, uptime: Option<Duration>) -> Vec<Section> {
     }
     let [resident, peak, maps] =
         [overhead.resident_bytes, overhead.peak_resident_bytes, overhead.ebpf_map_bytes]
-            .map(|bytes| format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20)));
+            .map(mebibytes);
     vec![
         ("CPU time", times),
         ("Memory", vec![format!("{resident} resident (peak {peak}), {maps} in eBPF maps")]),

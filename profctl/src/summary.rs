@@ -5,16 +5,17 @@ use std::{fmt::Write, time::Duration};
 use anyhow::Result;
 use jiff::Timestamp;
 use profd_profile::{Measure, Profile, printable};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::{
     breakdown::{Amount, Breakdown, Cells, Key, Order, Tally},
     console::{self, percent},
+    daemon::Answer,
     table, time,
 };
 
 /// How many rows a summary has in text.
-const SUMMARY_ROWS: usize = 20;
+pub(crate) const SUMMARY_ROWS: usize = 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Column {
@@ -80,6 +81,15 @@ impl View {
     }
 
     pub(crate) fn print(&self, profile: &Profile) -> Result<()> {
+        self.print_with(profile, Map::new())
+    }
+
+    /// In JSON, with what the daemon said about the profile.
+    pub(crate) fn print_answer(&self, answer: &Answer) -> Result<()> {
+        self.print_with(&answer.profile, answer.to_json())
+    }
+
+    fn print_with(&self, profile: &Profile, mut more: Map<String, Value>) -> Result<()> {
         let breakdown = Breakdown::new(profile, &self.keys);
         let mut rows = breakdown.sorted(self.order);
         if !self.columns.contains(&Column::Total) {
@@ -89,7 +99,9 @@ impl View {
         if self.json {
             let rows =
                 rows.iter().map(|&(cells, tally)| self.json_row(cells, tally, breakdown.whole));
-            return console::print_json(&json_document(profile, "rows", rows.collect()));
+            let mut document = json_document(profile, "rows", rows.collect());
+            document.as_object_mut().into_iter().for_each(|object| object.append(&mut more));
+            return console::print_json(&document);
         }
         let headings = self.columns.iter().map(|column| column.heading().to_owned());
         let header: Vec<_> = headings.chain(self.keys.iter().map(Key::heading)).collect();

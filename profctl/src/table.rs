@@ -1,7 +1,7 @@
 //! Plain text in columns.
 
 use profd_profile::printable;
-use ratatui::text::Span;
+use ratatui::{style::Style, text::Span};
 
 /// One long name must not push every other row's columns off the screen.
 const WIDEST_PADDING: usize = 60;
@@ -29,6 +29,24 @@ pub(crate) fn render(header: &[String], numeric: usize, rows: &[Vec<String>]) ->
         text.push('\n');
     }
     text
+}
+
+/// Printable, and at most `room` cells wide. An ellipsis shows that it was cut.
+pub(crate) fn cut(text: &str, room: usize) -> String {
+    let text = printable(text);
+    if width(&text) <= room {
+        return text.into_owned();
+    }
+    let span = Span::raw(text);
+    let (mut kept, mut used) = (String::new(), 1);
+    for grapheme in span.styled_graphemes(Style::new()) {
+        used += Span::raw(grapheme.symbol).width();
+        if used > room {
+            break;
+        }
+        kept.push_str(grapheme.symbol);
+    }
+    if room == 0 { kept } else { kept + "…" }
 }
 
 /// In terminal cells, once it is made printable.

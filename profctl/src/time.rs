@@ -89,7 +89,11 @@ impl Moment {
     }
 
     /// A bare clock time is its first occurrence past `after`, or without one, its latest so far.
-    fn resolve(self, now: &ZonedDateTime, after: Option<Timestamp>) -> Result<Timestamp> {
+    pub(crate) fn resolve(
+        self,
+        now: &ZonedDateTime,
+        after: Option<Timestamp>,
+    ) -> Result<Timestamp> {
         let zone = now.time_zone();
         let local = |time: DateTime| {
             zone.to_ambiguous_timestamp(time).unambiguous().map_err(|_| {
@@ -150,13 +154,13 @@ impl Range {
         let end = until.map(|until| until.resolve(now, Some(start))).transpose()?;
         if start > now.timestamp() {
             bail!(UsageError(format!(
-                "--since is in the future ({}); give an earlier time",
+                "the start is in the future ({}); give an earlier time",
                 show(start)
             )));
         }
         if let Some(end) = end.filter(|&end| end <= start) {
             let (start, end) = (show(start), show(end));
-            bail!(UsageError(format!("--until ({end}) must be later than --since ({start})")));
+            bail!(UsageError(format!("the end ({end}) must be later than the start ({start})")));
         }
         if let seconds @ 1..1_000_000 = start.as_second() {
             console::warn(format_args!(
@@ -172,11 +176,25 @@ pub(crate) fn show(time: Timestamp) -> String {
     time.to_zoned_datetime(TimeZone::system()).strftime("%F %T").to_string()
 }
 
+/// The end has a date only if it lies on another day.
+pub(crate) fn show_range(start: Timestamp, end: Timestamp) -> String {
+    let (start, end) = (show(start), show(end));
+    let date = start.split_inclusive(' ').next().unwrap_or_default();
+    format!("{start} to {}", end.strip_prefix(date).unwrap_or(&end))
+}
+
+/// The latest multiple of `step` since the Unix epoch that is not after `time`.
+pub(crate) fn floor(time: Timestamp, step: Duration) -> Timestamp {
+    let step = i64::try_from(step.as_secs()).unwrap_or(i64::MAX).max(1);
+    Timestamp::from_second(time.as_second() / step * step).unwrap_or(time)
+}
+
 /// As precisely as a reader cares: `250ms`, `2.5s`, `1h 30m`.
 pub(crate) fn show_duration(duration: Duration) -> String {
     match duration.as_secs() {
         0 => format!("{}ms", duration.as_millis()),
         1..60 => format!("{:.1}s", duration.as_secs_f64()).replace(".0", ""),
+        seconds if seconds % 86_400 == 0 => format!("{}d", seconds / 86_400),
         seconds => {
             format!("{:#}", SignedDuration::from_secs(seconds.try_into().unwrap_or(i64::MAX)))
         }

@@ -3,9 +3,10 @@
 use std::{collections::BTreeMap, fmt::Write};
 
 use crate::{
-    model::{AddressKind, Header, Mapping, Measure, Profile, Sample, SourceLine, label_file},
+    model::{AddressKind, Header, Mapping, Measure, Profile, SourceLine, label_file},
     tables::{LocationId, Tables, Weight},
     text::printable,
+    tree::Role,
 };
 
 const KERNEL_SUFFIX: &str = "_[k]";
@@ -22,22 +23,23 @@ impl Profile {
     ///
     /// CPU time is counted in samples at the highest rate that was in force.
     pub fn to_folded(&self) -> String {
-        let mut values = BTreeMap::<String, u64>::new();
-        let counts_periods = *self.measure() == Measure::Cpu;
+        let mut weights = BTreeMap::<String, Weight>::new();
         for sample in self.samples() {
-            let sum = values.entry(fold(sample)).or_default();
-            *sum = sum.saturating_add(if counts_periods && self.period() == 0 {
-                sample.count
-            } else {
-                sample.value
-            });
+            weights.entry(fold(sample.path(true))).or_default().add(sample.weight());
         }
-        let period = if counts_periods { self.period().max(1) } else { 1 };
-        values.iter().fold(String::new(), |mut text, (stack, value)| {
-            let _ =
-                writeln!(text, "{stack} {}", (value.saturating_add(period / 2) / period).max(1));
+        weights.iter().fold(String::new(), |mut text, (stack, &weight)| {
+            let _ = writeln!(text, "{stack} {}", self.in_samples(weight));
             text
         })
+    }
+
+    /// CPU time as a number of samples at the highest rate; any other measure as it is.
+    pub(crate) fn in_samples(&self, weight: Weight) -> u64 {
+        match (self.measure(), self.period()) {
+            (Measure::Cpu, 0) => weight.count,
+            (Measure::Cpu, period) => (weight.value.saturating_add(period / 2) / period).max(1),
+            _ => weight.value,
+        }
     }
 
     /// Reads folded text. Blank lines, and `#` lines that are no stack, are skipped.
@@ -61,22 +63,12 @@ impl Profile {
     }
 }
 
-fn fold(sample: Sample<'_>) -> String {
+pub(crate) fn fold<'a>(path: impl Iterator<Item = (&'a str, Role)>) -> String {
     let mut line = String::new();
-    let mut push = |name: &str, suffix: &str| {
+    for (name, role) in path {
         line.extend(printable(name.trim()).chars().map(|c| if c == ';' { ':' } else { c }));
-        line.extend([suffix, ";"]);
-    };
-    let mut comm = sample.label("comm");
-    let mut frames = sample.frames().peekable();
-    while let Some(group) = frames.next_if(|frame| frame.label_key().is_some()) {
-        comm = comm.filter(|_| group.label_key() != Some("comm"));
-        push(group.name, "");
+        line.extend([if role == Role::Kernel { KERNEL_SUFFIX } else { "" }, ";"]);
     }
-    if let Some(comm) = comm {
-        push(comm, "");
-    }
-    frames.for_each(|frame| push(frame.name, if frame.is_kernel() { KERNEL_SUFFIX } else { "" }));
     line.pop();
     if line.is_empty() { "[unknown]".to_owned() } else { line }
 }

@@ -16,6 +16,8 @@
 //! ```
 
 mod builder;
+mod diff;
+mod firefox;
 mod flamegraph;
 mod folded;
 mod merge;
@@ -25,8 +27,10 @@ mod selector;
 mod tables;
 mod text;
 mod transform;
+mod tree;
 
 pub use builder::ProfileBuilder;
+pub use diff::{Change, Diff, DiffError, FunctionChange, Normalization};
 pub use folded::FoldedError;
 pub use merge::MergeError;
 pub use model::{AddressKind, Frame, Mapping, Measure, Profile, Sample, SourceLine};
@@ -34,3 +38,4 @@ pub use pprof::PprofError;
 pub use selector::{Matcher, Operator, Selector, SelectorError};
 pub use tables::{LabelsId, LocationId, MappingId};
 pub use text::printable;
+pub use tree::{CallTree, Node, Role};

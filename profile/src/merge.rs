@@ -29,7 +29,7 @@ impl Profile {
         Ok(())
     }
 
-    fn reduce_to_samples(&mut self) {
+    pub(crate) fn reduce_to_samples(&mut self) {
         for weight in self.tables.samples.values_mut() {
             weight.value = weight.count;
         }

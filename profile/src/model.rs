@@ -5,12 +5,12 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use crate::tables::{LabelsId, StackId, Tables};
+use crate::tables::{LabelsId, LocationId, StackId, Tables};
 
 pub(crate) const TRUNCATED: &str = "[truncated]";
 
 /// Weighted, labelled stacks over a span of time.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Profile {
     pub(crate) tables: Tables,
     pub(crate) header: Header,
@@ -80,6 +80,11 @@ impl Profile {
         })
     }
 
+    /// The frames at one of [`Sample::locations`], innermost first. There is at least one.
+    pub fn frames_at(&self, location: LocationId) -> impl DoubleEndedIterator<Item = Frame<'_>> {
+        self.tables.frames(location)
+    }
+
     /// The sum of the samples' counts.
     pub fn total_count(&self) -> u64 {
         self.samples().map(|sample| sample.count).fold(0, u64::saturating_add)
@@ -114,6 +119,16 @@ impl Profile {
     pub fn comments(&self) -> &[String] {
         &self.header.comments
     }
+
+    /// Adds free text about the profile.
+    pub fn add_comment(&mut self, text: String) {
+        self.header.comments.push(text);
+    }
+
+    /// Corrects the time that it spans, such as to leave out gaps.
+    pub fn set_duration(&mut self, duration: Duration) {
+        self.header.duration = duration;
+    }
 }
 
 /// One stack with one set of labels.
@@ -147,6 +162,12 @@ impl<'a> Sample<'a> {
             .iter()
             .rev()
             .flat_map(move |&location| tables.frames(location).rev())
+    }
+
+    /// From leaf to root. Work that is done once for each location is cheaper than
+    /// [`Self::frames`].
+    pub fn locations(&self) -> &'a [LocationId] {
+        self.tables.stack(self.stack)
     }
 
     /// Whether the stack could not be followed to its root.

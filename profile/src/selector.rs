@@ -117,6 +117,12 @@ impl Matcher {
     }
 }
 
+impl PartialEq for Matcher {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.label, self.operator, &self.values) == (&other.label, other.operator, &other.values)
+    }
+}
+
 fn anchored(patterns: &[String]) -> Result<RegexSet, SelectorError> {
     if patterns.iter().map(|pattern| pattern.len() + 1).sum::<usize>() > MAX_PATTERN_BYTES {
         return Err(SelectorError::TooLarge);
@@ -160,7 +166,7 @@ impl fmt::Display for Matcher {
 }
 
 /// Conditions that must all hold. The default has none, and so selects everything.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Selector {
     matchers: Vec<Matcher>,
 }

@@ -84,6 +84,13 @@ pub(crate) fn address_name(mapping: Option<Mapping<'_>>, address: u64) -> String
     }
 }
 
+impl Weight {
+    pub(crate) fn add(&mut self, other: Self) {
+        self.count = self.count.saturating_add(other.count);
+        self.value = self.value.saturating_add(other.value);
+    }
+}
+
 impl Tables {
     fn add_string(&mut self, text: &str) -> StringId {
         let known = self.strings.get_index_of(text);
@@ -205,8 +212,6 @@ impl Tables {
         let known = self.stacks.get_index_of(leaf_first);
         let stack =
             StackId(narrow(known.unwrap_or_else(|| self.stacks.insert_full(leaf_first.into()).0)));
-        let sum = self.samples.entry((labels, stack)).or_default();
-        sum.count = sum.count.saturating_add(weight.count);
-        sum.value = sum.value.saturating_add(weight.value);
+        self.samples.entry((labels, stack)).or_default().add(weight);
     }
 }

@@ -92,7 +92,7 @@ impl Profile {
     }
 
     /// `replace` sees each location's frames once, innermost first; there is always at least one.
-    fn with_locations(
+    pub(crate) fn with_locations(
         &self,
         mut replace: impl FnMut(&mut Tables, &[Frame<'_>]) -> Option<LocationId>,
     ) -> Self {
@@ -122,7 +122,7 @@ impl Profile {
 }
 
 impl Sample<'_> {
-    fn weight(&self) -> Weight {
+    pub(crate) fn weight(&self) -> Weight {
         Weight { count: self.count, value: self.value }
     }
 }

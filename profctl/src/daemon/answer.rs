@@ -1,20 +1,23 @@
 //! A profile as it arrives, and what its reader should know about it.
 
-use std::mem;
+use std::{mem, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use profd_profile::{Profile, Selector};
 use profd_proto::v1::{ProfileChunk, ProfileSummary, TimeRange};
+use serde_json::{Map, Value, json};
 
 use crate::{
-    console::{self, percent, some_of},
-    selection, time,
+    console::{self, PartialResult, percent, some_of},
+    selection,
+    time::{self, Range},
 };
 
 const MAX_BYTES: usize = 512 << 20;
 const TOLERATED_PERCENT: f64 = 1.0;
 
+#[derive(Clone)]
 pub(crate) struct Answer {
     pub(crate) profile: Profile,
     pub(crate) summary: ProfileSummary,
@@ -24,10 +27,79 @@ impl Answer {
     /// Says on stderr what is missing from the profile.
     pub(crate) fn warn(&self, selector: &Selector) {
         flaws(&self.summary).iter().for_each(console::warn);
-        if self.profile.samples().len() == 0 {
+        if self.profile.samples().len() == 0 && self.summary.range.is_some() {
             console::warn(selection::explain_emptiness(selector));
         }
     }
+
+    /// The time that it really spans, and how finely the history is cut there.
+    pub(crate) fn describe_range(&self) -> Option<String> {
+        let (start, end) = ends(self.summary.range.as_ref()?)?;
+        let windows =
+            self.resolution().map(|it| format!(", in windows of {}", time::show_duration(it)));
+        Some(format!("{}{}", time::show_range(start, end), windows.unwrap_or_default()))
+    }
+
+    fn resolution(&self) -> Option<Duration> {
+        self.summary.resolution?.try_into().ok()
+    }
+
+    pub(crate) fn to_json(&self) -> Map<String, Value> {
+        let ProfileSummary { range, lost_samples, pending_binaries, gaps, .. } = &self.summary;
+        let end = range.and_then(|range| timestamp(range.end));
+        Map::from_iter(
+            [
+                ("end_time", json!(end.map(|end| end.to_string()))),
+                ("resolution_seconds", json!(self.resolution().map(|it| it.as_secs_f64()))),
+                ("gaps", gaps_to_json(gaps)),
+                ("lost_samples", json!(lost_samples)),
+                ("pending_binaries", json!(pending_binaries)),
+            ]
+            .map(|(key, value)| (key.to_owned(), value)),
+        )
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Coverage {
+    /// Exit with 3, after the output, if history covers less than this share of the range
+    #[arg(long, value_name = "PCT", value_parser = parse_share)]
+    min_coverage: Option<f64>,
+}
+
+fn parse_share(text: &str) -> Result<f64, &'static str> {
+    console::parse_percent(text).ok().filter(|&it| it <= 100.0).ok_or("expected 0 to 100")
+}
+
+impl Coverage {
+    pub(crate) fn check(&self, range: Range, gaps: &[TimeRange]) -> Result<()> {
+        let end = range.end.unwrap_or(Timestamp::MAX).min(Timestamp::now());
+        let asked = length(range.start, end);
+        let missing = missing(gaps, range.start, end).as_secs_f64();
+        let share =
+            if asked.is_zero() { 100.0 } else { 100.0 * (1.0 - missing / asked.as_secs_f64()) };
+        if let Some(least) = self.min_coverage.filter(|&least| share < least) {
+            let range = time::show_range(range.start, end);
+            bail!(PartialResult(format!(
+                "history covers {share:.1}% of {range}, and --min-coverage is {least}%"
+            )));
+        }
+        Ok(())
+    }
+}
+
+fn ends(range: &TimeRange) -> Option<(Timestamp, Timestamp)> {
+    timestamp(range.start).zip(timestamp(range.end))
+}
+
+fn length(start: Timestamp, end: Timestamp) -> Duration {
+    end.duration_since(start).try_into().unwrap_or_default()
+}
+
+/// How much of the time from `start` to `end` lies in the gaps.
+fn missing(gaps: &[TimeRange], start: Timestamp, end: Timestamp) -> Duration {
+    let parts = gaps.iter().filter_map(ends).map(|(from, to)| length(from.max(start), to.min(end)));
+    parts.fold(Duration::ZERO, Duration::saturating_add)
 }
 
 /// What a profile with this summary lacks, worst first.
@@ -52,15 +124,21 @@ pub(crate) fn flaws(summary: &ProfileSummary) -> Vec<String> {
             "names are missing while these are still being indexed: {binaries}; try again shortly"
         ));
     }
-    if !summary.gaps.is_empty() {
-        flaws.push(format!("there is no history {}", some_of(summary.gaps.iter().map(show_gap))));
-    }
+    flaws.extend(show_gaps(&summary.gaps));
     flaws
 }
 
-fn show_gap(gap: &TimeRange) -> String {
-    let show = |end| timestamp(end).map_or_else(|| "?".to_owned(), time::show);
-    format!("from {} to {}", show(gap.start), show(gap.end))
+pub(crate) fn show_gaps(gaps: &[TimeRange]) -> Option<String> {
+    let shown = gaps
+        .iter()
+        .filter_map(ends)
+        .map(|(start, end)| format!("from {}", time::show_range(start, end)));
+    (!gaps.is_empty()).then(|| format!("there is a gap in the history {}", some_of(shown)))
+}
+
+pub(crate) fn gaps_to_json(gaps: &[TimeRange]) -> Value {
+    let gaps = gaps.iter().filter_map(ends);
+    gaps.map(|(start, end)| json!({ "start": start.to_string(), "end": end.to_string() })).collect()
 }
 
 pub(crate) fn timestamp(time: Option<prost_types::Timestamp>) -> Option<Timestamp> {
@@ -82,8 +160,13 @@ impl Assembler {
             "the profile is over {limit} MiB; ask for less time, or fewer processes"
         );
         let Some(summary) = chunk.summary else { return Ok(None) };
-        let profile = Profile::from_pprof(&mem::take(&mut self.pprof))
+        let mut profile = Profile::from_pprof(&mem::take(&mut self.pprof))
             .context("cannot read the daemon's profile")?;
+        // Or the time when the daemon was down would count as idle.
+        if let Some((start, end)) = summary.range.as_ref().and_then(ends) {
+            let covered = length(start, end).saturating_sub(missing(&summary.gaps, start, end));
+            profile.set_duration(profile.duration().min(covered));
+        }
         Ok(Some(Answer { profile, summary }))
     }
 }

@@ -28,6 +28,10 @@ impl Connection {
         matches!(self.target, Some(Target::Network { .. }))
     }
 
+    pub(crate) fn names_a_target(&self) -> bool {
+        self.target.is_some()
+    }
+
     pub(crate) async fn connect(&self) -> Result<Daemon> {
         let target = self.target.clone().unwrap_or_else(Target::local);
         let channel = self.dial(&target).await.map_err(|cause| explain(&target, &cause))?;

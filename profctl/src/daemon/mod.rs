@@ -3,6 +3,7 @@
 mod answer;
 mod connect;
 mod target;
+mod timeline;
 
 use std::{error::Error, time::Duration};
 
@@ -16,8 +17,9 @@ use tonic::{Code, Streaming, transport::Channel};
 
 use self::answer::Assembler;
 pub(crate) use self::{
-    answer::{Answer, flaws, timestamp},
+    answer::{Answer, Coverage, flaws, gaps_to_json, show_gaps, timestamp},
     connect::Connection,
+    timeline::{Step, Timeline},
 };
 use crate::{
     console::UsageError,
@@ -40,6 +42,7 @@ pub(crate) struct Plan {
     pub(crate) duration: Option<Duration>,
     pub(crate) interval: Option<Duration>,
     pub(crate) tree: Option<v1::ProcessTree>,
+    pub(crate) labels: Option<v1::LabelFilter>,
 }
 
 impl Daemon {
@@ -51,14 +54,50 @@ impl Daemon {
         Ok(self.promptly(self.client.clone().status(v1::StatusRequest {})).await?.into_inner())
     }
 
-    pub(crate) async fn query(&self, range: Range, selector: &Selector) -> Result<Answer> {
-        let encode = |time: Timestamp| {
-            prost_types::Timestamp { seconds: time.as_second(), nanos: time.subsec_nanosecond() }
-                .normalized()
+    pub(crate) async fn labels(
+        &self,
+        range: Range,
+        selector: &Selector,
+        label: &str,
+    ) -> Result<v1::ListLabelsResponse> {
+        let request = v1::ListLabelsRequest {
+            range: Some(time_range(range)),
+            matchers: matchers(selector),
+            label: label.to_owned(),
+            limit: 0,
         };
-        let range =
-            Some(v1::TimeRange { start: Some(encode(range.start)), end: range.end.map(encode) });
-        let request = v1::QueryRequest { range, matchers: matchers(selector), labels: None };
+        Ok(self.promptly(self.client.clone().list_labels(request)).await?.into_inner())
+    }
+
+    pub(crate) async fn timeline(
+        &self,
+        range: Range,
+        selector: &Selector,
+        step: Option<Duration>,
+        group_by: Option<&str>,
+    ) -> Result<Timeline> {
+        let request = v1::TimelineRequest {
+            range: Some(time_range(range)),
+            matchers: matchers(selector),
+            step: step.map(TryInto::try_into).transpose()?,
+            group_by: group_by.unwrap_or_default().to_owned(),
+            limit: 0,
+        };
+        let response = self.promptly(self.client.clone().timeline(request)).await?.into_inner();
+        Timeline::new(response).ok_or_else(|| anyhow!("{} sent a malformed timeline", self.name))
+    }
+
+    pub(crate) async fn query(
+        &self,
+        range: Range,
+        selector: &Selector,
+        labels: v1::LabelFilter,
+    ) -> Result<Answer> {
+        let request = v1::QueryRequest {
+            range: Some(time_range(range)),
+            matchers: matchers(selector),
+            labels: Some(labels),
+        };
         let mut stream = self.promptly(self.client.clone().query(request)).await?.into_inner();
         let mut assembler = Assembler::default();
         while let Some(response) = self.promptly(stream.message()).await? {
@@ -77,7 +116,7 @@ impl Daemon {
             matchers: matchers(&plan.selector),
             tree: plan.tree,
             interval: plan.interval.map(TryInto::try_into).transpose()?,
-            labels: None,
+            labels: plan.labels.clone(),
         };
         let mut stream = self.promptly(self.client.clone().record(request)).await?.into_inner();
         let first = self.promptly(stream.message()).await?;
@@ -171,6 +210,20 @@ impl Recording {
         // A recording that has just ended by itself cannot be stopped, but has its profile.
         self.next().await.map_err(|error| stopped.err().unwrap_or(error))
     }
+}
+
+/// Keeps these labels alone.
+pub(crate) fn only_labels(names: impl IntoIterator<Item: ToString>) -> v1::LabelFilter {
+    let names = names.into_iter().map(|name| name.to_string()).collect();
+    v1::LabelFilter { names, exclude: false }
+}
+
+fn time_range(range: Range) -> v1::TimeRange {
+    let encode = |time: Timestamp| {
+        prost_types::Timestamp { seconds: time.as_second(), nanos: time.subsec_nanosecond() }
+            .normalized()
+    };
+    v1::TimeRange { start: Some(encode(range.start)), end: range.end.map(encode) }
 }
 
 fn matchers(selector: &Selector) -> Vec<v1::Matcher> {

@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 
 use crate::user::User;
 
-pub(super) enum Destination {
+pub(crate) enum Destination {
     /// Replaced in one step.
     File { path: PathBuf, keeps_old: bool },
     /// A device or a pipe, which must stay what it is.
@@ -42,7 +42,7 @@ impl Destination {
         Ok(Self::File { path, keeps_old })
     }
 
-    pub(super) fn write(&self, contents: &[u8], owner: Option<&User>) -> io::Result<()> {
+    pub(crate) fn write(&self, contents: &[u8], owner: Option<&User>) -> io::Result<()> {
         let (path, keeps_old) = match self {
             Self::Stream(path) => {
                 return File::options().append(true).open(path)?.write_all(contents);

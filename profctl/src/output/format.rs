@@ -1,28 +1,36 @@
 //! The file formats, and their extensions.
 
-use std::{io, path::Path};
+use std::{
+    io::{self, Write},
+    path::Path,
+};
 
+use flate2::{Compression, write::GzEncoder};
 use profd_profile::Profile;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub(super) enum Format {
+pub(crate) enum Format {
     /// .pb.gz or .pprof, for `profctl report` and `go tool pprof`
     Pprof,
     /// .folded, one stack a line
     Folded,
     /// .svg, for a browser
     Flamegraph,
+    /// .json or .json.gz, for the Firefox Profiler
+    Firefox,
 }
 
 impl Format {
-    pub(super) const EXTENSIONS: [(&str, Self); 4] = [
+    pub(super) const EXTENSIONS: [(&str, Self); 6] = [
         (".pb.gz", Self::Pprof),
         (".pprof", Self::Pprof),
         (".folded", Self::Folded),
         (".svg", Self::Flamegraph),
+        (".json", Self::Firefox),
+        (".json.gz", Self::Firefox),
     ];
 
-    pub(super) fn of(path: &Path) -> Option<Self> {
+    pub(crate) fn of(path: &Path) -> Option<Self> {
         let name = path.to_string_lossy().to_lowercase();
         Self::EXTENSIONS
             .into_iter()
@@ -30,11 +38,28 @@ impl Format {
             .map(|(_, format)| format)
     }
 
-    pub(super) fn encode(self, profile: &Profile, title: &str) -> io::Result<Vec<u8>> {
+    /// The contents of the file `path`, compressed if its name says so.
+    pub(super) fn encode(self, profile: &Profile, title: &str, path: &Path) -> io::Result<Vec<u8>> {
+        let plain = match self {
+            Self::Pprof => return Ok(profile.to_pprof()),
+            Self::Folded => profile.to_folded().into_bytes(),
+            Self::Flamegraph => profile.to_flamegraph(title).into_bytes(),
+            Self::Firefox => profile.to_firefox(title),
+        };
+        if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz")) {
+            return Ok(plain);
+        }
+        let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
+        gzip.write_all(&plain)?;
+        gzip.finish()
+    }
+
+    /// The labels that it shows. `None` is all of them.
+    pub(super) fn labels(self) -> Option<&'static [&'static str]> {
         match self {
-            Self::Pprof => Ok(profile.to_pprof()),
-            Self::Folded => Ok(profile.to_folded().into_bytes()),
-            Self::Flamegraph => profile.to_flamegraph(title),
+            Self::Pprof => None,
+            Self::Folded | Self::Flamegraph => Some(&["comm"]),
+            Self::Firefox => Some(&["comm", "pid", "thread", "tid"]),
         }
     }
 }

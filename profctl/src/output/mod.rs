@@ -11,10 +11,14 @@ use std::{
 
 use anyhow::{Result, anyhow, bail};
 use profd_profile::Profile;
+use profd_proto::v1::LabelFilter;
 
-use self::{destination::Destination, format::Format};
+use self::destination::Destination;
+pub(crate) use self::format::Format;
 use crate::{
     console::{self, UsageError},
+    progress::Progress,
+    selection::STANDARD_LABELS,
     summary,
     user::User,
 };
@@ -22,7 +26,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
 pub(crate) struct OutputOptions {
-    /// Save the profile as .pb.gz or .pprof, .folded or .svg; - is stdout (repeatable)
+    /// Save the profile as .pb.gz or .pprof, .folded, .svg, .json or .json.gz; - is stdout (repeatable)
     #[arg(short, long, value_name = "FILE")]
     output: Vec<PathBuf>,
     /// The format, whatever the extension; without -o, to stdout
@@ -73,13 +77,7 @@ impl OutputOptions {
             }
             let format =
                 self.format.or_else(|| Format::of(path)).ok_or_else(|| unknown_extension(path))?;
-            let destination = Destination::check(path, is_default, outputs.owner.as_ref())
-                .map_err(|cause| {
-                    anyhow!(
-                        "cannot write {}: {cause}; choose another place with -o",
-                        path.display()
-                    )
-                })?;
+            let destination = check(path, is_default, outputs.owner.as_ref())?;
             outputs.files.push((path, destination, format));
         }
         Ok(outputs)
@@ -102,12 +100,33 @@ impl OutputOptions {
     }
 }
 
+/// Fails now if `path` could not be written later.
+pub(crate) fn check(path: &Path, keeps_old: bool, owner: Option<&User>) -> Result<Destination> {
+    Destination::check(path, keeps_old, owner).map_err(|cause| {
+        anyhow!("cannot write {}: {cause}; choose another place with -o", path.display())
+    })
+}
+
+/// Saves in the format that the extension names, without a word on stderr.
+pub(crate) fn save_as(path: &Path, profile: &Profile) -> Result<()> {
+    let owner = User::behind_sudo();
+    let format = Format::of(path).ok_or_else(|| anyhow!("end the name in {}", extensions()))?;
+    let contents = format.encode(profile, &summary::headline(profile), path)?;
+    Ok(Destination::check(path, false, owner.as_ref())?.write(&contents, owner.as_ref())?)
+}
+
+fn extensions() -> String {
+    format!("one of {}", Format::EXTENSIONS.map(|(extension, _)| extension).join(", "))
+}
+
 fn unknown_extension(path: &Path) -> UsageError {
-    let extensions = Format::EXTENSIONS.map(|(extension, _)| extension).join(", ");
-    UsageError(format!(
-        "cannot tell the format of {}; end it in one of {extensions}, or add --format",
-        path.display()
-    ))
+    let (path, extensions) = (path.display(), extensions());
+    UsageError(format!("cannot tell the format of {path}; end it in {extensions}, or add --format"))
+}
+
+/// Any other label that is to be dropped may be a typing mistake, and is fetched to find out.
+fn is_standard(label: &str) -> bool {
+    STANDARD_LABELS.contains(&label)
 }
 
 /// Places that were found to be writable.
@@ -119,9 +138,25 @@ pub(crate) struct Outputs<'a> {
 }
 
 impl Outputs<'_> {
+    /// The labels to ask a daemon for. The fewer there are, the smaller its answer is.
+    pub(crate) fn labels(&self) -> LabelFilter {
+        let OutputOptions { group_by, drop_label, .. } = self.options;
+        let formats = self.files.iter().map(|&(_, _, format)| format).chain(self.stdout);
+        if let Some(shown) = formats.map(Format::labels).collect::<Option<Vec<_>>>() {
+            let shown = shown.concat().into_iter().map(str::to_owned);
+            let names = shown.chain(
+                group_by.iter().chain(drop_label.iter().filter(|key| !is_standard(key))).cloned(),
+            );
+            return LabelFilter { names: names.collect(), exclude: false };
+        }
+        let unused = drop_label.iter().filter(|key| is_standard(key) && !group_by.contains(key));
+        LabelFilter { names: unused.cloned().collect(), exclude: true }
+    }
+
     /// Writes every output that it can, and fails if there was one that it could not.
     pub(crate) fn save(&self, profile: &Profile) -> Result<()> {
-        for key in self.options.group_by.iter().chain(&self.options.drop_label) {
+        let OutputOptions { group_by, drop_label, .. } = self.options;
+        for key in group_by.iter().chain(drop_label.iter().filter(|key| !is_standard(key))) {
             if profile.samples().len() > 0
                 && profile.samples().all(|sample| sample.label(key).is_none())
             {
@@ -131,11 +166,12 @@ impl Outputs<'_> {
         if self.files.is_empty() && self.stdout.is_none() {
             return Ok(());
         }
+        let _progress = Progress::start("Saving the profile".to_owned());
         let (title, profile) = (summary::headline(profile), self.shape(profile));
         let mut failures = Vec::new();
         for (path, destination, format) in &self.files {
             let written = format
-                .encode(&profile, &title)
+                .encode(&profile, &title, path)
                 .and_then(|it| destination.write(&it, self.owner.as_ref()));
             match written {
                 Ok(()) => console::note(format_args!(
@@ -146,8 +182,9 @@ impl Outputs<'_> {
                 Err(cause) => failures.push(format!("cannot write {}: {cause}", path.display())),
             }
         }
-        let printed =
-            self.stdout.map_or(Ok(()), |format| console::print(format.encode(&profile, &title)?));
+        let printed = self.stdout.map_or(Ok(()), |format| {
+            console::print(format.encode(&profile, &title, Path::new("-"))?)
+        });
         if failures.is_empty() { printed } else { Err(anyhow!(failures.join("; "))) }
     }
 

@@ -23,6 +23,7 @@ use crate::{
     daemon::{Answer, Connection, Plan, Recording},
     interrupts::Interrupts,
     output::{OutputOptions, Outputs},
+    progress::Progress,
     selection::Selection,
     summary::View,
     time,
@@ -81,6 +82,7 @@ impl Record {
             selector: self.selection.selector()?,
             frequency: self.frequency,
             duration: self.duration,
+            labels: Some(outputs.labels()),
             ..Plan::default()
         };
         if self.command.is_empty() {
@@ -139,7 +141,7 @@ impl Record {
         answer.warn(&plan.selector);
         outputs.save_or_rescue(&answer.profile)?;
         if self.output.wants_table() {
-            View::summary(&self.output.group_by, self.output.json).print(&answer.profile)?;
+            View::summary(&self.output.group_by, self.output.json).print_answer(answer)?;
         }
         Ok(())
     }
@@ -152,6 +154,7 @@ pub(crate) async fn until_interrupted(mut recording: Recording, plan: &Plan) -> 
         .duration
         .map_or("until Ctrl-C".to_owned(), |it| format!("for {}", time::show_duration(it)));
     console::note(format_args!("Recording at {} Hz {end}...", recording.frequency));
+    let _progress = Progress::on_terminal("Recording".to_owned(), plan.duration);
     tokio::select! {
         answer = recording.next() => answer,
         _ = interrupts.next() => stop(&mut recording, &mut interrupts).await,

@@ -1,28 +1,17 @@
 //! The callers or callees of one function.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
-use profd_profile::{Frame, Profile, printable};
+use profd_profile::{Profile, printable};
 use serde_json::json;
 
 use crate::{
     breakdown::Amount,
+    calls::{self, Direction},
     console::{self, percent, some_of},
     summary, table,
 };
-
-#[derive(Clone, Copy)]
-pub(super) enum Direction {
-    Callers,
-    Callees,
-}
-
-/// A function's name, and its binary's.
-type Function<'a> = (&'a str, &'a str);
 
 pub(super) fn print(
     profile: &Profile,
@@ -31,7 +20,7 @@ pub(super) fn print(
     json: bool,
 ) -> Result<()> {
     let function = find(profile, wanted)?;
-    let (total, neighbours) = neighbours(profile, function, direction);
+    let (total, neighbours) = calls::neighbours(profile, |frame| frame.name == function, direction);
     let whole = Amount::of(profile);
     let (list, heading) = match direction {
         Direction::Callers => ("callers", "CALLER"),
@@ -81,35 +70,4 @@ fn find<'a>(profile: &'a Profile, wanted: &str) -> Result<&'a str> {
             bail!("no function in the profile is named {wanted}; --children lists them all")
         }
     }
-}
-
-/// The function's total, and how much of it goes through each neighbour, largest first.
-fn neighbours<'a>(
-    profile: &'a Profile,
-    function: &str,
-    direction: Direction,
-) -> (Amount, Vec<(Function<'a>, Amount)>) {
-    let identify =
-        |frame: Frame<'a>| (frame.name, frame.mapping.map_or("", |mapping| mapping.file_name()));
-    let mut total = Amount::default();
-    let mut amounts = BTreeMap::<_, Amount>::new();
-    for sample in profile.samples() {
-        let frames = sample.frames().map(identify);
-        let path: Vec<_> = match direction {
-            Direction::Callers => frames.rev().chain([("[root]", "")]).collect(),
-            Direction::Callees => frames.chain([("[self]", "")]).collect(),
-        };
-        // A set, so that recursion counts a sample once for each neighbour.
-        let found: BTreeSet<_> =
-            path.windows(2).filter(|pair| pair[0].0 == function).map(|pair| pair[1]).collect();
-        if !found.is_empty() {
-            total.add(Amount::of_sample(&sample));
-        }
-        for neighbour in found {
-            amounts.entry(neighbour).or_default().add(Amount::of_sample(&sample));
-        }
-    }
-    let mut amounts = Vec::from_iter(amounts);
-    amounts.sort_by_key(|(_, amount)| Reverse(amount.value));
-    (total, amounts)
 }

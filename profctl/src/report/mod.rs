@@ -2,7 +2,6 @@
 
 mod binaries;
 mod calls;
-mod input;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,16 +9,19 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use profd_profile::Profile;
+use profd_profile::{Frame, Profile};
 use regex::Regex;
 use serde_json::json;
 
-use self::{binaries::Binaries, calls::Direction};
+use self::binaries::Binaries;
 use crate::{
     breakdown::{Amount, Key, Order},
     cache_dir::CacheDir,
+    calls::Direction,
     console::{self, UsageError},
+    input,
     output::OutputOptions,
+    progress::Progress,
     selection::{self, STANDARD_LABELS, Selection},
     summary::{self, Column, View},
     table,
@@ -69,6 +71,9 @@ pub(crate) struct Report {
     /// Give the time of static and inlined functions to their callers; reads the binaries
     #[arg(long)]
     hide_static: bool,
+    /// Give the kernel's time to the code that called it
+    #[arg(long)]
+    hide_kernel: bool,
     /// Name frames again from the files under DIR, found by path or build-id, if their ids match
     #[arg(long, value_name = "DIR")]
     symfs: Option<PathBuf>,
@@ -116,6 +121,7 @@ impl Report {
 
     fn adjust_frames(&self, mut profile: Profile) -> Result<Profile> {
         if self.symfs.is_some() || self.hide_static {
+            let _progress = Progress::start("Reading the binaries".to_owned());
             let mut binaries = Binaries::new(self.cache_dir.path()?, self.symfs.as_deref())?;
             if self.symfs.is_some() {
                 profile = binaries.rename(&profile);
@@ -123,6 +129,9 @@ impl Report {
             if self.hide_static {
                 profile = binaries.hide_static(&profile)?;
             }
+        }
+        if self.hide_kernel {
+            profile = profile.without_frames(|frame: &Frame<'_>| frame.is_kernel());
         }
         if self.no_demangle {
             profile = profile.with_linkage_names();

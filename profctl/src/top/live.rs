@@ -1,47 +1,77 @@
 //! The loop that feeds the screen with profiles and keys.
 
-use std::{io, thread, time::Duration};
+use std::{io, thread};
 
 use anyhow::{Context, Result};
+use profd_proto::v1::LabelFilter;
 use ratatui::{
     DefaultTerminal,
-    crossterm::event::{self, Event},
+    crossterm::event::{self, Event, KeyCode, KeyModifiers},
 };
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
-use super::screen::Screen;
+use super::{feeds, screen::Screen};
 use crate::{
-    daemon::{Answer, Daemon, Plan, Recording},
+    daemon::{Daemon, Plan, Recording},
     interrupts::Interrupts,
 };
-
-const RETRY_AFTER: Duration = Duration::from_millis(500);
 
 pub(super) async fn run(
     mut screen: Screen,
     daemon: Daemon,
     plan: Plan,
+    history_labels: LabelFilter,
     recording: Recording,
 ) -> Result<()> {
     let mut interrupts = Interrupts::catch()?;
     let mut terminal =
         Terminal::enter().context("cannot use the terminal; add --once for a plain table")?;
     let mut events = read_events();
-    let (sender, mut answers) = mpsc::channel(4);
-    tokio::spawn(follow(daemon, plan, recording, sender));
+    let (sender, mut updates) = mpsc::channel(4);
+    let (past, wanted_past) = watch::channel(None);
+    let (strip, wanted_strip) = watch::channel(screen.wanted_strip(terminal.0.size()?.width));
+    let selector = plan.selector.clone();
+    tokio::spawn(feeds::past(
+        daemon.clone(),
+        selector,
+        history_labels,
+        wanted_past,
+        sender.clone(),
+    ));
+    tokio::spawn(feeds::strip(daemon.clone(), wanted_strip, sender.clone()));
+    tokio::spawn(feeds::live(daemon, plan, recording, sender));
     loop {
-        terminal.0.draw(|frame| screen.draw(frame)).context("cannot draw on the terminal")?;
+        let drawn = terminal.0.draw(|frame| screen.draw(frame));
+        let width = drawn.context("cannot draw on the terminal")?.area.width;
+        wish(&past, screen.wanted_past());
+        wish(&strip, screen.wanted_strip(width));
         tokio::select! {
-            Some(answer) = answers.recv() => screen.receive(answer),
+            biased;
+            _ = interrupts.next() => return Ok(()),
             Some(event) = events.recv() => {
-                if let Event::Key(key) = event.context("cannot read from the terminal")?
-                    && screen.press(key).is_break()
-                {
+                let Event::Key(key) = event.context("cannot read from the terminal")? else { continue };
+                if (key.code, key.modifiers) == (KeyCode::Char('l'), KeyModifiers::CONTROL) {
+                    let whole = terminal.0.size()?.into();
+                    terminal.0.resize(whole)?;
+                }
+                if screen.press(key).is_break() {
                     return Ok(());
                 }
             }
-            _ = interrupts.next() => return Ok(()),
+            Some(update) = updates.recv() => {
+                screen.receive(update);
+                // Where drawing is slower than the daemon, skip frames and not time.
+                while let Ok(update) = updates.try_recv() {
+                    screen.receive(update);
+                }
+            }
         }
+    }
+}
+
+fn wish<T: PartialEq>(wanted: &watch::Sender<T>, value: T) {
+    if *wanted.borrow() != value {
+        wanted.send_replace(value);
     }
 }
 
@@ -65,28 +95,4 @@ fn read_events() -> mpsc::Receiver<io::Result<Event>> {
     let (sender, receiver) = mpsc::channel(64);
     thread::spawn(move || while sender.blocking_send(event::read()).is_ok() {});
     receiver
-}
-
-/// Passes on each profile or failure, and records again when the daemon is back.
-async fn follow(
-    daemon: Daemon,
-    plan: Plan,
-    first: Recording,
-    answers: mpsc::Sender<Result<Answer>>,
-) {
-    let mut recording = Ok(first);
-    loop {
-        let answer = match recording {
-            Ok(ref mut recording) => recording.next().await,
-            Err(ref error) => Err(anyhow::anyhow!("{error:#}")),
-        };
-        let has_failed = answer.is_err();
-        if answers.send(answer).await.is_err() {
-            return;
-        }
-        if has_failed {
-            tokio::time::sleep(RETRY_AFTER).await;
-            recording = daemon.record(&plan).await;
-        }
-    }
 }

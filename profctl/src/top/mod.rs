@@ -1,8 +1,18 @@
 //! `profctl top`.
 
+mod draw;
+mod feeds;
+mod flame;
+mod keys;
+mod list;
+mod listing;
 mod live;
+mod page;
+mod period;
+mod recent;
 mod screen;
-mod window;
+mod strip;
+mod theme;
 
 use std::{
     io::{self, IsTerminal},
@@ -11,13 +21,15 @@ use std::{
 
 use anyhow::{Result, bail};
 use jiff::ZonedDateTime;
+use profd_profile::Selector;
+use profd_proto::v1::LabelFilter;
 
-use self::{screen::Screen, window::Window};
+use self::{recent::Recent, screen::Screen};
 use crate::{
-    breakdown::{Key, Order},
     cache_dir::CacheDir,
     console::UsageError,
-    daemon::{Connection, Plan},
+    daemon::{self, Answer, Connection, Daemon, Plan},
+    progress::Progress,
     record,
     selection::Selection,
     summary::{Column, View},
@@ -30,15 +42,14 @@ const ONCE_DURATION: Duration = Duration::from_secs(3);
 const LIVE_DURATION: Duration = Duration::from_secs(10);
 const LONGEST_LIVE_DURATION: Duration = Duration::from_mins(5);
 
-/// Watch the hottest functions, live
+/// Watch the hottest functions and processes, live and back through history
 ///
 /// SELF is a function's share of the CPU time by itself, TOTAL includes what it calls, and CORES is
 /// SELF as a number of busy CPUs. If no daemon is running, profctl samples by itself, which needs
 /// root.
 #[derive(clap::Args)]
 #[command(after_help = "\
-Keys:
-  s, t  sort by self or total    arrows, PgUp, PgDn, Home, End  scroll    q  quit
+In the live view, ? lists the keys and q quits.
 
 Examples:
   sudo profctl top
@@ -90,15 +101,29 @@ impl Top {
     }
 
     async fn print_once(&self, range: Option<Range>, plan: Plan) -> Result<()> {
+        let labels = daemon::only_labels(&self.group_by);
         let answer = if let Some(range) = range {
-            self.connection.connect().await?.query(range, &plan.selector).await?
+            self.query(range, &plan.selector, labels).await?.1
         } else {
+            let plan = Plan { labels: Some(labels), ..plan.clone() };
             let daemon = self.connection.connect_or_embed(&self.cache_dir, plan.frequency).await?;
             record::until_interrupted(daemon.record(&plan).await?, &plan).await?
         };
         answer.warn(&plan.selector);
         View { columns: COLUMNS.to_vec(), ..View::summary(&self.group_by, self.json) }
-            .print(&answer.profile)
+            .print_answer(&answer)
+    }
+
+    async fn query(
+        &self,
+        range: Range,
+        selector: &Selector,
+        labels: LabelFilter,
+    ) -> Result<(Daemon, Answer)> {
+        let _progress = Progress::start("Reading the history".to_owned());
+        let daemon = self.connection.connect().await?;
+        let answer = daemon.query(range, selector, labels).await?;
+        Ok((daemon, answer))
     }
 
     async fn watch(&self, range: Option<Range>, plan: Plan) -> Result<()> {
@@ -109,18 +134,22 @@ impl Top {
                 "the live view takes a --duration of up to {longest}; for more, use --since"
             )));
         }
-        let mut window =
-            Window::new(Key::functions_by(&self.group_by), range.is_none().then_some(span));
+        // No view needs threads, and they can make a long profile many times larger.
+        let threads = ["tid", "thread"].map(String::from).into_iter();
+        let names = threads.filter(|label| !self.group_by.contains(label)).collect();
+        let labels = LabelFilter { names, exclude: true };
+        let mut recent = Recent::new(range.is_none().then_some(span));
         let daemon = if let Some(range) = range {
-            let daemon = self.connection.connect().await?;
-            window.push(daemon.query(range, &plan.selector).await?);
+            let (daemon, answer) = self.query(range, &plan.selector, labels.clone()).await?;
+            recent.push(answer);
             daemon
         } else {
             self.connection.connect_or_embed(&self.cache_dir, plan.frequency).await?
         };
         // The first failure is reported as any command's is, before the screen is taken over.
         let recording = daemon.record(&plan).await?;
-        let screen = Screen::new(window, Order::Own, daemon.name.clone(), plan.selector.clone());
-        live::run(screen, daemon, plan, recording).await
+        let screen =
+            Screen::new(daemon.name.clone(), plan.selector.clone(), self.group_by.clone(), recent);
+        live::run(screen, daemon, plan, labels, recording).await
     }
 }

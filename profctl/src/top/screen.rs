@@ -1,190 +1,165 @@
-//! What the live view shows, and what its keys do.
+//! The state of the live view.
 
-use std::{env, ops::ControlFlow};
+use std::time::Duration;
 
 use anyhow::Result;
-use profd_profile::{Selector, printable};
-use ratatui::{
-    Frame,
-    crossterm::event::{KeyCode, KeyEvent, KeyModifiers},
-    layout::{Constraint, Layout, Rect},
-    style::{Style, Stylize},
-    text::Line,
-    widgets::{Paragraph, Row, Table, Wrap},
-};
+use jiff::Timestamp;
+use profd_profile::{Profile, Selector};
 
-use super::{COLUMNS, window::Window};
+use super::{page::Page, period::Period, recent::Recent, strip::Strip, theme::Theme};
 use crate::{
-    breakdown::{Cells, Order, Tally},
-    daemon::{self, Answer},
-    selection,
-    summary::{self, Column},
-    table, time,
+    breakdown::{Amount, Order},
+    daemon::{Answer, Timeline},
 };
 
-const NUMBER_WIDTH: u16 = 7;
+/// Which time is on screen.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum When {
+    Live,
+    /// What was live until then.
+    Paused(Timestamp),
+    Past(Period),
+}
+
+/// What a line of typed text is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Question {
+    Search,
+    Save,
+    GoTo,
+}
+
+/// News from the daemon.
+pub(super) enum Update {
+    Live(Result<Answer>),
+    Past(Period, Result<Answer>),
+    Strip(Strip, Result<Timeline>),
+}
 
 pub(super) struct Screen {
-    window: Window,
-    order: Order,
-    source: String,
-    selector: Selector,
-    /// Why no profiles are arriving.
-    failure: Option<String>,
-    first_row: usize,
-    page: usize,
-    has_colour: bool,
+    pub(super) source: String,
+    pub(super) selector: Selector,
+    pub(super) group_by: Vec<String>,
+    pub(super) theme: Theme,
+    recent: Recent,
+    pub(super) when: When,
+    /// `None` while it is awaited.
+    pub(super) shown: Option<Answer>,
+    /// The part of it that is in the page's scope.
+    pub(super) amount: Amount,
+    pub(super) timeline: Option<(Strip, Timeline)>,
+    pub(super) page: Page,
+    /// Those that Esc goes back to.
+    pub(super) earlier_pages: Vec<Page>,
+    pub(super) order: Order,
+    pub(super) prompt: Option<(Question, String)>,
+    pub(super) has_help: bool,
+    /// Shown until the next key.
+    pub(super) message: Option<String>,
+    /// Why no live profiles are arriving.
+    pub(super) live_failure: Option<String>,
+    pub(super) past_failure: Option<String>,
+    pub(super) strip_failure: Option<String>,
+    /// Whether the page has to be filled again before it is drawn.
+    pub(super) is_stale: bool,
 }
 
 impl Screen {
-    pub(super) fn new(window: Window, order: Order, source: String, selector: Selector) -> Self {
-        let has_colour = env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        Self { window, order, source, selector, failure: None, first_row: 0, page: 1, has_colour }
+    pub(super) fn new(
+        source: String,
+        selector: Selector,
+        group_by: Vec<String>,
+        recent: Recent,
+    ) -> Self {
+        Self {
+            source,
+            selector,
+            group_by,
+            theme: Theme::from_environment(),
+            shown: recent.sum(),
+            recent,
+            when: When::Live,
+            amount: Amount::default(),
+            timeline: None,
+            page: Page::default(),
+            earlier_pages: Vec::new(),
+            order: Order::Own,
+            prompt: None,
+            has_help: false,
+            message: None,
+            live_failure: None,
+            past_failure: None,
+            strip_failure: None,
+            is_stale: true,
+        }
     }
 
-    pub(super) fn receive(&mut self, answer: Result<Answer>) {
-        self.failure =
-            answer.map(|answer| self.window.push(answer)).err().map(|error| format!("{error:#}"));
-    }
-
-    /// Breaks on a key that quits.
-    pub(super) fn press(&mut self, key: KeyEvent) -> ControlFlow<()> {
-        match key.code {
-            KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => {
-                return ControlFlow::Break(());
+    pub(super) fn receive(&mut self, update: Update) {
+        let explain = |error: anyhow::Error| format!("{error:#}");
+        match update {
+            Update::Live(answer) => {
+                self.live_failure = answer.map(|it| self.recent.push(it)).err().map(explain);
+                if self.when == When::Live {
+                    self.show(self.recent.sum());
+                }
             }
-            KeyCode::Char('q' | 'Q') | KeyCode::Esc => return ControlFlow::Break(()),
-            KeyCode::Char('s') => (self.order, self.first_row) = (Order::Own, 0),
-            KeyCode::Char('t') => (self.order, self.first_row) = (Order::Total, 0),
-            KeyCode::Up | KeyCode::Char('k') => self.first_row = self.first_row.saturating_sub(1),
-            KeyCode::Down | KeyCode::Char('j') => self.first_row += 1,
-            KeyCode::PageUp => self.first_row = self.first_row.saturating_sub(self.page),
-            KeyCode::PageDown => self.first_row += self.page,
-            KeyCode::Home => self.first_row = 0,
-            KeyCode::End => self.first_row = usize::MAX,
-            _ => {}
+            Update::Past(period, answer) if self.when == When::Past(period) => {
+                self.past_failure = answer.map(|it| self.show(Some(it))).err().map(explain);
+            }
+            Update::Past(..) => {}
+            Update::Strip(strip, timeline) => {
+                self.strip_failure =
+                    timeline.map(|it| self.timeline = Some((strip, it))).err().map(explain);
+            }
         }
-        ControlFlow::Continue(())
     }
 
-    pub(super) fn draw(&mut self, frame: &mut Frame<'_>) {
-        let notice = self.notice().map(|notice| printable(&notice).into_owned());
-        let notice_height = notice
-            .as_ref()
-            .map_or(0, |it| 1 + u16::from(table::width(it) > frame.area().width.into()));
-        let [title, totals, body, notice_area, keys] = frame.area().layout(&Layout::vertical([
-            Constraint::Length(1),
-            Constraint::Length(1),
-            Constraint::Fill(1),
-            Constraint::Length(notice_height),
-            Constraint::Length(1),
-        ]));
-        let selector =
-            if self.selector.is_empty() { String::new() } else { format!("  {}", self.selector) };
-        let source = format!("  {}{selector}", self.source);
-        frame.render_widget(
-            Line::from(vec!["profctl top".bold(), printable(&source).into()]),
-            title,
-        );
-        frame.render_widget(self.totals(), totals);
-        let position = self.draw_table(frame, body);
-        let style = if self.has_colour { Style::new().yellow() } else { Style::new().bold() };
-        frame.render_widget(
-            Paragraph::new(notice.unwrap_or_default()).style(style).wrap(Wrap { trim: true }),
-            notice_area,
-        );
-        frame.render_widget(
-            format!("q quit  s sort by self  t sort by total  ↑↓ scroll  {position}").dim(),
-            keys,
-        );
+    fn show(&mut self, answer: Option<Answer>) {
+        (self.shown, self.is_stale) = (answer, true);
     }
 
-    fn totals(&self) -> String {
-        let Window { breakdown, duration, .. } = &self.window;
-        if duration.is_zero() {
-            return "Waiting for the first samples...".to_owned();
+    pub(super) fn go_to(&mut self, when: When) {
+        match when {
+            _ if when == self.when => return,
+            When::Live => self.show(self.recent.sum()),
+            When::Paused(_) => {}
+            When::Past(_) => self.show(None),
         }
-        let (cores, samples) =
-            (summary::cores(breakdown.whole, *duration), breakdown.whole.samples);
-        format!("{cores:.2} cores busy, {samples} samples in {}", time::show_duration(*duration))
+        (self.when, self.past_failure) = (when, None);
     }
 
-    fn notice(&self) -> Option<String> {
-        if let Some(failure) = &self.failure {
-            return Some(format!("Reconnecting: {failure}"));
+    /// The period of history that is on screen, or else the one that is nearest to what is.
+    pub(super) fn period(&self) -> Period {
+        match self.when {
+            When::Live => Period::at(Timestamp::now()),
+            When::Paused(time) => Period::at(time),
+            When::Past(period) => period,
         }
-        if self.window.breakdown.whole.samples == 0
-            && !self.window.duration.is_zero()
-            && !self.selector.is_empty()
-        {
-            return Some(selection::explain_emptiness(&self.selector));
+    }
+
+    pub(super) fn wanted_past(&self) -> Option<Period> {
+        if let When::Past(period) = self.when { Some(period) } else { None }
+    }
+
+    pub(super) fn wanted_strip(&self, width: u16) -> Strip {
+        Strip::around(self.period(), width, self.whole_selector())
+    }
+
+    /// What was asked for on the command line, and what was drilled down to.
+    pub(super) fn whole_selector(&self) -> Selector {
+        self.selector.matchers().iter().chain(self.page.scope.matchers()).cloned().collect()
+    }
+
+    pub(super) fn duration(&self) -> Duration {
+        self.shown.as_ref().map_or(Duration::ZERO, |shown| shown.profile.duration())
+    }
+
+    pub(super) fn refresh(&mut self) {
+        if std::mem::take(&mut self.is_stale) {
+            let nothing = Profile::default();
+            let profile = self.page.part_of(self.shown.as_ref().map_or(&nothing, |it| &it.profile));
+            self.amount = Amount::of(&profile);
+            self.page.fill(&profile, &self.group_by, self.order);
         }
-        daemon::flaws(&self.window.summary).into_iter().next()
-    }
-
-    /// Returns which rows are on screen, in words.
-    fn draw_table(&mut self, frame: &mut Frame<'_>, area: Rect) -> String {
-        let rows = self.window.breakdown.sorted(self.order);
-        self.page = area.height.saturating_sub(1).into();
-        self.first_row = self.first_row.min(rows.len().saturating_sub(self.page));
-        let shown = &rows[self.first_row..rows.len().min(self.first_row + self.page)];
-        let table = Table::new(
-            shown.iter().map(|&(cells, tally)| self.row(cells, tally)),
-            self.widths(shown, area),
-        );
-        frame.render_widget(table.header(self.header()), area);
-        if shown.is_empty() {
-            return String::new();
-        }
-        format!("{}-{} of {}", self.first_row + 1, self.first_row + shown.len(), rows.len())
-    }
-
-    fn header(&self) -> Row<'_> {
-        let sorted = if self.order == Order::Own { Column::Own } else { Column::Total };
-        let number = |column: &Column| {
-            Line::from(format!("{}{}", if *column == sorted { "▼" } else { "" }, column.heading()))
-                .right_aligned()
-        };
-        Row::new(
-            COLUMNS
-                .iter()
-                .map(number)
-                .chain(self.window.keys.iter().map(|key| key.heading().into())),
-        )
-        .reversed()
-    }
-
-    fn row<'a>(&self, cells: &'a Cells, tally: Tally) -> Row<'a> {
-        let Window { breakdown, duration, .. } = &self.window;
-        let numbers = COLUMNS.map(|column| {
-            Line::from(column.cell(tally, breakdown.whole, *duration)).right_aligned()
-        });
-        let row = Row::new(
-            numbers
-                .into_iter()
-                .chain(cells.iter().map(|cell| printable(summary::or_dash(cell)).into())),
-        );
-        let is_hot = tally.own.value > breakdown.whole.value / 10;
-        if is_hot { row.bold() } else { row }
-    }
-
-    /// The function, which comes last, gets what the others leave, and at least an equal share.
-    fn widths(&self, rows: &[(&Cells, Tally)], area: Rect) -> Vec<Constraint> {
-        let others = &self.window.keys[..self.window.keys.len() - 1];
-        let most = usize::from(area.width.saturating_sub(3 * (NUMBER_WIDTH + 1)))
-            / (others.len() + 1).max(3);
-        let fitted = others.iter().enumerate().map(|(column, key)| {
-            let widest =
-                rows.iter().map(|(cells, _)| table::width(&cells[column])).max().unwrap_or(0);
-            // In steps, so that the table does not jump as rows come and go.
-            let width = widest.max(key.heading().len()).next_multiple_of(6).min(most);
-            Constraint::Length(width.try_into().unwrap_or(u16::MAX))
-        });
-        COLUMNS
-            .map(|_| Constraint::Length(NUMBER_WIDTH))
-            .into_iter()
-            .chain(fitted)
-            .chain([Constraint::Fill(1)])
-            .collect()
     }
 }

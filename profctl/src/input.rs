@@ -9,11 +9,12 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use profd_profile::Profile;
 
+use crate::progress::Progress;
+
 const MAX_BYTES: u64 = 512 << 20;
 
 /// The sum of the files, of which there is at least one.
-pub(super) fn read_all(paths: &[PathBuf]) -> Result<Profile> {
-    let read = |path: &Path| read(path).with_context(|| format!("cannot read {}", path.display()));
+pub(crate) fn read_all(paths: &[PathBuf]) -> Result<Profile> {
     let mut sum = read(&paths[0])?;
     for path in &paths[1..] {
         sum.merge(&read(path)?)
@@ -22,7 +23,13 @@ pub(super) fn read_all(paths: &[PathBuf]) -> Result<Profile> {
     Ok(sum)
 }
 
-fn read(path: &Path) -> Result<Profile> {
+/// A pprof file or folded text; `-` is stdin.
+pub(crate) fn read(path: &Path) -> Result<Profile> {
+    let _progress = (path != "-").then(|| Progress::start(format!("Reading {}", path.display())));
+    decode(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn decode(path: &Path) -> Result<Profile> {
     let too_large = format!(
         "it is larger than {} MiB; record a shorter time, or fewer processes",
         MAX_BYTES >> 20
@@ -39,6 +46,14 @@ fn read(path: &Path) -> Result<Profile> {
     ensure!(bytes.len() as u64 <= MAX_BYTES, too_large);
     match bytes[..] {
         [0x1f, 0x8b, ..] => Ok(Profile::from_pprof(&bytes)?),
+        _ if [&b"<?xml"[..], b"{\"meta\":"].iter().any(|start| bytes.starts_with(start)) => {
+            bail!(
+                "flame graphs and Firefox profiles cannot be read back; use a .pb.gz or .folded file"
+            )
+        }
+        _ if bytes.starts_with(b"PERFILE2") => {
+            bail!("it is a perf.data file; fold the output of `perf script` first")
+        }
         // Every pprof message holds a zero: the length of its first string.
         _ if bytes.contains(&0) => match Profile::from_pprof(&bytes) {
             Ok(profile) => Ok(profile),

@@ -1,0 +1,87 @@
+//! `profctl labels`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::ZonedDateTime;
+use serde_json::json;
+
+use crate::{
+    console::{self, percent},
+    daemon::Connection,
+    progress::Progress,
+    selection::{self, Selection},
+    table,
+    time::{self, Moment, Range},
+};
+
+/// List the labels that samples have, or the values of one
+///
+/// Each comes with the CPU time of the samples that carry it, most first.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  profctl labels
+  profctl labels unit --since 1d
+  profctl labels pid --comm nginx --json")]
+pub(crate) struct Labels {
+    /// The label whose values to list
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    key: Option<String>,
+    /// The start: 10m (ago), 03:12, "yesterday 03:12", "2026-12-25 14:30"
+    #[arg(long, value_name = "T", default_value = "1h")]
+    since: Moment,
+    /// The end, which is not included [default: now]
+    #[arg(long, value_name = "T")]
+    until: Option<Moment>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Labels {
+    pub(crate) async fn run(self) -> Result<()> {
+        let range = Range::new(self.since, self.until, &ZonedDateTime::now())?;
+        let (selector, key) = (self.selection.selector()?, self.key.as_deref());
+        let progress = Progress::start("Reading the history".to_owned());
+        let daemon = self.connection.connect().await?;
+        let list = daemon.labels(range, &selector, key.unwrap_or_default()).await?;
+        drop(progress);
+        match key {
+            _ if list.cpu_nanoseconds == 0 => {
+                console::warn(selection::explain_emptiness(&selector));
+            }
+            Some(key) if list.entries.is_empty() => console::warn(format_args!(
+                "no sample has the label {key}; `profctl labels` lists those that exist"
+            )),
+            _ if list.omitted > 0 => console::warn(format_args!(
+                "{} more are left out; narrow the list with --where or --since",
+                list.omitted
+            )),
+            _ => {}
+        }
+        let entries = list.entries.iter().map(|entry| {
+            let cpu = entry.cpu_nanoseconds;
+            (&entry.text, Duration::from_nanos(cpu), percent(cpu, list.cpu_nanoseconds))
+        });
+        if self.json {
+            let (plural, singular) =
+                if key.is_some() { ("values", "value") } else { ("labels", "name") };
+            let rows = entries.map(|(text, cpu, share)| {
+                json!({ singular: text, "cpu_seconds": cpu.as_secs_f64(), "percent": share })
+            });
+            return console::print_json(
+                &json!({ plural: rows.collect::<Vec<_>>(), "omitted": list.omitted }),
+            );
+        }
+        let rows = entries.map(|(text, cpu, share)| {
+            vec![format!("{share:.2}%"), time::show_duration(cpu), text.clone()]
+        });
+        let header = ["SHARE", "CPU", key.unwrap_or("label")].map(str::to_uppercase);
+        console::print(table::render(&header, 2, &rows.collect::<Vec<_>>()))
+    }
+}

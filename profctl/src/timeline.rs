@@ -1,0 +1,175 @@
+//! `profctl timeline`.
+
+use std::{cmp::Reverse, time::Duration};
+
+use anyhow::Result;
+use jiff::ZonedDateTime;
+use profd_profile::printable;
+use serde_json::{Map, Value, json};
+
+use crate::{
+    console,
+    daemon::{self, Connection, Coverage, Step},
+    progress::Progress,
+    selection::{self, Selection},
+    summary, table,
+    time::{self, Moment, Range},
+};
+
+/// Without --step, steps are joined until the table has no more rows than this.
+const MOST_ROWS: usize = 40;
+const BAR_WIDTH: u32 = 20;
+const GROUPS_IN_A_ROW: usize = 3;
+
+/// Show CPU use over time, and find the spike
+///
+/// CORES is the mean number of busy CPUs. Where a row joins several steps, PEAK is the busiest of
+/// them, and the light part of the bar reaches up to it.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  profctl timeline --since 12h
+  profctl timeline --since 03:00 --until 03:30 --group-by unit
+  profctl timeline --since 1d --step 1h --comm nginx --json")]
+pub(crate) struct Timeline {
+    /// The start: 10m (ago), 03:12, "yesterday 03:12", "2026-12-25 14:30"
+    #[arg(long, value_name = "T")]
+    since: Moment,
+    /// The end, which is not included [default: now]
+    #[arg(long, value_name = "T")]
+    until: Option<Moment>,
+    /// One row for each such time; the daemon raises it to what its history can tell apart
+    #[arg(long, value_name = "D", value_parser = time::parse_duration)]
+    step: Option<Duration>,
+    /// Say which values of this label were busiest
+    #[arg(long, value_name = "KEY")]
+    group_by: Option<String>,
+    /// Print every step as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    coverage: Coverage,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Timeline {
+    pub(crate) async fn run(self) -> Result<()> {
+        let range = Range::new(self.since, self.until, &ZonedDateTime::now())?;
+        let (selector, group_by) = (self.selection.selector()?, self.group_by.as_deref());
+        let progress = Progress::start("Reading the history".to_owned());
+        let daemon = self.connection.connect().await?;
+        let timeline = daemon.timeline(range, &selector, self.step, group_by).await?;
+        drop(progress);
+        daemon::show_gaps(&timeline.gaps).iter().for_each(console::warn);
+        if self.step.is_some_and(|step| step < timeline.step) {
+            let step = time::show_duration(timeline.step);
+            console::warn(format_args!(
+                "the step was raised to {step}, to fit the history's windows"
+            ));
+        }
+        if busiest(&timeline.steps).is_none() {
+            console::warn(selection::explain_emptiness(&selector));
+        } else if let Some(key) = group_by.filter(|_| timeline.groups.iter().all(String::is_empty))
+        {
+            console::warn(format_args!("no sample has the label {key}"));
+        }
+        let printed = if self.json {
+            console::print_json(&to_json(&timeline))
+        } else {
+            console::print(self.to_text(&timeline))
+        };
+        self.coverage.check(range, &timeline.gaps).and(printed)
+    }
+
+    fn to_text(&self, timeline: &daemon::Timeline) -> String {
+        let steps = &timeline.steps;
+        let joined = if self.step.is_some() { 1 } else { steps_in_a_row(timeline) };
+        let peak = |steps| busiest(steps).and_then(Step::cores).unwrap_or(0.0);
+        let rows: Vec<_> = (steps.chunks(joined))
+            .map(|steps| (steps[1..].iter().fold(steps[0].clone(), Step::join), peak(steps)))
+            .collect();
+        let full = rows.iter().map(|&(_, peak)| peak).fold(0.0, f64::max);
+        let line = |(row, peak): &(Step, f64)| {
+            let number = |it: f64| row.cores().map_or("-".to_owned(), |_| format!("{it:.2}"));
+            let cores = row.cores().unwrap_or(0.0);
+            let mut cells = vec![time::show(row.start), number(cores)];
+            cells.extend((joined > 1).then(|| number(peak.max(cores))));
+            cells.push(row.cores().map_or("no history".to_owned(), |_| bar(cores, *peak, full)));
+            cells.extend(self.group_by.as_ref().map(|_| leaders(timeline, row)));
+            cells
+        };
+        let mut header = vec!["TIME".to_owned(), "CORES".to_owned()];
+        header.extend((joined > 1).then(|| "PEAK".to_owned()));
+        let numeric = header.len();
+        header.push(String::new());
+        header.extend(self.group_by.as_ref().map(|key| key.to_uppercase()));
+        let table = table::render(&header, numeric, &rows.iter().map(line).collect::<Vec<_>>());
+        let Some(spike) = busiest(steps) else { return table };
+        let leaders = self.group_by.as_ref().map(|_| format!(" ({})", leaders(timeline, spike)));
+        format!(
+            "{table}\nBusiest: {:.2} cores from {}{}\n  profctl query --since '{}' --until '{}'\n",
+            spike.cores().unwrap_or(0.0),
+            time::show_range(spike.start, spike.end),
+            printable(&leaders.unwrap_or_default()),
+            time::show(spike.start),
+            time::show(spike.end),
+        )
+    }
+}
+
+/// Rows are of a round length where the step allows it.
+fn steps_in_a_row(timeline: &daemon::Timeline) -> usize {
+    let least = timeline.steps.len().div_ceil(MOST_ROWS).max(1);
+    let is_round = |&count: &usize| {
+        let seconds = timeline.step.as_secs().saturating_mul(count as u64);
+        3600_u64.is_multiple_of(seconds) || seconds.is_multiple_of(3600)
+    };
+    (least..2 * least).find(is_round).unwrap_or(least)
+}
+
+/// By CPU time, not cores: the first moments of an open window can read as any number of cores.
+fn busiest(steps: &[Step]) -> Option<&Step> {
+    steps.iter().filter(|step| step.cpu > 0).min_by_key(|step| Reverse(step.cpu))
+}
+
+fn bar(mean: f64, peak: f64, full: f64) -> String {
+    let cell = |index| {
+        let middle = (f64::from(index) + 0.5) / f64::from(BAR_WIDTH) * full;
+        (middle < mean).then_some('█').or((middle < peak).then_some('░'))
+    };
+    (0..BAR_WIDTH).map_while(cell).collect()
+}
+
+fn leaders(timeline: &daemon::Timeline, step: &Step) -> String {
+    let mut groups: Vec<_> = timeline.groups.iter().zip(&step.cpu_by_group).collect();
+    groups.retain(|&(_, &cpu)| cpu > 0);
+    groups.sort_by_key(|&(_, cpu)| Reverse(cpu));
+    let shown = groups.iter().take(GROUPS_IN_A_ROW).map(|&(name, &cpu)| {
+        format!("{} {:.2}", summary::or_dash(name), step.as_cores(cpu).unwrap_or(0.0))
+    });
+    shown.collect::<Vec<_>>().join(", ")
+}
+
+fn to_json(timeline: &daemon::Timeline) -> Value {
+    let step = |step: &Step| {
+        let groups = timeline.groups.iter().zip(&step.cpu_by_group).filter(|&(_, &cpu)| cpu > 0);
+        let groups = groups.map(|(name, &cpu)| (name.clone(), json!(step.as_cores(cpu))));
+        json!({
+            "start": step.start.to_string(),
+            "end": step.end.to_string(),
+            "covered_seconds": step.covered as f64 / 1e9,
+            "cpu_seconds": step.cpu as f64 / 1e9,
+            "cores": step.cores(),
+            "groups": groups.collect::<Map<_, _>>(),
+        })
+    };
+    json!({
+        "step_seconds": timeline.step.as_secs_f64(),
+        "steps": timeline.steps.iter().map(step).collect::<Vec<_>>(),
+        "busiest": busiest(&timeline.steps).map(step),
+        "gaps": daemon::gaps_to_json(&timeline.gaps),
+    })
+}

@@ -1,0 +1,180 @@
+//! The rows of the views that are tables.
+
+use profd_profile::{Frame, Profile};
+
+use crate::{
+    breakdown::{Amount, Breakdown, Cells, Key, Order},
+    calls::{self, Direction, Split},
+    summary::{self, Column},
+};
+
+/// Nobody scrolls further; a search finds the rest.
+const MOST_ROWS: usize = 2000;
+/// From the most to the least telling.
+pub(super) const GROUP_LABELS: [&str; 5] = ["unit", "pod", "container_name", "container", "cgroup"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Function {
+    pub(super) name: String,
+    pub(super) binary: String,
+}
+
+/// Where Enter leads from a row: to the samples with these labels, and to one function in them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Link {
+    pub(super) labels: Vec<(String, String)>,
+    pub(super) function: Option<Function>,
+}
+
+#[derive(Default)]
+pub(super) struct Listing {
+    pub(super) number_headings: [&'static str; 3],
+    pub(super) sorted_by: usize,
+    pub(super) headings: Vec<String>,
+    pub(super) rows: Vec<Row>,
+    pub(super) left_out: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Row {
+    /// The heading that it stands under, or is.
+    pub(super) section: &'static str,
+    pub(super) numbers: [String; 3],
+    /// Empty for a heading.
+    pub(super) cells: Cells,
+    /// Of the whole, from 0 to 1.
+    pub(super) share: f64,
+    pub(super) link: Option<Link>,
+}
+
+/// Whether `text` holds `search`, in any case.
+pub(super) fn is_found(search: &str, text: &str) -> bool {
+    search.is_empty() || text.to_lowercase().contains(&search.to_lowercase())
+}
+
+impl Listing {
+    pub(super) fn functions(
+        profile: &Profile,
+        group_by: &[String],
+        order: Order,
+        search: &str,
+    ) -> Self {
+        let columns = [Column::Own, Column::Total, Column::Cores];
+        let listing = Self::new(profile, &Key::functions_by(group_by), columns, order, search);
+        Self { sorted_by: usize::from(order == Order::Total), ..listing }
+    }
+
+    /// By those of `labels` that some sample has, or else by the first.
+    pub(super) fn labels(profile: &Profile, labels: &[&str], search: &str) -> Self {
+        let is_used = |label: &&&str| profile.samples().any(|sample| sample.label(label).is_some());
+        let mut used: Vec<_> = labels.iter().filter(is_used).take(3).collect();
+        used.extend(labels.first().filter(|_| used.is_empty()));
+        let keys: Vec<_> = used.into_iter().map(|&label| Key::Label(label.to_owned())).collect();
+        let columns = [Column::Own, Column::Cores, Column::Samples];
+        let listing = Self::new(profile, &keys, columns, Order::Own, search);
+        Self { number_headings: ["SHARE", "CORES", "SAMPLES"], ..listing }
+    }
+
+    fn new(
+        profile: &Profile,
+        keys: &[Key],
+        columns: [Column; 3],
+        order: Order,
+        search: &str,
+    ) -> Self {
+        let breakdown = Breakdown::new(profile, keys);
+        let mut found = breakdown.sorted(order);
+        found.retain(|(cells, _)| cells.iter().any(|cell| is_found(search, cell)));
+        let rows = found.iter().take(MOST_ROWS).map(|&(cells, tally)| Row {
+            section: "",
+            numbers: columns.map(|it| it.cell(tally, breakdown.whole, profile.duration())),
+            cells: cells.clone(),
+            share: fraction(tally.own, breakdown.whole),
+            link: Some(link(keys, cells)),
+        });
+        Self {
+            number_headings: columns.map(Column::heading),
+            sorted_by: 0,
+            headings: keys.iter().map(Key::heading).collect(),
+            rows: rows.collect(),
+            left_out: found.len().saturating_sub(MOST_ROWS),
+        }
+    }
+
+    /// One function's callers, callees and source lines.
+    pub(super) fn function(profile: &Profile, function: &Function, search: &str) -> Self {
+        let is_wanted =
+            |frame: &Frame<'_>| calls::identify(frame) == (&function.name, &function.binary);
+        let neighbours = |direction| {
+            describe(calls::neighbours(profile, is_wanted, direction), |(name, binary)| {
+                let function = Function { name: name.to_owned(), binary: binary.to_owned() };
+                let is_code = ![calls::ROOT, calls::OWN].contains(&name);
+                (vec![binary.to_owned(), name.to_owned()], is_code.then_some(function))
+            })
+        };
+        let lines = describe(calls::lines(profile, is_wanted), |place| {
+            let text = match place {
+                ("", _) => "[no line information]".to_owned(),
+                (file, 0) => file.to_owned(),
+                (path, line) => match path.rsplit_once('/') {
+                    Some((directory, file)) => format!("{file}:{line} in {directory}"),
+                    None => format!("{path}:{line}"),
+                },
+            };
+            (vec![function.binary.clone(), text], None)
+        });
+        let whole = Amount::of(profile);
+        let mut listing = Self {
+            number_headings: ["SHARE", "TOTAL", "CORES"],
+            headings: vec![Key::Binary.heading(), "NAME".to_owned()],
+            ..Self::default()
+        };
+        for (section, (total, mut parts)) in [
+            ("Callers", neighbours(Direction::Callers)),
+            ("Callees", neighbours(Direction::Callees)),
+            ("Source lines", lines),
+        ] {
+            parts.retain(|((cells, _), _)| cells.iter().any(|cell| is_found(search, cell)));
+            listing.left_out += parts.len().saturating_sub(MOST_ROWS);
+            listing.rows.push(Row { section, ..Row::default() });
+            listing.rows.extend(parts.into_iter().take(MOST_ROWS).map(
+                |((cells, function), amount)| Row {
+                    section,
+                    numbers: [
+                        summary::share(amount, total),
+                        summary::share(amount, whole),
+                        format!("{:.2}", summary::cores(amount, profile.duration())),
+                    ],
+                    cells,
+                    share: fraction(amount, total),
+                    link: function.map(|it| Link { labels: Vec::new(), function: Some(it) }),
+                },
+            ));
+        }
+        listing
+    }
+}
+
+fn describe<T, U>((total, parts): Split<T>, describe: impl Fn(T) -> U) -> Split<U> {
+    (total, parts.into_iter().map(|(part, amount)| (describe(part), amount)).collect())
+}
+
+fn fraction(part: Amount, whole: Amount) -> f64 {
+    part.value as f64 / whole.value.max(1) as f64
+}
+
+fn link(keys: &[Key], cells: &Cells) -> Link {
+    let mut link = Link::default();
+    let mut binary = "";
+    for (key, cell) in keys.iter().zip(cells) {
+        match key {
+            Key::Label(label) => link.labels.push((label.clone(), cell.clone())),
+            Key::Binary => binary = cell,
+            Key::Function => {
+                link.function = Some(Function { name: cell.clone(), binary: binary.to_owned() });
+            }
+            Key::Line => {}
+        }
+    }
+    link
+}

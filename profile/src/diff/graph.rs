@@ -1,0 +1,90 @@
+//! A comparison stack by stack.
+
+use std::{collections::BTreeMap, fmt::Write};
+
+use super::{Diff, Normalization};
+use crate::{
+    flamegraph::{self, Paint},
+    folded::fold,
+    model::Profile,
+    tables::Set,
+    tree::{CallTree, Node, Role},
+};
+
+impl Diff {
+    /// A flame graph in which red got hotter, blue colder, and grey changed within noise. A frame is
+    /// as wide as its two sides together, so that what has vanished is seen too.
+    pub fn to_flamegraph(&self, title: &str) -> String {
+        let tree = CallTree::new(self.stacks(), add);
+        let nodes = tree.root().layout(|_| 1.0, 0.0).count();
+        let whole = self.whole();
+        let paint = |node: Node<'_, [u64; 2]>| {
+            let change = self.change(node.weight(), nodes);
+            let strength = (change.delta() / change.before.max(change.after)).abs();
+            #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "0 to 1")]
+            let pale = 200 - (110.0 * strength) as u8;
+            let (colour, remark) = match change.delta() {
+                _ if !change.is_beyond_noise => ([222; 3], ", within noise"),
+                0.0.. => ([255, pale, pale], ""),
+                _ => ([pale, 80 + pale / 3 * 2, 255], ""),
+            };
+            let [before, after] = [change.before, change.after].map(|it| self.show(it));
+            let percent = change.percent_of(whole.before);
+            Paint {
+                colour,
+                detail: format!("{before} to {after}, {percent:+.2}% of the whole{remark}"),
+            }
+        };
+        let width = |[before, after]: [u64; 2]| {
+            before as f64 / self.sides[0].scale + after as f64 / self.sides[1].scale
+        };
+        flamegraph::draw(&tree, title, width, paint)
+    }
+
+    /// Lines of `stack BEFORE AFTER`, both counted in the samples of the second profile.
+    pub fn to_folded(&self) -> String {
+        let mut lines = BTreeMap::<_, [u64; 2]>::new();
+        for (path, values) in self.stacks() {
+            add(lines.entry(fold(path)).or_default(), values);
+        }
+        let [before, after] = &self.sides;
+        lines.iter().fold(String::new(), |mut text, (stack, values)| {
+            let scaled = values[0] as f64 / before.scale * after.scale;
+            let [old, new] = [scaled, values[1] as f64].map(|it| it / after.sample_value);
+            let _ = writeln!(text, "{stack} {old:.0} {new:.0}");
+            text
+        })
+    }
+
+    /// One side of a [`super::Change`], with its unit.
+    pub fn show(&self, amount: f64) -> String {
+        match (self.normalization, self.is_cpu()) {
+            (Normalization::Share, _) => format!("{:.2}%", 100.0 * amount),
+            (Normalization::Time, true) => format!("{amount:.3} cores"),
+            (Normalization::Time, false) => format!("{amount:.1}/s"),
+            (Normalization::None, true) => format!("{amount:.3}s"),
+            (Normalization::None, false) => format!("{amount:.0}"),
+        }
+    }
+
+    fn stacks(&self) -> impl Iterator<Item = (impl Iterator<Item = (&str, Role)>, [u64; 2])> {
+        // Builds that are named apart, such as `app-v1` and `app-v2`, would share no stack.
+        let with_process =
+            !processes(&self.sides[0].profile).is_disjoint(&processes(&self.sides[1].profile));
+        self.sides.iter().enumerate().flat_map(move |(index, side)| {
+            side.profile.samples().map(move |sample| {
+                let mut values = [0; 2];
+                values[index] = sample.value;
+                (sample.path(with_process), values)
+            })
+        })
+    }
+}
+
+fn processes(profile: &Profile) -> Set<&str> {
+    profile.samples().filter_map(|sample| sample.label("comm")).collect()
+}
+
+fn add(sums: &mut [u64; 2], values: [u64; 2]) {
+    *sums = [0, 1].map(|side| sums[side].saturating_add(values[side]));
+}

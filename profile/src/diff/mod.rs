@@ -1,0 +1,196 @@
+//! What got hotter or colder between two profiles.
+
+mod graph;
+mod names;
+mod noise;
+
+use crate::{
+    model::{Frame, Measure, Profile},
+    tables::{Map, Set},
+};
+
+/// What makes two profiles comparable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Normalization {
+    /// Each is divided by the time that it covers, which turns CPU time into cores.
+    Time,
+    /// Each is divided by its own sum.
+    Share,
+    /// Nothing does: both did the same work. CPU time is in seconds.
+    None,
+}
+
+/// Why two profiles cannot be compared.
+#[derive(Debug, thiserror::Error)]
+pub enum DiffError {
+    /// They measure different things.
+    #[error("a profile of {0} cannot be compared with one of {1}")]
+    Measures(Measure, Measure),
+    /// [`Normalization::Time`] needs durations.
+    #[error("a profile does not say how long it took")]
+    NoDuration,
+    /// [`Normalization::Share`] needs something to take shares of.
+    #[error("a profile without samples has no shares")]
+    NoSamples,
+}
+
+/// Two profiles, with names that match across builds.
+#[derive(Debug)]
+pub struct Diff {
+    sides: [Side; 2],
+    normalization: Normalization,
+}
+
+#[derive(Debug)]
+struct Side {
+    profile: Profile,
+    /// What values are divided by.
+    scale: f64,
+    /// The mean value of a sample.
+    sample_value: f64,
+}
+
+/// A normalized amount in both profiles.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Change {
+    /// In the first.
+    pub before: f64,
+    /// In the second.
+    pub after: f64,
+    /// False if sampling alone could well have made the difference.
+    pub is_beyond_noise: bool,
+}
+
+impl Change {
+    /// Above 0 if it got hotter.
+    pub fn delta(&self) -> f64 {
+        self.after - self.before
+    }
+
+    /// The difference as a percentage of `base`. Any growth from nothing is infinite.
+    pub fn percent_of(&self, base: f64) -> f64 {
+        if self.delta() == 0.0 { 0.0 } else { 100.0 * self.delta() / base }
+    }
+}
+
+/// How one function changed.
+#[derive(Clone, Debug)]
+pub struct FunctionChange<'a> {
+    /// The values of the labels that [`Diff::functions`] was given; empty where there is none.
+    pub labels: Vec<&'a str>,
+    /// Without address, line or hash. For code without a name, its binary's.
+    pub name: &'a str,
+    /// Whether it is kernel code.
+    pub is_kernel: bool,
+    /// By itself.
+    pub own: Change,
+    /// With all that it calls.
+    pub total: Change,
+}
+
+impl Diff {
+    /// Without a `normalization`, it is by time if both profiles know theirs, else by share.
+    pub fn new(
+        before: &Profile,
+        after: &Profile,
+        normalization: Option<Normalization>,
+    ) -> Result<Self, DiffError> {
+        let mut profiles = [before, after].map(Profile::with_stable_names);
+        match [before.measure(), after.measure()] {
+            [a, b] if a == b => {}
+            [Measure::Cpu, Measure::Samples] => profiles[0].reduce_to_samples(),
+            [Measure::Samples, Measure::Cpu] => profiles[1].reduce_to_samples(),
+            [a, b] => return Err(DiffError::Measures(a.clone(), b.clone())),
+        }
+        let is_timed = profiles.iter().all(|profile| !profile.duration().is_zero());
+        let normalization = match normalization {
+            Some(Normalization::Time) if !is_timed => return Err(DiffError::NoDuration),
+            Some(chosen) => chosen,
+            None if is_timed => Normalization::Time,
+            None => Normalization::Share,
+        };
+        if normalization == Normalization::Share && profiles.iter().any(|it| it.total_value() == 0)
+        {
+            return Err(DiffError::NoSamples);
+        }
+        Ok(Self { sides: profiles.map(|profile| Side::new(profile, normalization)), normalization })
+    }
+
+    /// The one in force.
+    pub fn normalization(&self) -> Normalization {
+        self.normalization
+    }
+
+    /// How the sum of everything changed.
+    pub fn whole(&self) -> Change {
+        self.change(self.sides.each_ref().map(|side| side.profile.total_value()), 1)
+    }
+
+    /// Every function, told apart by these labels too, in no particular order.
+    pub fn functions(&self, labels: &[String]) -> Vec<FunctionChange<'_>> {
+        #[derive(Default)]
+        struct Values {
+            own: [u64; 2],
+            total: [u64; 2],
+        }
+        let mut groups = Set::<Vec<&str>>::default();
+        let mut functions = Map::<_, Values>::default();
+        for (index, side) in self.sides.iter().enumerate() {
+            for sample in side.profile.samples() {
+                let values = labels.iter().map(|key| sample.label(key).unwrap_or_default());
+                let (group, _) = groups.insert_full(values.collect());
+                // A set, so that recursion counts once. The leaf is its first entry.
+                let frames = sample.frames().rev().enumerate();
+                let names: Set<_> = frames
+                    .filter(|(depth, frame)| *depth == 0 || Frame::is_code(frame))
+                    .map(|(_, frame)| (frame.name, frame.is_kernel()))
+                    .collect();
+                for (depth, name) in names.into_iter().enumerate() {
+                    let Values { own, total } = functions.entry((group, name)).or_default();
+                    total[index] = total[index].saturating_add(sample.value);
+                    if depth == 0 {
+                        own[index] = own[index].saturating_add(sample.value);
+                    }
+                }
+            }
+        }
+        let changes =
+            functions.iter().map(|(&(group, (name, is_kernel)), values)| FunctionChange {
+                labels: groups[group].clone(),
+                name,
+                is_kernel,
+                own: self.change(values.own, functions.len()),
+                total: self.change(values.total, functions.len()),
+            });
+        changes.collect()
+    }
+
+    fn change(&self, values: [u64; 2], tests: usize) -> Change {
+        let sides = [0, 1].map(|index| (values[index] as f64, &self.sides[index]));
+        let [before, after] = sides.map(|(value, side)| value / side.scale);
+        let counts = sides.map(|(value, side)| value / side.sample_value);
+        let exposures = sides.map(|(_, side)| side.scale / side.sample_value);
+        Change { before, after, is_beyond_noise: noise::is_beyond(counts, exposures, tests) }
+    }
+
+    fn is_cpu(&self) -> bool {
+        *self.sides[0].profile.measure() == Measure::Cpu
+    }
+}
+
+impl Side {
+    fn new(profile: Profile, normalization: Normalization) -> Self {
+        let (count, value) = (profile.total_count(), profile.total_value());
+        let unit = if *profile.measure() == Measure::Cpu { 1e9 } else { 1.0 };
+        let scale = match normalization {
+            Normalization::Time => unit * profile.duration().as_secs_f64(),
+            Normalization::Share => value as f64,
+            Normalization::None => unit,
+        };
+        let sample_value = match (count, value) {
+            (0, _) | (_, 0) => profile.period().max(1) as f64,
+            _ => value as f64 / count as f64,
+        };
+        Self { profile, scale, sample_value }
+    }
+}

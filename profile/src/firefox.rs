@@ -1,0 +1,88 @@
+//! The processed format of the Firefox Profiler.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use fxprof_processed_profile::{
+    CategoryColor, CpuDelta, Frame, FrameFlags, FrameInfo, Profile as Document, SamplingInterval,
+    Timestamp,
+};
+
+use crate::{
+    model::{Measure, Profile, Sample},
+    tables::Map,
+    text::printable,
+    tree::Role,
+};
+
+/// A process's or thread's id and name.
+type Task<'a> = (u32, &'a str);
+
+impl Profile {
+    /// JSON for the Firefox Profiler, with a track for each thread.
+    ///
+    /// A profile does not know when each sample was taken, so a track holds its stacks one after
+    /// the other, ordered by name.
+    #[expect(clippy::missing_panics_doc, reason = "writing to memory cannot fail")]
+    pub fn to_firefox(&self, title: &str) -> Vec<u8> {
+        let interval = match (self.measure(), self.period()) {
+            (Measure::Cpu, period @ 1..) => period,
+            _ => 1_000_000,
+        };
+        let mut document = Document::new(
+            &printable(title),
+            self.start().unwrap_or(UNIX_EPOCH).into(),
+            SamplingInterval::from_nanos(interval),
+        );
+        document.set_symbolicated(true);
+        let user = document.add_category("User", CategoryColor::Yellow);
+        let kernel = document.add_category("Kernel", CategoryColor::Blue);
+        let at = Timestamp::from_nanos_since_reference;
+        let mut processes = Map::default();
+        for ((process, (tid, name)), mut samples) in self.threads() {
+            let handle = *processes
+                .entry(process)
+                .or_insert_with(|| document.add_process(&printable(process.1), process.0, at(0)));
+            let thread = document.add_thread(handle, tid, at(0), tid == process.0);
+            document.set_thread_name(thread, &printable(name));
+            samples.sort_by(|a, b| a.path(false).cmp(b.path(false)));
+            let mut now = 0_u64;
+            for sample in samples {
+                let mut stack = None;
+                for (name, role) in sample.path(false) {
+                    let frame = FrameInfo {
+                        frame: Frame::Label(document.intern_string(&printable(name))),
+                        category_pair: if role == Role::Kernel { kernel } else { user }.into(),
+                        flags: FrameFlags::empty(),
+                    };
+                    let frame = document.intern_frame(thread, frame);
+                    stack = Some(document.intern_stack(thread, stack, frame));
+                }
+                // One entry at each end of the stack's stretch makes the track show it as busy.
+                let weight = self.in_samples(sample.weight());
+                for part in
+                    [weight.min(1), weight.saturating_sub(1)].into_iter().filter(|&it| it > 0)
+                {
+                    let time = part.saturating_mul(interval);
+                    now = now.saturating_add(time);
+                    let cpu = CpuDelta::from(Duration::from_nanos(time));
+                    let weight = part.try_into().unwrap_or(i32::MAX);
+                    document.add_sample(thread, at(now), stack, cpu, weight);
+                }
+            }
+        }
+        serde_json::to_vec(&document).expect("writing to memory cannot fail")
+    }
+
+    fn threads(&self) -> Map<(Task<'_>, Task<'_>), Vec<Sample<'_>>> {
+        let mut threads = Map::<_, Vec<_>>::default();
+        for sample in self.samples() {
+            let id = |key| sample.label(key).and_then(|id| id.parse().ok());
+            let process = (id("pid").unwrap_or(0), sample.label("comm").unwrap_or("all"));
+            let thread =
+                (id("tid").unwrap_or(process.0), sample.label("thread").unwrap_or(process.1));
+            threads.entry((process, thread)).or_default().push(sample);
+        }
+        threads.sort_unstable_keys();
+        threads
+    }
+}

@@ -1,0 +1,7 @@
+//! The profile model and its formats, through the public API.
+
+mod diff;
+mod formats;
+mod generate;
+mod selectors;
+mod transforms;
