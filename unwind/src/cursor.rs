@@ -105,7 +105,11 @@ impl Cursor {
             Action::Root | Action::PlantedRoot => return Err(Stop::Root),
             Action::Signal { offset } => return self.leave_signal_frame(add(sp, offset), read),
             Action::Clone { .. } if self.get(Register::AX)? == 0 => return Err(Stop::Root),
-            Action::Clone { offset } => add(sp, offset),
+            Action::Clone { offset } | Action::Injected { offset } => add(sp, offset),
+            Action::Goroutine { offset } => {
+                may_switch_stacks = true;
+                add(goroutine_stack_pointer(sp, read).ok_or(Stop::UnreadableStack)?, offset)
+            }
             Action::Offset { base, offset } => {
                 may_switch_stacks = base != Register::SP;
                 add(self.get(base)?, offset)
@@ -139,7 +143,10 @@ impl Cursor {
         if let Some(value) = bp {
             self.set(Register::BP, value);
         }
-        self.set_pc(CodeAddress::Return(RuntimeAddress(return_address)));
+        self.set_pc(match rule.action() {
+            Action::Injected { .. } => CodeAddress::Interrupted(RuntimeAddress(return_address)),
+            _ => CodeAddress::Return(RuntimeAddress(return_address)),
+        });
         Ok(())
     }
 
@@ -202,6 +209,12 @@ impl Cursor {
     fn words_from(&self, address: u64, words: i64) -> u64 {
         address.wrapping_add_signed(words.wrapping_mul(self.word_size().bytes().into()))
     }
+}
+
+#[inline]
+fn goroutine_stack_pointer(sp: u64, read: &mut impl FnMut(u64) -> Option<u64>) -> Option<u64> {
+    let (depth, goroutine) = (read(sp)?, read(add(sp, 8))?);
+    Some(read(add(goroutine, 8))?.wrapping_sub(depth))
 }
 
 #[inline]

@@ -37,6 +37,12 @@ pub enum Action {
     Clone { offset: i32 },
     /// A signal frame, whose saved stack pointer is at sp + offset.
     Signal { offset: i32 },
+    /// CFA = sp + offset, in a function whose call a signal handler faked: the "return address" is
+    /// the interrupted instruction. Go preempts and panics this way.
+    Injected { offset: i32 },
+    /// CFA = \[\[sp + 8\] + 8\] - \[sp\] + offset, where Go calls C. A callback may move the
+    /// goroutine's stack, so Go saves the goroutine and a depth in place of an address.
+    Goroutine { offset: i32 },
 }
 
 /// Where the caller's value of a register is.
@@ -101,6 +107,8 @@ impl Rule {
             Action::ReturnInRegister { holder, offset } => (7, holder.bits(), 0, offset),
             Action::Clone { offset } => (8, 0, 0, offset),
             Action::Signal { offset } => (9, 0, 0, offset),
+            Action::Injected { offset } => (10, 0, 0, offset),
+            Action::Goroutine { offset } => (11, 0, 0, offset),
         };
         let head = u32::from_le_bytes([register << 4 | kind, addend, bp.pack(), bx.pack()]);
         Self((offset.cast_unsigned() as u64) << 32 | head as u64)
@@ -139,6 +147,8 @@ impl Rule {
             7 => Action::ReturnInRegister { holder: register, offset },
             8 => Action::Clone { offset },
             9 => Action::Signal { offset },
+            10 => Action::Injected { offset },
+            11 => Action::Goroutine { offset },
             _ => Action::Unsupported,
         }
     }

@@ -55,11 +55,12 @@ fn spans<'data, Section: UnwindSection<Reader<'data>>>(
         let Ok(fde) = partial.parse(Section::cie_from_offset) else { continue };
         // The linker leaves the entries of discarded functions behind, at addresses that hold no
         // code. A signal trampoline's entry starts one byte early, and may begin a section.
-        if binary.code_from(fde.initial_address().wrapping_add(1)).is_none() {
+        let start = fde.initial_address();
+        if binary.code_from(start.wrapping_add(fde.is_signal_trampoline().into())).is_none() {
             continue;
         }
         let Ok(mut rows) = fde.rows(section, bases, &mut context) else { continue };
-        function_starts.push(fde.initial_address());
+        function_starts.push(start);
         while let Ok(Some(row)) = rows.next_row() {
             let row = Row { section, fde: &fde, rules: row, word: binary.word };
             row.emit(&mut spans, &mut pc_dependent_budget);
@@ -115,10 +116,18 @@ impl<'data, Section: UnwindSection<Reader<'data>>> Row<'_, 'data, Section> {
         let (Shape::Direct(sum) | Shape::Loaded { address: sum, .. }) = cfa;
         let (base, offset) = (sum.base?, i32::try_from(sum.constant).ok()?);
         let from_sp = base == Register::SP;
-        if self.fde.is_signal_trampoline() && matches!(return_address, RegisterRule::Expression(_))
-        {
-            let loads_saved_sp = from_sp && matches!(cfa, Shape::Loaded { addend: 0, .. });
-            return loads_saved_sp.then_some(Action::Signal { offset });
+        if self.fde.is_signal_trampoline() {
+            match (cfa, return_address, self.register_rule(Register::SP)) {
+                (Shape::Loaded { addend: 0, .. }, RegisterRule::Expression(_), _) => {
+                    return from_sp.then_some(Action::Signal { offset });
+                }
+                // Recent kernels describe the 32-bit vDSO's trampolines by offsets alone.
+                (Shape::Direct(_), RegisterRule::Offset(_), Some(RegisterRule::Offset(sp))) => {
+                    let offset = offset.checked_add(sp.try_into().ok()?)?;
+                    return from_sp.then_some(Action::Signal { offset });
+                }
+                _ => {}
+            }
         }
         // Code such as longjmp gives the caller a stack pointer other than the CFA.
         if self.register_rule(Register::SP).is_some_and(|rule| rule != RegisterRule::ValOffset(0)) {

@@ -6,12 +6,14 @@ mod expression;
 mod infer;
 mod spans;
 mod stubs;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 
 use self::{binary::Binary, spans::Spans};
 use crate::{
-    LinkAddress, Rule,
+    LinkAddress, Rule, WordSize,
     table::{self, Span},
 };
 
@@ -33,6 +35,17 @@ impl<'data> TableBuilder<'data> {
         self.added.push(Span { start: range.start.0, end: range.end.0, rule });
     }
 
+    /// Marks `range` as the trampoline to which signal handlers return.
+    pub fn add_signal_return(&mut self, range: Range<LinkAddress>) {
+        let span = |word| stubs::signal_return(range.start.0..range.end.0, word);
+        self.added.extend(self.word_size().map(span));
+    }
+
+    /// `None` for code that rules cannot describe.
+    pub fn word_size(&self) -> Option<WordSize> {
+        self.binary.as_ref().map(|binary| binary.word)
+    }
+
     /// The bytes of the [`crate::Table`].
     pub fn finish(self) -> Vec<u8> {
         let mut spans = Spans::default();
@@ -40,6 +53,7 @@ impl<'data> TableBuilder<'data> {
         if let Some(binary) = &self.binary {
             let described = cfi::compile(binary);
             spans.fill(stubs::coroutine_roots(binary, &described.function_starts));
+            spans.fill(stubs::realigned_epilogues(binary, &described));
             spans.fill(described.eh_frame);
             spans.fill(described.debug_frame);
             spans.fill(stubs::recognize(binary, &spans));

@@ -6,10 +6,11 @@ use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind};
 
 use super::{
     binary::{Binary, Region},
+    cfi::Described,
     infer::instructions,
     spans::Spans,
 };
-use crate::{Action, Register, Rule, WordSize, table::Span};
+use crate::{Action, Register, Rule, Saved, WordSize, table::Span};
 
 const ENDBR64: &[u8] = b"\xf3\x0f\x1e\xfa";
 const SYSCALL: &[u8] = b"\x0f\x05";
@@ -17,8 +18,6 @@ const SYSCALL: &[u8] = b"\x0f\x05";
 const START_CONTEXT: &[u8] = b"\x48\x89\xdc\x48\x8b\x3c\x24";
 /// `mov $SYS_rt_sigreturn,%rax; syscall`.
 const SIGNAL_RETURN: &[u8] = b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05";
-/// Where the saved stack pointer is in a 64-bit `ucontext_t`.
-const CONTEXT_SP_OFFSET: i32 = 160;
 /// More instructions than any of these stubs has.
 const MAX_STUB_LENGTH: usize = 40;
 
@@ -35,8 +34,41 @@ pub(super) fn coroutine_roots(binary: &Binary, function_starts: &[u64]) -> Vec<S
         .collect()
 }
 
+/// In a frame that gcc realigned, its tables go on finding saved registers through `bp` after `bp`
+/// has been restored.
+pub(super) fn realigned_epilogues(binary: &Binary, described: &Described) -> Vec<Span> {
+    let corrected = |stated: &Span| {
+        let (action @ Action::Offset { base, .. }, Saved::BelowFramePointer(_)) =
+            (stated.rule.action(), stated.rule.bp())
+        else {
+            return None;
+        };
+        let restores_bp = |instruction: &Instruction| match instruction.mnemonic() {
+            Mnemonic::Pop => instruction.op0_register().full_register() == iced_x86::Register::RBP,
+            mnemonic => mnemonic == Mnemonic::Leave,
+        };
+        let code = binary.code_from(stated.start)?.slice(stated.start..stated.end)?;
+        let mut epilogue = instructions(code, binary.word).take(MAX_STUB_LENGTH);
+        let start = match base {
+            Register::BP => return None,
+            Register::SP => stated.start,
+            _ => epilogue.find(restores_bp)?.next_ip(),
+        };
+        Some(span(start..stated.end, action))
+    };
+    described.eh_frame.iter().chain(&described.debug_frame).filter_map(corrected).collect()
+}
+
 pub(super) fn recognize(binary: &Binary, known: &Spans) -> Vec<Span> {
     let mut spans = Vec::from_iter(entry_point(binary, known));
+    // The lookup of a return address lands one byte before a trampoline, which not all tables allow for.
+    let signals =
+        known.as_slice().iter().filter(|it| matches!(it.rule.action(), Action::Signal { .. }));
+    spans.extend(signals.map(|it| Span {
+        start: it.start.saturating_sub(1),
+        end: it.start,
+        ..*it
+    }));
     for table in &binary.linkage_tables {
         linkage_table(*table, binary.word, &mut spans);
     }
@@ -102,12 +134,22 @@ fn linkage_table(table: Region, word: WordSize, spans: &mut Vec<Span>) {
     }
 }
 
-/// musl's signal trampoline. The lookup of a return address lands one byte before it.
+/// A trampoline that calls `rt_sigreturn`. The lookup of a return address lands one byte before it.
+pub(super) fn signal_return(code: Range<u64>, word: WordSize) -> Span {
+    // Where the saved stack pointer is in the kernel's `rt_sigframe`, past its return address.
+    let offset = match word {
+        WordSize::Eight => 160,
+        WordSize::Four => 188,
+    };
+    span(code.start.saturating_sub(1)..code.end, Action::Signal { offset })
+}
+
+/// musl's signal trampoline.
 fn signal_returns(gap: Region) -> impl Iterator<Item = Span> {
     let starts = std::iter::zip(gap.address.., gap.bytes.windows(SIGNAL_RETURN.len()));
     starts.filter(|(_, bytes)| *bytes == SIGNAL_RETURN).map(|(start, _)| {
-        let range = start.saturating_sub(1)..start + SIGNAL_RETURN.len() as u64;
-        span(range, Action::Signal { offset: CONTEXT_SP_OFFSET })
+        let range = start..start + SIGNAL_RETURN.len() as u64;
+        signal_return(range, WordSize::Eight)
     })
 }
 

@@ -18,18 +18,38 @@ pub(super) struct Frame {
     bx: Saved,
     /// Set by clearing `bp` without saving it, which is how the ABI marks the outermost frame.
     pub is_root: bool,
+    /// A register that holds the CFA, which is how gcc gets back from a realigned frame.
+    holder: Option<X86>,
+    realigned: Option<Realigned>,
+}
+
+/// gcc has pushed a copy of the return address on the aligned stack. Depths count from that copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Realigned {
+    /// Where the real CFA is saved.
+    cfa_depth: Option<i32>,
 }
 
 impl Frame {
     /// The frame that a call has just made.
     pub(super) fn at_entry(word: WordSize) -> Self {
         let (bp, bx) = (Saved::Unchanged, Saved::Unchanged);
-        Self { word, sp_depth: Some(word.bytes().into()), bp_depth: None, bp, bx, is_root: false }
+        let sp_depth = Some(word.bytes().into());
+        Self {
+            word,
+            sp_depth,
+            bp_depth: None,
+            bp,
+            bx,
+            is_root: false,
+            holder: None,
+            realigned: None,
+        }
     }
 
     /// Whether the return address is on top of the stack.
     pub(super) fn is_empty(&self) -> bool {
-        self.sp_depth == Some(self.word.bytes().into())
+        self.realigned.is_none() && self.sp_depth == Some(self.word.bytes().into())
     }
 
     /// Whether more was popped than pushed.
@@ -40,11 +60,31 @@ impl Frame {
     pub(super) fn rule(&self) -> Rule {
         let (base, offset) = match (self.bp_depth, self.sp_depth) {
             _ if self.is_root => return Rule::plain(Action::Root),
-            (Some(depth), _) => (Register::BP, depth),
-            (None, Some(depth)) => (Register::SP, depth),
-            (None, None) => return Rule::MISSING,
+            (Some(depth), _) if self.realigned.is_none() => (Register::BP, depth),
+            (None, Some(depth)) if self.realigned.is_none() => (Register::SP, depth),
+            _ => return self.realigned_rule().unwrap_or(Rule::MISSING),
         };
         Rule::new(Action::Offset { base, offset }, self.bp, self.bx)
+    }
+
+    fn realigned_rule(&self) -> Option<Rule> {
+        let action = match self.realigned.and_then(|it| it.cfa_depth).zip(self.bp_depth) {
+            Some((cfa, bp)) => {
+                Action::Load { base: Register::BP, offset: bp.checked_sub(cfa)?, addend: 0 }
+            }
+            None => Action::Offset { base: general(self.holder?)?, offset: 0 },
+        };
+        let saved = |register, saved| match (saved, self.slot(self.bp_depth)) {
+            _ if self.realigned.is_none() => saved,
+            (Saved::BelowCfa(words), Some(Saved::BelowCfa(bp))) if words >= bp => {
+                Saved::BelowFramePointer(words - bp)
+            }
+            // Pushed, and about to become the frame pointer.
+            (Saved::BelowCfa(_), None) if register == Register::BP => Saved::Unchanged,
+            (Saved::BelowCfa(_), _) => Saved::Lost,
+            _ => saved,
+        };
+        Some(Rule::new(action, saved(Register::BP, self.bp), saved(Register::BX, self.bx)))
     }
 
     /// The frame once `instruction` has run, and any call that it makes has returned.
@@ -54,12 +94,11 @@ impl Frame {
         info: &mut InstructionInfoFactory,
     ) -> Self {
         if matches!(instruction.flow_control(), FlowControl::Call | FlowControl::IndirectCall) {
-            // 32-bit code calls the next instruction to learn its own address.
-            if instruction.is_call_near()
-                && instruction.near_branch_target() == instruction.next_ip()
-            {
+            if super::is_self_locating(instruction) {
                 self.grow(self.word.bytes().into());
             }
+            // Only a callee that spares the holder can come before it is saved.
+            self.holder.take_if(|_| self.realigned != Some(Realigned { cfa_depth: None }));
             return self;
         }
         let before = self;
@@ -87,6 +126,17 @@ impl Frame {
                 self.pop(X86::RBP, word);
             }
             (Mnemonic::Pop, X86::RSP) => {}
+            (Mnemonic::Push, X86::None)
+                if before.sp_depth.is_none()
+                    && before.depth_from_holder(instruction) == Some(word) =>
+            {
+                (self.sp_depth, self.realigned) = (Some(word), Some(Realigned { cfa_depth: None }));
+            }
+            (Mnemonic::Lea, X86::RSP)
+                if let Some(depth) = before.depth_from_holder(instruction) =>
+            {
+                (self.sp_depth, self.realigned) = (Some(depth), None);
+            }
             _ if instruction.is_stack_instruction() => {
                 self.sp_depth = before.sp_depth;
                 match instruction.stack_pointer_increment() {
@@ -105,9 +155,17 @@ impl Frame {
             }
             (Mnemonic::Mov, X86::RSP) => self.sp_depth = before.depth_of(source),
             (Mnemonic::Lea, X86::RSP) => self.sp_depth = before.depth_of_memory(instruction),
+            (Mnemonic::Lea, _)
+                if before.realigned.is_none() && before.depth_of_memory(instruction) == Some(0) =>
+            {
+                self.holder = Some(target);
+            }
             // `bp` holding the address of a local is no frame pointer, but serves as one.
             (Mnemonic::Mov, X86::RBP) => self.bp_depth = before.depth_of(source),
             (Mnemonic::Mov, X86::None) => self.save(source, before.depth_of_memory(instruction)),
+            (Mnemonic::Mov, _) if before.holds_cfa(before.depth_of_memory(instruction)) => {
+                self.holder = Some(target);
+            }
             (Mnemonic::Xor, X86::RBP) => {
                 self.is_root |= source == X86::RBP && before.bp == Saved::Unchanged;
             }
@@ -121,6 +179,7 @@ impl Frame {
             X86::RBP => self.bp_depth = None,
             _ => {}
         }
+        self.holder.take_if(|holder| *holder == register);
         if let Some(saved @ Saved::Unchanged) = self.saved_mut(register) {
             *saved = Saved::Lost;
         }
@@ -131,6 +190,11 @@ impl Frame {
     }
 
     fn save(&mut self, register: X86, depth: Option<i32>) {
+        if let Some(realigned) = &mut self.realigned
+            && self.holder == Some(register)
+        {
+            realigned.cfa_depth = realigned.cfa_depth.or(depth);
+        }
         let slot = self.slot(depth);
         if let (Some(saved @ Saved::Unchanged), Some(slot)) = (self.saved_mut(register), slot) {
             *saved = slot;
@@ -138,6 +202,9 @@ impl Frame {
     }
 
     fn pop(&mut self, register: X86, bytes: i32) {
+        if self.holds_cfa(self.sp_depth) {
+            self.holder = Some(register);
+        }
         let top = self.slot(self.sp_depth);
         if let Some(saved) = self.saved_mut(register).filter(|saved| Some(**saved) == top) {
             *saved = Saved::Unchanged;
@@ -165,10 +232,31 @@ impl Frame {
         }
     }
 
+    fn holds_cfa(&self, depth: Option<i32>) -> bool {
+        depth.is_some() && self.realigned.is_some_and(|it| it.cfa_depth == depth)
+    }
+
+    fn depth_from_holder(&self, instruction: &Instruction) -> Option<i32> {
+        let is_based = self.holder? == instruction.memory_base().full_register()
+            && instruction.memory_index() == X86::None;
+        instruction.memory_displacement32().cast_signed().checked_neg().filter(|_| is_based)
+    }
+
     fn depth_of_memory(&self, instruction: &Instruction) -> Option<i32> {
         let base = self.depth_of(instruction.memory_base().full_register())?;
         let displacement = instruction.memory_displacement32().cast_signed();
         base.checked_sub(displacement).filter(|_| instruction.memory_index() == X86::None)
+    }
+}
+
+/// The registers that gcc picks to hold the CFA.
+fn general(register: X86) -> Option<Register> {
+    match register {
+        X86::RCX => Some(Register::CX),
+        X86::RDI => Some(Register::DI),
+        X86::R10 => Some(Register::from_bits(2)),
+        X86::R13 => Some(Register::from_bits(5)),
+        _ => None,
     }
 }
 

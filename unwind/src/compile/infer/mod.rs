@@ -5,15 +5,17 @@
 //! keeping track of the stack pointer. A trace that contradicts itself yields no rules.
 
 mod frame;
+mod survey;
 mod trace;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{collections::BTreeMap, ops::Range};
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, InstructionInfoFactory, Mnemonic};
 
 use self::{
     frame::Frame,
-    trace::{Start, Step},
+    survey::Survey,
+    trace::{Start, Step, Trace},
 };
 use super::{
     binary::{Binary, Region},
@@ -23,35 +25,47 @@ use crate::{WordSize, table::Span};
 
 /// The most instructions decoded for one binary, which is about 30 MB of code.
 const MAX_INSTRUCTIONS: usize = 8 << 20;
-/// Functions start at multiples of this, which is where the search resumes after a failure.
-const FUNCTION_ALIGNMENT: u64 = 16;
 
 pub(super) fn instructions(code: Region, word: WordSize) -> impl Iterator<Item = Instruction> {
     let bits = u32::from(word.bytes()) * 8;
     Decoder::with_ip(bits, code.bytes, code.address, DecoderOptions::NONE).into_iter()
 }
 
-fn is_padding(instruction: &Instruction) -> bool {
-    matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
+pub(super) fn is_padding(instruction: &Instruction) -> bool {
+    match instruction.mnemonic() {
+        Mnemonic::Nop | Mnemonic::Int3 => true,
+        // 32-bit assemblers pad with `lea esi, [esi]`.
+        Mnemonic::Lea => {
+            instruction.op0_register() == instruction.memory_base()
+                && instruction.memory_index() == iced_x86::Register::None
+                && instruction.memory_displacement64() == 0
+        }
+        _ => false,
+    }
+}
+
+/// 32-bit code calls the next instruction to learn its own address.
+fn is_self_locating(instruction: &Instruction) -> bool {
+    instruction.is_call_near() && instruction.near_branch_target() == instruction.next_ip()
 }
 
 pub(super) fn rules(binary: &Binary, known: &Spans) -> Vec<Span> {
-    let undescribed = |address: &u64| known.rule_at(*address).is_none();
-    let functions: BTreeSet<u64> = binary.functions.iter().copied().filter(undescribed).collect();
+    let gaps: Vec<_> = (binary.code.iter())
+        .flat_map(|code| known.gaps(code.range()).filter_map(|gap| code.slice(gap)))
+        .collect();
     let mut analysis = Analysis {
         binary,
         known,
-        untraced: functions.iter().copied().collect(),
-        functions,
+        survey: Survey::of(binary, &gaps),
         steps: BTreeMap::new(),
         budget: MAX_INSTRUCTIONS,
         info: InstructionInfoFactory::new(),
     };
-    analysis.trace_known_functions();
-    for code in &binary.code {
-        for gap in known.gaps(code.range()) {
-            analysis.search(gap.start, gap.end);
-        }
+    for address in analysis.survey.functions.clone() {
+        analysis.trace_function(address, Start::Certain);
+    }
+    for gap in gaps {
+        analysis.search(gap.range());
     }
     let span = |(start, step): (u64, Step)| Span { start, end: step.end, rule: step.rule };
     analysis.steps.into_iter().map(span).collect()
@@ -60,9 +74,7 @@ pub(super) fn rules(binary: &Binary, known: &Spans) -> Vec<Span> {
 struct Analysis<'a> {
     binary: &'a Binary<'a>,
     known: &'a Spans,
-    /// Addresses that have a function's symbol, or that are called.
-    functions: BTreeSet<u64>,
-    untraced: Vec<u64>,
+    survey: Survey,
     /// The instructions of the traces that held, by address.
     steps: BTreeMap<u64, Step>,
     budget: usize,
@@ -70,14 +82,8 @@ struct Analysis<'a> {
 }
 
 impl Analysis<'_> {
-    fn trace_known_functions(&mut self) {
-        while let Some(address) = self.untraced.pop() {
-            self.trace_function(address, Start::Certain);
-        }
-    }
-
     /// Tries whatever follows traced code or padding as a function that nothing is known to call.
-    fn search(&mut self, mut address: u64, end: u64) {
+    fn search(&mut self, Range { start: mut address, end }: Range<u64>) {
         while address < end {
             if let Some((_, step)) = self.steps.range(..=address).next_back()
                 && step.end > address
@@ -88,10 +94,9 @@ impl Analysis<'_> {
             let Some(instruction) = self.decode(address) else { return };
             if is_padding(&instruction) {
                 address = instruction.next_ip();
-            } else if self.trace_function(address, Start::Guessed) {
-                self.trace_known_functions();
-            } else {
-                address = (address | (FUNCTION_ALIGNMENT - 1)).saturating_add(1);
+            } else if !self.trace_function(address, Start::Guessed) {
+                let mut later = self.survey.likely_starts.range(address + 1..);
+                address = later.next().map_or(end, |&start| start);
             }
         }
     }
@@ -102,24 +107,35 @@ impl Analysis<'_> {
             return false;
         };
         let mut dispatch = None;
-        let mut block_ends = Vec::new();
+        let (mut resumes, mut block_ends) = (Vec::new(), Vec::new());
         loop {
             // A tail call through a pointer has an empty frame; a deeper jump is a `switch`.
             dispatch = dispatch.filter(|frame: &Frame| !frame.is_empty()).or(function.dispatch);
+            resumes.append(&mut function.resumes);
             block_ends.append(&mut function.block_ends);
-            self.untraced.extend(function.callees.iter().filter(|&&at| self.functions.insert(at)));
             self.steps.extend(function.steps);
-            // The cases of a `switch` lie between and behind the blocks that jumps lead to.
-            let case = std::iter::from_fn(|| block_ends.pop()).find_map(|end| {
-                let frame = dispatch?;
-                let case = self.skip_padding(end).filter(|at| !self.functions.contains(at))?;
-                self.trace(case, frame, Start::Guessed)
+            // Some calls never return, so what follows one has to prove that it fits the frame.
+            let after_call = std::iter::from_fn(|| resumes.pop()).find_map(|(address, frame)| {
+                let trace = self.trace_block(address, frame);
+                block_ends.extend(trace.is_none().then_some(address));
+                trace
             });
-            match case {
-                Some(case) => function = case,
+            // The cases of a `switch` lie between and behind the blocks that jumps lead to.
+            let next = after_call.or_else(|| {
+                let frame = dispatch?;
+                std::iter::from_fn(|| block_ends.pop()).find_map(|end| self.trace_block(end, frame))
+            });
+            match next {
+                Some(next) => function = next,
                 None => return true,
             }
         }
+    }
+
+    /// Tries the code at `address` as a further part of a function.
+    fn trace_block(&mut self, address: u64, frame: Frame) -> Option<Trace> {
+        self.skip_padding(address).filter(|code| !self.survey.functions.contains(code))?;
+        self.trace(address, frame, Start::Guessed)
     }
 
     fn skip_padding(&mut self, mut address: u64) -> Option<u64> {

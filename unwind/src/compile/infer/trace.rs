@@ -1,10 +1,10 @@
 //! Follows control flow from one address, and checks that the frames along the way agree.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use iced_x86::{FlowControl, Instruction, Mnemonic};
 
-use super::{Analysis, frame::Frame, is_padding};
+use super::{Analysis, frame::Frame, is_self_locating, survey::callee};
 use crate::Rule;
 
 /// The ABI's stack alignment at a call.
@@ -29,15 +29,13 @@ pub(super) struct Step {
 #[derive(Default)]
 pub(super) struct Trace {
     pub steps: HashMap<u64, Step>,
-    pub callees: Vec<u64>,
     /// Addresses that follow a jump or a return.
     pub block_ends: Vec<u64>,
     /// The frame at a jump through a register or a table.
     pub dispatch: Option<Frame>,
     jumps: Vec<(u64, Frame)>,
-    /// Where calls would return. Some never do, so these are followed last.
-    resumes: Vec<(u64, Frame)>,
-    jump_targets: HashSet<u64>,
+    /// Where calls would return. They are followed only until the trace is confirmed.
+    pub resumes: Vec<(u64, Frame)>,
     is_confirmed: bool,
 }
 
@@ -49,45 +47,27 @@ impl Analysis<'_> {
         if self.steps.contains_key(&address) {
             return None;
         }
-        let mut trace = Trace::default();
-        if self.explore(&mut trace, (address, frame), start, None).is_err() {
-            // Most likely it ran past a call that never returns. Try again, more carefully.
-            let barriers = std::mem::take(&mut trace).jump_targets;
-            self.explore(&mut trace, (address, frame), start, Some(&barriers)).ok()?;
-        }
-        let holds = trace.is_confirmed || start == Start::Certain;
-        (holds && !trace.steps.is_empty()).then_some(trace)
-    }
-
-    /// With `barriers`, no call is taken to return to one of them, or to padding.
-    fn explore(
-        &mut self,
-        trace: &mut Trace,
-        first: (u64, Frame),
-        start: Start,
-        barriers: Option<&HashSet<u64>>,
-    ) -> Result<(), Contradiction> {
-        trace.jumps.push(first);
-        loop {
-            if let Some((address, frame)) = trace.jumps.pop() {
-                let is_tail_call = address != first.0 && self.functions.contains(&address);
-                if is_tail_call {
-                    trace.is_confirmed |= frame.is_empty();
-                } else {
-                    self.visit(trace, address, frame, start)?;
-                }
-            } else if let Some((address, frame)) = trace.resumes.pop() {
-                let is_barred = barriers.is_some_and(|barriers| {
-                    barriers.contains(&address)
-                        || self.decode(address).is_none_or(|i| is_padding(&i))
-                });
-                if !is_barred && self.traced_rule(trace, address).is_none() {
-                    trace.jumps.push((address, frame));
-                }
+        let mut trace = Trace { is_confirmed: start == Start::Certain, ..Trace::default() };
+        self.visit(&mut trace, address, frame, start).ok()?;
+        while let Some((next, frame)) = trace.jumps.pop().or_else(|| self.resume(&mut trace)) {
+            if next != address && self.survey.functions.contains(&next) {
+                trace.is_confirmed |= frame.is_empty();
             } else {
-                return Ok(());
+                self.visit(&mut trace, next, frame, start).ok()?;
             }
         }
+        // A jump through a pointer is a tail call if it follows an epilogue, or starts a function.
+        let is_tail_call = trace.dispatch.is_some_and(|at_jump| at_jump.is_empty())
+            && (!frame.is_empty() || self.survey.pointed_at.contains(&address));
+        ((trace.is_confirmed || is_tail_call) && !trace.steps.is_empty()).then_some(trace)
+    }
+
+    /// Where an unconfirmed trace goes on after a call, unless another function starts there.
+    fn resume(&mut self, trace: &mut Trace) -> Option<(u64, Frame)> {
+        let mut pending = std::iter::from_fn(|| trace.resumes.pop_if(|_| !trace.is_confirmed));
+        pending.find(|&(address, _)| {
+            self.skip_padding(address).is_some_and(|code| !self.survey.functions.contains(&code))
+        })
     }
 
     fn traced_rule(&self, trace: &Trace, address: u64) -> Option<Rule> {
@@ -105,10 +85,21 @@ impl Analysis<'_> {
             trace.is_confirmed |= self.steps.contains_key(&address);
             return ensure(frame.is_root || rule.action() == frame.rule().action());
         }
+        if let Some(rule) = self.known.rule_at(address) {
+            trace.is_confirmed |= rule.action() == frame.rule().action();
+        }
         let Some(instruction) = self.decode(address) else { return Ok(()) };
         ensure(!instruction.is_invalid() && !frame.is_overdrawn())?;
-        trace.steps.insert(address, Step { end: instruction.next_ip(), rule: frame.rule() });
-        trace.follow(&instruction, frame.after(&instruction, &mut self.info), &frame, start)
+        let after = frame.after(&instruction, &mut self.info);
+        // The instruction that marks the root has no caller either.
+        let rule = if after.is_root { after.rule() } else { frame.rule() };
+        trace.steps.insert(address, Step { end: instruction.next_ip(), rule });
+        trace.follow(&instruction, after, &frame, start)?;
+        if callee(&instruction).is_some_and(|callee| self.survey.never_returns(callee)) {
+            trace.resumes.pop();
+            trace.block_ends.push(instruction.next_ip());
+        }
+        Ok(())
     }
 }
 
@@ -130,11 +121,11 @@ impl Trace {
                 self.block_ends.push(next);
             }
             FlowControl::UnconditionalBranch => {
-                self.jump(target, after);
+                self.jumps.push((target, after));
                 self.block_ends.push(next);
             }
             FlowControl::ConditionalBranch => {
-                self.jump(target, after);
+                self.jumps.push((target, after));
                 self.jumps.push((next, after));
             }
             FlowControl::IndirectBranch => {
@@ -143,13 +134,12 @@ impl Trace {
                 }
                 self.block_ends.push(next);
             }
-            _ if instruction.is_call_near() && target == next => self.jumps.push((next, after)),
+            _ if is_self_locating(instruction) => self.jumps.push((next, after)),
             _ if instruction.is_call_near() || instruction.is_call_near_indirect() => {
                 let is_aligned = before.sp_depth.is_none_or(|depth| depth % CALL_ALIGNMENT == 0);
                 // Compilers skip the alignment for callees that they can see into.
                 ensure(is_aligned || start == Start::Certain || instruction.is_call_near())?;
                 self.is_confirmed |= is_aligned && before.rule() != Rule::MISSING;
-                self.callees.extend(instruction.is_call_near().then_some(target));
                 self.resumes.push((next, after));
             }
             FlowControl::Exception => self.block_ends.push(next),
@@ -161,11 +151,6 @@ impl Trace {
             _ => self.jumps.push((next, after)),
         }
         Ok(())
-    }
-
-    fn jump(&mut self, target: u64, frame: Frame) {
-        self.jump_targets.insert(target);
-        self.jumps.push((target, frame));
     }
 }
 

@@ -1,0 +1,164 @@
+//! Runs programs one instruction at a time, and compares each stack with the calls that were really
+//! made. That witness reads no tables, so it also judges the rules for code that has none.
+
+use std::{collections::BTreeMap, path::Path, process::Command};
+
+use iced_x86::{Decoder, DecoderOptions};
+use nix::{
+    libc::{AT_ENTRY, user_regs_struct},
+    sys::{
+        ptrace,
+        signal::Signal,
+        wait::{WaitStatus, waitpid},
+    },
+    unistd::Pid,
+};
+use profd_unwind::Stop;
+
+use super::{build, process::Process};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Start {
+    DynamicLinker,
+    EntryPoint,
+}
+
+/// Starts `program`, and holds it at its first instruction.
+fn start(program: &Path) -> Pid {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", r#"kill -STOP $$; exec "$0""#]).arg(program).env_remove("LD_LIBRARY_PATH");
+    let pid = Pid::from_raw(shell.spawn().unwrap().id().cast_signed());
+    waitpid(pid, Some(nix::sys::wait::WaitPidFlag::WUNTRACED)).unwrap();
+    ptrace::seize(pid, ptrace::Options::PTRACE_O_EXITKILL | ptrace::Options::PTRACE_O_TRACEEXEC)
+        .unwrap();
+    nix::sys::signal::kill(pid, Signal::SIGCONT).unwrap();
+    let exec = ptrace::Event::PTRACE_EVENT_EXEC as i32;
+    while !matches!(waitpid(pid, None).unwrap(), WaitStatus::PtraceEvent(.., it) if it == exec) {
+        ptrace::cont(pid, None).unwrap();
+    }
+    // The first step only leaves the system call.
+    assert!(step(pid));
+    pid
+}
+
+/// False once the program has succeeded.
+fn step(pid: Pid) -> bool {
+    ptrace::step(pid, None).unwrap();
+    match waitpid(pid, None).unwrap() {
+        WaitStatus::Stopped(_, Signal::SIGTRAP) => true,
+        WaitStatus::Exited(_, 0) => false,
+        other => panic!("{other:?}"),
+    }
+}
+
+fn run_to_entry_point(pid: Pid, process: &Process) {
+    let size = usize::from(process.word().bytes());
+    let vector = std::fs::read(format!("/proc/{pid}/auxv")).unwrap();
+    let word = |bytes: &[u8]| bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
+    let pair = vector.chunks(2 * size).find(|pair| word(&pair[..size]) == AT_ENTRY).unwrap();
+    let entry = word(&pair[size..]);
+    let original = ptrace::read(pid, entry as _).unwrap();
+    ptrace::write(pid, entry as _, original & !0xff | 0xcc).unwrap();
+    ptrace::cont(pid, None).unwrap();
+    assert_eq!(waitpid(pid, None), Ok(WaitStatus::Stopped(pid, Signal::SIGTRAP)));
+    ptrace::write(pid, entry as _, original).unwrap();
+    ptrace::setregs(pid, user_regs_struct { rip: entry, ..ptrace::getregs(pid).unwrap() }).unwrap();
+}
+
+fn general(r: &user_regs_struct) -> [u64; 16] {
+    let [a, b] = [
+        [r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14, r.r15],
+        [r.rdi, r.rsi, r.rbp, r.rbx, r.rdx, r.rax, r.rcx, r.rsp],
+    ];
+    [a, b].concat().try_into().unwrap()
+}
+
+/// No stack may have a wrong caller, and at least `least_whole` of them have to be whole.
+fn check(compiler: &str, from: Start, least_whole: f64) {
+    let directory = tempfile::tempdir().unwrap();
+    let pid = start(&build(directory.path(), compiler));
+    let mut process = Process::open(pid.as_raw());
+    if from == Start::EntryPoint {
+        run_to_entry_point(pid, &process);
+    }
+    // Each call in progress: the stack pointer before it, and where it returns.
+    let mut calls: Vec<(u64, u64)> = Vec::new();
+    let (mut steps, mut whole) = (0, 0);
+    let (mut wrong, mut cut) = (BTreeMap::new(), BTreeMap::new());
+    loop {
+        let registers = ptrace::getregs(pid).unwrap();
+        calls.retain(|&(sp, _)| registers.rsp < sp);
+        let callers = calls.iter().rev().map(|&(_, address)| address);
+        let expected: Vec<_> = std::iter::once(registers.rip).chain(callers).collect();
+        let (frames, stop) = process.walk(registers.rip, general(&registers));
+        steps += 1;
+        // On 32-bit x86, `_start` calls a few instructions of its own.
+        let is_in_entry_point = expected.len() == 2 && expected[0].abs_diff(expected[1]) < 64;
+        if frames == expected && stop == Stop::Root {
+            whole += 1;
+        } else if expected.starts_with(&frames) && (stop != Stop::Root || is_in_entry_point) {
+            cut.entry(frames[frames.len() - 1]).or_insert_with(|| process.describe(&frames));
+        } else {
+            let same = std::iter::zip(&frames, &expected).take_while(|(a, b)| a == b).count();
+            wrong.entry(frames[same - 1]).or_insert_with(|| process.describe(&frames));
+        }
+
+        let mut code = [0; 15];
+        process.read(registers.rip, &mut code).unwrap();
+        let bits = u32::from(process.word().bytes()) * 8;
+        let next = Decoder::with_ip(bits, &code, registers.rip, DecoderOptions::NONE).decode();
+        // 32-bit code calls the next instruction to learn its own address.
+        let is_direct = next.is_call_near() && next.near_branch_target() != next.next_ip();
+        if is_direct || next.is_call_near_indirect() {
+            calls.push((registers.rsp, next.next_ip()));
+        }
+        if !step(pid) {
+            break;
+        }
+    }
+    println!("{compiler}: {whole} of {steps} stacks are whole");
+    let show =
+        |stacks: BTreeMap<u64, String>| stacks.into_values().take(8).collect::<Vec<_>>().join("\n");
+    assert!(wrong.is_empty(), "{compiler} gives wrong callers:\n{}", show(wrong));
+    assert!(steps > 5000 && f64::from(whole) >= least_whole * f64::from(steps), "{}", show(cut));
+}
+
+macro_rules! every_instruction {
+    ($($name:ident: $compiler:literal, $least_whole:literal;)*) => {$(
+        #[test]
+        fn $name() {
+            check($compiler, Start::EntryPoint, $least_whole);
+        }
+    )*};
+}
+
+every_instruction! {
+    gcc_unoptimized: "gcc -O0 -no-pie tour.c", 1.0;
+    gold: "gcc -O2 -fuse-ld=gold tour.c", 1.0;
+    lld: "clang-19 -O2 -fuse-ld=lld tour.c", 1.0;
+    lld_with_branch_tracking: "clang-19 -O2 -fuse-ld=lld -fcf-protection -Wl,-z,force-ibt tour.c", 1.0;
+    mold: "gcc -O2 -fuse-ld=mold tour.c", 1.0;
+    bfd_with_branch_tracking: "gcc -O2 -fcf-protection -Wl,-z,ibtplt tour.c", 1.0;
+    statically_linked: "gcc -O2 -static tour.c", 1.0;
+    only_debug_frame: "gcc -O2 -g -fno-asynchronous-unwind-tables tour.c", 1.0;
+    frame_pointers_and_no_tables: "gcc -O2 -s -fno-asynchronous-unwind-tables -fno-omit-frame-pointer tour.c", 1.0;
+    gcc_with_neither: "gcc -O2 -s -fno-asynchronous-unwind-tables tour.c", 1.0;
+    clang_with_neither: "clang-19 -O2 -s -fno-asynchronous-unwind-tables tour.c", 1.0;
+    musl_static: "musl-gcc -O2 -s -static tour.c", 1.0;
+    // Some of glibc's 32-bit assembly has wrong tables.
+    x86_32: "gcc -m32 -O2 tour.c", 0.99;
+    x86_32_lld: "clang-19 -m32 -O2 -fuse-ld=lld tour.c", 0.99;
+    x86_32_static: "gcc -m32 -O2 -static tour.c", 0.99;
+    x86_32_without_tables: "gcc -m32 -O2 -s -fno-asynchronous-unwind-tables tour.c", 0.99;
+    openssl_assembly: "gcc -O2 -Wno-deprecated-declarations crypto.c -lcrypto", 1.0;
+}
+
+#[test]
+fn glibc_from_the_first_instruction() {
+    check("gcc -O2 tour.c", Start::DynamicLinker, 1.0);
+}
+
+#[test]
+fn musl_from_the_first_instruction() {
+    check("musl-gcc -O2 tour.c", Start::DynamicLinker, 0.999);
+}
