@@ -6,6 +6,7 @@ use profd_unwind::TableBuilder;
 use crate::bytes::Bytes;
 use crate::dwarf::DwarfReader;
 use crate::elf::{Elf, SymbolTable, add_stubs};
+use crate::go;
 use crate::index::{Detail, Findings, IndexBuilder};
 use crate::search::Want;
 
@@ -33,7 +34,11 @@ pub(crate) enum Reach {
 }
 
 pub(crate) fn unwind_table(binary: &Elf<'_>) -> Vec<u8> {
-    TableBuilder::for_binary(&binary.object).finish()
+    let mut builder = TableBuilder::for_binary(&binary.object);
+    if let Ok(Some(program)) = go::Program::find(binary) {
+        program.add_rules(&mut builder);
+    }
+    builder.finish()
 }
 
 pub(crate) fn index(binary: &Elf<'_>, files: &mut dyn Files, reach: Reach) -> (Findings, Vec<u8>) {
@@ -48,11 +53,13 @@ pub(crate) fn index(binary: &Elf<'_>, files: &mut dyn Files, reach: Reach) -> (F
     });
     let embedded = embedded.as_ref().and_then(|bytes| Elf::parse(bytes).ok());
 
+    go::add_names(binary, &mut builder, &mut findings, reach);
+
     let mut symbols = SymbolTable::default();
     for file in [Some(binary), debug.as_ref(), embedded.as_ref()].into_iter().flatten() {
         symbols.read(file);
         if file.has_section(".symtab") {
-            findings.detail = Detail::Functions;
+            findings.detail = findings.detail.max(Detail::Functions);
         }
     }
     add_stubs(&mut builder, binary, &symbols);

@@ -30,6 +30,7 @@ mod error;
 #[cfg(any(test, feature = "fuzz"))]
 #[doc(hidden)]
 pub mod fuzz;
+mod go;
 mod index;
 pub mod inspect;
 mod kernel;
