@@ -12,13 +12,20 @@ DERIVED = (gdb.INLINE_FRAME, gdb.TAILCALL_FRAME)
 
 def register(frame, name):
     if frame.architecture().name() == "i386":
-        return 0 if name.startswith("r") else int(frame.read_register("e" + name)) % 2**32
-    return int(frame.read_register(name if name.startswith("r") else "r" + name)) % 2**64
+        return (
+            0 if name.startswith("r") else int(frame.read_register("e" + name)) % 2**32
+        )
+    return (
+        int(frame.read_register(name if name.startswith("r") else "r" + name)) % 2**64
+    )
 
 
 def report():
     frame = gdb.newest_frame()
-    numbers = [gdb.selected_inferior().pid, *(register(frame, name) for name in REGISTERS)]
+    numbers = [
+        gdb.selected_inferior().pid,
+        *(register(frame, name) for name in REGISTERS),
+    ]
     while frame is not None:
         if frame.type() not in DERIVED:
             numbers.append(frame.pc())
