@@ -68,6 +68,10 @@ pub(crate) fn note(message: impl Display) {
     }
 }
 
+pub(crate) fn error(error: &anyhow::Error) {
+    note(format_args!("error: {}", printable(&format!("{error:#}"))));
+}
+
 pub(crate) fn warn(message: impl Display) {
     note(format_args!("warning: {}", printable(&message.to_string())));
 }

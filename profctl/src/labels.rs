@@ -29,10 +29,10 @@ pub(crate) struct Labels {
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     key: Option<String>,
     /// The start: 10m (ago), 03:12, "yesterday 03:12", "2026-12-25 14:30"
-    #[arg(long, value_name = "T", default_value = "1h")]
+    #[arg(long, value_name = "T", allow_hyphen_values = true, default_value = "1h")]
     since: Moment,
     /// The end, which is not included [default: now]
-    #[arg(long, value_name = "T")]
+    #[arg(long, value_name = "T", allow_hyphen_values = true)]
     until: Option<Moment>,
     /// Print JSON
     #[arg(long)]

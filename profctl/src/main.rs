@@ -36,7 +36,7 @@ fn main() -> ExitCode {
         Ok(code) => code,
         Err(error) if console::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            console::note(format_args!("error: {error:#}"));
+            console::error(&error);
             console::exit_code(&error)
         }
     }

@@ -26,10 +26,10 @@ Examples:
 pub(crate) struct Query {
     /// The start: 10m (ago), now-1h, 03:12, "yesterday 03:12", "2026-12-25 14:30", RFC 3339 or
     /// Unix seconds
-    #[arg(long, value_name = "T")]
+    #[arg(long, value_name = "T", allow_hyphen_values = true)]
     since: Moment,
     /// The end, which is not included [default: now]
-    #[arg(long, value_name = "T")]
+    #[arg(long, value_name = "T", allow_hyphen_values = true)]
     until: Option<Moment>,
     #[command(flatten)]
     coverage: Coverage,

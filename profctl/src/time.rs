@@ -82,10 +82,11 @@ impl Moment {
             let (date, time) = text.split_once(' ')?;
             Some(date.parse::<Date>().ok()?.to_datetime(clock(time.trim())?))
         };
+        let ago = text.strip_prefix('-').or(text.strip_suffix("ago")).unwrap_or(text);
         (clock(text).map(Self::Clock))
             .or_else(|| text.parse().ok().map(Self::Exact))
             .or_else(|| text.parse().ok().or_else(date_and_clock).map(Self::Local))
-            .or_else(|| duration(text.trim_end_matches("ago").trim()).map(Self::Ago))
+            .or_else(|| duration(ago.trim()).map(Self::Ago))
     }
 
     /// A bare clock time is its first occurrence past `after`, or without one, its latest so far.
@@ -244,6 +245,7 @@ mod tests {
             ("now-1h", "2026-12-25T10:00:00Z"),
             ("Now - 90s", "2026-12-25T10:58:30Z"),
             ("1h30m", "2026-12-25T09:30:00Z"),
+            ("-1h", "2026-12-25T10:00:00Z"),
             ("2 days ago", "2026-12-23T11:00:00Z"),
             ("2026-12-24T01:02:03Z", "2026-12-24T01:02:03Z"),
             ("2026-12-24 01:02:03.5-05:00", "2026-12-24T06:02:03.5Z"),

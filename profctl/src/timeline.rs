@@ -33,10 +33,10 @@ Examples:
   profctl timeline --since 1d --step 1h --comm nginx --json")]
 pub(crate) struct Timeline {
     /// The start: 10m (ago), 03:12, "yesterday 03:12", "2026-12-25 14:30"
-    #[arg(long, value_name = "T")]
+    #[arg(long, value_name = "T", allow_hyphen_values = true)]
     since: Moment,
     /// The end, which is not included [default: now]
-    #[arg(long, value_name = "T")]
+    #[arg(long, value_name = "T", allow_hyphen_values = true)]
     until: Option<Moment>,
     /// One row for each such time; the daemon raises it to what its history can tell apart
     #[arg(long, value_name = "D", value_parser = time::parse_duration)]
@@ -125,7 +125,10 @@ fn steps_in_a_row(timeline: &daemon::Timeline) -> usize {
     let least = timeline.steps.len().div_ceil(MOST_ROWS).max(1);
     let is_round = |&count: &usize| {
         let seconds = timeline.step.as_secs().saturating_mul(count as u64);
-        3600_u64.is_multiple_of(seconds) || seconds.is_multiple_of(3600)
+        [60, 3600]
+            .into_iter()
+            .any(|unit: u64| seconds.is_multiple_of(unit / 60) && unit.is_multiple_of(seconds))
+            || seconds.is_multiple_of(3600)
     };
     (least..2 * least).find(is_round).unwrap_or(least)
 }

@@ -48,8 +48,8 @@ pub enum SelectorError {
     #[error("the condition on {0} has no value; give at least one")]
     NoValue(String),
     /// A regular expression is malformed.
-    #[error("{0}")]
-    Regex(regex::Error),
+    #[error("the regular expression is malformed: {0}")]
+    Regex(String),
     /// The regular expressions would take too much memory.
     #[error("the regular expression is too large; use a shorter one, or smaller repeat counts")]
     TooLarge,
@@ -60,7 +60,9 @@ impl From<regex::Error> for SelectorError {
         if matches!(error, regex::Error::CompiledTooBig(_)) {
             Self::TooLarge
         } else {
-            Self::Regex(error)
+            // The lines before the last draw the pattern and point into it.
+            let text = error.to_string();
+            Self::Regex(text.rsplit("error: ").next().unwrap_or_default().to_owned())
         }
     }
 }

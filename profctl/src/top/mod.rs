@@ -64,7 +64,7 @@ pub(crate) struct Top {
     #[arg(short, long, value_name = "D", value_parser = time::parse_duration)]
     duration: Option<Duration>,
     /// Cover everything since then, from the daemon's history: 10m, 03:12, "yesterday 03:12"
-    #[arg(long, value_name = "T", conflicts_with = "duration")]
+    #[arg(long, value_name = "T", allow_hyphen_values = true, conflicts_with = "duration")]
     since: Option<Moment>,
     /// Samples a second on each busy CPU [default: the daemon's rate]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..))]

@@ -1,0 +1,15 @@
+//! `profctl` as users run it, against a fake daemon and on saved profiles.
+
+mod browser;
+mod diff;
+mod errors;
+mod fake;
+mod history;
+mod outside;
+mod record;
+mod report;
+mod run;
+mod status;
+mod terminal;
+mod top;
+mod workload;

@@ -1,0 +1,63 @@
+use profd_proto::v1::{NamedCount, SampleCounts, StatusResponse, Storage};
+
+use crate::{
+    fake::{Fake, Script},
+    run::Place,
+    workload::{HOSTILE, assert_harmless},
+};
+
+fn troubled() -> Script {
+    let status = StatusResponse {
+        sampling: true,
+        host: HOSTILE.to_owned(),
+        samples: Some(SampleCounts { total: 200, truncated: 10, lost: 50, ..<_>::default() }),
+        truncating_binaries: vec![NamedCount { name: HOSTILE.to_owned(), count: 10 }],
+        problems: vec![HOSTILE.to_owned()],
+        storage: Some(Storage {
+            write_error: "disk full".to_owned(),
+            damaged_chunks: 2,
+            ..<_>::default()
+        }),
+        ..StatusResponse::default()
+    };
+    Script { status, ..Script::default() }
+}
+
+#[test]
+fn status_shows_losses_and_trouble_with_the_disk() {
+    let place = Place::new();
+    let _daemon = Fake::with(&place, troubled());
+    let ran = place.profctl("status");
+    ran.exits(0).prints("200 counted, 50 lost").prints("5.00% truncated (10)");
+    ran.prints("history cannot be written: disk full").prints("2 damaged chunks");
+    assert_harmless(&ran.stdout);
+    let document = place.profctl("status --json").json();
+    assert_eq!(
+        (&document["samples"]["lost"], &document["storage"]["write_error"]),
+        (&50.into(), &"disk full".into())
+    );
+}
+
+#[test]
+fn status_fails_until_the_daemon_samples() {
+    let place = Place::new();
+    let _daemon = Fake::start(&place);
+    place.profctl("status").exits(1).says("is not sampling").prints("Sampling no;");
+    place.profctl("doctor").exits(1).prints("fail daemon it answers, but is not sampling");
+}
+
+#[test]
+fn doctor_gives_the_fixes() {
+    let place = Place::new();
+    place.write("cache", "a file");
+    let ran = place.profctl("doctor");
+    ran.exits(1)
+        .prints("fail daemon no daemon is running")
+        .prints("fix: start one with `sudo profd`");
+    ran.prints("cannot be written\nfix: name another directory with --cache-dir");
+    let _daemon = Fake::with(&place, troubled());
+    let ran = place.profctl("doctor");
+    ran.exits(0).prints("20.0% were lost").prints("5.0% are truncated").prints("disk full");
+    assert_harmless(&ran.stdout);
+    assert_eq!(place.profctl("doctor --json").json()["can_profile"], true);
+}

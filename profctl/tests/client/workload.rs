@@ -1,0 +1,54 @@
+//! The profile that the tests look at.
+
+use std::time::{Duration, SystemTime};
+
+use profd_profile::{Profile, ProfileBuilder, SourceLine};
+
+use crate::run::Place;
+
+const PERIOD: u64 = 10_000_000;
+/// Everything that a name could do to a terminal, a page or a folded line.
+pub(crate) const HOSTILE: &str = "a;b\n\x1b]0;t\x07<img src=x onerror='boom()'/>]]>&";
+pub(crate) const HOSTILE_AS_TEXT: &str = "a;b\\n\\u{1b}]0;t\\u{7}<img src=x onerror='boom()'/>]]>&";
+
+/// 1,000 samples, and more or fewer if `hottest` does not have its usual 600.
+pub(crate) fn machine(hottest: (&str, u64), start: SystemTime, duration: Duration) -> Profile {
+    let web = [("comm", "web"), ("pid", "10"), ("tid", "11"), ("unit", "web.service")];
+    let db = [("comm", "db"), ("pid", "20"), ("tid", "20"), ("container_name", "store")];
+    let odd = [("comm", HOSTILE), ("pid", "30"), ("tid", "30"), ("unit", HOSTILE)];
+    let mut builder = ProfileBuilder::new();
+    for (labels, path, stack, count) in [
+        (web, "/bin/web", &[("main", 5), ("serve", 21), (hottest.0, 33)][..], hottest.1),
+        (web, "/bin/web", &[("main", 5), ("serve", 22), ("vfs_read", 0)], 100),
+        (web, "/bin/web", &[("main", 5), ("serve", 23)], 50),
+        (db, "/bin/db", &[("main", 7), ("db::sort", 40), ("db::sort", 41)], 200),
+        (odd, HOSTILE, &[(HOSTILE, 1)], 50),
+    ] {
+        let binary = builder.mapping(path, "c0ffee");
+        let kernel = builder.kernel_mapping("[kernel]", "");
+        let mut locations = Vec::new();
+        for &(name, line) in stack.iter().rev() {
+            let linkage_name = if name == "db::sort" { "_ZN2db4sortEv" } else { name };
+            let (mapping, file) =
+                if line == 0 { (kernel, String::new()) } else { (binary, format!("{path}.c")) };
+            let source = SourceLine { name, linkage_name, file: &file, line, start_line: 1 };
+            locations.push(builder.location(Some(mapping), line.into(), &[source]));
+        }
+        let labels = builder.labels(&labels);
+        builder.sample(labels, &locations, count, count * PERIOD);
+    }
+    builder.finish(start, duration, PERIOD)
+}
+
+impl Place {
+    /// Saves ten seconds of the machine.
+    pub(crate) fn save(&self, name: &str, hottest: (&str, u64)) {
+        let start = SystemTime::UNIX_EPOCH + Duration::from_secs(1_700_000_000);
+        self.write(name, machine(hottest, start, Duration::from_secs(10)).to_pprof());
+    }
+}
+
+#[track_caller]
+pub(crate) fn assert_harmless(text: &str) {
+    assert!(!text.contains(['\x1b', '\x07']) && !text.contains("a;b\n"), "{text:?}");
+}
