@@ -27,7 +27,8 @@ fn cpp(symbol: &str) -> Option<String> {
     let mut text = Bounded::default();
     let options = cpp_demangle::DemangleOptions::new();
     cpp_demangle::Symbol::new(symbol).ok()?.structured_demangle(&mut text, &options).ok()?;
-    Some(text.0)
+    // An empty parameter pack leaves its comma behind.
+    Some(text.0.replace(", >", ">"))
 }
 
 #[derive(Default)]
@@ -53,6 +54,7 @@ mod tests {
             ("_ZN5shape4areaEi", "shape::area(int)"),
             ("_ZN5shape4areaEi.cold", "shape::area(int) [clone .cold]"),
             ("_Znwm@plt", "operator new(unsigned long)@plt"),
+            ("_ZN4PassIiJEE3runEv", "Pass<int>::run()"),
             ("_start", "_start"),
             ("i", "i"),
             ("_ZN5cut", "_ZN5cut"),

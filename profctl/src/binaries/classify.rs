@@ -7,10 +7,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use profd_profile::printable;
-use profd_symbols::{Index, demangle};
+use profd_symbols::demangle;
 
 use super::address::{self, Line};
-use super::{options::Executable, stdout};
+use super::{counter::Counter, options::Executable, stdout};
 use crate::console::warn;
 
 const UNKNOWN: &str = "[unknown]";
@@ -42,16 +42,18 @@ pub(super) fn run(args: &Args) -> Result<()> {
         _ => ("standard input".into(), Box::new(io::stdin())),
     };
     let index = args.executable.index()?;
-    let mut counter = Counter::new(&index);
-    counter
-        .read(BufReader::with_capacity(64 << 10, input))
+    let mut counter =
+        Counter::new(index.ranges().filter_map(|(range, mut frames)| {
+            Some((range.start.0..range.end.0, frames.next()?.name))
+        }));
+    read(&mut counter, BufReader::with_capacity(64 << 10, input))
         .with_context(|| format!("cannot read {name}"))?;
 
     let mut counts = BTreeMap::<_, u64>::new();
-    for (name, count) in counter.names.iter().zip(counter.counts).filter(|(_, count)| *count > 0) {
-        *counts
-            .entry(if args.no_demangle { (*name).into() } else { demangle(name) })
-            .or_default() += count;
+    for (name, count) in counter.finish() {
+        let name = name.unwrap_or(UNKNOWN);
+        *counts.entry(if args.no_demangle { name.into() } else { demangle(name) }).or_default() +=
+            count;
     }
     if counts.len() == 1 && counts.contains_key(UNKNOWN) {
         warn(
@@ -78,66 +80,18 @@ pub(super) fn run(args: &Args) -> Result<()> {
     Ok(out.flush()?)
 }
 
-/// The address space, cut wherever the innermost function changes.
-struct Counter<'a> {
-    /// Ascending, from 0.
-    starts: Vec<u64>,
-    names: Vec<&'a str>,
-    counts: Vec<u64>,
-    /// The piece in which each of some equally wide buckets starts, to shorten the search.
-    buckets: Vec<usize>,
-    bucket_shift: u32,
-    lowest: u64,
-}
-
-impl<'a> Counter<'a> {
-    fn new(index: &'a Index) -> Self {
-        let mut pieces = vec![(0, UNKNOWN)];
-        for (range, mut frames) in index.ranges() {
-            let name = frames.next().map_or(UNKNOWN, |frame| frame.name);
-            pieces.pop_if(|(start, _)| *start == range.start.0);
-            if pieces.last().is_none_or(|(_, last)| *last != name) {
-                pieces.push((range.start.0, name));
+fn read(counter: &mut Counter<'_>, input: impl BufRead) -> Result<()> {
+    address::for_each_line(input, |line, number, _| {
+        match address::parse(line) {
+            Line::Address(address) => counter.add(address),
+            Line::Blank => {}
+            Line::Invalid if line.contains(&0) => {
+                bail!("line {number} is not plain text; save the trace as ASCII or UTF-8")
             }
-            pieces.push((range.end.0, UNKNOWN));
+            Line::Invalid => {
+                bail!("line {number} is not one address in hex: {}", address::quote(line))
+            }
         }
-        let (starts, names): (Vec<_>, Vec<_>) = pieces.into_iter().unzip();
-        let lowest = starts.get(1).copied().unwrap_or(0);
-        let width = starts[starts.len() - 1].saturating_sub(lowest);
-        let bucket_shift = (width / starts.len() as u64).max(1).ilog2();
-        let piece_at = |bucket: u64| {
-            starts.partition_point(|&start| start <= lowest + (bucket << bucket_shift)) - 1
-        };
-        let buckets = (0..=width >> bucket_shift).map(piece_at).chain([starts.len() - 1]).collect();
-        Self { counts: vec![0; starts.len()], starts, names, buckets, bucket_shift, lowest }
-    }
-
-    fn read(&mut self, input: impl BufRead) -> Result<()> {
-        address::for_each_line(input, |line, number, _| {
-            match address::parse(line) {
-                Line::Address(address) => self.count(address),
-                Line::Blank => {}
-                Line::Invalid if line.contains(&0) => {
-                    bail!("line {number} is not plain text; save the trace as ASCII or UTF-8")
-                }
-                Line::Invalid => {
-                    bail!("line {number} is not one address in hex: {}", address::quote(line))
-                }
-            }
-            Ok(())
-        })
-    }
-
-    #[inline]
-    fn count(&mut self, address: u64) {
-        let bucket = address
-            .checked_sub(self.lowest)
-            .and_then(|offset| usize::try_from(offset >> self.bucket_shift).ok());
-        let (first, last) = match bucket.and_then(|bucket| self.buckets.get(bucket..)) {
-            Some(&[first, last, ..]) => (first, last),
-            _ => (0, self.starts.len() - 1),
-        };
-        self.counts
-            [first + self.starts[first + 1..=last].partition_point(|&start| start <= address)] += 1;
-    }
+        Ok(())
+    })
 }

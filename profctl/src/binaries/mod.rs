@@ -3,6 +3,7 @@
 mod address;
 mod cache;
 mod classify;
+mod counter;
 mod inspect;
 mod names;
 mod options;
