@@ -40,7 +40,7 @@ impl Column {
             Self::Own => share(tally.own, whole),
             Self::Total => share(tally.total, whole),
             Self::Samples => tally.own.samples.to_string(),
-            Self::Cores => format!("{:.2}", cores(tally.own, duration)),
+            Self::Cores => format!("{:.3}", cores(tally.own, duration)),
         }
     }
 }

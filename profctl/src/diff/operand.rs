@@ -10,7 +10,6 @@ use crate::{
     time::{Moment, Range},
 };
 
-#[derive(PartialEq)]
 pub(super) enum Operand {
     File(PathBuf),
     Range(Range),

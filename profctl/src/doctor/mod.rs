@@ -17,6 +17,8 @@ use crate::{
     status,
 };
 
+const TRIAL_FREQUENCY: u32 = 1;
+
 /// Check whether this machine can be profiled, and say how to fix what stands in the way
 ///
 /// Exits with 0 if a daemon is sampling or, with no --target, if profctl could sample by itself.
@@ -100,6 +102,9 @@ impl Doctor {
             Ok(status) => checks.extend(daemon(status)),
             Err(error) => checks.push(Check::of_error("daemon", if_absent, error)),
         }
+        if status.is_err() && checks.iter().all(|check| check.outcome != Outcome::Failed) {
+            checks.push(self.trial().await);
+        }
         let failed = checks.iter().filter(|check| check.outcome == Outcome::Failed);
         let failed: Vec<_> = failed.map(|check| check.name).collect();
         let printed = if self.json {
@@ -118,6 +123,17 @@ impl Doctor {
             failed.join(", ")
         );
         printed
+    }
+
+    /// Only trying shows what seccomp, a security module or the verifier has to say.
+    async fn trial(&self) -> Check {
+        let started = async { profd::embed(self.cache_dir.path()?, TRIAL_FREQUENCY).await };
+        match started.await {
+            Ok(_) => {
+                Check::passed("sampler", "the kernel accepted it, so `profctl top` needs no daemon")
+            }
+            Err(error) => Check::of_error("sampler", Outcome::Failed, &error),
+        }
     }
 
     fn cache(&self) -> Check {

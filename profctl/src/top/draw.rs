@@ -78,9 +78,9 @@ impl Screen {
                 time::show_duration(self.duration())
             ),
         };
-        let style = if state == " LIVE " { self.theme.accent() } else { self.theme.warning() };
+        let style = self.theme.badge(self.when == When::Live && self.live_failure.is_none());
         let range = range.map(|range| range + "  ").unwrap_or_default();
-        Line::from(vec![Span::styled(state, style.reversed()), format!(" {range}{totals}").into()])
+        Line::from(vec![Span::styled(state, style), format!(" {range}{totals}").into()])
     }
 
     fn draw_strip(&self, frame: &mut Frame<'_>, area: Rect) {

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, iter, time::Duration};
 
 use profd_profile::{CallTree, Node, Profile, Role};
-use ratatui::{Frame, crossterm::event::KeyCode, layout::Rect, style::Style, text::Line};
+use ratatui::{Frame, crossterm::event::KeyCode, layout::Rect, text::Line};
 
 use super::{listing::is_found, theme::Theme};
 use crate::{breakdown::Amount, console::percent, summary, table};
@@ -126,16 +126,32 @@ impl Flame {
                 continue;
             };
             let style = match node {
-                _ if node == here => Style::new().reversed().bold(),
+                _ if node == here => theme.cursor(),
                 _ if !search.is_empty() && is_found(search, node.name()) => theme.found(),
                 _ => theme.flame(node.name(), node.role()),
             };
             let room = usize::from(right - left).saturating_sub(1);
-            let name = if room < 3 { String::new() } else { table::cut(node.name(), room) };
+            let name = if room < 3 { String::new() } else { shortened(node.name(), room) };
             let area = Rect { x: row.x + left, width: right - left, ..row };
             frame.render_widget(Line::styled(format!("▏{name}"), style), area);
         }
     }
+}
+
+/// Neighbours share their packages and modules, so those go first.
+fn shortened(name: &str, room: usize) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || c == '_';
+    let ends_in_a_function = name.rsplit([':', '.']).next().is_some_and(|last| {
+        last.starts_with(|c: char| !c.is_numeric()) && last.chars().all(is_plain)
+    });
+    if table::width(name) <= room || !ends_in_a_function || !name.contains([':', '.']) {
+        return table::cut(name, room);
+    }
+    let mut tails = name
+        .match_indices([':', '.', '/'])
+        .map(|(at, _)| format!("…{}", name[at + 1..].trim_start_matches(':')));
+    let shortest = tails.clone().next_back().unwrap_or_default();
+    tails.find(|tail| table::width(tail) <= room).unwrap_or_else(|| table::cut(&shortest, room))
 }
 
 fn widest_child(node: Node<'_>) -> Option<Node<'_>> {
@@ -144,4 +160,24 @@ fn widest_child(node: Node<'_>) -> Option<Node<'_>> {
 
 fn hottest_path(node: Node<'_>) -> impl Iterator<Item = Node<'_>> {
     iter::successors(Some(node), |&node| widest_child(node))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_names_keep_their_telling_part() {
+        for (name, expected) in [
+            ("a::short", "a::short"),
+            ("go/printer.(*printer).expr", "…expr"),
+            ("<alloc::vec::Vec<T>>::push::grow", "…push::grow"),
+            ("db::Table::scan(std::string)", "db::Table::…"),
+            ("unlink_chunk.constprop.0", "unlink_chun…"),
+            ("libcrypto.so.3+0x1a2b", "libcrypto.s…"),
+            ("日本語の長い名前", "日本語の長…"),
+        ] {
+            assert_eq!(shortened(name, 12), expected);
+        }
+    }
 }

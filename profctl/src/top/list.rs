@@ -4,7 +4,7 @@ use ratatui::{
     Frame,
     crossterm::event::KeyCode,
     layout::Rect,
-    style::{Style, Stylize},
+    style::Style,
     text::{Line, Span},
 };
 
@@ -80,8 +80,9 @@ impl List {
     }
 
     pub(super) fn position(&self) -> String {
-        let count = self.listing.rows.len() + self.listing.left_out;
-        format!("{}/{count}", count.min(self.cursor + 1))
+        let Listing { rows, left_out, .. } = &self.listing;
+        let entries = |limit| rows.iter().take(limit).filter(|row| !row.cells.is_empty()).count();
+        format!("{}/{}", entries(self.cursor + 1), entries(rows.len()) + left_out)
     }
 
     pub(super) fn draw(&mut self, frame: &mut Frame<'_>, area: Rect, theme: Theme) {
@@ -104,7 +105,7 @@ impl List {
             }
             let (numbers, cells) = (show_numbers(&row.numbers), show_cells(&row.cells, &widths));
             if index == self.cursor {
-                return Line::from(numbers + &cells).reversed();
+                return Line::from(numbers + &cells).style(theme.cursor());
             }
             let is_kernel = row.cells.iter().any(|cell| cell == "[kernel]");
             let style = if is_kernel { theme.kernel() } else { Style::new() };

@@ -143,7 +143,7 @@ impl Listing {
                     numbers: [
                         summary::share(amount, total),
                         summary::share(amount, whole),
-                        format!("{:.2}", summary::cores(amount, profile.duration())),
+                        format!("{:.3}", summary::cores(amount, profile.duration())),
                     ],
                     cells,
                     share: fraction(amount, total),

@@ -5,6 +5,14 @@ use std::env;
 use profd_profile::Role;
 use ratatui::style::{Color, Style};
 
+/// The corners of the colour cube that nearly every terminal has.
+const BLACK: u8 = 16;
+const WHITE: u8 = 231;
+
+fn on(text: u8, background: u8) -> Style {
+    Style::new().fg(Color::Indexed(text)).bg(Color::Indexed(background))
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Theme {
     has_colour: bool,
@@ -24,7 +32,15 @@ impl Theme {
     }
 
     pub(super) fn header(self) -> Style {
-        self.either(Style::new().black().on_cyan(), Style::new().bold().underlined())
+        self.either(on(BLACK, 73), Style::new().bold().underlined())
+    }
+
+    pub(super) fn cursor(self) -> Style {
+        self.either(on(WHITE, 26).bold(), Style::new().reversed())
+    }
+
+    pub(super) fn badge(self, is_live: bool) -> Style {
+        self.either(on(BLACK, if is_live { 77 } else { 221 }), Style::new().reversed())
     }
 
     pub(super) fn warning(self) -> Style {
@@ -43,15 +59,12 @@ impl Theme {
         }
     }
 
-    /// From the 256 colours that nearly every terminal has.
     pub(super) fn flame(self, name: &str, role: Role) -> Style {
         let [red, green, blue] = role.colour(name).map(|part| part.saturating_sub(35) / 40);
-        let background = Color::Indexed(16 + 36 * red + 6 * green + blue);
-        self.either(Style::new().fg(Color::Indexed(16)).bg(background), Style::new().underlined())
+        self.either(on(BLACK, BLACK + 36 * red + 6 * green + blue), Style::new().underlined())
     }
 
     pub(super) fn found(self) -> Style {
-        let coloured = Style::new().fg(Color::Indexed(16)).bg(Color::Indexed(213));
-        self.either(coloured, Style::new().underlined().bold())
+        self.either(on(BLACK, 213), Style::new().underlined().bold())
     }
 }

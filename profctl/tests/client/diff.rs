@@ -53,7 +53,7 @@ fn ranges_and_selectors_for_each_side() {
         .profctl("diff '2023-11-14 22:00..22:00:20' 1700000000..1700000010")
         .prints("+0.900 +300.0% 0.300 1.200 hotter parse");
     place.profctl("diff old.pb.gz 1700000000..1700000010").prints("0.600 1.200 hotter parse");
-    for side in ["10s..", "old.pb.gz"] {
+    for side in ["1600000000..1600000010", "old.pb.gz"] {
         let ran = place
             .profctl(&format!("diff {side} {side} --before-where comm=web --after-where comm=db"));
         ran.prints("gone 0.600 0.000 colder parse").prints("new 0.000 0.200 hotter db::sort");
@@ -67,4 +67,14 @@ fn sides_that_cannot_be_compared() {
     place.profctl("diff a..folded old.pb.gz").exits(0).prints("by share");
     place.profctl("diff a..folded old.pb.gz --normalize time").fails(1, &["use --normalize share"]);
     place.profctl("diff ./a..b.pb.gz old.pb.gz").fails(1, &["cannot read ./a..b.pb.gz"]);
+}
+
+#[test]
+fn adjoining_ranges_both_have_an_end_so_that_they_share_no_window() {
+    let place = Place::new();
+    let daemon = Fake::start(&place);
+    place.profctl("diff 2m..1m 1m..now").exits(0);
+    let queries = &daemon.requests.lock().unwrap().queries;
+    let [before, after] = [0, 1].map(|index| queries[index].range.unwrap());
+    assert!(before.end == after.start && after.end.is_some());
 }

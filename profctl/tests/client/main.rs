@@ -6,6 +6,7 @@ mod errors;
 mod fake;
 mod history;
 mod outside;
+mod real;
 mod record;
 mod report;
 mod run;

@@ -1,6 +1,6 @@
 use crate::{
     fake::{Fake, SPIKE, Script, range},
-    run::{Place, has_tool},
+    run::{Place, eventually, has_tool},
     terminal::Terminal,
     workload::HOSTILE_AS_TEXT,
 };
@@ -101,6 +101,30 @@ fn a_signal_gives_the_terminal_back() {
         place.shell("kill -TERM $(cat pid)").exits(0);
         top.is_restored();
     });
+}
+
+#[test]
+fn it_ends_with_its_terminal() {
+    with_top(&format!("sh -c 'echo $$ >pid; exec {TOP}'"), |top, place, _daemon| {
+        top.tmux(&["kill-server"]);
+        let is_running =
+            || place.shell("grep -q '^State:.[^Z]' /proc/$(cat pid)/status").code == Some(0);
+        assert!(eventually(|| !is_running()));
+    });
+}
+
+#[test]
+fn ctrl_c_ends_a_recorded_command_and_keeps_the_profile() {
+    if has_tool("tmux") {
+        let place = Place::new();
+        let _daemon = Fake::start(&place);
+        let record =
+            "trap : INT; \"$PROFCTL\" record -o a.svg -- sh -c 'echo running; exec sleep 1000'";
+        Terminal::open(&place, record)
+            .shows("running")
+            .press("C-c")
+            .shows("Saved 1000 samples to a.svg\nexit 130");
+    }
 }
 
 #[test]

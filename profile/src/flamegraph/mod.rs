@@ -1,4 +1,5 @@
-//! Flame graphs as self-contained SVG.
+//! Flame graphs as self-contained SVG. They hang from the top, because whole stacks are deep and
+//! would push the roots out of sight.
 
 use std::{
     fmt::Write,
@@ -83,7 +84,7 @@ pub(crate) fn draw<W: Copy + Default>(
     for (node, depth, left) in frames {
         let Paint { colour: [red, green, blue], detail } = paint(node);
         let (name, share) = (printable(node.name()), share(node.weight()));
-        let y = BAR_HEIGHT + (rows - 1 - depth) * ROW_HEIGHT;
+        let y = BAR_HEIGHT + depth * ROW_HEIGHT;
         let _ = writeln!(
             svg,
             r##"<g><title>{} ({})</title><rect x="{x:.5}%" y="{y}" width="{:.5}%" height="16" rx="2" fill="#{red:02x}{green:02x}{blue:02x}"/><text x="{x:.5}%" dx="3" y="{}">{}</text></g>"##,

@@ -15,7 +15,7 @@ const boxes = Array.from(byId("frames").children, (group) => {
   };
 });
 boxes.reduce((open, box) => {
-  while (open.length > 0 && open.at(-1).y <= box.y) open.pop();
+  while (open.length > 0 && open.at(-1).y >= box.y) open.pop();
   box.parent = open.at(-1);
   open.push(box);
   return open;
@@ -96,5 +96,3 @@ addEventListener("resize", draw);
 addEventListener("scroll", () => byId("bar").setAttribute("transform", `translate(0 ${scrollY})`));
 byId("frames").ownerSVGElement.setAttribute("width", "100%");
 search(new URLSearchParams(location.search).get("s"));
-// With deep stacks, the roots would be out of sight.
-scrollTo(0, boxes[0].y);
