@@ -34,6 +34,7 @@ pub struct KernelOffsets {
     pub task_self_exec_id: u32,
     pub task_start_time: u32,
     pub task_thread_pid: u32,
+    pub task_tls_array: u32,
     pub mm_start_stack: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,

@@ -4,8 +4,9 @@ use aya_ebpf::{bindings::BPF_RB_NO_WAKEUP, helpers::generated as helpers};
 use profd_ebpf::records::{MAX_COPIED_PAGES, Outcome, PAGE_BYTES, STACK_PAGE, StackPage};
 
 use crate::{
+    go,
     maps::{COPY_DEBTS, RING, Scratch, repeat, ring_fill, settings},
-    task::Task,
+    task::{StackTops, Task},
 };
 
 const PAGE: u64 = PAGE_BYTES as u64;
@@ -17,6 +18,8 @@ const MAX_STACK_BYTES: u64 = 8 << 20;
 const MAX_VISITED_PAGES: u32 = 4 * MAX_COPIED_PAGES;
 /// How much of the thread's own stack is copied when a handler runs on the signal stack.
 const INTERRUPTED_STACK_BYTES: u64 = 16 * PAGE;
+/// How far above the top that Go knows a thread's stack may really begin.
+const GO_TOP_ERROR_BYTES: u64 = 4 * PAGE;
 
 /// Most stacks fit in this many pages. They may fill more of the ring than larger ones.
 const SMALL_COPY_PAGES: u32 = 8;
@@ -52,28 +55,65 @@ pub(crate) fn copy_stack(task: Task, scratch: &mut Scratch) {
     *debt = (*debt).max(header.time);
 
     let (sp, is_main_thread) = (header.cursor.stack_pointer(), header.pid == header.tid);
-    let tops = task.stack_tops();
-    let own_top = if tops.main.wrapping_sub(sp) < tops.thread_pointer.wrapping_sub(sp) {
-        tops.main
-    } else {
-        tops.thread_pointer
-    };
-    let on_signal_stack = tops.signal.contains(&sp);
-    let top = if on_signal_stack { tops.signal.end } else { own_top };
-    let top_is_near = top.wrapping_sub(sp) < MAX_STACK_BYTES;
-
-    let next = sp.wrapping_sub(RED_ZONE) & !(PAGE - 1);
-    let (mapped_until, end) = if top_is_near { (top, top) } else { (sp, u64::MAX) };
-    scratch.copy = Run { next, mapped_until, end, copied: 0 };
+    let tops = task.stack_tops(header.cursor.word_size());
+    scratch.copy.copied = 0;
     let mut copier = Copier { scratch, debt };
-    repeat(MAX_VISITED_PAGES, copy_page, &mut copier);
 
+    let on_signal_stack = tops.signal.contains(&sp);
     if on_signal_stack {
+        copier.copy_up_to(sp, tops.signal.end);
+    }
+    let go_thread = go::thread_of(go::thread_local_g(tops.thread_pointer))
+        .or_else(|| go::thread_of(task.go_register()));
+    if let Some(thread) = go_thread {
+        copier.copy_go_stacks(sp, thread, &tops);
+    } else if on_signal_stack {
         let top = if is_main_thread { tops.main } else { tops.thread_pointer };
-        let run = &mut copier.scratch.copy;
-        run.next = top.wrapping_sub(INTERRUPTED_STACK_BYTES) & !(PAGE - 1);
-        (run.mapped_until, run.end) = (top, top);
-        repeat(MAX_VISITED_PAGES, copy_page, &mut copier);
+        copier.copy_up_to(top.wrapping_sub(INTERRUPTED_STACK_BYTES), top);
+    } else if let Some(top) = tops.nearest(sp, MAX_STACK_BYTES) {
+        copier.copy_up_to(sp, top);
+    } else {
+        copier.copy(sp.wrapping_sub(RED_ZONE), sp, u64::MAX);
+    }
+}
+
+impl Copier<'_> {
+    #[inline]
+    fn copy_go_stacks(&mut self, sp: u64, thread: u64, tops: &StackTops) {
+        let goroutine = go::goroutine_stack(thread);
+        let top = goroutine.bounds.end;
+        let start = if goroutine.bounds.contains(&sp) {
+            sp
+        } else if goroutine.bounds.contains(&goroutine.left_at) {
+            goroutine.left_at
+        } else {
+            // A signal or a call into the vDSO leaves no note of where it was.
+            goroutine.bounds.start.max(top.wrapping_sub(INTERRUPTED_STACK_BYTES))
+        };
+        if goroutine.record != 0 {
+            self.copy(start, top, top.wrapping_sub(1));
+            // The way back from C leads through the record.
+            self.copy(goroutine.record, goroutine.record, goroutine.record.wrapping_add(8));
+        }
+
+        // Where C made the thread, Go's idea of the top leaves out the frames that started it.
+        let system = go::system_stack(thread);
+        let top = system.bounds.end;
+        let top = tops.nearest(top, GO_TOP_ERROR_BYTES).unwrap_or(top);
+        let is_on_it = (system.bounds.start..top).contains(&sp);
+        self.copy_up_to(if is_on_it { sp } else { system.left_at.wrapping_sub(PAGE) }, top);
+    }
+
+    #[inline]
+    fn copy_up_to(&mut self, sp: u64, top: u64) {
+        self.copy(sp.wrapping_sub(RED_ZONE), top, top);
+    }
+
+    #[inline]
+    fn copy(&mut self, start: u64, mapped_until: u64, end: u64) {
+        let run = &mut self.scratch.copy;
+        (run.next, run.mapped_until, run.end) = (start & !(PAGE - 1), mapped_until, end);
+        repeat(MAX_VISITED_PAGES, copy_page, self);
     }
 }
 

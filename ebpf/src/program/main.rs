@@ -5,6 +5,7 @@
 #![allow(unsafe_code, reason = "kernel helpers and map values are reached through raw pointers")]
 
 mod copy;
+mod go;
 mod maps;
 mod task;
 mod walk;

@@ -32,6 +32,16 @@ pub(crate) struct StackTops {
     pub signal: core::ops::Range<u64>,
 }
 
+impl StackTops {
+    /// The top of the main or the thread's stack, if one lies less than `reach` above `address`.
+    #[inline]
+    pub(crate) fn nearest(&self, address: u64, reach: u64) -> Option<u64> {
+        let distance =
+            self.main.wrapping_sub(address).min(self.thread_pointer.wrapping_sub(address));
+        (distance < reach).then_some(address.wrapping_add(distance))
+    }
+}
+
 impl Task {
     /// The running task, unless the CPU is idle.
     #[inline]
@@ -105,14 +115,30 @@ impl Task {
     }
 
     #[inline]
-    pub(crate) fn stack_tops(self) -> StackTops {
+    pub(crate) fn stack_tops(self, word: WordSize) -> StackTops {
         let offsets = &settings().offsets;
         let signal_base: u64 = self.field(offsets.task_sas_ss_sp);
+        let thread_pointer = if word == WordSize::Eight {
+            self.field(offsets.task_fsbase)
+        } else {
+            // The base of a segment descriptor, which keeps it in two pieces.
+            let descriptor: u64 = self.field(offsets.task_tls_array);
+            descriptor >> 16 & 0xff_ffff | descriptor >> 56 << 24
+        };
         StackTops {
             main: read(self.field(offsets.task_mm), offsets.mm_start_stack),
-            thread_pointer: self.field(offsets.task_fsbase),
+            thread_pointer,
             signal: signal_base..signal_base.wrapping_add(self.field(offsets.task_sas_ss_size)),
         }
+    }
+
+    /// r14, in which Go code keeps its current goroutine.
+    #[inline]
+    pub(crate) fn go_register(self) -> u64 {
+        // SAFETY: the pointer is the current task's.
+        let saved = unsafe { helpers::bpf_task_pt_regs(self.0) }.cast_unsigned();
+        // SAFETY: every task has saved registers, at the top of its kernel stack.
+        unsafe { (*(saved as *const pt_regs)).r14 }
     }
 
     #[inline]

@@ -38,6 +38,7 @@ pub(super) fn kernel_offsets() -> Result<KernelOffsets> {
         task_self_exec_id: task("self_exec_id")?,
         task_start_time: task("start_time")?,
         task_thread_pid: task("thread_pid")?,
+        task_tls_array: task("thread.tls_array")?,
         mm_start_stack: bytes("mm_struct", "start_stack")?,
         pid_level: bytes("pid", "level")?,
         pid_numbers: bytes("pid", "numbers")?,
