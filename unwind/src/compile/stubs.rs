@@ -16,6 +16,8 @@ const ENDBR64: &[u8] = b"\xf3\x0f\x1e\xfa";
 const SYSCALL: &[u8] = b"\x0f\x05";
 /// glibc's `__start_context`: `mov %rbx,%rsp; mov (%rsp),%rdi`.
 const START_CONTEXT: &[u8] = b"\x48\x89\xdc\x48\x8b\x3c\x24";
+/// Its 32-bit form, which follows the end of `makecontext`: `ret; lea (%esp,%ebx,4),%esp`.
+const START_CONTEXT_32: &[u8] = b"\xc3\x8d\x24\x9c";
 /// `mov $SYS_rt_sigreturn,%rax; syscall`.
 const SIGNAL_RETURN: &[u8] = b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05";
 /// More instructions than any of these stubs has.
@@ -72,10 +74,12 @@ pub(super) fn recognize(binary: &Binary, known: &Spans) -> Vec<Span> {
     for table in &binary.linkage_tables {
         linkage_table(*table, binary.word, &mut spans);
     }
-    if binary.word == WordSize::Eight {
-        for code in &binary.code {
-            for gap in known.gaps(code.range()).filter_map(|gap| code.slice(gap)) {
+    for code in &binary.code {
+        for gap in known.gaps(code.range()).filter_map(|gap| code.slice(gap)) {
+            if binary.word == WordSize::Eight {
                 spans.extend(signal_returns(gap).chain(clone_tail(gap, known)));
+            } else if gap.bytes.starts_with(START_CONTEXT_32) {
+                spans.push(span(gap.range(), Action::PlantedRoot));
             }
         }
     }
