@@ -1,3 +1,5 @@
 //! The real sampler on real programs.
 
+mod go;
 mod programs;
+mod shapes;
