@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use profd_unwind::{Cursor, LinkAddress, MAX_FRAMES, Rule, RuntimeAddress, Stop};
+use profd_unwind::{CodeAddress, Cursor, LinkAddress, MAX_FRAMES, Rule, RuntimeAddress, Stop};
 
 use super::{
     files::{CodeFile, Compiled, Files},
@@ -95,11 +95,14 @@ impl Walk {
         match &mut self.stack.end {
             WalkEnd::Stopped(stop) => halt_for(*stop),
             WalkEnd::DepthLimit => Halt::Truncated(Truncation::DepthLimit),
-            WalkEnd::Missed { cursor, stack } => loop {
-                if let Err(halt) = frames.step(cursor, stack) {
-                    break halt;
+            WalkEnd::Missed { cursor, stack } => {
+                let mut previous = None;
+                loop {
+                    if let Err(halt) = frames.step(cursor, stack, &mut previous) {
+                        break halt;
+                    }
                 }
-            },
+            }
         }
     }
 }
@@ -116,11 +119,24 @@ struct Frames<'a, 'b> {
 }
 
 impl Frames<'_, '_> {
-    fn step(&mut self, cursor: &mut Cursor, stack: &StackCopy) -> Result<(), Halt> {
+    /// `previous` is the frame before, which spares a recursion its lookups.
+    fn step(
+        &mut self,
+        cursor: &mut Cursor,
+        stack: &StackCopy,
+        previous: &mut Option<(CodeAddress, Rule)>,
+    ) -> Result<(), Halt> {
         if self.list.len() >= MAX_FRAMES {
             return Err(Halt::Truncated(Truncation::DepthLimit));
         }
-        let rule = self.push(cursor.pc().instruction(), Some(cursor))?;
+        let rule = match *previous {
+            Some((pc, rule)) if pc == cursor.pc() => {
+                self.list.extend_from_within(self.list.len() - 1..);
+                rule
+            }
+            _ => self.push(cursor.pc().instruction(), Some(cursor))?,
+        };
+        *previous = Some((cursor.pc(), rule));
         let word = cursor.word_size();
         cursor.step(rule, &mut |address| stack.read(address, word)).map_err(|stop| match stop {
             Stop::UnreadableStack if stack.over_budget => Halt::Truncated(Truncation::OverBudget),
