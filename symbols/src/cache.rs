@@ -14,7 +14,7 @@ use crate::inspect::Inspection;
 use crate::kernel::{Kernel, KernelImage};
 use crate::layout::{Identity, Layout};
 use crate::search::{Debuginfod, Input, Search, Source};
-use crate::store::{Kind, Store};
+use crate::store::{Entry, Kind, Store};
 use crate::worker::{Job, Output, Pace, Worker};
 
 /// Where a [`Cache`] lives and where it looks for debug information.
@@ -206,8 +206,10 @@ impl Cache {
         {
             return Ok(index);
         }
-        let (output, inputs) = match self.compile_index(&search, Job::Index) {
-            Err(error @ Error::Worker(_)) => {
+        let attempt = self.compile_index(&search, Job::Index);
+        let deserves_retry = matches!(attempt, Err(Error::Interrupted(_)));
+        let (output, inputs) = match attempt {
+            Err(error @ (Error::Worker(_) | Error::Interrupted(_))) => {
                 let (mut output, inputs) = self.compile_index(&search, Job::IndexSymbols)?;
                 output
                     .summary
@@ -220,6 +222,10 @@ impl Cache {
         let path = source.path.display().to_string();
         let summary =
             Summary { path, build_id: identity.build_id.clone(), findings: output.summary, inputs };
+        if deserves_retry {
+            let entry = Entry::in_memory(&summary, output.body).to("keep an index")?;
+            return Index::new(entry, false).ok_or_else(invalid_output);
+        }
         self.keep_index(name, &summary, output.body)
     }
 

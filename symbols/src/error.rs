@@ -18,6 +18,9 @@ pub enum Error {
     /// The worker crashed, ran into a limit, or answered nonsense.
     #[error("the worker that read the file {0}")]
     Worker(String),
+    /// The worker was killed or starved, which says nothing about the file.
+    #[error("the worker that read the file {0}")]
+    Interrupted(String),
 }
 
 pub(crate) trait Context<T> {

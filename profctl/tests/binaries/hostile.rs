@@ -9,7 +9,7 @@ use std::{
 use profd_symbols::Source;
 
 use crate::{
-    scratch::{NO_NAME, SPLIT_APP, SYMBOL_ONLY, names, scratch},
+    scratch::{NO_NAME, SPLIT_APP, SYMBOL_ONLY, Scratch, names, scratch, whole_chain},
     server::{Server, respond},
 };
 
@@ -144,26 +144,43 @@ fn requests_for_files_cannot_fill_the_memory_of_the_parent() {
     assert_eq!(run.says("too many files").stdout, "victim at ??:?\n");
 }
 
+/// Symbolizes `mark` in `bare`, and runs `script` while `$worker` waits for its debug file.
+/// Gives what the script and what `profctl` printed.
+fn while_a_worker_waits(scratch: &Scratch, script: &str) -> (String, String) {
+    let ((asked, is_waiting), (release, released)) = (mpsc::channel(), mpsc::channel::<()>());
+    let debug_file = fs::read(scratch.path("app.debug")).unwrap();
+    let server = Server::start(move |stream| {
+        asked.send(()).unwrap();
+        let _ = released.recv();
+        respond(stream, 200, &debug_file);
+    });
+    let mark = scratch.address("app", "mark");
+    let symbolize =
+        format!("DEBUGINFOD_URLS={} exec profctl symbolize -fipse bare {mark:x}", server.url);
+    let profctl =
+        scratch.command(&format!("{symbolize} 2>&1")).stdout(Stdio::piped()).spawn().unwrap();
+    is_waiting.recv_timeout(std::time::Duration::from_mins(1)).unwrap();
+    let seen = scratch.sh(&format!("worker=$(pgrep -nP {}); {script}", profctl.id()));
+    drop(release);
+    let answer = String::from_utf8(profctl.wait_with_output().unwrap().stdout).unwrap();
+    assert_eq!(scratch.sh(&symbolize), whole_chain(), "after {answer}");
+    (seen, answer)
+}
+
+#[test]
+fn the_poor_index_of_a_worker_that_was_killed_is_not_kept() {
+    let scratch = scratch!("pgrep");
+    scratch.sh(SPLIT_APP);
+    let (_, answer) = while_a_worker_waits(&scratch, "kill -9 $worker");
+    assert!(answer.contains("was killed") && answer.ends_with(SYMBOL_ONLY), "{answer}");
+}
+
 #[test]
 fn a_worker_has_limits_a_filter_and_no_capabilities() {
     let scratch = scratch!("pgrep");
     scratch.sh(SPLIT_APP);
-    let ((asked, is_waiting), (release, released)) = (mpsc::channel(), mpsc::channel::<()>());
-    let server = Server::start(move |stream| {
-        asked.send(()).unwrap();
-        let _ = released.recv();
-        respond(stream, 404, b"");
-    });
-    let script = format!("DEBUGINFOD_URLS={} exec profctl symbolize -e bare 0", server.url);
-    let mut profctl =
-        scratch.command(&script).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-    is_waiting.recv_timeout(std::time::Duration::from_mins(1)).unwrap();
-    let state = scratch.sh(&format!(
-        "cd /proc/$(pgrep -nP {}); cat status limits | tr -s ' \\t' ' '",
-        profctl.id()
-    ));
-    drop(release);
-    assert!(profctl.wait().unwrap().success());
+    let (state, _) =
+        while_a_worker_waits(&scratch, r"cat /proc/$worker/{status,limits} | tr -s ' \t' ' '");
     for line in [
         "Seccomp: 2",
         "NoNewPrivs: 1",

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use crate::bytes::Bytes;
+use crate::bytes::{Bytes, anonymous_file};
 
 const MAGIC: [u8; 8] = *b"profdsym";
 /// Raise this when a format changes, or when the same input would now compile to something better.
@@ -59,6 +59,16 @@ impl<S: DeserializeOwned> Entry<S> {
         Self::read(&crate::search::open_regular(None, path)?, path)
     }
 
+    /// An entry that no other process sees, and that ends with its last user.
+    pub(crate) fn in_memory(summary: &S, body: impl Read + Seek) -> io::Result<Self>
+    where
+        S: Serialize,
+    {
+        let (file, no_path) = (anonymous_file()?, Path::new(""));
+        write(&file, no_path, summary, body)?;
+        Self::read(&file, no_path)
+    }
+
     /// Checks the file by reading it, which leaves the mapping's pages out of this process's memory.
     pub(crate) fn read(mut file: &File, path: &Path) -> io::Result<Self> {
         file.rewind()?;
@@ -90,8 +100,9 @@ pub(super) fn write(
     mut file: &File,
     path: &Path,
     summary: &impl Serialize,
-    body: impl Read,
+    mut body: impl Read + Seek,
 ) -> io::Result<()> {
+    body.rewind()?;
     let summary = serde_json::to_vec(summary)?;
     let mut hasher = hasher(path);
     file.write_all(Header::new_zeroed().as_bytes())?;

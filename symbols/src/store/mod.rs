@@ -14,7 +14,6 @@ use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
 
 pub(crate) use self::entry::{Body, Entry};
-use crate::bytes::anonymous_file;
 use crate::digest::Digest;
 
 /// What a file of the cache holds. Its name is a digest with one of these as the extension.
@@ -94,15 +93,12 @@ impl Store {
         mut body: impl Read + Seek,
     ) -> io::Result<Entry<S>> {
         let path = self.path(kind, name);
-        let mut write = |file: &File| {
-            body.rewind()?;
-            entry::write(file, &path, summary, &mut body)
-        };
-        let file = self.write_atomically(kind, name, &mut write).or_else(|_| {
-            let file = anonymous_file()?;
-            write(&file).map(|()| file)
-        })?;
-        Entry::read(&file, &path)
+        match self
+            .write_atomically(kind, name, |file| entry::write(file, &path, summary, &mut body))
+        {
+            Ok(file) => Entry::read(&file, &path),
+            Err(_) => Entry::in_memory(summary, body),
+        }
     }
 
     pub(crate) fn write_atomically(

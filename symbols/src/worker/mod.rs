@@ -144,6 +144,7 @@ impl<'a> Worker<'a> {
 
     /// Ends the worker and works out why the conversation broke off.
     fn explain(&mut self, error: &io::Error) -> Error {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof, WouldBlock};
         let _ = self.process.kill();
         let signal = self
             .process
@@ -156,20 +157,22 @@ impl<'a> Worker<'a> {
             let _ = stderr.take(400).read_to_string(&mut last_words);
         }
         let last_words = last_words.split_whitespace().collect::<Vec<_>>().join(" ");
+        let has_hung_up = matches!(error.kind(), UnexpectedEof | BrokenPipe | ConnectionReset);
         Error::Worker(match signal {
             Some(Signal::BUS) => format!("stopped: {FILE_CHANGED}"),
             Some(Signal::XCPU) => {
                 format!("reached its limit of {} s of CPU time", self.pace.cpu_seconds())
             }
-            _ if error.kind() == io::ErrorKind::WouldBlock => {
-                format!("did not finish in {} s", self.pace.wall_time().as_secs())
+            _ if error.kind() == WouldBlock => {
+                let seconds = self.pace.wall_time().as_secs();
+                return Error::Interrupted(format!("did not finish in {seconds} s"));
             }
             _ if last_words.starts_with("memory allocation") => {
                 format!("reached its limit of {} GiB of memory", sandbox::MEMORY_LIMIT >> 30)
             }
             _ if !last_words.is_empty() => format!("failed: {last_words}"),
-            _ if error.kind() == io::ErrorKind::UnexpectedEof => {
-                "was killed, perhaps for lack of memory".into()
+            _ if has_hung_up => {
+                return Error::Interrupted("was killed, perhaps for lack of memory".into());
             }
             _ => format!("failed: {error}"),
         })
