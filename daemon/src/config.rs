@@ -5,14 +5,19 @@ use std::{
     env,
     fs::File,
     io::{self, Read},
+    num::NonZeroU16,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
 use profd_symbols::CacheOptions;
 use serde::Deserialize;
 
-use crate::{labels::TASK_LABELS, listen::Address, sampler::BufferSizes};
+use crate::{
+    history::Limits, labels::TASK_LABELS, listen::Address, sampler::BufferSizes,
+    service::QUERY_BYTES,
+};
 
 pub(crate) const MAX_FREQUENCY: u32 = 10_000;
 const DEFAULT_FREQUENCY: u32 = 49;
@@ -76,6 +81,18 @@ struct Settings {
     /// Each CPU's buffer for fork, exec, mmap and exit; a power of two [default: 256]
     #[arg(long, env = "PROFD_PROCESS_BUFFER_KIB", value_name = "KIB", value_parser = parse_number::<BufferKib>)]
     process_buffer_kib: Option<BufferKib>,
+    /// How long history is kept [default: 14]
+    #[arg(long, env = "PROFD_HISTORY_DAYS", value_name = "DAYS")]
+    history_days: Option<NonZeroU16>,
+    /// The most that the history may take on disk [default: 1024]
+    #[arg(long, env = "PROFD_HISTORY_MIB", value_name = "MIB", value_parser = parse_number::<Mebibytes>)]
+    history_mib: Option<Mebibytes>,
+    /// How long 10 s windows are kept before they merge into 5 minutes [default: 48]
+    #[arg(long, env = "PROFD_FULL_RESOLUTION_HOURS", value_name = "HOURS")]
+    full_resolution_hours: Option<u16>,
+    /// The most memory that the answer to one query may take [default: 256]
+    #[arg(long, env = "PROFD_QUERY_MIB", value_name = "MIB", value_parser = parse_number::<Mebibytes>)]
+    query_mib: Option<Mebibytes>,
     #[arg(skip)]
     labels: BTreeMap<LabelName, String>,
 }
@@ -83,6 +100,8 @@ struct Settings {
 pub(crate) struct Config {
     pub listen: Vec<Address>,
     pub state_dir: PathBuf,
+    pub history: Limits,
+    pub query_bytes: usize,
     pub cache: CacheOptions,
     pub frequency: u32,
     pub buffers: BufferSizes,
@@ -112,7 +131,20 @@ impl Flags {
         cache.debug_dirs = given.debug_dirs.or(file.debug_dirs).unwrap_or_default();
         cache.size_limit =
             given.cache_mib.or(file.cache_mib).map_or(cache.size_limit, |mib| u64::from(mib) << 20);
+        let (usual, hours) = (Limits::default(), |hours: u16| Duration::from_hours(hours.into()));
+        let days = given.history_days.or(file.history_days);
+        let full_resolution = given.full_resolution_hours.or(file.full_resolution_hours);
+        let history = Limits {
+            bytes: given
+                .history_mib
+                .or(file.history_mib)
+                .map_or(usual.bytes, |it| it.bytes() as u64),
+            age: days.map_or(usual.age, |days| 24 * hours(days.get())),
+            full_resolution_age: full_resolution.map_or(usual.full_resolution_age, hours),
+        };
         Ok(Config {
+            history,
+            query_bytes: given.query_mib.or(file.query_mib).map_or(QUERY_BYTES, Mebibytes::bytes),
             listen,
             state_dir: given
                 .state_dir
@@ -188,6 +220,24 @@ impl TryFrom<u32> for BufferKib {
     }
 }
 
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "u32")]
+struct Mebibytes(u32);
+
+impl Mebibytes {
+    fn bytes(self) -> usize {
+        (self.0 as usize) << 20
+    }
+}
+
+impl TryFrom<u32> for Mebibytes {
+    type Error = String;
+
+    fn try_from(mib: u32) -> Result<Self, String> {
+        (mib >= 4).then_some(Self(mib)).ok_or("the limit must be at least 4 MiB".into())
+    }
+}
+
 fn parse_number<T: TryFrom<u32, Error = String>>(text: &str) -> Result<T, String> {
     text.trim().parse::<u32>().map_err(|_| "expected a whole number")?.try_into()
 }
@@ -216,4 +266,32 @@ impl TryFrom<String> for LabelName {
 fn parse_label(text: &str) -> Result<(LabelName, String), String> {
     let (name, value) = text.split_once('=').ok_or("expected KEY=VALUE, such as region=eu-west")?;
     Ok((name.trim().to_owned().try_into()?, value.to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const EXAMPLE: &str = include_str!("../../packaging/profd.toml");
+
+    /// The example with every setting switched on.
+    fn uncommented() -> String {
+        let setting = |line: &'static str| line.strip_prefix('#').filter(|it| !it.starts_with(' '));
+        EXAMPLE.lines().filter_map(setting).collect::<Vec<_>>().join("\n")
+    }
+
+    #[test]
+    fn the_example_sets_nothing_until_it_is_edited() {
+        assert!(EXAMPLE.parse::<toml::Table>().unwrap().is_empty());
+    }
+
+    #[test]
+    fn the_example_is_valid_and_names_every_key() {
+        toml::from_str::<Settings>(&uncommented()).map_err(|error| error.to_string()).unwrap();
+        let refusal = toml::from_str::<Settings>("unknown = 1").err().unwrap();
+        let mut keys: Vec<_> = refusal.message().split('`').skip(3).step_by(2).collect();
+        keys.sort_unstable();
+        let example = uncommented().parse::<toml::Table>().unwrap();
+        assert_eq!(example.keys().collect::<Vec<_>>(), keys);
+    }
 }

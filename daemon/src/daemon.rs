@@ -69,11 +69,13 @@ async fn run(config: Config) -> Result<()> {
         listeners.push(Listener::bind(address).await?);
     }
     let cache = Cache::open(config.cache).context("choose another --cache-dir")?;
-    let _ = config.state_dir;
-    let (history, problems) = (History::default(), Problems::default());
+    let problems = Problems::default();
+    let history =
+        History::start(Some(&config.state_dir), config.history, config.labels, problems.clone())?;
     let profiler =
         Profiler::start(sampler, config.frequency, cache, history.clone(), problems.clone())?;
-    let routes = Service::new(profiler.clone(), history, config.labels).routes().await?;
+    let routes =
+        Service::new(profiler.clone(), history.clone(), config.query_bytes).routes().await?;
     let mut servers = JoinSet::new();
     for listener in listeners {
         tracing::info!(
@@ -92,11 +94,13 @@ async fn run(config: Config) -> Result<()> {
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
             () = profiler.ended() => bail!("the sampling thread crashed"),
+            () = history.ended() => bail!("the history's thread crashed"),
             Some(served) = servers.join_next() => served?.context("cannot accept connections")?,
             _ = log_timer.tick() => problems.log(),
         }
     }
     profiler.stop().await;
+    history.stop().await;
     tokio::time::timeout(GRACE, async { while servers.join_next().await.is_some() {} }).await.ok();
     servers.shutdown().await;
     problems.log();

@@ -9,11 +9,11 @@ use tokio_stream::StreamExt;
 use tonic::transport::{Channel, Endpoint, Server};
 
 use crate::{
-    history::History,
+    history::{History, Limits},
     pipeline::Profiler,
     problems::Problems,
     sampler::{self, BufferSizes},
-    service::Service,
+    service::{QUERY_BYTES, Service},
 };
 
 const PIPE_BYTES: usize = 256 << 10;
@@ -25,10 +25,10 @@ const PIPE_BYTES: usize = 256 << 10;
 pub async fn embed(cache_dir: PathBuf, frequency: u32) -> Result<Channel> {
     let sampler = sampler::open(BufferSizes::default())?;
     let cache = Cache::open(CacheOptions::new(cache_dir)).context("choose another --cache-dir")?;
-    let history = History::default();
+    let history = History::start(None, Limits::default(), BTreeMap::new(), Problems::default())?;
     let profiler =
         Profiler::start(sampler, frequency.max(1), cache, history.clone(), Problems::default())?;
-    let routes = Service::new(profiler, history, BTreeMap::new()).routes().await?;
+    let routes = Service::new(profiler, history, QUERY_BYTES).routes().await?;
 
     let (client, server) = tokio::io::duplex(PIPE_BYTES);
     let incoming = tokio_stream::once(io::Result::Ok(server)).chain(tokio_stream::pending());

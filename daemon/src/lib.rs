@@ -8,7 +8,6 @@ mod embed;
 mod history;
 mod labels;
 mod listen;
-mod naming;
 mod pipeline;
 mod problems;
 mod sampler;
@@ -18,3 +17,5 @@ mod tally;
 #[doc(hidden)]
 pub use daemon::main;
 pub use embed::embed;
+#[doc(hidden)]
+pub use history::synthetic;

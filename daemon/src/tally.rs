@@ -1,6 +1,7 @@
-//! Counts stacks by task. Frames are addresses here; they are named when someone asks.
+//! Counts stacks by task. Frames are addresses here; the history names them.
 
 use std::{
+    ops::AddAssign,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -45,12 +46,19 @@ pub(crate) enum Place {
 }
 
 /// A stack, as its leaf in the tally's tree of callers. `None` is the empty stack.
-type StackId = Option<u32>;
+pub(crate) type StackId = Option<u32>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Weight {
     pub samples: u64,
     pub nanoseconds: u64,
+}
+
+impl AddAssign for Weight {
+    fn add_assign(&mut self, other: Self) {
+        self.samples += other.samples;
+        self.nanoseconds += other.nanoseconds;
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -82,35 +90,32 @@ impl Window {
 }
 
 /// One task's samples with one stack.
-pub(crate) struct Row<'a> {
+pub(crate) struct Row {
     /// An index into [`Tally::tasks`].
     pub task: usize,
     pub weight: Weight,
-    pub leaf_first: Places<'a>,
-}
-
-pub(crate) struct Places<'a>(&'a Tally, StackId);
-
-impl Iterator for Places<'_> {
-    type Item = Place;
-
-    fn next(&mut self) -> Option<Place> {
-        let (caller, place) = self.0.nodes[self.1? as usize];
-        self.1 = caller;
-        Some(place)
-    }
+    pub stack: StackId,
 }
 
 impl Tally {
     pub(crate) fn add(&mut self, task: &Task, leaf_first: &[Frame], period_nanoseconds: u64) {
+        self.add_many(task, leaf_first, 1, period_nanoseconds);
+    }
+
+    pub(crate) fn add_many(
+        &mut self,
+        task: &Task,
+        leaf_first: &[Frame],
+        samples: u64,
+        period: u64,
+    ) {
         let may_grow = self.entries() < MAX_ENTRIES;
         let Some(weight) = self.weight(task, leaf_first, may_grow) else {
-            self.lost += 1;
+            self.lost += samples;
             return;
         };
-        weight.samples += 1;
-        weight.nanoseconds += period_nanoseconds;
-        self.finest_period = Some(period_nanoseconds.min(self.finest_period.unwrap_or(u64::MAX)));
+        *weight += Weight { samples, nanoseconds: samples * period };
+        self.finest_period = Some(period.min(self.finest_period.unwrap_or(u64::MAX)));
     }
 
     fn weight(&mut self, task: &Task, leaf_first: &[Frame], may_grow: bool) -> Option<&mut Weight> {
@@ -162,12 +167,13 @@ impl Tally {
         &self.binaries[&id]
     }
 
-    pub(crate) fn rows(&self) -> impl Iterator<Item = Row<'_>> {
-        self.counts.iter().map(|(&(task, stack), &weight)| Row {
-            task,
-            weight,
-            leaf_first: Places(self, stack),
-        })
+    /// Each frame with its caller's stack, which comes before it.
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = (StackId, Place)> {
+        self.nodes.iter().copied()
+    }
+
+    pub(crate) fn rows(&self) -> impl Iterator<Item = Row> {
+        self.counts.iter().map(|(&(task, stack), &weight)| Row { task, weight, stack })
     }
 }
 
@@ -200,7 +206,10 @@ mod tests {
                 *weight = Weight { samples: weight.samples + 1, nanoseconds: weight.nanoseconds + period };
             }
             let tids: Vec<_> = tally.tasks().map(|task| task.tid).collect();
-            let counted = tally.rows().map(|row| ((tids[row.task], row.leaf_first.collect()), row.weight));
+            let nodes: Vec<_> = tally.nodes().collect();
+            let node = |stack: StackId| stack.map(|leaf| nodes[leaf as usize]);
+            let places = |stack| std::iter::successors(node(stack), |it| node(it.0)).map(|it| it.1).collect();
+            let counted = tally.rows().map(|row| ((tids[row.task], places(row.stack)), row.weight));
             prop_assert_eq!(counted.collect::<HashMap<_, _>>(), expected);
         }
     }

@@ -75,6 +75,11 @@ impl ProfileBuilder {
         self.tables.add_sample(labels, leaf_first, Weight { count, value: nanoseconds });
     }
 
+    /// An estimate of the memory that building the profile and writing it as pprof takes.
+    pub fn bytes(&self) -> usize {
+        self.tables.bytes()
+    }
+
     /// Adds free text about the profile.
     pub fn comment(&mut self, text: String) {
         self.comments.push(text);

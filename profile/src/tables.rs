@@ -66,6 +66,8 @@ pub(crate) struct Tables {
     pub(crate) locations: Set<StoredLocation>,
     label_sets: Set<Box<[(StringId, StringId)]>>,
     stacks: Set<Box<[LocationId]>>,
+    /// The lengths of `stacks`, added up.
+    stack_frames: usize,
     pub(crate) samples: Map<(LabelsId, StackId), Weight>,
 }
 
@@ -92,6 +94,16 @@ impl Weight {
 }
 
 impl Tables {
+    /// Each figure covers an entry of the usual size, its place in a hash table, and its encoding.
+    pub(crate) fn bytes(&self) -> usize {
+        250 * self.strings.len()
+            + 300 * self.locations.len()
+            + 300 * self.label_sets.len()
+            + 64 * self.stacks.len()
+            + 4 * self.stack_frames
+            + 100 * self.samples.len()
+    }
+
     fn add_string(&mut self, text: &str) -> StringId {
         let known = self.strings.get_index_of(text);
         StringId(narrow(known.unwrap_or_else(|| self.strings.insert_full(text.into()).0)))
@@ -210,6 +222,7 @@ impl Tables {
             return;
         }
         let known = self.stacks.get_index_of(leaf_first);
+        self.stack_frames += known.map_or(leaf_first.len(), |_| 0);
         let stack =
             StackId(narrow(known.unwrap_or_else(|| self.stacks.insert_full(leaf_first.into()).0)));
         self.samples.entry((labels, stack)).or_default().add(weight);

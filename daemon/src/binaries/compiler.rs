@@ -133,7 +133,7 @@ impl Shared {
             UrgentJob::Layout(file, slot) => {
                 let binary = file.binary.clone();
                 let queued = self.layout(&file).and_then(|layout| {
-                    binary.build_id.get_or_init(|| layout.build_id().to_owned());
+                    binary.identify(layout.build_id(), &layout.key().to_string());
                     slot.get_or_init(|| Some(layout.clone()));
                     let queued = background.try_send(IndexJob(file, layout));
                     queued

@@ -4,7 +4,7 @@ mod compiler;
 
 use std::sync::{
     Arc, Mutex, OnceLock, PoisonError,
-    atomic::{AtomicU64, Ordering},
+    atomic::{AtomicU32, AtomicU64, Ordering},
 };
 
 use profd_symbols::Index;
@@ -22,7 +22,9 @@ pub(crate) struct Binary {
     pub path: String,
     pub is_kernel: bool,
     build_id: OnceLock<String>,
+    key: OnceLock<String>,
     names: Mutex<Names>,
+    revision: AtomicU32,
 }
 
 #[derive(Clone, Debug)]
@@ -46,7 +48,23 @@ impl Binary {
     fn new(path: String, is_kernel: bool, build_id: OnceLock<String>, names: Names) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = BinaryId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
-        Arc::new(Self { id, path, is_kernel, build_id, names: Mutex::new(names) })
+        let (key, revision) = Default::default();
+        Arc::new(Self { id, path, is_kernel, build_id, key, names: Mutex::new(names), revision })
+    }
+
+    pub(crate) fn identify(&self, build_id: &str, key: &str) {
+        self.build_id.get_or_init(|| build_id.to_owned());
+        self.key.get_or_init(|| key.to_owned());
+    }
+
+    /// Equal only for files with equal contents. A file has it before any frame lies in it.
+    pub(crate) fn key(&self) -> Option<&str> {
+        self.key.get().map(String::as_str)
+    }
+
+    /// Changes whenever its names do.
+    pub(crate) fn revision(&self) -> u32 {
+        self.revision.load(Ordering::SeqCst)
     }
 
     /// Empty until it is known.
@@ -62,7 +80,9 @@ impl Binary {
         matches!(self.names(), Names::Pending)
     }
 
-    fn set_names(&self, names: Names) {
-        *self.names.lock().unwrap_or_else(PoisonError::into_inner) = names;
+    pub(crate) fn set_names(&self, names: Names) {
+        let mut current = self.names.lock().unwrap_or_else(PoisonError::into_inner);
+        *current = names;
+        self.revision.fetch_add(1, Ordering::SeqCst);
     }
 }

@@ -4,27 +4,27 @@ mod answer;
 mod query;
 mod record;
 mod request;
+mod watch;
 
-use std::{collections::BTreeMap, pin::Pin, sync::Arc, time::SystemTime};
+use std::{pin::Pin, time::SystemTime};
 
 use profd_proto::v1::{
-    self, LabelFilter, TimeRange,
+    self, TimeRange,
     profiler_service_server::{ProfilerService, ProfilerServiceServer},
 };
-use tokio::sync::Semaphore;
 use tokio_stream::Stream;
 use tonic::{Request, Response, Result, Status, service::Routes};
 
+use self::answer::Builders;
 use crate::{
     history::History,
-    naming::View,
     pipeline::{Profiler, RecordingId, Stopped},
 };
 
 /// Requests hold a few selectors at most.
 const MAX_REQUEST_BYTES: usize = 256 << 10;
-/// Profiles that are built at one time. Each takes memory in proportion to its size.
-const BUILDERS: usize = 2;
+/// The memory that one answer may take, unless the operator says otherwise.
+pub(crate) const QUERY_BYTES: usize = 256 << 20;
 
 type Responses<T> = Pin<Box<dyn Stream<Item = Result<T>> + Send>>;
 
@@ -32,21 +32,14 @@ type Responses<T> = Pin<Box<dyn Stream<Item = Result<T>> + Send>>;
 pub(crate) struct Service {
     profiler: Profiler,
     history: History,
-    host_labels: Arc<BTreeMap<String, String>>,
     started: SystemTime,
-    builders: Arc<Semaphore>,
+    builders: Builders,
 }
 
 impl Service {
-    pub(crate) fn new(
-        profiler: Profiler,
-        history: History,
-        mut labels: BTreeMap<String, String>,
-    ) -> Self {
-        let hostname = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-        labels.entry("host".to_owned()).or_insert_with(hostname);
-        let builders = Arc::new(Semaphore::new(BUILDERS));
-        Self { profiler, history, host_labels: labels.into(), started: SystemTime::now(), builders }
+    pub(crate) fn new(profiler: Profiler, history: History, query_bytes: usize) -> Self {
+        let builders = Builders::new(history.clone(), query_bytes);
+        Self { profiler, history, started: SystemTime::now(), builders }
     }
 
     /// The service with health and reflection beside it.
@@ -64,14 +57,6 @@ impl Service {
         .add_service(health)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?))
-    }
-
-    fn view(&self, matchers: Vec<v1::Matcher>, filter: Option<LabelFilter>) -> Result<View> {
-        Ok(View {
-            selector: request::selector(matchers)?,
-            filter,
-            host_labels: self.host_labels.clone(),
-        })
     }
 }
 
@@ -114,34 +99,38 @@ impl ProfilerService for Service {
         Ok(Response::new(v1::StopRecordingResponse {}))
     }
 
-    async fn watch(&self, _: Request<v1::WatchRequest>) -> Result<Response<Self::WatchStream>> {
-        Err(Status::unimplemented("this daemon has no Watch"))
+    async fn watch(
+        &self,
+        request: Request<v1::WatchRequest>,
+    ) -> Result<Response<Self::WatchStream>> {
+        watch::watch(self, request.into_inner()).map(Response::new)
     }
 
     async fn list_labels(
         &self,
-        _: Request<v1::ListLabelsRequest>,
+        request: Request<v1::ListLabelsRequest>,
     ) -> Result<Response<v1::ListLabelsResponse>> {
-        Err(Status::unimplemented("this daemon has no ListLabels"))
+        query::list_labels(self, request.into_inner()).await.map(Response::new)
     }
 
     async fn timeline(
         &self,
-        _: Request<v1::TimelineRequest>,
+        request: Request<v1::TimelineRequest>,
     ) -> Result<Response<v1::TimelineResponse>> {
-        Err(Status::unimplemented("this daemon has no Timeline"))
+        query::timeline(self, request.into_inner()).await.map(Response::new)
     }
 
     async fn status(&self, _: Request<v1::StatusRequest>) -> Result<Response<v1::StatusResponse>> {
-        let oldest = self.history.windows().first().map_or(self.started, |window| window.start);
+        let oldest = self.history.oldest().unwrap_or(self.started);
         Ok(Response::new(v1::StatusResponse {
             version: env!("CARGO_PKG_VERSION").to_owned(),
-            host: self.host_labels["host"].clone(),
+            host: self.history.host().to_owned(),
             start_time: Some(self.started.into()),
             history: Some(TimeRange {
                 start: Some(oldest.into()),
                 end: Some(SystemTime::now().into()),
             }),
+            storage: self.history.storage(),
             ..self.profiler.status().await.unwrap_or_default()
         }))
     }

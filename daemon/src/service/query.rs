@@ -1,49 +1,90 @@
-//! The `Query` call.
+//! The calls that read a range of time: `Query`, `ListLabels` and `Timeline`.
 
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime},
+use std::time::{Duration, SystemTime};
+
+use profd_proto::v1::{
+    ListLabelsRequest, ListLabelsResponse, QueryRequest, QueryResponse, TimeRange, TimelineRequest,
+    TimelineResponse,
 };
-
-use profd_proto::v1::{QueryRequest, QueryResponse, TimeRange};
+use tokio::time::Instant;
 use tonic::Result;
 
-use super::{Responses, Service, answer::Answer, request};
-use crate::pipeline::WINDOW;
+use super::{
+    Responses, Service,
+    answer::{Attempt, Outlet},
+    request,
+};
+use crate::{
+    history::{Range, ReadError, Reading, TimelinePlan, since_epoch},
+    pipeline::WINDOW,
+};
 
+/// How long a query waits for names.
 const PATIENCE: Duration = Duration::from_secs(5);
+const MAX_LABEL_ENTRIES: u32 = 10_000;
+const MAX_SERIES: u32 = 100;
 
 pub(super) async fn query(
     service: &Service,
     request: QueryRequest,
 ) -> Result<Responses<QueryResponse>> {
-    let view = service.view(request.matchers, request.labels)?;
-    let (start, end) = request::range(request.range)?;
-    let now = SystemTime::now();
-    // In this order, a window that closes meanwhile is seen twice, and not never.
-    let open = service.profiler.open_windows().await?;
-    let mut windows = service.history.windows();
-    let last_closed = windows.last().map(|window| window.sequence);
-    windows.extend(
-        open.into_iter().filter(|window| Some(window.sequence) > last_closed).map(Arc::new),
-    );
-
-    let oldest = windows.first().map_or(now, |window| window.start);
-    let is_present = end.is_none_or(|end| end >= now);
-    windows.retain(|window| {
-        let is_after_start =
-            start.is_none_or(|start| window.start >= start || is_present && window.end() > start);
-        is_after_start && end.is_none_or(|end| window.start < end)
-    });
-    let mut answer = Answer::build(service, windows, view, PATIENCE).await?;
-    answer.summary.resolution = WINDOW.try_into().ok();
-    if let Some(start) = start.filter(|&start| start < oldest) {
-        answer.summary.gaps.push(TimeRange {
-            start: Some(start.into()),
-            end: Some(end.unwrap_or(now).min(oldest).into()),
+    let view = request::view(request.matchers, request.labels)?;
+    let deadline = Instant::now() + PATIENCE;
+    let mut may_wait = true;
+    loop {
+        let view = view.clone();
+        let attempt = read(service, request.range, move |reading, range| {
+            Ok(Attempt::new(reading.profile(range, &view)?, may_wait))
         });
+        if let Some(answer) = service.builders.finish(attempt.await?, deadline).await? {
+            return Ok(Outlet::stream(async |outlet| {
+                outlet.send_profile(answer, |chunk| QueryResponse { chunk: Some(chunk) }).await
+            }));
+        }
+        may_wait = false;
     }
-    Ok(Box::pin(tokio_stream::iter(
-        answer.chunks().map(|chunk| Ok(QueryResponse { chunk: Some(chunk) })),
-    )))
+}
+
+pub(super) async fn list_labels(
+    service: &Service,
+    request: ListLabelsRequest,
+) -> Result<ListLabelsResponse> {
+    let selector = request::selector(request.matchers)?;
+    let label = request::label(request.label);
+    let limit = request::limit(request.limit, MAX_LABEL_ENTRIES);
+    let list =
+        move |reading: &Reading, range| reading.labels(range, &selector, label.as_deref(), limit);
+    read(service, request.range, list).await
+}
+
+pub(super) async fn timeline(
+    service: &Service,
+    request: TimelineRequest,
+) -> Result<TimelineResponse> {
+    let plan = TimelinePlan {
+        selector: request::selector(request.matchers)?,
+        step: request::duration("step", request.step, Duration::ZERO)?.unwrap_or_default(),
+        group_by: request::label(request.group_by),
+        most_series: request::limit(request.limit, MAX_SERIES),
+    };
+    read(service, request.range, move |reading, range| reading.timeline(range, &plan)).await
+}
+
+async fn read<T: Send + 'static>(
+    service: &Service,
+    range: Option<TimeRange>,
+    work: impl FnOnce(&Reading, Range) -> Result<T, ReadError> + Send + 'static,
+) -> Result<T> {
+    let (start, end) = request::range(range)?;
+    // Taken first, so that those who wait for a turn hold no copy of the open windows.
+    let turn = service.builders.turn().await;
+    let now = SystemTime::now();
+    // After the clock has stepped back, an open window can start before the last closed one ends.
+    let closed_until =
+        service.history.closed_until().unwrap_or(service.started).min(now - 2 * WINDOW);
+    let is_past = end.is_some_and(|end| end <= closed_until);
+    let open = if is_past { Vec::new() } else { service.profiler.open_windows().await? };
+    let range =
+        Range { start: start.map(since_epoch), end: end.map(since_epoch), now: since_epoch(now) };
+    turn.run(move |history, budget| work(&history.read(open, budget)?, range)).await
 }

@@ -5,16 +5,20 @@ use std::{os::unix::fs::MetadataExt, sync::Arc, time::Duration};
 use profd_proto::v1::{
     ProcessTree, RecordRequest, RecordResponse, RecordingStarted, record_response::Event,
 };
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
+use tokio::time::Instant;
 use tonic::{Result, Status};
 
-use super::{Responses, Service, answer::Answer, request};
+use super::{
+    Responses, Service,
+    answer::{Answer, Attempt, Outlet},
+    request,
+};
 use crate::{
     config::MAX_FREQUENCY,
-    naming::View,
+    history::{Range, View},
     pipeline::{Delivery, Plan, Refusal, Started},
     sampler::Pid,
+    tally::Window,
 };
 
 const SHORTEST_DURATION: Duration = Duration::from_millis(1);
@@ -31,7 +35,7 @@ pub(super) async fn record(
             "the frequency must be at most {MAX_FREQUENCY} Hz"
         )));
     }
-    let view = service.view(request.matchers, request.labels)?;
+    let view = request::view(request.matchers, request.labels)?;
     let interval = request::duration("interval", request.interval, SHORTEST_INTERVAL)?;
     let plan = Plan {
         duration: request::duration("duration", request.duration, SHORTEST_DURATION)?,
@@ -46,18 +50,8 @@ pub(super) async fn record(
         Refusal::Sampler(_) => Status::failed_precondition(refusal.to_string()),
     })?;
 
-    let (responses, stream) = mpsc::channel(1);
     let service = service.clone();
-    tokio::spawn(async move {
-        let relayed = tokio::select! {
-            relayed = relay(&service, started, &view, interval, &responses) => relayed,
-            () = responses.closed() => Ok(()),
-        };
-        if let Err(status) = relayed {
-            responses.send(Err(status)).await.ok();
-        }
-    });
-    Ok(Box::pin(ReceiverStream::new(stream)))
+    Ok(Outlet::stream(async move |outlet| relay(&service, started, &view, interval, &outlet).await))
 }
 
 async fn relay(
@@ -65,25 +59,17 @@ async fn relay(
     mut started: Started,
     view: &View,
     interval: Option<Duration>,
-    responses: &mpsc::Sender<Result<RecordResponse>>,
+    outlet: &Outlet<RecordResponse>,
 ) -> Result<()> {
-    let send = async |event| {
-        let sent = responses.send(Ok(RecordResponse { event: Some(event) })).await;
-        sent.map_err(|_| Status::cancelled("the client has gone"))
-    };
-    send(Event::Started(RecordingStarted {
-        recording_id: started.id.0,
-        frequency: started.frequency,
-    }))
-    .await?;
+    let response = |event| RecordResponse { event: Some(event) };
+    let (recording_id, frequency) = (started.id.0, started.frequency);
+    outlet.send(response(Event::Started(RecordingStarted { recording_id, frequency }))).await?;
     while let Some(Delivery { window, is_last }) = started.deliveries.recv().await {
         // A live view must keep up, so it waits for only a part of its interval.
         let patience = interval.map_or(FINAL_PATIENCE, |interval| FINAL_PATIENCE.min(interval / 2));
-        for chunk in
-            Answer::build(service, vec![Arc::new(window)], view.clone(), patience).await?.chunks()
-        {
-            send(Event::Chunk(chunk)).await?;
-        }
+        let mut answer = answer(service, Arc::new(window), view, Instant::now() + patience).await?;
+        answer.summary.resolution = None;
+        outlet.send_profile(answer, |chunk| response(Event::Chunk(chunk))).await?;
         if is_last {
             return Ok(());
         }
@@ -91,6 +77,26 @@ async fn relay(
     Err(Status::resource_exhausted(
         "the recording was dropped because its profiles piled up; read faster, or use a longer interval",
     ))
+}
+
+async fn answer(
+    service: &Service,
+    window: Arc<Window>,
+    view: &View,
+    deadline: Instant,
+) -> Result<Answer> {
+    let mut may_wait = true;
+    loop {
+        let (window, view) = (window.clone(), view.clone());
+        let attempt = service.builders.turn().await.run(move |history, budget| {
+            let draft = history.read_only([window], budget).profile(Range::default(), &view)?;
+            Ok(Attempt::new(draft, may_wait))
+        });
+        if let Some(answer) = service.builders.finish(attempt.await?, deadline).await? {
+            return Ok(answer);
+        }
+        may_wait = false;
+    }
 }
 
 fn tree_root(ProcessTree { pid, pid_namespace }: ProcessTree) -> Result<Pid> {

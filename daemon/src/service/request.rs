@@ -6,7 +6,27 @@ use profd_profile::{Matcher, Operator, Selector};
 use profd_proto::v1::{self, matcher};
 use tonic::{Result, Status};
 
+use crate::history::View;
+
 const MAX_MATCHERS: usize = 64;
+
+pub(super) fn view(matchers: Vec<v1::Matcher>, filter: Option<v1::LabelFilter>) -> Result<View> {
+    Ok(View { selector: selector(matchers)?, filter })
+}
+
+/// `None` if it is empty.
+pub(super) fn label(name: String) -> Option<String> {
+    Some(name).filter(|name| !name.is_empty())
+}
+
+/// 0 means the most.
+pub(super) fn limit(given: u32, most: u32) -> usize {
+    (if given == 0 { most } else { given.min(most) }) as usize
+}
+
+pub(super) fn time(given: prost_types::Timestamp) -> Result<SystemTime> {
+    given.try_into().map_err(|error| Status::invalid_argument(format!("{error}")))
+}
 
 pub(super) fn selector(matchers: Vec<v1::Matcher>) -> Result<Selector> {
     if matchers.len() > MAX_MATCHERS {
@@ -48,14 +68,8 @@ pub(super) fn duration(
 pub(super) fn range(
     given: Option<v1::TimeRange>,
 ) -> Result<(Option<SystemTime>, Option<SystemTime>)> {
-    let time = |given: Option<prost_types::Timestamp>| {
-        given
-            .map(SystemTime::try_from)
-            .transpose()
-            .map_err(|error| Status::invalid_argument(error.to_string()))
-    };
     let given = given.unwrap_or_default();
-    let (start, end) = (time(given.start)?, time(given.end)?);
+    let (start, end) = (given.start.map(time).transpose()?, given.end.map(time).transpose()?);
     if start.zip(end).is_some_and(|(start, end)| end <= start) {
         return Err(Status::invalid_argument("the range must end after it starts"));
     }

@@ -1,0 +1,97 @@
+//! The files in the state directory.
+
+use std::{
+    fs::{self, DirBuilder, File, TryLockError},
+    io::{self, Read},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+
+/// The version of the format that `docs/history.md` describes.
+pub(super) const VERSION: u32 = 1;
+pub(super) const APPLICATION_ID: u32 = u32::from_be_bytes(*b"prfd");
+
+const DATABASE: &str = "history.db";
+const LOG: &str = "history.db-wal";
+const DRAFT: &str = "history.new";
+pub(super) const DAMAGED: &str = "history.damaged";
+
+/// A state directory that no other daemon has.
+pub(super) struct Directory {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Directory {
+    pub(super) fn lock(path: &Path) -> Result<Self> {
+        let name = path.display();
+        let advice = || format!("cannot keep the history in {name}; choose another --state-dir");
+        DirBuilder::new().recursive(true).mode(0o700).create(path).with_context(advice)?;
+        let lock = create_private(&path.join("lock")).with_context(advice)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => bail!(
+                "the history in {name} is in use by another profd; stop that one, or choose another --state-dir"
+            ),
+            locked => locked.with_context(advice)?,
+        }
+        let directory = Self { path: std::path::absolute(path)?, _lock: lock };
+        directory.check_version()?;
+        Ok(directory)
+    }
+
+    /// Reads the header itself, since merely opening a database can write to it.
+    fn check_version(&self) -> Result<()> {
+        let mut header = [0; 72];
+        let read = File::open(self.database()).and_then(|mut file| file.read_exact(&mut header));
+        let field = |at: usize| u32::from_be_bytes(header.as_chunks().0[at / 4]);
+        let is_ours = header.starts_with(b"SQLite format 3\0") && field(68) == APPLICATION_ID;
+        let version = field(60);
+        ensure!(
+            read.is_err() || !is_ours || version <= VERSION,
+            "{} has format {version}, and this profd knows only format {VERSION}; upgrade profd, or choose another --state-dir",
+            self.database().display()
+        );
+        Ok(())
+    }
+
+    pub(super) fn database(&self) -> PathBuf {
+        self.path.join(DATABASE)
+    }
+
+    pub(super) fn bytes(&self) -> u64 {
+        let size = |name| fs::metadata(self.path.join(name)).map_or(0, |file| file.len());
+        size(DATABASE) + size(LOG)
+    }
+
+    /// Makes a whole new database with `fill`, and only then puts it in the old one's place.
+    ///
+    /// The old one must be closed by the time that `fill` returns.
+    pub(super) fn replace(&self, fill: impl FnOnce(&Path) -> Result<Old>) -> Result<()> {
+        let draft = self.path.join(DRAFT);
+        create_private(&draft)?.set_len(0)?;
+        let old = fill(&draft).inspect_err(|_| drop(fs::remove_file(&draft)))?;
+        File::open(&draft)?.sync_all()?;
+        if old == Old::Keep {
+            fs::rename(self.database(), self.path.join(DAMAGED))?;
+        }
+        match fs::remove_file(self.path.join(LOG)) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
+            _ => fs::rename(draft, self.database())?,
+        }
+        Ok(File::open(&self.path)?.sync_all()?)
+    }
+}
+
+/// What becomes of a database that is replaced.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Old {
+    Discard,
+    /// It could not be read, but other tools may get something out of it.
+    Keep,
+}
+
+fn create_private(path: &Path) -> io::Result<File> {
+    File::options().create(true).write(true).truncate(false).mode(0o600).open(path)
+}

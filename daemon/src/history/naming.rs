@@ -1,0 +1,253 @@
+//! Enters a tally's tasks and stacks in a dictionary, naming each distinct frame once.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use foldhash::HashMap;
+use profd_symbols::{Detail, demangle};
+use profd_unwind::LinkAddress;
+
+use super::dictionary::{
+    Build, Dictionary, EMPTY_STACK, Frame, LOST, Line, Node, Part, Quality, Series, Texts, narrow,
+};
+use crate::{
+    binaries::{Binary, BinaryId, Names},
+    labels::{TASK_LABELS, Task},
+    tally::{Marker, Place, Tally, Weight},
+};
+
+/// `host`, and the labels that the operator gave.
+pub(crate) type HostLabels = BTreeMap<String, String>;
+
+/// Tells apart the builds that have no key.
+#[derive(PartialEq, Eq, Hash)]
+enum Variant {
+    None,
+    Function(Arc<str>),
+    Binary(BinaryId),
+}
+
+/// Which frames a binary's new names are for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Rename {
+    /// Those that were named with less.
+    Worse,
+    /// Also those of the same quality, since this index replaces theirs.
+    WorseOrEqual,
+}
+
+/// Finds the entries that it has made in one dictionary.
+#[derive(Default)]
+pub(super) struct Namer {
+    task_texts: TextIds,
+    tasks: HashMap<Arc<[[u32; 2]]>, u32>,
+    texts: TextIds,
+    /// From a linkage name.
+    demangled: HashMap<u32, u32>,
+    builds: HashMap<(Build, Variant), u32>,
+    frames: HashMap<(u32, u64), u32>,
+    nodes: HashMap<Node, u32>,
+    series: HashMap<Series, u32>,
+}
+
+#[derive(Default)]
+struct TextIds {
+    ids: HashMap<Arc<str>, u32>,
+    bytes: usize,
+}
+
+impl TextIds {
+    fn id(&mut self, texts: &mut Texts, text: &str) -> u32 {
+        if let Some(&id) = self.ids.get(text) {
+            return id;
+        }
+        self.bytes += text.len() + 72;
+        let text = Arc::<str>::from(text);
+        *self.ids.entry(text.clone()).or_insert(push(&mut texts.0, text))
+    }
+}
+
+fn push<T>(table: &mut Vec<T>, entry: T) -> u32 {
+    table.push(entry);
+    narrow(table.len() - 1)
+}
+
+impl Quality {
+    pub(super) fn of(names: &Names) -> Self {
+        match names {
+            Names::Pending | Names::Unavailable => Self::NOTHING,
+            Names::Function(_) => Self::FUNCTIONS,
+            Names::Indexed(index) => match index.detail() {
+                Detail::Exports => Self::EXPORTS,
+                Detail::Functions => Self::FUNCTIONS,
+                Detail::Lines => Self::LINES,
+            },
+        }
+    }
+}
+
+impl Namer {
+    /// An estimate of the memory that it and its dictionary hold.
+    pub(super) fn bytes(&self, dictionary: &Dictionary) -> usize {
+        self.task_texts.bytes
+            + self.texts.bytes
+            + 160 * self.tasks.len()
+            + 600 * self.builds.len()
+            + 52 * self.frames.len()
+            + 20 * (dictionary.lines.len() + dictionary.namings.len())
+            + 28 * (self.nodes.len() + self.series.len())
+    }
+
+    /// The tally's weights by task or by series, in ascending order.
+    pub(super) fn enter(
+        &mut self,
+        dictionary: &mut Dictionary,
+        tally: &Tally,
+        host_labels: &HostLabels,
+        part: Part,
+    ) -> Vec<(u32, Weight)> {
+        let tasks: Vec<_> =
+            tally.tasks().map(|it| self.task(dictionary, it, host_labels)).collect();
+        let mut rows: Vec<_> = tally.rows().collect();
+        let mut weights: Vec<_> = match part {
+            Part::Tasks => rows.iter().map(|row| (tasks[row.task], row.weight)).collect(),
+            Part::Stacks => {
+                let stacks = self.stacks(dictionary, tally);
+                // New series get their ids in this order, which compresses well.
+                rows.sort_unstable_by_key(|row| (row.stack, row.task));
+                let weights = rows.iter().map(|row| {
+                    let stack = row.stack.map_or(EMPTY_STACK, |node| stacks[node as usize]);
+                    let series = Series { task: tasks[row.task], stack };
+                    let new = || push(&mut dictionary.series, series);
+                    (*self.series.entry(series).or_insert_with(new), row.weight)
+                });
+                weights.collect()
+            }
+        };
+        weights.sort_unstable_by_key(|&(id, _)| id);
+        weights.dedup_by(|later, kept| (later.0 == kept.0).then(|| kept.1 += later.1).is_some());
+        weights
+    }
+
+    /// Gives the frames in the builds with this binary's key the names that it has now.
+    pub(super) fn rename(&mut self, dictionary: &mut Dictionary, binary: &Binary, which: Rename) {
+        let (Some(key), names) = (binary.key(), binary.names()) else { return };
+        let quality = Quality::of(&names);
+        let is_same: Vec<_> = dictionary.builds.iter().map(|build| build.key == key).collect();
+        for id in 0..dictionary.frames.len() {
+            let frame = &dictionary.frames[id];
+            if is_same.get(frame.build as usize) == Some(&true) {
+                let had = dictionary.quality(frame);
+                if had < quality || (had == quality && which == Rename::WorseOrEqual) {
+                    self.name(dictionary, narrow(id), &names);
+                }
+            }
+        }
+    }
+
+    fn task(&mut self, dictionary: &mut Dictionary, task: &Task, host_labels: &HostLabels) -> u32 {
+        let own = TASK_LABELS.map(|name| (name, task.label(name)));
+        let own = own.iter().map(|(name, value)| [*name, value]);
+        let shared = host_labels.iter().map(|(name, value)| [name.as_str(), value]);
+        let labels = own.chain(shared).filter(|[_, value]| !value.is_empty());
+        let mut id = |text| self.task_texts.id(&mut dictionary.task_texts, text);
+        let labels: Arc<[_]> = labels.map(|label| label.map(&mut id)).collect();
+        *self.tasks.entry(labels.clone()).or_insert_with(|| push(&mut dictionary.tasks, labels))
+    }
+
+    /// The dictionary's id for each of the tally's stacks.
+    fn stacks(&mut self, dictionary: &mut Dictionary, tally: &Tally) -> Vec<u32> {
+        let mut builds = HashMap::default();
+        let mut stacks = Vec::new();
+        for (caller, place) in tally.nodes() {
+            let (source, address) = match place {
+                Place::Code(binary, address) => (Ok(binary), address.0),
+                Place::Marker(marker) => (Err(marker), 0),
+            };
+            let (build, names) = builds.entry(source).or_insert_with(|| {
+                let (build, variant, names) =
+                    source.map_or_else(describe_marker, |id| describe(tally.binary(id)));
+                let known = self.builds.entry((build.clone(), variant));
+                (*known.or_insert_with(|| push(&mut dictionary.builds, build)), names)
+            });
+            let frame = self.frame(dictionary, *build, address, names);
+            let node = Node { caller: caller.map_or(EMPTY_STACK, |it| stacks[it as usize]), frame };
+            let new = || push(&mut dictionary.nodes, node) + 1;
+            stacks.push(*self.nodes.entry(node).or_insert_with(new));
+        }
+        stacks
+    }
+
+    fn frame(
+        &mut self,
+        dictionary: &mut Dictionary,
+        build: u32,
+        address: u64,
+        names: &Names,
+    ) -> u32 {
+        if let Some(&known) = self.frames.get(&(build, address)) {
+            return known;
+        }
+        let id = push(&mut dictionary.frames, Frame { build, address, naming: LOST });
+        self.frames.insert((build, address), id);
+        self.name(dictionary, id, names);
+        id
+    }
+
+    fn name(&mut self, dictionary: &mut Dictionary, frame: u32, names: &Names) {
+        let address = LinkAddress(dictionary.frames[frame as usize].address);
+        let mut id = |text: &str| self.texts.id(&mut dictionary.texts, text);
+        let lines: Vec<_> = match names {
+            Names::Pending | Names::Unavailable => return,
+            Names::Function(name) => {
+                vec![Line {
+                    name: id(name),
+                    linkage_name: id(""),
+                    file: id(""),
+                    number: 0,
+                    start: 0,
+                }]
+            }
+            Names::Indexed(index) => {
+                let line = |found: profd_symbols::Frame<'_>| {
+                    let linkage_name = id(found.name);
+                    let name = self.demangled.entry(linkage_name);
+                    let name = *name.or_insert_with(|| id(&demangle(found.name)));
+                    let (number, start) = (found.line, found.start_line);
+                    Line { name, linkage_name, file: id(found.file), number, start }
+                };
+                index.lookup(address).map(line).collect()
+            }
+        };
+        dictionary.name(frame, Quality::of(names), &lines);
+    }
+}
+
+fn describe(binary: &Arc<Binary>) -> (Build, Variant, Names) {
+    let names = binary.names();
+    let variant = match &names {
+        _ if binary.key().is_some() => Variant::None,
+        Names::Unavailable => Variant::None,
+        Names::Function(name) => Variant::Function(name.clone()),
+        Names::Pending | Names::Indexed(_) => Variant::Binary(binary.id),
+    };
+    let build = Build {
+        path: binary.path.clone(),
+        id: binary.build_id().to_owned(),
+        key: binary.key().unwrap_or_default().to_owned(),
+        is_kernel: binary.is_kernel,
+    };
+    (build, variant, names)
+}
+
+fn describe_marker(marker: Marker) -> (Build, Variant, Names) {
+    let name = match marker {
+        Marker::Truncated => "[truncated]",
+        Marker::Jit => "[jit]",
+        Marker::Unknown => "[unknown]",
+        Marker::Kernel => "[kernel]",
+    };
+    let is_kernel = marker == Marker::Kernel;
+    let build =
+        Build { path: if is_kernel { name } else { "" }.into(), is_kernel, ..Build::default() };
+    (build, Variant::Function(name.into()), Names::Function(name.into()))
+}

@@ -1,0 +1,187 @@
+//! Turns windows into a profile.
+
+use std::{collections::BTreeSet, sync::Arc, time::SystemTime};
+
+use profd_profile::{
+    LabelsId, LocationId, MappingId, Profile, ProfileBuilder, Selector, SourceLine,
+};
+use profd_proto::v1::{LabelFilter, ProfileSummary};
+
+use super::{
+    counts::Sums,
+    dictionary::{Build, Dictionary, Part, Quality},
+    reading::{Budget, Reading, Result},
+    selection::{Range, Selection},
+    span::{Nanos, duration, finest, time_range, wall},
+};
+use crate::binaries::Binary;
+
+/// Which samples a profile takes, and how it labels them.
+#[derive(Clone, Default)]
+pub(crate) struct View {
+    pub selector: Selector,
+    /// `None` keeps every label.
+    pub filter: Option<LabelFilter>,
+}
+
+/// A profile, some of whose names may be still to come.
+pub(crate) struct Draft {
+    pub profile: Profile,
+    pub summary: ProfileSummary,
+    /// The keys of the binaries that it lacks names from.
+    pub awaited: BTreeSet<String>,
+    /// Those among them in windows that are not stored.
+    pub indexing: Vec<Arc<Binary>>,
+}
+
+impl Reading<'_> {
+    pub(crate) fn profile(&self, range: Range, view: &View) -> Result<Draft> {
+        self.draft(&mut self.select(range)?, view)
+    }
+
+    pub(super) fn draft(&self, selection: &mut Selection, view: &View) -> Result<Draft> {
+        // Taken before any frame is named, so that an index that arrives meanwhile is waited for.
+        let binaries = self.fresh.iter().flat_map(|(_, window)| window.tally.binaries());
+        let mut indexing: Vec<_> = binaries.filter(|it| it.is_pending()).cloned().collect();
+        let mut merger = Merger::default();
+        self.volumes(selection, Part::Stacks, |dictionary, counts| {
+            let mut sums = Sums::default();
+            counts.each(|_| true, |_, counts| sums.add(counts))?;
+            merger.add(dictionary, &sums, view, &self.budget)
+        })?;
+        let Merger { mut builder, summary, mut unnamed } = merger;
+        let is_indexing = |key: &str| indexing.iter().any(|binary| binary.key() == Some(key));
+        unnamed.retain(|(key, _)| self.memory.awaited.contains(key) || is_indexing(key));
+        let (awaited, paths): (BTreeSet<_>, BTreeSet<_>) = unnamed.into_iter().unzip();
+        indexing.retain(|binary| binary.key().is_some_and(|key| awaited.contains(key)));
+
+        let extent = selection.extent();
+        let summary = ProfileSummary {
+            range: extent.clone().map(time_range),
+            lost_samples: selection.read().map(|span| span.lost).sum(),
+            pending_binaries: paths.into_iter().collect(),
+            gaps: selection.gaps(),
+            resolution: duration(selection.resolution()).try_into().ok(),
+            ..summary
+        };
+        let covered = selection.read().map(|span| span.duration).sum();
+        for comment in comments(&summary, covered, &view.selector) {
+            builder.comment(comment);
+        }
+        let start = extent.map_or_else(SystemTime::now, |extent| wall(extent.start));
+        let period = finest(selection.read().map(|span| span.period));
+        let profile = builder.finish(start, duration(covered), period);
+        Ok(Draft { profile, summary, awaited, indexing })
+    }
+}
+
+fn comments(summary: &ProfileSummary, covered: Nanos, selector: &Selector) -> Vec<String> {
+    let ProfileSummary { samples, truncated_samples: truncated, lost_samples: lost, .. } = summary;
+    let range =
+        summary.range.and_then(|range| Some(format!("range: {} to {}", range.start?, range.end?)));
+    let selector = (!selector.is_empty()).then(|| format!("selector: {selector}"));
+    let covered = duration(covered);
+    let coverage =
+        format!("coverage: {covered:.3?}; {samples} samples, {truncated} truncated, {lost} lost");
+    range.into_iter().chain(selector).chain([coverage]).collect()
+}
+
+/// Collects the samples of any number of volumes.
+#[derive(Default)]
+struct Merger {
+    builder: ProfileBuilder,
+    summary: ProfileSummary,
+    /// The keys and paths of the builds that have a frame without a name.
+    unnamed: BTreeSet<(String, String)>,
+}
+
+/// What one volume's ids stand for in the profile, once that has been worked out.
+struct Translation<'a> {
+    dictionary: &'a Dictionary,
+    mappings: Vec<Option<MappingId>>,
+    locations: Vec<Option<LocationId>>,
+}
+
+impl Merger {
+    fn add(
+        &mut self,
+        dictionary: &Dictionary,
+        sums: &Sums,
+        view: &View,
+        budget: &Budget,
+    ) -> Result<()> {
+        let mut translation = Translation {
+            dictionary,
+            mappings: vec![None; dictionary.builds.len()],
+            locations: vec![None; dictionary.frames.len()],
+        };
+        let mut labels = foldhash::HashMap::default();
+        let mut rows = Vec::new();
+        for (series, weight) in sums.rows() {
+            let series = dictionary.series(series);
+            let new = || self.labels(dictionary, series.task, view);
+            if let Some(labels) = *labels.entry(series.task).or_insert_with(new) {
+                rows.push((series.stack, labels, weight));
+            }
+        }
+        rows.sort_unstable_by_key(|&(stack, ..)| stack);
+        let truncated = self.builder.truncated();
+        let mut stack = Vec::new();
+        for rows in rows.chunk_by(|one, next| one.0 == next.0) {
+            stack.clear();
+            for frame in dictionary.stack(rows[0].0) {
+                let Some(location) = self.location(&mut translation, frame) else {
+                    let damaged = self.builder.location(None, 0, &[SourceLine::named("[damaged]")]);
+                    stack.extend([damaged, truncated]);
+                    break;
+                };
+                stack.push(location);
+            }
+            for &(_, labels, weight) in rows {
+                self.builder.sample(labels, &stack, weight.samples, weight.nanoseconds);
+                self.summary.samples += weight.samples;
+                if stack.last() == Some(&truncated) {
+                    self.summary.truncated_samples += weight.samples;
+                }
+            }
+            budget.check(self.builder.bytes())?;
+        }
+        Ok(())
+    }
+
+    /// The labels that the profile keeps, if it takes this task's samples.
+    fn labels(&mut self, dictionary: &Dictionary, task: u32, view: &View) -> Option<LabelsId> {
+        view.selector.matches(|name| dictionary.label(task, name)).then(|| {
+            let mut labels: Vec<_> = dictionary.labels(task).collect();
+            if let Some(LabelFilter { names, exclude }) = &view.filter {
+                labels.retain(|(label, _)| names.iter().any(|name| name == label) != *exclude);
+            }
+            self.builder.labels(&labels)
+        })
+    }
+
+    /// `None` if the frame was in a damaged chunk.
+    fn location(&mut self, translation: &mut Translation, id: u32) -> Option<LocationId> {
+        let Translation { dictionary, mappings, locations } = translation;
+        let known = locations.get_mut(id as usize)?;
+        if known.is_none() {
+            let frame = &dictionary.frames[id as usize];
+            let Build { path, id: build_id, key, is_kernel } =
+                dictionary.builds.get(frame.build as usize)?;
+            let mapping = &mut mappings[frame.build as usize];
+            if mapping.is_none() && !path.is_empty() {
+                *mapping = Some(if *is_kernel {
+                    self.builder.kernel_mapping(path, build_id)
+                } else {
+                    self.builder.mapping(path, build_id)
+                });
+            }
+            if dictionary.quality(frame) == Quality::NOTHING && !key.is_empty() {
+                self.unnamed.insert((key.clone(), path.clone()));
+            }
+            let lines: Vec<_> = dictionary.lines(frame).collect();
+            *known = Some(self.builder.location(*mapping, frame.address, &lines));
+        }
+        *known
+    }
+}

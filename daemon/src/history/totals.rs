@@ -1,0 +1,182 @@
+//! CPU time by label and over time. Neither needs a stack.
+
+use std::{cmp::Reverse, time::Duration};
+
+use foldhash::HashMap;
+use profd_profile::Selector;
+use profd_proto::v1::{LabelEntry, ListLabelsResponse, TimelineResponse, TimelineSeries};
+
+use super::{
+    counts::{Counts, Sums},
+    dictionary::{Dictionary, Part},
+    reading::{Reading, Result},
+    selection::{Range, Selection},
+    span::{Nanos, Span, duration, nanos, wall},
+};
+
+const MAX_STEPS: i64 = 2000;
+/// Leaves room under the 4 MiB that clients accept.
+const MAX_ENTRIES_BYTES: usize = 3 << 20;
+const ENTRY_BYTES: usize = 80;
+
+pub(crate) struct TimelinePlan {
+    pub selector: Selector,
+    pub step: Duration,
+    pub group_by: Option<String>,
+    pub most_series: usize,
+}
+
+#[derive(Clone, Copy)]
+enum Key<'a> {
+    Names,
+    /// Empty where it is missing.
+    ValueOf(&'a str),
+}
+
+/// Where a task's samples count in a timeline.
+#[derive(Clone, Copy)]
+enum Slot {
+    Nowhere,
+    Total,
+    Series(usize),
+}
+
+impl Reading<'_> {
+    /// The values of `label`, or without one the names of all.
+    pub(crate) fn labels(
+        &self,
+        range: Range,
+        selector: &Selector,
+        label: Option<&str>,
+        limit: usize,
+    ) -> Result<ListLabelsResponse> {
+        let key = label.map_or(Key::Names, Key::ValueOf);
+        let (mut entries, cpu_nanoseconds) = self.rank(&mut self.select(range)?, selector, key)?;
+        entries.retain(|entry| !entry.text.is_empty());
+        let (all, mut bytes) = (entries.len(), 0);
+        let fits = |entry: &LabelEntry| {
+            bytes += entry.text.len() + ENTRY_BYTES;
+            bytes <= MAX_ENTRIES_BYTES
+        };
+        let entries: Vec<_> = entries.into_iter().take(limit).take_while(fits).collect();
+        Ok(ListLabelsResponse { omitted: (all - entries.len()) as u64, entries, cpu_nanoseconds })
+    }
+
+    /// Most CPU time first, and the CPU time of all samples that match.
+    fn rank(
+        &self,
+        selection: &mut Selection,
+        selector: &Selector,
+        key: Key,
+    ) -> Result<(Vec<LabelEntry>, u64)> {
+        let (mut times, mut total, mut bytes) = (HashMap::<String, u64>::default(), 0, 0);
+        self.volumes(selection, Part::Tasks, |dictionary, counts| {
+            let mut sums = Sums::default();
+            counts.each(|_| true, |_, counts| sums.add(counts))?;
+            for (task, weight) in sums.rows() {
+                if !selector.matches(|name| dictionary.label(task, name)) {
+                    continue;
+                }
+                total += weight.nanoseconds;
+                let mut add = |text: &str| {
+                    let time = times.entry(text.to_owned()).or_insert_with(|| {
+                        bytes += text.len() + ENTRY_BYTES;
+                        0
+                    });
+                    *time += weight.nanoseconds;
+                };
+                match key {
+                    Key::Names => dictionary.labels(task).for_each(|(name, _)| add(name)),
+                    Key::ValueOf(name) => add(dictionary.label(task, name).unwrap_or_default()),
+                }
+            }
+            self.budget.check(bytes)
+        })?;
+        let mut times = Vec::from_iter(times);
+        times.sort_unstable_by(|one, other| {
+            (Reverse(one.1), &one.0).cmp(&(Reverse(other.1), &other.0))
+        });
+        let entry = |(text, cpu_nanoseconds)| LabelEntry { text, cpu_nanoseconds };
+        Ok((times.into_iter().map(entry).collect(), total))
+    }
+
+    pub(crate) fn timeline(&self, range: Range, plan: &TimelinePlan) -> Result<TimelineResponse> {
+        let mut selection = self.select(range)?;
+        let steps = Steps::new(&selection, nanos(plan.step));
+        let zeros = vec![0; steps.count];
+        let mut series = Vec::new();
+        if let Some(label) = &plan.group_by {
+            let (ranked, _) = self.rank(&mut selection, &plan.selector, Key::ValueOf(label))?;
+            let new =
+                |it: LabelEntry| TimelineSeries { value: it.text, cpu_nanoseconds: zeros.clone() };
+            series.extend(ranked.into_iter().take(plan.most_series).map(new));
+        }
+        let places: HashMap<_, _> = series.iter().map(|it| it.value.clone()).zip(0..).collect();
+        let slot = |dictionary: &Dictionary, task| {
+            if !plan.selector.matches(|name| dictionary.label(task, name)) {
+                return Slot::Nowhere;
+            }
+            let value =
+                plan.group_by.as_ref().map(|it| dictionary.label(task, it).unwrap_or_default());
+            value
+                .and_then(|value| places.get(value))
+                .map_or(Slot::Total, |&place| Slot::Series(place))
+        };
+        let (mut covered, mut totals) = (zeros.clone(), zeros);
+        self.volumes(&mut selection, Part::Tasks, |dictionary, counts| {
+            let mut slots = vec![None; dictionary.tasks.len() + 1];
+            let count = |span: &Span, counts: &Counts| {
+                let step = steps.of(span.start);
+                covered[step] += span.duration.cast_unsigned();
+                for (task, weight) in counts.rows() {
+                    // The tasks that were in a damaged chunk share the last place.
+                    let known = &mut slots[dictionary.tasks.len().min(task as usize)];
+                    match *known.get_or_insert_with(|| slot(dictionary, task)) {
+                        Slot::Nowhere => continue,
+                        Slot::Total => {}
+                        Slot::Series(place) => {
+                            series[place].cpu_nanoseconds[step] += weight.nanoseconds;
+                        }
+                    }
+                    totals[step] += weight.nanoseconds;
+                }
+            };
+            counts.each(|sum| steps.of(sum.start) == steps.of(sum.end() - 1), count)
+        })?;
+        Ok(TimelineResponse {
+            start: Some(wall(steps.start).into()),
+            step: duration(steps.length).try_into().ok(),
+            covered_nanoseconds: covered,
+            cpu_nanoseconds: totals,
+            series,
+            gaps: selection.gaps(),
+        })
+    }
+}
+
+struct Steps {
+    start: Nanos,
+    length: Nanos,
+    count: usize,
+}
+
+impl Steps {
+    fn new(selection: &Selection, wanted: Nanos) -> Self {
+        let Range { start, end, now } = selection.range;
+        let starts = || selection.windows.iter().map(|span| span.start);
+        let last = starts().max().unwrap_or(0).max(end.unwrap_or(Nanos::MAX).min(now) - 1);
+        let first = start.or(starts().min()).unwrap_or(last);
+        let (unit, last) = (selection.resolution(), last.max(first));
+        let shortest = wanted.max((last - first) / MAX_STEPS).max(1);
+        let mut length = ((shortest - 1) / unit + 1).saturating_mul(unit);
+        while last / length - first / length >= MAX_STEPS {
+            length += unit.max(length / MAX_STEPS / unit * unit);
+        }
+        let count = usize::try_from(last / length - first / length + 1).unwrap_or(1);
+        Self { start: first - first % length, length, count }
+    }
+
+    fn of(&self, time: Nanos) -> usize {
+        usize::try_from((time - self.start) / self.length).unwrap_or(0).min(self.count - 1)
+    }
+}
