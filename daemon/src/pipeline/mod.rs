@@ -127,17 +127,13 @@ impl Pipeline {
             self.drain();
             if mail.has_compiled {
                 self.kernel.poll(self.now);
-                self.waiting.take_all().into_iter().for_each(|sample| self.finish(sample, true));
+                self.resume_waiting();
             }
             self.waiting
                 .take_overdue(self.now)
                 .into_iter()
                 .for_each(|sample| self.finish(sample, false));
-            for pid in self.missed.drain() {
-                if let Some(process) = self.processes.get(pid) {
-                    offer::offer(&mut *self.sampler, process, self.now);
-                }
-            }
+            std::mem::take(&mut self.missed).into_iter().for_each(|pid| self.offer(pid));
             mail.requests.into_iter().for_each(|request| self.answer(request));
             if mail.should_stop {
                 return self.stop();
@@ -148,6 +144,25 @@ impl Pipeline {
                 inbox.wait(self.sampler.doorbell(), self.next_round().since(Timestamp::now()));
             }
             std::thread::sleep((self.now + SHORTEST_ROUND).since(Timestamp::now()));
+        }
+    }
+
+    /// A long backlog keeps the ring from being drained, so each process's first sample in it
+    /// already gives the sampler what it lacked, and no more large copies pile up meanwhile.
+    fn resume_waiting(&mut self) {
+        let mut offered = HashSet::default();
+        for sample in self.waiting.take_all() {
+            let pid = sample.task.image.pid;
+            self.finish(sample, true);
+            if offered.insert(pid) {
+                self.offer(pid);
+            }
+        }
+    }
+
+    fn offer(&mut self, pid: Pid) {
+        if let Some(process) = self.processes.get(pid) {
+            offer::offer(&mut *self.sampler, process, self.now);
         }
     }
 
