@@ -49,6 +49,8 @@ pub(crate) const WINDOW: Duration = Duration::from_secs(10);
 const IN_FLIGHT: Duration = Duration::from_millis(20);
 /// However busy the machine is, a round handles at least this much time's events.
 const SHORTEST_ROUND: Duration = Duration::from_millis(1);
+/// How long waiting samples are worked on before new ones are taken in.
+const LONGEST_BACKLOG_SLICE: Duration = Duration::from_millis(10);
 const LONGEST_ROUND: Duration = Duration::from_secs(1);
 
 /// What is handled in order of time.
@@ -147,8 +149,8 @@ impl Pipeline {
         }
     }
 
-    /// A long backlog keeps the ring from being drained, so each process's first sample in it
-    /// already gives the sampler what it lacked, and no more large copies pile up meanwhile.
+    /// A backlog can take longer than the ring has room for. So each process's first sample in it
+    /// already gives the sampler what it lacked, and the ring is drained along the way.
     fn resume_waiting(&mut self) {
         let mut offered = HashSet::default();
         for sample in self.waiting.take_all() {
@@ -156,6 +158,9 @@ impl Pipeline {
             self.finish(sample, true);
             if offered.insert(pid) {
                 self.offer(pid);
+            }
+            if Timestamp::now() > self.now + LONGEST_BACKLOG_SLICE {
+                self.drain();
             }
         }
     }
