@@ -147,7 +147,8 @@ impl Code<'_> {
                 Some(vec![(saved..back, in_c), (back..run.end, sized)])
             }
             b"runtime.clone" => {
-                let cloned = self.after(SYSCALL, code.start)?;
+                // A thread inside the system call is looked up at that instruction.
+                let cloned = self.after(SYSCALL, code.start)? - SYSCALL.len() as u64;
                 let child = self.after(MOVE_SI_TO_SP, cloned)?;
                 Some(vec![
                     (code.start..cloned, self.sized_rule(code.start, 0, None)),

@@ -116,6 +116,31 @@ fn check_rules(stripped: &Elf, full: &Elf) {
     assert!(compared > 200_000);
 }
 
+/// They are found by name and by instruction, which a release may change.
+#[test]
+fn the_runtimes_special_functions_are_recognized() {
+    for go in ["go", OLD_GO] {
+        let directory = tempfile::tempdir().unwrap();
+        let bytes = build(directory.path(), go, &["-ldflags=-linkmode=external"], STRIP);
+        let binary = Elf::parse(&bytes).unwrap();
+        let (rules, program) = (compile::unwind_table(&binary), Program::find(&binary));
+        let (rules, program) = (Table::parse(&rules).unwrap(), program.unwrap().unwrap());
+        let has = |name: &str, wanted: fn(Action) -> bool| {
+            let named = program.table.functions().filter(|it| it.name() == name.as_bytes());
+            named.flat_map(|it| it.code).any(|at| wanted(rules.rule_at(LinkAddress(at)).action()))
+        };
+        let uses_bp = |it| matches!(it, Action::Offset { base: Register::BP, .. });
+        assert!(has("runtime.goexit", |it| it == Action::Root));
+        assert!(has("runtime.clone", |it| matches!(it, Action::Clone { .. })));
+        assert!(has("runtime.asmcgocall", |it| matches!(it, Action::Goroutine { .. })));
+        assert!(has("runtime.asyncPreempt", |it| matches!(it, Action::Injected { .. })));
+        assert!(has("runtime.sigpanic", |it| matches!(it, Action::Injected { .. })));
+        assert!(has("runtime.nanotime1", uses_bp) && has("runtime.cgocallback", uses_bp));
+        // Without a frame of its own, following `bp` would skip its caller.
+        assert_eq!(has("runtime.systemstack", uses_bp), go != OLD_GO);
+    }
+}
+
 #[test]
 fn a_stripped_program() {
     check("go", &[], STRIP);
