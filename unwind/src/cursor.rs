@@ -1,6 +1,7 @@
 //! The one unwind step.
 //!
-//! This code also runs in eBPF, so it cannot panic, and its arithmetic wraps.
+//! This code also runs in eBPF, so it cannot panic, and its arithmetic wraps. Nor should an
+//! `Option` live across a read: the verifier refuses to let a `None`'s unset payload be spilled.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -106,9 +107,10 @@ impl Cursor {
             Action::Signal { offset } => return self.leave_signal_frame(add(sp, offset), read),
             Action::Clone { .. } if self.get(Register::AX)? == 0 => return Err(Stop::Root),
             Action::Clone { offset } | Action::Injected { offset } => add(sp, offset),
-            Action::Goroutine { offset } => {
+            Action::Goroutine { slot, offset } => {
                 may_switch_stacks = true;
-                add(goroutine_stack_pointer(sp, read).ok_or(Stop::UnreadableStack)?, offset)
+                let saved = goroutine_stack_pointer(add(sp, slot.into()), read);
+                add(saved.ok_or(Stop::UnreadableStack)?, offset)
             }
             Action::Offset { base, offset } => {
                 may_switch_stacks = base != Register::SP;
@@ -133,16 +135,11 @@ impl Cursor {
             None if cfa == sp || (cfa < sp && !may_switch_stacks) => return Err(Stop::NoProgress),
             None => read(self.words_from(cfa, -1)).ok_or(Stop::UnreadableStack)?,
         };
-        let bx = self.restore(Register::BX, rule.bx(), cfa, read);
-        let bp = self.restore(Register::BP, rule.bp(), cfa, read);
-        self.known = 0;
+        // `bx` may be found through `bp`, so it goes first.
+        self.restore(Register::BX, rule.bx(), cfa, read);
+        self.restore(Register::BP, rule.bp(), cfa, read);
+        self.known &= 1 << Register::BX.index() | 1 << Register::BP.index();
         self.set(Register::SP, cfa);
-        if let Some(value) = bx {
-            self.set(Register::BX, value);
-        }
-        if let Some(value) = bp {
-            self.set(Register::BP, value);
-        }
         self.set_pc(match rule.action() {
             Action::Injected { .. } => CodeAddress::Interrupted(RuntimeAddress(return_address)),
             _ => CodeAddress::Return(RuntimeAddress(return_address)),
@@ -153,19 +150,22 @@ impl Cursor {
     /// A register that cannot be restored matters only if a later rule needs it.
     #[inline]
     fn restore(
-        &self,
+        &mut self,
         register: Register,
         saved: Saved,
         cfa: u64,
         read: &mut impl FnMut(u64) -> Option<u64>,
-    ) -> Option<u64> {
-        let (base, words) = match saved {
-            Saved::Unchanged => return self.get(register).ok(),
-            Saved::Lost => return None,
-            Saved::BelowCfa(words) => (cfa, words),
-            Saved::BelowFramePointer(words) => (self.get(Register::BP).ok()?, words),
+    ) {
+        let slot = match saved {
+            Saved::Unchanged => return,
+            Saved::Lost => None,
+            Saved::BelowCfa(words) => Some((cfa, words)),
+            Saved::BelowFramePointer(words) => self.get(Register::BP).ok().map(|bp| (bp, words)),
         };
-        read(self.words_from(base, -i64::from(words)))
+        match slot.and_then(|(base, words)| read(self.words_from(base, -i64::from(words)))) {
+            Some(value) => self.set(register, value),
+            None => self.known &= !(1 << register.index()),
+        }
     }
 
     #[inline]
@@ -212,8 +212,8 @@ impl Cursor {
 }
 
 #[inline]
-fn goroutine_stack_pointer(sp: u64, read: &mut impl FnMut(u64) -> Option<u64>) -> Option<u64> {
-    let (depth, goroutine) = (read(sp)?, read(add(sp, 8))?);
+fn goroutine_stack_pointer(slot: u64, read: &mut impl FnMut(u64) -> Option<u64>) -> Option<u64> {
+    let (depth, goroutine) = (read(slot)?, read(add(slot, 8))?);
     Some(read(add(goroutine, 8))?.wrapping_sub(depth))
 }
 

@@ -40,9 +40,9 @@ pub enum Action {
     /// CFA = sp + offset, in a function whose call a signal handler faked: the "return address" is
     /// the interrupted instruction. Go preempts and panics this way.
     Injected { offset: i32 },
-    /// CFA = \[\[sp + 8\] + 8\] - \[sp\] + offset, where Go calls C. A callback may move the
-    /// goroutine's stack, so Go saves the goroutine and a depth in place of an address.
-    Goroutine { offset: i32 },
+    /// CFA = \[\[sp + slot + 8\] + 8\] - \[sp + slot\] + offset, where Go calls C. A callback may move
+    /// the goroutine's stack, so Go saves a depth and the goroutine in place of an address.
+    Goroutine { slot: u8, offset: i32 },
 }
 
 /// Where the caller's value of a register is.
@@ -108,7 +108,7 @@ impl Rule {
             Action::Clone { offset } => (8, 0, 0, offset),
             Action::Signal { offset } => (9, 0, 0, offset),
             Action::Injected { offset } => (10, 0, 0, offset),
-            Action::Goroutine { offset } => (11, 0, 0, offset),
+            Action::Goroutine { slot, offset } => (11, 0, slot, offset),
         };
         let head = u32::from_le_bytes([register << 4 | kind, addend, bp.pack(), bx.pack()]);
         Self((offset.cast_unsigned() as u64) << 32 | head as u64)
@@ -148,7 +148,7 @@ impl Rule {
             8 => Action::Clone { offset },
             9 => Action::Signal { offset },
             10 => Action::Injected { offset },
-            11 => Action::Goroutine { offset },
+            11 => Action::Goroutine { slot: addend, offset },
             _ => Action::Unsupported,
         }
     }

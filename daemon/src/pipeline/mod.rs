@@ -135,7 +135,9 @@ impl Pipeline {
                 .take_overdue(self.now)
                 .into_iter()
                 .for_each(|sample| self.finish(sample, false));
-            std::mem::take(&mut self.missed).into_iter().for_each(|pid| self.offer(pid));
+            for pid in std::mem::take(&mut self.missed) {
+                self.offer(pid);
+            }
             mail.requests.into_iter().for_each(|request| self.answer(request));
             if mail.should_stop {
                 return self.stop();

@@ -27,7 +27,7 @@ const PUSH_BP: &[u8] = b"\x55";
 const MOVE_SP_TO_BP: &[u8] = b"\x48\x89\xe5";
 const ADD_BYTE_TO_SP: &[u8] = b"\x48\x83\xc4";
 const MOVE_SI_TO_SP: &[u8] = b"\x48\x89\xf4";
-const MOVE_DI_TO_TOP_OF_STACK: &[u8] = b"\x48\x89\x3c\x24";
+const SUBTRACT_DX_FROM_DI: &[u8] = b"\x48\x29\xd7";
 const LOAD_SP_FROM_BX: &[u8] = b"\x48\x8b\x23";
 const SYSCALL: &[u8] = b"\x0f\x05";
 const STORE_OPCODE: u8 = 0x89;
@@ -138,11 +138,17 @@ impl Code<'_> {
         let run_at = |address| self.function.frame_sizes().find(|(run, _)| run.contains(&address));
         let known = || match self.name {
             b"runtime.asmcgocall" => {
-                let saved = self.after(MOVE_DI_TO_TOP_OF_STACK, code.start)?;
+                let depth_known = self.after(SUBTRACT_DX_FROM_DI, code.start)?;
+                // `mov [sp + slot], di`
+                let (slot, saved) = match *self.split(depth_known).1 {
+                    [0x48, STORE_OPCODE, 0x3c, 0x24, ..] => (0, depth_known + 4),
+                    [0x48, STORE_OPCODE, 0x7c, 0x24, slot @ ..0x80, ..] => (slot, depth_known + 5),
+                    _ => return None,
+                };
                 let back = self.after(MOVE_SI_TO_SP, saved)?;
                 let (run, size) = run_at(back)?;
                 let sized = self.sized_rule(back, size, prologue);
-                let action = Action::Goroutine { offset: size.checked_add(8)? };
+                let action = Action::Goroutine { slot, offset: size.checked_add(8)? };
                 let in_c = Rule::new(action, sized.bp(), Saved::Lost);
                 Some(vec![(saved..back, in_c), (back..run.end, sized)])
             }

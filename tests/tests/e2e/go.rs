@@ -61,6 +61,12 @@ fn an_old_release_across_the_vdso() {
 }
 
 #[test]
+fn an_old_release_into_c() {
+    let build = "CGO_ENABLED=1 CC=gcc /usr/lib/go-1.19/bin/go build";
+    check(build, "cgo", "*;runtime.cgocall;runtime.asmcgocall;*;in_c", 0.9);
+}
+
+#[test]
 fn across_systemstack() {
     let frames =
         "main.traceback;runtime.Callers;runtime.callers;runtime.systemstack;runtime.callers.func1";

@@ -58,8 +58,11 @@ fn each_action_finds_its_caller() {
     let vfork = Action::ReturnInRegister { holder: Register::DI, offset: 0 };
     assert_eq!(step(vfork, &[(Register::DI, CALLER)], &[]), Ok((RETURNS, SP)));
     assert_eq!(step(Action::Injected { offset: 0x40 }, &[], &[pushed]), Ok((RESUMES, SP + 0x40)));
-    let goroutine = [(SP, 0x100), (SP + 8, 0x7000), (0x7008, 0x900), (0x808, CALLER)];
-    assert_eq!(step(Action::Goroutine { offset: 16 }, &[], &goroutine), Ok((RETURNS, 0x810)));
+    let goroutine = [(SP + 40, 0x100), (SP + 48, 0x7000), (0x7008, 0x900), (0x808, CALLER)];
+    assert_eq!(
+        step(Action::Goroutine { slot: 40, offset: 16 }, &[], &goroutine),
+        Ok((RETURNS, 0x810))
+    );
 }
 
 #[test]
