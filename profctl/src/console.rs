@@ -1,7 +1,8 @@
 //! Results to stdout, remarks to stderr.
 
 use std::{
-    fmt::Display,
+    borrow::Cow,
+    fmt::{Display, Write as _},
     io::{self, Write},
     process::ExitCode,
 };
@@ -56,8 +57,18 @@ pub(crate) fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
+/// JSON itself escapes only the first 32 control characters, and a terminal obeys more.
 pub(crate) fn print_json(value: &serde_json::Value) -> Result<()> {
-    print(format!("{value:#}\n"))
+    let mut text = String::new();
+    for character in format!("{value:#}\n").chars() {
+        if character > '~' && matches!(printable(character.encode_utf8(&mut [0; 4])), Cow::Owned(_))
+        {
+            write!(text, "\\u{:04x}", u32::from(character))?;
+        } else {
+            text.push(character);
+        }
+    }
+    print(text)
 }
 
 /// Tells the user something, which may quote untrusted text.

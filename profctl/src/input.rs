@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use profd_profile::Profile;
 
-use crate::progress::Progress;
+use crate::{output::Format, progress::Progress};
 
 const MAX_BYTES: u64 = 512 << 20;
 
@@ -45,6 +45,8 @@ fn decode(path: &Path) -> Result<Profile> {
     source.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_BYTES, too_large);
     match bytes[..] {
+        // Only folded text has nothing to say about a profile without samples.
+        [] if Format::of(path) != Some(Format::Folded) => bail!("it is empty"),
         [0x1f, 0x8b, ..] => Ok(Profile::from_pprof(&bytes)?),
         _ if [&b"<?xml"[..], b"{\"meta\":"].iter().any(|start| bytes.starts_with(start)) => {
             bail!(

@@ -42,9 +42,9 @@ fn tables() {
     ] {
         let ran = place.profctl(&format!("report a.pb.gz {options}"));
         assert_harmless(&ran.exits(0).prints(expected).stdout);
-        assert!(
-            place.profctl(&format!("report a.pb.gz {options} --json")).json()["samples"].is_u64()
-        );
+        let ran = place.profctl(&format!("report a.pb.gz {options} --json"));
+        assert!(ran.json()["samples"].is_u64());
+        assert_harmless(&ran.stdout);
     }
 }
 
@@ -78,6 +78,7 @@ fn bad_input_is_named() {
     for (arguments, code, words) in [
         ("missing.pb.gz", 1, "cannot read missing.pb.gz"),
         ("cut.pb.gz", 1, "cut short"),
+        ("- </dev/null", 1, "it is empty"),
         ("bad.folded", 1, "line 3"),
         ("huge.folded", 1, "larger than 512 MiB"),
         ("a.svg", 1, "cannot be read back"),

@@ -8,8 +8,9 @@ use crate::run::Place;
 
 const PERIOD: u64 = 10_000_000;
 /// Everything that a name could do to a terminal, a page or a folded line.
-pub(crate) const HOSTILE: &str = "a;b\n\x1b]0;t\x07<img src=x onerror='boom()'/>]]>&";
-pub(crate) const HOSTILE_AS_TEXT: &str = "a;b\\n\\u{1b}]0;t\\u{7}<img src=x onerror='boom()'/>]]>&";
+pub(crate) const HOSTILE: &str = "a;b\n\x1b]0;t\u{9c}<img src=x onerror='boom()'/>]]>&";
+pub(crate) const HOSTILE_AS_TEXT: &str =
+    "a;b\\n\\u{1b}]0;t\\u{9c}<img src=x onerror='boom()'/>]]>&";
 
 /// 1,000 samples, and more or fewer if `hottest` does not have its usual 600.
 pub(crate) fn machine(hottest: (&str, u64), start: SystemTime, duration: Duration) -> Profile {
@@ -50,5 +51,5 @@ impl Place {
 
 #[track_caller]
 pub(crate) fn assert_harmless(text: &str) {
-    assert!(!text.contains(['\x1b', '\x07']) && !text.contains("a;b\n"), "{text:?}");
+    assert!(!text.contains(['\x1b', '\u{9c}']) && !text.contains("a;b\n"), "{text:?}");
 }
