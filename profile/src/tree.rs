@@ -4,7 +4,7 @@ use std::iter;
 
 use crate::{
     model::{Frame, Profile, Sample},
-    tables::{Map, Set},
+    tables::{Map, Set, narrow},
 };
 
 /// What a name in a stack stands for.
@@ -47,15 +47,14 @@ impl<'a> Sample<'a> {
 #[derive(Clone, Debug)]
 pub struct CallTree<W = u64> {
     names: Set<Box<str>>,
-    /// By parent, name and role. The root comes first.
-    nodes: Map<(usize, usize, Role), Entry<W>>,
+    /// The root comes first.
+    nodes: Map<Key, W>,
+    /// Every node but the root, after its parent, ordered by parent and then by name.
+    children: Vec<(u32, u32)>,
 }
 
-#[derive(Clone, Debug, Default)]
-struct Entry<W> {
-    weight: W,
-    children: Vec<usize>,
-}
+/// A node's parent, name and role.
+type Key = (u32, u32, Role);
 
 impl Profile {
     /// The stacks under their processes' names, weighted by value.
@@ -70,37 +69,25 @@ impl<W: Copy + Default> CallTree<W> {
         stacks: impl Iterator<Item = (impl Iterator<Item = (&'a str, Role)>, W)>,
         add: impl Fn(&mut W, W),
     ) -> Self {
-        let mut tree = Self {
-            names: Set::from_iter(["all".into()]),
-            nodes: Map::from_iter([((usize::MAX, 0, Role::Marker), Entry::default())]),
-        };
+        let mut names = Set::<Box<str>>::from_iter(["all".into()]);
+        let mut nodes = Map::from_iter([((u32::MAX, 0, Role::Marker), W::default())]);
         for (path, weight) in stacks {
             let mut node = 0;
-            add(&mut tree.nodes[node].weight, weight);
+            add(&mut nodes[0], weight);
             for (name, role) in path {
-                node = tree.child(node, name, role);
-                add(&mut tree.nodes[node].weight, weight);
+                let known = names.get_index_of(name);
+                let name = known.unwrap_or_else(|| names.insert_full(name.into()).0);
+                let entry = nodes.entry((node, narrow(name), role));
+                node = narrow(entry.index());
+                add(entry.or_default(), weight);
             }
         }
-        let mut order: Vec<_> = (1..tree.nodes.len()).collect();
-        order.sort_unstable_by_key(|&index| {
-            let node = Node { tree: &tree, index };
-            (node.name(), node.role())
-        });
-        for index in order {
-            let (parent, ..) = Node { tree: &tree, index }.key();
-            tree.nodes[parent].children.push(index);
-        }
-        tree
+        let children = ordered(&names, &nodes);
+        Self { names, nodes, children }
     }
 
-    fn child(&mut self, parent: usize, name: &str, role: Role) -> usize {
-        let known = self.names.get_index_of(name);
-        let name = known.unwrap_or_else(|| self.names.insert_full(name.into()).0);
-        let entry = self.nodes.entry((parent, name, role));
-        let index = entry.index();
-        entry.or_default();
-        index
+    pub(crate) fn node_count(&self) -> usize {
+        self.nodes.len()
     }
 
     /// The node that holds everything.
@@ -109,11 +96,26 @@ impl<W: Copy + Default> CallTree<W> {
     }
 }
 
+fn ordered<W>(names: &Set<Box<str>>, nodes: &Map<Key, W>) -> Vec<(u32, u32)> {
+    // There are far fewer names than nodes, so only the names are compared as text.
+    let mut by_text: Vec<_> = names.iter().enumerate().collect();
+    by_text.sort_unstable_by_key(|&(_, name)| name);
+    let mut ranks = vec![0; names.len()];
+    for (rank, (name, _)) in by_text.into_iter().enumerate() {
+        ranks[name] = narrow(rank);
+    }
+    let ranked =
+        |(&(parent, name, role), node): (&Key, u32)| (parent, ranks[name as usize], role, node);
+    let mut order: Vec<_> = nodes.keys().zip(0..).skip(1).map(ranked).collect();
+    order.sort_unstable();
+    order.into_iter().map(|(parent, _, _, node)| (parent, node)).collect()
+}
+
 /// A name, reached by one way from the root.
 #[derive(Clone, Copy, Debug)]
 pub struct Node<'a, W = u64> {
     tree: &'a CallTree<W>,
-    index: usize,
+    index: u32,
 }
 
 impl<W> PartialEq for Node<'_, W> {
@@ -123,13 +125,13 @@ impl<W> PartialEq for Node<'_, W> {
 }
 
 impl<'a, W: Copy> Node<'a, W> {
-    fn key(self) -> (usize, usize, Role) {
-        *self.tree.nodes.get_index(self.index).expect("only the tree makes nodes").0
+    fn key(self) -> Key {
+        *self.tree.nodes.get_index(self.index as usize).expect("only the tree makes nodes").0
     }
 
     /// The function, or what else its role says.
     pub fn name(self) -> &'a str {
-        &self.tree.names[self.key().1]
+        &self.tree.names[self.key().1 as usize]
     }
 
     /// What the name stands for.
@@ -139,12 +141,16 @@ impl<'a, W: Copy> Node<'a, W> {
 
     /// Of this node and everything under it.
     pub fn weight(self) -> W {
-        self.tree.nodes[self.index].weight
+        self.tree.nodes[self.index as usize]
     }
 
     /// Ordered by name.
-    pub fn children(self) -> impl DoubleEndedIterator<Item = Self> {
-        self.tree.nodes[self.index].children.iter().map(move |&index| Self { index, ..self })
+    pub fn children(self) -> impl Iterator<Item = Self> {
+        let all = &self.tree.children;
+        let rest = all[all.partition_point(|&(parent, _)| parent < self.index)..].iter();
+        rest.map_while(move |&(parent, index)| {
+            (parent == self.index).then_some(Self { index, ..self })
+        })
     }
 
     /// `None` for the root.

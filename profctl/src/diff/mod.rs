@@ -176,9 +176,11 @@ impl Diff {
     async fn load(&self, name: &str, operand: &Operand, conditions: &[Matcher]) -> Result<Side> {
         let common = self.selection.selector()?;
         let selector: Selector = common.matchers().iter().chain(conditions).cloned().collect();
-        let side = match *operand {
+        let mut side = match *operand {
             Operand::File(ref path) => {
-                Side { profile: input::read(path)?.selected(&selector), coverage: Ok(()) }
+                let whole = input::read(path)?;
+                let profile = if selector.is_empty() { whole } else { whole.selected(&selector) };
+                Side { profile, coverage: Ok(()) }
             }
             Operand::Range(range) => {
                 let _progress = Progress::start(format!("Reading the history of {name}"));
@@ -201,6 +203,14 @@ impl Diff {
         if side.profile.samples().len() == 0 {
             console::warn(format_args!("{name}: {}", selection::explain_emptiness(&selector)));
         }
+        for key in &self.group_by {
+            if side.profile.samples().all(|sample| sample.label(key).is_none()) {
+                console::warn(format_args!("{name}: no sample has the label {key}"));
+            }
+        }
+        if !self.group_by.is_empty() {
+            side.profile = side.profile.grouped_by(&self.group_by);
+        }
         Ok(side)
     }
 
@@ -210,8 +220,7 @@ impl Diff {
             Normalize::Share => Normalization::Share,
             Normalize::None => Normalization::None,
         });
-        let [before, after] = [before, after].map(|profile| profile.grouped_by(&self.group_by));
-        profd_profile::Diff::new(&before, &after, normalization).map_err(|error| match error {
+        profd_profile::Diff::new(before, after, normalization).map_err(|error| match error {
             DiffError::NoDuration => anyhow!("{error}; use --normalize share"),
             DiffError::NoSamples => anyhow!("{error}; select more, or use --normalize none"),
             DiffError::Measures(..) => error.into(),

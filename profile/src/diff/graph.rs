@@ -16,7 +16,7 @@ impl Diff {
     /// as wide as its two sides together, so that what has vanished is seen too.
     pub fn to_flamegraph(&self, title: &str) -> String {
         let tree = CallTree::new(self.stacks(), add);
-        let nodes = tree.root().layout(|_| 1.0, 0.0).count();
+        let nodes = tree.node_count();
         let whole = self.whole();
         let paint = |node: Node<'_, [u64; 2]>| {
             let change = self.change(node.weight(), nodes);

@@ -4,6 +4,8 @@ mod graph;
 mod names;
 mod noise;
 
+use std::mem;
+
 use crate::{
     model::{Frame, Measure, Profile},
     tables::{Map, Set},
@@ -127,41 +129,52 @@ impl Diff {
     }
 
     /// Every function, told apart by these labels too, in no particular order.
-    pub fn functions(&self, labels: &[String]) -> Vec<FunctionChange<'_>> {
+    pub fn functions<'a>(&'a self, labels: &[String]) -> Vec<FunctionChange<'a>> {
         #[derive(Default)]
         struct Values {
             own: [u64; 2],
             total: [u64; 2],
+            /// The side and sample that were counted last, so that recursion counts once.
+            last: Option<(usize, usize)>,
         }
         let mut groups = Set::<Vec<&str>>::default();
+        let mut names = Set::default();
         let mut functions = Map::<_, Values>::default();
-        for (index, side) in self.sides.iter().enumerate() {
-            for sample in side.profile.samples() {
+        for (index, Side { profile, .. }) in self.sides.iter().enumerate() {
+            let mut names_at = Map::<_, Vec<_>>::default();
+            for (number, sample) in profile.samples().enumerate() {
                 let values = labels.iter().map(|key| sample.label(key).unwrap_or_default());
                 let (group, _) = groups.insert_full(values.collect());
-                // A set, so that recursion counts once. The leaf is its first entry.
-                let frames = sample.frames().rev().enumerate();
-                let names: Set<_> = frames
-                    .filter(|(depth, frame)| *depth == 0 || Frame::is_code(frame))
-                    .map(|(_, frame)| (frame.name, frame.is_kernel()))
-                    .collect();
-                for (depth, name) in names.into_iter().enumerate() {
-                    let Values { own, total } = functions.entry((group, name)).or_default();
-                    total[index] = total[index].saturating_add(sample.value);
-                    if depth == 0 {
-                        own[index] = own[index].saturating_add(sample.value);
+                let mut is_leaf = true;
+                for &location in sample.locations() {
+                    let frames = names_at.entry(location).or_insert_with(|| {
+                        let mut id =
+                            |it: &Frame<'a>| names.insert_full((it.name, it.is_kernel())).0;
+                        profile.frames_at(location).map(|it| (id(&it), it.is_code())).collect()
+                    });
+                    for &(name, is_code) in &*frames {
+                        if !is_code && !is_leaf {
+                            continue;
+                        }
+                        let Values { own, total, last } =
+                            functions.entry((group, name)).or_default();
+                        if last.replace((index, number)) != Some((index, number)) {
+                            total[index] = total[index].saturating_add(sample.value);
+                        }
+                        if mem::take(&mut is_leaf) {
+                            own[index] = own[index].saturating_add(sample.value);
+                        }
                     }
                 }
             }
         }
-        let changes =
-            functions.iter().map(|(&(group, (name, is_kernel)), values)| FunctionChange {
-                labels: groups[group].clone(),
-                name,
-                is_kernel,
-                own: self.change(values.own, functions.len()),
-                total: self.change(values.total, functions.len()),
-            });
+        let changes = functions.iter().map(|(&(group, name), values)| FunctionChange {
+            labels: groups[group].clone(),
+            name: names[name].0,
+            is_kernel: names[name].1,
+            own: self.change(values.own, functions.len()),
+            total: self.change(values.total, functions.len()),
+        });
         changes.collect()
     }
 
