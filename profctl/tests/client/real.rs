@@ -31,3 +31,28 @@ fn a_profile_of_a_go_program_guides_its_compiler() {
     // The call is two lines below `func spin`.
     place.shell("go tool preprofile -i a.pprof").exits(0).prints("main.spin\nmain.mix\n2 ");
 }
+
+#[test]
+fn history_tells_what_ran_and_what_changed() {
+    let place = Place::new();
+    place.save("before.pb.gz", ("parse", 600));
+    let script = r#"
+        cp "$(command -v bash)" $'odd;\e[2J\n'
+        "$PROFCTL" record -o /dev/null --format folded -- ./odd* -c 'for i in {1..300000}; do :; done'
+        odd=(--where 'comm=~odd.*')
+        "$PROFCTL" labels comm >labels
+        "$PROFCTL" timeline --since 5m --group-by comm "${odd[@]}" >timeline
+        "$PROFCTL" query --since 5m "${odd[@]}" --format folded >folded
+        "$PROFCTL" top --since 5m "${odd[@]}" --group-by comm >top
+        "$PROFCTL" diff before.pb.gz 5m.. --after-where 'comm=~odd.*' --group-by comm --limit 99 >diff
+        "$PROFCTL" doctor >doctor
+        "$PROFCTL" query --since 5m --min-coverage 90"#;
+    let Some(ran) = beside_a_daemon(&place, script) else { return };
+    ran.exits(3).says("there is a gap in the history").says("--min-coverage is 90%");
+    for file in ["labels", "timeline", "folded", "top", "diff"] {
+        let text = place.read(file);
+        assert!(text.contains("\\u{1b}[2J\\n") && !text.contains('\x1b'), "{file}:\n{text}");
+    }
+    assert!(place.read("timeline").contains("no history"));
+    assert!(place.read("doctor").ends_with("This machine can be profiled.\n"));
+}

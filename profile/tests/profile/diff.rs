@@ -127,5 +127,5 @@ proptest! {
 fn recursion_counts_once() {
     let diff = Diff::new(&profile(&[("f;f;g;f", 100)]), &profile(&[("f;f;g", 100)]), None).unwrap();
     let f = diff.functions(&[]).into_iter().find(|it| it.name == "f").unwrap();
-    assert_eq!([f.total.before, f.total.after, f.own.before, f.own.after], [0.1, 0.1, 0.1, 0.0]);
+    assert_eq!((f.total.before, f.total.after, f.own.before, f.own.after), (0.1, 0.1, 0.1, 0.0));
 }
