@@ -58,7 +58,8 @@ impl Task {
         let cgroup = self.cgroup.as_deref().unwrap_or_default();
         match name {
             "pid" => self.image.pid.to_string().into(),
-            "tid" => self.tid.to_string().into(),
+            // A thread gives up its number just before its very end.
+            "tid" if self.tid != 0 => self.tid.to_string().into(),
             "comm" => self.process_name.text(),
             "thread" => self.thread_name.text(),
             "exe" => self.image.path.get().map_or("", String::as_str).into(),

@@ -8,19 +8,13 @@ use std::{
         Arc, OnceLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    thread,
 };
 
-use crossbeam_channel::{Receiver, Sender};
 use profd_proto::v1::BinaryCounts;
 use profd_symbols::{Cache, Index, KernelImage, Layout, Source};
 
-use super::{Binary, Names};
+use super::{Binary, Names, lanes::Lanes};
 use crate::{problems::Problems, sampler::PinnedFile};
-
-/// Each job holds two descriptors while it waits.
-const QUEUED_JOBS: usize = 128;
-const THREADS_FOR_EACH_QUEUE: usize = 2;
 
 /// Filled once the file has been compiled: with `None` if that failed.
 pub(crate) type LayoutSlot = Arc<OnceLock<Option<Layout>>>;
@@ -43,8 +37,8 @@ struct IndexJob(OpenFile, Layout);
 
 /// Its threads end when it is dropped.
 pub(crate) struct Compiler {
-    urgent: Sender<UrgentJob>,
-    background: Sender<IndexJob>,
+    urgent: Lanes<UrgentJob>,
+    background: Lanes<IndexJob>,
     shared: Arc<Shared>,
 }
 
@@ -69,14 +63,10 @@ impl Compiler {
         let on_progress = Box::new(on_progress);
         let shared =
             Arc::new(Shared { cache, problems, on_progress, pending, indexed, reused, failed });
-        let (urgent, urgent_jobs) = crossbeam_channel::bounded(QUEUED_JOBS);
-        let (background, index_jobs) = crossbeam_channel::bounded(QUEUED_JOBS);
-        for _ in 0..THREADS_FOR_EACH_QUEUE {
-            let (ours, next) = (shared.clone(), background.clone());
-            serve("layouts", urgent_jobs.clone(), move |job| ours.run_urgent(job, &next))?;
-            let ours = shared.clone();
-            serve("indexes", index_jobs.clone(), move |job| ours.run_index(job))?;
-        }
+        let ours = shared.clone();
+        let background = Lanes::start("indexes", move |job| ours.run_index(job))?;
+        let (ours, next) = (shared.clone(), background.clone());
+        let urgent = Lanes::start("layouts", move |job| ours.run_urgent(job, &next))?;
         Ok(Self { urgent, background, shared })
     }
 
@@ -84,7 +74,7 @@ impl Compiler {
     pub(crate) fn compile(&self, file: OpenFile) -> Option<LayoutSlot> {
         let slot = LayoutSlot::default();
         self.shared.pending.fetch_add(1, Relaxed);
-        if self.urgent.try_send(UrgentJob::Layout(file, slot.clone())).is_err() {
+        if !self.urgent.push(file.pinned.version.size, UrgentJob::Layout(file, slot.clone())) {
             self.shared.pending.fetch_sub(1, Relaxed);
             return None;
         }
@@ -93,15 +83,15 @@ impl Compiler {
 
     /// Looks for better names than the binary has, unless there is too much else to do.
     pub(crate) fn review(&self, file: OpenFile, layout: Layout) {
-        if self.background.len() < QUEUED_JOBS / 2 {
-            self.background.try_send(IndexJob(file, layout)).ok();
+        if !self.background.is_busy() {
+            self.background.push(file.pinned.version.size, IndexJob(file, layout));
         }
     }
 
     /// Reads the kernel's symbols again. `None` if too many files are waiting.
     pub(crate) fn read_kernel(&self) -> Option<Arc<OnceLock<Vec<KernelImage>>>> {
         let slot = Arc::new(OnceLock::new());
-        self.urgent.try_send(UrgentJob::Kernel(slot.clone())).ok().map(|()| slot)
+        self.urgent.push(0, UrgentJob::Kernel(slot.clone())).then_some(slot)
     }
 
     pub(crate) fn counts(&self) -> BinaryCounts {
@@ -112,16 +102,8 @@ impl Compiler {
     }
 }
 
-fn serve<Job: Send + 'static>(
-    name: &str,
-    jobs: Receiver<Job>,
-    run: impl Fn(Job) + Send + 'static,
-) -> io::Result<()> {
-    thread::Builder::new().name(name.into()).spawn(move || jobs.iter().for_each(run)).map(drop)
-}
-
 impl Shared {
-    fn run_urgent(&self, job: UrgentJob, background: &Sender<IndexJob>) {
+    fn run_urgent(&self, job: UrgentJob, background: &Lanes<IndexJob>) {
         match job {
             UrgentJob::Kernel(slot) => {
                 let images = self.cache.kernel_images();
@@ -135,9 +117,10 @@ impl Shared {
                 let queued = self.layout(&file).and_then(|layout| {
                     binary.identify(layout.build_id(), &layout.key().to_string());
                     slot.get_or_init(|| Some(layout.clone()));
-                    let queued = background.try_send(IndexJob(file, layout));
-                    queued
-                        .map_err(|_| anyhow::anyhow!("too many binaries are waiting to be indexed"))
+                    let is_queued =
+                        background.push(file.pinned.version.size, IndexJob(file, layout));
+                    anyhow::ensure!(is_queued, "too many binaries are waiting to be indexed");
+                    Ok(())
                 });
                 if let Err(error) = queued {
                     self.settle(&binary, Err(error));

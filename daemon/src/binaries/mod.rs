@@ -1,6 +1,7 @@
 //! The binaries that frames lie in, and the threads that compile them.
 
 mod compiler;
+mod lanes;
 
 use std::sync::{
     Arc, Mutex, OnceLock, PoisonError,

@@ -70,6 +70,7 @@ struct Pipeline {
     /// When the current round began.
     now: Timestamp,
     next_sweep: Timestamp,
+    next_trim: Timestamp,
     processes: Processes,
     files: Files,
     kernel: Kernel,
@@ -108,6 +109,7 @@ impl Pipeline {
             queue,
             now,
             next_sweep: now,
+            next_trim: now,
             processes: Processes::default(),
             files: Files::new(compiler, problems.clone()),
             kernel,
@@ -266,6 +268,10 @@ impl Pipeline {
             self.next_sweep = self.now + LONGEST_ROUND;
             self.processes.sweep(self.sampler.system(), self.now);
             self.files.sweep(self.now);
+        }
+        if self.now >= self.next_trim {
+            self.next_trim = self.now + WINDOW;
+            self.sampler.system().trim_memory();
         }
     }
 

@@ -80,6 +80,9 @@ pub(crate) trait System {
     /// The directory that a process sees as `/`.
     fn root(&self, pid: Pid) -> Option<OwnedFd>;
 
+    /// Hands the daemon's freed memory back to the system.
+    fn trim_memory(&self);
+
     /// The daemon's own use of the machine.
     fn usage(&self) -> Usage;
 }

@@ -21,8 +21,8 @@ const INTERRUPTED_STACK_BYTES: u64 = 16 * PAGE;
 /// How far above the top that Go knows a thread's stack may really begin.
 const GO_TOP_ERROR_BYTES: u64 = 4 * PAGE;
 
-/// Most stacks fit in this many pages. They may fill more of the ring than larger ones.
-const SMALL_COPY_PAGES: u32 = 8;
+/// Most stacks are smaller than this. They may fill more of the ring than larger ones.
+const SMALL_STACK_BYTES: u64 = 8 * PAGE;
 /// Processes share this many budgets, by pid.
 pub(crate) const DEBT_SLOTS: u32 = 1024;
 /// Each copied page puts its process in debt for this long, which allows it 32 MiB a second...
@@ -38,6 +38,8 @@ pub(crate) struct Run {
     mapped_until: u64,
     end: u64,
     copied: u32,
+    /// How full the ring may get, in bytes.
+    ring_share: u32,
 }
 
 struct Copier<'a> {
@@ -113,6 +115,8 @@ impl Copier<'_> {
     fn copy(&mut self, start: u64, mapped_until: u64, end: u64) {
         let run = &mut self.scratch.copy;
         (run.next, run.mapped_until, run.end) = (start & !(PAGE - 1), mapped_until, end);
+        let quarters = if end.wrapping_sub(start) < SMALL_STACK_BYTES { 3 } else { 2 };
+        run.ring_share = settings().ring_bytes / 4 * quarters;
         repeat(MAX_VISITED_PAGES, copy_page, self);
     }
 }
@@ -133,9 +137,8 @@ extern "C" fn copy_page(_: u64, copier: &mut Copier) -> u64 {
         return u64::from(address > run.mapped_until);
     }
 
-    let quarters = if run.copied < SMALL_COPY_PAGES { 3 } else { 2 };
     let allowed = copier.debt.wrapping_sub(header.time) < MAX_DEBT_NANOSECONDS
-        && ring_fill() < u64::from(settings().ring_bytes / 4 * quarters);
+        && ring_fill() < u64::from(run.ring_share);
     let Some(mut entry) = allowed.then(|| RING.reserve::<StackPage>(0)).flatten() else {
         header.outcome = Outcome::MissedOverBudget.pack();
         return 1;

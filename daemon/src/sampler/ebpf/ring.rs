@@ -15,7 +15,10 @@ use zerocopy::FromBytes;
 use super::load::take_map;
 use crate::{
     clock::Timestamp,
-    sampler::{Event, EventKind, Incarnation, Sample, StackCopy, TaskName, UserStack, WalkEnd},
+    sampler::{
+        Event, EventKind, Incarnation, Sample, StackCopy, TaskName, UserStack, WalkEnd,
+        stack_copy::RecentPieces,
+    },
 };
 
 /// Room for the stack copies of about 100 ms in which every sample misses, at 997 Hz.
@@ -31,6 +34,7 @@ pub(super) struct Ring {
     drained_at: Timestamp,
     /// By CPU, the pages of the sample that is still to come, and its time.
     copies: HashMap<u32, (u64, StackCopy)>,
+    recent_pages: RecentPieces,
 }
 
 impl Ring {
@@ -42,6 +46,7 @@ impl Ring {
             reported_lost: 0,
             drained_at: Timestamp::now(),
             copies: HashMap::default(),
+            recent_pages: RecentPieces::default(),
         })
     }
 
@@ -71,7 +76,7 @@ impl Ring {
                     if std::mem::replace(time, page.time) != page.time {
                         *copy = StackCopy::default();
                     }
-                    copy.add(page.address, &page.bytes);
+                    copy.add(page.address, &page.bytes, &mut self.recent_pages);
                 }
                 _ => events.extend(decode_sample(&record, &mut self.copies)),
             }

@@ -107,6 +107,15 @@ impl System for Linux {
         root_of_thread(live_thread(pid)?)
     }
 
+    #[allow(unsafe_code, reason = "glibc keeps freed memory until it is asked")]
+    fn trim_memory(&self) {
+        #[cfg(target_env = "gnu")]
+        // SAFETY: it has no preconditions, and takes the allocator's own locks.
+        unsafe {
+            libc::malloc_trim(0);
+        }
+    }
+
     fn usage(&self) -> Usage {
         let daemon = Process::myself().ok();
         let stat = daemon.as_ref().and_then(|daemon| daemon.stat().ok());
