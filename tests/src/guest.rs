@@ -8,9 +8,6 @@ use std::{
 
 use crate::{World, built, skip};
 
-/// The series of kernels that `make test` installs.
-pub const KERNELS: [&str; 2] = ["6.1", "6.12"];
-
 /// Results leave through the second serial port, so that the console stays readable.
 const INIT: &str = "#!/bin/busybox sh
 /bin/busybox --install -s /bin

@@ -13,9 +13,9 @@ mod world;
 use std::{env, path::PathBuf};
 
 pub use daemon::Daemon;
-pub use guest::{Guest, KERNELS};
+pub use guest::Guest;
 pub use measure::{FREQUENCY, assert_whole, count, matches, stacks};
-pub use process::{Finished, Running};
+pub use process::{Finished, Running, eventually};
 pub use world::World;
 
 /// Says why a test cannot run here. Under `CI=true` that is a failure.

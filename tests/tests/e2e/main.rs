@@ -1,5 +1,11 @@
 //! The real sampler on real programs.
 
+mod clients;
+mod errors;
+mod files;
 mod go;
+mod kernels;
+mod life;
+mod pressure;
 mod programs;
 mod shapes;

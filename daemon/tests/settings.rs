@@ -1,0 +1,50 @@
+//! Flags, variables and the config file, through `--check-config`.
+
+use std::{fs, process::Command};
+
+/// The exit status and stderr.
+fn check(file: &str, arguments: &[&str], variables: &[(&str, &str)]) -> (i32, String) {
+    let directory = tempfile::tempdir().unwrap();
+    fs::write(directory.path().join("profd.toml"), file).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_profd"));
+    command.args(["--check-config", "--config", "profd.toml"]).args(arguments);
+    let output = command.current_dir(&directory).envs(variables.iter().copied()).output().unwrap();
+    (output.status.code().unwrap(), String::from_utf8(output.stderr).unwrap())
+}
+
+#[test]
+fn a_file_is_valid_however_it_was_saved() {
+    let file = "listen = ['unix:a.sock', '127.0.0.1:7979']\n\nfrequency = 99\n[labels]\nregion = 'north'\n";
+    for saved in
+        [file.to_owned(), file.replace('\n', "\r\n"), format!("\u{feff}{file}"), String::new()]
+    {
+        assert_eq!(check(&saved, &[], &[]), (0, String::new()));
+    }
+}
+
+#[test]
+fn a_mistake_in_the_file_is_named_with_its_line() {
+    for (line, words) in [
+        ("frequncy = 99", "unknown field `frequncy`"),
+        ("Frequency = 99", "`frequency`"),
+        ("frequency = 0", "from 1 to 10000"),
+        ("frequency = 'high'", "expected u32"),
+        ("listen = ['nowhere']", "HOST:PORT"),
+        ("listen = ['0.0.0.0:7979']", "loopback"),
+        ("sample_buffer_kib = 1000", "power of two"),
+        ("labels = { pid = '1' }", "its own pid"),
+    ] {
+        let (status, message) = check(&format!("# Settings\r\n\r\n{line}\r\n"), &[], &[]);
+        assert!(
+            status == 1 && message.contains("profd.toml, line 3") && message.contains(words),
+            "{message}"
+        );
+    }
+}
+
+#[test]
+fn a_bad_flag_or_variable_is_bad_usage() {
+    assert_eq!(check("", &["--label", "region"], &[]).0, 2);
+    assert_eq!(check("", &[], &[("PROFD_FREQUENCY", "fast")]).0, 2);
+    assert_eq!(check("", &["--frequency", "9"], &[("PROFD_FREQUENCY", "fast")]).0, 0);
+}

@@ -1,0 +1,61 @@
+//! What the daemon costs while every CPU runs a stack of 35 frames.
+
+use std::{
+    process::Command,
+    thread::{available_parallelism, sleep},
+    time::Duration,
+};
+
+use aya::sys::{Stats, enable_stats};
+use profd_tests::{World, count, matches};
+use serde_json::Value;
+
+const ROUNDS: usize = 5;
+const ROUND: Duration = Duration::from_secs(10);
+const MIB: f64 = (1 << 20) as f64;
+
+fn main() {
+    let Some(world) = World::new(&["gcc"]) else { return };
+    let _counting = enable_stats(Stats::RunTime).expect("eBPF statistics need root");
+    let chain = world.gcc("chain.c", "chain", &[]);
+    let cpus = available_parallelism().unwrap().get();
+    let _busy: Vec<_> = (0..cpus).map(|_| world.spawn(&mut Command::new(&chain))).collect();
+    println!("{cpus} CPUs, 35 frames: median (least to most) of {ROUNDS} rounds of {ROUND:?}");
+    for frequency in ["97", "49"] {
+        measure(&world, frequency);
+    }
+}
+
+fn measure(world: &World, frequency: &str) {
+    let daemon = world.daemon(&["--frequency", frequency]);
+    sleep(ROUND);
+    let statuses: Vec<_> = (0..=ROUNDS).map(|_| (daemon.status(), sleep(ROUND)).0).collect();
+    let number = |status: &Value, pointer: &str| status.pointer(pointer).unwrap().as_f64().unwrap();
+    // Ticks in other namespaces and in idle are charged to the workload's samples too.
+    let for_each_sample = |pointer: &str| {
+        let growth =
+            |pair: &[Value], pointer| number(&pair[1], pointer) - number(&pair[0], pointer);
+        let rounds = statuses
+            .windows(2)
+            .map(|pair| 1e6 * growth(pair, pointer) / growth(pair, "/samples/total"));
+        let mut rounds: Vec<_> = rounds.collect();
+        rounds.sort_by(f64::total_cmp);
+        let (least, median, most) = (rounds[0], rounds[ROUNDS / 2], rounds[ROUNDS - 1]);
+        let share = median * frequency.parse::<f64>().unwrap() / 1e4;
+        format!(
+            "{median:.1} µs a sample ({least:.1} to {most:.1}), {share:.3}% of the workload's CPU time"
+        )
+    };
+    let last = statuses.last().unwrap();
+    let profile = daemon.profile(&["--comm", "chain", "--where", "exe!="]);
+    let whole = count(&profile, |sample| matches(sample, "_start;*;main;link30;*;link00"));
+
+    println!("\n{frequency} Hz");
+    println!("  eBPF time     {}", for_each_sample("/overhead/ebpf_time_seconds"));
+    println!("  daemon CPU    {}", for_each_sample("/overhead/daemon_cpu_seconds"));
+    let [resident, maps] = ["peak_resident_bytes", "ebpf_map_bytes"]
+        .map(|name| number(last, &format!("/overhead/{name}")) / MIB);
+    println!("  memory        {resident:.1} MiB resident at the peak, {maps:.1} MiB in eBPF maps");
+    println!("  whole stacks  {whole} of {}", profile.total_count());
+    daemon.stop().ok();
+}

@@ -1,0 +1,67 @@
+//! Buffers that overflow, and processes that want more than their share.
+
+use std::process::Command;
+
+use profd_tests::{FREQUENCY, World, assert_whole, count};
+use rustix::process::Signal;
+
+#[test]
+fn samples_lost_to_a_full_ring_are_counted_and_reported() {
+    let Some(world) = World::new(&["gcc"]) else { return };
+    let work = world.gcc("work.c", "work", &[]);
+    let daemon = world.daemon(&["--sample-buffer-kib", "64"]);
+    daemon.process.signal(Signal::STOP);
+    let run = world.run(work, &["1500"]).ok();
+    daemon.process.signal(Signal::CONT);
+
+    let arrived = daemon.profile(&["--comm", "work"]).total_count();
+    let lost = daemon.counter("/samples/lost");
+    let worth = run.time_in("work").as_secs_f64() * f64::from(FREQUENCY);
+    assert!(
+        lost > arrived && (arrived + lost) as f64 > worth - 4.0 * worth.sqrt(),
+        "{arrived} + {lost}"
+    );
+    assert!(world.profctl(&["query", "--since", "1h"]).ok().stderr.contains("samples were lost"));
+}
+
+#[test]
+fn the_process_table_recovers_from_lost_records() {
+    let Some(world) = World::new(&["gcc"]) else { return };
+    world.gcc("life.c", "life", &[]);
+    world.gcc("work.c", "work", &[]);
+    let daemon = world.daemon(&["--process-buffer-kib", "4"]);
+    // While the daemon stands still, the exec and all of its mappings are lost.
+    daemon.process.signal(Signal::STOP);
+    let arguments = ["floods_records", "./work", "1", "./work", "2000"];
+    let work = world.spawn(Command::new("./life").args(arguments));
+    work.wait_for("work");
+    daemon.process.signal(Signal::CONT);
+    let run = work.finish().ok();
+
+    let profile = daemon.profile(&["--where", "exe=~.*/work"]);
+    assert_whole(&profile, "_start;*;main;work", run.time_in("work"));
+    // The kernel tells how many with its next record on that CPU.
+    world.script("for cpu in $(seq 0 $(($(nproc --all) - 1))); do taskset -c $cpu true || :; done");
+    assert!(daemon.counter("/samples/lost_process_records") > 1000);
+}
+
+#[test]
+fn processes_that_always_miss_with_large_stacks_leave_room_for_the_others() {
+    let Some(world) = World::new(&["gcc"]) else { return };
+    world.gcc("greedy.c", "greedy", &[]);
+    world.gcc("work.c", "work", &[]);
+    let daemon = world.daemon(&[]);
+    let storms =
+        ["forks", "forks", "remaps"].map(|way| world.spawn(Command::new("./greedy").arg(way)));
+    storms.iter().for_each(|storm| drop(storm.wait_for("storming")));
+    let run = world.script("seq 100 | xargs -I{} ./work 20");
+    drop(storms);
+
+    assert_whole(&daemon.profile(&["--comm", "work"]), "_start;*;main;work", run.time_in("work"));
+    let greedy = daemon.profile(&["--comm", "greedy"]);
+    let with_frames = count(&greedy, |sample| sample.frames().any(|frame| frame.name == "storm"));
+    let status = daemon.status();
+    assert!(with_frames * 2 > greedy.total_count());
+    assert!(status["truncation_reasons"].to_string().contains("copy budget used up"));
+    assert_eq!(status["samples"]["lost"], 0);
+}
