@@ -22,8 +22,6 @@ from profd.v1 import profiler_pb2, profiler_pb2_grpc
 
 # After a recording the daemon may wait a few seconds for names.
 PATIENCE_SECONDS = 30
-# Or grpcio would send a Unix socket's escaped path, which is no valid host name.
-OPTIONS = [("grpc.default_authority", "localhost")]
 
 
 def record(target: str, seconds: float) -> tuple[bytes, profiler_pb2.ProfileSummary]:
@@ -31,7 +29,7 @@ def record(target: str, seconds: float) -> tuple[bytes, profiler_pb2.ProfileSumm
     request = profiler_pb2.RecordRequest()
     request.duration.FromTimedelta(timedelta(seconds=seconds))
     pprof = bytearray()
-    with grpc.insecure_channel(target, OPTIONS) as channel:
+    with grpc.insecure_channel(target) as channel:
         stub = profiler_pb2_grpc.ProfilerServiceStub(channel)
         for response in stub.Record(request, timeout=seconds + PATIENCE_SECONDS):
             pprof += response.chunk.pprof

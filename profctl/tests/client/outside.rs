@@ -1,36 +1,6 @@
-//! Other people's programs, with our API and our files.
+//! Other people's programs, with our files.
 
-use std::path::Path;
-
-use tonic::Status;
-
-use crate::{
-    fake::{Fake, Script},
-    run::{Place, can, has_tool},
-};
-
-#[test]
-fn the_python_example_pulls_a_profile() {
-    let place = Place::new();
-    if !can(place.shell("python3 -c 'import grpc_tools'").code == Some(0), "grpcio-tools") {
-        return;
-    }
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().display();
-    let generate = format!("-I'{root}/proto' --python_out=. --pyi_out=. --grpc_python_out=.");
-    place
-        .shell(&format!("python3 -m grpc_tools.protoc {generate} profd/v1/profiler.proto"))
-        .exits(0);
-    let pull = format!(
-        "PYTHONPATH=. python3 '{root}/examples/pull_profile.py' $PROFCTL_TARGET 0.1 a.pb.gz"
-    );
-    let daemon = Fake::start(&place);
-    place.shell(&pull).exits(0).says("Saved 1000 samples");
-    assert_eq!(place.profile("a.pb.gz").total_count(), 1000);
-    drop(daemon);
-    let _daemon =
-        Fake::with(&place, Script { error: Some(Status::internal("no")), ..<_>::default() });
-    place.shell(&pull).fails(1, &["socket: no"]);
-}
+use crate::run::{Place, has_tool};
 
 #[test]
 fn go_reads_our_pprof_and_we_read_gos() {

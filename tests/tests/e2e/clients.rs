@@ -89,6 +89,14 @@ fn the_python_example_pulls_a_profile() {
          PYTHONPATH=stubs python '{0}/examples/pull_profile.py' {SOCKET} 2 out.pb.gz",
         project_path("").display()
     ));
+    let example = project_path("examples/pull_profile.py");
+    let mut unanswered = Command::new("python");
+    unanswered
+        .arg(example)
+        .args(["unix:missing.sock", "1", "none.pb.gz"])
+        .env("PYTHONPATH", "stubs");
+    world.spawn(&mut unanswered).finish().fails(1, &["missing.sock"]);
+
     let profile = read(&world, "out.pb.gz");
     assert!(
         count(&profile, |sample| matches(sample, "_start;*;main;work")
