@@ -18,7 +18,7 @@ stty -F /dev/ttyS1 raw && tar cz . >/dev/ttyS1
 poweroff -f
 ";
 
-/// Its root file system holds busybox, `profd`, `profctl` and `/module.ko`.
+/// Its root file system holds busybox, `profd`, `profctl`, a warm `/cache` and `/module.ko`.
 pub struct Guest<'a> {
     world: &'a World,
     kernel: PathBuf,
@@ -62,6 +62,11 @@ impl<'a> Guest<'a> {
         let Self { world, kernel } = self;
         fs::write(world.path("root/init"), INIT).unwrap();
         fs::write(world.path("root/script"), script).unwrap();
+        // Under emulation, compiling unwind rules would take longer than samples wait for them.
+        let profctl = built("profctl").display().to_string();
+        world.script(&format!(
+            "find root/bin root/lib* -type f | xargs '{profctl}' cache warm --cache-dir root/cache"
+        ));
         world.script("chmod +x root/init; cd root; find . | cpio -o -H newc --quiet >../initrd");
         let mut qemu = Command::new("qemu-system-x86_64");
         qemu.args(

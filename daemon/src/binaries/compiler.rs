@@ -91,7 +91,7 @@ impl Compiler {
     /// Reads the kernel's symbols again. `None` if too many files are waiting.
     pub(crate) fn read_kernel(&self) -> Option<Arc<OnceLock<Vec<KernelImage>>>> {
         let slot = Arc::new(OnceLock::new());
-        self.urgent.push(0, UrgentJob::Kernel(slot.clone())).then_some(slot)
+        self.urgent.push(u64::MAX, UrgentJob::Kernel(slot.clone())).then_some(slot)
     }
 
     pub(crate) fn counts(&self) -> BinaryCounts {

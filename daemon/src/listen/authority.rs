@@ -207,7 +207,9 @@ mod tests {
 
     fn mended(mut bytes: Vec<u8>) -> Vec<u8> {
         let mut frames = Frames::new();
-        bytes.iter_mut().for_each(|byte| frames.mend(byte));
+        for byte in &mut bytes {
+            frames.mend(byte);
+        }
         bytes
     }
 

@@ -5,9 +5,9 @@ use std::{fs, path::Path};
 use profd_profile::{Profile, Sample};
 use profd_tests::{Guest, World, count, matches, stacks};
 
-const SCRIPT: &str = r#"
+const SCRIPT: &str = r"
 start() {
-    profd --frequency 199 --cache-dir /tmp/cache --state-dir /tmp/state$1 2>$1.log &
+    profd --frequency 199 --cache-dir /cache --state-dir /tmp/state$1 2>$1.log &
     daemon=$!
     until grep listening $1.log; do cat $1.log; kill -0 $daemon; sleep 1; done
 }
@@ -18,6 +18,8 @@ save() {
     wait $daemon
 }
 start 1
+ln /bin/split /bin/warm
+until warm 100 && profctl query --since 1h --timeout 5m --format folded -o - | grep -q do_syscall_64; do sleep 2; done
 mkdir -p /sys/fs/cgroup/system.slice/split.service
 sh -c 'echo $$ >/sys/fs/cgroup/system.slice/split.service/cgroup.procs; exec split 4000' >split.txt
 insmod /module.ko rd_nr=1 rd_size=32768
@@ -33,7 +35,7 @@ echo 2 >/proc/sys/kernel/kptr_restrict
 start 2
 life enters_kernel
 save restricted
-"#;
+";
 
 fn read(directory: &Path, name: &str) -> Profile {
     Profile::from_pprof(&fs::read(directory.join(name)).unwrap()).unwrap()
@@ -74,7 +76,7 @@ fn assert_kernel(series: &str) -> Option<()> {
     assert_mostly(
         &profile,
         400,
-        |sample| has(sample, |name| name == "heavy"),
+        |sample| in_split(sample) && has(sample, |name| name == "heavy"),
         |sample| matches(sample, "_start;*;main;heavy;spin"),
     );
     let status: serde_json::Value =

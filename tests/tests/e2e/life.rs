@@ -76,15 +76,11 @@ fn a_parallel_build() {
     ));
     let seconds: f64 = run.stderr.split_whitespace().map(|time| time.parse::<f64>().unwrap()).sum();
     let profile = daemon.profile(&["--where", "comm=~make|gcc|cc1|as|collect2|ld"]);
+    let is_truncated = |sample: &Sample| sample.is_truncated();
     let (whole, total) = (count(&profile, |sample| !sample.is_truncated()), profile.total_count());
     let worth = seconds * f64::from(FREQUENCY);
     println!("{whole} whole of {total}, worth {worth:.0}");
-    assert!(
-        whole * 100 >= total * 99,
-        "{}\n{:#}",
-        stacks(&profile, |sample| sample.is_truncated()),
-        daemon.status()
-    );
+    assert!(whole * 100 >= total * 99, "{}\n{:#}", stacks(&profile, is_truncated), daemon.status());
     assert!(whole as f64 >= 0.99 * worth - 4.0 * worth.sqrt());
     assert!(
         count(&profile, |sample| matches(sample, "*;main;toplev::main(int, char**)")) * 2 > total

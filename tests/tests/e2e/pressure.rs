@@ -53,7 +53,9 @@ fn processes_that_always_miss_with_large_stacks_leave_room_for_the_others() {
     let daemon = world.daemon(&[]);
     let storms =
         ["forks", "forks", "remaps"].map(|way| world.spawn(Command::new("./greedy").arg(way)));
-    storms.iter().for_each(|storm| drop(storm.wait_for("storming")));
+    for storm in &storms {
+        storm.wait_for("storming");
+    }
     let run = world.script("seq 100 | xargs -I{} ./work 20");
     drop(storms);
 
