@@ -56,7 +56,8 @@ impl Query {
         ));
         answer.warn(&selector);
         outputs.save(&answer.profile)?;
-        let printed = if self.output.wants_table() {
+        let has_table = self.output.json || answer.summary.range.is_some();
+        let printed = if self.output.wants_table() && has_table {
             View::summary(&self.output.group_by, self.output.json).print_answer(&answer)
         } else {
             Ok(())

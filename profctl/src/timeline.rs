@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, time::Duration};
 
 use anyhow::Result;
-use jiff::ZonedDateTime;
+use jiff::{Timestamp, ZonedDateTime};
 use profd_profile::printable;
 use serde_json::{Map, Value, json};
 
@@ -18,6 +18,8 @@ use crate::{
 
 /// Without --step, steps are joined until the table has no more rows than this.
 const MOST_ROWS: usize = 40;
+/// A little less than a daemon sends.
+const MOST_STEPS: u32 = 1990;
 const BAR_WIDTH: u32 = 20;
 const GROUPS_IN_A_ROW: usize = 3;
 
@@ -61,7 +63,8 @@ impl Timeline {
         let (selector, group_by) = (self.selection.selector()?, self.group_by.as_deref());
         let progress = Progress::start("Reading the history".to_owned());
         let daemon = self.connection.connect().await?;
-        let timeline = daemon.timeline(range, &selector, self.step, group_by).await?;
+        let step = self.step.or_else(|| round_step(range));
+        let timeline = daemon.timeline(range, &selector, step, group_by).await?;
         drop(progress);
         daemon::show_gaps(&timeline.gaps).iter().for_each(console::warn);
         if self.step.is_some_and(|step| step < timeline.step) {
@@ -70,10 +73,9 @@ impl Timeline {
                 "the step was raised to {step}, to fit the history's windows"
             ));
         }
-        if busiest(&timeline.steps).is_none() {
+        if busiest(&timeline.steps).is_none() && timeline.steps.iter().any(|it| it.covered > 0) {
             console::warn(selection::explain_emptiness(&selector));
-        } else if let Some(key) = group_by.filter(|_| timeline.groups.iter().all(String::is_empty))
-        {
+        } else if let Some(key) = group_by.filter(|_| timeline.groups == [""]) {
             console::warn(format_args!("no sample has the label {key}"));
         }
         let printed = if self.json {
@@ -91,13 +93,18 @@ impl Timeline {
         let rows: Vec<_> = (steps.chunks(joined))
             .map(|steps| (steps[1..].iter().fold(steps[0].clone(), Step::join), peak(steps)))
             .collect();
-        let full = rows.iter().map(|&(_, peak)| peak).fold(0.0, f64::max);
+        let settled = rows.iter().filter(|(row, _)| row.is_settled());
+        let full = settled.map(|&(_, peak)| peak).fold(0.0, f64::max);
         let line = |(row, peak): &(Step, f64)| {
             let number = |it: f64| row.cores().map_or("-".to_owned(), |_| format!("{it:.2}"));
             let cores = row.cores().unwrap_or(0.0);
             let mut cells = vec![time::show(row.start), number(cores)];
             cells.extend((joined > 1).then(|| number(peak.max(cores))));
-            cells.push(row.cores().map_or("no history".to_owned(), |_| bar(cores, *peak, full)));
+            cells.push(match row.covered {
+                0 => "no history".to_owned(),
+                _ if row.is_settled() => bar(cores, *peak, full),
+                sliver => format!("only {}", time::show_duration(Duration::from_nanos(sliver))),
+            });
             cells.extend(self.group_by.as_ref().map(|_| leaders(timeline, row)));
             cells
         };
@@ -118,6 +125,14 @@ impl Timeline {
             time::show(spike.end),
         )
     }
+}
+
+/// For a long range, the daemon's own choice would be an odd one such as 610 seconds.
+fn round_step(range: Range) -> Option<Duration> {
+    let length =
+        range.end.unwrap_or_else(Timestamp::now).duration_since(range.start).unsigned_abs();
+    let steps = [10, 30, 60, 120, 300, 600, 1800, 3600].map(Duration::from_secs);
+    steps.into_iter().find(|&step| step * MOST_STEPS > length)
 }
 
 /// Rows are of a round length where the step allows it.
@@ -175,4 +190,36 @@ fn to_json(timeline: &daemon::Timeline) -> Value {
         "busiest": busiest(&timeline.steps).map(step),
         "gaps": daemon::gaps_to_json(&timeline.gaps),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Arguments {
+        #[command(flatten)]
+        timeline: Timeline,
+    }
+
+    #[test]
+    fn a_sliver_of_history_does_not_pass_for_a_spike() {
+        let step = |covered, cpu| {
+            let start = Timestamp::UNIX_EPOCH;
+            Step { start, end: start, covered, cpu, cpu_by_group: Vec::new() }
+        };
+        let steps = vec![step(10_000_000_000, 10_000_000_000), step(5_000_000, 20_000_000)];
+        let timeline = daemon::Timeline {
+            step: Duration::from_secs(10),
+            steps,
+            groups: Vec::new(),
+            gaps: Vec::new(),
+        };
+        let text = Arguments::parse_from(["timeline", "--since=1m"]).timeline.to_text(&timeline);
+        for part in [&"█".repeat(20), "4.00  only 5ms", "Busiest: 1.00 cores"] {
+            assert!(text.contains(part), "{text}");
+        }
+    }
 }

@@ -59,6 +59,11 @@ impl Step {
         self.as_cores(self.cpu)
     }
 
+    /// False for a sliver, such as a window just opened, which can read as any number of cores.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.covered >= 1_000_000_000
+    }
+
     pub(crate) fn as_cores(&self, cpu: u64) -> Option<f64> {
         (self.covered > 0).then(|| cpu as f64 / self.covered as f64)
     }

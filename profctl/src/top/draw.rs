@@ -70,6 +70,7 @@ impl Screen {
         };
         let totals = match self.shown {
             None if self.past_failure.is_some() => String::new(),
+            None if range.is_some() => "reading...".to_owned(),
             None => "waiting for samples...".to_owned(),
             Some(_) => format!(
                 "{:.2} cores, {} samples in {}",

@@ -64,12 +64,10 @@ impl Strip {
         theme: Theme,
     ) {
         let steps: Vec<_> = (0..self.columns).map(|it| timeline?.step_at(self.time(it))).collect();
-        // The first moments of the open window can read as any number of cores.
-        let is_settled = |step: &&&Step| step.covered >= 1_000_000_000;
         let full = steps
             .iter()
             .flatten()
-            .filter(is_settled)
+            .filter(|it| it.is_settled())
             .filter_map(|it| it.cores())
             .fold(0.01, f64::max);
         let is_marked = |column| self.time(column + 1) > marked.0 && self.time(column) < marked.1;

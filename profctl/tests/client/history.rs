@@ -100,6 +100,9 @@ fn timeline_finds_the_spike_and_gives_a_query_for_it() {
 
     let ran = place.profctl("timeline --since '2023-11-14 22:00' --until 23:00");
     ran.prints("CORES PEAK\n2023-11-14 22:00:00 1.27 4.00 ██████░░░░░░░░░░░░░░\n2023-11-14 22:02:00 1.00 1.00");
+    place
+        .profctl("timeline --since 2023-11-01 --until 2023-11-15")
+        .prints("2023-11-01 09:00:00 1.00");
     let document = place
         .profctl(&format!("timeline {MINUTE} --json --group-by comm --step 1s"))
         .says("raised to 10s")

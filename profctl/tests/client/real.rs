@@ -46,7 +46,7 @@ fn history_tells_what_ran_and_what_changed() {
         "$PROFCTL" top --since 5m "${odd[@]}" --group-by comm >top
         "$PROFCTL" diff before.pb.gz 5m.. --after-where 'comm=~odd.*' --group-by comm --limit 99 >diff
         "$PROFCTL" doctor >doctor
-        "$PROFCTL" query --since 5m --min-coverage 90"#;
+        "$PROFCTL" query --since 5m "${odd[@]}" --min-coverage 90"#;
     let Some(ran) = beside_a_daemon(&place, script) else { return };
     ran.exits(3).says("there is a gap in the history").says("--min-coverage is 90%");
     for file in ["labels", "timeline", "folded", "top", "diff"] {
