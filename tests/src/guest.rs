@@ -77,7 +77,8 @@ impl<'a> Guest<'a> {
         world.spawn(&mut qemu).finish().ok();
         world.run("tar", &["xzf", "out.tar.gz", "-C", "out"]);
         let console = fs::read(world.path("console")).unwrap();
-        assert!(world.path("out/succeeded").exists(), "{}", String::from_utf8_lossy(&console));
+        println!("{}", String::from_utf8_lossy(&console));
+assert!(world.path("out/succeeded").exists(), "the guest's script failed");
         world.path("out")
     }
 }

@@ -18,20 +18,14 @@ use crate::{
 
 const CORE: &str = "[kernel]";
 const MAX_PARTS: usize = 1 << 16;
-/// Nothing reports a module that comes or goes, so they are looked up again while they have samples.
-const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
-/// Reading again for an address that then stays unknown doubles the pause, up to this.
-const LONGEST_PAUSE: Duration = Duration::from_mins(1);
+const BPF: &str = "[bpf]";
+/// Nothing reports a module that comes or goes, so a frame in one, or in unknown code, calls for
+/// another reading after this long. That is cheap while nothing has changed.
+const PAUSE: Duration = Duration::from_secs(1);
 
 struct Part {
     end: RuntimeAddress,
     binary: Arc<Binary>,
-}
-
-struct Reading {
-    images: Arc<OnceLock<Vec<KernelImage>>>,
-    /// The unknown address that called for it.
-    wanted: Option<RuntimeAddress>,
 }
 
 #[derive(Default)]
@@ -40,34 +34,26 @@ pub(super) struct Kernel {
     images: BTreeMap<RuntimeAddress, Part>,
     /// What the kernel has reported generating. It is newer than any reading.
     generated: BTreeMap<RuntimeAddress, Part>,
-    reading: Option<Reading>,
-    read_at: Timestamp,
-    next_search: Timestamp,
-    pause: Duration,
+    reading: Option<Arc<OnceLock<Vec<KernelImage>>>>,
+    next_reading: Timestamp,
 }
 
 impl Kernel {
-    /// Starts reading the kernel's symbols, unless that is under way.
-    pub(super) fn read(
-        &mut self,
-        compiler: &Compiler,
-        wanted: Option<RuntimeAddress>,
-        now: Timestamp,
-    ) {
-        if self.reading.is_none() {
-            self.reading = compiler.read_kernel().map(|images| Reading { images, wanted });
-            self.read_at = now;
+    /// Starts reading the kernel's symbols, unless that is under way or was just done.
+    pub(super) fn read(&mut self, compiler: &Compiler, now: Timestamp) {
+        if self.reading.is_none() && now >= self.next_reading {
+            self.reading = compiler.read_kernel();
         }
     }
 
     /// Takes over a reading that has finished.
     pub(super) fn poll(&mut self, now: Timestamp) {
-        let Some(reading) = self.reading.take_if(|reading| reading.images.get().is_some()) else {
+        let Some(reading) = self.reading.take_if(|reading| reading.get().is_some()) else {
             return;
         };
         let mut before = std::mem::take(&mut self.images);
         for KernelImage { name, build_id, range, index } in
-            reading.images.get().into_iter().flatten()
+            reading.get().into_iter().flatten()
         {
             let same =
                 before.remove(&range.start).filter(|part| part.binary.build_id() == build_id);
@@ -76,11 +62,7 @@ impl Kernel {
             let binary = same.map_or_else(new, |part| part.binary);
             self.images.insert(range.start, Part { end: range.end, binary });
         }
-        if let Some(wanted) = reading.wanted {
-            let pause = if self.find(wanted).is_some() { Duration::ZERO } else { 2 * self.pause };
-            self.pause = pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-            self.next_search = now + self.pause;
-        }
+        self.next_reading = now + PAUSE;
     }
 
     pub(super) fn set_generated(&mut self, range: Range<RuntimeAddress>, name: Option<String>) {
@@ -91,7 +73,7 @@ impl Kernel {
         self.generated.remove(&range.start);
         if let Some(name) = name.filter(|_| self.generated.len() < MAX_PARTS) {
             let binary =
-                Binary::kernel("[bpf]".into(), String::new(), Names::Function(name.into()));
+                Binary::kernel(BPF.into(), String::new(), Names::Function(name.into()));
             self.generated.insert(range.start, Part { end: range.end, binary });
         }
     }
@@ -112,16 +94,14 @@ impl Kernel {
         let mut frames = Vec::new();
         for &address in addresses {
             if let Some((binary, offset)) = self.find(address) {
-                let is_module = binary.path != CORE && binary.path != "[bpf]";
+                let is_module = binary.path != CORE && binary.path != BPF;
                 frames.push(Frame::Code(binary.clone(), offset));
-                if is_module && now > self.read_at + SHORTEST_PAUSE {
-                    self.read(compiler, None, now);
-                }
+                if is_module {
+self.read(compiler, now);
+}
                 continue;
             }
-            if now > self.next_search {
-                self.read(compiler, Some(address), now);
-            }
+            self.read(compiler, now);
             if may_wait && self.reading.is_some() {
                 return None;
             }

@@ -95,7 +95,7 @@ impl Pipeline {
         problems: Problems,
     ) -> anyhow::Result<Self> {
         let mut kernel = Kernel::default();
-        kernel.read(&compiler, None, Timestamp::now());
+        kernel.read(&compiler, Timestamp::now());
         // Processes without samples matter too: their children inherit their mappings.
         let system = sampler.system();
         let snapshot = |pid| Some((Timestamp::now(), Entry::Snapshot(pid, system.snapshot(pid)?)));

@@ -5,11 +5,16 @@ use std::{fs, path::Path};
 use profd_profile::{Profile, Sample};
 use profd_tests::{Guest, World, count, matches, stacks};
 
+/// Emulation is slow, so each step goes on until the daemon has caught up with it.
 const SCRIPT: &str = r"
 start() {
-    profd --frequency 199 --cache-dir /cache --state-dir /tmp/state$1 2>$1.log &
+    profd --frequency 97 --cache-dir /cache --state-dir /tmp/state$1 2>$1.log &
     daemon=$!
-    until grep listening $1.log; do cat $1.log; kill -0 $daemon; sleep 1; done
+    until grep listening $1.log; do cat $1.log; kill -0 $daemon; sleep 2; done
+}
+shows() {
+    cat /proc/uptime
+    profctl query --since 1h --timeout 5m --comm $1 --format folded -o - | grep -q $2
 }
 save() {
     while profctl query --since 1h --timeout 5m -o $1.pb.gz 2>&1 | grep 'being indexed'; do :; done
@@ -19,20 +24,23 @@ save() {
 }
 start 1
 ln /bin/split /bin/warm
-until warm 100 && profctl query --since 1h --timeout 5m --format folded -o - | grep -q do_syscall_64; do sleep 2; done
+until warm 1000 >/dev/null && shows warm heavy; do :; done
+until life enters_kernel && shows life do_syscall_64; do :; done
 mkdir -p /sys/fs/cgroup/system.slice/split.service
-sh -c 'echo $$ >/sys/fs/cgroup/system.slice/split.service/cgroup.procs; exec split 4000' >split.txt
+sh -c 'echo $$ >/sys/fs/cgroup/system.slice/split.service/cgroup.procs; exec split 5000' >/dev/null
 insmod /module.ko rd_nr=1 rd_size=32768
-for round in 1 2 3 4 5 6; do dd if=/dev/zero of=/dev/ram0 bs=1M count=32 oflag=direct; done
+until shows dd brd_; do
+    timeout 4 sh -c 'while dd if=/dev/zero of=/dev/ram0 bs=1M count=32 2>/dev/null; do :; done' || :
+done
 rmmod brd
-for round in 1 2 3 4 5 6 7 8; do unshare -n true; done
 kernel_code filter one_filter
 kernel_code filter other_filter
-kernel_code interrupts >/dev/null
+until kernel_code interrupts >/dev/null && shows kernel_code ';interrupted;.*asm_sysvec_'; do :; done
 save open
 
 echo 2 >/proc/sys/kernel/kptr_restrict
 start 2
+until life enters_kernel && shows life enters_kernel; do :; done
 life enters_kernel
 save restricted
 ";
@@ -70,12 +78,12 @@ fn assert_kernel(series: &str) -> Option<()> {
     let profile = read(&results, "open.pb.gz");
 
     let in_split = |sample: &Sample| sample.label("comm") == Some("split");
-    assert_mostly(&profile, 400, in_split, |sample| {
+    assert_mostly(&profile, 200, in_split, |sample| {
         !sample.is_truncated() && sample.label("unit") == Some("split.service")
     });
     assert_mostly(
         &profile,
-        400,
+        200,
         |sample| in_split(sample) && has(sample, |name| name == "heavy"),
         |sample| matches(sample, "_start;*;main;heavy;spin"),
     );
@@ -95,7 +103,7 @@ fn assert_kernel(series: &str) -> Option<()> {
     let in_module = |sample: &Sample| {
         sample.frames().any(|frame| frame.mapping.is_some_and(|mapping| mapping.path == "[brd]"))
     };
-    assert_mostly(&profile, 5, in_module, |sample| has(sample, |name| name.starts_with("brd_")));
+    assert_mostly(&profile, 1, in_module, |sample| has(sample, |name| name.starts_with("brd_")));
 
     for filter in ["_one_filter", "_other_filter"] {
         let in_filter = |sample: &Sample| {

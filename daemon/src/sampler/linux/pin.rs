@@ -36,10 +36,7 @@ pub(super) fn pin(pids: &[Pid], file: &FileMapping) -> Result<PinnedFile, PinErr
         return Ok(pinned(descriptor, &stat));
     }
     let roots = threads().chain([std::process::id()]).filter_map(root_of_thread);
-    let mut named = roots.filter_map(|root| {
-        let confined = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        rustix::fs::openat2(root, &file.name.path, PIN, Mode::empty(), confined).ok()
-    });
+    let mut named = roots.filter_map(|root| by_path(&root, &file.name.path));
     let (descriptor, stat) =
         named.find_map(|descriptor| verify(descriptor, file)).ok_or(PinError::Gone)?;
     // With the mapping gone, the inode may have been rewritten, or freed and used again.
@@ -65,6 +62,14 @@ fn ensure_before_mapping(change: StatxTimestamp, file: &FileMapping) -> Result<(
         return Err(PinError::Rewritten);
     }
     Ok(())
+}
+
+/// Looks only at what the kernel has cached, since a stalled file system must not stop the sampling.
+fn by_path(root: &OwnedFd, path: &Path) -> Option<OwnedFd> {
+    let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS | ResolveFlags::CACHED;
+    let open = || rustix::fs::openat2(root, path, PIN, Mode::empty(), resolve);
+    // A mount or rename anywhere can make one try fail.
+    std::iter::repeat_with(open).take(3).find_map(Result::ok)
 }
 
 fn by_mapping(tid: Pid, file: &FileMapping) -> Option<OwnedFd> {
