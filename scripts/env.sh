@@ -8,10 +8,10 @@ as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
 
-# Builds as the user, and runs what was built as root.
+# Builds as the user, and runs what was built as root, which leaves nothing in the user's home.
 cargo_as_root() {
-    local runner=()
-    [ "$(id -u)" = 0 ] ||
-        runner=(--config "target.'cfg(unix)'.runner=['sudo', '-E', 'env', 'HOME=$HOME', 'PATH=$PATH']")
+    local runner=() command="'sudo', '-E', '-H', 'env', '-uSUDO_UID', '-uSUDO_GID', '-uSUDO_USER'"
+    command+=", '-uXDG_CACHE_HOME', 'PATH=$PATH', 'RUSTUP_HOME=${RUSTUP_HOME:-$HOME/.rustup}'"
+    [ "$(id -u)" = 0 ] || runner=(--config "target.'cfg(unix)'.runner=[$command]")
     cargo "${runner[@]}" "$@"
 }

@@ -46,8 +46,8 @@ pub(crate) struct Flags {
     /// Check the settings, and exit
     #[arg(long)]
     pub check_config: bool,
-    /// A label for every sample; host=NAME replaces the hostname
-    #[arg(long = "label", env = "PROFD_LABEL", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = parse_label)]
+    /// A label for every sample; host=NAME replaces the hostname [env: `PROFD_LABEL`]
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label)]
     labels: Vec<(LabelName, String)>,
     #[command(flatten)]
     settings: Settings,
@@ -165,6 +165,7 @@ impl Flags {
             labels: file
                 .labels
                 .into_iter()
+                .chain(labels_from_variable()?)
                 .chain(self.labels)
                 .map(|(name, value)| (name.0, value))
                 .collect(),
@@ -261,6 +262,14 @@ impl TryFrom<String> for LabelName {
         }
         Ok(Self(name))
     }
+}
+
+/// Commas separate these, whereas a flag's value may hold them.
+fn labels_from_variable() -> Result<Vec<(LabelName, String)>> {
+    let list = env::var_os("PROFD_LABEL").unwrap_or_default();
+    let labels =
+        list.to_string_lossy().split_terminator(',').map(parse_label).collect::<Result<_, _>>();
+    labels.map_err(|error| anyhow!("PROFD_LABEL: {error}"))
 }
 
 fn parse_label(text: &str) -> Result<(LabelName, String), String> {

@@ -5,7 +5,6 @@ use std::{io::IsTerminal, process::ExitCode, time::Duration};
 use anyhow::{Context, Result, bail};
 use clap::Parser;
 use profd_symbols::Cache;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     signal::unix::{SignalKind, signal},
     task::JoinSet,
@@ -59,9 +58,6 @@ pub fn main() -> ExitCode {
 async fn run(config: Config) -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    // Each CPU takes three descriptors, which on a large machine is past the usual soft limit.
-    let most = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).ok();
 
     let sampler = sampler::open(config.buffers)?;
     let mut listeners = Vec::new();

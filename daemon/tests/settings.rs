@@ -45,6 +45,8 @@ fn a_mistake_in_the_file_is_named_with_its_line() {
 #[test]
 fn a_bad_flag_or_variable_is_bad_usage() {
     assert_eq!(check("", &["--label", "region"], &[]).0, 2);
+    assert_eq!(check("", &["--label", "team=a,b"], &[("PROFD_LABEL", "a=1,b=2")]).0, 0);
+    assert!(check("", &[], &[("PROFD_LABEL", "team=a,b")]).1.contains("PROFD_LABEL"));
     assert_eq!(check("", &[], &[("PROFD_FREQUENCY", "fast")]).0, 2);
     assert_eq!(check("", &["--frequency", "9"], &[("PROFD_FREQUENCY", "fast")]).0, 0);
 }

@@ -78,7 +78,7 @@ impl<'a> Guest<'a> {
         world.run("tar", &["xzf", "out.tar.gz", "-C", "out"]);
         let console = fs::read(world.path("console")).unwrap();
         println!("{}", String::from_utf8_lossy(&console));
-assert!(world.path("out/succeeded").exists(), "the guest's script failed");
+        assert!(world.path("out/succeeded").exists(), "the guest's script failed");
         world.path("out")
     }
 }

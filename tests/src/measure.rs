@@ -49,9 +49,9 @@ pub fn stacks(profile: &Profile, test: impl Fn(&Sample) -> bool) -> String {
 /// Checks that 99% of the samples that `cpu_time` in the last function of `pattern` is worth
 /// arrived with that stack, and gives their number.
 ///
-/// How many ticks hit a workload is a matter of chance, so that number gets four standard
-/// deviations of room. None is given to the share that is right among those that did arrive,
-/// counting every truncated stack in the profile against it.
+/// How many ticks hit a workload is a matter of chance, so that number gets some room. None is
+/// given to the share that is right among those that did arrive, counting every truncated stack in
+/// the profile against it.
 #[track_caller]
 pub fn assert_whole(profile: &Profile, pattern: &str, cpu_time: Duration) -> u64 {
     let function = pattern.rsplit(';').next().unwrap();
@@ -70,11 +70,18 @@ pub fn assert_whole(profile: &Profile, pattern: &str, cpu_time: Duration) -> u64
         stacks(profile, is_wrong)
     );
     assert!(
-        right as f64 >= 0.99 * worth - 4.0 * worth.sqrt(),
+        right as f64 >= 0.99 * worth - chance(worth),
         "only {right} of {worth:.0} samples have {pattern}:\n{}",
         stacks(profile, |_| true)
     );
+    // Ticks also hit the time that is stolen from a virtual CPU, which is in no thread's CPU time.
+    assert!(right as f64 <= 1.5 * worth + chance(worth), "{right} samples for {worth:.0}");
     right
+}
+
+/// Five standard deviations of a count of ticks. Being periodic, they vary half as much as random ones.
+fn chance(ticks: f64) -> f64 {
+    2.5 * ticks.sqrt()
 }
 
 #[cfg(test)]

@@ -75,11 +75,15 @@ FRAME void *use_library(const char *path, double milliseconds) {
     return enter;
 }
 
+FRAME void *use_first(double milliseconds) { return use_library(files[0], milliseconds); }
+
+FRAME void *use_second(double milliseconds) { return use_library(files[1], milliseconds); }
+
 FRAME void swaps_libraries(void) {
     thread_work();
-    void *address = use_library(files[0], 1500);
-    CHECK(use_library(files[1], 1500) == address);
-    for (int round = 0; round < 200; round++) CHECK(use_library(files[round % 2], 5) == address);
+    void *address = use_first(1500);
+    CHECK(use_second(1500) == address);
+    for (int round = 0; round < 100; round++) CHECK(use_first(5) == address && use_second(5) == address);
 }
 
 FRAME void uses_library(void) { use_library(files[0], 1500); }

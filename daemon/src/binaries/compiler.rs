@@ -132,7 +132,14 @@ impl Shared {
     }
 
     fn layout(&self, file: &OpenFile) -> anyhow::Result<Layout> {
-        Ok(self.cache.layout(&file.pinned.open()?)?)
+        let opened = file.pinned.open()?;
+        let layout = self.cache.layout(&opened)?;
+        // Later stages compare the file with this layout's key.
+        anyhow::ensure!(
+            !file.pinned.was_rewritten(&opened)?,
+            "it was rewritten before it could be read"
+        );
+        Ok(layout)
     }
 
     fn run_index(&self, IndexJob(file, layout): IndexJob) {

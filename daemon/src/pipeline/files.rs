@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Cell, OnceCell},
+    path::PathBuf,
     rc::Rc,
     sync::{Arc, OnceLock},
     time::Duration,
@@ -91,7 +92,8 @@ pub(super) struct Files {
     pub compiler: Compiler,
     problems: Problems,
     held: HashMap<FileName, (PinnedFile, Timestamp)>,
-    known: HashMap<FileVersion, Rc<CodeFile>>,
+    /// Links and mounts give a file many paths, and its frames show the one that was mapped.
+    known: HashMap<(FileVersion, PathBuf), Rc<CodeFile>>,
 }
 
 impl Files {
@@ -124,8 +126,9 @@ impl Files {
         let reason = match self.pin(system, pids, file) {
             Ok(pinned) => {
                 let version = pinned.version;
+                let key = (version, file.name.path.clone());
                 if let Some(known) =
-                    self.known.get(&version).filter(|known| !known.is_due_for_retry(now))
+                    self.known.get(&key).filter(|known| !known.is_due_for_retry(now))
                 {
                     return known.clone();
                 }
@@ -134,7 +137,7 @@ impl Files {
                     self.compiler.compile(open(system, pids, file, &binary, pinned))
                 {
                     let new = CodeFile::new(binary, layout, Some(version), now);
-                    self.known.insert(version, new.clone());
+                    self.known.insert(key, new.clone());
                     return new;
                 }
                 "too many binaries are waiting to be compiled".to_owned()

@@ -52,9 +52,7 @@ impl Kernel {
             return;
         };
         let mut before = std::mem::take(&mut self.images);
-        for KernelImage { name, build_id, range, index } in
-            reading.get().into_iter().flatten()
-        {
+        for KernelImage { name, build_id, range, index } in reading.get().into_iter().flatten() {
             let same =
                 before.remove(&range.start).filter(|part| part.binary.build_id() == build_id);
             let new =
@@ -72,8 +70,7 @@ impl Kernel {
         self.images.retain(|start, part| !is_replaced(start, part));
         self.generated.remove(&range.start);
         if let Some(name) = name.filter(|_| self.generated.len() < MAX_PARTS) {
-            let binary =
-                Binary::kernel(BPF.into(), String::new(), Names::Function(name.into()));
+            let binary = Binary::kernel(BPF.into(), String::new(), Names::Function(name.into()));
             self.generated.insert(range.start, Part { end: range.end, binary });
         }
     }
@@ -97,8 +94,8 @@ impl Kernel {
                 let is_module = binary.path != CORE && binary.path != BPF;
                 frames.push(Frame::Code(binary.clone(), offset));
                 if is_module {
-self.read(compiler, now);
-}
+                    self.read(compiler, now);
+                }
                 continue;
             }
             self.read(compiler, now);

@@ -144,7 +144,7 @@ impl Pipeline {
             if mail.should_stop {
                 return self.stop();
             }
-            self.close_windows(self.waiting.oldest().min(self.now - IN_FLIGHT));
+            self.close_windows(self.now - IN_FLIGHT);
             self.sweep();
             if self.queue.is_empty() {
                 inbox.wait(self.sampler.doorbell(), self.next_round().since(Timestamp::now()));
@@ -234,20 +234,21 @@ impl Pipeline {
         }
     }
 
-    /// Every sample from before `settled` has been counted, but for those in the queue.
-    fn close_windows(&mut self, settled: Timestamp) {
+    /// Every sample from before `drained` has been counted, but for those that are queued or waiting.
+    fn close_windows(&mut self, drained: Timestamp) {
         let deferred = self.queue.iter().filter_map(|(_, entry)| match entry {
             Entry::Deferred(_, taken) => Some(*taken),
             _ => None,
         });
-        let settled = deferred.fold(settled, Timestamp::min);
+        let drained = deferred.fold(drained, Timestamp::min);
+        let settled = drained.min(self.waiting.oldest());
         while let Some(window) = self.windows.close(settled) {
             self.history.add(window);
         }
         for (_, reply) in self.peeks.extract_if(.., |(asked, _)| *asked <= settled) {
             reply.send(self.windows.peek(self.now)).ok();
         }
-        self.recordings.deliver(settled);
+        self.recordings.deliver(drained, &self.waiting);
         if let Err(error) = self.set_frequency(0) {
             self.problems.report(format!("cannot lower the sampling rate: {error:#}"));
         }

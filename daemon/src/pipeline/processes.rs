@@ -36,6 +36,8 @@ pub(super) struct Process {
     complete_at: Option<Timestamp>,
     /// A snapshot of it was taken by this time, and may still be on its way through the queue.
     pub reread_at: Timestamp,
+    /// A snapshot failed, and none is tried before this time.
+    pub unreadable_until: Timestamp,
     pub has_samples: bool,
     /// The recordings of a process tree that it belongs to.
     pub recordings: Vec<RecordingId>,

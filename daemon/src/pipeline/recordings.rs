@@ -5,7 +5,10 @@ use std::time::Duration;
 use profd_profile::Selector;
 use tokio::sync::mpsc;
 
-use super::series::{Cut, Series};
+use super::{
+    series::{Cut, Series},
+    waiting::Waiting,
+};
 use crate::{
     clock::Timestamp,
     labels::Task,
@@ -42,6 +45,32 @@ struct Recording {
     plan: Plan,
     series: Series,
     deliveries: mpsc::Sender<Delivery>,
+}
+
+impl Recording {
+    /// Conditions on labels that come later are checked when the window is named.
+    fn takes(&self, task: &Task, trees: &[RecordingId]) -> bool {
+        let mut early = self
+            .plan
+            .selector
+            .matchers()
+            .iter()
+            .filter(|matcher| Task::knows_at_once(matcher.label()));
+        (self.plan.tree.is_none() || trees.contains(&self.id))
+            && early.all(|matcher| matcher.matches(&task.label(matcher.label())))
+    }
+
+    /// Its oldest window waits for its own samples alone. If another follows, which takes the
+    /// late ones, it waits for no longer than an interval.
+    fn is_held_up(&self, waiting: &Waiting, now: Timestamp) -> bool {
+        let close = self.series.next_close();
+        let may_pass_on = close < self.series.end()
+            && self.plan.interval.is_some_and(|interval| now > close + interval);
+        !may_pass_on
+            && waiting
+                .iter()
+                .any(|sample| sample.time < close && self.takes(&sample.task, &sample.trees))
+    }
 }
 
 #[derive(Default)]
@@ -98,17 +127,8 @@ impl Recordings {
         frames: &[Frame],
         period: u64,
     ) {
-        for Recording { id, plan, series, .. } in &mut self.active {
-            // The other conditions are checked when the window is named.
-            let mut early = plan
-                .selector
-                .matchers()
-                .iter()
-                .filter(|matcher| Task::knows_at_once(matcher.label()));
-            if (plan.tree.is_none() || trees.contains(id))
-                && early.all(|matcher| matcher.matches(&task.label(matcher.label())))
-                && let Some(tally) = series.tally(time)
-            {
+        for recording in self.active.iter_mut().filter(|it| it.takes(task, trees)) {
+            if let Some(tally) = recording.series.tally(time) {
                 tally.add(task, frames, period);
             }
         }
@@ -125,14 +145,18 @@ impl Recordings {
     }
 
     /// Sends the windows that are complete, and drops the recordings that have ended.
-    pub(super) fn deliver(&mut self, settled: Timestamp) {
-        self.active.retain_mut(|Recording { series, deliveries, .. }| {
-            while let Some(window) = series.close(settled) {
-                if deliveries.try_send(Delivery { window, is_last: series.is_over() }).is_err() {
+    pub(super) fn deliver(&mut self, drained: Timestamp, waiting: &Waiting) {
+        self.active.retain_mut(|recording| {
+            while recording.series.next_close() <= drained
+                && !recording.is_held_up(waiting, drained)
+                && let Some(window) = recording.series.close(drained)
+            {
+                let delivery = Delivery { window, is_last: recording.series.is_over() };
+                if recording.deliveries.try_send(delivery).is_err() {
                     return false;
                 }
             }
-            !series.is_over() && !deliveries.is_closed()
+            !recording.series.is_over() && !recording.deliveries.is_closed()
         });
     }
 

@@ -1,5 +1,7 @@
 //! The way of one sample: to its process, through its frames, into the windows.
 
+use std::time::Duration;
+
 use super::{
     Entry, Pipeline,
     quality::Truncation,
@@ -15,6 +17,7 @@ use crate::{
 
 /// How far up a process whose fork went unreported is traced, to find the recordings it is in.
 const MAX_GENERATIONS: usize = 32;
+const SNAPSHOT_RETRY: Duration = Duration::from_millis(10);
 
 impl Pipeline {
     /// Makes sure that the table knows the sample's process, which may take a snapshot first.
@@ -34,7 +37,7 @@ impl Pipeline {
         }
         if sample.user.is_some() && !self.processes.is_complete(pid) {
             let process = self.processes.entry(pid, time);
-            if process.reread_at < self.now {
+            if process.reread_at < self.now && process.unreadable_until < self.now {
                 let taken = Timestamp::now();
                 // Another name is the one sign of an exec since the sample that went unreported.
                 let snapshot = self
@@ -45,6 +48,8 @@ impl Pipeline {
                 if let Some(snapshot) = snapshot {
                     self.queue.push((taken, Entry::Snapshot(pid, snapshot)));
                     process.reread_at = Timestamp::now();
+                } else {
+                    process.unreadable_until = taken + SNAPSHOT_RETRY;
                 }
             }
             if process.reread_at >= self.now {

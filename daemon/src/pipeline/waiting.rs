@@ -53,6 +53,10 @@ impl Waiting {
         self.samples.push(sample);
     }
 
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Unfinished> {
+        self.samples.iter()
+    }
+
     pub(super) fn oldest(&self) -> Timestamp {
         self.samples.iter().map(|sample| sample.time).min().unwrap_or(Timestamp::NEVER)
     }

@@ -9,13 +9,17 @@ use std::{
     fs::File,
     io,
     ops::Range,
-    os::fd::{BorrowedFd, OwnedFd},
+    os::{
+        fd::{BorrowedFd, OwnedFd},
+        unix::fs::MetadataExt,
+    },
     sync::Arc,
     time::Duration,
 };
 
 use profd_symbols::Layout;
 use profd_unwind::{LinkAddress, RuntimeAddress};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub(crate) use self::{event::*, stack_copy::StackCopy};
 
@@ -29,6 +33,9 @@ pub(crate) struct BufferSizes {
 
 /// This system's sampler. It reports process events at once, and samples once it has a frequency.
 pub(crate) fn open(sizes: BufferSizes) -> anyhow::Result<Box<dyn Sampler>> {
+    // Each CPU takes three descriptors, which on a large machine is past the usual soft limit.
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).ok();
     Ok(Box::new(ebpf::EbpfSampler::open(sizes)?))
 }
 
@@ -113,6 +120,13 @@ impl PinnedFile {
     pub(crate) fn open(&self) -> io::Result<File> {
         (self.reopen)(&self.descriptor)
     }
+
+    /// Whether `opened` has been written since it was pinned. Deleting it does not count.
+    pub(crate) fn was_rewritten(&self, opened: &File) -> io::Result<bool> {
+        let (now, (seconds, nanoseconds)) = (opened.metadata()?, self.version.modified);
+        Ok((now.size(), now.mtime(), now.mtime_nsec())
+            != (self.version.size, seconds, nanoseconds.into()))
+    }
 }
 
 /// One file with one content.
@@ -121,6 +135,7 @@ pub(crate) struct FileVersion {
     pub device: u64,
     pub inode: u64,
     pub size: u64,
+    pub modified: (i64, u32),
     /// The inode's change time, which unlike that of its content cannot be set.
     pub changed: (i64, u32),
 }

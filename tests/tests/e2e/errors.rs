@@ -34,6 +34,15 @@ fn no_btf() {
 }
 
 #[test]
+fn a_shifted_clock() {
+    let Some(world) = World::new(&[]) else { return };
+    let profctl = built("profctl");
+    let shifted =
+        ["--time", "--monotonic=3600", "--fork", profctl.to_str().unwrap(), "top", "--once"];
+    world.run("unshare", &shifted).fails(1, &["time namespace"]);
+}
+
+#[test]
 fn no_daemon() {
     let Some(world) = World::new(&[]) else { return };
     world.profctl(&["status"]).fails(1, &["no daemon", "sudo profd"]);

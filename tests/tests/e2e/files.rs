@@ -40,6 +40,37 @@ fn a_binary_rewritten_in_place_between_runs() {
 }
 
 #[test]
+fn a_binary_rewritten_before_it_is_compiled_never_gets_the_new_ones_names() {
+    let Some(world) = World::new(&["gcc"]) else { return };
+    build_twins(&world, &[]);
+    let daemon = world.daemon(&[]);
+    world.script(
+        "install /dev/null program; ln -s program as-first; ln -s program as-second
+         for twin in $(yes first second | head -n 40); do cat $twin >program; ./as-$twin 5; done",
+    );
+    for (run, other) in [("as-first", "second"), ("as-second", "first")] {
+        let profile = daemon.profile(&["--comm", run]);
+        let is_wrong =
+            |sample: &profd_profile::Sample| sample.frames().any(|frame| frame.name == other);
+        assert!(profile.total_count() > 100);
+        assert_eq!(count(&profile, is_wrong), 0, "{}", stacks(&profile, is_wrong));
+    }
+}
+
+#[test]
+fn frames_show_the_path_that_their_own_process_mapped() {
+    let Some(world) = World::new(&["gcc"]) else { return };
+    world.gcc("work.c", "one", &[]);
+    let daemon = world.daemon(&[]);
+    world.script("ln one two; ./one 100; ./two 100");
+    let profile = daemon.profile(&["--comm", "two"]);
+    let mappings =
+        profile.samples().flat_map(|sample| sample.frames()).filter_map(|frame| frame.mapping);
+    let names: Vec<_> = mappings.map(|mapping| mapping.file_name()).collect();
+    assert!(names.contains(&"two") && !names.contains(&"one"));
+}
+
+#[test]
 fn a_library_deleted_while_it_runs() {
     let Some(world) = World::new(&["gcc"]) else { return };
     world.gcc("life.c", "life", &[]);

@@ -61,7 +61,11 @@ fn assert_mostly(
         (count(profile, &relevant), count(profile, |it| relevant(it) && !right(it)));
     println!("{wrong} wrong of {total}");
     assert!(total >= least, "only {total}:\n{}", stacks(profile, |_| true));
-    assert!(wrong <= total.div_ceil(100), "{}", stacks(profile, |it| relevant(it) && !right(it)));
+    assert!(
+        wrong <= total / 100 + u64::from(total >= 20),
+        "{}",
+        stacks(profile, |it| relevant(it) && !right(it))
+    );
 }
 
 fn has(sample: &Sample, test: impl Fn(&str) -> bool) -> bool {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, process::Command, time::Duration};
 
 use profd_profile::{Profile, Sample};
-use profd_tests::{FREQUENCY, World, assert_whole, count, matches, stacks};
+use profd_tests::{FREQUENCY, World, assert_whole, count, eventually, matches, stacks};
 
 /// Builds `first` and `second`, whose functions of those names lie at the same addresses.
 pub(crate) fn build_twins(world: &World, flags: &[&str]) {
@@ -81,7 +81,7 @@ fn a_parallel_build() {
     let worth = seconds * f64::from(FREQUENCY);
     println!("{whole} whole of {total}, worth {worth:.0}");
     assert!(whole * 100 >= total * 99, "{}\n{:#}", stacks(&profile, is_truncated), daemon.status());
-    assert!(whole as f64 >= 0.99 * worth - 4.0 * worth.sqrt());
+    assert!(whole as f64 >= 0.99 * worth - 2.5 * worth.sqrt());
     assert!(
         count(&profile, |sample| matches(sample, "*;main;toplev::main(int, char**)")) * 2 > total
     );
@@ -171,7 +171,7 @@ fn libraries_opened_late_and_swapped_at_one_address() {
     for twin in ["first", "second"] {
         assert_whole(
             &profile,
-            &format!("_start;*;main;swaps_libraries;use_library;enter;{twin}"),
+            &format!("_start;*;main;swaps_libraries;use_{twin};use_library;enter;{twin}"),
             run.time_in(twin),
         );
     }
@@ -185,11 +185,9 @@ fn a_process_that_was_there_before_the_daemon() {
     work.wait_for("work");
     world.script("sleep 0.5; rm work");
     let daemon = world.daemon(&[]);
-    let spent = || daemon.profile(&["--pid", &work.inner_pid()]);
-    while spent().total_count() < 500 {
-        std::thread::sleep(Duration::from_millis(500));
-    }
-    let profile = spent();
+    let profile = eventually("samples", || {
+        Some(daemon.profile(&["--pid", &work.inner_pid()])).filter(|it| it.total_count() >= 500)
+    });
     assert_whole(&profile, "_start;*;main;work", Duration::from_nanos(profile.total_value()));
 }
 

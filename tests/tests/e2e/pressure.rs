@@ -46,6 +46,25 @@ fn the_process_table_recovers_from_lost_records() {
 }
 
 #[test]
+fn a_process_without_its_main_thread_recovers_too() {
+    let Some(world) = World::new(&["gcc"]) else { return };
+    world.gcc("life.c", "life", &[]);
+    let daemon = world.daemon(&["--process-buffer-kib", "4"]);
+    let life = world.spawn(Command::new("./life").arg("leaves_threads"));
+    life.wait_for("thread_work");
+    daemon.process.signal(Signal::STOP);
+    world.run("./life", &["floods_records", "/bin/true"]).ok();
+    daemon.process.signal(Signal::CONT);
+    let run = life.finish().ok();
+    let profile = daemon.profile(&["--where", "thread=late"]);
+    assert_whole(
+        &profile,
+        "*;start_thread;named_thread;thread_work",
+        run.time_in("thread_work") / 2,
+    );
+}
+
+#[test]
 fn processes_that_always_miss_with_large_stacks_leave_room_for_the_others() {
     let Some(world) = World::new(&["gcc"]) else { return };
     world.gcc("greedy.c", "greedy", &[]);

@@ -92,3 +92,78 @@ fn encode(table: Table, key: u64, offset: u32) -> (u32, Vec<u64>) {
     words.resize(words.len().next_multiple_of(BLOCK_WORDS), 0);
     (rows.len().try_into().unwrap_or(CHUNK_BYTES), words)
 }
+
+#[cfg(test)]
+mod tests {
+    use foldhash::HashMap;
+    use profd_ebpf::rules::find_rule;
+    use profd_unwind::Rule;
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+    use zerocopy::IntoBytes;
+
+    use super::*;
+
+    const CHUNKS: u32 = 48;
+
+    struct Maps {
+        words: Vec<u64>,
+        chunks: HashMap<u64, Chunk>,
+    }
+
+    impl PoolMaps for Maps {
+        fn write_block(&mut self, index: u32, block: &Block) -> bool {
+            self.words.as_chunks_mut().0[index as usize] = *block;
+            true
+        }
+
+        fn publish(&mut self, key: u64, chunk: Chunk) {
+            self.chunks.insert(key, chunk);
+        }
+
+        fn withdraw(&mut self, key: u64) {
+            self.chunks.remove(&key);
+        }
+    }
+
+    /// A table's words, with a rule of its own for every `stride` bytes.
+    fn table(stride: u32) -> Vec<u64> {
+        let starts: Vec<u32> = (0..CHUNKS * CHUNK_BYTES).step_by(stride as usize).collect();
+        let mut words = vec![(starts.len() as u64) << 32 | u64::from(Table::VERSION), 0];
+        words.extend(starts.iter().map(|&start| u64::from(stride) << 32 | u64::from(start)));
+        let rules_end = words.len();
+        words.resize(rules_end + starts.len().div_ceil(2), 0);
+        starts.write_to_prefix(words[rules_end..].as_mut_bytes()).unwrap();
+        words
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 3, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn the_kernel_finds_the_tables_own_rule_or_none_as_the_pool_wraps(
+            loads in vec((0..3_u32, 0..CHUNKS * CHUNK_BYTES), 300),
+        ) {
+            let words = [1, 3, 1001].map(table);
+            let tables = words.each_ref().map(|words| Table::parse(words.as_bytes()).unwrap());
+            let mut maps = Maps { words: vec![0; POOL_BLOCKS as usize * BLOCK_WORDS], chunks: HashMap::default() };
+            let mut pool = Pool::default();
+            let find = |maps: &Maps, id, offset| -> Option<Option<Rule>> {
+                let chunk = *maps.chunks.get(&chunk_key(id, offset))?;
+                Some(find_rule(chunk, id, offset, |index| maps.words.get(index as usize).copied()))
+            };
+            let mut evictions = 0;
+            for (done, &(id, offset)) in loads.iter().enumerate() {
+                pool.load(&mut maps, tables[id as usize], id, offset);
+                prop_assert!(find(&maps, id, offset).is_some());
+                for &(id, offset) in &loads[..=done] {
+                    let expected = tables[id as usize].rule_at(LinkAddress(offset.into()));
+                    match find(&maps, id, offset) {
+                        Some(rule) => prop_assert_eq!(rule, Some(expected)),
+                        None => evictions += 1,
+                    }
+                }
+            }
+            prop_assert!(evictions > 0);
+        }
+    }
+}

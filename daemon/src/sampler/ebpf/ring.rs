@@ -8,7 +8,9 @@ use aya::{
     maps::{MapData, PerCpuArray, RingBuf},
 };
 use foldhash::HashMap;
-use profd_ebpf::records::{Counter, Outcome, STACK_PAGE, SampleHeader, StackPage};
+use profd_ebpf::records::{
+    Counter, MAX_KERNEL_FRAMES, Outcome, STACK_PAGE, SampleHeader, StackPage,
+};
 use profd_unwind::{CodeAddress, RuntimeAddress};
 use zerocopy::FromBytes;
 
@@ -110,6 +112,8 @@ fn decode_sample(record: &[u8], copies: &mut HashMap<u32, (u64, StackCopy)>) -> 
         let kind = if depth == 0 { CodeAddress::Interrupted } else { CodeAddress::Return };
         kind(RuntimeAddress(address)).instruction()
     };
+    // An address in no code stands for the outer frames, so that the user leaf calls nothing false.
+    let cut_off = (kernel.len() >= MAX_KERNEL_FRAMES).then_some(RuntimeAddress(0));
     let profd_ebpf::records::Incarnation { start_time, exec_count } = header.incarnation;
     let sample = Sample {
         pid: header.pid,
@@ -118,7 +122,7 @@ fn decode_sample(record: &[u8], copies: &mut HashMap<u32, (u64, StackCopy)>) -> 
         thread_name: TaskName(header.thread_name),
         cgroup_id: header.cgroup_id,
         period_nanoseconds: header.period,
-        kernel_frames: kernel.iter().enumerate().map(kernel_frame).collect(),
+        kernel_frames: kernel.iter().enumerate().map(kernel_frame).chain(cut_off).collect(),
         user: end.map(|end| UserStack {
             incarnation: Incarnation { start_time, exec_count },
             frames: user.iter().copied().map(RuntimeAddress).collect(),
@@ -126,4 +130,23 @@ fn decode_sample(record: &[u8], copies: &mut HashMap<u32, (u64, StackCopy)>) -> 
         }),
     };
     Some(Event { time: Timestamp(header.time), kind: EventKind::Sample(Box::new(sample)) })
+}
+
+#[cfg(test)]
+mod tests {
+    use zerocopy::{FromZeros, IntoBytes};
+
+    use super::*;
+
+    #[test]
+    fn a_kernel_stack_at_the_limit_ends_in_an_unknown_frame() {
+        for (depth, outermost) in [(126, 8), (127, 0)] {
+            let header = SampleHeader { kernel_frames: depth, ..SampleHeader::new_zeroed() };
+            let mut record = vec![9_u64; size_of::<SampleHeader>() / 8 + depth as usize];
+            header.write_to_prefix(record.as_mut_bytes()).unwrap();
+            let event = decode_sample(record.as_bytes(), &mut HashMap::default()).unwrap();
+            let EventKind::Sample(sample) = event.kind else { panic!("no sample") };
+            assert_eq!(sample.kernel_frames.last(), Some(&RuntimeAddress(outermost)));
+        }
+    }
 }

@@ -33,6 +33,13 @@ impl Linux {
             "/proc is not that of this PID namespace: mount it, as `unshare --mount-proc` does";
         let status = Process::myself().and_then(|daemon| daemon.status()).context(REMOUNT)?;
         ensure!(status.nspid.is_none_or(|levels| levels.len() == 1), REMOUNT);
+        // eBPF and perf stamp events with the host's clock, whatever the namespace.
+        let offsets = fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+        let monotonic = offsets.lines().find_map(|line| line.strip_prefix("monotonic"));
+        ensure!(
+            monotonic.is_none_or(|offset| offset.split_whitespace().all(|part| part == "0")),
+            "this time namespace shifts the monotonic clock; run it in the host's time namespace"
+        );
         let pid_namespace = fs::metadata("/proc/self/ns/pid")?.ino().try_into()?;
         Ok(Self { pid_namespace, cgroups: Cgroups::default() })
     }
@@ -76,7 +83,12 @@ impl System for Linux {
     }
 
     fn snapshot(&self, pid: Pid) -> Option<Snapshot> {
-        maps::snapshot(live_thread(pid)?)
+        let thread = live_thread(pid)?;
+        let mut snapshot = maps::snapshot(thread)?;
+        if thread != pid {
+            snapshot.name = process(pid)?.stat().ok()?.comm;
+        }
+        Some(snapshot)
     }
 
     fn life(&self, pid: Pid) -> Life {

@@ -110,6 +110,7 @@ fn version(stat: &Statx) -> FileVersion {
         device: rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor),
         inode: stat.stx_ino,
         size: stat.stx_size,
+        modified: (stat.stx_mtime.tv_sec, stat.stx_mtime.tv_nsec),
         changed: (stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec),
     }
 }
@@ -140,6 +141,7 @@ fn pin_vdso(tid: Option<Pid>, file: &FileMapping) -> Result<PinnedFile, PinError
     let mut copy =
         File::from(rustix::fs::memfd_create("vdso", MemfdFlags::CLOEXEC).map_err(io::Error::from)?);
     copy.write_all(&image)?;
+    copy.set_modified(SystemTime::UNIX_EPOCH)?;
     // A process can change its own vDSO, which must not change that of the others.
     let mut hasher = std::hash::DefaultHasher::new();
     std::hash::Hasher::write(&mut hasher, &image);
