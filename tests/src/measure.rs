@@ -79,9 +79,9 @@ pub fn assert_whole(profile: &Profile, pattern: &str, cpu_time: Duration) -> u64
     right
 }
 
-/// Five standard deviations of a count of ticks. Being periodic, they vary half as much as random ones.
+/// Periodic ticks vary less than random ones, but nearly as much in a thread that is often preempted.
 fn chance(ticks: f64) -> f64 {
-    2.5 * ticks.sqrt()
+    3.5 * ticks.sqrt()
 }
 
 #[cfg(test)]

@@ -77,13 +77,10 @@ impl Running {
     /// Waits until it has printed `text`, and gives all that it has printed.
     pub fn wait_for(&self, text: &str) -> String {
         eventually(&format!("{text:?} from {}", self.name), || {
-            let stat = fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap();
+            let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+            let has_ended = status.contains("State:\tZ") && status.contains("Threads:\t1\n");
             let printed = read(&self.stdout) + &read(&self.stderr);
-            assert!(
-                printed.contains(text) || !stat.contains(") Z "),
-                "{} ended:\n{printed}",
-                self.name
-            );
+            assert!(printed.contains(text) || !has_ended, "{} ended:\n{printed}", self.name);
             printed.contains(text).then_some(printed)
         })
     }

@@ -51,7 +51,10 @@ impl Connection {
         let channel = profd::embed(cache_dir.path()?, frequency.unwrap_or(EMBEDDED_FREQUENCY));
         let channel = channel.await.context("no daemon is running, and profctl cannot sample")?;
         console::note("No daemon is running, so profctl is sampling by itself.");
-        Ok(Daemon::new(channel, "the embedded sampler".to_owned(), self.timeout))
+        Ok(Daemon {
+            is_embedded: true,
+            ..Daemon::new(channel, "the embedded sampler".to_owned(), self.timeout)
+        })
     }
 
     async fn dial(&self, target: &Target) -> io::Result<Channel> {

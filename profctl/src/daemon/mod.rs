@@ -22,7 +22,7 @@ pub(crate) use self::{
     timeline::{Step, Timeline},
 };
 use crate::{
-    console::UsageError,
+    console::{self, UsageError},
     time::{self, Range},
 };
 
@@ -32,6 +32,8 @@ pub(crate) struct Daemon {
     /// What messages call it.
     pub(crate) name: String,
     timeout: Duration,
+    /// Whether it runs in this process, where nobody can ask it afterwards.
+    is_embedded: bool,
 }
 
 /// What to record.
@@ -47,7 +49,22 @@ pub(crate) struct Plan {
 
 impl Daemon {
     fn new(channel: Channel, name: String, timeout: Duration) -> Self {
-        Self { client: ProfilerServiceClient::new(channel), name, timeout }
+        Self { client: ProfilerServiceClient::new(channel), name, timeout, is_embedded: false }
+    }
+
+    /// Says what `profctl status` would, if a flawed answer came from the embedded sampler.
+    pub(crate) async fn explain_flaws(&self, answer: &Answer) {
+        if self.is_embedded
+            && !flaws(&answer.summary).is_empty()
+            && let Ok(status) = self.status().await
+        {
+            for v1::NamedCount { name, count } in status.truncation_reasons {
+                console::note(format_args!(
+                    "{count} stacks on this machine were truncated: {name}"
+                ));
+            }
+            status.problems.iter().for_each(console::warn);
+        }
     }
 
     pub(crate) async fn status(&self) -> Result<v1::StatusResponse> {

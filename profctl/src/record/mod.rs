@@ -95,6 +95,7 @@ impl Record {
     async fn record_machine(&self, plan: &Plan, outputs: &Outputs<'_>) -> Result<()> {
         let daemon = self.connection.connect_or_embed(&self.cache_dir, plan.frequency).await?;
         let answer = until_interrupted(daemon.record(plan).await?, plan).await?;
+        daemon.explain_flaws(&answer).await;
         self.deliver(&answer, plan, outputs)
     }
 
@@ -126,6 +127,9 @@ impl Record {
             Some(answer) => answer,
             None => stop(&mut recording, &mut interrupts).await,
         };
+        if let Ok(answer) = &answer {
+            daemon.explain_flaws(answer).await;
+        }
         let delivered = answer.and_then(|answer| self.deliver(&answer, &plan, outputs));
         let status = wind_up(&mut child, ending, &mut interrupts).await?;
         match delivered {

@@ -107,7 +107,9 @@ impl Top {
         } else {
             let plan = Plan { labels: Some(labels), ..plan.clone() };
             let daemon = self.connection.connect_or_embed(&self.cache_dir, plan.frequency).await?;
-            record::until_interrupted(daemon.record(&plan).await?, &plan).await?
+            let answer = record::until_interrupted(daemon.record(&plan).await?, &plan).await?;
+            daemon.explain_flaws(&answer).await;
+            answer
         };
         answer.warn(&plan.selector);
         View { columns: COLUMNS.to_vec(), ..View::summary(&self.group_by, self.json) }

@@ -157,6 +157,9 @@ fn a_file_that_cannot_be_parsed_costs_only_its_names() {
     let Some(world) = World::new(&["gcc"]) else { return };
     world.gcc("life.c", "life", &[]);
     world.gcc("work.c", "work", &[]);
+    let embedded = world.profctl(&["record", "--", "./life", "runs_bare_code"]).ok();
+    assert!(embedded.stderr.contains("bare-code has no names"), "{embedded:?}");
+
     let daemon = world.daemon(&[]);
     let run = world.script("./life runs_bare_code & ./work 1000; wait");
     assert_whole(&daemon.profile(&["--comm", "work"]), "_start;*;main;work", run.time_in("work"));

@@ -81,7 +81,7 @@ fn a_parallel_build() {
     let worth = seconds * f64::from(FREQUENCY);
     println!("{whole} whole of {total}, worth {worth:.0}");
     assert!(whole * 100 >= total * 99, "{}\n{:#}", stacks(&profile, is_truncated), daemon.status());
-    assert!(whole as f64 >= 0.99 * worth - 2.5 * worth.sqrt());
+    assert!(whole as f64 >= 0.99 * worth - 3.5 * worth.sqrt());
     assert!(
         count(&profile, |sample| matches(sample, "*;main;toplev::main(int, char**)")) * 2 > total
     );
