@@ -19,10 +19,32 @@ fn main() {
     let _counting = enable_stats(Stats::RunTime).expect("eBPF statistics need root");
     let chain = world.gcc("chain.c", "chain", &[]);
     let cpus = available_parallelism().unwrap().get();
-    let _busy: Vec<_> = (0..cpus).map(|_| world.spawn(&mut Command::new(&chain))).collect();
+    let busy: Vec<_> = (0..cpus).map(|_| world.spawn(&mut Command::new(&chain))).collect();
     println!("{cpus} CPUs, 35 frames: median (least to most) of {ROUNDS} rounds of {ROUND:?}");
     for frequency in ["97", "49"] {
         measure(&world, frequency);
+    }
+    drop(busy);
+    measure_misses(&world, cpus);
+}
+
+/// The worst case: every sample asks for a copy of 240 KiB.
+fn measure_misses(world: &World, cpus: usize) {
+    let greedy = world.gcc("greedy.c", "greedy", &[]);
+    println!("\nEvery sample misses, at 997 Hz, for {ROUND:?}");
+    for way in ["remaps", "forks"] {
+        let daemon = world.daemon(&[]);
+        let _busy: Vec<_> =
+            (0..cpus).map(|_| world.spawn(Command::new(&greedy).arg(way))).collect();
+        let spent = || daemon.status()["overhead"]["daemon_cpu_seconds"].as_f64().unwrap();
+        sleep(ROUND / 5);
+        let before = spent();
+        sleep(ROUND);
+        let share = 100.0 * (spent() - before) / ROUND.as_secs_f64() / cpus as f64;
+        println!(
+            "  {way:8}daemon CPU {share:.1}% of the machine, {} samples lost",
+            daemon.counter("/samples/lost")
+        );
     }
 }
 
