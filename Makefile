@@ -4,7 +4,7 @@ SHELL := bash
 .PHONY: top test tools lint bench ebpf
 
 RUST_WORKLOADS := $(wildcard tests/workloads/*.rs)
-SCRIPTS = .ci/run $(shell grep -l '^\#!/usr/bin/env bash' scripts/*) scripts/env.sh
+SCRIPTS = .ci/run docs/pictures/make $(shell grep -l '^\#!/usr/bin/env bash' scripts/*) scripts/env.sh
 
 # Builds as the user, and samples as root.
 top:

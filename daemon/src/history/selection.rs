@@ -6,6 +6,9 @@ use profd_proto::v1::TimeRange;
 
 use super::span::{Level, Nanos, Span, time_range};
 
+/// What a client meant as the present is at most this old when its request arrives.
+const IN_TRANSIT: Nanos = 1_000_000_000;
+
 /// A request's range, in nanoseconds since the Unix epoch.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Range {
@@ -17,10 +20,11 @@ pub(crate) struct Range {
 }
 
 impl Range {
+    /// Both ends are rounded down to where a window ends, so adjoining ranges share none, and one
+    /// that runs up to the present lacks nothing.
     fn takes(&self, span: &Span) -> bool {
-        let is_present = self.end.is_none_or(|end| end >= self.now);
-        self.start.is_none_or(|start| span.start >= start || is_present && span.end() > start)
-            && self.end.is_none_or(|end| span.start < end)
+        let holds_end = |end| span.end() <= end || span.start < end && end > self.now - IN_TRANSIT;
+        self.start.is_none_or(|start| span.end() > start) && self.end.is_none_or(holds_end)
     }
 
     /// Where the windows start that can overlap it.

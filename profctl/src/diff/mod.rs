@@ -101,14 +101,7 @@ struct Side {
 impl Diff {
     pub(crate) async fn run(self) -> Result<()> {
         let now = ZonedDateTime::now();
-        let mut operands = [Operand::new(&self.before, &now)?, Operand::new(&self.after, &now)?];
-        // A range without an end takes the window that it starts in, which belongs to the other.
-        if let [Operand::Range(a), Operand::Range(b)] = &mut operands
-            && (a.end == Some(b.start) || b.end == Some(a.start))
-        {
-            a.end.get_or_insert(now.timestamp());
-            b.end.get_or_insert(now.timestamp());
-        }
+        let operands = [Operand::new(&self.before, &now)?, Operand::new(&self.after, &now)?];
         let (pictures, owner) = (self.pictures()?, User::behind_sudo());
         let mut destinations = Vec::new();
         for &(path, _) in &pictures {

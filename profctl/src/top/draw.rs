@@ -127,7 +127,7 @@ impl Screen {
             let summary = &self.shown.as_ref()?.summary;
             match self.when {
                 When::Past(_) if summary.range.is_none() && summary.gaps.is_empty() => Some(
-                    "No window of history starts in this time; - looks at a longer one".to_owned(),
+                    "No window of history ends in this time; - looks at a longer one".to_owned(),
                 ),
                 _ if self.amount.samples == 0 && summary.range.is_some() => {
                     Some(selection::explain_emptiness(&self.whole_selector()))

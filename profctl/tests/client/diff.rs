@@ -68,13 +68,3 @@ fn sides_that_cannot_be_compared() {
     place.profctl("diff a..folded old.pb.gz --normalize time").fails(1, &["use --normalize share"]);
     place.profctl("diff ./a..b.pb.gz old.pb.gz").fails(1, &["cannot read ./a..b.pb.gz"]);
 }
-
-#[test]
-fn adjoining_ranges_both_have_an_end_so_that_they_share_no_window() {
-    let place = Place::new();
-    let daemon = Fake::start(&place);
-    place.profctl("diff 2m..1m 1m..now").exits(0);
-    let queries = &daemon.requests.lock().unwrap().queries;
-    let [before, after] = [0, 1].map(|index| queries[index].range.unwrap());
-    assert!(before.end == after.start && after.end.is_some());
-}

@@ -27,6 +27,9 @@ pub fn run_worker_if_asked() {
 fn serve() -> io::Result<()> {
     let mut channel = Channel::new(standard_input());
     let pace: Pace = channel.receive()?;
+    // Started as /proc/self/exe, it would show in profiles as `exe`.
+    #[cfg(target_os = "linux")]
+    rustix::thread::set_name(c"profd-worker")?;
     if pace == Pace::Background {
         // Any lower, and on a busy machine names would come too late for the query that wants them.
         let _ = rustix::process::nice(5);

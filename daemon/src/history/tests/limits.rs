@@ -12,7 +12,7 @@ fn old_windows_merge_and_the_oldest_go() {
     let all = rig.all().summary;
     assert_eq!((seconds(&all.range.unwrap()), all.samples), ((1800, 5410), 361));
     assert_eq!(rig.storage().windows, 8 + 121);
-    for (minute, resolution, range) in [(64, 300, (3900, 4200)), (71, 10, (4260, 4560))] {
+    for (minute, resolution, range) in [(64, 300, (3600, 3900)), (71, 10, (4260, 4560))] {
         let start = START + minute * MINUTE;
         let summary = rig.query(Some(start), Some(start + 5 * MINUTE)).summary;
         assert_eq!((summary.resolution.unwrap().seconds, summary.samples), (resolution, 30));

@@ -23,8 +23,10 @@ fn a_query_states_what_it_covered_and_where_the_daemon_was_down() {
     let rig = with_downtime(directory.path());
     for (start, end, samples, range, gaps) in [
         (-20, Some(110), 5, Some((0, 110)), vec![(-20, 0), (30, 95)]),
-        (5, Some(15), 1, Some((10, 20)), vec![]),
-        (25, Some(60), 0, None, vec![(30, 60)]),
+        (5, Some(15), 1, Some((0, 10)), vec![]),
+        (15, None, 5, Some((10, 120)), vec![(30, 95)]),
+        (25, Some(60), 1, Some((20, 30)), vec![(30, 60)]),
+        (30, Some(60), 0, None, vec![(30, 60)]),
         (105, None, 2, Some((100, 120)), vec![]),
         (500, Some(600), 0, None, vec![]),
     ] {
