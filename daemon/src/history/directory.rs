@@ -21,7 +21,14 @@ pub(super) const DAMAGED: &str = "history.damaged";
 /// A state directory that no other daemon has.
 pub(super) struct Directory {
     path: PathBuf,
-    _lock: File,
+    lock: File,
+}
+
+impl Drop for Directory {
+    /// Closing is not enough while a child that has yet to exec shares the descriptor.
+    fn drop(&mut self) {
+        self.lock.unlock().ok();
+    }
 }
 
 impl Directory {
@@ -36,7 +43,7 @@ impl Directory {
             ),
             locked => locked.with_context(advice)?,
         }
-        let directory = Self { path: std::path::absolute(path)?, _lock: lock };
+        let directory = Self { path: std::path::absolute(path)?, lock };
         directory.check_version()?;
         Ok(directory)
     }
