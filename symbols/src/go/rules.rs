@@ -29,6 +29,7 @@ const ADD_BYTE_TO_SP: &[u8] = b"\x48\x83\xc4";
 const MOVE_SI_TO_SP: &[u8] = b"\x48\x89\xf4";
 const SUBTRACT_DX_FROM_DI: &[u8] = b"\x48\x29\xd7";
 const LOAD_SP_FROM_BX: &[u8] = b"\x48\x8b\x23";
+const RETURN: &[u8] = b"\xc3";
 const SYSCALL: &[u8] = b"\x0f\x05";
 const STORE_OPCODE: u8 = 0x89;
 const LEA_OPCODE: u8 = 0x8d;
@@ -150,7 +151,9 @@ impl Code<'_> {
                 let sized = self.sized_rule(back, size, prologue);
                 let action = Action::Goroutine { slot, offset: size.checked_add(8)? };
                 let in_c = Rule::new(action, sized.bp(), Saved::Lost);
-                Some(vec![(saved..back, in_c), (back..run.end, sized)])
+                // A second path follows, for callers that are already on the thread's stack.
+                let end = self.after(RETURN, back)?.min(run.end);
+                Some(vec![(saved..back, in_c), (back..end, sized)])
             }
             b"runtime.clone" => {
                 // A thread inside the system call is looked up at that instruction.

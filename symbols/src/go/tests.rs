@@ -136,6 +136,14 @@ fn the_runtimes_special_functions_are_recognized() {
         assert!(has("runtime.asyncPreempt", |it| matches!(it, Action::Injected { .. })));
         assert!(has("runtime.sigpanic", |it| matches!(it, Action::Injected { .. })));
         assert!(has("runtime.nanotime1", uses_bp) && has("runtime.cgocallback", uses_bp));
+        // Only its first and last few instructions run on the stack that it was called on.
+        let named = program.table.functions().filter(|it| it.name() == b"runtime.asmcgocall");
+        let code = named.map(|it| it.code).max_by_key(|code| code.end - code.start).unwrap();
+        let actions = code.map(|at| rules.rule_at(LinkAddress(at)).action());
+        assert!(
+            actions.filter(|it| matches!(it, Action::Offset { base: Register::SP, .. })).count()
+                < 20
+        );
         // Without a frame of its own, following `bp` would skip its caller.
         assert_eq!(has("runtime.systemstack", uses_bp), go != OLD_GO);
     }

@@ -4,6 +4,7 @@ use profd_profile::Profile;
 use profd_tests::{World, assert_whole, count, matches, project_path, stacks};
 
 const REPEAT: &str = "runtime.goexit;runtime.main;main.main;main.repeat";
+const OLD_GO: &str = "/usr/lib/go-1.19/bin/go";
 const STRIPPED: &str = "CGO_ENABLED=0 go build -ldflags='-s -w'";
 const CGO: &str = "CGO_ENABLED=1 CC=gcc go build";
 
@@ -16,7 +17,8 @@ fn sample(build: &str, name: &str) -> Option<Profile> {
     let daemon = world.daemon(&[]);
     let run = world.run(world.path("workload"), &[name]).ok();
     let profile = daemon.profile(&["--comm", "workload"]);
-    if name != "runtime" {
+    // One has many goroutines. The other also enters `systemstack`, which ends an old release's stack.
+    if name != "runtime" && !(build.contains(OLD_GO) && name == "cgo") {
         assert_whole(&profile, REPEAT, run.time_in("repeat"));
     }
     Some(profile)
@@ -56,13 +58,13 @@ fn position_independent_and_stripped() {
 
 #[test]
 fn an_old_release_across_the_vdso() {
-    let build = "CGO_ENABLED=0 /usr/lib/go-1.19/bin/go build -ldflags='-s -w'";
+    let build = &format!("CGO_ENABLED=0 {OLD_GO} build -ldflags='-s -w'");
     check(build, "vdso", "main.clock;time.Now;time.now;clock_gettime", 0.3);
 }
 
 #[test]
 fn an_old_release_into_c() {
-    let build = "CGO_ENABLED=1 CC=gcc /usr/lib/go-1.19/bin/go build";
+    let build = &format!("CGO_ENABLED=1 CC=gcc {OLD_GO} build");
     check(build, "cgo", "*;runtime.cgocall;runtime.asmcgocall;*;in_c", 0.9);
 }
 
