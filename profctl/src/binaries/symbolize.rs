@@ -98,13 +98,7 @@ impl<'a, W: Write> Printer<'a, W> {
         };
         let is_pretty = self.args.pretty_print;
         if self.args.addresses {
-            let digits = if self.index.is_32_bit() { 8 } else { 16 };
-            write!(
-                self.out,
-                "0x{:0digits$x}{}",
-                address.unwrap_or(0),
-                if is_pretty { ": " } else { "\n" }
-            )?;
+            self.address(address.unwrap_or(0))?;
         }
         let index = self.index;
         let mut frames = address.into_iter().flat_map(|address| index.lookup(LinkAddress(address)));
@@ -126,6 +120,17 @@ impl<'a, W: Write> Printer<'a, W> {
             }
         }
         Ok(())
+    }
+
+    /// `write!` would pad it one character at a time.
+    fn address(&mut self, address: u64) -> io::Result<()> {
+        let digits: [u8; 16] = std::array::from_fn(|place| {
+            b"0123456789abcdef"[(address >> (60 - 4 * place) & 0xf) as usize]
+        });
+        let is_short = self.index.is_32_bit() && address >> 32 == 0;
+        self.out.write_all(b"0x")?;
+        self.out.write_all(if is_short { &digits[8..] } else { &digits })?;
+        self.out.write_all(if self.args.pretty_print { b": " } else { b"\n" })
     }
 
     fn frame(&mut self, frame: Frame<'a>) -> io::Result<()> {

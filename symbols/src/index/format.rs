@@ -58,6 +58,7 @@ pub(crate) struct View<'a> {
 }
 
 impl<'a> View<'a> {
+    #[inline]
     pub(crate) fn start(self, range: usize) -> Option<u64> {
         self.tables.starts.get(self.bytes, range).map(|[start]| start)
     }
@@ -65,6 +66,15 @@ impl<'a> View<'a> {
     /// The last range that starts at or before `address`.
     pub(crate) fn find(self, address: u64) -> Option<usize> {
         let (mut low, mut size) = (0, self.tables.starts.len());
+        // The probes of one step wait for memory together.
+        while size >= 8 {
+            let (eighth, mut passed) = (size / 8, 0);
+            for probe in 1..8 {
+                passed += usize::from(self.start(low + probe * eighth)? <= address);
+            }
+            low += passed * eighth;
+            size -= 7 * eighth;
+        }
         while size > 1 {
             let middle = low + size / 2;
             low = std::hint::select_unpredictable(self.start(middle)? <= address, middle, low);

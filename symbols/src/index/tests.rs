@@ -20,6 +20,20 @@ proptest! {
     }
 
     #[test]
+    fn a_lookup_finds_its_symbol_among_any_number(sizes in vec((0_u64..2, 1_u64..3), 0..300)) {
+        let (mut builder, mut expected) = (IndexBuilder::new(), Vec::new());
+        for (number, (gap, size)) in sizes.into_iter().enumerate() {
+            let start = expected.len() as u64 + gap;
+            builder.add_symbol(start..start + size, number.to_string().as_bytes(), Binding::Global);
+            expected.extend((0..gap).map(|_| None).chain((0..size).map(|_| Some(number))));
+        }
+        let index = Index::in_memory(builder.finish(), Summary::default());
+        for (address, number) in (0..).zip(expected.into_iter().chain([None])) {
+            prop_assert_eq!(chain(&index, address).first().map(|it| it.0.parse().unwrap()), number);
+        }
+    }
+
+    #[test]
     fn flattening_picks_the_highest_rank_at_every_address(input in vec((0_u64..40, 0_u64..20, 1_u32..6), 0..12)) {
         let mut spans = Spans::default();
         for &(start, size, value) in &input {
