@@ -54,7 +54,8 @@ fn a_go_build_id_stands_in() {
         printf '.section .note.go.buildid,"a",@note\n.long 4, 8, 4\n.ascii "Go\\0\\0aB_/cD-e"\n' > id.s
         gcc -O2 -g chain.c id.s -Wl,--build-id=none,-z,noexecstack -o app"#);
     assert_eq!(scratch.json("profctl inspect app --json")["build_id"], "aB_/cD-e");
-    scratch.assert_whole_chain("app --build-id aB_/cD-e");
+    // There is also a warning, since this C program lacks the rest of a Go binary.
+    scratch.assert_mark("app --build-id aB_/cD-e", &crate::scratch::whole_chain());
     scratch.fail("profctl symbolize -e app --build-id ab_/cd-e");
 }
 
