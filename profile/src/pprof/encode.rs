@@ -1,9 +1,16 @@
 //! Writing pprof.
 
-use std::{borrow::Cow, io::Write, time::UNIX_EPOCH};
+use std::{
+    borrow::Cow,
+    io::{self, Write},
+    time::UNIX_EPOCH,
+};
 
 use flate2::{Compression, write::GzEncoder};
-use prost::Message;
+use prost::{
+    Message,
+    encoding::{WireType, encode_key, encode_varint},
+};
 
 use super::{KERNEL_COMMENT, wire};
 use crate::{
@@ -11,12 +18,15 @@ use crate::{
     tables::{LabelsId, LocationId, Map, MappingId, Set, Tables},
 };
 
+const BUFFER_BYTES: usize = 64 << 10;
+
 impl Profile {
     /// A gzipped pprof file.
     #[expect(clippy::missing_panics_doc, reason = "writing to memory cannot fail")]
     pub fn to_pprof(&self) -> Vec<u8> {
         let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
-        gzip.write_all(&Encoder::new(&self.tables).encode(self).encode_to_vec())
+        Encoder::new(&self.tables)
+            .write(self, &mut gzip)
             .and_then(|()| gzip.finish())
             .expect("writing to memory cannot fail")
     }
@@ -39,6 +49,15 @@ fn clamp(number: impl TryInto<i64>) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
 }
 
+/// Appends a field that holds a message, or packed numbers.
+fn put_field(out: &mut Vec<u8>, tag: u32, parts: &[&[u8]]) {
+    encode_key(tag, WireType::LengthDelimited, out);
+    encode_varint(parts.iter().map(|part| part.len() as u64).sum(), out);
+    for part in parts {
+        out.extend_from_slice(part);
+    }
+}
+
 /// Numbers entries as samples refer to them, so that nothing unused reaches the file.
 struct Encoder<'a> {
     tables: &'a Tables,
@@ -48,7 +67,8 @@ struct Encoder<'a> {
     functions: Set<SourceLine<'a>>,
     /// By `LocationId`; 0 until written.
     location_ids: Vec<u64>,
-    labels: Map<LabelsId, Vec<wire::Label>>,
+    /// Each as the fields of a sample.
+    labels: Map<LabelsId, Vec<u8>>,
 }
 
 impl<'a> Encoder<'a> {
@@ -64,28 +84,36 @@ impl<'a> Encoder<'a> {
         }
     }
 
-    fn encode(mut self, profile: &'a Profile) -> wire::Profile {
+    /// Samples are the bulk of a profile, so they are written as they are encoded. The tables follow.
+    fn write(mut self, profile: &'a Profile, file: &mut impl Write) -> io::Result<()> {
         self.header(profile);
         if let Some(main) = profile.main_mapping() {
             self.mapping(main);
         }
         let columns = self.out.sample_types.len();
+        let [mut buffer, mut fields, mut numbers] = [(); 3].map(|()| Vec::new());
         for sample in profile.samples() {
-            let encoded = wire::Sample {
-                location_ids: self
-                    .tables
-                    .stack(sample.stack)
-                    .iter()
-                    .map(|&id| self.location(id))
-                    .collect(),
-                values: [clamp(sample.count), clamp(sample.value)][2 - columns..].to_vec(),
-                labels: self.labels(sample),
-            };
-            self.out.samples.push(encoded);
+            fields.clear();
+            numbers.clear();
+            for &id in self.tables.stack(sample.stack) {
+                encode_varint(self.location(id), &mut numbers);
+            }
+            put_field(&mut fields, wire::SAMPLE_LOCATION_IDS, &[&numbers]);
+            numbers.clear();
+            for &value in &[sample.count, sample.value][2 - columns..] {
+                encode_varint(clamp(value).cast_unsigned(), &mut numbers);
+            }
+            put_field(&mut fields, wire::SAMPLE_VALUES, &[&numbers]);
+            put_field(&mut buffer, wire::PROFILE_SAMPLES, &[&fields, self.labels(sample)]);
+            if buffer.len() > BUFFER_BYTES {
+                file.write_all(&buffer)?;
+                buffer.clear();
+            }
         }
         self.out.strings =
             self.strings.into_iter().map(|text| text.into_owned().into_bytes()).collect();
-        self.out
+        self.out.encode(&mut buffer)?;
+        file.write_all(&buffer)
     }
 
     fn header(&mut self, profile: &'a Profile) {
@@ -112,12 +140,13 @@ impl<'a> Encoder<'a> {
         wire::ValueType { name: self.string(name), unit: self.string(unit) }
     }
 
-    fn labels(&mut self, sample: Sample<'a>) -> Vec<wire::Label> {
+    fn labels(&mut self, sample: Sample<'a>) -> &[u8] {
         if !self.labels.contains_key(&sample.labels) {
             let labels = sample.labels().map(|(key, value)| self.label(key, value)).collect();
-            self.labels.insert(sample.labels, labels);
+            let fields = wire::Sample { labels, ..wire::Sample::default() };
+            self.labels.insert(sample.labels, fields.encode_to_vec());
         }
-        self.labels[&sample.labels].clone()
+        &self.labels[&sample.labels]
     }
 
     /// Ids are numbers, which is where `pprof -tagfocus pid=42` looks. 0 would read as no label.

@@ -2,6 +2,11 @@
 
 use prost::Message;
 
+/// The tags of the fields that are also written without these types.
+pub(super) const PROFILE_SAMPLES: u32 = 2;
+pub(super) const SAMPLE_LOCATION_IDS: u32 = 1;
+pub(super) const SAMPLE_VALUES: u32 = 2;
+
 #[derive(Message)]
 pub(super) struct Profile {
     #[prost(message, repeated, tag = "1")]

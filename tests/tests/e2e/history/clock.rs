@@ -1,0 +1,90 @@
+//! Steps of the wall clock, in a virtual machine.
+
+use std::{fs, path::Path};
+
+use profd_profile::Profile;
+use profd_tests::{Guest, World, project_path};
+use serde_json::Value;
+
+const START: &str = "
+start() {
+    profd --frequency 99 --cache-dir /tmp/cache --state-dir state --label host=sample 2>log &
+    daemon=$!
+    until grep listening log; do kill -0 $daemon; sleep 1; done
+}
+stop() { kill $daemon; wait $daemon; rm log; }
+windows() { profctl status --json | sed -n 's/.*\"windows\": *\\([0-9]*\\).*/\\1/p'; }
+next_window() { before=$(windows); until [ $(windows) -gt $before ]; do sleep 1; done; }
+query() { profctl query --since 2001-01-01T00:00:00Z --timeout 5m \"$@\"; }
+";
+
+/// Each step is noticed when the open window closes, and the next one is then cut short.
+const STEPS: &str = "
+date -s '2030-01-01 12:00:00'
+start
+for time in '2031-06-01 12:00:00' '2030-01-01 11:59:55' '2029-01-01 12:00:00'; do
+    work 1000 >>work.txt
+    date -s \"$time\"
+    next_window
+done
+work 1000 >>work.txt
+query --comm work -o before.pb.gz
+stop
+start
+query --comm work -o after.pb.gz
+profctl timeline --since 2001-01-01T00:00:00Z --json >timeline.json
+stop
+";
+
+fn read(directory: &Path, name: &str) -> Profile {
+    Profile::from_pprof(&fs::read(directory.join(name)).unwrap()).unwrap()
+}
+
+#[test]
+fn steps_of_the_clock_neither_lose_nor_double_a_window() {
+    let Some(world) = World::new(&Guest::TOOLS) else { return };
+    let Some(guest) = Guest::new(&world, "6.12") else { return };
+    guest.install(&world.gcc("work.c", "work", &[]));
+    let results = guest.run(&format!("{START}{STEPS}"));
+
+    let [before, after] = ["before.pb.gz", "after.pb.gz"].map(|name| read(&results, name));
+    assert_eq!(before.total_value(), after.total_value());
+    let mut by_pid = std::collections::BTreeMap::<_, f64>::new();
+    for sample in after.samples() {
+        *by_pid.entry(sample.label("pid")).or_default() += sample.value as f64 / 1e9;
+    }
+    // An emulated CPU misses ticks when the host is busy, but never gets one twice.
+    assert!(by_pid.len() == 4 && by_pid.values().all(|&seconds| seconds < 1.7), "{by_pid:?}");
+    let timeline: Value = serde_json::from_slice(&fs::read(results.join("timeline.json")).unwrap()).unwrap();
+    let steps = timeline["steps"].as_array().unwrap().iter();
+    let covered = steps.filter(|step| step["covered_seconds"].as_f64().unwrap() > 0.0);
+    assert_eq!(covered.count(), 3, "one step for each year");
+}
+
+/// Two runs, the first of them across a full hour so that it has sums.
+const SAMPLE: &str = "
+date -s '2026-01-01 11:59:45'
+start
+split 4000; next_window; split 4000; next_window; next_window
+stop
+start
+split 1000
+query --comm split -o sample.folded
+stop
+";
+
+/// A sample is made once for each version of the format, and never changed.
+#[test]
+#[ignore = "writes the sample of a new format version"]
+fn make_sample() {
+    let world = World::new(&Guest::TOOLS).unwrap();
+    let guest = Guest::new(&world, "6.12").unwrap();
+    let relative = format!("-ffile-prefix-map={}=", project_path("").display());
+    let build = format!("-ffile-prefix-map={}=.", world.path("").components().as_path().display());
+    guest.install(&world.gcc("split.c", "split", &[&relative, &build]));
+    let results = guest.run(&format!("{START}{SAMPLE}"));
+    let samples = project_path("daemon/samples");
+    fs::create_dir_all(&samples).unwrap();
+    fs::copy(results.join("state/history.db"), samples.join("new.db")).unwrap();
+    fs::copy(results.join("sample.folded"), samples.join("new.folded")).unwrap();
+}
