@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use crate::{
     model::{AddressKind, Header, Mapping, Measure, Profile, SourceLine, TRUNCATED},
-    tables::{LabelsId, LocationId, MappingId, Tables, Weight},
+    tables::{LabelsId, LocationId, MappingId, StoredLine, StringId, Tables, Weight},
 };
 
 /// Builds a CPU profile. Equal things get equal ids.
@@ -52,6 +52,22 @@ impl ProfileBuilder {
         lines: &[SourceLine<'_>],
     ) -> LocationId {
         self.tables.add_location(mapping, address, lines)
+    }
+
+    /// A text for [`named_location`](Self::named_location).
+    pub fn string(&mut self, text: &str) -> StringId {
+        self.tables.add_string(text)
+    }
+
+    /// Like [`location`](Self::location), but quicker where many places share long names.
+    /// `None` unless there are lines, and each has a name.
+    pub fn named_location(
+        &mut self,
+        mapping: Option<MappingId>,
+        address: u64,
+        lines: Box<[StoredLine]>,
+    ) -> Option<LocationId> {
+        self.tables.add_stored_location(mapping, address, lines)
     }
 
     /// The root of a stack that could not be followed to its real one.

@@ -36,6 +36,6 @@ pub use merge::MergeError;
 pub use model::{AddressKind, Frame, Mapping, Measure, Profile, Sample, SourceLine};
 pub use pprof::PprofError;
 pub use selector::{Matcher, Operator, Selector, SelectorError};
-pub use tables::{LabelsId, LocationId, MappingId};
+pub use tables::{LabelsId, LocationId, MappingId, StoredLine, StringId};
 pub use text::printable;
 pub use tree::{CallTree, Node, Role};

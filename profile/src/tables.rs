@@ -23,8 +23,9 @@ pub struct LabelsId(pub(crate) u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct StackId(u32);
 
+/// A text, in the builder that gave out the id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct StringId(u32);
+pub struct StringId(pub(crate) u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct StoredMapping {
@@ -34,13 +35,15 @@ struct StoredMapping {
     addresses: AddressKind,
 }
 
+/// A [`SourceLine`] whose texts are in a builder already.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct StoredLine {
-    name: StringId,
-    linkage_name: StringId,
-    file: StringId,
-    line: u32,
-    start_line: u32,
+#[allow(missing_docs, reason = "the fields are those of `SourceLine`")]
+pub struct StoredLine {
+    pub name: StringId,
+    pub linkage_name: StringId,
+    pub file: StringId,
+    pub line: u32,
+    pub start_line: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -49,7 +52,7 @@ pub(crate) struct StoredLocation {
     pub(crate) address: u64,
     is_named: bool,
     /// Innermost first. Without a name, the one line holds `binary+0xADDRESS`.
-    lines: Box<[StoredLine]>,
+    pub(crate) lines: Box<[StoredLine]>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -61,7 +64,7 @@ pub(crate) struct Weight {
 /// Entries that no sample refers to are harmless: no file format writes them.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Tables {
-    strings: Set<Box<str>>,
+    pub(crate) strings: Set<Box<str>>,
     mappings: Set<StoredMapping>,
     pub(crate) locations: Set<StoredLocation>,
     label_sets: Set<Box<[(StringId, StringId)]>>,
@@ -104,12 +107,12 @@ impl Tables {
             + 100 * self.samples.len()
     }
 
-    fn add_string(&mut self, text: &str) -> StringId {
+    pub(crate) fn add_string(&mut self, text: &str) -> StringId {
         let known = self.strings.get_index_of(text);
         StringId(narrow(known.unwrap_or_else(|| self.strings.insert_full(text.into()).0)))
     }
 
-    fn string(&self, id: StringId) -> &str {
+    pub(crate) fn string(&self, id: StringId) -> &str {
         &self.strings[id.0 as usize]
     }
 
@@ -166,6 +169,17 @@ impl Tables {
             lines: lines.iter().map(with_name).collect(),
         };
         LocationId(narrow(self.locations.insert_full(stored).0))
+    }
+
+    pub(crate) fn add_stored_location(
+        &mut self,
+        mapping: Option<MappingId>,
+        address: u64,
+        lines: Box<[StoredLine]>,
+    ) -> Option<LocationId> {
+        let is_named = !lines.is_empty() && lines.iter().all(|it| !self.string(it.name).is_empty());
+        let stored = StoredLocation { mapping, address, is_named, lines };
+        is_named.then(|| LocationId(narrow(self.locations.insert_full(stored).0)))
     }
 
     pub(crate) fn location(&self, id: LocationId) -> &StoredLocation {

@@ -141,5 +141,4 @@ async fn main() {
     println!(
         "Ten times the data: {size:.1}x the size, {writing:.1}x to write, {query:.1}x to query"
     );
-    run(&world, &Host { threads_for_each_stack: 4, ..host }, DAY, &calls[..2]).await;
 }

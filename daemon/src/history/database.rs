@@ -94,6 +94,11 @@ impl Database {
         self.0.execute_batch("PRAGMA journal_mode = WAL")
     }
 
+    /// Waits a few seconds for readers. While theirs overlap, nothing else stops the log growing.
+    pub(super) fn empty_log(&self) -> Result<()> {
+        self.number("PRAGMA wal_checkpoint(TRUNCATE)", []).map(drop)
+    }
+
     /// From now on, this connection sees no further writes.
     pub(super) fn freeze(&self) -> Result<()> {
         self.0.execute_batch("BEGIN; PRAGMA schema_version")

@@ -150,15 +150,19 @@ impl Dictionary {
         self.namings.get(frame.naming as usize).map_or(Quality::NOTHING, |naming| naming.quality)
     }
 
-    pub(super) fn lines(&self, frame: &Frame) -> impl Iterator<Item = SourceLine<'_>> {
+    pub(super) fn lines(&self, frame: &Frame) -> &[Line] {
         let range = self.namings.get(frame.naming as usize).map_or(0..0, |it| it.lines.clone());
-        self.lines[range.start as usize..range.end as usize].iter().map(|line| SourceLine {
+        &self.lines[range.start as usize..range.end as usize]
+    }
+
+    pub(super) fn source_line(&self, line: &Line) -> SourceLine<'_> {
+        SourceLine {
             name: self.texts.get(line.name),
             linkage_name: self.texts.get(line.linkage_name),
             file: self.texts.get(line.file),
             line: line.number,
             start_line: line.start,
-        })
+        }
     }
 
     pub(super) fn name(&mut self, frame: u32, quality: Quality, lines: &[Line]) {

@@ -68,8 +68,15 @@ impl Directory {
     }
 
     pub(super) fn bytes(&self) -> u64 {
-        let size = |name| fs::metadata(self.path.join(name)).map_or(0, |file| file.len());
-        size(DATABASE) + size(LOG)
+        self.size(DATABASE) + self.log_bytes()
+    }
+
+    pub(super) fn log_bytes(&self) -> u64 {
+        self.size(LOG)
+    }
+
+    fn size(&self, name: &str) -> u64 {
+        fs::metadata(self.path.join(name)).map_or(0, |file| file.len())
     }
 
     /// Makes a whole new database with `fill`, and only then puts it in the old one's place.

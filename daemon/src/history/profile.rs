@@ -3,13 +3,14 @@
 use std::{collections::BTreeSet, sync::Arc, time::SystemTime};
 
 use profd_profile::{
-    LabelsId, LocationId, MappingId, Profile, ProfileBuilder, Selector, SourceLine,
+    LabelsId, LocationId, MappingId, Profile, ProfileBuilder, Selector, SourceLine, StoredLine,
+    StringId,
 };
 use profd_proto::v1::{LabelFilter, ProfileSummary};
 
 use super::{
     counts::Sums,
-    dictionary::{Build, Dictionary, Part, Quality},
+    dictionary::{Build, Dictionary, Line, Part, Quality},
     reading::{Budget, Reading, Result},
     selection::{Range, Selection},
     span::{Nanos, duration, finest, time_range, wall},
@@ -98,6 +99,7 @@ struct Merger {
 /// What one volume's ids stand for in the profile, once that has been worked out.
 struct Translation<'a> {
     dictionary: &'a Dictionary,
+    strings: Vec<Option<StringId>>,
     mappings: Vec<Option<MappingId>>,
     locations: Vec<Option<LocationId>>,
 }
@@ -112,6 +114,8 @@ impl Merger {
     ) -> Result<()> {
         let mut translation = Translation {
             dictionary,
+            // The last stands for those that were in a damaged chunk.
+            strings: vec![None; dictionary.texts.0.len() + 1],
             mappings: vec![None; dictionary.builds.len()],
             locations: vec![None; dictionary.frames.len()],
         };
@@ -162,7 +166,7 @@ impl Merger {
 
     /// `None` if the frame was in a damaged chunk.
     fn location(&mut self, translation: &mut Translation, id: u32) -> Option<LocationId> {
-        let Translation { dictionary, mappings, locations } = translation;
+        let Translation { dictionary, strings, mappings, locations } = translation;
         let known = locations.get_mut(id as usize)?;
         if known.is_none() {
             let frame = &dictionary.frames[id as usize];
@@ -179,8 +183,23 @@ impl Merger {
             if dictionary.quality(frame) == Quality::NOTHING && !key.is_empty() {
                 self.unnamed.insert((key.clone(), path.clone()));
             }
-            let lines: Vec<_> = dictionary.lines(frame).collect();
-            *known = Some(self.builder.location(*mapping, frame.address, &lines));
+            let mut string = |id: u32| {
+                let known = &mut strings[dictionary.texts.0.len().min(id as usize)];
+                *known.get_or_insert_with(|| self.builder.string(dictionary.texts.get(id)))
+            };
+            let store = |line: &Line| StoredLine {
+                name: string(line.name),
+                linkage_name: string(line.linkage_name),
+                file: string(line.file),
+                line: line.number,
+                start_line: line.start,
+            };
+            let lines = dictionary.lines(frame);
+            let stored = lines.iter().map(store).collect();
+            *known = self.builder.named_location(*mapping, frame.address, stored).or_else(|| {
+                let lines: Vec<_> = lines.iter().map(|line| dictionary.source_line(line)).collect();
+                Some(self.builder.location(*mapping, frame.address, &lines))
+            });
         }
         *known
     }

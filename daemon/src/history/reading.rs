@@ -100,8 +100,9 @@ impl History {
         let memory = locked.clone();
         let first_unsaved = memory.unsaved.front().map_or(memory.last + 1, |it| it.span.first);
         let stored = usable.map(|(disk, guard)| {
-            let database = Database::open(&disk.directory.database())?;
-            database.freeze()?;
+            let opened = Database::open(&disk.directory.database());
+            let frozen = opened.and_then(|database| database.freeze().map(|()| database));
+            let database = disk.tolerate(frozen)?.ok_or(ReadError::Corrupt)?;
             Result::Ok(Stored {
                 disk,
                 database,

@@ -18,7 +18,7 @@ use super::{
     Bell, History, HostLabels, Inbox, Limits, MAX_WAITING_BYTES, MAX_WAITING_WINDOWS, Memory,
     Progress, Shared,
     counts::Counts,
-    database::{Database, Saved, is_corruption},
+    database::{Database, LOG_BYTES, Saved, is_corruption},
     dictionary::Part,
     directory::{Directory, Old},
     disk::Disk,
@@ -123,12 +123,12 @@ impl Writer {
         loop {
             let pause = if self.step(Now::read()) {
                 Duration::ZERO
+            } else if !self.write_error.is_empty() {
+                RETRY_WRITE
             } else if self.awaits_names() {
                 POLL_NAMES
-            } else if self.write_error.is_empty() {
-                2 * WINDOW
             } else {
-                RETRY_WRITE
+                2 * WINDOW
             };
             match self.bell.recv_timeout(pause) {
                 Ok(Bell::Work) | Err(RecvTimeoutError::Timeout) => {}
@@ -176,6 +176,12 @@ impl Writer {
             let tidied = writer.tidy(now).map(|more| has_more = more);
             saved.and(tidied)
         });
+        if let (Some(disk), Some(database)) = (&shared.disk, &self.database)
+            && disk.directory.log_bytes() > LOG_BYTES
+        {
+            // If it fails, the next write says why.
+            database.empty_log().ok();
+        }
         has_more
     }
 
@@ -245,7 +251,8 @@ impl Writer {
     }
 
     fn reconnect(&mut self, disk: &Disk, now: Now) -> Result<()> {
-        if self.database.is_none() || disk.needs_repair.load(Relaxed) {
+        let is_gone = !disk.directory.database().exists();
+        if self.database.is_none() || is_gone || disk.needs_repair.load(Relaxed) {
             self.database = None;
             let database = connect(disk)?;
             // A repair may have cost them chunks, so the dictionaries in memory are saved afresh.

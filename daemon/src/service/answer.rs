@@ -13,14 +13,15 @@ use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc},
     time::{Instant, sleep, timeout},
 };
-use tokio_stream::wrappers::ReceiverStream;
+use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use tonic::{Result, Status};
 
 use super::Responses;
 use crate::history::{Budget, Draft, History, ReadError};
 
-/// Clients refuse messages over 4 MiB by default.
-const CHUNK_BYTES: usize = 1 << 20;
+/// Clients refuse messages over 4 MiB by default, and each open stream buffers a few chunks.
+const CHUNK_BYTES: usize = 256 << 10;
+const STREAMS: usize = 256;
 const POLL: Duration = Duration::from_millis(20);
 /// Answers that are built at one time.
 const BUILDERS: usize = 2;
@@ -47,10 +48,14 @@ pub(super) struct Builders {
     bytes: usize,
     turns: Arc<Semaphore>,
     unsent: Arc<Semaphore>,
+    streams: Arc<Semaphore>,
 }
 
 /// The right to build one answer.
 pub(super) struct Turn<'a>(&'a Builders, OwnedSemaphorePermit);
+
+/// The right to keep one stream open.
+pub(super) struct Admitted(OwnedSemaphorePermit);
 
 struct CancelOnDrop(Arc<AtomicBool>);
 
@@ -101,7 +106,15 @@ impl Attempt {
 impl Builders {
     pub(super) fn new(history: History, bytes: usize) -> Self {
         let (turns, unsent) = (Semaphore::new(BUILDERS).into(), Semaphore::new(bytes).into());
-        Self { history, bytes, turns, unsent }
+        Self { history, bytes, turns, unsent, streams: Semaphore::new(STREAMS).into() }
+    }
+
+    pub(super) fn admit(&self) -> Result<Admitted> {
+        self.streams.clone().try_acquire_owned().map(Admitted).map_err(|_| {
+            Status::resource_exhausted(format!(
+                "{STREAMS} streams are open already, which is the limit; close one, or try again later"
+            ))
+        })
     }
 
     pub(super) async fn turn(&self) -> Turn<'_> {
@@ -156,6 +169,7 @@ pub(super) struct Outlet<T>(mpsc::Sender<Result<T>>);
 impl<T: Send + 'static> Outlet<T> {
     /// Streams what `produce` sends, and then its error. It is dropped when the client goes.
     pub(super) fn stream<F: Future<Output = Result<()>> + Send + 'static>(
+        Admitted(permit): Admitted,
         produce: impl FnOnce(Self) -> F,
     ) -> Responses<T> {
         let (sender, receiver) = mpsc::channel(1);
@@ -169,7 +183,10 @@ impl<T: Send + 'static> Outlet<T> {
                 sender.send(Err(status)).await.ok();
             }
         });
-        Box::pin(ReceiverStream::new(receiver))
+        Box::pin(ReceiverStream::new(receiver).map(move |response| {
+            let _until_dropped = &permit;
+            response
+        }))
     }
 
     pub(super) async fn send(&self, response: T) -> Result<()> {
@@ -195,7 +212,6 @@ impl<T: Send + 'static> Outlet<T> {
 
 #[cfg(test)]
 mod tests {
-    use tokio_stream::StreamExt;
     use tonic::Code;
 
     use super::*;
@@ -232,13 +248,26 @@ mod tests {
         let builders = builders(6 * CHUNK_BYTES);
         let large = || answer(&builders, vec![0; 4 * CHUNK_BYTES]);
         let held = large().await.unwrap();
-        let stream = Outlet::stream(async |outlet| outlet.send_profile(held, |chunk| chunk).await);
+        let stream = Outlet::stream(builders.admit().unwrap(), async |outlet| {
+            outlet.send_profile(held, |chunk| chunk).await
+        });
         sleep(STALL / 2).await;
         assert_eq!(large().await.err().unwrap().code(), Code::ResourceExhausted);
         sleep(STALL).await;
         assert!(large().await.is_ok());
         let codes: Vec<_> = stream.map(|it| it.map(drop).map_err(|it| it.code())).collect().await;
         assert_eq!(codes, [Ok(()), Err(Code::ResourceExhausted)]);
+    }
+
+    #[tokio::test]
+    async fn a_stream_counts_against_the_limit_until_its_client_lets_go() {
+        let builders = builders(1);
+        let open = |_| Outlet::<()>::stream(builders.admit().unwrap(), async |_| Ok(()));
+        let mut streams: Vec<_> = (0..STREAMS).map(open).collect();
+        tokio::task::yield_now().await;
+        assert_eq!(builders.admit().err().unwrap().code(), Code::ResourceExhausted);
+        streams.pop();
+        assert!(builders.admit().is_ok());
     }
 
     #[tokio::test]

@@ -29,6 +29,7 @@ pub(super) async fn query(
     request: QueryRequest,
 ) -> Result<Responses<QueryResponse>> {
     let view = request::view(request.matchers, request.labels)?;
+    let admitted = service.builders.admit()?;
     let deadline = Instant::now() + PATIENCE;
     let mut may_wait = true;
     loop {
@@ -37,7 +38,7 @@ pub(super) async fn query(
             Ok(Attempt::new(reading.profile(range, &view)?, may_wait))
         });
         if let Some(answer) = service.builders.finish(attempt.await?, deadline).await? {
-            return Ok(Outlet::stream(async |outlet| {
+            return Ok(Outlet::stream(admitted, async |outlet| {
                 outlet.send_profile(answer, |chunk| QueryResponse { chunk: Some(chunk) }).await
             }));
         }

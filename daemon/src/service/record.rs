@@ -44,6 +44,7 @@ pub(super) async fn record(
         selector: view.selector.clone(),
         tree: request.tree.map(tree_root).transpose()?,
     };
+    let admitted = service.builders.admit()?;
     let started = service.profiler.record(plan).await?.map_err(|refusal| match refusal {
         Refusal::TooMany(_) => Status::resource_exhausted(refusal.to_string()),
         Refusal::NoSuchProcess(_) => Status::not_found(refusal.to_string()),
@@ -51,7 +52,9 @@ pub(super) async fn record(
     })?;
 
     let service = service.clone();
-    Ok(Outlet::stream(async move |outlet| relay(&service, started, &view, interval, &outlet).await))
+    Ok(Outlet::stream(admitted, async move |outlet| {
+        relay(&service, started, &view, interval, &outlet).await
+    }))
 }
 
 async fn relay(

@@ -41,7 +41,9 @@ pub(super) fn watch(service: &Service, request: WatchRequest) -> Result<Response
         })?,
     };
     let service = service.clone();
-    Ok(Outlet::stream(async move |outlet| relay(&service, cursor, &view, &outlet).await))
+    Ok(Outlet::stream(service.builders.admit()?, async move |outlet| {
+        relay(&service, cursor, &view, &outlet).await
+    }))
 }
 
 async fn relay(

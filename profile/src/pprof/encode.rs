@@ -14,8 +14,8 @@ use prost::{
 
 use super::{KERNEL_COMMENT, wire};
 use crate::{
-    model::{AddressKind, Frame, Measure, Profile, Sample, SourceLine},
-    tables::{LabelsId, LocationId, Map, MappingId, Set, Tables},
+    model::{AddressKind, Measure, Profile, Sample},
+    tables::{LabelsId, LocationId, Map, MappingId, Set, StoredLine, StringId, Tables},
 };
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -64,9 +64,11 @@ struct Encoder<'a> {
     out: wire::Profile,
     strings: Set<Cow<'a, str>>,
     mappings: Set<MappingId>,
-    functions: Set<SourceLine<'a>>,
+    functions: Set<StoredLine>,
     /// By `LocationId`; 0 until written.
     location_ids: Vec<u64>,
+    /// By `StringId`.
+    string_ids: Vec<Option<u64>>,
     /// Each as the fields of a sample.
     labels: Map<LabelsId, Vec<u8>>,
 }
@@ -80,6 +82,7 @@ impl<'a> Encoder<'a> {
             mappings: Set::default(),
             functions: Set::default(),
             location_ids: vec![0; tables.locations.len()],
+            string_ids: vec![None; tables.strings.len()],
             labels: Map::default(),
         }
     }
@@ -136,6 +139,12 @@ impl<'a> Encoder<'a> {
         self.strings.insert_full(text.into()).0 as u64
     }
 
+    fn stored_string(&mut self, id: StringId) -> u64 {
+        let known = self.string_ids[id.0 as usize];
+        let written = known.unwrap_or_else(|| self.string(self.tables.string(id)));
+        *self.string_ids[id.0 as usize].insert(written)
+    }
+
     fn value_type(&mut self, (name, unit): (&'a str, &'a str)) -> wire::ValueType {
         wire::ValueType { name: self.string(name), unit: self.string(unit) }
     }
@@ -166,7 +175,7 @@ impl<'a> Encoder<'a> {
                 id: self.out.locations.len() as u64 + 1,
                 mapping_id: stored.mapping.map_or(0, |mapping| self.mapping(mapping)),
                 address: stored.address,
-                lines: self.tables.frames(id).map(|frame| self.line(&frame)).collect(),
+                lines: stored.lines.iter().map(|line| self.line(line)).collect(),
             };
             self.location_ids[id.0 as usize] = location.id;
             self.out.locations.push(location);
@@ -174,21 +183,20 @@ impl<'a> Encoder<'a> {
         self.location_ids[id.0 as usize]
     }
 
-    fn line(&mut self, frame: &Frame<'a>) -> wire::Line {
-        let (index, is_new) =
-            self.functions.insert_full(SourceLine { line: 0, ..frame.source_line() });
+    fn line(&mut self, line: &StoredLine) -> wire::Line {
+        let (index, is_new) = self.functions.insert_full(StoredLine { line: 0, ..*line });
         let id = index as u64 + 1;
         if is_new {
             let function = wire::Function {
                 id,
-                name: self.string(frame.name),
-                linkage_name: self.string(frame.linkage_name),
-                file: self.string(frame.file),
-                start_line: frame.start_line.into(),
+                name: self.stored_string(line.name),
+                linkage_name: self.stored_string(line.linkage_name),
+                file: self.stored_string(line.file),
+                start_line: line.start_line.into(),
             };
             self.out.functions.push(function);
         }
-        wire::Line { function_id: id, line: frame.line.into() }
+        wire::Line { function_id: id, line: line.line.into() }
     }
 
     fn mapping(&mut self, id: MappingId) -> u64 {

@@ -4,6 +4,7 @@ mod clients;
 mod errors;
 mod files;
 mod go;
+mod history;
 mod kernels;
 mod life;
 mod pressure;

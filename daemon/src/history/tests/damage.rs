@@ -151,3 +151,15 @@ fn a_directory_has_one_writer_and_only_its_owner_reads_it() {
         assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o77, 0, "{path:?}");
     }
 }
+
+#[test]
+fn a_database_that_is_deleted_while_in_use_is_made_again() {
+    let directory = scratch();
+    let mut rig = Rig::start(directory.path());
+    rig.save_numbered(1);
+    fs::remove_file(directory.path().join("history.db")).unwrap();
+    rig.save(&[(1, vec![0], 1)]);
+    drop(rig);
+    let expected = Totals::from([("p1;app+0x0".to_owned(), (1, 1))]);
+    assert_eq!(totals(&Rig::start(directory.path()).all()), expected);
+}

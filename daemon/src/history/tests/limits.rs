@@ -1,5 +1,7 @@
 //! Merging and deleting, by age and by size.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use super::*;
 use crate::history::ReadError;
 
@@ -85,4 +87,29 @@ fn a_query_stops_at_its_memory_limit_and_when_it_is_cancelled() {
     assert!(query(10 << 20, false).is_ok());
     assert!(matches!(query(100 << 10, false), Err(ReadError::TooLarge(_))));
     assert!(matches!(query(10 << 20, true), Err(ReadError::Cancelled)));
+}
+
+#[test]
+fn readers_that_always_overlap_do_not_make_the_log_grow() {
+    let directory = scratch();
+    let mut rig = Rig::start(directory.path());
+    let (history, is_done) = (rig.history.clone(), AtomicBool::new(false));
+    let read = || history.read(Vec::new(), Budget::new(0, Arc::default())).unwrap();
+    let most = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let mut held = read();
+            while !is_done.load(SeqCst) {
+                std::thread::sleep(Duration::from_millis(20));
+                drop(std::mem::replace(&mut held, read()));
+            }
+        });
+        let sizes = (0..400).map(|_| {
+            rig.save_numbered(1);
+            rig.storage().disk_bytes
+        });
+        let most = sizes.max().unwrap();
+        is_done.store(true, SeqCst);
+        most
+    });
+    assert!(most < 2 << 20, "{most}");
 }

@@ -6,6 +6,7 @@ mod damage;
 mod limits;
 mod names;
 mod ranges;
+mod samples;
 
 use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 

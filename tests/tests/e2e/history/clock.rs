@@ -55,7 +55,8 @@ fn steps_of_the_clock_neither_lose_nor_double_a_window() {
     }
     // An emulated CPU misses ticks when the host is busy, but never gets one twice.
     assert!(by_pid.len() == 4 && by_pid.values().all(|&seconds| seconds < 1.7), "{by_pid:?}");
-    let timeline: Value = serde_json::from_slice(&fs::read(results.join("timeline.json")).unwrap()).unwrap();
+    let timeline: Value =
+        serde_json::from_slice(&fs::read(results.join("timeline.json")).unwrap()).unwrap();
     let steps = timeline["steps"].as_array().unwrap().iter();
     let covered = steps.filter(|step| step["covered_seconds"].as_f64().unwrap() > 0.0);
     assert_eq!(covered.count(), 3, "one step for each year");

@@ -40,7 +40,8 @@ fn old_windows_merge_and_go_and_cursors_into_them_expire() {
     let daemon = world.daemon(&["--history-days", "3"]);
     eventually("the merging", || (daemon.counter("/storage/windows") < 30).then_some(()));
     let query = [&["query", "--since", "9d", "--json"], &MADE_UP[..]].concat();
-    let answer: serde_json::Value = serde_json::from_str(&world.profctl(&query).ok().stdout).unwrap();
+    let answer: serde_json::Value =
+        serde_json::from_str(&world.profctl(&query).ok().stdout).unwrap();
     assert_eq!((&answer["samples"], &answer["resolution_seconds"]), (&kept.into(), &300.0.into()));
 
     let mut watch = Watch::start(&daemon, Some(cursor)).unwrap();
@@ -69,11 +70,13 @@ fn a_huge_query_is_refused_with_advice_and_a_narrower_one_answered() {
     world.profctl(&[&query[..], &["--pid", "1000"]].concat()).ok();
 
     let request = ListLabelsRequest { label: "unit".into(), limit: 5, ..<_>::default() };
-    let units = rpc.call(async |mut client| client.list_labels(request).await).unwrap().into_inner();
+    let units =
+        rpc.call(async |mut client| client.list_labels(request).await).unwrap().into_inner();
     assert_eq!((units.entries.len(), &*units.entries[0].text), (5, "service0.service"));
     assert!(units.omitted >= 15 && units.cpu_nanoseconds >= samples * (1_000_000_000 / 49));
     let request = TimelineRequest { group_by: "tid".into(), ..<_>::default() };
-    let timeline = rpc.call(async |mut client| client.timeline(request).await).unwrap().into_inner();
+    let timeline =
+        rpc.call(async |mut client| client.timeline(request).await).unwrap().into_inner();
     assert_eq!(timeline.series.len(), 100);
 }
 

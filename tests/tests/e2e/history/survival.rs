@@ -34,7 +34,10 @@ fn sigterm_loses_nothing_and_the_history_outlives_binaries_and_cache() {
     let after = daemon.profile(&["--comm", "work", "--where", "release=1"]);
     assert_whole(&after, "_start;*;main;work;spin", run.time_in("work"));
     let lines = |profile: &profd_profile::Profile| {
-        let mut lines: Vec<_> = profile.samples().map(|it| format!("{it:?} {:?}", it.frames().collect::<Vec<_>>())).collect();
+        let mut lines: Vec<_> = profile
+            .samples()
+            .map(|it| format!("{it:?} {:?}", it.frames().collect::<Vec<_>>()))
+            .collect();
         lines.sort_unstable();
         lines
     };
@@ -69,7 +72,8 @@ fn what_watch_has_delivered_survives_kill_9_and_its_cursor_resumes() {
         start = Some(Start::Cursor(watch.cursor));
     }
     let daemon = world.daemon(&["--frequency", "49"]);
-    let mut replay = Watch::start(&daemon, Some(Start::Since(std::time::UNIX_EPOCH.into()))).unwrap();
+    let mut replay =
+        Watch::start(&daemon, Some(Start::Since(std::time::UNIX_EPOCH.into()))).unwrap();
     for expected in &delivered {
         let (profile, summary) = replay.window().unwrap();
         assert_eq!(&(summary.range, summary.samples, profile.total_value()), expected);
@@ -105,7 +109,9 @@ fn a_full_disk_stops_nothing_and_what_waited_is_saved_once_there_is_room() {
         expected = served;
 
         world.script("rm state/filler");
-        wait_for_storage(&daemon, "recovery", |it| it["write_error"].is_null() && it["unsaved_windows"] == 0);
+        wait_for_storage(&daemon, "recovery", |it| {
+            it["write_error"].is_null() && it["unsaved_windows"] == 0
+        });
         assert_eq!(daemon.counter("/storage/dropped_windows"), 0);
         drop(watch);
         daemon.stop().ok();
