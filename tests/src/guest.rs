@@ -73,7 +73,8 @@ impl<'a> Guest<'a> {
             "-accel tcg -cpu max -smp 2 -m 1024 -nic none -display none -no-reboot".split(' '),
         );
         qemu.args("-serial file:console -serial file:out.tar.gz -initrd initrd".split(' '));
-        qemu.args(["-append", "console=ttyS0 quiet panic=-1", "-kernel"]).arg(kernel);
+        qemu.args(["-append", "console=ttyS0 quiet panic=-1 no_timer_check", "-kernel"])
+            .arg(kernel);
         world.spawn(&mut qemu).finish().ok();
         world.run("tar", &["xzf", "out.tar.gz", "-C", "out"]);
         let console = fs::read(world.path("console")).unwrap();

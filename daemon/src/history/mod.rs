@@ -198,7 +198,8 @@ impl History {
 
     /// Whether stored frames of a binary with this key still wait for their names.
     pub(crate) fn awaits(&self, key: &str) -> bool {
-        self.progress.borrow().awaited.contains(key)
+        let is_running = self.progress.has_changed().is_ok();
+        is_running && self.progress.borrow().awaited.contains(key)
     }
 
     /// `None` if nothing is kept on disk.

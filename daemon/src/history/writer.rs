@@ -55,10 +55,10 @@ impl Now {
 }
 
 pub(super) struct Writer {
-    shared: Arc<Shared>,
-    limits: Limits,
     /// `None` without a directory, and while it cannot be opened.
     database: Option<Database>,
+    shared: Arc<Shared>,
+    limits: Limits,
     /// Those in memory. The last is the current one.
     volumes: BTreeMap<i64, Volume>,
     followed: Followed,
@@ -103,9 +103,9 @@ impl Writer {
         let (ringer, bell) = crossbeam_channel::bounded(1);
         let (progress, followed_progress) = watch::channel(Progress::default());
         let mut writer = Self {
+            database,
             shared: shared.clone(),
             limits,
-            database,
             volumes: BTreeMap::new(),
             followed: Followed::default(),
             upkeep: Upkeep::default(),

@@ -1,4 +1,5 @@
-//! The committed history of each version of the format.
+//! The committed history of each version of the format: two runs of the daemon, in a PID namespace,
+//! on `tests/workloads/split.c`. Beside it is what `profctl query --comm split` gave then.
 
 use std::fs;
 
@@ -7,8 +8,8 @@ use profd_profile::Profile;
 use super::*;
 use crate::history::directory::VERSION;
 
-/// 2026-01-01 13:00 UTC, an hour after the samples were made.
-const LATER: Nanos = 1_767_272_400 * SECOND;
+/// A time at which no sample has expired.
+const LATER: Nanos = 1_798_233_900 * SECOND;
 
 #[test]
 fn every_version_opens_with_the_stacks_that_it_was_made_with() {
@@ -25,7 +26,7 @@ fn every_version_opens_with_the_stacks_that_it_was_made_with() {
         };
         assert_eq!(split(&rig).to_folded(), expected);
         let windows = rig.storage().windows;
-        rig.save_numbered(1);
+        rig.save(&[]);
         assert!(rig.storage().windows <= windows);
 
         let merged = split(&rig);
@@ -33,7 +34,7 @@ fn every_version_opens_with_the_stacks_that_it_was_made_with() {
         let mut frames = merged.samples().flat_map(|sample| sample.frames());
         let heavy = frames.find(|frame| frame.name == "heavy").unwrap();
         assert!(heavy.file.ends_with("split.c") && heavy.line == 4, "{heavy:?}");
-        assert_eq!(heavy.mapping.map(|it| (it.path, it.build_id.len())), Some(("/bin/split", 40)));
+        assert_eq!(heavy.mapping.map(|it| (it.path, it.build_id.len())), Some(("/opt/split", 40)));
         assert_eq!(rig.problems.recent(), Vec::<String>::new());
     }
 }

@@ -3,12 +3,12 @@
 use std::{fs, path::Path};
 
 use profd_profile::Profile;
-use profd_tests::{Guest, World, project_path};
+use profd_tests::{Guest, World};
 use serde_json::Value;
 
 const START: &str = "
 start() {
-    profd --frequency 99 --cache-dir /tmp/cache --state-dir state --label host=sample 2>log &
+    profd --frequency 99 --cache-dir /tmp/cache --state-dir state 2>log &
     daemon=$!
     until grep listening log; do kill -0 $daemon; sleep 1; done
 }
@@ -60,32 +60,4 @@ fn steps_of_the_clock_neither_lose_nor_double_a_window() {
     let steps = timeline["steps"].as_array().unwrap().iter();
     let covered = steps.filter(|step| step["covered_seconds"].as_f64().unwrap() > 0.0);
     assert_eq!(covered.count(), 3, "one step for each year");
-}
-
-/// Two runs, the first of them across a full hour so that it has sums.
-const SAMPLE: &str = "
-date -s '2026-01-01 11:59:45'
-start
-split 4000; next_window; split 4000; next_window; next_window
-stop
-start
-split 1000
-query --comm split -o sample.folded
-stop
-";
-
-/// A sample is made once for each version of the format, and never changed.
-#[test]
-#[ignore = "writes the sample of a new format version"]
-fn make_sample() {
-    let world = World::new(&Guest::TOOLS).unwrap();
-    let guest = Guest::new(&world, "6.12").unwrap();
-    let relative = format!("-ffile-prefix-map={}=", project_path("").display());
-    let build = format!("-ffile-prefix-map={}=.", world.path("").components().as_path().display());
-    guest.install(&world.gcc("split.c", "split", &[&relative, &build]));
-    let results = guest.run(&format!("{START}{SAMPLE}"));
-    let samples = project_path("daemon/samples");
-    fs::create_dir_all(&samples).unwrap();
-    fs::copy(results.join("state/history.db"), samples.join("new.db")).unwrap();
-    fs::copy(results.join("sample.folded"), samples.join("new.folded")).unwrap();
 }

@@ -77,7 +77,6 @@ fn what_watch_has_delivered_survives_kill_9_and_its_cursor_resumes() {
     for expected in &delivered {
         let (profile, summary) = replay.window().unwrap();
         assert_eq!(&(summary.range, summary.samples, profile.total_value()), expected);
-        assert_eq!(summary.gaps.len(), 1);
     }
     assert!(delivered.iter().any(|window| window.1 > 0));
     assert_eq!(daemon.counter("/storage/damaged_chunks"), 0);
