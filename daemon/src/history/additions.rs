@@ -1,6 +1,7 @@
 //! Stores a dictionary as a log of what was added to it.
 //!
-//! Each chunk says where its entries belong, so that a damaged one costs only its own.
+//! Each chunk says where its entries belong, so that a damaged one costs only those entries, and
+//! what later chunks build on them.
 
 use std::sync::Arc;
 

@@ -17,6 +17,7 @@ use tokio::sync::watch;
 use super::{
     Bell, History, HostLabels, Inbox, Limits, MAX_WAITING_BYTES, MAX_WAITING_WINDOWS, Memory,
     Progress, Shared,
+    additions::Mark,
     counts::Counts,
     database::{Database, LOG_BYTES, Saved, is_corruption},
     dictionary::Part,
@@ -34,6 +35,9 @@ use crate::{pipeline::WINDOW, problems::Problems, tally::Window};
 const POLL_NAMES: Duration = Duration::from_millis(50);
 /// How long a shutdown waits for the binaries that are being indexed.
 const LAST_NAMES: Duration = Duration::from_secs(2);
+/// Longer downtime may be a wrong clock at boot. It ages nothing until there was time to set that.
+const PLAUSIBLE_DOWNTIME: Duration = Duration::from_hours(24);
+const TIME_TO_SET_THE_CLOCK: Duration = Duration::from_mins(15);
 const RETRY_WRITE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug)]
@@ -65,6 +69,8 @@ pub(super) struct Writer {
     upkeep: Upkeep,
     /// Added to the uptime, it gives the clock that ages go by.
     age_offset: Nanos,
+    /// Downtime that is not in `age_offset` yet: when it began, and the uptime at its end.
+    doubted_downtime: Option<Now>,
     write_error: String,
     bell: Receiver<Bell>,
     /// Last, so that it closes after the database has.
@@ -91,7 +97,9 @@ impl Writer {
         let saved = database.as_ref().map(last_saved).transpose()?.flatten();
         let last = saved.map_or(0, |saved| saved.last);
         let downtime = |saved: Saved| now.wall.saturating_sub(saved.wall).max(0);
-        let age_clock = saved.map_or(0, |saved| saved.age_clock.saturating_add(downtime(saved)));
+        let doubted = saved.filter(|&saved| downtime(saved) > nanos(PLAUSIBLE_DOWNTIME));
+        let believed = |saved| if doubted.is_some() { 0 } else { downtime(saved) };
+        let age_clock = saved.map_or(0, |saved| saved.age_clock.saturating_add(believed(saved)));
         let shared = Arc::new(Shared {
             id: saved.map_or_else(new_id, |saved| saved.history),
             numbering: Numbering::after(last, now.wall),
@@ -110,6 +118,7 @@ impl Writer {
             followed: Followed::default(),
             upkeep: Upkeep::default(),
             age_offset: age_clock.saturating_sub(now.uptime),
+            doubted_downtime: doubted.map(|saved| Now { wall: saved.wall, uptime: now.uptime }),
             write_error: String::new(),
             bell,
             progress,
@@ -156,6 +165,12 @@ impl Writer {
 
     /// Does what is due, and says whether more is.
     pub(super) fn step(&mut self, now: Now) -> bool {
+        let is_due = |down: &mut Now| now.uptime - down.uptime >= nanos(TIME_TO_SET_THE_CLOCK);
+        if let Some(down) = self.doubted_downtime.take_if(is_due) {
+            let downtime =
+                now.wall.saturating_sub(now.uptime - down.uptime).saturating_sub(down.wall);
+            self.age_offset = self.age_offset.saturating_add(downtime.max(0));
+        }
         let shared = self.shared.clone();
         let first = || lock(&shared.inbox).windows.front().cloned();
         while let Some(window) = first() {
@@ -256,9 +271,6 @@ impl Writer {
             self.database = None;
             let database = connect(disk)?;
             // A repair may have cost them chunks, so the dictionaries in memory are saved afresh.
-            if let Some(&first) = self.volumes.keys().next() {
-                database.delete_volumes_from(first)?;
-            }
             for volume in self.volumes.values_mut() {
                 (volume.saved, volume.saved_bytes) = Default::default();
             }
@@ -288,6 +300,11 @@ impl Writer {
                 wall: now.wall,
                 age_clock,
             })?;
+            // Those that are saved afresh replace their old chunks.
+            if let Some((&id, _)) = self.volumes.iter().find(|(_, it)| it.saved == Mark::default())
+            {
+                database.delete_volumes_from(id)?;
+            }
             unsaved.iter().try_for_each(|packed| database.insert(packed))?;
             let save = |(id, it): (&i64, &Volume)| {
                 volume::save(database, *id, &dictionaries[id], it.saved)
@@ -374,7 +391,11 @@ fn connect(disk: &Disk) -> Result<Database> {
         // Without room for a copy, what can be read of the old file has to do.
         let outcome = repair(&disk.directory);
         let failure = |error| format!("the history is damaged, and cannot be rebuilt: {error:#}");
-        disk.problems.report(outcome.unwrap_or_else(failure));
+        let outcome = outcome.map_err(failure);
+        if let Err(failure) = &outcome {
+            open().with_context(|| format!("{failure}; free some space, or move it away"))?;
+        }
+        disk.problems.report(outcome.unwrap_or_else(|failure| failure));
         disk.needs_repair.store(false, Relaxed);
         disk.unload();
     }

@@ -34,6 +34,7 @@ fn a_step_of_the_clock_ages_nothing_but_downtime_does() {
     drop(rig);
     for (days, samples, is_merged) in [(1, 160, false), (3, 160, true), (15, 0, true)] {
         let mut rig = Rig::start_at(Some(directory.path()), Limits::default(), START + days * DAY);
+        rig.now.uptime += 15 * MINUTE;
         rig.work();
         assert_eq!((rig.all().summary.samples, rig.storage().windows < 160), (samples, is_merged));
     }
@@ -112,4 +113,20 @@ fn readers_that_always_overlap_do_not_make_the_log_grow() {
         most
     });
     assert!(most < 2 << 20, "{most}");
+}
+
+#[test]
+fn a_start_with_the_clock_in_the_future_deletes_nothing() {
+    let directory = scratch();
+    Rig::start(directory.path()).save_numbered(3);
+    for is_corrected in [true, false] {
+        let mut rig = Rig::start_at(Some(directory.path()), Limits::default(), START + 99 * DAY);
+        rig.work();
+        if is_corrected {
+            rig.now.wall = START + 20 * MINUTE;
+            rig.now.uptime += 15 * MINUTE;
+            rig.work();
+        }
+        assert_eq!(rig.all().summary.samples, 3);
+    }
 }
