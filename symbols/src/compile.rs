@@ -44,7 +44,7 @@ pub(crate) fn unwind_table(binary: &Elf<'_>) -> Vec<u8> {
 pub(crate) fn index(binary: &Elf<'_>, files: &mut dyn Files, reach: Reach) -> (Findings, Vec<u8>) {
     let mut findings = Findings { is_32_bit: !binary.object.is_64(), ..Findings::default() };
     let mut builder = IndexBuilder::new();
-    let code = binary.code();
+    let mut code = binary.code();
     let debug_file = find_debug_file(binary, files, &mut findings);
     let debug = debug_file.as_ref().and_then(|found| found.parse().ok());
     let embedded = binary.embedded_symbols().unwrap_or_else(|reason| {
@@ -62,6 +62,7 @@ pub(crate) fn index(binary: &Elf<'_>, files: &mut dyn Files, reach: Reach) -> (F
             findings.detail = findings.detail.max(Detail::Functions);
         }
     }
+    code.learn_functions(&symbols);
     add_stubs(&mut builder, binary, &symbols);
     symbols.add_to(&mut builder, binary, &code);
 

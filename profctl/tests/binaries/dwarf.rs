@@ -89,6 +89,24 @@ fn discarded_code_names_nothing() {
 }
 
 #[test]
+fn discarded_code_gives_no_names_to_firmware_at_address_0() {
+    let scratch = scratch!();
+    scratch.sh("
+        printf '%s\n' 'volatile int port;' 'void live(void) { port = 1; }' \
+            'void _start(void) { for (;;) live(); }' \
+            'void dead(void) { port = 2; port += port; port *= port; }' > firmware.c");
+    for linker in ["bfd", "lld"] {
+        scratch.sh(&format!(
+            "gcc -g -ffunction-sections -nostdlib -static -fuse-ld={linker} \
+             -Wl,--gc-sections,-Ttext=0 firmware.c -o firmware"
+        ));
+        let all = scratch.sh("printf '%x\\n' $(seq 0 99) | profctl symbolize -fie firmware");
+        assert!(all.starts_with("live\n") && all.contains("firmware.c:2"), "{linker}: {all}");
+        assert!(!all.contains("dead") && !all.contains("firmware.c:4"), "{linker}: {all}");
+    }
+}
+
+#[test]
 fn a_damaged_section_falls_back_to_the_symbol_table() {
     let scratch = scratch!();
     scratch.sh("gcc -O2 -g chain.c -o app; printf '\\376%.0s' {1..300} > noise");

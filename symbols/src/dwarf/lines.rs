@@ -78,7 +78,7 @@ pub(super) fn read(
         }
         // Discarded code starts at 0, and can be long enough to reach into code that was kept. Some JIT
         // compilers write rows that lead nowhere near their function.
-        if code.contains(sequence[0].0) && code.contains(row.address().wrapping_sub(1)) {
+        if code.has_functions(&(sequence[0].0..row.address())) {
             for &[(start, file, line), (end, ..)] in
                 sequence.array_windows().filter(|[row, next]| row.0 < next.0)
             {

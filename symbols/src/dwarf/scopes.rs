@@ -47,7 +47,10 @@ pub(super) fn read<'a>(
             entry.note(unit, &entries.read_attribute(*specification)?, &mut ranges)?;
         }
         ranges.extend(entry.single_range());
-        ranges.retain(|range| !range.is_empty() && code.contains(range.start));
+        let is_kept = |range: &Range<u64>| {
+            if is_call { code.contains(range.start) } else { code.has_function(range) }
+        };
+        ranges.retain(|range| !range.is_empty() && is_kept(range));
         // A call whose own ranges are empty may still hold calls that have some.
         let scope = if is_call || !ranges.is_empty() {
             let function = functions.at(builder, unit, offset)?;

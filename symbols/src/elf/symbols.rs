@@ -77,6 +77,10 @@ impl<'a> SymbolTable<'a> {
         }
     }
 
+    pub(super) fn ranges(&self) -> impl Iterator<Item = std::ops::Range<u64>> {
+        self.functions.iter().map(|it| it.address..it.address.saturating_add(it.size))
+    }
+
     pub(super) fn ifunc_at(&self, resolver: u64) -> Option<&'a [u8]> {
         self.ifuncs.get(&resolver).map(|symbol| symbol.name)
     }
