@@ -50,10 +50,17 @@ impl Query {
         let daemon = self.connection.connect().await?;
         let answer = daemon.query(range, &selector, outputs.labels()).await?;
         drop(progress);
-        console::note(answer.describe_range().map_or_else(
-            || "warning: nothing was recorded then; `profctl status` shows how far the history goes".to_owned(),
-            |range| format!("History from {range}"),
-        ));
+        console::note(match answer.describe_range() {
+            Some(range) => format!("History from {range}"),
+            None if answer.summary.gaps.is_empty() => "warning: no window of history ends in this range; they are 10 s long, and 5 min once they are old, so ask for a longer range".to_owned(),
+            None => "warning: nothing was recorded then; `profctl status` shows how far the history goes".to_owned(),
+        });
+        let storage = daemon.status().await.ok().and_then(|status| status.storage);
+        if storage.is_some_and(|storage| storage.damaged_chunks > 0) {
+            console::warn(
+                "the history is damaged, so samples, names or labels may be missing; see `profctl status`",
+            );
+        }
         answer.warn(&selector);
         outputs.save(&answer.profile)?;
         let has_table = self.output.json || answer.summary.range.is_some();

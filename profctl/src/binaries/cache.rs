@@ -4,12 +4,12 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use profd_profile::printable;
 use profd_symbols::{Cache, CacheEntry, Source};
 use serde_json::json;
 
-use super::options::{Lookup, cannot_read, warn_about};
+use super::options::{Lookup, indexing, warn_about};
 use super::{print_table, stdout};
 use crate::console::warn;
 
@@ -102,10 +102,7 @@ pub(super) fn run(args: &Args) -> Result<ExitCode> {
 
 fn warm(cache: &Cache, path: &Path) -> Result<&'static str> {
     let source = Source::open(path)?;
-    let index = cache
-        .layout(&source.file)
-        .and_then(|layout| cache.index(&source, &layout))
-        .with_context(|| cannot_read(path))?;
+    let index = indexing(path, || cache.index(&source, &cache.layout(&source.file)?))?;
     warn_about(&index);
     Ok(if index.was_reused() { "already cached" } else { "compiled" })
 }

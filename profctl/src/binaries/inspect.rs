@@ -11,7 +11,7 @@ use profd_symbols::inspect::{Inspection, Symbol};
 use profd_symbols::{Source, demangle};
 use regex::Regex;
 
-use super::options::{Lookup, cannot_read, warn_about};
+use super::options::{Lookup, cannot_read, indexing, warn_about};
 use super::readiness::Readiness;
 use super::scopes::{self, Scope};
 use super::{names::Names, stdout};
@@ -56,7 +56,7 @@ pub(super) fn run(args: &Args) -> Result<ExitCode> {
         return print_matches(&file, pattern, args.json);
     }
     let layout = cache.layout(&source.file).with_context(failed)?;
-    let index = cache.index(&source, &layout).with_context(failed)?;
+    let index = indexing(&args.file, || cache.index(&source, &layout))?;
     let readiness = Readiness::of(&file, &layout, &index);
     let report = Report { file, readiness, scopes: args.scopes.then(|| scopes::tree(&index)) };
 

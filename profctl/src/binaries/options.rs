@@ -60,13 +60,22 @@ impl Executable {
                 "the build-id of {name} is {found}, not {wanted}; give -e the file of that build"
             );
         }
-        let index = cache.index_file(&source).with_context(|| cannot_read(&self.exe))?;
+        let index = indexing(&self.exe, || cache.index_file(&source))?;
         warn_about(&index);
         if index.detail() == Detail::Exports && index.ranges().next().is_none() {
             warn(format_args!("{name} has no symbols; `profctl inspect` says how to get them"));
         }
         Ok(index)
     }
+}
+
+/// Indexing a large file, or downloading its debug information, can take minutes.
+pub(super) fn indexing(
+    path: &Path,
+    index: impl FnOnce() -> Result<Index, profd_symbols::Error>,
+) -> Result<Index> {
+    let _progress = crate::progress::Progress::start(format!("Indexing {}", path.display()));
+    index().with_context(|| cannot_read(path))
 }
 
 pub(super) fn cannot_read(path: &Path) -> String {

@@ -74,6 +74,9 @@ pub(crate) struct Diff {
     after_where: Vec<Matcher>,
     #[command(flatten)]
     connection: Connection,
+    /// Scripts give it to every command that reads files. Profiles carry their own names.
+    #[arg(long, value_name = "DIR", hide = true)]
+    cache_dir: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -194,7 +197,12 @@ impl Diff {
             }
         };
         if side.profile.samples().len() == 0 {
-            console::warn(format_args!("{name}: {}", selection::explain_emptiness(&selector)));
+            let message = format!("{name}: {}", selection::explain_emptiness(&selector));
+            // A gate with a mistyped selector must not pass.
+            if self.fail_above.is_some() {
+                bail!(message);
+            }
+            console::warn(message);
         }
         for key in &self.group_by {
             if side.profile.samples().all(|sample| sample.label(key).is_none()) {

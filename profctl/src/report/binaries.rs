@@ -197,6 +197,10 @@ impl Binaries {
                 Some(self.cache.layout(&source.file)?.code_segments().to_vec())
             }
         };
+        ensure!(
+            segments.as_ref().is_none_or(|segments| !segments.is_empty()),
+            "the profile has file offsets, which only the binary itself can place"
+        );
         let index = self.cache.index_file(&source)?;
         for warning in index.warnings() {
             console::warn(format_args!("{}: {warning}", path.display()));

@@ -40,7 +40,10 @@ fn only_real_growth_above_the_limit_fails() {
         .exits(4)
         .says("parse (+30.0%)")
         .prints("hotter");
-    place.profctl("diff old.pb.gz slow.pb.gz --fail-above 31").exits(0);
+    place.profctl("diff old.pb.gz slow.pb.gz --fail-above 31 --cache-dir cache").exits(0);
+    place
+        .profctl("diff old.pb.gz slow.pb.gz --fail-above 31 --after-where comm=typo")
+        .fails(1, &["AFTER"]);
     place.profctl("diff slow.pb.gz old.pb.gz --fail-above 0").exits(0);
     place.profctl("diff old.pb.gz same.pb.gz --fail-above 0").exits(0);
 }
