@@ -294,12 +294,10 @@ impl Writer {
         }
         let sizes = database.atomically(|| {
             let age_clock = self.age_offset.saturating_add(now.uptime);
-            database.set_saved(Saved {
-                history: self.shared.id,
-                last,
-                wall: now.wall,
-                age_clock,
-            })?;
+            // Doubted downtime is left out of both clocks, so that the next start still sees it.
+            let without = |down: Now| down.wall.saturating_add(now.uptime - down.uptime);
+            let wall = self.doubted_downtime.map_or(now.wall, without);
+            database.set_saved(Saved { history: self.shared.id, last, wall, age_clock })?;
             // Those that are saved afresh replace their old chunks.
             if let Some((&id, _)) = self.volumes.iter().find(|(_, it)| it.saved == Mark::default())
             {

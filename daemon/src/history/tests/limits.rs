@@ -33,8 +33,11 @@ fn a_step_of_the_clock_ages_nothing_but_downtime_does() {
     assert_eq!((rig.all().summary.samples, rig.storage().windows), (160, 160));
     drop(rig);
     for (days, samples, is_merged) in [(1, 160, false), (3, 160, true), (15, 0, true)] {
-        let mut rig = Rig::start_at(Some(directory.path()), Limits::default(), START + days * DAY);
-        rig.now.uptime += 15 * MINUTE;
+        let start = || Rig::start_at(Some(directory.path()), Limits::default(), START + days * DAY);
+        // A run that ends while the downtime is in doubt must not forget it.
+        start().work();
+        let mut rig = start();
+        rig.pass(15 * MINUTE);
         rig.work();
         assert_eq!((rig.all().summary.samples, rig.storage().windows < 160), (samples, is_merged));
     }
