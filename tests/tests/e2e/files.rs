@@ -198,6 +198,7 @@ fn a_second_start_reuses_the_indexes() {
         );
         let reused = daemon.counter("/binaries/reused");
         daemon.stop().ok();
+        fs::remove_dir_all(world.path("state")).unwrap();
         reused
     };
     assert_eq!(indexes_of_work(), 0);
