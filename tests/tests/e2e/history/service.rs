@@ -26,18 +26,19 @@ fn hours_ago(hours: u64) -> SystemTime {
 fn old_windows_merge_and_go_and_cursors_into_them_expire() {
     let Some(world) = World::new(&[]) else { return };
     let (host, state) = (host(1, 100), world.path("state"));
-    let oldest = hours_ago(100);
-    let newer = oldest + Duration::from_hours(40);
+    // Downtime of more than a day would age nothing at first.
+    let oldest = hours_ago(30);
+    let newer = oldest + Duration::from_hours(20);
     host.record(&state, oldest, 30).unwrap();
     let kept = host.record(&state, newer, 60).unwrap().samples;
-    let daemon = world.daemon(&["--full-resolution-hours", "200"]);
+    let daemon = world.daemon(&[]);
     let mut watch = Watch::start(&daemon, Some(Start::Since(UNIX_EPOCH.into()))).unwrap();
     assert_eq!(watch.window().unwrap().0.duration(), Duration::from_secs(10));
     let cursor = Start::Cursor(watch.cursor.clone());
     drop(watch);
     daemon.stop().ok();
 
-    let daemon = world.daemon(&["--history-days", "3"]);
+    let daemon = world.daemon(&["--history-days", "1", "--full-resolution-hours", "5"]);
     eventually("the merging", || (daemon.counter("/storage/windows") < 30).then_some(()));
     let query = [&["query", "--since", "9d", "--json"], &MADE_UP[..]].concat();
     let answer: serde_json::Value =
