@@ -146,10 +146,12 @@ impl Pipeline {
             }
             self.close_windows(self.now - IN_FLIGHT);
             self.sweep();
+            // In this order a round takes one wakeup. A second, at each tick that misses, would
+            // make the scheduler switch tasks in step with the clock, and skew their shares.
+            std::thread::sleep((self.now + SHORTEST_ROUND).since(Timestamp::now()));
             if self.queue.is_empty() {
                 inbox.wait(self.sampler.doorbell(), self.next_round().since(Timestamp::now()));
             }
-            std::thread::sleep((self.now + SHORTEST_ROUND).since(Timestamp::now()));
         }
     }
 
