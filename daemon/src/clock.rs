@@ -24,9 +24,9 @@ impl Timestamp {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }
 
-    /// This moment by the wall clock as it is set now.
+    /// This moment by the wall clock as it is set now. If preempted, it errs towards the past.
     pub(crate) fn wall(self) -> SystemTime {
-        let (now, wall) = (Self::now(), SystemTime::now());
+        let (wall, now) = (SystemTime::now(), Self::now());
         wall + self.since(now) - now.since(self)
     }
 }

@@ -11,8 +11,12 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use rustix::fs::{
-    AtFlags, FileType, MemfdFlags, Mode, OFlags, ResolveFlags, Statx, StatxFlags, StatxTimestamp,
+use rustix::{
+    fs::{
+        AtFlags, FileType, MemfdFlags, Mode, OFlags, ResolveFlags, Statx, StatxFlags,
+        StatxTimestamp,
+    },
+    time::{ClockId, clock_getres},
 };
 
 use super::{live_thread, maps, root_of_thread};
@@ -30,18 +34,25 @@ pub(super) fn pin(pids: &[Pid], file: &FileMapping) -> Result<PinnedFile, PinErr
         return pin_vdso(threads().next(), file);
     }
     // The first try nearly always works, and is the cheapest.
-    let mut mapped =
-        pids.iter().copied().take(1).chain(threads()).filter_map(|tid| by_mapping(tid, file));
-    if let Some((descriptor, stat)) = mapped.find_map(|descriptor| verify(descriptor, file)) {
-        return Ok(pinned(descriptor, &stat));
+    let mut tids = pids.iter().copied().take(1).chain(threads());
+    if let Some(pinned) = tids.find_map(|tid| pin_while_mapped(tid, file)) {
+        return Ok(pinned);
     }
     let roots = threads().chain([std::process::id()]).filter_map(root_of_thread);
     let mut named = roots.filter_map(|root| by_path(&root, &file.name.path));
     let (descriptor, stat) =
         named.find_map(|descriptor| verify(descriptor, file)).ok_or(PinError::Gone)?;
     // With the mapping gone, the inode may have been rewritten, or freed and used again.
-    ensure_before_mapping(stat.stx_ctime, file)?;
+    ensure_before_mapping(stat.stx_ctime, stamp_lag(), file)?;
     Ok(pinned(descriptor, &stat))
+}
+
+fn pin_while_mapped(tid: Pid, file: &FileMapping) -> Option<PinnedFile> {
+    let (descriptor, stat) = verify(by_mapping(tid, file)?, file)?;
+    // Between the open and the `stat`, the process may have ended and the file been rewritten.
+    let is_as_mapped = ensure_before_mapping(stat.stx_ctime, stamp_lag(), file).is_ok()
+        || by_mapping(tid, file).is_some();
+    is_as_mapped.then(|| pinned(descriptor, &stat))
 }
 
 pub(super) fn pin_again(held: &PinnedFile, file: &FileMapping) -> Result<PinnedFile, PinError> {
@@ -51,13 +62,24 @@ pub(super) fn pin_again(held: &PinnedFile, file: &FileMapping) -> Result<PinnedF
     }
     let (descriptor, stat) = verify(descriptor, file).ok_or(PinError::Gone)?;
     // A held inode cannot be used again, and deleting it sets its change time.
-    ensure_before_mapping(stat.stx_mtime, file)?;
+    let is_as_held = version(&stat).modified == held.version.modified;
+    let lag = if is_as_held { Duration::ZERO } else { stamp_lag() };
+    ensure_before_mapping(stat.stx_mtime, lag, file)?;
     Ok(pinned(descriptor, &stat))
 }
 
-fn ensure_before_mapping(change: StatxTimestamp, file: &FileMapping) -> Result<(), PinError> {
+/// How long before a write its stamp may lie: files are stamped with the time of the last tick.
+fn stamp_lag() -> Duration {
+    clock_getres(ClockId::RealtimeCoarse).try_into().unwrap_or_default()
+}
+
+fn ensure_before_mapping(
+    change: StatxTimestamp,
+    lag: Duration,
+    file: &FileMapping,
+) -> Result<(), PinError> {
     let change = Duration::new(change.tv_sec.cast_unsigned(), change.tv_nsec);
-    let since_mapping = file.seen.wall()..SystemTime::now();
+    let since_mapping = (file.seen - lag).wall()..SystemTime::now();
     if SystemTime::UNIX_EPOCH.checked_add(change).is_some_and(|at| since_mapping.contains(&at)) {
         return Err(PinError::Rewritten);
     }
@@ -148,4 +170,41 @@ fn pin_vdso(tid: Option<Pid>, file: &FileMapping) -> Result<PinnedFile, PinError
     let version =
         FileVersion { inode: std::hash::Hasher::finish(&hasher), size, ..FileVersion::default() };
     Ok(PinnedFile { version, descriptor: copy.into(), reopen })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::MetadataExt;
+
+    use profd_unwind::{FileOffset, RuntimeAddress};
+
+    use super::*;
+    use crate::{
+        clock::Timestamp,
+        sampler::{FileName, Origin},
+    };
+
+    #[test]
+    fn a_file_stamped_in_the_tick_of_its_mapping_may_have_been_rewritten() {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        file.write_all(b"code").unwrap();
+        let metadata = file.as_file().metadata().unwrap();
+        let written = Timestamp::now() - metadata.modified().unwrap().elapsed().unwrap();
+        let name = FileName {
+            path: file.path().into(),
+            device: metadata.dev(),
+            inode: metadata.ino(),
+            generation: 0,
+        };
+        let mapped_at = |seen| FileMapping {
+            name: name.clone(),
+            range: RuntimeAddress(0)..RuntimeAddress(1),
+            origin: Origin::Offset(FileOffset(0)),
+            seen,
+        };
+        let soon = mapped_at(written + stamp_lag() / 2);
+        assert!(matches!(pin(&[], &soon), Err(PinError::Rewritten)));
+        let held = pin(&[], &mapped_at(written + Duration::from_secs(10))).unwrap();
+        assert_eq!(held.version.size, 4);
+    }
 }
