@@ -65,6 +65,8 @@ pub(crate) struct Weight {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Tables {
     pub(crate) strings: Set<Box<str>>,
+    /// The id of the empty string, which spares looking at a string to tell.
+    empty: Option<StringId>,
     mappings: Set<StoredMapping>,
     pub(crate) locations: Set<StoredLocation>,
     label_sets: Set<Box<[(StringId, StringId)]>>,
@@ -107,9 +109,20 @@ impl Tables {
             + 100 * self.samples.len()
     }
 
+    pub(crate) fn reserve(&mut self, strings: usize, locations: usize, samples: usize) {
+        self.strings.reserve(strings.saturating_sub(self.strings.len()));
+        self.locations.reserve(locations.saturating_sub(self.locations.len()));
+        self.stacks.reserve(samples.saturating_sub(self.stacks.len()));
+        self.samples.reserve(samples.saturating_sub(self.samples.len()));
+    }
+
     pub(crate) fn add_string(&mut self, text: &str) -> StringId {
         let known = self.strings.get_index_of(text);
-        StringId(narrow(known.unwrap_or_else(|| self.strings.insert_full(text.into()).0)))
+        let id = StringId(narrow(known.unwrap_or_else(|| self.strings.insert_full(text.into()).0)));
+        if text.is_empty() {
+            self.empty = Some(id);
+        }
+        id
     }
 
     pub(crate) fn string(&self, id: StringId) -> &str {
@@ -177,7 +190,7 @@ impl Tables {
         address: u64,
         lines: Box<[StoredLine]>,
     ) -> Option<LocationId> {
-        let is_named = !lines.is_empty() && lines.iter().all(|it| !self.string(it.name).is_empty());
+        let is_named = !lines.is_empty() && lines.iter().all(|it| Some(it.name) != self.empty);
         let stored = StoredLocation { mapping, address, is_named, lines };
         is_named.then(|| LocationId(narrow(self.locations.insert_full(stored).0)))
     }
@@ -235,10 +248,8 @@ impl Tables {
         if weight.count == 0 && weight.value == 0 {
             return;
         }
-        let known = self.stacks.get_index_of(leaf_first);
-        self.stack_frames += known.map_or(leaf_first.len(), |_| 0);
-        let stack =
-            StackId(narrow(known.unwrap_or_else(|| self.stacks.insert_full(leaf_first.into()).0)));
-        self.samples.entry((labels, stack)).or_default().add(weight);
+        let (stack, is_new) = self.stacks.insert_full(leaf_first.into());
+        self.stack_frames += if is_new { leaf_first.len() } else { 0 };
+        self.samples.entry((labels, StackId(narrow(stack)))).or_default().add(weight);
     }
 }

@@ -73,10 +73,12 @@ fn cpu_time(daemon: &Daemon) -> Duration {
     Duration::from_millis(10 * ticks.map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>())
 }
 
-/// Each run is the first query of a new daemon, which has nothing of the history in memory.
+/// Each run starts a new daemon, which has nothing of the history in memory, and asks it twice. The
+/// second time it holds the names and stacks, as it does those of the windows that it writes.
 async fn measure(world: &World, host: &Host, call: Call, end: SystemTime, length: Duration) -> f64 {
     let range = TimeRange { start: Some((end - length).into()), end: Some(end.into()) };
     let (mut times, mut cpu_times, mut peak) = (Vec::new(), Vec::new(), 0);
+    let mut second_times = Vec::new();
     for _ in 0..RUNS {
         let daemon = world.daemon(&["--frequency", "1"]);
         let mut client = connect(&daemon).await;
@@ -86,17 +88,23 @@ async fn measure(world: &World, host: &Host, call: Call, end: SystemTime, length
         times.push(began.elapsed());
         cpu_times.push(cpu_time(&daemon).saturating_sub(cpu_before));
         assert_eq!(samples, host.busy_cpus * 49 * length.as_secs());
+        tokio::time::sleep(Duration::from_millis(300)).await;
+        let began = Instant::now();
+        ask(&mut client, call, range).await;
+        second_times.push(began.elapsed());
         peak = peak.max(daemon.counter("/overhead/peak_resident_bytes") >> 20);
     }
     times.sort_unstable();
     cpu_times.sort_unstable();
+    second_times.sort_unstable();
     println!(
-        "  {call:?} of {:.1} h: {:.0?} ({:.0?} to {:.0?}), {:.0?} of CPU, peak {peak} MiB",
+        "  {call:?} of {:.1} h: {:.0?} ({:.0?} to {:.0?}), {:.0?} of CPU, again {:.0?}, peak {peak} MiB",
         length.div_duration_f64(HOUR),
         times[RUNS / 2],
         times[0],
         times[RUNS - 1],
         cpu_times[RUNS / 2],
+        second_times[RUNS / 2],
     );
     cpu_times[RUNS / 2].as_secs_f64()
 }

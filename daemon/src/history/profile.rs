@@ -17,6 +17,9 @@ use super::{
 };
 use crate::binaries::Binary;
 
+/// Room that is reserved is in no budget yet.
+const MAX_RESERVED_SAMPLES: usize = 1 << 16;
+
 /// Which samples a profile takes, and how it labels them.
 #[derive(Clone, Default)]
 pub(crate) struct View {
@@ -129,6 +132,10 @@ impl Merger {
             }
         }
         rows.sort_unstable_by_key(|&(stack, ..)| stack);
+        let samples = rows.len().min(MAX_RESERVED_SAMPLES);
+        let likely = |known: usize| known.min(2 * samples);
+        let (strings, frames) = (dictionary.texts.0.len(), dictionary.frames.len());
+        self.builder.reserve(likely(strings), likely(frames), samples);
         let truncated = self.builder.truncated();
         let mut stack = Vec::new();
         for rows in rows.chunk_by(|one, next| one.0 == next.0) {

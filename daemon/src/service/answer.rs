@@ -94,7 +94,10 @@ impl Attempt {
     pub(super) fn new(draft: Draft, may_wait: bool) -> Self {
         let Draft { profile, summary, awaited, indexing } = draft;
         if awaited.is_empty() || !may_wait {
-            return Self::Done(profile.to_pprof(), summary);
+            let pprof = profile.to_pprof();
+            // Freeing a large one takes a tenth of the query's time, which the client is spared.
+            tokio::task::spawn_blocking(move || drop(profile));
+            return Self::Done(pprof, summary);
         }
         Self::Waiting(Box::new(move |history| {
             indexing.iter().any(|binary| binary.is_pending())

@@ -1,34 +1,55 @@
 //! Writing pprof.
 
-use std::{
-    borrow::Cow,
-    io::{self, Write},
-    time::UNIX_EPOCH,
-};
+use std::{borrow::Cow, time::UNIX_EPOCH};
 
-use flate2::{Compression, write::GzEncoder};
 use prost::{
     Message,
-    encoding::{WireType, encode_key, encode_varint},
+    encoding::{WireType, encode_key, encode_varint, message},
 };
 
-use super::{KERNEL_COMMENT, wire};
+use super::{
+    KERNEL_COMMENT,
+    gzip::{Outlet, gzip},
+    wire,
+};
 use crate::{
     model::{AddressKind, Measure, Profile, Sample},
-    tables::{LabelsId, LocationId, Map, MappingId, Set, StoredLine, StringId, Tables},
+    tables::{LabelsId, Map, MappingId, Set, StoredLine, StoredLocation, StringId, Tables, narrow},
 };
-
-const BUFFER_BYTES: usize = 64 << 10;
 
 impl Profile {
     /// A gzipped pprof file.
-    #[expect(clippy::missing_panics_doc, reason = "writing to memory cannot fail")]
     pub fn to_pprof(&self) -> Vec<u8> {
-        let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
-        Encoder::new(&self.tables)
-            .write(self, &mut gzip)
-            .and_then(|()| gzip.finish())
-            .expect("writing to memory cannot fail")
+        let mut encoder = Encoder::new(&self.tables);
+        encoder.header(self);
+        if let Some(main) = self.main_mapping() {
+            encoder.mapping(main);
+        }
+        let (numbering, columns) = (encoder.number(self), encoder.out.sample_types.len());
+        gzip([
+            Box::new(|file| self.write_samples(&numbering, columns, file)),
+            Box::new(|file| encoder.write_locations(&numbering, file)),
+            Box::new(|file| encoder.write_the_rest(file)),
+        ])
+    }
+
+    fn write_samples(&self, numbering: &Numbering, columns: usize, file: &mut Outlet) {
+        let (mut fields, mut numbers) = (Vec::new(), Vec::new());
+        for sample in self.samples() {
+            fields.clear();
+            numbers.clear();
+            for location in self.tables.stack(sample.stack) {
+                encode_varint(numbering.locations[location.0 as usize].into(), &mut numbers);
+            }
+            put_field(&mut fields, wire::SAMPLE_LOCATION_IDS, &[&numbers]);
+            numbers.clear();
+            for &value in &[sample.count, sample.value][2 - columns..] {
+                encode_varint(clamp(value).cast_unsigned(), &mut numbers);
+            }
+            put_field(&mut fields, wire::SAMPLE_VALUES, &[&numbers]);
+            let labels = &numbering.labels[&sample.labels];
+            put_field(file.buffer(), wire::PROFILE_SAMPLES, &[&fields, labels]);
+        }
     }
 
     /// The binary at the root of the heaviest stack. pprof tools take the first mapping for it.
@@ -58,19 +79,29 @@ fn put_field(out: &mut Vec<u8>, tag: u32, parts: &[&[u8]]) {
     }
 }
 
-/// Numbers entries as samples refer to them, so that nothing unused reaches the file.
+/// What samples refer to.
+struct Numbering {
+    /// By `LocationId`; 0 for those that no sample has.
+    locations: Vec<u32>,
+    /// Each as the fields of a sample.
+    labels: Map<LabelsId, Vec<u8>>,
+}
+
+impl Numbering {
+    fn locations<'a>(&self, tables: &'a Tables) -> impl Iterator<Item = (u64, &'a StoredLocation)> {
+        let ids = self.locations.iter().copied().map(u64::from);
+        ids.zip(&tables.locations).filter(|&(id, _)| id != 0)
+    }
+}
+
+/// Numbers entries as they are referred to, so that nothing unused reaches the file.
 struct Encoder<'a> {
     tables: &'a Tables,
     out: wire::Profile,
-    strings: Set<Cow<'a, str>>,
+    strings: Vec<Cow<'a, str>>,
     mappings: Set<MappingId>,
-    functions: Set<StoredLine>,
-    /// By `LocationId`; 0 until written.
-    location_ids: Vec<u64>,
-    /// By `StringId`.
-    string_ids: Vec<Option<u64>>,
-    /// Each as the fields of a sample.
-    labels: Map<LabelsId, Vec<u8>>,
+    /// By `StringId`; 0 until it is in `strings`.
+    string_ids: Vec<u32>,
 }
 
 impl<'a> Encoder<'a> {
@@ -78,45 +109,34 @@ impl<'a> Encoder<'a> {
         Self {
             tables,
             out: wire::Profile::default(),
-            strings: Set::from_iter([Cow::Borrowed("")]),
+            strings: vec![Cow::Borrowed("")],
             mappings: Set::default(),
-            functions: Set::default(),
-            location_ids: vec![0; tables.locations.len()],
-            string_ids: vec![None; tables.strings.len()],
-            labels: Map::default(),
+            string_ids: vec![0; tables.strings.len()],
         }
     }
 
-    /// Samples are the bulk of a profile, so they are written as they are encoded. The tables follow.
-    fn write(mut self, profile: &'a Profile, file: &mut impl Write) -> io::Result<()> {
-        self.header(profile);
-        if let Some(main) = profile.main_mapping() {
-            self.mapping(main);
-        }
-        let columns = self.out.sample_types.len();
-        let [mut buffer, mut fields, mut numbers] = [(); 3].map(|()| Vec::new());
+    fn number(&mut self, profile: &'a Profile) -> Numbering {
+        let mut locations = vec![0; self.tables.locations.len()];
+        let mut labels = Map::default();
         for sample in profile.samples() {
-            fields.clear();
-            numbers.clear();
-            for &id in self.tables.stack(sample.stack) {
-                encode_varint(self.location(id), &mut numbers);
+            for location in self.tables.stack(sample.stack) {
+                locations[location.0 as usize] = 1;
             }
-            put_field(&mut fields, wire::SAMPLE_LOCATION_IDS, &[&numbers]);
-            numbers.clear();
-            for &value in &[sample.count, sample.value][2 - columns..] {
-                encode_varint(clamp(value).cast_unsigned(), &mut numbers);
+            labels.entry(sample.labels).or_insert_with(|| self.labels(sample));
+        }
+        for (id, number) in locations.iter_mut().filter(|id| **id != 0).zip(1..) {
+            *id = number;
+        }
+        let numbering = Numbering { locations, labels };
+        for (_, location) in numbering.locations(self.tables) {
+            if let Some(mapping) = location.mapping {
+                self.mapping(mapping);
             }
-            put_field(&mut fields, wire::SAMPLE_VALUES, &[&numbers]);
-            put_field(&mut buffer, wire::PROFILE_SAMPLES, &[&fields, self.labels(sample)]);
-            if buffer.len() > BUFFER_BYTES {
-                file.write_all(&buffer)?;
-                buffer.clear();
+            for id in location.lines.iter().flat_map(|it| [it.name, it.linkage_name, it.file]) {
+                self.stored_string(id);
             }
         }
-        self.out.strings =
-            self.strings.into_iter().map(|text| text.into_owned().into_bytes()).collect();
-        self.out.encode(&mut buffer)?;
-        file.write_all(&buffer)
+        numbering
     }
 
     fn header(&mut self, profile: &'a Profile) {
@@ -136,26 +156,33 @@ impl<'a> Encoder<'a> {
     }
 
     fn string(&mut self, text: impl Into<Cow<'a, str>>) -> u64 {
-        self.strings.insert_full(text.into()).0 as u64
+        let text = text.into();
+        if text.is_empty() {
+            return 0;
+        }
+        if let Some(index) = self.tables.strings.get_index_of(&*text) {
+            return self.stored_string(StringId(narrow(index)));
+        }
+        self.strings.push(text);
+        self.strings.len() as u64 - 1
     }
 
     fn stored_string(&mut self, id: StringId) -> u64 {
-        let known = self.string_ids[id.0 as usize];
-        let written = known.unwrap_or_else(|| self.string(self.tables.string(id)));
-        *self.string_ids[id.0 as usize].insert(written)
+        let written = &mut self.string_ids[id.0 as usize];
+        if *written == 0 && !self.tables.string(id).is_empty() {
+            *written = narrow(self.strings.len());
+            self.strings.push(self.tables.string(id).into());
+        }
+        (*written).into()
     }
 
     fn value_type(&mut self, (name, unit): (&'a str, &'a str)) -> wire::ValueType {
         wire::ValueType { name: self.string(name), unit: self.string(unit) }
     }
 
-    fn labels(&mut self, sample: Sample<'a>) -> &[u8] {
-        if !self.labels.contains_key(&sample.labels) {
-            let labels = sample.labels().map(|(key, value)| self.label(key, value)).collect();
-            let fields = wire::Sample { labels, ..wire::Sample::default() };
-            self.labels.insert(sample.labels, fields.encode_to_vec());
-        }
-        &self.labels[&sample.labels]
+    fn labels(&mut self, sample: Sample<'a>) -> Vec<u8> {
+        let labels = sample.labels().map(|(key, value)| self.label(key, value)).collect();
+        wire::Sample { labels, ..wire::Sample::default() }.encode_to_vec()
     }
 
     /// Ids are numbers, which is where `pprof -tagfocus pid=42` looks. 0 would read as no label.
@@ -168,38 +195,43 @@ impl<'a> Encoder<'a> {
         }
     }
 
-    fn location(&mut self, id: LocationId) -> u64 {
-        if self.location_ids[id.0 as usize] == 0 {
-            let stored = self.tables.location(id);
-            let location = wire::Location {
-                id: self.out.locations.len() as u64 + 1,
-                mapping_id: stored.mapping.map_or(0, |mapping| self.mapping(mapping)),
-                address: stored.address,
-                lines: stored.lines.iter().map(|line| self.line(line)).collect(),
-            };
-            self.location_ids[id.0 as usize] = location.id;
-            self.out.locations.push(location);
+    /// Everything that they refer to has been numbered.
+    fn write_locations(&self, numbering: &Numbering, file: &mut Outlet) {
+        let (mut fields, mut functions) = (Vec::new(), Set::default());
+        let string = |id: StringId| self.string_ids[id.0 as usize].into();
+        for (id, stored) in numbering.locations(self.tables) {
+            fields.clear();
+            let mapping = stored.mapping.and_then(|mapping| self.mappings.get_index_of(&mapping));
+            let mapping_id = mapping.map_or(0, |index| index as u64 + 1);
+            wire::Location { id, mapping_id, address: stored.address, lines: Vec::new() }
+                .encode_raw(&mut fields);
+            for line in &stored.lines {
+                let index = functions.insert_full(StoredLine { line: 0, ..*line }).0;
+                let line = wire::Line { function_id: index as u64 + 1, line: line.line.into() };
+                message::encode(wire::LOCATION_LINES, &line, &mut fields);
+            }
+            put_field(file.buffer(), wire::PROFILE_LOCATIONS, &[&fields]);
         }
-        self.location_ids[id.0 as usize]
-    }
-
-    fn line(&mut self, line: &StoredLine) -> wire::Line {
-        let (index, is_new) = self.functions.insert_full(StoredLine { line: 0, ..*line });
-        let id = index as u64 + 1;
-        if is_new {
+        for (id, line) in (1..).zip(functions) {
             let function = wire::Function {
                 id,
-                name: self.stored_string(line.name),
-                linkage_name: self.stored_string(line.linkage_name),
-                file: self.stored_string(line.file),
+                name: string(line.name),
+                linkage_name: string(line.linkage_name),
+                file: string(line.file),
                 start_line: line.start_line.into(),
             };
-            self.out.functions.push(function);
+            message::encode(wire::PROFILE_FUNCTIONS, &function, file.buffer());
         }
-        wire::Line { function_id: id, line: line.line.into() }
     }
 
-    fn mapping(&mut self, id: MappingId) -> u64 {
+    fn write_the_rest(&self, file: &mut Outlet) {
+        for text in &self.strings {
+            put_field(file.buffer(), wire::PROFILE_STRINGS, &[text.as_bytes()]);
+        }
+        self.out.encode_raw(file.buffer());
+    }
+
+    fn mapping(&mut self, id: MappingId) {
         let (index, is_new) = self.mappings.insert_full(id);
         if is_new {
             let mapping = self.tables.mapping(id);
@@ -225,6 +257,5 @@ impl<'a> Encoder<'a> {
             };
             self.out.mappings.push(encoded);
         }
-        index as u64 + 1
     }
 }

@@ -6,6 +6,7 @@
 
 mod decode;
 mod encode;
+mod gzip;
 mod wire;
 
 pub use decode::PprofError;

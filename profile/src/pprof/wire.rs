@@ -4,6 +4,10 @@ use prost::Message;
 
 /// The tags of the fields that are also written without these types.
 pub(super) const PROFILE_SAMPLES: u32 = 2;
+pub(super) const PROFILE_LOCATIONS: u32 = 4;
+pub(super) const PROFILE_FUNCTIONS: u32 = 5;
+pub(super) const PROFILE_STRINGS: u32 = 6;
+pub(super) const LOCATION_LINES: u32 = 4;
 pub(super) const SAMPLE_LOCATION_IDS: u32 = 1;
 pub(super) const SAMPLE_VALUES: u32 = 2;
 
