@@ -11,16 +11,17 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+use clap::builder::BoolishValueParser;
 use profd_symbols::CacheOptions;
 use serde::Deserialize;
 
 use crate::{
-    history::Limits, labels::TASK_LABELS, listen::Address, sampler::BufferSizes,
+    history::Limits, labels::TASK_LABELS, listen::Address, pipeline::Rate, sampler,
     service::QUERY_BYTES,
 };
 
 pub(crate) const MAX_FREQUENCY: u32 = 10_000;
-const DEFAULT_FREQUENCY: u32 = 49;
+const DEFAULT_BUDGET: Percent = Percent(1.0);
 const DEFAULT_FILE: &str = "/etc/profd/profd.toml";
 const DEFAULT_SOCKET: &str = "/run/profd/profd.sock";
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -28,8 +29,8 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 /// A system-wide profiling daemon
 ///
 /// Samples the stacks on every CPU, names their frames, and serves profiles over gRPC. `profctl`
-/// is its client.
-#[derive(clap::Parser)]
+/// is its client. SIGHUP reloads the config file.
+#[derive(Clone, clap::Parser)]
 #[command(
     name = "profd",
     version,
@@ -46,6 +47,12 @@ pub(crate) struct Flags {
     /// Check the settings, and exit
     #[arg(long)]
     pub check_config: bool,
+    /// Print the man page, and exit
+    #[arg(long)]
+    pub print_man: bool,
+    /// Print a script that completes profd's arguments in a shell, and exit
+    #[arg(long, value_name = "SHELL")]
+    pub print_completions: Option<clap_complete::Shell>,
     /// A label for every sample; host=NAME replaces the hostname [env: `PROFD_LABEL`]
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label)]
     labels: Vec<(LabelName, String)>,
@@ -54,7 +61,7 @@ pub(crate) struct Flags {
 }
 
 /// Each is a flag, a variable and a key of the file.
-#[derive(Default, clap::Args, Deserialize)]
+#[derive(Clone, Default, clap::Args, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Settings {
     /// unix:PATH, or HOST:PORT on loopback [default: the socket /run/profd/profd.sock]
@@ -66,9 +73,20 @@ struct Settings {
     /// Where indexes are kept; safe to delete [default: /var/cache/profd]
     #[arg(long, env = "PROFD_CACHE_DIR", value_name = "DIR")]
     cache_dir: Option<PathBuf>,
-    /// Samples a second on each busy CPU [default: 49]
+    /// Samples a second on each busy CPU [default: 49, or less to stay within the CPU budget]
     #[arg(long, env = "PROFD_FREQUENCY", value_name = "HZ", value_parser = parse_number::<Frequency>)]
     frequency: Option<Frequency>,
+    /// The share of the machine that sampling may cost, unless a frequency is given [default: 1]
+    #[arg(long, env = "PROFD_CPU_BUDGET_PERCENT", value_name = "PCT", value_parser = parse_percent)]
+    cpu_budget_percent: Option<Percent>,
+    /// Unwind every stack in the daemon, as on kernels before 5.17
+    #[arg(long, env = "PROFD_COPY_STACKS", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    copy_stacks: Option<bool>,
+    /// Run on a kernel whose version has the bug that lets a profiler hang the host
+    #[arg(long, env = "PROFD_ALLOW_UNSAFE_KERNEL", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    allow_unsafe_kernel: Option<bool>,
     /// A directory with debug files, searched before /usr/lib/debug
     #[arg(long = "debug-dir", env = "PROFD_DEBUG_DIR", value_name = "DIR", value_delimiter = ':')]
     debug_dirs: Option<Vec<PathBuf>>,
@@ -103,9 +121,28 @@ pub(crate) struct Config {
     pub history: Limits,
     pub query_bytes: usize,
     pub cache: CacheOptions,
-    pub frequency: u32,
-    pub buffers: BufferSizes,
+    pub rate: Rate,
+    pub sampler: sampler::Options,
     pub labels: BTreeMap<String, String>,
+}
+
+impl Config {
+    /// The keys that differ in `new`, and are only read at the start.
+    pub(crate) fn needing_a_restart(&self, new: &Self) -> Vec<&'static str> {
+        let (ours, theirs) = (self.sampler, new.sampler);
+        let changes = [
+            ("listen", self.listen != new.listen),
+            ("state_dir", self.state_dir != new.state_dir),
+            ("query_mib", self.query_bytes != new.query_bytes),
+            ("cache_dir", self.cache.directory != new.cache.directory),
+            ("cache_mib", self.cache.size_limit != new.cache.size_limit),
+            ("debug_dirs", self.cache.debug_dirs != new.cache.debug_dirs),
+            ("sample_buffer_kib", ours.sample_buffer_bytes != theirs.sample_buffer_bytes),
+            ("process_buffer_kib", ours.process_buffer_bytes != theirs.process_buffer_bytes),
+            ("copy_stacks", ours.copies_stacks != theirs.copies_stacks),
+        ];
+        changes.into_iter().filter_map(|(key, differs)| differs.then_some(key)).collect()
+    }
 }
 
 impl Flags {
@@ -142,6 +179,8 @@ impl Flags {
             age: days.map_or(usual.age, |days| 24 * hours(days.get())),
             full_resolution_age: full_resolution.map_or(usual.full_resolution_age, hours),
         };
+        let budget = given.cpu_budget_percent.or(file.cpu_budget_percent).unwrap_or(DEFAULT_BUDGET);
+        let bytes = |kib: BufferKib| kib.0 << 10;
         Ok(Config {
             history,
             query_bytes: given.query_mib.or(file.query_mib).map_or(QUERY_BYTES, Mebibytes::bytes),
@@ -151,16 +190,17 @@ impl Flags {
                 .or(file.state_dir)
                 .unwrap_or_else(|| directory("STATE_DIRECTORY", "/var/lib/profd")),
             cache,
-            frequency: given
-                .frequency
-                .or(file.frequency)
-                .map_or(DEFAULT_FREQUENCY, |hertz| hertz.0),
-            buffers: BufferSizes {
-                samples: given.sample_buffer_kib.or(file.sample_buffer_kib).map(|kib| kib.0 << 10),
-                process_events: given
+            rate: (given.frequency.or(file.frequency))
+                .map_or(Rate::Within(budget.0), |hertz| Rate::Fixed(hertz.0)),
+            sampler: sampler::Options {
+                sample_buffer_bytes: given.sample_buffer_kib.or(file.sample_buffer_kib).map(bytes),
+                process_buffer_bytes: given
                     .process_buffer_kib
                     .or(file.process_buffer_kib)
-                    .map(|kib| kib.0 << 10),
+                    .map(bytes),
+                copies_stacks: given.copy_stacks.or(file.copy_stacks) == Some(true),
+                allows_unsafe_kernel: given.allow_unsafe_kernel.or(file.allow_unsafe_kernel)
+                    == Some(true),
             },
             labels: file
                 .labels
@@ -204,6 +244,25 @@ impl TryFrom<u32> for Frequency {
             .then_some(Self(hertz))
             .ok_or(format!("the frequency must be from 1 to {MAX_FREQUENCY}"))
     }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "f64")]
+struct Percent(f64);
+
+impl TryFrom<f64> for Percent {
+    type Error = String;
+
+    fn try_from(percent: f64) -> Result<Self, String> {
+        (percent > 0.0 && percent <= 100.0)
+            .then_some(Self(percent))
+            .ok_or("the budget must be above 0, and at most 100 percent".into())
+    }
+}
+
+fn parse_percent(text: &str) -> Result<Percent, String> {
+    let number = text.trim().trim_end_matches('%').parse::<f64>();
+    number.map_err(|_| "expected a number, such as 0.5")?.try_into()
 }
 
 #[derive(Clone, Copy, Deserialize)]

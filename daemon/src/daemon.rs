@@ -1,9 +1,13 @@
 //! The daemon's life: start, serve, and shut down.
 
-use std::{io::IsTerminal, process::ExitCode, time::Duration};
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use profd_symbols::Cache;
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -14,74 +18,90 @@ use crate::{
     config::{Config, Flags},
     history::History,
     listen::Listener,
+    log,
     pipeline::Profiler,
     problems::Problems,
     sampler,
     service::Service,
+    systemd,
 };
 
 /// How long clients get to read their last answers.
 const GRACE: Duration = Duration::from_secs(3);
 const LOG_INTERVAL: Duration = Duration::from_secs(5);
+const NOT_RELOADED: &str = "the settings were not reloaded";
+const NOT_APPLIED: &str = "these settings take effect only after a restart";
 
 /// The whole of the `profd` program.
 pub fn main() -> ExitCode {
     profd_symbols::run_worker_if_asked();
-    let flags = Flags::parse();
-    let only_check = flags.check_config;
-    let outcome = flags.resolve().and_then(|config| {
-        if only_check {
-            println!("The settings are valid.");
-            return Ok(());
-        }
-        let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
-        // The journal adds times of its own.
-        if std::io::stderr().is_terminal() {
-            log.init();
-        } else {
-            log.without_time().init();
-        }
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let outcome = runtime.block_on(run(config));
-        runtime.shutdown_background();
-        outcome
-    });
-    outcome.map_or_else(
-        |error| {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    obey(&Flags::parse())
+        .inspect_err(log::last_words)
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-async fn run(config: Config) -> Result<()> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+fn obey(flags: &Flags) -> Result<()> {
+    let mut text = Vec::new();
+    if flags.print_man {
+        clap_mangen::Man::new(Flags::command()).section("8").render(&mut text)?;
+    } else if let Some(shell) = flags.print_completions {
+        clap_complete::generate(shell, &mut Flags::command(), "profd", &mut text);
+    } else if flags.check_config {
+        flags.clone().resolve()?;
+        text.extend(b"The settings are valid.\n");
+    } else {
+        log::start();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let outcome = runtime.block_on(run(flags));
+        runtime.shutdown_background();
+        return outcome;
+    }
+    match io::stdout().write_all(&text) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => Ok(written?),
+    }
+}
 
-    let sampler = sampler::open(config.buffers)?;
+async fn run(flags: &Flags) -> Result<()> {
+    let [terminate, interrupt, hangup] =
+        [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
+    let (mut terminate, mut interrupt, mut hangup) = (terminate?, interrupt?, hangup?);
+    let config = flags.clone().resolve()?;
+
+    let sampler = sampler::open(config.sampler)?;
     let mut listeners = Vec::new();
     for address in &config.listen {
         listeners.push(Listener::bind(address).await?);
     }
-    let cache = Cache::open(config.cache).context("choose another --cache-dir")?;
+    let cache = Cache::open(config.cache.clone()).context("choose another --cache-dir")?;
+    // Naming the eBPF programs that are loaded already takes a privilege that is about to go. If
+    // this fails, the sampling thread's own try will say why.
+    cache.kernel_images().ok();
+    sampler::shed_privileges().context("cannot give up privileges")?;
+
     let problems = Problems::default();
-    let history =
-        History::start(Some(&config.state_dir), config.history, config.labels, problems.clone())?;
-    let profiler =
-        Profiler::start(sampler, config.frequency, cache, history.clone(), problems.clone())?;
+    let history = History::start(
+        Some(&config.state_dir),
+        config.history,
+        config.labels.clone(),
+        problems.clone(),
+    )?;
+    let profiler = Profiler::start(sampler, config.rate, cache, history.clone(), problems.clone())?;
     let routes =
         Service::new(profiler.clone(), history.clone(), config.query_bytes).routes().await?;
     let mut servers = JoinSet::new();
     for listener in listeners {
         tracing::info!(
             "sampling at {} Hz, and listening on {}",
-            config.frequency,
+            config.rate.highest(),
             listener.address()?
         );
         let profiler = profiler.clone();
-        servers.spawn(listener.serve(routes.clone(), async move { profiler.ended().await }));
+        let shutdown = async move { profiler.ended().await };
+        servers.spawn(listener.serve(routes.clone(), problems.clone(), shutdown));
     }
+    systemd::ready();
+    tokio::spawn(systemd::feed_watchdog(profiler.clone()));
 
     let mut log_timer = tokio::time::interval(LOG_INTERVAL);
     loop {
@@ -89,17 +109,47 @@ async fn run(config: Config) -> Result<()> {
             biased;
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
+            _ = hangup.recv() => reload(flags, &config, &profiler, &history, &problems).await?,
             () = profiler.ended() => bail!("the sampling thread crashed"),
             () = history.ended() => bail!("the history's thread crashed"),
             Some(served) = servers.join_next() => served?.context("cannot accept connections")?,
             _ = log_timer.tick() => problems.log(),
         }
     }
+    systemd::stopping();
     profiler.stop().await;
     history.stop().await;
     tokio::time::timeout(GRACE, async { while servers.join_next().await.is_some() {} }).await.ok();
     servers.shutdown().await;
     problems.log();
     tracing::info!("stopped");
+    Ok(())
+}
+
+/// Settings that are not valid change nothing.
+async fn reload(
+    flags: &Flags,
+    at_start: &Config,
+    profiler: &Profiler,
+    history: &History,
+    problems: &Problems,
+) -> Result<()> {
+    systemd::reloading();
+    problems.withdraw(NOT_RELOADED);
+    match flags.clone().resolve() {
+        Ok(config) => {
+            problems.withdraw(NOT_APPLIED);
+            let keys = at_start.needing_a_restart(&config);
+            if !keys.is_empty() {
+                problems.report(format!("{NOT_APPLIED}: {}", keys.join(", ")));
+            }
+            history.reconfigure(config.history, config.labels);
+            profiler.set_rate(config.rate).await?;
+            tracing::info!("reloaded the settings");
+        }
+        Err(error) => problems.report(format!("{NOT_RELOADED}: {error:#}")),
+    }
+    problems.log();
+    systemd::ready();
     Ok(())
 }

@@ -10,9 +10,9 @@ use tonic::transport::{Channel, Endpoint, Server};
 
 use crate::{
     history::{History, Limits},
-    pipeline::Profiler,
+    pipeline::{Profiler, Rate},
     problems::Problems,
-    sampler::{self, BufferSizes},
+    sampler,
     service::{QUERY_BYTES, Service},
 };
 
@@ -23,11 +23,11 @@ const PIPE_BYTES: usize = 256 << 10;
 /// It opens no socket and keeps no history on disk. The program's `main` must begin with
 /// [`profd_symbols::run_worker_if_asked`].
 pub async fn embed(cache_dir: PathBuf, frequency: u32) -> Result<Channel> {
-    let sampler = sampler::open(BufferSizes::default())?;
+    let sampler = sampler::open(sampler::Options::default())?;
     let cache = Cache::open(CacheOptions::new(cache_dir)).context("choose another --cache-dir")?;
     let history = History::start(None, Limits::default(), BTreeMap::new(), Problems::default())?;
-    let profiler =
-        Profiler::start(sampler, frequency.max(1), cache, history.clone(), Problems::default())?;
+    let rate = Rate::Fixed(frequency.max(1));
+    let profiler = Profiler::start(sampler, rate, cache, history.clone(), Problems::default())?;
     let routes = Service::new(profiler, history, QUERY_BYTES).routes().await?;
 
     let (client, server) = tokio::io::duplex(PIPE_BYTES);

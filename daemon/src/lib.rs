@@ -8,10 +8,12 @@ mod embed;
 mod history;
 mod labels;
 mod listen;
+mod log;
 mod pipeline;
 mod problems;
 mod sampler;
 mod service;
+mod systemd;
 mod tally;
 
 #[doc(hidden)]

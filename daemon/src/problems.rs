@@ -34,6 +34,12 @@ impl Problems {
         }
     }
 
+    /// Drops those that begin with `start`, since they no longer hold.
+    pub(crate) fn withdraw(&self, start: &str) {
+        self.log();
+        self.lock().kept.retain(|text| !text.starts_with(start));
+    }
+
     /// Oldest first.
     pub(crate) fn recent(&self) -> Vec<String> {
         self.lock().kept.iter().cloned().collect()

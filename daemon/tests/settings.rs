@@ -29,6 +29,7 @@ fn a_mistake_in_the_file_is_named_with_its_line() {
         ("Frequency = 99", "`frequency`"),
         ("frequency = 0", "from 1 to 10000"),
         ("frequency = 'high'", "expected u32"),
+        ("cpu_budget_percent = 0", "above 0"),
         ("listen = ['nowhere']", "HOST:PORT"),
         ("listen = ['0.0.0.0:7979']", "loopback"),
         ("sample_buffer_kib = 1000", "power of two"),

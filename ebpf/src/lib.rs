@@ -9,10 +9,13 @@ pub mod rules;
 pub mod settings;
 
 /// The built program, aligned as an ELF parser needs it.
-#[cfg(not(target_arch = "bpf"))]
+#[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
 pub const OBJECT: &[u8] = {
     #[repr(C, align(8))]
     struct Aligned<Bytes: ?Sized>(Bytes);
+    #[cfg(target_arch = "aarch64")]
+    const ALIGNED: &Aligned<[u8]> = &Aligned(*include_bytes!("../objects/aarch64.o"));
+    #[cfg(target_arch = "x86_64")]
     const ALIGNED: &Aligned<[u8]> = &Aligned(*include_bytes!("../objects/x86_64.o"));
     &ALIGNED.0
 };

@@ -123,9 +123,11 @@ pub enum Counter {
     Lost,
     /// Ticks in tasks that the daemon's PID namespace cannot see.
     OutsideNamespace,
+    /// The time spent on samples. The kernel's own statistics take `CAP_SYS_ADMIN`.
+    Nanoseconds,
 }
 
 impl Counter {
     /// How many there are.
-    pub const COUNT: u32 = 2;
+    pub const COUNT: u32 = 3;
 }

@@ -15,6 +15,8 @@ pub struct Settings {
     pub pid_namespace: u32,
     /// The size of the `RING` map.
     pub ring_bytes: u32,
+    /// How many high bits no user address has. On arm64, return addresses are signed in those.
+    pub spare_address_bits: u32,
 }
 
 /// Byte offsets of kernel fields, each named `structure_field`. Rust has no CO-RE relocations.
@@ -24,7 +26,6 @@ pub struct Settings {
 pub struct KernelOffsets {
     pub task_comm: u32,
     pub task_flags: u32,
-    pub task_fsbase: u32,
     pub task_group_leader: u32,
     /// In bits: this one is a bit field.
     pub task_in_execve: u32,
@@ -34,6 +35,9 @@ pub struct KernelOffsets {
     pub task_self_exec_id: u32,
     pub task_start_time: u32,
     pub task_thread_pid: u32,
+    /// Where the thread pointer of a 64-bit thread is saved.
+    pub task_thread_pointer: u32,
+    /// Only on x86.
     pub task_tls_array: u32,
     pub mm_start_stack: u32,
     pub pid_level: u32,

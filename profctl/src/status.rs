@@ -5,7 +5,7 @@ use std::{fmt::Write, time::Duration};
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use profd_profile::printable;
-use profd_proto::v1::{NamedCount, StatusResponse, Storage};
+use profd_proto::v1::{CpuBudget, NamedCount, StatusResponse, Storage};
 use serde_json::{Value, json};
 
 use crate::{
@@ -72,6 +72,11 @@ fn to_json(status: &StatusResponse) -> Value {
         "sampling": status.sampling,
         "sampler": status.sampler,
         "frequency": status.frequency,
+        "cpu_budget": status.cpu_budget.map(|budget| json!({
+            "limit_percent": budget.limit_percent,
+            "used_percent": budget.used_percent,
+            "full_frequency": budget.full_frequency,
+        })),
         "cpus": status.cpus,
         "processes": status.processes,
         "recordings": status.recordings,
@@ -178,7 +183,14 @@ pub(crate) fn problems(status: &StatusResponse) -> Vec<String> {
         (damaged_chunks > 0)
             .then(|| format!("{damaged_chunks} damaged chunks of history are skipped")),
     ];
-    storage.into_iter().flatten().chain(status.problems.iter().cloned()).collect()
+    let budget = status.cpu_budget.filter(|budget| status.frequency < budget.full_frequency);
+    let lowered = budget.map(|CpuBudget { limit_percent, full_frequency, .. }| {
+        format!(
+            "the rate is lowered from {full_frequency} to {} Hz, for the CPU budget of {limit_percent}%",
+            status.frequency
+        )
+    });
+    storage.into_iter().flatten().chain(lowered).chain(status.problems.iter().cloned()).collect()
 }
 
 fn mebibytes(bytes: u64) -> String {
@@ -240,11 +252,15 @@ fn overhead(status: &StatusResponse, uptime: Option<Duration>) -> Vec<Section> {
         let each = time.as_secs_f64() * 1e6 / overhead.ebpf_runs as f64;
         times.push(format!("{} in eBPF ({each:.1} µs a run)", time::show_duration(time)));
     }
+    let budget = |CpuBudget { limit_percent, used_percent, .. }| {
+        format!("sampling takes {used_percent:.2}% of the machine, and may take {limit_percent}%")
+    };
     let [resident, peak, maps] =
         [overhead.resident_bytes, overhead.peak_resident_bytes, overhead.ebpf_map_bytes]
             .map(mebibytes);
     vec![
         ("CPU time", times),
+        ("CPU budget", status.cpu_budget.into_iter().map(budget).collect()),
         ("Memory", vec![format!("{resident} resident (peak {peak}), {maps} in eBPF maps")]),
     ]
 }

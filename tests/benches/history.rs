@@ -36,7 +36,7 @@ fn names(world: &World) -> Index {
 }
 
 async fn connect(daemon: &Daemon<'_>) -> ProfilerServiceClient<Channel> {
-    let socket = format!("unix:/proc/{}/root/run/profd/profd.sock", daemon.process.id());
+    let socket = format!("unix:{}", daemon.socket());
     ProfilerServiceClient::connect(socket).await.unwrap()
 }
 

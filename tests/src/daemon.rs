@@ -1,12 +1,12 @@
 //! A running `profd`.
 
-use std::{fs, process::Command};
+use std::{ffi::OsString, fs, process::Command};
 
 use profd_profile::Profile;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::{FREQUENCY, Finished, Running, World, built, process::eventually};
+use crate::{FREQUENCY, Finished, Running, World, process::eventually};
 
 /// It keeps its state and cache in its world's directory, so a second start finds them.
 pub struct Daemon<'a> {
@@ -16,24 +16,33 @@ pub struct Daemon<'a> {
 }
 
 impl<'a> Daemon<'a> {
-    pub(crate) fn start(world: &'a World, arguments: &[&str]) -> Self {
-        let mut command = Command::new(built("profd"));
-        command
-            .args(arguments)
-            .env("PROFD_CONFIG", "/dev/null")
-            .env("PROFD_FREQUENCY", FREQUENCY.to_string());
-        command
-            .env("PROFD_STATE_DIR", world.path("state"))
-            .env("PROFD_CACHE_DIR", world.path("cache"));
-        let process = world.spawn(&mut command);
+    /// What `command` says of a variable, also that it is unset, stands.
+    pub(crate) fn start(world: &'a World, command: &mut Command) -> Self {
+        let usual: [(_, OsString); 4] = [
+            ("PROFD_CONFIG", "/dev/null".into()),
+            ("PROFD_FREQUENCY", FREQUENCY.to_string().into()),
+            ("PROFD_STATE_DIR", world.path("state").into()),
+            ("PROFD_CACHE_DIR", world.path("cache").into()),
+        ];
+        for (name, value) in usual {
+            if command.get_envs().all(|(given, _)| given != name) {
+                command.env(name, value);
+            }
+        }
+        let process = world.spawn(command);
         process.wait_for("listening on");
         Self { world, process }
+    }
+
+    /// Its default socket, as reached from outside the world.
+    pub fn socket(&self) -> String {
+        format!("/proc/{}/root/run/profd/profd.sock", self.process.id())
     }
 
     /// Runs `profctl` from outside the world, where it gets no samples of its own.
     fn ask(&self, arguments: &[&str]) -> Finished {
         let mut command = self.world.profctl_command(arguments);
-        let target = format!("unix:/proc/{}/root/run/profd/profd.sock", self.process.id());
+        let target = format!("unix:{}", self.socket());
         command.env("PROFCTL_TARGET", target).current_dir(self.world.path(""));
         Running::start(&mut command, Command::spawn).finish().ok()
     }

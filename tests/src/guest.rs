@@ -8,20 +8,46 @@ use std::{
 
 use crate::{World, built, skip};
 
-/// Results leave through the second serial port, so that the console stays readable.
 const INIT: &str = "#!/bin/busybox sh
 /bin/busybox --install -s /bin
 mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t devtmpfs dev /dev
 mount -t cgroup2 cgroup /sys/fs/cgroup
 cd /out && sh -eux /script && touch succeeded
-stty -F /dev/ttyS1 raw && tar cz . >/dev/ttyS1
-poweroff -f
 ";
 
-/// Its root file system holds busybox, `profd`, `profctl`, a warm `/cache` and `/module.ko`.
+/// What differs between the emulated machines.
+struct Board {
+    qemu: &'static str,
+    options: &'static str,
+    console: &'static str,
+    /// How the guest sends its results, and how the host then unpacks them.
+    send: &'static str,
+    receive: &'static str,
+}
+
+/// Results leave through the second serial port, so that the console stays readable.
+const X86_64: Board = Board {
+    qemu: "qemu-system-x86_64",
+    options: "-cpu max -serial file:console -serial file:out.tar.gz",
+    console: "ttyS0",
+    send: "stty -F /dev/ttyS1 raw && tar cz . >/dev/ttyS1",
+    receive: "tar xzf out.tar.gz -C out",
+};
+
+/// It has one serial port. qemu's own way to sign pointers is far quicker than Arm's.
+const ARM64: Board = Board {
+    qemu: "qemu-system-aarch64",
+    options: "-machine virt -cpu max,pauth-impdef=on,sve=off,sme=off -serial file:serial",
+    console: "ttyAMA0",
+    send: "dmesg -n 1; echo; tar cz . | base64 | sed s/^/@/; stty sane",
+    receive: "grep -av ^@ serial >console; grep -a ^@ serial | base64 -di | tar xz -C out",
+};
+
+/// Its root file system holds busybox, `profd`, `profctl`, a warm `/cache`, and on x86-64 `/module.ko`.
 pub struct Guest<'a> {
     world: &'a World,
     kernel: PathBuf,
+    board: Board,
 }
 
 impl<'a> Guest<'a> {
@@ -42,12 +68,29 @@ impl<'a> Guest<'a> {
         );
         fs::copy(kernels.join(format!("module-{series}.ko")), world.path("root/module.ko"))
             .unwrap();
-        let guest = Self { world, kernel };
+        let guest = Self { world, kernel, board: X86_64 };
         for program in ["profd", "profctl"] {
             guest.install(&built(program));
             world.script(&format!("strip root/bin/{program}"));
         }
         Some(guest)
+    }
+
+    /// The same for arm64, with glibc. Programs for it are built into `root/bin`.
+    pub fn arm64(world: &'a World, series: &str) -> Option<Self> {
+        let tools = PathBuf::from(env::var_os("PROFD_TOOLS").unwrap_or_default()).join("arm64");
+        let kernel = tools.join(format!("kernels/vmlinuz-{series}"));
+        let programs = built("profd").with_file_name("../aarch64-unknown-linux-gnu/release");
+        if !kernel.exists() || !programs.join("profd").exists() {
+            return skip("the arm64 kernels or programs are missing; `make guests` provides them");
+        }
+        let (tools, programs) = (tools.display(), programs.display());
+        world.script(&format!(
+            "mkdir -p root/{{bin,dev,lib,out,proc,run,sys,tmp}} out; cp '{tools}/bin/busybox' root/bin
+            cp /usr/aarch64-linux-gnu/lib/{{ld-linux-aarch64.so.1,lib{{c,m}}.so.6,libgcc_s.so.1}} root/lib
+            for it in profd profctl; do aarch64-linux-gnu-strip '{programs}'/$it -o root/bin/$it; done"
+        ));
+        Some(Self { world, kernel, board: ARM64 })
     }
 
     /// Puts a program in `/bin`, with the libraries that it needs.
@@ -59,8 +102,8 @@ impl<'a> Guest<'a> {
 
     /// Boots, runs a shell script that has to succeed, and gives a copy of its working directory.
     pub fn run(self, script: &str) -> PathBuf {
-        let Self { world, kernel } = self;
-        fs::write(world.path("root/init"), INIT).unwrap();
+        let Self { world, kernel, board } = self;
+        fs::write(world.path("root/init"), format!("{INIT}{}\npoweroff -f\n", board.send)).unwrap();
         fs::write(world.path("root/script"), script).unwrap();
         // Under emulation, compiling unwind rules would take longer than samples wait for them.
         let profctl = built("profctl").display().to_string();
@@ -68,15 +111,12 @@ impl<'a> Guest<'a> {
             "find root/bin root/lib* -type f | xargs '{profctl}' cache warm --cache-dir root/cache"
         ));
         world.script("chmod +x root/init; cd root; find . | cpio -o -H newc --quiet >../initrd");
-        let mut qemu = Command::new("qemu-system-x86_64");
-        qemu.args(
-            "-accel tcg -cpu max -smp 2 -m 1024 -nic none -display none -no-reboot".split(' '),
-        );
-        qemu.args("-serial file:console -serial file:out.tar.gz -initrd initrd".split(' '));
-        qemu.args(["-append", "console=ttyS0 quiet panic=-1 no_timer_check", "-kernel"])
-            .arg(kernel);
-        world.spawn(&mut qemu).finish().ok();
-        world.run("tar", &["xzf", "out.tar.gz", "-C", "out"]);
+        let mut qemu = Command::new(board.qemu);
+        qemu.args("-accel tcg -smp 2 -m 1024 -nic none -display none -no-reboot".split(' '));
+        let parameters = format!("console={} quiet panic=-1 no_timer_check", board.console);
+        qemu.args(board.options.split(' ')).args(["-initrd", "initrd", "-append", &parameters]);
+        world.spawn(qemu.arg("-kernel").arg(kernel)).finish().ok();
+        world.run("sh", &["-c", board.receive]);
         let console = fs::read(world.path("console")).unwrap();
         println!("{}", String::from_utf8_lossy(&console));
         assert!(world.path("out/succeeded").exists(), "the guest's script failed");

@@ -8,6 +8,7 @@ mod daemon;
 mod guest;
 mod measure;
 mod process;
+mod systemd;
 mod world;
 
 use std::{env, path::PathBuf};
@@ -16,6 +17,7 @@ pub use daemon::Daemon;
 pub use guest::Guest;
 pub use measure::{FREQUENCY, assert_whole, count, matches, stacks};
 pub use process::{Finished, Running, eventually};
+pub use systemd::SystemdGuest;
 pub use world::World;
 
 /// Says why a test cannot run here. Under `CI=true` that is a failure.

@@ -97,7 +97,12 @@ impl World {
 
     /// Starts `profd` on its default socket at [`FREQUENCY`](crate::FREQUENCY), and waits until it samples.
     pub fn daemon(&self, arguments: &[&str]) -> Daemon<'_> {
-        Daemon::start(self, arguments)
+        self.daemon_from(Command::new(built("profd")).args(arguments))
+    }
+
+    /// Like [`Self::daemon`], for a command that ends up as `profd`.
+    pub fn daemon_from(&self, command: &mut Command) -> Daemon<'_> {
+        Daemon::start(self, command)
     }
 
     /// Moves the calling thread for good, so that must be a spare one.

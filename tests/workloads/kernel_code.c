@@ -1,4 +1,4 @@
-// kernel_code filter NAME: keeps an eBPF socket filter of that name busy.
+// kernel_code filter NAME: loads an eBPF socket filter of that name, waits for a line, and keeps it busy.
 // kernel_code interrupts: spins while the kernel frees what it left, on top of timer interrupts.
 #include <linux/bpf.h>
 #include <string.h>
@@ -20,6 +20,7 @@ FRAME void filter(const char *name) {
     int program = syscall(SYS_bpf, BPF_PROG_LOAD, &request, sizeof request), pair[2];
     CHECK(program >= 0 && socketpair(AF_UNIX, SOCK_DGRAM, 0, pair) == 0);
     CHECK(setsockopt(pair[1], SOL_SOCKET, SO_ATTACH_BPF, &program, sizeof program) == 0);
+    CHECK(write(1, "loaded\n", 7) == 7 && getchar() == '\n');
     for (long long end = thread_nanoseconds() + 2000000000; thread_nanoseconds() < end;) {
         char byte = 0;
         CHECK(write(pair[0], &byte, 1) == 1 && read(pair[1], &byte, 1) == 1);

@@ -11,6 +11,7 @@ mod address;
 #[cfg(feature = "tables")]
 mod compile;
 mod cursor;
+mod machine;
 mod register;
 mod rule;
 #[cfg(feature = "tables")]
@@ -20,7 +21,8 @@ pub use address::{CodeAddress, FileOffset, LinkAddress, RuntimeAddress};
 #[cfg(feature = "tables")]
 pub use compile::TableBuilder;
 pub use cursor::{Cursor, Stop};
-pub use register::{Register, WordSize};
+pub use machine::{Machine, WordSize};
+pub use register::Register;
 pub use rule::{Action, Rule, Saved};
 #[cfg(feature = "tables")]
 pub use table::Table;

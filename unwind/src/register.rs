@@ -1,6 +1,9 @@
-//! The general registers of x86.
+//! The general registers that rules can name.
 
-/// A general register, numbered in the order in which a 64-bit signal frame saves them.
+use crate::Machine;
+
+/// A general register. Those of x86 are numbered in the order in which a 64-bit signal frame saves
+/// them. On arm64 the same numbers stand for sixteen of its registers: `AX` is x0, and `BP` is x29.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Register(u8);
 
@@ -14,13 +17,20 @@ impl Register {
     pub const AX: Self = Self(13);
     pub const CX: Self = Self(14);
     pub const SP: Self = Self(15);
+    /// x30, in which a call on arm64 leaves its return address.
+    pub const LINK: Self = Self::BX;
 }
+
+/// Besides the special ones, the scratch registers in which stack probes keep the CFA and assembly
+/// keeps a return address, and the first few that calls preserve.
+const ARM64_NUMBERS: [u8; Register::COUNT as usize] =
+    [9, 10, 11, 12, 13, 14, 15, 16, 17, 19, 29, 30, 20, 0, 21, 31];
 
 impl Register {
     /// How many there are.
     pub const COUNT: u8 = 16;
 
-    /// The register that the low four bits name. 0 to 7 are r8 to r15.
+    /// The register that the low four bits name. On x86-64, 0 to 7 are r8 to r15.
     #[inline]
     pub const fn from_bits(bits: u8) -> Self {
         Self(bits % Self::COUNT)
@@ -37,61 +47,43 @@ impl Register {
         (self.0 % Self::COUNT) as usize
     }
 
-    /// The register that DWARF calls `number`, if it is a general one.
-    pub fn from_dwarf(number: u16, word: WordSize) -> Option<Self> {
+    /// The `n` of arm64's `xn`, or 31 for the stack pointer.
+    #[inline]
+    pub const fn arm64_number(self) -> u8 {
+        ARM64_NUMBERS[self.index()]
+    }
+
+    /// The register that DWARF calls `number`, if rules can name it.
+    pub fn from_dwarf(number: u16, machine: Machine) -> Option<Self> {
         use Register as R;
-        let low = match word {
-            WordSize::Eight => [R::AX, R::DX, R::CX, R::BX, R::SI, R::DI, R::BP, R::SP],
-            WordSize::Four => [R::AX, R::CX, R::DX, R::BX, R::SP, R::BP, R::SI, R::DI],
-        };
-        match (u8::try_from(number).ok()?, word) {
-            (number @ 0..8, _) => Some(low[usize::from(number)]),
-            (number @ 8..16, WordSize::Eight) => Some(Self(number - 8)),
+        match (u8::try_from(number).ok()?, machine) {
+            (number @ 0..8, Machine::X86_64) => {
+                Some([R::AX, R::DX, R::CX, R::BX, R::SI, R::DI, R::BP, R::SP][usize::from(number)])
+            }
+            (number @ 8..16, Machine::X86_64) => Some(Self(number - 8)),
+            (number @ 0..8, Machine::X86) => {
+                Some([R::AX, R::CX, R::DX, R::BX, R::SP, R::BP, R::SI, R::DI][usize::from(number)])
+            }
+            (number, Machine::Arm64) => {
+                (0..Self::COUNT).map(Self).find(|it| it.arm64_number() == number)
+            }
             _ => None,
         }
     }
 
     /// Where a signal frame saves it, in words from the saved stack pointer.
     #[inline]
-    pub(crate) fn signal_slot(self, word: WordSize) -> Option<i64> {
+    pub(crate) fn signal_slot(self, machine: Machine) -> Option<i64> {
         let number = i64::from(self.0);
-        match (word, self) {
-            (WordSize::Eight, _) => Some(number - 15),
-            (WordSize::Four, Self::DI | Self::SI | Self::BP) => Some(number - 11),
-            (WordSize::Four, Self::BX | Self::DX) => Some(number - 10),
-            (WordSize::Four, Self::CX) => Some(3),
-            (WordSize::Four, Self::AX) => Some(4),
-            (WordSize::Four, Self::SP) => Some(0),
-            (WordSize::Four, _) => None,
-        }
-    }
-}
-
-/// The size of a pointer in the profiled process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum WordSize {
-    /// 32-bit x86.
-    Four,
-    /// x86-64.
-    Eight,
-}
-
-impl WordSize {
-    /// The size in bytes.
-    #[inline]
-    pub const fn bytes(self) -> u8 {
-        match self {
-            Self::Four => 4,
-            Self::Eight => 8,
-        }
-    }
-
-    /// Where a signal frame saves the interrupted address, in words from the saved stack pointer.
-    #[inline]
-    pub(crate) const fn signal_pc_slot(self) -> i64 {
-        match self {
-            Self::Four => 7,
-            Self::Eight => 1,
+        match (machine, self) {
+            (Machine::X86_64, _) => Some(number - 15),
+            (Machine::X86, Self::DI | Self::SI | Self::BP) => Some(number - 11),
+            (Machine::X86, Self::BX | Self::DX) => Some(number - 10),
+            (Machine::X86, Self::CX) => Some(3),
+            (Machine::X86, Self::AX) => Some(4),
+            (Machine::X86, Self::SP) => Some(0),
+            (Machine::Arm64, _) => Some(i64::from(self.arm64_number()) - 31),
+            (Machine::X86 | Machine::Arm, _) => None,
         }
     }
 }

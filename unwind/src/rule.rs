@@ -8,6 +8,9 @@
 //! CFA - n words     saved registers
 //! stack pointer  -> locals
 //! ```
+//!
+//! On arm64 a call leaves the return address in the link register, and a function may save that
+//! anywhere in its frame. So there a rule also says where it is.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -42,6 +45,7 @@ pub enum Action {
     Injected { offset: i32 },
     /// CFA = \[\[sp + slot + 8\] + 8\] - \[sp + slot\] + offset, where Go calls C. A callback may move
     /// the goroutine's stack, so Go saves a depth and the goroutine in place of an address.
+    /// On arm64 those two words are the other way round.
     Goroutine { slot: u8, offset: i32 },
 }
 
@@ -54,19 +58,35 @@ pub enum Saved {
     Lost,
     /// This many words below the CFA, 1 to 127.
     BelowCfa(u8),
-    /// This many words below the frame pointer, 0 to 126.
+    /// This many words below the frame pointer, 0 to 126. Only on x86.
     BelowFramePointer(u8),
+    /// This many words above the address that the CFA's offset counts from, -1 to 125. Only on arm64,
+    /// where gcc and Go save registers at the bottom of a frame.
+    AboveBase(i8),
 }
 
 impl Saved {
     const LOST: u8 = 0xff;
     const FROM_FRAME_POINTER: u8 = 0x80;
+    /// The two forms that only one machine has share their bytes.
+    const AT_BASE: u8 = Self::FROM_FRAME_POINTER + 1;
+
+    /// The word at CFA + `slot` on arm64, where CFA = base + `offset`.
+    pub fn in_frame(slot: i64, offset: i32) -> Self {
+        let from_cfa = u8::try_from(slot / -8).ok().map(Self::BelowCfa);
+        let above_base = slot.saturating_add(offset.into());
+        let from_base = i8::try_from(above_base / 8).ok().filter(|_| above_base % 8 == 0);
+        let mut forms = from_cfa.into_iter().chain(from_base.map(Self::AboveBase));
+        let packed = forms.find(|form| form.pack() != Self::LOST);
+        packed.filter(|_| slot < 0 && slot % 8 == 0).unwrap_or(Self::Lost)
+    }
 
     const fn pack(self) -> u8 {
         match self {
             Self::Unchanged => 0,
             Self::BelowCfa(words @ 1..=127) => words,
             Self::BelowFramePointer(words @ 0..=126) => Self::FROM_FRAME_POINTER + words,
+            Self::AboveBase(words @ -1..=125) => Self::AT_BASE.wrapping_add_signed(words),
             _ => Self::LOST,
         }
     }
@@ -80,12 +100,21 @@ impl Saved {
             _ => Self::BelowFramePointer(byte - Self::FROM_FRAME_POINTER),
         }
     }
+
+    #[inline]
+    const fn on_arm64(self) -> Self {
+        match self {
+            Self::BelowFramePointer(words) => Self::AboveBase(words.cast_signed().wrapping_sub(1)),
+            other => other,
+        }
+    }
 }
 
 /// An [`Action`], and where the caller's `bp` and `bx` are.
 ///
 /// Those two are the only saved registers that frames are based on in practice: `bp` as the frame
-/// pointer, and `bx` in the dynamic linker's resolver. Any eight bytes are a valid rule.
+/// pointer, and `bx` in the dynamic linker's resolver. On arm64 x29 and the link register take
+/// their places. Any eight bytes are a valid rule.
 #[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(transparent)]
 pub struct Rule(u64);
@@ -163,6 +192,18 @@ impl Rule {
     #[inline]
     pub const fn bx(self) -> Saved {
         Saved::unpack(self.0.to_le_bytes()[3])
+    }
+
+    /// Where the caller's x29 is, on arm64.
+    #[inline]
+    pub const fn x29(self) -> Saved {
+        self.bp().on_arm64()
+    }
+
+    /// Where the return address is, on arm64.
+    #[inline]
+    pub const fn link(self) -> Saved {
+        self.bx().on_arm64()
     }
 
     /// The address that names a frame at `pc`, which has this rule.

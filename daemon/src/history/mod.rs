@@ -94,10 +94,26 @@ struct Shared {
     /// The same for as long as the database exists.
     id: i64,
     numbering: Numbering,
-    host_labels: HostLabels,
+    settings: Mutex<Settings>,
     inbox: Mutex<Inbox>,
     memory: Mutex<Memory>,
     disk: Option<Disk>,
+}
+
+/// What a reload can change.
+struct Settings {
+    limits: Limits,
+    host_labels: Arc<HostLabels>,
+}
+
+impl Shared {
+    fn limits(&self) -> Limits {
+        lock(&self.settings).limits
+    }
+
+    fn host_labels(&self) -> Arc<HostLabels> {
+        lock(&self.settings).host_labels.clone()
+    }
 }
 
 /// Nobody holds its lock for long, since the sampling thread needs it.
@@ -135,20 +151,30 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+fn with_host(mut labels: HostLabels) -> HostLabels {
+    let hostname = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+    labels.entry("host".to_owned()).or_insert_with(hostname);
+    labels
+}
+
 impl History {
     /// Without a directory, it keeps the last hour in memory.
     pub(crate) fn start(
         directory: Option<&Path>,
         limits: Limits,
-        mut host_labels: HostLabels,
+        labels: HostLabels,
         problems: Problems,
     ) -> Result<Self> {
-        let hostname = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-        host_labels.entry("host".to_owned()).or_insert_with(hostname);
         let (history, writer) =
-            Writer::open(directory, limits, host_labels, problems, Now::read())?;
+            Writer::open(directory, limits, with_host(labels), problems, Now::read())?;
         thread::Builder::new().name("history".into()).spawn(move || writer.run())?;
         Ok(history)
+    }
+
+    /// The labels apply from the open window on.
+    pub(crate) fn reconfigure(&self, limits: Limits, labels: HostLabels) {
+        *lock(&self.shared.settings) = Settings { limits, host_labels: with_host(labels).into() };
+        self.ring();
     }
 
     /// Never waits for the disk.
@@ -183,8 +209,8 @@ impl History {
         self.progress.clone().wait_for(|_| false).await.ok();
     }
 
-    pub(crate) fn host(&self) -> &str {
-        self.shared.host_labels.get("host").map_or("", String::as_str)
+    pub(crate) fn host(&self) -> String {
+        self.shared.host_labels().get("host").cloned().unwrap_or_default()
     }
 
     /// Where the last closed window of this run ends.

@@ -188,7 +188,7 @@ impl Reading<'_> {
         if volume == FRESH {
             let (mut dictionary, mut namer) = (Dictionary::default(), Namer::default());
             let name = |(span, window): &(Span, Arc<Window>)| {
-                let labels = &self.history.shared.host_labels;
+                let labels = &self.history.shared.host_labels();
                 let mut chunks = [Vec::new(), Vec::new()];
                 chunks[part as usize] =
                     Counts::pack(&namer.enter(&mut dictionary, &window.tally, labels, part));

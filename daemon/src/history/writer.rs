@@ -16,7 +16,7 @@ use tokio::sync::watch;
 
 use super::{
     Bell, History, HostLabels, Inbox, Limits, MAX_WAITING_BYTES, MAX_WAITING_WINDOWS, Memory,
-    Progress, Shared,
+    Progress, Settings, Shared,
     additions::Mark,
     counts::Counts,
     database::{Database, LOG_BYTES, Saved, is_corruption},
@@ -62,7 +62,6 @@ pub(super) struct Writer {
     /// `None` without a directory, and while it cannot be opened.
     database: Option<Database>,
     shared: Arc<Shared>,
-    limits: Limits,
     /// Those in memory. The last is the current one.
     volumes: BTreeMap<i64, Volume>,
     followed: Followed,
@@ -103,7 +102,7 @@ impl Writer {
         let shared = Arc::new(Shared {
             id: saved.map_or_else(new_id, |saved| saved.history),
             numbering: Numbering::after(last, now.wall),
-            host_labels,
+            settings: Mutex::new(Settings { limits, host_labels: host_labels.into() }),
             inbox: Mutex::new(Inbox { last: (last, None), ..Inbox::default() }),
             memory: Mutex::new(Memory { last, ..Memory::default() }),
             disk,
@@ -113,7 +112,6 @@ impl Writer {
         let mut writer = Self {
             database,
             shared: shared.clone(),
-            limits,
             volumes: BTreeMap::new(),
             followed: Followed::default(),
             upkeep: Upkeep::default(),
@@ -206,17 +204,16 @@ impl Writer {
         let span = self.shared.numbering.span(window);
         let mut memory = lock(&self.shared.memory);
         let has_room = |(id, volume): &(&i64, &Volume)| {
-            !volume.is_full(&memory.dictionaries[id], self.limits.bytes)
+            !volume.is_full(&memory.dictionaries[id], self.shared.limits().bytes)
         };
         let id = self.volumes.last_key_value().filter(has_room).map_or(span.first, |(id, _)| *id);
         let volume = self.volumes.entry(id).or_default();
         volume.covered += span.duration;
         volume.largest_window_bytes = volume.largest_window_bytes.max(window.tally.bytes());
         let dictionary = Arc::make_mut(memory.dictionaries.entry(id).or_default());
-        let chunks = Part::BOTH.map(|part| {
-            let labels = &self.shared.host_labels;
-            Counts::pack(&volume.namer.enter(dictionary, &window.tally, labels, part))
-        });
+        let labels = &self.shared.host_labels();
+        let chunks = Part::BOTH
+            .map(|part| Counts::pack(&volume.namer.enter(dictionary, &window.tally, labels, part)));
         let span = Span { volume: id, closed: self.age_offset.saturating_add(now.uptime), ..span };
         memory.unsaved.push_back(Arc::new(Packed::new(span, chunks)));
         memory.last = span.last;
@@ -246,8 +243,8 @@ impl Writer {
             oldest = first.and_then(|spans| spans.first().copied());
             storage = Storage {
                 disk_bytes: disk.directory.bytes(),
-                max_disk_bytes: self.limits.bytes,
-                max_age: self.limits.age.try_into().ok(),
+                max_disk_bytes: self.shared.limits().bytes,
+                max_age: self.shared.limits().age.try_into().ok(),
                 windows: self.upkeep.windows,
                 write_error: self.write_error.clone(),
                 ..storage
@@ -324,8 +321,13 @@ impl Writer {
         };
         let current = self.volumes.keys().next().copied().unwrap_or(self.shared.numbering.first);
         let age_clock = self.age_offset.saturating_add(now.uptime);
-        let has_more =
-            self.upkeep.step(disk, database, self.limits, current, (now.wall, age_clock))?;
+        let has_more = self.upkeep.step(
+            disk,
+            database,
+            self.shared.limits(),
+            current,
+            (now.wall, age_clock),
+        )?;
         self.followed.rename_stored(disk, database, current)?;
         Ok(has_more)
     }

@@ -4,18 +4,6 @@
 //! the stream. Each `%` is replaced as it is read. Lengths stay as they are, so both ends' header
 //! tables stay in step. Frames are those of RFC 9113, section 4.1, and fields those of RFC 7541.
 
-use std::{
-    io,
-    pin::Pin,
-    task::{Context, Poll, ready},
-};
-
-use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
-    net::UnixStream,
-};
-use tonic::transport::server::Connected;
-
 const AUTHORITY: &[u8] = b":authority";
 const AUTHORITY_INDEX: usize = 1;
 const HEADERS: u8 = 1;
@@ -23,15 +11,7 @@ const CONTINUATION: u8 = 9;
 const PADDED: u8 = 0x8;
 const PRIORITY: u8 = 0x20;
 
-pub(super) struct MendedStream(UnixStream, Frames);
-
-impl MendedStream {
-    pub(super) fn new(stream: UnixStream) -> Self {
-        Self(stream, Frames::new())
-    }
-}
-
-struct Frames {
+pub(super) struct Frames {
     header: [u8; 9],
     /// In the current frame, header included.
     position: usize,
@@ -41,11 +21,11 @@ struct Frames {
 
 impl Frames {
     /// The client's preface is passed over like a data frame of its length.
-    fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self { header: [0, 0, 24, 0, 0, 0, 0, 0, 0], position: 9, padding: 0, field: Field::Start }
     }
 
-    fn mend(&mut self, byte: &mut u8) {
+    pub(super) fn mend(&mut self, byte: &mut u8) {
         if let Some(slot) = self.header.get_mut(self.position) {
             (*slot, self.padding) = (*byte, 0);
         }
@@ -153,43 +133,6 @@ impl Text {
             _ => Field::Text { text: self, left },
         }
     }
-}
-
-impl AsyncRead for MendedStream {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context,
-        buffer: &mut ReadBuf,
-    ) -> Poll<io::Result<()>> {
-        let before = buffer.filled().len();
-        ready!(Pin::new(&mut self.0).poll_read(context, buffer))?;
-        buffer.filled_mut()[before..].iter_mut().for_each(|byte| self.1.mend(byte));
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl AsyncWrite for MendedStream {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(context, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(context)
-    }
-}
-
-impl Connected for MendedStream {
-    type ConnectInfo = ();
-
-    fn connect_info(&self) {}
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! The sockets that the daemon answers on.
 
 mod authority;
+mod connection;
 
 use std::{
     fmt,
@@ -15,16 +16,17 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketType};
 use tokio::net::{TcpListener, UnixListener};
-use tokio_stream::{StreamExt, wrappers::UnixListenerStream};
+use tokio_stream::wrappers::UnixListenerStream;
 use tonic::{
     service::Routes,
     transport::{Server, server::TcpIncoming},
 };
 
-use self::authority::MendedStream;
+use crate::problems::Problems;
 
 /// Profiles show what everyone on the host runs, so only the owner and the group may connect.
 const SOCKET_MODE: u32 = 0o660;
+const SOCKET_GROUP: &str = "profd";
 const BACKLOG: i32 = 128;
 const CALLS_FOR_EACH_CONNECTION: u32 = 64;
 
@@ -117,19 +119,21 @@ impl Listener {
     pub(crate) async fn serve(
         self,
         routes: Routes,
+        problems: Problems,
         shutdown: impl Future<Output = ()>,
     ) -> Result<()> {
         let server =
             Server::builder().max_concurrent_streams(CALLS_FOR_EACH_CONNECTION).add_routes(routes);
         Ok(match self {
             Self::Unix(listener, _file) => {
-                let incoming =
-                    UnixListenerStream::new(listener).map(|it| it.map(MendedStream::new));
+                let incoming = connection::admit(UnixListenerStream::new(listener), problems);
                 server.serve_with_incoming_shutdown(incoming, shutdown).await
             }
             Self::Tcp(listener) => {
                 let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
-                server.serve_with_incoming_shutdown(incoming, shutdown).await
+                server
+                    .serve_with_incoming_shutdown(connection::admit(incoming, problems), shutdown)
+                    .await
             }
         }?)
     }
@@ -160,6 +164,11 @@ fn bind_unix(path: &Path) -> Result<Listener> {
     let file = SocketFile(path);
     // Nobody can connect before `listen`, so there is no moment with looser permissions.
     fs::set_permissions(&file.0, fs::Permissions::from_mode(SOCKET_MODE))?;
+    if let Ok(Some(group)) = nix::unistd::Group::from_name(SOCKET_GROUP)
+        && let Err(error) = std::os::unix::fs::lchown(&file.0, None, Some(group.gid.as_raw()))
+    {
+        tracing::warn!("cannot give the socket to the group {SOCKET_GROUP}: {error}");
+    }
     rustix::net::listen(&socket, BACKLOG)?;
     rustix::io::ioctl_fionbio(&socket, true)?;
     Ok(Listener::Unix(UnixListener::from_std(socket.into())?, file))

@@ -23,6 +23,8 @@ const HOLD: Duration = Duration::from_secs(2);
 const MAX_HELD: usize = 256;
 /// Beyond this many files, those that no process maps are forgotten at once.
 const MAX_FILES: usize = 2048;
+/// Each takes two of the 65,530 mappings that the kernel allows a process.
+const MAX_FILES_IN_USE: usize = 16_384;
 const KEEP_UNUSED: Duration = Duration::from_mins(10);
 const RETRY_OPEN: Duration = Duration::from_secs(1);
 const RETRY_COMPILE: Duration = Duration::from_mins(10);
@@ -133,14 +135,15 @@ impl Files {
                     return known.clone();
                 }
                 let binary = Binary::user(path(), Names::Pending);
-                if let Some(layout) =
-                    self.compiler.compile(open(system, pids, file, &binary, pinned))
+                if self.known.len() < MAX_FILES_IN_USE
+                    && let Some(layout) =
+                        self.compiler.compile(open(system, pids, file, &binary, pinned))
                 {
                     let new = CodeFile::new(binary, layout, Some(version), now);
                     self.known.insert(key, new.clone());
                     return new;
                 }
-                "too many binaries are waiting to be compiled".to_owned()
+                "too many binaries are in use, or waiting to be compiled".to_owned()
             }
             Err(error) => error.to_string(),
         };

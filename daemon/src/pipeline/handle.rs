@@ -20,7 +20,7 @@ use profd_symbols::Cache;
 use rustix::event::{PollFd, PollFlags, poll};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::{Delivery, Pipeline, Plan, RecordingId};
+use super::{Delivery, Pipeline, Plan, Rate, RecordingId};
 use crate::{
     binaries::Compiler,
     history::History,
@@ -37,6 +37,8 @@ pub(super) type Reply<T> = oneshot::Sender<T>;
 
 pub(super) enum Request {
     Status(Reply<StatusResponse>),
+    IsSampling(Reply<bool>),
+    SetRate(Rate, Reply<()>),
     OpenWindows(Reply<Vec<Window>>),
     Record(Plan, Reply<Result<Started, Refusal>>),
     StopRecording(RecordingId, Reply<bool>),
@@ -127,7 +129,7 @@ impl Profiler {
     /// Returns once it is sampling.
     pub(crate) fn start(
         sampler: Box<dyn Sampler>,
-        frequency: u32,
+        rate: Rate,
         cache: Cache,
         history: History,
         problems: Problems,
@@ -151,7 +153,7 @@ impl Profiler {
             let _until_the_end = still_alive;
             // Without the privilege, it keeps the priority that it has.
             rustix::process::nice(NICENESS).ok();
-            match Pipeline::start(sampler, frequency, compiler, history, problems) {
+            match Pipeline::start(sampler, rate, compiler, history, problems) {
                 Ok(pipeline) => {
                     report.send(Ok(())).ok();
                     pipeline.run(&inbox);
@@ -166,6 +168,14 @@ impl Profiler {
     /// All but what only the service knows.
     pub(crate) async fn status(&self) -> Result<StatusResponse, Stopped> {
         self.ask(Request::Status).await
+    }
+
+    pub(crate) async fn is_sampling(&self) -> Result<bool, Stopped> {
+        self.ask(Request::IsSampling).await
+    }
+
+    pub(crate) async fn set_rate(&self, rate: Rate) -> Result<(), Stopped> {
+        self.ask(|reply| Request::SetRate(rate, reply)).await
     }
 
     /// The windows that are not in the history yet, with every sample taken before this call.

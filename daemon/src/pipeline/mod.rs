@@ -2,6 +2,7 @@
 //!
 //! It owns all process state, and never waits for the disk, a worker or a client.
 
+mod budget;
 mod files;
 mod handle;
 mod kernel;
@@ -21,6 +22,7 @@ use std::time::Duration;
 use foldhash::HashSet;
 
 use self::{
+    budget::Budget,
     files::Files,
     handle::{Inbox, Reply},
     kernel::Kernel,
@@ -32,12 +34,13 @@ use self::{
     waiting::Waiting,
 };
 pub(crate) use self::{
+    budget::Rate,
     handle::{Profiler, Refusal, Started, Stopped},
     recordings::{Delivery, Plan, RecordingId},
 };
 use crate::{
     binaries::Compiler,
-    clock::Timestamp,
+    clock::{Timestamp, thread_cpu_time},
     history::History,
     problems::Problems,
     sampler::{Event, EventKind, Pid, Sample, Sampler, Snapshot},
@@ -63,7 +66,7 @@ enum Entry {
 
 struct Pipeline {
     sampler: Box<dyn Sampler>,
-    base_frequency: u32,
+    budget: Budget,
     frequency: u32,
     /// What is too recent to be handled, since earlier events may still arrive.
     queue: Vec<(Timestamp, Entry)>,
@@ -89,7 +92,7 @@ struct Pipeline {
 impl Pipeline {
     fn start(
         mut sampler: Box<dyn Sampler>,
-        frequency: u32,
+        rate: Rate,
         compiler: Compiler,
         history: History,
         problems: Problems,
@@ -101,10 +104,12 @@ impl Pipeline {
         let snapshot = |pid| Some((Timestamp::now(), Entry::Snapshot(pid, system.snapshot(pid)?)));
         let queue = system.pids().into_iter().filter_map(snapshot).collect();
         let now = Timestamp::now();
+        let budget = Budget::new(rate, now, thread_cpu_time());
+        let frequency = budget.frequency();
         sampler.set_frequency(frequency)?;
         Ok(Self {
             sampler,
-            base_frequency: frequency,
+            budget,
             frequency,
             queue,
             now,
@@ -144,8 +149,8 @@ impl Pipeline {
             if mail.should_stop {
                 return self.stop();
             }
-            self.close_windows(self.now - IN_FLIGHT);
             self.sweep();
+            self.close_windows(self.now - IN_FLIGHT);
             // In this order a round takes one wakeup. A second, at each tick that misses, would
             // make the scheduler switch tasks in step with the clock, and skew their shares.
             std::thread::sleep((self.now + SHORTEST_ROUND).since(Timestamp::now()));
@@ -252,17 +257,18 @@ impl Pipeline {
         }
         self.recordings.deliver(drained, &self.waiting);
         if let Err(error) = self.set_frequency(0) {
-            self.problems.report(format!("cannot lower the sampling rate: {error:#}"));
+            self.problems.report(format!("cannot change the sampling rate: {error:#}"));
         }
     }
 
     /// Samples at the highest rate that anyone asks for, and at `at_least`.
     fn set_frequency(&mut self, at_least: u32) -> anyhow::Result<()> {
-        let wanted = self.recordings.frequency(self.now).max(self.base_frequency).max(at_least);
+        let wanted = self.recordings.frequency(self.now).max(self.budget.frequency()).max(at_least);
         if wanted != self.frequency {
             self.sampler.set_frequency(wanted)?;
             self.frequency = wanted;
         }
+        self.budget.note_frequency(wanted);
         Ok(())
     }
 
@@ -271,10 +277,23 @@ impl Pipeline {
             self.next_sweep = self.now + LONGEST_ROUND;
             self.processes.sweep(self.sampler.system(), self.now);
             self.files.sweep(self.now);
+            self.follow_cpus();
+            let spent = thread_cpu_time() + self.sampler.time_in_kernel();
+            self.budget.review(self.now, spent, self.sampler.cpus());
         }
         if self.now >= self.next_trim {
             self.next_trim = self.now + WINDOW;
             self.sampler.system().trim_memory();
+        }
+    }
+
+    fn follow_cpus(&mut self) {
+        match self.sampler.follow_cpus() {
+            Ok(new) if new.is_empty() => {}
+            Ok(new) => self.problems.report(format!(
+                "CPUs {new:?} came online, and ran unsampled until that was noticed"
+            )),
+            Err(error) => self.problems.report(format!("cannot sample every CPU: {error:#}")),
         }
     }
 

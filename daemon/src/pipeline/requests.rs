@@ -1,9 +1,9 @@
 //! The sampling thread's answers to the service.
 
 use profd_profile::{Matcher, Operator};
-use profd_proto::v1::{Overhead, SampleCounts, StatusResponse};
+use profd_proto::v1::{CpuBudget, Overhead, SampleCounts, StatusResponse};
 
-use super::{Pipeline, Plan, Refusal, Started, handle::Request, recordings::MAX_RECORDINGS};
+use super::{Pipeline, Plan, Rate, Refusal, Started, handle::Request, recordings::MAX_RECORDINGS};
 use crate::{
     clock::Timestamp,
     sampler::{Life, Pid},
@@ -14,6 +14,13 @@ impl Pipeline {
     pub(super) fn answer(&mut self, request: Request) {
         match request {
             Request::Status(reply) => drop(reply.send(self.status())),
+            Request::IsSampling(reply) => {
+                reply.send(self.sampler.cpus() > 0).ok();
+            }
+            Request::SetRate(rate, reply) => {
+                self.budget.rate = rate;
+                reply.send(()).ok();
+            }
             Request::OpenWindows(reply) => self.peeks.push((self.now, reply)),
             Request::Record(plan, reply) => drop(reply.send(self.record(plan))),
             Request::StopRecording(wanted, reply) => {
@@ -51,10 +58,18 @@ impl Pipeline {
         let (sampler, usage) = (self.sampler.status(), self.sampler.system().usage());
         let count = |count: usize| count.try_into().unwrap_or(u32::MAX);
         StatusResponse {
-            sampling: true,
+            sampling: self.sampler.cpus() > 0,
             sampler: sampler.name.to_owned(),
             frequency: self.frequency,
-            cpus: sampler.cpus,
+            cpu_budget: match self.budget.rate {
+                Rate::Fixed(_) => None,
+                Rate::Within(limit_percent) => Some(CpuBudget {
+                    limit_percent,
+                    used_percent: self.budget.cost,
+                    full_frequency: self.budget.rate.highest(),
+                }),
+            },
+            cpus: self.sampler.cpus(),
             processes: count(self.processes.len()),
             recordings: count(self.recordings.len()),
             samples: Some(SampleCounts {

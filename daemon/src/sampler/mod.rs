@@ -23,26 +23,42 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub(crate) use self::{event::*, stack_copy::StackCopy};
 
-/// Sizes of the kernel's buffers, where the default for this machine will not do.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct BufferSizes {
-    pub samples: Option<u32>,
+/// Where the defaults for this machine will not do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Options {
+    pub sample_buffer_bytes: Option<u32>,
     /// For each CPU.
-    pub process_events: Option<u32>,
+    pub process_buffer_bytes: Option<u32>,
+    pub copies_stacks: bool,
+    pub allows_unsafe_kernel: bool,
 }
 
 /// This system's sampler. It reports process events at once, and samples once it has a frequency.
-pub(crate) fn open(sizes: BufferSizes) -> anyhow::Result<Box<dyn Sampler>> {
+pub(crate) fn open(options: Options) -> anyhow::Result<Box<dyn Sampler>> {
     // Each CPU takes three descriptors, which on a large machine is past the usual soft limit.
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).ok();
-    Ok(Box::new(ebpf::EbpfSampler::open(sizes)?))
+    Ok(Box::new(ebpf::EbpfSampler::open(options)?))
+}
+
+/// Gives up for good what an open sampler does not need. No other thread may have started.
+pub(crate) fn shed_privileges() -> anyhow::Result<()> {
+    ebpf::privileges::shed()
 }
 
 /// A source of samples and process events.
 pub(crate) trait Sampler: Send {
     /// Takes this many samples a second on each busy CPU from now on.
     fn set_frequency(&mut self, hertz: u32) -> anyhow::Result<()>;
+
+    /// Keeps up with CPUs that go and come, and gives those that it has begun to sample.
+    fn follow_cpus(&mut self) -> anyhow::Result<Vec<u32>>;
+
+    /// How many are being sampled.
+    fn cpus(&self) -> u32;
+
+    /// What taking samples has cost the interrupted CPUs so far.
+    fn time_in_kernel(&self) -> Duration;
 
     /// Becomes readable when there are events that should not wait for the next routine drain.
     fn doorbell(&self) -> BorrowedFd<'_>;
@@ -153,7 +169,6 @@ pub(crate) enum PinError {
 #[derive(Default)]
 pub(crate) struct SamplerStatus {
     pub name: &'static str,
-    pub cpus: u32,
     pub outside_namespace: u64,
     pub kernel_memory_bytes: u64,
     pub kernel_time: Duration,

@@ -124,7 +124,7 @@ impl ProfilerService for Service {
         let oldest = self.history.oldest().unwrap_or(self.started);
         Ok(Response::new(v1::StatusResponse {
             version: env!("CARGO_PKG_VERSION").to_owned(),
-            host: self.history.host().to_owned(),
+            host: self.history.host(),
             start_time: Some(self.started.into()),
             history: Some(TimeRange {
                 start: Some(oldest.into()),

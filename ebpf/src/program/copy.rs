@@ -4,7 +4,7 @@ use aya_ebpf::{bindings::BPF_RB_NO_WAKEUP, helpers::generated as helpers};
 use profd_ebpf::records::{MAX_COPIED_PAGES, Outcome, PAGE_BYTES, STACK_PAGE, StackPage};
 
 use crate::{
-    go,
+    go, machine,
     maps::{COPY_DEBTS, RING, Scratch, repeat, ring_fill, settings},
     task::{StackTops, Task},
 };
@@ -30,16 +30,27 @@ const PAGE_DEBT_NANOSECONDS: u64 = 122_000;
 /// ...after a burst of 16 MiB.
 const MAX_DEBT_NANOSECONDS: u64 = 500_000_000;
 
-/// A stretch of stack that is being copied.
+/// A signal stack, a goroutine's stack and record, and its thread's stack.
+const MAX_RUNS: usize = 4;
+
+/// What one sample copies. Planning it first leaves the verifier a single loop to check.
 #[repr(C)]
-pub(crate) struct Run {
+pub(crate) struct Plan {
+    runs: [Run; MAX_RUNS],
+    planned: u32,
+    finished: u32,
+    copied_pages: u64,
+}
+
+/// A stretch of stack.
+#[repr(C)]
+struct Run {
     next: u64,
     /// Pages that cannot be read are skipped up to here. Past it, the first one ends the run.
     mapped_until: u64,
     end: u64,
-    copied: u32,
     /// How full the ring may get, in bytes.
-    ring_share: u32,
+    ring_share: u64,
 }
 
 struct Copier<'a> {
@@ -49,39 +60,50 @@ struct Copier<'a> {
 }
 
 #[inline]
-pub(crate) fn copy_stack(task: Task, scratch: &mut Scratch) {
+pub(crate) fn copy_stack<const HAS_LOOP: bool>(task: Task, scratch: &mut Scratch) {
+    plan(task, scratch);
     let header = &scratch.record.header;
     let Some(debt) = COPY_DEBTS.get_ptr_mut(header.pid % DEBT_SLOTS) else { return };
     // SAFETY: map memory stays valid. CPUs may race on the value, which only blurs the budget.
     let debt = unsafe { &mut *debt };
     *debt = (*debt).max(header.time);
-
-    let (sp, is_main_thread) = (header.cursor.stack_pointer(), header.pid == header.tid);
-    let tops = task.stack_tops(header.cursor.word_size());
-    scratch.copy.copied = 0;
     let mut copier = Copier { scratch, debt };
-
-    let on_signal_stack = tops.signal.contains(&sp);
-    if on_signal_stack {
-        copier.copy_up_to(sp, tops.signal.end);
-    }
-    let go_thread = go::thread_of(go::thread_local_g(tops.thread_pointer))
-        .or_else(|| go::thread_of(task.go_register()));
-    if let Some(thread) = go_thread {
-        copier.copy_go_stacks(sp, thread, &tops);
-    } else if on_signal_stack {
-        let top = if is_main_thread { tops.main } else { tops.thread_pointer };
-        copier.copy_up_to(top.wrapping_sub(INTERRUPTED_STACK_BYTES), top);
-    } else if let Some(top) = tops.nearest(sp, MAX_STACK_BYTES) {
-        copier.copy_up_to(sp, top);
+    if HAS_LOOP {
+        repeat(MAX_VISITED_PAGES, advance, &mut copier);
     } else {
-        copier.copy(sp.wrapping_sub(RED_ZONE), sp, u64::MAX);
+        (0..MAX_VISITED_PAGES).any(|_| advance(0, &mut copier) != 0);
     }
 }
 
-impl Copier<'_> {
+#[inline]
+fn plan(task: Task, scratch: &mut Scratch) {
+    let Scratch { copy: plan, record, .. } = scratch;
+    let header = &record.header;
+    let (sp, is_main_thread) = (header.cursor.stack_pointer(), header.pid == header.tid);
+    let tops = task.stack_tops(header.cursor.word_size());
+    (plan.planned, plan.finished, plan.copied_pages) = (0, 0, 0);
+
+    let on_signal_stack = tops.signal.contains(&sp);
+    if on_signal_stack {
+        plan.add_up_to(sp, tops.signal.end);
+    }
+    let go_thread = go::thread_of(go::thread_local_g(tops.thread_pointer))
+        .or_else(|| go::thread_of(machine::go_register(task.saved_registers())));
+    if let Some(thread) = go_thread {
+        plan.add_go_stacks(sp, thread, &tops);
+    } else if on_signal_stack {
+        let top = if is_main_thread { tops.main } else { tops.thread_pointer };
+        plan.add_up_to(top.wrapping_sub(INTERRUPTED_STACK_BYTES), top);
+    } else if let Some(top) = tops.nearest(sp, MAX_STACK_BYTES) {
+        plan.add_up_to(sp, top);
+    } else {
+        plan.add(sp.wrapping_sub(RED_ZONE), sp, u64::MAX);
+    }
+}
+
+impl Plan {
     #[inline]
-    fn copy_go_stacks(&mut self, sp: u64, thread: u64, tops: &StackTops) {
+    fn add_go_stacks(&mut self, sp: u64, thread: u64, tops: &StackTops) {
         let goroutine = go::goroutine_stack(thread);
         let top = goroutine.bounds.end;
         let start = if goroutine.bounds.contains(&sp) {
@@ -93,9 +115,9 @@ impl Copier<'_> {
             goroutine.bounds.start.max(top.wrapping_sub(INTERRUPTED_STACK_BYTES))
         };
         if goroutine.record != 0 {
-            self.copy(start, top, top.wrapping_sub(1));
+            self.add(start, top, top.wrapping_sub(1));
             // The way back from C leads through the record.
-            self.copy(goroutine.record, goroutine.record, goroutine.record.wrapping_add(8));
+            self.add(goroutine.record, goroutine.record, goroutine.record.wrapping_add(8));
         }
 
         // Where C made the thread, Go's idea of the top leaves out the frames that started it.
@@ -103,30 +125,45 @@ impl Copier<'_> {
         let top = system.bounds.end;
         let top = tops.nearest(top, GO_TOP_ERROR_BYTES).unwrap_or(top);
         let is_on_it = (system.bounds.start..top).contains(&sp);
-        self.copy_up_to(if is_on_it { sp } else { system.left_at.wrapping_sub(PAGE) }, top);
+        self.add_up_to(if is_on_it { sp } else { system.left_at.wrapping_sub(PAGE) }, top);
     }
 
     #[inline]
-    fn copy_up_to(&mut self, sp: u64, top: u64) {
-        self.copy(sp.wrapping_sub(RED_ZONE), top, top);
+    fn add_up_to(&mut self, sp: u64, top: u64) {
+        self.add(sp.wrapping_sub(RED_ZONE), top, top);
     }
 
     #[inline]
-    fn copy(&mut self, start: u64, mapped_until: u64, end: u64) {
-        let run = &mut self.scratch.copy;
-        (run.next, run.mapped_until, run.end) = (start & !(PAGE - 1), mapped_until, end);
+    fn add(&mut self, start: u64, mapped_until: u64, end: u64) {
         let quarters = if end.wrapping_sub(start) < SMALL_STACK_BYTES { 3 } else { 2 };
-        run.ring_share = settings().ring_bytes / 4 * quarters;
-        repeat(MAX_VISITED_PAGES, copy_page, self);
+        let ring_share = (settings().ring_bytes / 4 * quarters).into();
+        let slot = core::hint::black_box(self.planned) as usize % MAX_RUNS;
+        self.runs[slot] = Run { next: start & !(PAGE - 1), mapped_until, end, ring_share };
+        self.planned = self.planned.wrapping_add(1);
     }
 }
 
-#[allow(clippy::cast_possible_truncation, reason = "a small constant")]
-extern "C" fn copy_page(_: u64, copier: &mut Copier) -> u64 {
-    let Scratch { copy: run, record, .. } = copier.scratch;
-    let (header, address) = (&mut record.header, run.next);
-    if address > run.end || run.copied >= MAX_COPIED_PAGES {
+#[inline(never)]
+extern "C" fn advance(_: u64, copier: &mut Copier) -> u64 {
+    let plan = &copier.scratch.copy;
+    if plan.finished >= plan.planned || plan.copied_pages >= MAX_COPIED_PAGES.into() {
         return 1;
+    }
+    if !copy_page(copier) {
+        copier.scratch.copy.finished = copier.scratch.copy.finished.wrapping_add(1);
+    }
+    0
+}
+
+/// Whether the current run goes on.
+#[inline]
+#[allow(clippy::cast_possible_truncation, reason = "a small constant")]
+fn copy_page(copier: &mut Copier) -> bool {
+    let Scratch { copy: plan, record, .. } = copier.scratch;
+    let run = &mut plan.runs[plan.finished as usize % MAX_RUNS];
+    let (header, address) = (&mut record.header, run.next);
+    if address > run.end {
+        return false;
     }
     run.next = address.wrapping_add(PAGE);
     // Room that was reserved in the ring stays used even if it is discarded, so look first.
@@ -134,14 +171,14 @@ extern "C" fn copy_page(_: u64, copier: &mut Copier) -> u64 {
     // SAFETY: the helper checks the source, and writes one byte.
     if unsafe { helpers::bpf_probe_read_user((&raw mut probe).cast(), 1, address as *const _) } != 0
     {
-        return u64::from(address > run.mapped_until);
+        return address <= run.mapped_until;
     }
 
     let allowed = copier.debt.wrapping_sub(header.time) < MAX_DEBT_NANOSECONDS
-        && ring_fill() < u64::from(run.ring_share);
+        && ring_fill() < run.ring_share;
     let Some(mut entry) = allowed.then(|| RING.reserve::<StackPage>(0)).flatten() else {
         header.outcome = Outcome::MissedOverBudget.pack();
-        return 1;
+        return false;
     };
     let page = entry.as_mut_ptr();
     // SAFETY: the reservation holds a `StackPage`, and the helper checks the source.
@@ -159,7 +196,7 @@ extern "C" fn copy_page(_: u64, copier: &mut Copier) -> u64 {
     } else {
         entry.discard(BPF_RB_NO_WAKEUP.into());
     }
-    run.copied += 1;
+    plan.copied_pages += 1;
     *copier.debt = copier.debt.wrapping_add(PAGE_DEBT_NANOSECONDS);
-    0
+    true
 }

@@ -7,6 +7,8 @@ use core::ops::Range;
 
 use aya_ebpf::helpers::generated as helpers;
 
+use crate::machine::GO_THREAD_LOCAL;
+
 /// Offsets in a `g`, which the runtime's assembly has long relied on.
 const STACK_LOW: u64 = 0;
 const STACK_HIGH: u64 = 8;
@@ -31,10 +33,10 @@ pub(crate) fn thread_of(g: u64) -> Option<u64> {
     (thread != 0 && field(field(thread, SYSTEM_G), THREAD) == thread).then_some(thread)
 }
 
-/// Where most programs keep the current `g`, below the thread pointer.
+/// Where most programs keep the current `g`, beside the thread pointer.
 #[inline]
 pub(crate) fn thread_local_g(thread_pointer: u64) -> u64 {
-    field(thread_pointer.wrapping_sub(8), 0)
+    field(thread_pointer.wrapping_add_signed(GO_THREAD_LOCAL), 0)
 }
 
 #[inline]

@@ -6,6 +6,9 @@
 
 mod copy;
 mod go;
+#[cfg_attr(bpf_target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(bpf_target_arch = "x86_64", path = "x86_64.rs")]
+mod machine;
 mod maps;
 mod task;
 mod walk;
@@ -34,12 +37,20 @@ static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
 #[perf_event]
 #[allow(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
 fn sample(context: PerfEventContext) -> u32 {
-    take_sample(&context);
+    take_sample::<true>(&context);
     // 0 keeps the kernel from also writing a perf sample.
     0
 }
 
-fn take_sample(context: &PerfEventContext) -> Option<()> {
+/// For kernels before 5.17. Without `bpf_loop` no walk gets past the verifier, so every sample misses.
+#[perf_event]
+#[allow(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
+fn sample_by_copy(context: PerfEventContext) -> u32 {
+    take_sample::<false>(&context);
+    0
+}
+
+fn take_sample<const HAS_LOOP: bool>(context: &PerfEventContext) -> Option<()> {
     let task = Task::current()?;
     // SAFETY: the helper takes no arguments.
     let cpu = unsafe { helpers::bpf_get_smp_processor_id() };
@@ -47,7 +58,7 @@ fn take_sample(context: &PerfEventContext) -> Option<()> {
     let scratch: &mut Scratch = unsafe { &mut *SCRATCH.get_ptr_mut(cpu)? };
     let header = &mut scratch.record.header;
     if task.identify(header).is_none() {
-        count(Counter::OutsideNamespace);
+        count(Counter::OutsideNamespace, 1);
         return None;
     }
     // SAFETY: the context is valid while the program runs, and the helpers take no arguments.
@@ -55,7 +66,7 @@ fn take_sample(context: &PerfEventContext) -> Option<()> {
         header.time = helpers::bpf_ktime_get_ns();
         header.cgroup_id = helpers::bpf_get_current_cgroup_id();
         header.period = (*context.ctx).sample_period;
-        (*context.ctx).regs.cs.trailing_zeros() >= 2
+        machine::interrupted_kernel(&*context.ctx)
     };
     (header.kind, header.cpu) = (SAMPLE, cpu);
     (header.kernel_frames, header.user_frames) = (0, 0);
@@ -64,15 +75,19 @@ fn take_sample(context: &PerfEventContext) -> Option<()> {
     }
 
     let has_user_stack = task.read_user_state(&mut scratch.record.header).is_some();
-    scratch.record.header.outcome = Outcome::NoUserStack.pack();
-    if has_user_stack {
+    let outcome = if has_user_stack { Outcome::Missed } else { Outcome::NoUserStack };
+    scratch.record.header.outcome = outcome.pack();
+    if has_user_stack && HAS_LOOP {
         walk::walk(task, scratch);
     }
     let missed = scratch.record.header.outcome == Outcome::Missed.pack();
     if missed {
-        copy::copy_stack(task, scratch);
+        copy::copy_stack::<HAS_LOOP>(task, scratch);
     }
-    submit(&mut scratch.record, missed);
+    submit(&mut scratch.record, missed && HAS_LOOP);
+    // SAFETY: the helper takes no arguments.
+    let spent = unsafe { helpers::bpf_ktime_get_ns() }.wrapping_sub(scratch.record.header.time);
+    count(Counter::Nanoseconds, spent);
     Some(())
 }
 
@@ -87,14 +102,14 @@ fn read_kernel_stack(context: &PerfEventContext, record: &mut Record) {
 }
 
 /// Waking the daemon costs more than the sample did, so it drains in batches if it can.
-fn submit(record: &mut Record, missed: bool) {
-    let wake = missed || ring_fill() > u64::from(settings().ring_bytes / 4);
+fn submit(record: &mut Record, wants_rules: bool) {
+    let wake = wants_rules || ring_fill() > u64::from(settings().ring_bytes / 4);
     let flags = if wake { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
     let length = size_of::<SampleHeader>() + record.next_frame() * size_of::<u64>();
     // SAFETY: `Record` is plain data without padding, and `next_frame` is within `frames`.
     let bytes = unsafe { core::slice::from_raw_parts((&raw const *record).cast::<u8>(), length) };
     if RING.output::<[u8]>(bytes, flags.into()).is_err() {
-        count(Counter::Lost);
+        count(Counter::Lost, 1);
     }
 }
 

@@ -63,15 +63,15 @@ impl Record {
 /// contents of maps, and so sees every iteration as the same.
 #[repr(C)]
 pub(crate) struct Scratch {
-    pub copy: copy::Run,
+    pub copy: copy::Plan,
     pub walk: walk::State,
     pub record: Record,
 }
 
-pub(crate) fn count(counter: Counter) {
+pub(crate) fn count(counter: Counter, amount: u64) {
     if let Some(value) = COUNTERS.get_ptr_mut(counter as u32) {
         // SAFETY: the value is this CPU's own.
-        unsafe { *value = (*value).wrapping_add(1) };
+        unsafe { *value = (*value).wrapping_add(amount) };
     }
 }
 

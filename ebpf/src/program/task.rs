@@ -2,19 +2,15 @@
 
 use core::mem::{MaybeUninit, size_of};
 
-use aya_ebpf::{
-    bindings::{pt_regs, task_struct},
-    helpers::generated as helpers,
-};
+use aya_ebpf::{bindings::task_struct, helpers::generated as helpers};
 use profd_ebpf::{records::SampleHeader, settings::INITIAL_PID_NAMESPACE};
-use profd_unwind::{CodeAddress, Register, RuntimeAddress, WordSize};
+use profd_unwind::WordSize;
 
-use crate::maps::settings;
+use crate::{machine, maps::settings};
 
 const PF_EXITING: u32 = 0x4;
 const PF_IO_WORKER: u32 = 0x10;
 const PF_KTHREAD: u32 = 0x20_0000;
-const USER_32_BIT_CS: u64 = 0x23;
 /// `MAX_PID_NS_LEVEL`.
 const MAX_NAMESPACE_LEVEL: u32 = 32;
 /// `struct upid` is a number, then a pointer to its namespace.
@@ -87,44 +83,14 @@ impl Task {
         }
         header.incarnation.exec_count = self.field(offsets.task_self_exec_id);
 
-        // SAFETY: the pointer is the current task's.
-        let saved = unsafe { helpers::bpf_task_pt_regs(self.0) }.cast_unsigned();
-        // SAFETY: every task has saved registers, at the top of its kernel stack.
-        let saved = unsafe { &*(saved as *const pt_regs) };
-        // Threads that the kernel runs inside a process have never been in user mode.
-        if saved.cs & 3 != 3 || saved.rip == 0 {
-            return None;
-        }
-        // `syscall` leaves its return address in rcx, and may be the last instruction of a function.
-        let in_system_call = saved.orig_rax.cast_signed() >= 0 && saved.rcx == saved.rip;
-        let pc = RuntimeAddress(saved.rip);
-        let pc =
-            if in_system_call { CodeAddress::Return(pc) } else { CodeAddress::Interrupted(pc) };
-        let word =
-            if saved.cs & 0xffff == USER_32_BIT_CS { WordSize::Four } else { WordSize::Eight };
-        header.cursor.reset(pc, word);
-        let in_order = [
-            &saved.r8, &saved.r9, &saved.r10, &saved.r11, &saved.r12, &saved.r13, &saved.r14,
-            &saved.r15, &saved.rdi, &saved.rsi, &saved.rbp, &saved.rbx, &saved.rdx, &saved.rax,
-            &saved.rcx, &saved.rsp,
-        ];
-        for (number, value) in (0..Register::COUNT).zip(in_order) {
-            header.cursor.set(Register::from_bits(number), *value);
-        }
-        Some(())
+        machine::place_cursor(self.saved_registers(), &mut header.cursor)
     }
 
     #[inline]
     pub(crate) fn stack_tops(self, word: WordSize) -> StackTops {
         let offsets = &settings().offsets;
         let signal_base: u64 = self.field(offsets.task_sas_ss_sp);
-        let thread_pointer = if word == WordSize::Eight {
-            self.field(offsets.task_fsbase)
-        } else {
-            // The base of a segment descriptor, which keeps it in two pieces.
-            let descriptor: u64 = self.field(offsets.task_tls_array);
-            descriptor >> 16 & 0xff_ffff | descriptor >> 56 << 24
-        };
+        let thread_pointer = machine::thread_pointer(self, word);
         StackTops {
             main: read(self.field(offsets.task_mm), offsets.mm_start_stack),
             thread_pointer,
@@ -132,17 +98,17 @@ impl Task {
         }
     }
 
-    /// r14, in which Go code keeps its current goroutine.
+    /// The registers with which the task last left user mode.
     #[inline]
-    pub(crate) fn go_register(self) -> u64 {
+    pub(crate) fn saved_registers(self) -> &'static machine::Registers {
         // SAFETY: the pointer is the current task's.
         let saved = unsafe { helpers::bpf_task_pt_regs(self.0) }.cast_unsigned();
         // SAFETY: every task has saved registers, at the top of its kernel stack.
-        unsafe { (*(saved as *const pt_regs)).r14 }
+        unsafe { &*(saved as *const machine::Registers) }
     }
 
     #[inline]
-    fn field<T: zerocopy::FromBytes>(self, offset: u32) -> T {
+    pub(crate) fn field<T: zerocopy::FromBytes>(self, offset: u32) -> T {
         read(self.0 as u64, offset)
     }
 }

@@ -44,11 +44,10 @@ struct Walk<'a> {
     process: &'a ProcessEntry,
 }
 
-/// Appends user frames to the record, and sets its outcome.
+/// Appends user frames to a record whose outcome so far is a miss, and sets its outcome.
 #[inline]
 pub(crate) fn walk(task: Task, scratch: &mut Scratch) {
     let header = &mut scratch.record.header;
-    header.outcome = Outcome::Missed.pack();
     let Some(process) = PROCESSES.get_ptr(header.pid) else { return };
     // SAFETY: map memory stays valid while the program runs. That the entry was not given to
     // another process meanwhile is checked below.

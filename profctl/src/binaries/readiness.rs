@@ -35,7 +35,7 @@ impl Readiness {
             problems.push("the file holds no code: profile the binary that it belongs to".into());
         } else if unwind_coverage < ENOUGH_COVERAGE {
             problems.push(match file.machine.as_str() {
-                "x86_64" | "i386" => FEW_RULES.into(),
+                "x86_64" | "i386" | "aarch64" => FEW_RULES.into(),
                 machine => format!("stacks of {machine} code cannot be fully unwound"),
             });
         }

@@ -84,7 +84,7 @@ fn explain(target: &Target, cause: &io::Error) -> anyhow::Error {
         }
         io::ErrorKind::PermissionDenied => {
             anyhow!(
-                "permission denied on {target}; run this under sudo, or join the group that owns the socket"
+                "permission denied on {target}; run this under sudo, or join the group profd (`sudo usermod -aG profd $USER`) and log in again"
             )
         }
         io::ErrorKind::TimedOut => {

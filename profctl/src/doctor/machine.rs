@@ -9,7 +9,7 @@ const CAP_SYS_ADMIN: u32 = 21;
 const CAP_SYSLOG: u32 = 34;
 const CAP_PERFMON: u32 = 38;
 const CAP_BPF: u32 = 39;
-const OLDEST_KERNEL: (u32, u32) = (5, 17);
+const OLDEST_KERNEL: (u32, u32) = (5, 15);
 /// The kernel gives the first namespace of each kind a fixed number.
 const FIRST_PID_NAMESPACE: &str = "pid:[4026531836]";
 const FIRST_USER_NAMESPACE: &str = "user:[4026531837]";
@@ -194,7 +194,7 @@ mod tests {
             ("proc/self/status", "CapEff:\t0000000000280000", "add CAP_SYSLOG"),
             ("proc/self/ns/pid", "pid:[4026532201]", "--pid=host"),
             ("proc/self/ns/user", "user:[4026532202]", "not rootless"),
-            ("proc/sys/kernel/osrelease", "5.4.0-150-generic", "upgrade to Linux 5.17"),
+            ("proc/sys/kernel/osrelease", "5.4.0-150-generic", "upgrade to Linux 5.15"),
             ("proc/sys/kernel/perf_event_paranoid", "", "CONFIG_PERF_EVENTS"),
             ("proc/sys/kernel/kptr_restrict", "2", "kptr_restrict=1"),
             ("sys/kernel/btf/vmlinux", "", "CONFIG_DEBUG_INFO_BTF"),

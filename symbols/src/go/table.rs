@@ -142,6 +142,7 @@ const INLINED_CALLS_TABLE: usize = 2;
 /// Which of a record's data offsets leads to those calls.
 const INLINE_TREE_DATA: usize = 3;
 const WRITES_STACK_POINTER: u8 = 2;
+const ASSEMBLY: u8 = 4;
 
 impl<'a> Function<'a> {
     pub(super) fn name(&self) -> &'a [u8] {
@@ -154,10 +155,14 @@ impl<'a> Function<'a> {
 
     /// Whether it is assembly that sets the stack pointer, which [`Self::frame_sizes`] ignores.
     pub(super) fn writes_stack_pointer(&self) -> bool {
-        self.record.get(self.fixed_size() - 3).is_some_and(|it| it & WRITES_STACK_POINTER != 0)
+        self.has_flag(WRITES_STACK_POINTER)
     }
 
-    /// The bytes between the stack pointer and the return address.
+    pub(super) fn is_assembly(&self) -> bool {
+        self.has_flag(ASSEMBLY)
+    }
+
+    /// The bytes between the stack pointer and where it was on entry.
     pub(super) fn frame_sizes(&self) -> impl Iterator<Item = Run> + use<'a> {
         self.runs(self.field(field::FRAME_SIZES))
     }
@@ -229,6 +234,10 @@ impl<'a> Function<'a> {
             Format::Go118 => 40,
             Format::Go120 => 44,
         }
+    }
+
+    fn has_flag(&self, flag: u8) -> bool {
+        self.record.get(self.fixed_size() - 3).is_some_and(|flags| flags & flag != 0)
     }
 
     fn further_table_count(&self) -> usize {

@@ -3,7 +3,7 @@
 use std::{fmt::Write, path::Path, process::Command};
 
 use object::{Object, ObjectSection};
-use profd_unwind::{Action, LinkAddress, Register, Table, TableBuilder};
+use profd_unwind::{Action, LinkAddress, Register, Saved, Table, TableBuilder};
 use proptest::{prelude::*, sample::Index as Position};
 
 use super::Program;
@@ -146,6 +146,69 @@ fn the_runtimes_special_functions_are_recognized() {
         );
         // Without a frame of its own, following `bp` would skip its caller.
         assert_eq!(has("runtime.systemstack", uses_bp), go != OLD_GO);
+    }
+}
+
+/// The table's frame sizes and the machine code are independent witnesses.
+#[test]
+fn arm64_rules_agree_with_the_machine_code() {
+    for go in ["go", OLD_GO] {
+        let directory = tempfile::tempdir().unwrap();
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/src/go/fixture/main.go");
+        let mut command = Command::new(go);
+        command.envs([("CGO_ENABLED", "0"), ("GOARCH", "arm64")]).env_remove("GOROOT");
+        run(command.args(["build", "-ldflags=-s -w", source]).current_dir(&directory));
+        let bytes = std::fs::read(directory.path().join("main")).unwrap();
+        let binary = Elf::parse(&bytes).unwrap();
+        let program = Program::find(&binary).unwrap().unwrap();
+        let mut traced = TableBuilder::for_binary(&binary.object);
+        for function in program.table.functions() {
+            traced.trace(LinkAddress(function.code.start)..LinkAddress(function.code.end));
+        }
+        let (ours, traced) = (compile::unwind_table(&binary), traced.finish());
+        let (ours, traced) = (Table::parse(&ours).unwrap(), Table::parse(&traced).unwrap());
+
+        let (mut same, mut different) = (0, 0);
+        for function in program.table.functions().filter(|it| !it.is_assembly()) {
+            for address in function.code.clone().step_by(4).map(LinkAddress) {
+                let (rule, found) = (ours.rule_at(address), traced.rule_at(address));
+                assert_ne!(rule.action(), Action::Missing, "{address:x?}");
+                // Where a register still holds what was saved of it, both are right.
+                let agree = |ours, found| match (ours, rule.action()) {
+                    _ if ours == found || found == Saved::Unchanged => true,
+                    (Saved::AboveBase(words), Action::Offset { offset, .. }) => {
+                        found == Saved::in_frame(i64::from(words) * 8 - i64::from(offset), offset)
+                    }
+                    _ => false,
+                };
+                // Machine code does not show that a signal handler faked the call.
+                let is_injected = matches!(rule.action(), Action::Injected { .. });
+                if is_injected || found.action() == Action::Missing {
+                    continue;
+                }
+                if rule.action() == found.action()
+                    && agree(rule.link(), found.link())
+                    && agree(rule.x29(), found.x29())
+                {
+                    same += 1;
+                } else {
+                    println!("{address:x?}: {rule:?}, but traced {found:?}");
+                    different += 1;
+                }
+            }
+        }
+        println!("{go}: {same} the same, {different} different");
+        assert!(same > 50_000 && different * 1000 < same);
+
+        let has = |name: &str, wanted: fn(Action) -> bool| {
+            let named = program.table.functions().filter(|it| it.name() == name.as_bytes());
+            named.flat_map(|it| it.code).any(|at| wanted(ours.rule_at(LinkAddress(at)).action()))
+        };
+        let uses_x29 = |it| matches!(it, Action::Offset { base: Register::BP, .. });
+        assert!(has("runtime.clone", |it| matches!(it, Action::Clone { .. })));
+        assert!(has("runtime.asmcgocall", |it| matches!(it, Action::Goroutine { .. })));
+        assert!(has("runtime.asyncPreempt", |it| matches!(it, Action::Injected { .. })));
+        assert!(has("runtime.nanotime1", uses_x29) && has("runtime.systemstack", uses_x29));
     }
 }
 

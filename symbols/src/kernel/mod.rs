@@ -44,6 +44,8 @@ struct Known {
     images: HashMap<Digest, KernelImage>,
     /// When they were read, and a digest of what was loaded then.
     loaded: Option<(Instant, Digest)>,
+    /// From when the process last had the privilege to ask.
+    bpf_lengths: BTreeMap<u64, u32>,
 }
 
 /// Gives the kernel's own index, from the cache or from an unread `/proc/kallsyms`.
@@ -54,15 +56,14 @@ impl Kernel {
     pub(crate) fn images(&self, index_core: impl IndexCore) -> Result<Vec<KernelImage>, Error> {
         let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         // The kernel takes some 50 ms to write out its symbols, so first see whether they can have changed.
-        let bpf_lengths = bpf::function_lengths().ok();
-        let loaded = bpf_lengths.as_ref().map(what_is_loaded);
+        let are_lengths_fresh = bpf::function_lengths().map(|it| known.bpf_lengths = it).is_ok();
+        let loaded = what_is_loaded(&known.bpf_lengths);
         if !known
             .loaded
-            .is_some_and(|(time, before)| Some(before) == loaded && time.elapsed() < LONGEST_REUSE)
+            .is_some_and(|(time, before)| before == loaded && time.elapsed() < LONGEST_REUSE)
         {
-            known.images =
-                read_images(&known.images, &bpf_lengths.unwrap_or_default(), index_core)?;
-            known.loaded = loaded.map(|loaded| (Instant::now(), loaded));
+            known.images = read_images(&known, are_lengths_fresh, index_core)?;
+            known.loaded = Some((Instant::now(), loaded));
         }
         let mut images: Vec<_> = known.images.values().cloned().collect();
         images.sort_by_key(|image| image.range.start);
@@ -82,8 +83,8 @@ fn what_is_loaded(bpf_lengths: &BTreeMap<u64, u32>) -> Digest {
 }
 
 fn read_images(
-    known: &HashMap<Digest, KernelImage>,
-    bpf_lengths: &BTreeMap<u64, u32>,
+    known: &Known,
+    are_lengths_fresh: bool,
     index_core: impl IndexCore,
 ) -> Result<HashMap<Digest, KernelImage>, Error> {
     let mut images = HashMap::new();
@@ -100,7 +101,7 @@ fn read_images(
             listing.core.end - listing.core.start,
             listing.core_symbols,
         ));
-        let index = if let Some(image) = known.get(&name) {
+        let index = if let Some(image) = known.images.get(&name) {
             image.index.clone()
         } else {
             let summary = summary("[kernel]", build_id.unwrap_or_else(|| name.to_string()));
@@ -108,9 +109,11 @@ fn read_images(
         };
         images.insert(name, image(listing.core.clone(), index));
     }
-    for part in listing.parts(bpf_lengths) {
+    for part in listing.parts(&known.bpf_lengths) {
         let name = Digest::of(&part);
-        images.insert(name, known.get(&name).cloned().unwrap_or_else(|| compile(&part)));
+        // An old length holds only for the very program that it was read for.
+        let new = || (are_lengths_fresh || part.owner != "[bpf]").then(|| compile(&part));
+        images.extend(known.images.get(&name).cloned().or_else(new).map(|image| (name, image)));
     }
     Ok(images)
 }

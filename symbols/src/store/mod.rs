@@ -133,8 +133,10 @@ impl Store {
         let mut files = self.files().unwrap_or_default();
         files.sort_by_key(|file| file.last_used);
         let mut total: u64 = files.iter().map(|file| file.size).sum();
+        // Making room for just one file would have every write measure the directory.
+        let goal = if total > self.size_limit { self.size_limit / 16 * 15 } else { total };
         for file in files {
-            if total > self.size_limit {
+            if total > goal {
                 let _ = fs::remove_file(file.path);
                 total -= file.size;
             }
@@ -208,7 +210,7 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let foreign = directory.path().join("notes.index");
         fs::write(&foreign, vec![0; 50_000]).unwrap();
-        let store = Store::new(directory.path().into(), 3 * 4096);
+        let store = Store::new(directory.path().into(), 3 * 4096 + 2048);
         let entries = [1, 2, 3].map(|number| {
             let entry = put(&store, number, 1000);
             let file = File::open(store.path(Kind::Index, Digest::of(&number))).unwrap();
@@ -227,6 +229,14 @@ mod tests {
         );
         assert_eq!(*entries[1].body, [2; 1000]);
         assert!(foreign.exists());
+    }
+
+    #[test]
+    fn a_full_cache_is_not_measured_at_every_write() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store::new(directory.path().into(), 200 * 4096);
+        (0..=200).for_each(|number| drop(put(&store, number, 1)));
+        assert!(store.allowance.load(Ordering::Relaxed) >= 4096);
     }
 
     #[test]

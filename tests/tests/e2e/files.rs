@@ -2,7 +2,8 @@
 
 use std::{fs, process::Command, thread::sleep, time::Duration};
 
-use profd_tests::{World, assert_whole, count, eventually, matches, stacks};
+use profd_tests::{World, assert_whole, built, count, eventually, matches, stacks};
+use rustix::process::Signal;
 
 use crate::life::build_twins;
 
@@ -133,6 +134,20 @@ fn one_path_holds_different_files_in_two_containers_on_overlayfs() {
     let profile = daemon.profile(&["--where", "exe=/app"]);
     assert_whole(&profile, "_start;*;main;first", run.time_in("first"));
     assert_whole(&profile, "_start;*;main;second", run.time_in("second"));
+}
+
+#[test]
+fn a_daemon_with_mounts_of_its_own_finds_the_binary_of_an_ended_process() {
+    let Some(world) = World::new(&["gcc"]) else { return };
+    fs::create_dir(world.path("hidden")).unwrap();
+    world.gcc("work.c", "hidden/work", &[]);
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "sh", "-c", "mount -t tmpfs empty hidden && exec \"$0\""]);
+    let daemon = world.daemon_from(command.arg(built("profd")));
+    daemon.process.signal(Signal::STOP);
+    let run = world.run("hidden/work", &["200"]).ok();
+    daemon.process.signal(Signal::CONT);
+    assert_whole(&daemon.profile(&["--comm", "work"]), "_start;*;main;work", run.time_in("work"));
 }
 
 #[test]

@@ -8,7 +8,7 @@ use profd_tests::{Guest, World, count, matches, stacks};
 /// Emulation is slow, so each step goes on until the daemon has caught up with it.
 const SCRIPT: &str = r"
 start() {
-    profd --frequency 97 --cache-dir /cache --state-dir /tmp/state$1 2>$1.log &
+    profd --frequency 97 --cache-dir /cache --state-dir /tmp/state$1 ${2:-} 2>$1.log &
     daemon=$!
     until grep listening $1.log; do cat $1.log; kill -0 $daemon; sleep 2; done
 }
@@ -22,9 +22,19 @@ save() {
     kill $daemon
     wait $daemon
 }
+runs_on_cpu_1() {
+    ln /bin/split /bin/$1
+    until taskset -c 1 $1 1000 >/dev/null && shows $1 heavy; do :; done
+}
+# Debian's 3 would keep CAP_SYS_ADMIN with the daemon, and with it an easy way to eBPF names.
+echo 2 >/proc/sys/kernel/perf_event_paranoid
+mkfifo /tmp/go
+kernel_code filter early_filter </tmp/go >loaded &
+early=$!
+exec 3>/tmp/go
+until [ -s loaded ]; do sleep 1; done
 start 1
-ln /bin/split /bin/warm
-until warm 1000 >/dev/null && shows warm heavy; do :; done
+runs_on_cpu_1 warm
 until life enters_kernel && shows life do_syscall_64; do :; done
 mkdir -p /sys/fs/cgroup/system.slice/split.service
 sh -c 'echo $$ >/sys/fs/cgroup/system.slice/split.service/cgroup.procs; exec split 5000' >/dev/null
@@ -33,13 +43,22 @@ until shows dd brd_; do
     timeout 4 sh -c 'while dd if=/dev/zero of=/dev/ram0 bs=1M count=32 2>/dev/null; do :; done' || :
 done
 rmmod brd
-kernel_code filter one_filter
-kernel_code filter other_filter
+echo >&3
+wait $early
+echo | kernel_code filter one_filter
+echo | kernel_code filter other_filter
 until kernel_code interrupts >/dev/null && shows kernel_code ';interrupted;.*asm_sysvec_'; do :; done
+cpu=/sys/devices/system/cpu/cpu1/online
+echo 0 >$cpu
+until profctl status --json | grep '^  .cpus.: 1,'; do sleep 1; done
+echo 1 >$cpu
+runs_on_cpu_1 returned
+kill -STOP $daemon; echo 0 >$cpu; echo 1 >$cpu; kill -CONT $daemon
+runs_on_cpu_1 unnoticed
 save open
 
 echo 2 >/proc/sys/kernel/kptr_restrict
-start 2
+start 2 --copy-stacks
 until life enters_kernel && shows life enters_kernel; do :; done
 life enters_kernel
 save restricted
@@ -99,6 +118,9 @@ fn assert_kernel(series: &str) -> Option<()> {
         "{status:#}"
     );
 
+    assert_eq!(status["cpus"], 2);
+    assert!(status["problems"].to_string().contains("CPUs [1] came online"), "{status:#}");
+
     let in_kernel_thread = |sample: &Sample| has(sample, |name| name == "kthread");
     assert_mostly(&profile, 3, in_kernel_thread, |sample| {
         sample.frames().all(|frame| frame.is_kernel()) && sample.label("exe").is_none()
@@ -109,7 +131,7 @@ fn assert_kernel(series: &str) -> Option<()> {
     };
     assert_mostly(&profile, 1, in_module, |sample| has(sample, |name| name.starts_with("brd_")));
 
-    for filter in ["_one_filter", "_other_filter"] {
+    for filter in ["_early_filter", "_one_filter", "_other_filter"] {
         let in_filter = |sample: &Sample| {
             has(sample, |name| name.starts_with("bpf_prog_") && name.ends_with(filter))
         };

@@ -1,5 +1,6 @@
 //! The real sampler on real programs.
 
+mod arm64;
 mod clients;
 mod errors;
 mod files;
@@ -7,6 +8,9 @@ mod go;
 mod history;
 mod kernels;
 mod life;
+mod old_kernels;
 mod pressure;
+mod privileges;
 mod programs;
 mod shapes;
+mod supervision;

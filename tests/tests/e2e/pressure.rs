@@ -1,8 +1,9 @@
 //! Buffers that overflow, and processes that want more than their share.
 
-use std::process::Command;
+use std::{fs, process::Command};
 
-use profd_tests::{FREQUENCY, World, assert_whole, count};
+use profd_profile::Profile;
+use profd_tests::{FREQUENCY, World, assert_whole, built, count, eventually, matches};
 use rustix::process::Signal;
 
 #[test]
@@ -85,4 +86,28 @@ fn processes_that_always_miss_with_large_stacks_leave_room_for_the_others() {
     assert!(with_frames * 2 > greedy.total_count());
     assert!(status["truncation_reasons"].to_string().contains("copy budget used up"));
     assert_eq!(status["samples"]["lost"], 0);
+}
+
+#[test]
+fn the_cpu_budget_lowers_the_rate_and_keeps_the_weights() {
+    let Some(world) = World::new(&["gcc"]) else { return };
+    world.gcc("work.c", "work", &[]);
+    let mut command = Command::new(built("profd"));
+    command.arg("--cpu-budget-percent=0.00001").env_remove("PROFD_FREQUENCY");
+    let daemon = world.daemon_from(&mut command);
+    assert_eq!(daemon.status()["cpu_budget"]["full_frequency"], 49);
+    eventually("a lower rate", || (daemon.counter("/frequency") == 7).then_some(()));
+    assert!(world.profctl(&["status"]).ok().stdout.contains("lowered from 49 to 7 Hz"));
+
+    let run = world.run("./work", &["5000"]).ok();
+    let profile = daemon.profile(&["--comm", "work"]);
+    let in_work = || profile.samples().filter(|sample| matches(sample, "_start;*;main;work"));
+    assert!(in_work().all(|sample| sample.value == sample.count * (1_000_000_000 / 7)));
+    let ticks = in_work().map(|sample| sample.count).sum::<u64>() as f64;
+    let worth = 7.0 * run.time_in("work").as_secs_f64();
+    assert!((worth - 4.0 * worth.sqrt()..3.0 * worth).contains(&ticks), "{ticks} for {worth}");
+
+    world.profctl(&["record", "-F", "499", "-o", "asked.pb.gz", "--", "./work", "500"]).ok();
+    let asked = fs::read(world.path("asked.pb.gz")).unwrap();
+    assert!(Profile::from_pprof(&asked).unwrap().total_count() > 150);
 }

@@ -1,4 +1,4 @@
-//! The parts of an x86 ELF file that rules are made from.
+//! The parts of an ELF file that rules are made from.
 
 use std::{borrow::Cow, ops::Range};
 
@@ -9,7 +9,7 @@ use object::{
     read::elf::{ElfFile, FileHeader, ProgramHeader},
 };
 
-use crate::WordSize;
+use crate::{Machine, WordSize};
 
 /// Bytes of the file, and the link address of the first.
 #[derive(Clone, Copy)]
@@ -37,7 +37,7 @@ impl<'data> Region<'data> {
 }
 
 pub(super) struct Binary<'data> {
-    pub word: WordSize,
+    pub machine: Machine,
     pub entry: u64,
     /// Sorted by address.
     pub code: Vec<Region<'data>>,
@@ -50,9 +50,10 @@ pub(super) struct Binary<'data> {
 
 impl<'data> Binary<'data> {
     pub(super) fn read(file: &File<'data>) -> Option<Self> {
-        let word = match file.architecture() {
-            Architecture::X86_64 => WordSize::Eight,
-            Architecture::I386 => WordSize::Four,
+        let machine = match file.architecture() {
+            Architecture::X86_64 => Machine::X86_64,
+            Architecture::I386 => Machine::X86,
+            Architecture::Aarch64 if file.is_little_endian() => Machine::Arm64,
             _ => return None,
         };
         let section = |name| {
@@ -60,19 +61,24 @@ impl<'data> Binary<'data> {
             Region::new(section.address(), section.data().ok()?)
         };
         Some(Self {
-            word,
+            machine,
             entry: file.entry(),
             code: code(file),
             linkage_tables: [".plt", ".plt.got", ".plt.sec", ".iplt"]
                 .into_iter()
                 .filter_map(section)
                 .collect(),
-            eh_frame: section(".eh_frame").or_else(|| eh_frame_by_header(file, word)),
+            eh_frame: section(".eh_frame")
+                .or_else(|| eh_frame_by_header(file, machine.word_size())),
             debug_frame: file
                 .section_by_name(".debug_frame")
                 .and_then(|section| section.uncompressed_data().ok()),
             functions: functions(file),
         })
+    }
+
+    pub(super) fn word(&self) -> WordSize {
+        self.machine.word_size()
     }
 
     /// The code from `address` to the end of its section.

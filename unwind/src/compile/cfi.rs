@@ -3,13 +3,15 @@
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, FrameDescriptionEntry,
     LittleEndian, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow,
+    Vendor,
 };
 
 use super::{
+    arm64::augmentation::without_marks,
     binary::Binary,
     expression::{self, Reduced, Shape, Sum},
 };
-use crate::{Action, Register, Rule, Saved, WordSize, table::Span};
+use crate::{Action, Machine, Register, Rule, Saved, table::Span};
 
 pub(super) type Reader<'data> = EndianSlice<'data, LittleEndian>;
 
@@ -25,15 +27,21 @@ pub(super) struct Described {
 
 pub(super) fn compile(binary: &Binary) -> Described {
     let mut described = Described::default();
+    // This only lets `DW_CFA_AARCH64_negate_ra_state` parse. The step strips every return address.
+    let vendor = if binary.machine == Machine::Arm64 { Vendor::AArch64 } else { Vendor::Default };
     if let Some(region) = binary.eh_frame {
-        let mut section = EhFrame::new(region.bytes, LittleEndian);
-        section.set_address_size(binary.word.bytes());
+        let bytes = without_marks(region.bytes, [0; 4]);
+        let mut section = EhFrame::new(&bytes, LittleEndian);
+        section.set_address_size(binary.word().bytes());
+        section.set_vendor(vendor);
         let bases = BaseAddresses::default().set_eh_frame(region.address);
         described.eh_frame = spans(binary, &section, &bases, &mut described.function_starts);
     }
     if let Some(bytes) = &binary.debug_frame {
-        let mut section = DebugFrame::new(bytes, LittleEndian);
-        section.set_address_size(binary.word.bytes());
+        let bytes = without_marks(bytes, [0xff; 4]);
+        let mut section = DebugFrame::new(&bytes, LittleEndian);
+        section.set_address_size(binary.word().bytes());
+        section.set_vendor(vendor);
         let bases = BaseAddresses::default();
         described.debug_frame = spans(binary, &section, &bases, &mut described.function_starts);
     }
@@ -62,7 +70,7 @@ fn spans<'data, Section: UnwindSection<Reader<'data>>>(
         let Ok(mut rows) = fde.rows(section, bases, &mut context) else { continue };
         function_starts.push(start);
         while let Ok(Some(row)) = rows.next_row() {
-            let row = Row { section, fde: &fde, rules: row, word: binary.word };
+            let row = Row { section, fde: &fde, rules: row, machine: binary.machine };
             row.emit(&mut spans, &mut pc_dependent_budget);
         }
     }
@@ -74,7 +82,7 @@ struct Row<'a, 'data, Section> {
     section: &'a Section,
     fde: &'a FrameDescriptionEntry<Reader<'data>>,
     rules: &'a UnwindTableRow<usize>,
-    word: WordSize,
+    machine: Machine,
 }
 
 impl<'data, Section: UnwindSection<Reader<'data>>> Row<'_, 'data, Section> {
@@ -104,12 +112,53 @@ impl<'data, Section: UnwindSection<Reader<'data>>> Row<'_, 'data, Section> {
         if return_address == Some(RegisterRule::Undefined) {
             return Rule::plain(Action::Root);
         }
+        if self.machine == Machine::Arm64 {
+            let rule = cfa.and_then(|cfa| self.arm64_rule(cfa, return_address.as_ref()));
+            return rule.unwrap_or(Rule::plain(Action::Unsupported));
+        }
         let action = cfa.zip(return_address).and_then(|(cfa, rule)| self.action(cfa, &rule));
         match action {
             None => Rule::plain(Action::Unsupported),
             Some(signal @ Action::Signal { .. }) => Rule::plain(signal),
             Some(action) => Rule::new(action, self.saved(Register::BP), self.saved(Register::BX)),
         }
+    }
+
+    fn arm64_rule(&self, cfa: Shape, return_address: Option<&RegisterRule<usize>>) -> Option<Rule> {
+        let Shape::Direct(Sum { base: Some(base), index: None, constant }) = cfa else {
+            return None;
+        };
+        let offset = i32::try_from(constant).ok()?;
+        // The tables that old kernels have for their trampoline skip the interrupted function.
+        if self.fde.is_signal_trampoline() || self.replaces_stack_pointer() {
+            return None;
+        }
+        let frame_pointer = match self.register_rule(Register::BP) {
+            None | Some(RegisterRule::SameValue) => Saved::Unchanged,
+            Some(RegisterRule::Offset(slot)) => Saved::in_frame(slot, offset),
+            Some(_) => Saved::Lost,
+        };
+        let rule = |action, link| Rule::new(action, frame_pointer, link);
+        let holder = match return_address {
+            None | Some(RegisterRule::SameValue) => self.fde.cie().return_address_register(),
+            Some(&RegisterRule::Register(holder)) => holder,
+            Some(&RegisterRule::Offset(slot)) => {
+                let link = Saved::in_frame(slot, offset);
+                return (link != Saved::Lost).then(|| rule(Action::Offset { base, offset }, link));
+            }
+            Some(_) => return None,
+        };
+        let action = match (Register::from_dwarf(holder.0, self.machine)?, base) {
+            (Register::LINK, _) => Action::Offset { base, offset },
+            (holder, Register::SP) => Action::ReturnInRegister { holder, offset },
+            _ => return None,
+        };
+        Some(rule(action, Saved::Unchanged))
+    }
+
+    /// Code such as longjmp gives the caller a stack pointer other than the CFA.
+    fn replaces_stack_pointer(&self) -> bool {
+        self.register_rule(Register::SP).is_some_and(|rule| rule != RegisterRule::ValOffset(0))
     }
 
     fn action(&self, cfa: Shape, return_address: &RegisterRule<usize>) -> Option<Action> {
@@ -129,14 +178,13 @@ impl<'data, Section: UnwindSection<Reader<'data>>> Row<'_, 'data, Section> {
                 _ => {}
             }
         }
-        // Code such as longjmp gives the caller a stack pointer other than the CFA.
-        if self.register_rule(Register::SP).is_some_and(|rule| rule != RegisterRule::ValOffset(0)) {
+        if self.replaces_stack_pointer() {
             return None;
         }
-        let pushed_by_call = RegisterRule::Offset(-i64::from(self.word.bytes()));
+        let pushed_by_call = RegisterRule::Offset(-i64::from(self.machine.word_size().bytes()));
         match (cfa, sum.index) {
             (Shape::Direct(_), None) if let RegisterRule::Register(holder) = return_address => {
-                let holder = Register::from_dwarf(holder.0, self.word)?;
+                let holder = Register::from_dwarf(holder.0, self.machine)?;
                 from_sp.then_some(Action::ReturnInRegister { holder, offset })
             }
             _ if *return_address != pushed_by_call => None,
@@ -154,7 +202,7 @@ impl<'data, Section: UnwindSection<Reader<'data>>> Row<'_, 'data, Section> {
     fn cfa(&self, pc: u64) -> Option<Reduced> {
         match *self.rules.cfa() {
             CfaRule::RegisterAndOffset { register, offset } => {
-                let base = Some(Register::from_dwarf(register.0, self.word)?);
+                let base = Some(Register::from_dwarf(register.0, self.machine)?);
                 let shape = Shape::Direct(Sum { base, index: None, constant: offset });
                 Some(Reduced { shape, depends_on_pc: false })
             }
@@ -164,7 +212,7 @@ impl<'data, Section: UnwindSection<Reader<'data>>> Row<'_, 'data, Section> {
 
     fn saved(&self, register: Register) -> Saved {
         let words_below = |offset: i64| {
-            let word = -i64::from(self.word.bytes());
+            let word = -i64::from(self.machine.word_size().bytes());
             u8::try_from(offset / word).ok().filter(|_| offset % word == 0)
         };
         let saved = match self.register_rule(register) {
@@ -185,12 +233,12 @@ impl<'data, Section: UnwindSection<Reader<'data>>> Row<'_, 'data, Section> {
     fn register_rule(&self, wanted: Register) -> Option<RegisterRule<usize>> {
         let mut rules = self.rules.registers();
         let found =
-            rules.find(|(number, _)| Register::from_dwarf(number.0, self.word) == Some(wanted));
+            rules.find(|(number, _)| Register::from_dwarf(number.0, self.machine) == Some(wanted));
         found.map(|(_, rule)| rule.clone())
     }
 
     fn reduce(&self, expression: UnwindExpression<usize>, pc: u64) -> Option<Reduced> {
         let expression = expression.get(self.section).ok()?;
-        expression::reduce(expression, self.fde.cie().encoding(), self.word, pc)
+        expression::reduce(expression, self.fde.cie().encoding(), self.machine, pc)
     }
 }

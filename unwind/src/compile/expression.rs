@@ -3,7 +3,7 @@
 use gimli::{Encoding, Expression, Operation};
 
 use super::cfi::Reader;
-use crate::{Register, WordSize};
+use crate::{Machine, Register};
 
 /// Real expressions have about ten operations.
 const MAX_OPERATIONS: usize = 64;
@@ -34,17 +34,18 @@ pub(super) struct Reduced {
 }
 
 /// DWARF's number for the instruction pointer.
-pub(super) fn pc_register(word: WordSize) -> gimli::Register {
-    match word {
-        WordSize::Eight => gimli::X86_64::RA,
-        WordSize::Four => gimli::X86::RA,
+fn pc_register(machine: Machine) -> Option<gimli::Register> {
+    match machine {
+        Machine::X86_64 => Some(gimli::X86_64::RA),
+        Machine::X86 => Some(gimli::X86::RA),
+        Machine::Arm64 | Machine::Arm => None,
     }
 }
 
 pub(super) fn reduce(
     expression: Expression<Reader>,
     encoding: Encoding,
-    word: WordSize,
+    machine: Machine,
     pc: u64,
 ) -> Option<Reduced> {
     let mut stack = Vec::new();
@@ -57,15 +58,17 @@ pub(super) fn reduce(
         let result = match operation {
             Operation::UnsignedConstant { value } => constant(value.cast_signed()),
             Operation::SignedConstant { value } => constant(value),
-            Operation::RegisterOffset { register, offset, .. } if register == pc_register(word) => {
+            Operation::RegisterOffset { register, offset, .. }
+                if Some(register) == pc_register(machine) =>
+            {
                 depends_on_pc = true;
                 constant(pc.cast_signed().wrapping_add(offset))
             }
             Operation::RegisterOffset { register, offset, .. } => {
-                let base = Some(Register::from_dwarf(register.0, word)?);
+                let base = Some(Register::from_dwarf(register.0, machine)?);
                 Shape::Direct(Sum { base, index: None, constant: offset })
             }
-            Operation::Deref { size, space: false, .. } if size == word.bytes() => {
+            Operation::Deref { size, space: false, .. } if size == machine.word_size().bytes() => {
                 let Shape::Direct(address) = stack.pop()? else { return None };
                 Shape::Loaded { address, addend: 0 }
             }

@@ -1,19 +1,19 @@
 //! Compiles a binary into unwind rules.
 
+mod arm64;
 mod binary;
 mod cfi;
 mod expression;
-mod infer;
 mod spans;
-mod stubs;
 #[cfg(test)]
 mod tests;
+mod x86;
 
 use std::ops::Range;
 
 use self::{binary::Binary, spans::Spans};
 use crate::{
-    LinkAddress, Rule, WordSize,
+    LinkAddress, Machine, Rule,
     table::{self, Span},
 };
 
@@ -22,12 +22,17 @@ use crate::{
 pub struct TableBuilder<'data> {
     binary: Option<Binary<'data>>,
     added: Vec<Span>,
+    traced: Vec<Range<u64>>,
 }
 
 impl<'data> TableBuilder<'data> {
     /// Starts on `file`. Damaged parts, and code for other processors, get no rules.
     pub fn for_binary(file: &object::File<'data>) -> Self {
-        Self { binary: Binary::read(file), added: Vec::new() }
+        Self::new(Binary::read(file))
+    }
+
+    fn new(binary: Option<Binary<'data>>) -> Self {
+        Self { binary, added: Vec::new(), traced: Vec::new() }
     }
 
     /// Adds a rule from a source that only the caller can read.
@@ -35,15 +40,20 @@ impl<'data> TableBuilder<'data> {
         self.added.push(Span { start: range.start.0, end: range.end.0, rule });
     }
 
-    /// Marks `range` as the trampoline to which signal handlers return.
+    /// Has an arm64 function's rules come from its machine code, whatever the tables say of it.
+    pub fn trace(&mut self, function: Range<LinkAddress>) {
+        self.traced.push(function.start.0..function.end.0);
+    }
+
+    /// Marks `range` as the trampoline to which signal handlers return on x86.
     pub fn add_signal_return(&mut self, range: Range<LinkAddress>) {
-        let span = |word| stubs::signal_return(range.start.0..range.end.0, word);
-        self.added.extend(self.word_size().map(span));
+        let span = |word| x86::stubs::signal_return(range.start.0..range.end.0, word);
+        self.added.extend(self.machine().map(Machine::word_size).map(span));
     }
 
     /// `None` for code that rules cannot describe.
-    pub fn word_size(&self) -> Option<WordSize> {
-        self.binary.as_ref().map(|binary| binary.word)
+    pub fn machine(&self) -> Option<Machine> {
+        self.binary.as_ref().map(|binary| binary.machine)
     }
 
     /// The bytes of the [`crate::Table`].
@@ -52,12 +62,11 @@ impl<'data> TableBuilder<'data> {
         spans.fill(self.added);
         if let Some(binary) = &self.binary {
             let described = cfi::compile(binary);
-            spans.fill(stubs::coroutine_roots(binary, &described.function_starts));
-            spans.fill(stubs::realigned_epilogues(binary, &described));
-            spans.fill(described.eh_frame);
-            spans.fill(described.debug_frame);
-            spans.fill(stubs::recognize(binary, &spans));
-            spans.fill(infer::rules(binary, &spans));
+            if binary.machine == Machine::Arm64 {
+                arm64::fill(&mut spans, binary, described, &self.traced);
+            } else {
+                x86::fill(&mut spans, binary, described);
+            }
         }
         table::serialize(spans.as_slice())
     }

@@ -2,7 +2,12 @@
 
 use std::ops::Range;
 
-use crate::{Rule, table::Span};
+use crate::{Action, Rule, table::Span};
+
+/// A span whose rule restores no register.
+pub(super) fn span(range: Range<u64>, action: Action) -> Span {
+    Span { start: range.start, end: range.end, rule: Rule::plain(action) }
+}
 
 /// Sorted spans that do not overlap.
 #[derive(Default)]

@@ -1,7 +1,7 @@
 //! One rule at a time, on stacks that are a few words.
 
 use profd_unwind::{
-    Action, CodeAddress, Cursor, Register, Rule, RuntimeAddress, Saved, Stop, WordSize,
+    Action, CodeAddress, Cursor, Machine, Register, Rule, RuntimeAddress, Saved, Stop,
 };
 use proptest::{prelude::*, test_runner::RngSeed};
 use zerocopy::FromZeros;
@@ -9,9 +9,9 @@ use zerocopy::FromZeros;
 const SP: u64 = 0x1000;
 const CALLER: u64 = 0x40_0000;
 
-fn cursor(word: WordSize, registers: &[(Register, u64)]) -> Cursor {
+fn cursor(machine: Machine, registers: &[(Register, u64)]) -> Cursor {
     let mut cursor = Cursor::new_zeroed();
-    cursor.reset(CodeAddress::Interrupted(RuntimeAddress(1)), word);
+    cursor.reset(CodeAddress::Interrupted(RuntimeAddress(1)), machine);
     cursor.set(Register::SP, SP);
     for &(register, value) in registers {
         cursor.set(register, value);
@@ -35,7 +35,7 @@ fn step(
     registers: &[(Register, u64)],
     words: &[(u64, u64)],
 ) -> Result<(CodeAddress, u64), Stop> {
-    walk(cursor(WordSize::Eight, registers), &[Rule::plain(action)], words)
+    walk(cursor(Machine::X86_64, registers), &[Rule::plain(action)], words)
 }
 
 const RETURNS: CodeAddress = CodeAddress::Return(RuntimeAddress(CALLER));
@@ -84,7 +84,7 @@ fn each_failure_has_its_reason() {
 
 #[test]
 fn only_saved_registers_reach_the_caller() {
-    let start = cursor(WordSize::Eight, &[(Register::BP, SP + 0x30), (Register::AX, SP + 0x30)]);
+    let start = cursor(Machine::X86_64, &[(Register::BP, SP + 0x30), (Register::AX, SP + 0x30)]);
     let words = [(SP, SP + 0x50), (SP + 8, 1), (SP + 0x38, CALLER), (SP + 0x58, CALLER)];
     let through = |bp, base| {
         let rules =
@@ -102,9 +102,10 @@ fn only_saved_registers_reach_the_caller() {
 #[test]
 fn a_signal_frame_restores_every_register() {
     // `struct sigcontext`: where it keeps ax, sp and the address, and how many words matter.
-    for (word, [ax, sp, pc], length) in
-        [(WordSize::Eight, [13, 15, 16], 17), (WordSize::Four, [11, 7, 14], 15)]
+    for (machine, [ax, sp, pc], length) in
+        [(Machine::X86_64, [13, 15, 16], 17), (Machine::X86, [11, 7, 14], 15)]
     {
+        let word = machine.word_size();
         let size = u64::from(word.bytes());
         let mut words: Vec<_> = (0..length).map(|n| (SP + n * size, 0)).collect();
         (words[ax].1, words[sp].1, words[pc].1) = (0x500, 0x400, CALLER);
@@ -112,8 +113,8 @@ fn a_signal_frame_restores_every_register() {
         let offset = i32::try_from(words[sp].0 - SP).unwrap();
         let rules = [Action::Signal { offset }, from(Register::AX, word.bytes().into())];
         let rules = rules.map(Rule::plain);
-        assert_eq!(walk(cursor(word, &[]), &rules[..1], &words), Ok((RESUMES, 0x400)));
-        assert_eq!(walk(cursor(word, &[]), &rules, &words), Ok((RETURNS, 0x500 + size)));
+        assert_eq!(walk(cursor(machine, &[]), &rules[..1], &words), Ok((RESUMES, 0x400)));
+        assert_eq!(walk(cursor(machine, &[]), &rules, &words), Ok((RETURNS, 0x500 + size)));
     }
 }
 
@@ -137,6 +138,43 @@ fn a_slot_too_far_to_pack_is_lost() {
     }
 }
 
+fn arm64(link: u64) -> Cursor {
+    let mut cursor = cursor(Machine::Arm64, &[(Register::LINK, link)]);
+    cursor.set_signature_bits(16);
+    cursor
+}
+
+#[test]
+fn only_the_innermost_arm64_frame_returns_through_the_link_register() {
+    let leaf = Rule::plain(from(Register::SP, 0));
+    assert_eq!(walk(arm64(CALLER), &[leaf], &[]), Ok((RETURNS, SP)));
+    assert_eq!(walk(arm64(CALLER), &[leaf, leaf], &[]), Err(Stop::UnknownRegister));
+}
+
+#[test]
+fn an_arm64_return_address_loses_its_signature_wherever_it_is_saved() {
+    let signed = CALLER | 0x002b << 48;
+    for (size, slot) in [(32, -24), (0x8000, -8), (0x8000, 8 - 0x8000), (0x8000, -8 - 0x8000)] {
+        let rule = Rule::new(from(Register::SP, size), Saved::Lost, Saved::in_frame(slot, size));
+        let cfa = SP.wrapping_add_signed(size.into());
+        let words = [(cfa.wrapping_add_signed(slot), signed)];
+        assert_eq!(walk(arm64(1), &[rule], &words), Ok((RETURNS, cfa)));
+    }
+    assert_eq!(Saved::in_frame(-0x4000, 0x8000), Saved::Lost);
+}
+
+#[test]
+fn an_interrupted_arm64_leaf_gets_its_link_register_back() {
+    let leaf = Rule::plain(from(Register::SP, 0));
+    // `struct sigcontext` has x0 to x30, sp and pc.
+    let mut words: Vec<_> = (0..33).map(|n| (SP + n * 8, 0)).collect();
+    (words[30].1, words[31].1, words[32].1) = (CALLER, 0x400, 1);
+    let signal = Rule::plain(Action::Signal { offset: 31 * 8 });
+    assert_eq!(walk(arm64(2), &[signal, leaf], &words), Ok((RETURNS, 0x400)));
+    let injected = Rule::plain(Action::Injected { offset: 0 });
+    assert_eq!(walk(arm64(2), &[injected, leaf], &[(SP, CALLER)]), Ok((RETURNS, SP + 16)));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 5000,
@@ -146,12 +184,12 @@ proptest! {
     })]
 
     #[test]
-    fn any_word_is_a_rule_that_packs_again_and_steps(bits: u64, values: [u64; 16], fill: u64) {
+    fn any_word_is_a_rule_that_packs_again_and_steps(bits: u64, values: [u64; 16], fill: u64, is_arm: bool) {
         let rule = Rule::from_bits(bits);
         let again = Rule::new(rule.action(), rule.bp(), rule.bx());
         prop_assert_eq!((again.action(), again.bp(), again.bx()), (rule.action(), rule.bp(), rule.bx()));
         let registers: Vec<_> = (0..Register::COUNT).map(Register::from_bits).zip(values).collect();
-        let mut cursor = cursor(WordSize::Eight, &registers);
+        let mut cursor = cursor(if is_arm { Machine::Arm64 } else { Machine::X86_64 }, &registers);
         let mut reads = 0;
         let _ = cursor.step(rule, &mut |_| {
             reads += 1;

@@ -26,10 +26,10 @@ pub(super) fn kernel_offsets() -> Result<KernelOffsets> {
     };
     let bytes = |structure, path| bits(structure, path).map(|bits| bits / 8);
     let task = |path| bytes("task_struct", path);
+    let is_x86 = cfg!(target_arch = "x86_64");
     Ok(KernelOffsets {
         task_comm: task("comm")?,
         task_flags: task("flags")?,
-        task_fsbase: task("thread.fsbase")?,
         task_group_leader: task("group_leader")?,
         task_in_execve: bits("task_struct", "in_execve")?,
         task_mm: task("mm")?,
@@ -38,7 +38,8 @@ pub(super) fn kernel_offsets() -> Result<KernelOffsets> {
         task_self_exec_id: task("self_exec_id")?,
         task_start_time: task("start_time")?,
         task_thread_pid: task("thread_pid")?,
-        task_tls_array: task("thread.tls_array")?,
+        task_thread_pointer: task(if is_x86 { "thread.fsbase" } else { "thread.uw.tp_value" })?,
+        task_tls_array: if is_x86 { task("thread.tls_array")? } else { 0 },
         mm_start_stack: bytes("mm_struct", "start_stack")?,
         pid_level: bytes("pid", "level")?,
         pid_numbers: bytes("pid", "numbers")?,

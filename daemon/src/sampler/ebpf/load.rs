@@ -2,26 +2,54 @@
 
 use std::io;
 
-use anyhow::{Context, Result, anyhow, bail};
-use aya::{Ebpf, EbpfLoader, maps::Map, programs::PerfEvent};
+use anyhow::{Context, Result, anyhow};
+use aya::{
+    Ebpf, EbpfLoader,
+    maps::Map,
+    programs::{PerfEvent, ProgramType},
+    sys::{BpfHelper, is_helper_supported},
+};
+use procfs::process::Process;
 use profd_ebpf::{rules::RECENT_RULES, settings::Settings};
-use rustix::thread::CapabilitySet;
 use zerocopy::IntoBytes;
 
 use super::btf;
 
-const PROGRAM: &str = "sample";
-const NEEDS_ROOT: &str =
-    "sampling needs root, or the capabilities CAP_BPF and CAP_PERFMON: run it with sudo";
+/// The object's two programs, of which one is loaded.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Program {
+    Walking,
+    /// Leaves every user stack to the daemon.
+    Copying,
+}
 
-pub(super) fn load(ring_bytes: u32, pid_namespace: u32) -> Result<Ebpf> {
-    let held = rustix::thread::capabilities(None)?.effective;
-    if !held.contains(CapabilitySet::SYS_ADMIN)
-        && !held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON)
-    {
-        bail!(NEEDS_ROOT);
+impl Program {
+    pub(super) fn best() -> Self {
+        match is_helper_supported(ProgramType::PerfEvent, BpfHelper::BPF_FUNC_loop) {
+            Ok(false) => Self::Copying,
+            // Loading it will say what is wrong.
+            Ok(true) | Err(_) => Self::Walking,
+        }
     }
-    let settings = Settings { offsets: btf::kernel_offsets()?, pid_namespace, ring_bytes };
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Walking => "sample",
+            Self::Copying => "sample_by_copy",
+        }
+    }
+
+    pub(super) fn of(self, ebpf: &Ebpf) -> Result<&PerfEvent> {
+        Ok(ebpf.program(self.name()).context("no eBPF program")?.try_into()?)
+    }
+}
+
+pub(super) fn load(program: Program, ring_bytes: u32, pid_namespace: u32) -> Result<Ebpf> {
+    // The main stack is at the top of the address space.
+    let own = Process::myself().and_then(|own| own.stat()).context("cannot read /proc/self")?;
+    let spare_address_bits = own.startstack.leading_zeros();
+    let offsets = btf::kernel_offsets()?;
+    let settings = Settings { offsets, pid_namespace, ring_bytes, spare_address_bits };
     let possible_cpus = aya::util::nr_cpus().map_err(|(path, error)| anyhow!("{path}: {error}"))?;
     let possible_cpus = u32::try_from(possible_cpus)?;
     let mut ebpf = EbpfLoader::new()
@@ -32,15 +60,11 @@ pub(super) fn load(ring_bytes: u32, pid_namespace: u32) -> Result<Ebpf> {
         .load(profd_ebpf::OBJECT)
         .context("the kernel refused the eBPF maps; a container needs to be privileged")?;
     let program: &mut PerfEvent =
-        ebpf.program_mut(PROGRAM).context("no eBPF program")?.try_into()?;
+        ebpf.program_mut(program.name()).context("no eBPF program")?.try_into()?;
     program
         .load()
-        .context("the kernel refused the eBPF program, which needs Linux 5.17 or later")?;
+        .context("the kernel refused the eBPF program, which needs Linux 5.15 or later")?;
     Ok(ebpf)
-}
-
-pub(super) fn program(ebpf: &Ebpf) -> Result<&PerfEvent> {
-    Ok(ebpf.program(PROGRAM).context("no eBPF program")?.try_into()?)
 }
 
 pub(super) fn take_map<Typed>(ebpf: &mut Ebpf, name: &str) -> Result<Typed>
@@ -57,4 +81,27 @@ pub(super) fn explain_perf_error(error: io::Error) -> anyhow::Error {
         "the kernel refused a perf event"
     };
     anyhow::Error::new(error).context(advice)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CALL: u8 = 0x85;
+
+    /// Helpers are numbered in the order in which the kernel gained them.
+    fn newest_helper(program: Program) -> i32 {
+        let mut object = aya_obj::Object::parse(profd_ebpf::OBJECT).unwrap();
+        let code = object.functions.keys().map(|&(section, _)| section).collect();
+        object.relocate_calls(&code).unwrap();
+        let linked = &object.functions[&object.programs[program.name()].function_key()];
+        let calls = linked.instructions.iter().filter(|it| it.code == CALL && it.src_reg() == 0);
+        calls.map(|call| call.imm).max().unwrap()
+    }
+
+    #[test]
+    fn the_programs_call_no_helper_newer_than_linux_5_15_and_5_17() {
+        assert!(newest_helper(Program::Copying) <= BpfHelper::BPF_FUNC_task_pt_regs as i32);
+        assert_eq!(newest_helper(Program::Walking), BpfHelper::BPF_FUNC_loop as i32);
+    }
 }

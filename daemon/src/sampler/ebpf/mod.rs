@@ -1,99 +1,89 @@
 //! The Linux sampler: an eBPF program on every CPU's clock, and perf's side-band records.
 
 mod btf;
+mod cpus;
+mod hazard;
 mod load;
 mod pool;
+pub(super) mod privileges;
 mod ring;
 mod rule_cache;
 mod sideband;
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::{
+    os::fd::{AsFd, BorrowedFd},
+    time::Duration,
+};
 
-use anyhow::{Context, Result};
-use aya::Ebpf;
-use perf_event::{Builder, Counter, events::Software};
+use anyhow::Result;
+use aya::{Ebpf, programs::ProgramInfo};
 use profd_symbols::Layout;
 use profd_unwind::LinkAddress;
 use rustix::event::epoll;
 
-use self::{ring::Ring, rule_cache::RuleCache, sideband::Sideband};
+use self::{cpus::Cpus, load::Program, ring::Ring, rule_cache::RuleCache};
 use super::{
-    BufferSizes, Code, Event, Incarnation, Pid, Sampler, SamplerStatus, System,
+    Code, Event, Incarnation, Options, Pid, Sampler, SamplerStatus, System,
     linux::{self, Linux},
 };
 
 pub(super) struct EbpfSampler {
-    /// One for each CPU. Dropping them stops the sampling.
-    clocks: Vec<Counter>,
-    cpus: Vec<u32>,
+    cpus: Cpus,
     ebpf: Ebpf,
+    program: Program,
     ring: Ring,
-    sideband: Sideband,
-    rules: RuleCache,
-    doorbell: OwnedFd,
+    /// `None` if the program walks no stack.
+    rules: Option<RuleCache>,
     system: Linux,
 }
 
 impl EbpfSampler {
-    pub(super) fn open(sizes: BufferSizes) -> Result<Self> {
+    pub(super) fn open(options: Options) -> Result<Self> {
         let system = Linux::open()?;
-        let cpus =
-            aya::util::online_cpus().map_err(|(path, error)| anyhow::anyhow!("{path}: {error}"))?;
-        let ring_bytes = sizes.samples.unwrap_or_else(|| ring::default_bytes(cpus.len()));
-        let mut ebpf = load::load(ring_bytes, system.pid_namespace())?;
-        let ring = Ring::take(&mut ebpf, ring_bytes)?;
-        let rules = RuleCache::take(&mut ebpf)?;
-        let sideband =
-            Sideband::open(&cpus, sizes.process_events).map_err(load::explain_perf_error)?;
-
-        let doorbell = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        for source in sideband.descriptors().chain([ring.descriptor()]) {
-            epoll::add(&doorbell, source, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
+        privileges::require()?;
+        if !options.allows_unsafe_kernel {
+            hazard::refuse_a_kernel_that_can_hang()?;
         }
-        Ok(Self { clocks: Vec::new(), cpus, ebpf, ring, sideband, rules, doorbell, system })
+        let program = if options.copies_stacks { Program::Copying } else { Program::best() };
+        let usual_bytes = ring::default_bytes(cpus::online()?.len());
+        let ring_bytes = options.sample_buffer_bytes.unwrap_or(usual_bytes);
+        let mut ebpf = load::load(program, ring_bytes, system.pid_namespace())?;
+        let ring = Ring::take(&mut ebpf, ring_bytes)?;
+        let rules =
+            (program == Program::Walking).then(|| RuleCache::take(&mut ebpf)).transpose()?;
+        let loaded = program.of(&ebpf)?.fd()?.try_clone()?;
+        let cpus = Cpus::open(loaded, options.process_buffer_bytes)?;
+        let (nothing, readable) = (epoll::EventData::new_u64(0), epoll::EventFlags::IN);
+        epoll::add(&cpus.doorbell, ring.descriptor(), nothing, readable)?;
+        Ok(Self { cpus, ebpf, program, ring, rules, system })
     }
-
-    fn open_clock(&self, cpu: u32, hertz: u32) -> Result<Counter> {
-        let mut clock = on_cpu(Software::CPU_CLOCK, cpu)
-            .sample_period(1_000_000_000 / u64::from(hertz))
-            .exclude_idle(true)
-            .build()
-            .map_err(load::explain_perf_error)?;
-        let program = load::program(&self.ebpf)?.fd()?;
-        clock.set_bpf(program.as_fd().as_raw_fd()).context("cannot attach the eBPF program")?;
-        Ok(clock)
-    }
-}
-
-/// An event that sees everything on one CPU.
-fn on_cpu(event: Software, cpu: u32) -> Builder<'static> {
-    let mut builder = Builder::new(event);
-    builder.any_pid().one_cpu(cpu as usize).include_kernel().include_hv();
-    builder
 }
 
 impl Sampler for EbpfSampler {
-    // A running clock's period can be changed, but its samples go on reporting the old one.
     fn set_frequency(&mut self, hertz: u32) -> Result<()> {
-        let clocks = self.cpus.iter().map(|&cpu| self.open_clock(cpu, hertz));
-        let mut clocks = clocks.collect::<Result<Vec<_>>>()?;
-        let mut old_clocks = self.clocks.iter_mut();
-        for clock in &mut clocks {
-            old_clocks.next().map(Counter::disable).transpose()?;
-            clock.enable()?;
-        }
-        self.clocks = clocks;
-        Ok(())
+        self.cpus.set_frequency(hertz)
+    }
+
+    fn follow_cpus(&mut self) -> Result<Vec<u32>> {
+        self.cpus.follow()
+    }
+
+    fn cpus(&self) -> u32 {
+        self.cpus.ticking().try_into().unwrap_or(u32::MAX)
+    }
+
+    fn time_in_kernel(&self) -> Duration {
+        self.ring.time_in_kernel()
     }
 
     fn doorbell(&self) -> BorrowedFd<'_> {
-        self.doorbell.as_fd()
+        self.cpus.doorbell.as_fd()
     }
 
     fn drain(&mut self, events: &mut Vec<Event>) {
         // In this order, each sample comes with the mappings that it ran in.
         self.ring.drain(events);
-        self.sideband.drain(events);
+        self.cpus.drain(events);
     }
 
     fn system(&mut self) -> &mut dyn System {
@@ -101,28 +91,30 @@ impl Sampler for EbpfSampler {
     }
 
     fn load_rules(&mut self, layout: &Layout, address: LinkAddress) {
-        self.rules.load_rules(layout, address);
+        if let Some(rules) = &mut self.rules {
+            rules.load_rules(layout, address);
+        }
     }
 
     fn load_mappings(&mut self, pid: Pid, incarnation: Incarnation, code: &[Code]) {
-        self.rules.load_mappings(pid, incarnation, code);
+        if let Some(rules) = &mut self.rules {
+            rules.load_mappings(pid, incarnation, code);
+        }
     }
 
     fn unload_mappings(&mut self, pid: Pid) {
-        self.rules.unload_mappings(pid);
+        if let Some(rules) = &mut self.rules {
+            rules.unload_mappings(pid);
+        }
     }
 
     fn status(&self) -> SamplerStatus {
-        let info = load::program(&self.ebpf).ok().and_then(|program| program.info().ok());
+        let info = self.program.of(&self.ebpf).ok().and_then(|program| program.info().ok());
         SamplerStatus {
-            name: "ebpf",
-            cpus: self.cpus.len().try_into().unwrap_or(u32::MAX),
+            name: if self.rules.is_some() { "ebpf" } else { "ebpf-copy" },
             outside_namespace: self.ring.outside_namespace(),
             kernel_memory_bytes: linux::locked_bytes(),
-            kernel_time: info
-                .as_ref()
-                .map(aya::programs::ProgramInfo::run_time)
-                .unwrap_or_default(),
+            kernel_time: info.as_ref().map(ProgramInfo::run_time).unwrap_or_default(),
             kernel_runs: info.map(|info| info.run_count()).unwrap_or_default(),
         }
     }

@@ -1,6 +1,9 @@
 //! Turns the program's ring-buffer records into samples.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::{
+    os::fd::{AsFd, BorrowedFd},
+    time::Duration,
+};
 
 use anyhow::Result;
 use aya::{
@@ -58,6 +61,10 @@ impl Ring {
 
     pub(super) fn outside_namespace(&self) -> u64 {
         self.count(Counter::OutsideNamespace)
+    }
+
+    pub(super) fn time_in_kernel(&self) -> Duration {
+        Duration::from_nanos(self.count(Counter::Nanoseconds))
     }
 
     fn count(&self, counter: Counter) -> u64 {

@@ -3,6 +3,7 @@
 use std::{
     io,
     os::fd::{AsRawFd, BorrowedFd},
+    time::Duration,
 };
 
 use perf_event::{
@@ -12,7 +13,7 @@ use perf_event::{
 };
 use profd_unwind::{FileOffset, RuntimeAddress};
 
-use super::on_cpu;
+use super::cpus::on_cpu;
 use crate::{
     clock::Timestamp,
     sampler::{CodeMapping, Event, EventKind, FileName, linux},
@@ -24,63 +25,62 @@ const DEFAULT_BYTES: u32 = 256 << 10;
 const RECORD_BYTES: usize = 1024;
 const PERF_RECORD_MISC_COMM_EXEC: u16 = 1 << 13;
 
+/// Those of one CPU.
 pub(super) struct Sideband {
-    buffers: Vec<perf_event::Sampler>,
+    buffer: perf_event::Sampler,
     capacity: usize,
 }
 
 impl Sideband {
-    pub(super) fn open(cpus: &[u32], bytes: Option<u32>) -> io::Result<Self> {
+    pub(super) fn open(cpu: u32, bytes: Option<u32>) -> io::Result<Self> {
         let capacity = bytes.unwrap_or(DEFAULT_BYTES) as usize;
-        let open = |&cpu: &u32| {
-            // No `build_id`: it would take the place of the device and inode.
-            let mut buffer = on_cpu(Software::DUMMY, cpu)
-                .mmap(true)
-                .mmap2(true)
-                .comm(true)
-                .comm_exec(true)
-                .task(true)
-                .ksymbol(true)
-                .sample_id_all(true)
-                .sample(SampleFlag::TIME)
-                .clockid(Clock::MONOTONIC)
-                // Files have to be opened before their process is gone.
-                .wakeup_watermark(1)
-                .build()?
-                .sampled(capacity)?;
-            buffer.enable()?;
-            Ok(buffer)
-        };
-        Ok(Self { buffers: cpus.iter().map(open).collect::<io::Result<_>>()?, capacity })
+        // No `build_id`: it would take the place of the device and inode.
+        let mut buffer = on_cpu(Software::DUMMY, cpu)
+            .mmap(true)
+            .mmap2(true)
+            .comm(true)
+            .comm_exec(true)
+            .task(true)
+            .ksymbol(true)
+            .sample_id_all(true)
+            .sample(SampleFlag::TIME)
+            .clockid(Clock::MONOTONIC)
+            // Files have to be opened before their process is gone.
+            .wakeup_watermark(1)
+            .build()?
+            .sampled(capacity)?;
+        buffer.enable()?;
+        Ok(Self { buffer, capacity })
     }
 
     #[allow(unsafe_code, reason = "the perf crate offers only raw descriptors")]
-    pub(super) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        // SAFETY: each descriptor is open for as long as its buffer, which the result borrows.
-        self.buffers.iter().map(|buffer| unsafe { BorrowedFd::borrow_raw(buffer.as_raw_fd()) })
+    pub(super) fn descriptor(&self) -> BorrowedFd<'_> {
+        // SAFETY: the descriptor is open for as long as its buffer, which the result borrows.
+        unsafe { BorrowedFd::borrow_raw(self.buffer.as_raw_fd()) }
+    }
+
+    /// It stops growing for good when the CPU goes offline.
+    pub(super) fn age(&mut self) -> Duration {
+        self.buffer.read_full().ok().and_then(|data| data.time_enabled()).unwrap_or_default()
     }
 
     pub(super) fn drain(&mut self, events: &mut Vec<Event>) {
-        for buffer in &mut self.buffers {
-            let (mut drained, mut time) = (0, Timestamp::default());
-            while drained < self.capacity
-                && let Some(record) = buffer.next_record()
-            {
-                drained += record.len() + size_of::<u64>();
-                let bytes = record.to_contiguous();
-                // `sample_id_all` ends each record with the time.
-                let Some(&stamp) = bytes.last_chunk() else { continue };
-                time = Timestamp(u64::from_ne_bytes(stamp));
-                let kind = record
-                    .parse_record()
-                    .ok()
-                    .and_then(|parsed| decode(parsed, record.misc(), time));
-                events.extend(kind.map(|kind| Event { time, kind }));
-            }
-            // The kernel reports a loss only with its next record, which may be long in coming.
-            if drained + RECORD_BYTES > self.capacity {
-                events.push(Event { time, kind: EventKind::LostProcessEvents(0) });
-            }
+        let (mut drained, mut time) = (0, Timestamp::default());
+        while drained < self.capacity
+            && let Some(record) = self.buffer.next_record()
+        {
+            drained += record.len() + size_of::<u64>();
+            let bytes = record.to_contiguous();
+            // `sample_id_all` ends each record with the time.
+            let Some(&stamp) = bytes.last_chunk() else { continue };
+            time = Timestamp(u64::from_ne_bytes(stamp));
+            let kind =
+                record.parse_record().ok().and_then(|parsed| decode(parsed, record.misc(), time));
+            events.extend(kind.map(|kind| Event { time, kind }));
+        }
+        // The kernel reports a loss only with its next record, which may be long in coming.
+        if drained + RECORD_BYTES > self.capacity {
+            events.push(Event { time, kind: EventKind::LostProcessEvents(0) });
         }
     }
 }

@@ -38,7 +38,8 @@ pub(super) fn pin(pids: &[Pid], file: &FileMapping) -> Result<PinnedFile, PinErr
     if let Some(pinned) = tids.find_map(|tid| pin_while_mapped(tid, file)) {
         return Ok(pinned);
     }
-    let roots = threads().chain([std::process::id()]).filter_map(root_of_thread);
+    // A daemon in a container or a sandbox sees the host's files only through the first process.
+    let roots = threads().chain([std::process::id(), 1]).filter_map(root_of_thread);
     let mut named = roots.filter_map(|root| by_path(&root, &file.name.path));
     let (descriptor, stat) =
         named.find_map(|descriptor| verify(descriptor, file)).ok_or(PinError::Gone)?;

@@ -17,7 +17,7 @@ use super::{
     spans::Spans,
 };
 use crate::{
-    Action, LinkAddress, Register, Rule, Table, WordSize,
+    Action, LinkAddress, Machine, Register, Rule, Table, WordSize,
     table::{self, Span},
 };
 
@@ -25,10 +25,10 @@ fn config(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(49), failure_persistence: None, ..Config::default() }
 }
 
-fn binary<'a>(word: WordSize, code: &'a [u8], eh_frame: &'a [u8]) -> Binary<'a> {
+fn binary<'a>(machine: Machine, code: &'a [u8], eh_frame: &'a [u8]) -> Binary<'a> {
     let address = generate::CODE_ADDRESS.into();
     Binary {
-        word,
+        machine,
         entry: address,
         code: vec![Region { address, bytes: code }],
         linkage_tables: Vec::new(),
@@ -40,10 +40,10 @@ fn binary<'a>(word: WordSize, code: &'a [u8], eh_frame: &'a [u8]) -> Binary<'a> 
 
 #[test]
 fn random_frame_programs_unwind_as_gimli_evaluates_them() {
-    for word in [WordSize::Eight, WordSize::Four] {
+    for machine in [Machine::X86_64, Machine::X86] {
         let (same, refused) = (Cell::new(0), Cell::new(0));
-        proptest!(config(3000), |(eh_frame in generate::eh_frame(word))| {
-            let tally = oracle::compare(&binary(word, &[0xcc; 256], &eh_frame));
+        proptest!(config(3000), |(eh_frame in generate::eh_frame(machine.word_size()))| {
+            let tally = oracle::compare(&binary(machine, &[0xcc; 256], &eh_frame));
             same.set(same.get() + tally.same_caller);
             refused.set(refused.get() + tally.refused);
         });
@@ -51,21 +51,43 @@ fn random_frame_programs_unwind_as_gimli_evaluates_them() {
     }
 }
 
+#[test]
+fn arm64_tables_are_read_whichever_key_signs_return_addresses() {
+    let entry = |parts: &[&[u8]]| {
+        let entry = parts.concat();
+        [&u32::try_from(entry.len()).unwrap().to_le_bytes()[..], &entry].concat()
+    };
+    for augmentation in ["zR", "zRB", "zRBG"] {
+        // The CFA is the stack pointer, and then `negate_ra_state; def_cfa_offset 48`.
+        let common =
+            entry(&[b"\0\0\0\0\x01", augmentation.as_bytes(), b"\0\x04\x78\x1e\x01\x03\x0c\x1f\0"]);
+        let head = [u32::try_from(common.len()).unwrap() + 4, generate::CODE_ADDRESS, 8];
+        let function = entry(&[head.map(u32::to_le_bytes).as_flattened(), b"\0\x2d\x0e\x30"]);
+        let eh_frame = [common, function].concat();
+        let spans = super::cfi::compile(&binary(Machine::Arm64, &[0; 8], &eh_frame)).eh_frame;
+        let actions: Vec<_> = spans.iter().map(|span| span.rule.action()).collect();
+        assert_eq!(actions, [Action::Offset { base: Register::SP, offset: 48 }], "{augmentation}");
+    }
+}
+
 /// The files that the C compiler would link as `libraries`.
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 fn system_libraries() -> impl Iterator<Item = (String, Vec<u8>)> {
     let libraries = [
-        ("-m64", "libc.so.6"),
-        ("-m64", "ld-linux-x86-64.so.2"),
-        ("-m64", "libstdc++.so.6"),
-        ("-m64", "libcrypto.so"),
-        ("-m32", "libc.so.6"),
+        ("gcc", "libc.so.6"),
+        ("gcc", "ld-linux-x86-64.so.2"),
+        ("gcc", "libstdc++.so.6"),
+        ("gcc", "libcrypto.so"),
+        ("gcc -m32", "libc.so.6"),
+        ("arm64-gcc", "libc.so.6"),
+        ("arm64-gcc", "ld-linux-aarch64.so.1"),
+        ("arm64-gcc", "libstdc++.so.6"),
     ];
-    libraries.into_iter().map(|(bits, name)| {
-        let mut query = std::process::Command::new("gcc");
-        let path = query.args([bits, &format!("-print-file-name={name}")]).output().unwrap().stdout;
+    libraries.into_iter().map(|(compiler, name)| {
+        let query = format!("{compiler} -print-file-name={name}");
+        let path = std::process::Command::new("sh").args(["-c", &query]).output().unwrap().stdout;
         let bytes = std::fs::read(str::from_utf8(&path).unwrap().trim());
-        (format!("{name} {bits}"), bytes.expect("the library is installed"))
+        (format!("{name} of {compiler}"), bytes.expect("the library is installed"))
     })
 }
 
@@ -75,7 +97,21 @@ fn system_libraries_unwind_as_gimli_evaluates_them() {
     for (name, bytes) in system_libraries() {
         let tally = oracle::compare(&Binary::read(&object::File::parse(&*bytes).unwrap()).unwrap());
         println!("{name}: {tally:?}");
-        assert!(tally.same_caller > 10_000 && tally.refused * 500 < tally.same_caller, "{name}");
+        // The tables of arm64's resolvers put the return address outside the frame.
+        let one_in = if name.starts_with("ld-linux-aarch64") { 200 } else { 500 };
+        assert!(tally.same_caller > 10_000 && tally.refused * one_in < tally.same_caller, "{name}");
+    }
+}
+
+/// The addresses of those that are no padding.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+fn instructions(code: Region, machine: Machine) -> Vec<u64> {
+    use super::{arm64::instruction, x86::infer};
+    if machine == Machine::Arm64 {
+        instruction::instructions(code).filter(|it| !it.is_padding()).map(|it| it.address).collect()
+    } else {
+        let all = infer::instructions(code, machine.word_size());
+        all.filter(|it| !infer::is_padding(it)).map(|it| it.ip()).collect()
     }
 }
 
@@ -88,18 +124,23 @@ fn inferred_rules_agree_with_the_tables_of_system_libraries() {
         let binary = Binary::read(&file).unwrap();
         let described = super::cfi::compile(&binary).eh_frame;
         let bare = Binary { eh_frame: None, ..Binary::read(&file).unwrap() };
-        let inferred = TableBuilder { binary: Some(bare), added: Vec::new() }.finish();
+        let inferred = TableBuilder::new(Some(bare)).finish();
         let inferred = Table::parse(&inferred).unwrap();
         let (mut same, mut different, mut missing) = (0, 0, 0);
         for span in described {
             let Some(code) = binary.code_from(span.start) else { continue };
             let code = code.slice(span.start..span.end).unwrap();
-            let instructions = super::infer::instructions(code, binary.word);
-            for instruction in instructions.filter(|it| !super::infer::is_padding(it)) {
-                match (span.rule.action(), inferred.rule_at(LinkAddress(instruction.ip())).action())
-                {
+            for address in instructions(code, binary.machine) {
+                let rule = inferred.rule_at(LinkAddress(address));
+                // A saved copy and the link register itself are often both right.
+                let is_slot = |it: Rule| it.link() != crate::Saved::Unchanged;
+                let has_other_slot = binary.machine == Machine::Arm64
+                    && is_slot(rule)
+                    && is_slot(span.rule)
+                    && rule.link() != span.rule.link();
+                match (span.rule.action(), rule.action()) {
                     (_, Action::Missing) => missing += 1,
-                    (stated, found) if stated == found => same += 1,
+                    (stated, found) if stated == found && !has_other_slot => same += 1,
                     // Where `bp` and `sp` both lead to the caller, the two cannot be compared.
                     (Action::Offset { base, .. }, Action::Offset { base: other, .. })
                         if base == other =>
@@ -116,6 +157,25 @@ fn inferred_rules_agree_with_the_tables_of_system_libraries() {
     }
 }
 
+/// Mostly those that move the stack pointer or lead somewhere near.
+fn arm64_instruction() -> impl Strategy<Value = u32> {
+    // Each is an encoding, and the bits of it that vary.
+    let forms = vec![
+        (0, u32::MAX),
+        (0x9100_03ff, 0x407f_fc00), // add, sub sp
+        (0x8b20_63ff, 0x4001_0000), // the same by x0 or x1
+        (0xd280_0000, 0x001f_ffe1), // movz
+        (0xa880_7bfd, 0x017f_8000), // stp, ldp x29, x30
+        (0x1400_0000, 0x8000_000f), // b, bl
+        (0x54ff_fe00, 0x0000_01e0), // b.eq, backwards
+        (0xd61f_0000, 0x0060_03e0), // br, blr, ret
+        (0xd280_1b88, 0),           // mov x8, #SYS_clone
+        (0xd400_0001, 0),           // svc
+    ];
+    (prop::sample::select(forms), any::<u32>())
+        .prop_map(|((fixed, mask), bits)| fixed | bits & mask)
+}
+
 proptest! {
     #![proptest_config(config(1000))]
 
@@ -129,11 +189,22 @@ proptest! {
         for (position, byte) in damage {
             *position.get_mut(&mut eh_frame) = byte;
         }
-        let word = if is_32_bit { WordSize::Four } else { WordSize::Eight };
-        let mut binary = binary(word, &code, &eh_frame);
+        let machine = if is_32_bit { Machine::X86 } else { Machine::X86_64 };
+        let mut binary = binary(machine, &code, &eh_frame);
         binary.linkage_tables.extend(binary.code_from(binary.entry + 150));
-        let bytes = TableBuilder { binary: Some(binary), added: Vec::new() }.finish();
+        let bytes = TableBuilder::new(Some(binary)).finish();
         prop_assert!(Table::parse(&bytes).unwrap().is_valid());
+    }
+
+    #[test]
+    fn any_arm64_code_compiles(words in vec(arm64_instruction(), 1..100)) {
+        let code: Vec<_> = words.into_iter().flat_map(u32::to_le_bytes).collect();
+        let mut binary = binary(Machine::Arm64, &code, &[]);
+        binary.linkage_tables.extend(binary.code_from(binary.entry + 320));
+        let traced = LinkAddress(binary.entry + 40)..LinkAddress(binary.entry + 120);
+        let mut builder = TableBuilder::new(Some(binary));
+        builder.trace(traced);
+        prop_assert!(Table::parse(&builder.finish()).unwrap().is_valid());
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, EhFrame, EvaluationResult, FrameDescriptionEntry,
     LittleEndian, Location, RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
-    UnwindTableRow, Value,
+    UnwindTableRow, Value, Vendor,
 };
 
 use super::super::{
@@ -12,8 +12,7 @@ use super::super::{
     spans::Spans,
 };
 use crate::{
-    Action, CodeAddress, Cursor, LinkAddress, Register, Rule, RuntimeAddress, Saved, Stop, Table,
-    WordSize,
+    Action, CodeAddress, Cursor, LinkAddress, Machine, Register, Rule, RuntimeAddress, Stop, Table,
 };
 
 /// How many instruction addresses came to what.
@@ -24,15 +23,21 @@ pub(super) struct Tally {
     pub refused: usize,
 }
 
-/// The general registers in DWARF's order, as the psABI documents list them.
-fn registers(word: WordSize) -> Vec<Register> {
+/// The general registers in DWARF's order, as the psABI documents list them. `None` for those that
+/// rules cannot name.
+fn registers(machine: Machine) -> Vec<Option<Register>> {
     use Register as R;
-    match word {
-        WordSize::Eight => [R::AX, R::DX, R::CX, R::BX, R::SI, R::DI, R::BP, R::SP]
+    match machine {
+        Machine::X86_64 => [R::AX, R::DX, R::CX, R::BX, R::SI, R::DI, R::BP, R::SP]
             .into_iter()
             .chain((0..8).map(R::from_bits))
+            .map(Some)
             .collect(),
-        WordSize::Four => vec![R::AX, R::CX, R::DX, R::BX, R::SP, R::BP, R::SI, R::DI],
+        Machine::X86 => [R::AX, R::CX, R::DX, R::BX, R::SP, R::BP, R::SI, R::DI].map(Some).into(),
+        Machine::Arm64 | Machine::Arm => {
+            let all = || (0..R::COUNT).map(R::from_bits);
+            (0..32).map(|number| all().find(|it| it.arm64_number() == number)).collect()
+        }
     }
 }
 
@@ -43,7 +48,7 @@ fn memory(address: u64) -> u64 {
 
 /// Panics at the first address where the table gives a caller that gimli does not.
 pub(super) fn compare(binary: &Binary) -> Tally {
-    let (word, region) = (binary.word, binary.eh_frame.expect("an .eh_frame"));
+    let (machine, region) = (binary.machine, binary.eh_frame.expect("an .eh_frame"));
     let mut spans = Spans::default();
     spans.fill(cfi::compile(binary).eh_frame);
     let bytes = crate::table::serialize(spans.as_slice());
@@ -51,10 +56,13 @@ pub(super) fn compare(binary: &Binary) -> Tally {
     assert!(table.is_valid());
 
     let mut section = EhFrame::new(region.bytes, LittleEndian);
-    section.set_address_size(word.bytes());
+    section.set_address_size(binary.word().bytes());
+    if machine == Machine::Arm64 {
+        section.set_vendor(Vendor::AArch64);
+    }
     let bases = BaseAddresses::default().set_eh_frame(region.address);
     let (mut entries, mut context) = (section.entries(&bases), UnwindContext::new());
-    let (registers, mut tally) = (registers(word), Tally::default());
+    let (registers, mut tally) = (registers(machine), Tally::default());
     while let Some(entry) = entries.next().unwrap() {
         let CieOrFde::Fde(partial) = entry else { continue };
         let fde = partial.parse(EhFrame::cie_from_offset).unwrap();
@@ -64,7 +72,7 @@ pub(super) fn compare(binary: &Binary) -> Tally {
             // Enough of each row for two PLT entries, and its last byte.
             for pc in (start..end).take(32).chain((start..end).next_back()) {
                 let frame = Frame { section: &section, fde: &fde, row, registers: &registers, pc };
-                frame.check(table.rule_at(LinkAddress(pc)), word, &mut tally);
+                frame.check(table.rule_at(LinkAddress(pc)), machine, &mut tally);
             }
         }
     }
@@ -75,17 +83,17 @@ struct Frame<'a> {
     section: &'a EhFrame<Reader<'a>>,
     fde: &'a FrameDescriptionEntry<Reader<'a>>,
     row: &'a UnwindTableRow<usize>,
-    registers: &'a [Register],
+    registers: &'a [Option<Register>],
     pc: u64,
 }
 
 impl Frame<'_> {
-    fn check(&self, rule: Rule, word: WordSize, tally: &mut Tally) {
+    fn check(&self, rule: Rule, machine: Machine, tally: &mut Tally) {
         let at = format_args!("at {:#x}, by {rule:?}", self.pc);
         let return_register = self.fde.cie().return_address_register();
         let mut cursor: Cursor = zerocopy::FromZeros::new_zeroed();
-        cursor.reset(CodeAddress::Interrupted(RuntimeAddress(self.pc)), word);
-        for (number, &register) in std::iter::zip(0.., self.registers) {
+        cursor.reset(CodeAddress::Interrupted(RuntimeAddress(self.pc)), machine);
+        for (number, register) in self.named_registers() {
             cursor.set(register, self.value(gimli::Register(number)).unwrap());
         }
         match cursor.step(rule, &mut |address| Some(memory(address))) {
@@ -103,7 +111,7 @@ impl Frame<'_> {
         let has_context =
             matches!(self.row.register(return_register), Some(RegisterRule::Expression(_)));
         assert_eq!(was_interrupted, self.fde.is_signal_trampoline() && has_context, "{at}");
-        for (number, &register) in std::iter::zip(0.., self.registers) {
+        for (number, register) in self.named_registers() {
             let number = gimli::Register(number);
             let expected = match self.row.register(number) {
                 None if register == Register::SP => self.cfa(),
@@ -113,6 +121,10 @@ impl Frame<'_> {
                 assert_eq!(Some(value), expected, "{register:?} {at}");
             }
         }
+    }
+
+    fn named_registers(&self) -> impl Iterator<Item = (u16, Register)> {
+        std::iter::zip(0.., self.registers).filter_map(|(number, it)| Some((number, (*it)?)))
     }
 
     fn value(&self, register: gimli::Register) -> Option<u64> {
@@ -172,7 +184,7 @@ impl Frame<'_> {
 
 /// Asks the cursor for a register by taking a step that returns to its value.
 fn known_value(mut cursor: Cursor, holder: Register) -> Option<u64> {
-    let rule = Rule::new(Action::ReturnInRegister { holder, offset: 0 }, Saved::Lost, Saved::Lost);
+    let rule = Rule::plain(Action::ReturnInRegister { holder, offset: 0 });
     cursor.step(rule, &mut |_| None).ok()?;
     Some(cursor.pc().instruction().0.wrapping_add(1))
 }

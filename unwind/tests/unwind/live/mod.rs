@@ -1,8 +1,10 @@
 //! Walks the stacks of stopped programs.
 
+mod arm64;
 mod gdb;
 mod process;
 mod stepping;
+mod witness;
 
 use std::{
     path::{Path, PathBuf},

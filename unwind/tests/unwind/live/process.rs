@@ -4,8 +4,8 @@ use std::{collections::HashMap, fs::File, ops::Range, os::unix::fs::FileExt, rc:
 
 use object::{Object, ObjectSegment};
 use profd_unwind::{
-    CodeAddress, Cursor, LinkAddress, MAX_FRAMES, Register, Rule, RuntimeAddress, Stop, Table,
-    TableBuilder, WordSize,
+    CodeAddress, Cursor, LinkAddress, MAX_FRAMES, Machine, Register, Rule, RuntimeAddress, Stop,
+    Table, TableBuilder, WordSize,
 };
 use zerocopy::FromZeros;
 
@@ -30,7 +30,7 @@ struct Mapping {
 
 pub(super) struct Process {
     pid: i32,
-    word: WordSize,
+    machine: Machine,
     memory: File,
     mappings: Vec<Mapping>,
     binaries: HashMap<String, Rc<Binary>>,
@@ -39,10 +39,15 @@ pub(super) struct Process {
 impl Process {
     pub(super) fn open(pid: i32) -> Self {
         let program = std::fs::read(format!("/proc/{pid}/exe")).unwrap();
-        let is_64 = object::File::parse(&*program).unwrap().is_64();
+        let machine = TableBuilder::for_binary(&object::File::parse(&*program).unwrap()).machine();
+        Self::running(pid, machine.unwrap())
+    }
+
+    /// Also for an emulator, which keeps its program at the addresses that the program sees.
+    pub(super) fn running(pid: i32, machine: Machine) -> Self {
         Self {
             pid,
-            word: if is_64 { WordSize::Eight } else { WordSize::Four },
+            machine,
             memory: File::open(format!("/proc/{pid}/mem")).unwrap(),
             mappings: Vec::new(),
             binaries: HashMap::new(),
@@ -50,7 +55,7 @@ impl Process {
     }
 
     pub(super) fn word(&self) -> WordSize {
-        self.word
+        self.machine.word_size()
     }
 
     pub(super) fn read(&self, address: u64, bytes: &mut [u8]) -> Option<usize> {
@@ -59,14 +64,15 @@ impl Process {
 
     pub(super) fn read_word(&self, address: u64) -> Option<u64> {
         let mut bytes = [0; 8];
-        self.memory.read_exact_at(&mut bytes[..self.word.bytes().into()], address).ok()?;
+        self.memory.read_exact_at(&mut bytes[..self.word().bytes().into()], address).ok()?;
         Some(u64::from_le_bytes(bytes))
     }
 
     /// The address of each frame, leaf first, and why there are no more.
     pub(super) fn walk(&mut self, pc: u64, registers: [u64; 16]) -> (Vec<u64>, Stop) {
         let mut cursor = Cursor::new_zeroed();
-        cursor.reset(CodeAddress::Interrupted(RuntimeAddress(pc)), self.word);
+        cursor.reset(CodeAddress::Interrupted(RuntimeAddress(pc)), self.machine);
+        cursor.set_signature_bits(16);
         for (number, value) in std::iter::zip(0.., registers) {
             cursor.set(Register::from_bits(number), value);
         }
@@ -117,7 +123,15 @@ impl Process {
         self.mappings.clear();
         for line in std::fs::read_to_string(format!("/proc/{}/maps", self.pid)).unwrap().lines() {
             let fields: Vec<_> = line.split_whitespace().collect();
-            let [range, "r-xp", offset, _, _, path] = fields[..] else { continue };
+            let [range, access, offset, _, _, path] = fields[..] else { continue };
+            // An emulator only reads its program's code.
+            let is_code = match self.machine {
+                Machine::Arm64 => access == "r--p" && is_arm64(path),
+                _ => access == "r-xp",
+            };
+            if !is_code {
+                continue;
+            }
             let (start, end) = range.split_once('-').unwrap();
             let addresses = hex(start)..hex(end);
             let binary = self.binaries.entry(path.into()).or_insert_with(|| {
@@ -132,6 +146,12 @@ impl Process {
             self.mappings.push(Mapping { addresses, offset, path, binary });
         }
     }
+}
+
+fn is_arm64(path: &str) -> bool {
+    let mut header = [0; 20];
+    File::open(path).and_then(|file| file.read_exact_at(&mut header, 0)).is_ok()
+        && header[18..] == object::elf::EM_AARCH64.to_le_bytes()
 }
 
 fn compile(bytes: &[u8]) -> Rc<Binary> {

@@ -1,7 +1,7 @@
 //! Runs programs one instruction at a time, and compares each stack with the calls that were really
 //! made. That witness reads no tables, so it also judges the rules for code that has none.
 
-use std::{collections::BTreeMap, path::Path, process::Command};
+use std::{path::Path, process::Command};
 
 use iced_x86::{Decoder, DecoderOptions};
 use nix::{
@@ -13,9 +13,8 @@ use nix::{
     },
     unistd::Pid,
 };
-use profd_unwind::Stop;
 
-use super::{build, process::Process};
+use super::{build, process::Process, witness::Witness};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Start {
@@ -81,27 +80,11 @@ fn check(compiler: &str, from: Start, least_whole: f64) {
     if from == Start::EntryPoint {
         run_to_entry_point(pid, &process);
     }
-    // Each call in progress: the stack pointer before it, and where it returns.
-    let mut calls: Vec<(u64, u64)> = Vec::new();
-    let (mut steps, mut whole) = (0, 0);
-    let (mut wrong, mut cut) = (BTreeMap::new(), BTreeMap::new());
+    let mut witness = Witness::default();
     loop {
         let registers = ptrace::getregs(pid).unwrap();
-        calls.retain(|&(sp, _)| registers.rsp < sp);
-        let callers = calls.iter().rev().map(|&(_, address)| address);
-        let expected: Vec<_> = std::iter::once(registers.rip).chain(callers).collect();
-        let (frames, stop) = process.walk(registers.rip, general(&registers));
-        steps += 1;
-        // On 32-bit x86, `_start` calls a few instructions of its own.
-        let is_in_entry_point = expected.len() == 2 && expected[0].abs_diff(expected[1]) < 64;
-        if frames == expected && stop == Stop::Root {
-            whole += 1;
-        } else if expected.starts_with(&frames) && (stop != Stop::Root || is_in_entry_point) {
-            cut.entry(frames[frames.len() - 1]).or_insert_with(|| process.describe(&frames));
-        } else {
-            let same = std::iter::zip(&frames, &expected).take_while(|(a, b)| a == b).count();
-            wrong.entry(frames[same - 1]).or_insert_with(|| process.describe(&frames));
-        }
+        witness.calls.retain(|&(sp, _)| registers.rsp < sp);
+        witness.judge(&mut process, registers.rip, general(&registers));
 
         let mut code = [0; 15];
         process.read(registers.rip, &mut code).unwrap();
@@ -110,17 +93,13 @@ fn check(compiler: &str, from: Start, least_whole: f64) {
         // 32-bit code calls the next instruction to learn its own address.
         let is_direct = next.is_call_near() && next.near_branch_target() != next.next_ip();
         if is_direct || next.is_call_near_indirect() {
-            calls.push((registers.rsp, next.next_ip()));
+            witness.calls.push((registers.rsp, next.next_ip()));
         }
         if !step(pid) {
             break;
         }
     }
-    println!("{compiler}: {whole} of {steps} stacks are whole");
-    let show =
-        |stacks: BTreeMap<u64, String>| stacks.into_values().take(8).collect::<Vec<_>>().join("\n");
-    assert!(wrong.is_empty(), "{compiler} gives wrong callers:\n{}", show(wrong));
-    assert!(steps > 5000 && f64::from(whole) >= least_whole * f64::from(steps), "{}", show(cut));
+    witness.assert_right(compiler, least_whole);
 }
 
 macro_rules! every_instruction {

@@ -17,21 +17,27 @@ use self::{
     survey::Survey,
     trace::{Start, Step, Trace},
 };
-use super::{
-    binary::{Binary, Region},
-    spans::Spans,
+use crate::{
+    WordSize,
+    compile::{
+        binary::{Binary, Region},
+        spans::Spans,
+    },
+    table::Span,
 };
-use crate::{WordSize, table::Span};
 
 /// The most instructions decoded for one binary, which is about 30 MB of code.
 const MAX_INSTRUCTIONS: usize = 8 << 20;
 
-pub(super) fn instructions(code: Region, word: WordSize) -> impl Iterator<Item = Instruction> {
+pub(in crate::compile) fn instructions(
+    code: Region,
+    word: WordSize,
+) -> impl Iterator<Item = Instruction> {
     let bits = u32::from(word.bytes()) * 8;
     Decoder::with_ip(bits, code.bytes, code.address, DecoderOptions::NONE).into_iter()
 }
 
-pub(super) fn is_padding(instruction: &Instruction) -> bool {
+pub(in crate::compile) fn is_padding(instruction: &Instruction) -> bool {
     match instruction.mnemonic() {
         Mnemonic::Nop | Mnemonic::Int3 => true,
         // 32-bit assemblers pad with `lea esi, [esi]`.
@@ -102,7 +108,7 @@ impl Analysis<'_> {
     }
 
     fn trace_function(&mut self, address: u64, start: Start) -> bool {
-        let Some(mut function) = self.trace(address, Frame::at_entry(self.binary.word), start)
+        let Some(mut function) = self.trace(address, Frame::at_entry(self.binary.word()), start)
         else {
             return false;
         };
@@ -154,7 +160,8 @@ impl Analysis<'_> {
         if self.known.rule_at(address).is_some() {
             return None;
         }
-        let instruction = instructions(self.binary.code_from(address)?, self.binary.word).next()?;
+        let instruction =
+            instructions(self.binary.code_from(address)?, self.binary.word()).next()?;
         (instruction.next_ip() > address).then_some(instruction)
     }
 }

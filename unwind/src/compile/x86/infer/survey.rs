@@ -32,7 +32,7 @@ impl Survey {
         let mut budget = MAX_INSTRUCTIONS;
         for gap in gaps {
             let (mut previous, mut previous_starts_block) = (Instruction::default(), false);
-            for instruction in instructions(*gap, binary.word).take(budget) {
+            for instruction in instructions(*gap, binary.word()).take(budget) {
                 budget -= 1;
                 if is_padding(&instruction) {
                     continue;

@@ -4,13 +4,16 @@ use std::ops::Range;
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind};
 
-use super::{
-    binary::{Binary, Region},
-    cfi::Described,
-    infer::instructions,
-    spans::Spans,
+use super::infer::instructions;
+use crate::{
+    Action, Register, Rule, Saved, WordSize,
+    compile::{
+        binary::{Binary, Region},
+        cfi::Described,
+        spans::{Spans, span},
+    },
+    table::Span,
 };
-use crate::{Action, Register, Rule, Saved, WordSize, table::Span};
 
 const ENDBR64: &[u8] = b"\xf3\x0f\x1e\xfa";
 const SYSCALL: &[u8] = b"\x0f\x05";
@@ -50,7 +53,7 @@ pub(super) fn realigned_epilogues(binary: &Binary, described: &Described) -> Vec
             mnemonic => mnemonic == Mnemonic::Leave,
         };
         let code = binary.code_from(stated.start)?.slice(stated.start..stated.end)?;
-        let mut epilogue = instructions(code, binary.word).take(MAX_STUB_LENGTH);
+        let mut epilogue = instructions(code, binary.word()).take(MAX_STUB_LENGTH);
         let start = match base {
             Register::BP => return None,
             Register::SP => stated.start,
@@ -72,11 +75,11 @@ pub(super) fn recognize(binary: &Binary, known: &Spans) -> Vec<Span> {
         ..*it
     }));
     for table in &binary.linkage_tables {
-        linkage_table(*table, binary.word, &mut spans);
+        linkage_table(*table, binary.word(), &mut spans);
     }
     for code in &binary.code {
         for gap in known.gaps(code.range()).filter_map(|gap| code.slice(gap)) {
-            if binary.word == WordSize::Eight {
+            if binary.word() == WordSize::Eight {
                 spans.extend(signal_returns(gap).chain(clone_tail(gap, known)));
             } else if gap.bytes.starts_with(START_CONTEXT_32) {
                 spans.push(span(gap.range(), Action::PlantedRoot));
@@ -84,10 +87,6 @@ pub(super) fn recognize(binary: &Binary, known: &Spans) -> Vec<Span> {
         }
     }
     spans
-}
-
-fn span(range: Range<u64>, action: Action) -> Span {
-    Span { start: range.start, end: range.end, rule: Rule::plain(action) }
 }
 
 /// The first instruction that control does not pass, within a stub's length.
@@ -106,12 +105,12 @@ fn stub_end(code: Region, word: WordSize) -> Option<Instruction> {
 fn entry_point(binary: &Binary, known: &Spans) -> Option<Span> {
     let gap = known.gaps(binary.entry..u64::MAX).next().filter(|gap| gap.start == binary.entry)?;
     let code = binary.code_from(binary.entry)?.slice(gap)?;
-    let calls_first = instructions(code, binary.word)
+    let calls_first = instructions(code, binary.word())
         .take(MAX_STUB_LENGTH)
         .find(|instruction| instruction.flow_control() != FlowControl::Next)?
         .flow_control()
         == FlowControl::Call;
-    let last = stub_end(code, binary.word)?;
+    let last = stub_end(code, binary.word())?;
     (calls_first && last.flow_control() == FlowControl::IndirectBranch)
         .then(|| span(binary.entry..last.next_ip(), Action::Root))
 }
@@ -139,7 +138,7 @@ fn linkage_table(table: Region, word: WordSize, spans: &mut Vec<Span>) {
 }
 
 /// A trampoline that calls `rt_sigreturn`. The lookup of a return address lands one byte before it.
-pub(super) fn signal_return(code: Range<u64>, word: WordSize) -> Span {
+pub(in crate::compile) fn signal_return(code: Range<u64>, word: WordSize) -> Span {
     // Where the saved stack pointer is in the kernel's `rt_sigframe`, past its return address.
     let offset = match word {
         WordSize::Eight => 160,

@@ -3,9 +3,12 @@
 //! This code also runs in eBPF, so it cannot panic, and its arithmetic wraps. Nor should an
 //! `Option` live across a read: the verifier refuses to let a `None`'s unset payload be spilled.
 
+mod arm64;
+mod x86;
+
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::{Action, CodeAddress, Register, Rule, RuntimeAddress, Saved, WordSize};
+use crate::{CodeAddress, Machine, Register, Rule, RuntimeAddress, WordSize};
 
 /// Why a step found no caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,18 +47,27 @@ pub struct Cursor {
     pc: u64,
     /// One bit for each register whose value in this frame is in `registers`.
     known: u32,
-    pc_is_return: u16,
-    is_32_bit: u16,
+    pc_is_return: u8,
+    is_32_bit: u8,
+    is_arm: u8,
+    signature_bits: u8,
     registers: [u64; Register::COUNT as usize],
 }
 
 impl Cursor {
     /// Starts again at `pc`, with no register known.
     #[inline]
-    pub fn reset(&mut self, pc: CodeAddress, word: WordSize) {
+    pub fn reset(&mut self, pc: CodeAddress, machine: Machine) {
         self.set_pc(pc);
         self.known = 0;
-        self.is_32_bit = u16::from(word == WordSize::Four);
+        self.is_32_bit = u8::from(machine.word_size() == WordSize::Four);
+        self.is_arm = u8::from(matches!(machine, Machine::Arm64 | Machine::Arm));
+    }
+
+    /// Says how many high bits of a return address pointer authentication may use on arm64.
+    #[inline]
+    pub fn set_signature_bits(&mut self, bits: u8) {
+        self.signature_bits = bits;
     }
 
     /// Makes a register's value in this frame known.
@@ -97,74 +109,10 @@ impl Cursor {
         rule: Rule,
         read: &mut impl FnMut(u64) -> Option<u64>,
     ) -> Result<(), Stop> {
-        let sp = self.stack_pointer();
-        let mut return_address = None;
-        let mut may_switch_stacks = false;
-        let cfa = match rule.action() {
-            Action::Missing => return Err(Stop::NoRule),
-            Action::Unsupported => return Err(Stop::UnsupportedRule),
-            Action::Root | Action::PlantedRoot => return Err(Stop::Root),
-            Action::Signal { offset } => return self.leave_signal_frame(add(sp, offset), read),
-            Action::Clone { .. } if self.get(Register::AX)? == 0 => return Err(Stop::Root),
-            Action::Clone { offset } | Action::Injected { offset } => add(sp, offset),
-            Action::Goroutine { slot, offset } => {
-                may_switch_stacks = true;
-                let saved = goroutine_stack_pointer(add(sp, slot.into()), read);
-                add(saved.ok_or(Stop::UnreadableStack)?, offset)
-            }
-            Action::Offset { base, offset } => {
-                may_switch_stacks = base != Register::SP;
-                add(self.get(base)?, offset)
-            }
-            Action::Load { base, offset, addend } => {
-                may_switch_stacks = true;
-                let loaded = read(add(self.get(base)?, offset)).ok_or(Stop::UnreadableStack)?;
-                loaded.wrapping_add(addend.into())
-            }
-            Action::LoadIndexed { index, offset } => {
-                let slot = add(sp, offset).wrapping_add(self.get(index)? << 3);
-                read(slot).ok_or(Stop::UnreadableStack)?.wrapping_add(8)
-            }
-            Action::ReturnInRegister { holder, offset } => {
-                return_address = Some(self.get(holder)?);
-                add(sp, offset)
-            }
-        };
-        let return_address = match return_address {
-            Some(address) => address,
-            None if cfa == sp || (cfa < sp && !may_switch_stacks) => return Err(Stop::NoProgress),
-            None => read(self.words_from(cfa, -1)).ok_or(Stop::UnreadableStack)?,
-        };
-        // `bx` may be found through `bp`, so it goes first.
-        self.restore(Register::BX, rule.bx(), cfa, read);
-        self.restore(Register::BP, rule.bp(), cfa, read);
-        self.known &= 1 << Register::BX.index() | 1 << Register::BP.index();
-        self.set(Register::SP, cfa);
-        self.set_pc(match rule.action() {
-            Action::Injected { .. } => CodeAddress::Interrupted(RuntimeAddress(return_address)),
-            _ => CodeAddress::Return(RuntimeAddress(return_address)),
-        });
-        Ok(())
-    }
-
-    /// A register that cannot be restored matters only if a later rule needs it.
-    #[inline]
-    fn restore(
-        &mut self,
-        register: Register,
-        saved: Saved,
-        cfa: u64,
-        read: &mut impl FnMut(u64) -> Option<u64>,
-    ) {
-        let slot = match saved {
-            Saved::Unchanged => return,
-            Saved::Lost => None,
-            Saved::BelowCfa(words) => Some((cfa, words)),
-            Saved::BelowFramePointer(words) => self.get(Register::BP).ok().map(|bp| (bp, words)),
-        };
-        match slot.and_then(|(base, words)| read(self.words_from(base, -i64::from(words)))) {
-            Some(value) => self.set(register, value),
-            None => self.known &= !(1 << register.index()),
+        match self.machine() {
+            Machine::X86_64 | Machine::X86 => self.step_x86(rule, read),
+            Machine::Arm64 => self.step_arm64(rule, read),
+            Machine::Arm => Err(Stop::NoRule),
         }
     }
 
@@ -174,19 +122,35 @@ impl Cursor {
         saved_sp: u64,
         read: &mut impl FnMut(u64) -> Option<u64>,
     ) -> Result<(), Stop> {
-        let word = self.word_size();
-        let pc = read(self.words_from(saved_sp, word.signal_pc_slot()));
+        let machine = self.machine();
+        let pc = read(self.words_from(saved_sp, if machine == Machine::X86 { 7 } else { 1 }));
         self.reset(
             CodeAddress::Interrupted(RuntimeAddress(pc.ok_or(Stop::UnreadableStack)?)),
-            word,
+            machine,
         );
         for register in (0..Register::COUNT).map(Register::from_bits) {
-            if let Some(slot) = register.signal_slot(word) {
+            if let Some(slot) = register.signal_slot(machine) {
                 let value = read(self.words_from(saved_sp, slot)).ok_or(Stop::UnreadableStack)?;
                 self.set(register, value);
             }
         }
         Ok(())
+    }
+
+    #[inline]
+    fn machine(&self) -> Machine {
+        // A kernel program is built for one family, and leaves the other's step out.
+        let is_arm = if cfg!(target_arch = "bpf") {
+            cfg!(bpf_target_arch = "aarch64")
+        } else {
+            self.is_arm != 0
+        };
+        match (is_arm, self.word_size()) {
+            (false, WordSize::Eight) => Machine::X86_64,
+            (false, WordSize::Four) => Machine::X86,
+            (true, WordSize::Eight) => Machine::Arm64,
+            (true, WordSize::Four) => Machine::Arm,
+        }
     }
 
     #[inline]
@@ -212,8 +176,12 @@ impl Cursor {
 }
 
 #[inline]
-fn goroutine_stack_pointer(slot: u64, read: &mut impl FnMut(u64) -> Option<u64>) -> Option<u64> {
-    let (depth, goroutine) = (read(slot)?, read(add(slot, 8))?);
+fn goroutine_stack_pointer(
+    depth_slot: u64,
+    goroutine_slot: u64,
+    read: &mut impl FnMut(u64) -> Option<u64>,
+) -> Option<u64> {
+    let (depth, goroutine) = (read(depth_slot)?, read(goroutine_slot)?);
     Some(read(add(goroutine, 8))?.wrapping_sub(depth))
 }
 

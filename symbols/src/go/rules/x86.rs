@@ -5,23 +5,10 @@
 
 use std::ops::Range;
 
-use profd_unwind::{Action, LinkAddress, Register, Rule, Saved, TableBuilder, WordSize};
+use profd_unwind::{Action, Register, Rule, Saved, TableBuilder, WordSize};
 
-use super::{Program, table::Function};
-
-/// Where goroutines and threads start, and where a thread leaves a goroutine for good.
-const ROOTS: [&[u8]; 5] = [
-    b"runtime.goexit",
-    b"runtime.mstart",
-    b"runtime.rt0_go",
-    b"runtime.mcall",
-    b"runtime.morestack",
-];
-/// The process starts here, with no return address on its stack.
-const ENTRY_POINTS: [&[u8]; 4] =
-    [b"_rt0_amd64_linux", b"_rt0_amd64", b"_rt0_386_linux", b"_rt0_386"];
-/// The signal handler makes it look as if the interrupted instruction had called these.
-const INJECTED: [&[u8]; 3] = [b"runtime.asyncPreempt", b"runtime.sigpanic", b"runtime.sigpanic0"];
+use super::{INJECTED, linked};
+use crate::go::table::Function;
 
 const PUSH_BP: &[u8] = b"\x55";
 const MOVE_SP_TO_BP: &[u8] = b"\x48\x89\xe5";
@@ -37,16 +24,13 @@ const LEA_OPCODE: u8 = 0x8d;
 /// `bp` lies just below the return address.
 const BP_SLOT: Saved = Saved::BelowCfa(2);
 
-impl Program<'_> {
-    pub(crate) fn add_rules(&self, builder: &mut TableBuilder<'_>) {
-        let Some(word) = builder.word_size() else { return };
-        for function in self.table.functions() {
-            let length = usize::try_from(function.code.end - function.code.start).ok();
-            let bytes = self.image.from(function.code.start).and_then(|it| it.get(..length?));
-            let Some(bytes) = bytes else { continue };
-            Code { function: &function, name: function.name(), bytes, word }.describe(builder);
-        }
-    }
+pub(super) fn describe(
+    function: &Function<'_>,
+    bytes: &[u8],
+    word: WordSize,
+    builder: &mut TableBuilder<'_>,
+) {
+    Code { function, name: function.name(), bytes, word }.describe(builder);
 }
 
 struct Code<'a> {
@@ -65,13 +49,8 @@ struct Prologue {
 
 impl Code<'_> {
     fn describe(&self, builder: &mut TableBuilder<'_>) {
-        let linked = |code: Range<u64>| LinkAddress(code.start)..LinkAddress(code.end);
-        let (name, code) = (self.name, linked(self.function.code.clone()));
-        if ROOTS.contains(&name) || ENTRY_POINTS.contains(&name) {
-            return builder.add(code, Rule::plain(Action::Root));
-        }
-        if name.starts_with(b"runtime.sigreturn") {
-            return builder.add_signal_return(code);
+        if self.name.starts_with(b"runtime.sigreturn") {
+            return builder.add_signal_return(linked(self.function.code.clone()));
         }
         let prologue = self.prologue();
         let exceptions = self.exceptions(prologue);

@@ -1,0 +1,106 @@
+//! Lowers the default rate while sampling costs more than its share of the machine.
+
+use std::time::Duration;
+
+use crate::clock::Timestamp;
+
+/// The default, and the rates below it. None keeps step with a round timer.
+const RATES: [u32; 6] = [49, 37, 29, 19, 13, 7];
+const INTERVAL: Duration = Duration::from_secs(5);
+
+/// How fast to sample when no recording asks for more.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Rate {
+    /// Asked for, and so left alone.
+    Fixed(u32),
+    /// The highest of [`RATES`] that costs at most this percentage of all CPUs' time.
+    Within(f64),
+}
+
+impl Rate {
+    pub(crate) fn highest(self) -> u32 {
+        if let Self::Fixed(hertz) = self { hertz } else { RATES[0] }
+    }
+}
+
+pub(super) struct Budget {
+    pub rate: Rate,
+    /// The position in [`RATES`].
+    step: usize,
+    /// The percentage that the last interval cost.
+    pub cost: f64,
+    /// When the current interval began, and the CPU time that had been spent by then.
+    since: (Timestamp, Duration),
+    /// A recording set the rate for some of this interval, so its cost says nothing of ours.
+    was_overruled: bool,
+}
+
+impl Budget {
+    pub(super) fn new(rate: Rate, now: Timestamp, spent: Duration) -> Self {
+        Self { rate, step: 0, cost: 0.0, since: (now, spent), was_overruled: false }
+    }
+
+    pub(super) fn frequency(&self) -> u32 {
+        match self.rate {
+            Rate::Fixed(hertz) => hertz,
+            Rate::Within(_) => RATES[self.step],
+        }
+    }
+
+    pub(super) fn note_frequency(&mut self, in_force: u32) {
+        self.was_overruled |= in_force != self.frequency();
+    }
+
+    /// `spent` is the CPU time that sampling has taken so far.
+    pub(super) fn review(&mut self, now: Timestamp, spent: Duration, cpus: u32) {
+        let elapsed = now.since(self.since.0);
+        if elapsed < INTERVAL {
+            return;
+        }
+        let (_, before) = std::mem::replace(&mut self.since, (now, spent));
+        self.cost = 100.0 * spent.saturating_sub(before).div_duration_f64(elapsed * cpus.max(1));
+        match (self.rate, std::mem::take(&mut self.was_overruled)) {
+            (Rate::Fixed(_), _) => self.step = 0,
+            (Rate::Within(limit), false) => {
+                let each = self.cost / f64::from(self.frequency());
+                let affordable = RATES.iter().position(|&hertz| each * f64::from(hertz) <= limit);
+                // Down at once, and up by one step.
+                self.step = affordable.unwrap_or(RATES.len() - 1).max(self.step.saturating_sub(1));
+            }
+            (Rate::Within(_), true) => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The rate after each interval on two CPUs, given a sample's cost in microseconds and the
+    /// rate that a recording asks for.
+    fn rates(rate: Rate, intervals: &[(u32, u32)]) -> Vec<u32> {
+        let (mut now, mut spent) = (Timestamp::default(), Duration::ZERO);
+        let mut budget = Budget::new(rate, now, spent);
+        let pass = |&(microseconds, recorded): &(u32, u32)| {
+            let hertz = budget.frequency().max(recorded);
+            budget.note_frequency(hertz);
+            now = now + INTERVAL;
+            spent += INTERVAL * 2 * hertz * microseconds / 1_000_000;
+            budget.review(now, spent, 2);
+            budget.frequency()
+        };
+        intervals.iter().map(pass).collect()
+    }
+
+    #[test]
+    fn the_rate_falls_at_once_holds_steady_and_comes_back() {
+        let costs = [200, 500, 500, 9000, 20, 20, 20, 20, 20, 20].map(|cost| (cost, 0));
+        assert_eq!(rates(Rate::Within(1.0), &costs), [49, 19, 19, 7, 13, 19, 29, 37, 49, 49]);
+    }
+
+    #[test]
+    fn a_rate_that_was_asked_for_is_left_alone_and_lowers_no_other() {
+        assert_eq!(rates(Rate::Fixed(49), &[(9000, 0); 2]), [49, 49]);
+        assert_eq!(rates(Rate::Within(1.0), &[(100, 997), (100, 0)]), [49, 49]);
+    }
+}

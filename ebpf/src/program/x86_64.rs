@@ -1,0 +1,58 @@
+//! What the program has to know of x86-64. `aarch64.rs` has the same items.
+
+use aya_ebpf::bindings::{bpf_perf_event_data, pt_regs};
+use profd_unwind::{CodeAddress, Cursor, Machine, Register, RuntimeAddress, WordSize};
+
+use crate::{maps::settings, task::Task};
+
+const USER_32_BIT_CS: u64 = 0x23;
+/// Where most Go programs keep the current `g`, from the thread pointer.
+pub(crate) const GO_THREAD_LOCAL: i64 = -8;
+
+pub(crate) type Registers = pt_regs;
+
+#[inline]
+pub(crate) fn interrupted_kernel(tick: &bpf_perf_event_data) -> bool {
+    tick.regs.cs.trailing_zeros() >= 2
+}
+
+#[inline]
+pub(crate) fn place_cursor(saved: &Registers, cursor: &mut Cursor) -> Option<()> {
+    // Threads that the kernel runs inside a process have never been in user mode.
+    if saved.cs & 3 != 3 || saved.rip == 0 {
+        return None;
+    }
+    // `syscall` leaves its return address in rcx, and may be the last instruction of a function.
+    let in_system_call = saved.orig_rax.cast_signed() >= 0 && saved.rcx == saved.rip;
+    let pc = RuntimeAddress(saved.rip);
+    let pc = if in_system_call { CodeAddress::Return(pc) } else { CodeAddress::Interrupted(pc) };
+    let machine = if saved.cs & 0xffff == USER_32_BIT_CS { Machine::X86 } else { Machine::X86_64 };
+    cursor.reset(pc, machine);
+    let in_order = [
+        &saved.r8, &saved.r9, &saved.r10, &saved.r11, &saved.r12, &saved.r13, &saved.r14,
+        &saved.r15, &saved.rdi, &saved.rsi, &saved.rbp, &saved.rbx, &saved.rdx, &saved.rax,
+        &saved.rcx, &saved.rsp,
+    ];
+    for (number, value) in (0..Register::COUNT).zip(in_order) {
+        cursor.set(Register::from_bits(number), *value);
+    }
+    Some(())
+}
+
+#[inline]
+pub(crate) fn thread_pointer(task: Task, word: WordSize) -> u64 {
+    let offsets = &settings().offsets;
+    if word == WordSize::Eight {
+        task.field(offsets.task_thread_pointer)
+    } else {
+        // The base of a segment descriptor, which keeps it in two pieces.
+        let descriptor: u64 = task.field(offsets.task_tls_array);
+        descriptor >> 16 & 0xff_ffff | descriptor >> 56 << 24
+    }
+}
+
+/// The register in which Go code keeps its current `g`.
+#[inline]
+pub(crate) fn go_register(saved: &Registers) -> u64 {
+    saved.r14
+}

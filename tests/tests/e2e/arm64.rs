@@ -1,0 +1,145 @@
+//! The cross-built daemon on Debian's arm64 kernels, in virtual machines that sign return addresses.
+
+use std::{fmt::Write, fs, path::Path, sync::Mutex};
+
+use profd_profile::{Profile, Sample};
+use profd_tests::{Guest, World, count, matches, project_path, stacks};
+
+const GCC: &str = "arm64-gcc -O2 -fomit-frame-pointer";
+const SIGNING: &str = "arm64-gcc -O2 -mbranch-protection=pac-ret+leaf";
+const NO_TABLES: &str = "arm64-gcc -O2 -fno-unwind-tables -fno-asynchronous-unwind-tables";
+const MUSL: &str = "arm64-musl-gcc -O2";
+
+const HANDLERS: &str = "*;run;interrupted;*;outer_handler;*;inner_handler";
+const REALIGNED: &str = "_start;*;main;realigned;realigned_twice;leaf";
+
+/// A program's name, its compiler, its source with further flags, its arguments, and its stack.
+const C: [[&str; 5]; 12] = [
+    ["plain", GCC, "frames.c", "plain", "_start;*;main;plain;leaf"],
+    ["large", GCC, "frames.c", "large", "_start;*;main;large;large;leaf"],
+    ["alloca", GCC, "frames.c", "alloca", "_start;*;main;dynamic;dynamic;dynamic;leaf"],
+    ["signed", SIGNING, "frames.c", "realigned", REALIGNED],
+    ["no-tables", NO_TABLES, "frames.c", "realigned", REALIGNED],
+    ["handlers", SIGNING, "signals.c", "same main", HANDLERS],
+    ["thread", GCC, "signals.c", "alternate thread", HANDLERS],
+    ["musl", MUSL, "frames.c", "plain", "*;main;plain;leaf"],
+    ["musl-thread", MUSL, "signals.c", "alternate thread", HANDLERS],
+    ["coroutine", GCC, "coroutine.c", "", "*;coroutine;leaf"],
+    ["vdso", GCC, "calls.c -DCALL=vdso", "", "_start;*;main;caller;vdso;*;__kernel_clock_gettime"],
+    [
+        "syscalls",
+        GCC,
+        "calls.c -DCALL=system_calls",
+        "",
+        "_start;*;main;caller;system_calls;syscall;*;el0_svc",
+    ],
+];
+
+/// A Go workload, and its frames on top of `main.repeat`.
+const GO: [[&str; 2]; 5] = [
+    ["compute", "main.compute;main.sumOfSquares"],
+    ["systemstack", "main.traceback;*;runtime.systemstack;runtime.callers.func1"],
+    ["vdso", "main.clock;time.Now;*;__kernel_clock_gettime"],
+    ["callback", "*;runtime.asmcgocall;*;call_back;inGo;crosscall2;*;main.compute"],
+    ["moved", "*;runtime.cgocall;runtime.asmcgocall;*;after_callback"],
+];
+
+/// Emulation is slow, so the work starts only once the daemon has named the vDSO.
+const SCRIPT: &str = r"
+grep -q paca /proc/cpuinfo
+sample() {
+    profd --frequency 199 --cache-dir /cache --state-dir /tmp/$1 $2 2>$1.log &
+    daemon=$!
+    until grep listening $1.log; do cat $1.log; kill -0 $daemon; sleep 1; done
+    until warm >/dev/null && profctl query --since 1h --timeout 5m --comm warm --format folded -o - |
+        grep -q __kernel_clock_gettime; do cat /proc/uptime; done
+    work >/dev/null
+    while profctl query --since 1h --timeout 5m -o $1.pb.gz 2>&1 | grep 'being indexed'; do :; done
+    profctl status --json >$1.json
+    kill $daemon
+    wait $daemon
+    cat /proc/uptime
+}
+ln /bin/vdso /bin/warm
+sample walked ''
+sample copied --copy-stacks
+";
+
+/// Builds the workloads into the guest, and gives the shell function that runs them all.
+fn install_workloads(world: &World) -> String {
+    // One at a time, so that the second finds Go's standard library compiled.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
+    let workloads = project_path("tests/workloads");
+    let (workloads, bin) = (workloads.display(), world.path("root/bin"));
+    let mut work = String::new();
+    for [name, compiler, source, arguments, _] in C {
+        world.script(&format!("{compiler} '{workloads}'/shapes/{source} -o root/bin/{name}"));
+        writeln!(work, "{name} {arguments}").unwrap();
+    }
+    let go = "GOARCH=arm64 CGO_ENABLED=1 CC=arm64-gcc go build -buildvcs=false -ldflags=-w";
+    world.script(&format!("cd '{workloads}/go'; {go} -o '{}/workload'", bin.display()));
+    for name in GO.map(|[name, _]| name).into_iter().chain(["runtime"]) {
+        writeln!(work, "ln -sf /bin/workload /tmp/go-{name}; /tmp/go-{name} {name}").unwrap();
+    }
+    format!("work() {{\n{work}}}")
+}
+
+/// Complains unless nearly all of a program's stacks are whole, and those that reach the last
+/// function of `pattern` match it.
+fn judge(profile: &Profile, program: &str, pattern: &str) -> Option<String> {
+    let function = pattern.rsplit(';').next().unwrap();
+    let is_its = |sample: &Sample| sample.label("comm") == Some(program);
+    let is_wrong = |sample: &Sample| {
+        let is_there = sample.frames().any(|frame| frame.name == function);
+        // Every workload also reads its CPU time, through the vDSO and a system call.
+        let is_shared = ["__kernel_clock_gettime", "el0_svc"].contains(&function);
+        let is_elsewhere = is_there && !is_shared && !matches(sample, pattern);
+        is_its(sample) && (sample.is_truncated() || is_elsewhere)
+    };
+    let right = count(profile, |sample| is_its(sample) && matches(sample, pattern));
+    let (wrong, all) = (count(profile, is_wrong), count(profile, is_its));
+    println!("{program}: {right} right and {wrong} wrong, of {all}\n{}", stacks(profile, is_wrong));
+    (right < 10 || wrong > 2 + all / 50).then(|| format!("{program}:\n{}", stacks(profile, is_its)))
+}
+
+/// Gives the share of stacks that the kernel finished.
+fn check(results: &Path, name: &str) -> f64 {
+    let read = |extension| fs::read(results.join(format!("{name}.{extension}"))).unwrap();
+    let profile = Profile::from_pprof(&read("pb.gz")).unwrap();
+    let c = C.map(|[name, .., pattern]| judge(&profile, name, pattern));
+    let go = GO.map(|[name, frames]| {
+        let pattern = format!("runtime.goexit;runtime.main;main.main;main.repeat;{frames}");
+        judge(&profile, &format!("go-{name}"), &pattern)
+    });
+    let runtime = judge(&profile, "go-runtime", "runtime.goexit;*;main.grow");
+    let complaints: Vec<_> = c.into_iter().chain(go).chain([runtime]).flatten().collect();
+    assert!(complaints.is_empty(), "{name}:\n{}", complaints.join("\n"));
+
+    let status: serde_json::Value = serde_json::from_slice(&read("json")).unwrap();
+    println!("{}", status["samples"]);
+    let [kernel, daemon] = ["finished_in_kernel", "finished_in_daemon"]
+        .map(|key| status["samples"][key].as_f64().unwrap());
+    kernel / (kernel + daemon)
+}
+
+fn assert_kernel(series: &str) -> Option<()> {
+    let world = World::new(&["qemu-system-aarch64", "arm64-gcc", "cpio", "go"])?;
+    let guest = Guest::arm64(&world, series)?;
+    let results = guest.run(&(install_workloads(&world) + SCRIPT));
+    assert!(check(&results, "walked") > 0.5);
+    assert!(check(&results, "copied") < 0.5);
+    Some(())
+}
+
+#[test]
+#[ignore = "too slow to emulate unoptimized: `make guests` runs it"]
+fn linux_6_1() {
+    assert_kernel("6.1");
+}
+
+#[test]
+#[ignore = "too slow to emulate unoptimized: `make guests` runs it"]
+fn linux_6_12() {
+    assert_kernel("6.12");
+}

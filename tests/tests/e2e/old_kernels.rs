@@ -1,0 +1,38 @@
+//! What the daemon does differently on old kernels.
+
+use std::process::Command;
+
+use profd_tests::{World, assert_whole, built};
+
+#[test]
+fn stacks_are_whole_when_every_one_is_copied() {
+    let Some(world) = World::new(&["gcc"]) else { return };
+    world.gcc("split.c", "split", &[]);
+    world.gcc("life.c", "life", &[]);
+    let daemon = world.daemon(&["--copy-stacks"]);
+    let run = world.script("./split 1000; ./life enters_kernel");
+    let profile = daemon.profile(&["--comm", "split"]);
+    assert_whole(&profile, "_start;*;main;heavy", run.time_in("heavy"));
+    let profile = daemon.profile(&["--comm", "life"]);
+    assert_whole(&profile, "_start;*;main;enters_kernel", run.time_in("enters_kernel"));
+
+    let status = daemon.status();
+    assert_eq!(status["sampler"], "ebpf-copy");
+    assert_eq!(status["samples"]["finished_in_kernel"], 0);
+}
+
+#[test]
+fn a_kernel_that_can_hang_is_refused_unless_it_is_allowed() {
+    let Some(world) = World::new(&["gcc"]) else { return };
+    let shim = world.gcc("old_kernel.c", "old_kernel.so", &["-shared", "-fPIC"]);
+    // Ubuntu has the version in a file of its own.
+    world.script(
+        "echo Ubuntu 6.1.0-1-generic 6.1.20 >signature
+        [ ! -e /proc/version_signature ] || mount --bind signature /proc/version_signature",
+    );
+    let mut profd = Command::new(built("profd"));
+    profd.args(["--config=/dev/null", "--state-dir=state", "--cache-dir=cache"]);
+    profd.env("LD_PRELOAD", shim);
+    world.spawn(&mut profd).finish().fails(1, &["6.1.20", "hang", "--allow-unsafe-kernel"]);
+    assert_eq!(world.daemon_from(profd.arg("--allow-unsafe-kernel")).status()["sampling"], true);
+}

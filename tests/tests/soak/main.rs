@@ -1,0 +1,138 @@
+//! Every kind of overload at once, under which the daemon has to stay within its bounds.
+
+mod clients;
+
+use std::{
+    fs,
+    process::Command,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use profd_tests::{Daemon, FREQUENCY, Running, World, assert_whole, eventually};
+
+use self::clients::Clients;
+
+const PROCESSES: u64 = 10_000;
+const CLIENTS: usize = 100;
+/// Far below their defaults, so that they are reached.
+const HISTORY_MIB: u64 = 16;
+const CACHE_MIB: u64 = 16;
+const MIB: u64 = 1 << 20;
+
+/// The most that the daemon has held of each.
+#[derive(Clone, Copy, Debug, Default)]
+struct Usage {
+    memory_mib: u64,
+    descriptors: u64,
+    ebpf_mib: u64,
+    history_mib: u64,
+    cache_mib: u64,
+}
+
+impl Usage {
+    fn raise(&mut self, world: &World, daemon: &Daemon) {
+        let status = daemon.status();
+        let mib = |pointer| status.pointer(pointer).unwrap().as_u64().unwrap().div_ceil(MIB);
+        let on_disk = |directory| {
+            let files = fs::read_dir(world.path(directory)).unwrap();
+            let sizes = files.filter_map(|file| Some(file.ok()?.metadata().ok()?.len()));
+            sizes.sum::<u64>().div_ceil(MIB)
+        };
+        self.memory_mib = self.memory_mib.max(mib("/overhead/resident_bytes"));
+        self.descriptors = self.descriptors.max(descriptors(daemon));
+        self.ebpf_mib = self.ebpf_mib.max(mib("/overhead/ebpf_map_bytes"));
+        self.history_mib = self.history_mib.max(on_disk("state"));
+        self.cache_mib = self.cache_mib.max(on_disk("cache"));
+    }
+}
+
+fn descriptors(daemon: &Daemon) -> u64 {
+    fs::read_dir(format!("/proc/{}/fd", daemon.process.id())).unwrap().count() as u64
+}
+
+/// Its own and that of the children that it has waited for.
+fn cpu_seconds(process: &Running) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{}/stat", process.id())).unwrap();
+    let ticks = stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(4);
+    ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
+}
+
+/// Gives the usage in each third of the run.
+fn soak(length: Duration, binaries: u64) -> Option<[Usage; 3]> {
+    let world = World::new(&["gcc"])?;
+    world.gcc("overload.c", "overload", &[]);
+    world.gcc("work.c", "work", &[]);
+    let daemon = world
+        .daemon(&[&format!("--history-mib={HISTORY_MIB}"), &format!("--cache-mib={CACHE_MIB}")]);
+    let mut idle = Usage::default();
+    idle.raise(&world, &daemon);
+
+    let loads = [("sleepers", PROCESSES), ("forks", 0), ("binaries", binaries), ("stacks", 0)].map(
+        |(way, count)| world.spawn(Command::new("./overload").arg(way).arg(count.to_string())),
+    );
+    loads[0].wait_for("loaded");
+    let clients = Clients::start(&daemon, CLIENTS);
+    let thirds = [(); 3].map(|()| {
+        let (start, mut usage) = (Instant::now(), Usage::default());
+        while start.elapsed() < length / 3 {
+            sleep(Duration::from_secs(2));
+            usage.raise(&world, &daemon);
+        }
+        println!("{usage:?}");
+        usage
+    });
+    loads[2].wait_for("loaded");
+    assert!(daemon.counter("/processes") >= PROCESSES);
+    let worth = f64::from(FREQUENCY) * loads.iter().map(cpu_seconds).sum::<f64>();
+    drop(loads);
+    let calls = clients.finish();
+
+    let status = daemon.status();
+    println!("{calls:?}");
+    for part in ["samples", "truncation_reasons", "binaries", "overhead", "storage"] {
+        println!("{part}: {}", status[part]);
+    }
+    assert!(calls.answered >= CLIENTS as u64 / 5);
+    let number = |pointer| status.pointer(pointer).unwrap().as_u64().unwrap();
+    let counted = number("/samples/total") + number("/samples/lost");
+    assert!(counted as f64 > 0.9 * worth, "{counted} samples of {worth:.0} are accounted for");
+    let reasons = status["truncation_reasons"].as_array().unwrap().iter();
+    let explained = reasons.map(|reason| reason["count"].as_u64().unwrap());
+    assert_eq!(explained.sum::<u64>(), number("/samples/truncated"));
+
+    assert!(number("/overhead/peak_resident_bytes") <= 1024 * MIB);
+    for usage in thirds {
+        assert!(usage.descriptors <= idle.descriptors + 1024, "{usage:?}");
+        assert!(usage.ebpf_mib <= idle.ebpf_mib + 4, "{usage:?}");
+        assert!(usage.history_mib <= HISTORY_MIB + 8, "{usage:?}");
+        assert!(usage.cache_mib <= CACHE_MIB + 1, "{usage:?}");
+    }
+    assert_recovers(&world, daemon, idle);
+    Some(thirds)
+}
+
+fn assert_recovers(world: &World, daemon: Daemon, idle: Usage) {
+    eventually("the daemon to let go", || {
+        let is_quiet = daemon.counter("/processes") < 100
+            && daemon.counter("/binaries/pending") == 0
+            && descriptors(&daemon) <= idle.descriptors + 16;
+        is_quiet.then_some(())
+    });
+    let run = world.run("./work", &["500"]).ok();
+    assert_whole(&daemon.profile(&["--comm", "work"]), "_start;*;main;work", run.time_in("work"));
+    daemon.stop().ok();
+}
+
+#[test]
+fn a_short_overload_stays_within_the_bounds() {
+    soak(Duration::from_secs(30), 300);
+}
+
+#[test]
+#[ignore = "takes half an hour: `make soak` runs it"]
+fn a_long_overload_levels_off() {
+    let Some([first, middle, last]) = soak(Duration::from_mins(30), 5000) else { return };
+    assert!(last.memory_mib <= middle.memory_mib * 5 / 4);
+    assert!(last.descriptors <= first.descriptors.max(middle.descriptors) * 3 / 2);
+}

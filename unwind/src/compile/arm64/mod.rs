@@ -1,0 +1,40 @@
+//! What arm64 needs beyond its tables.
+
+pub(super) mod augmentation;
+mod frame;
+pub(super) mod instruction;
+mod stubs;
+mod trace;
+
+use std::ops::Range;
+
+use super::{
+    binary::Binary,
+    cfi::Described,
+    spans::{Spans, span},
+};
+use crate::Action;
+
+/// Fills `spans` from each source in turn. The tables do not count for the `traced` functions.
+pub(super) fn fill(
+    spans: &mut Spans,
+    binary: &Binary,
+    described: Described,
+    traced: &[Range<u64>],
+) {
+    spans.fill(trace::functions(binary, traced));
+    spans.fill(traced.iter().map(|code| span(code.clone(), Action::Missing)).collect());
+    spans.fill(stubs::system_calls(binary));
+    spans.fill(stubs::coroutine_roots(binary, &described.eh_frame));
+    spans.fill(stubs::resolvers(binary, &described.eh_frame));
+    let entry = stubs::described_entry(binary, &described.eh_frame);
+    let is_entry_described = entry.is_some();
+    spans.fill(entry.unwrap_or_default());
+    spans.fill(described.eh_frame);
+    spans.fill(described.debug_frame);
+    spans.fill(binary.linkage_tables.iter().copied().flat_map(stubs::linkage_table).collect());
+    if !is_entry_described {
+        spans.fill(Vec::from_iter(stubs::entry_point(binary)));
+    }
+    spans.fill(trace::undescribed(binary, spans));
+}

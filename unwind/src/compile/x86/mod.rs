@@ -1,0 +1,16 @@
+//! What x86 needs beyond its tables.
+
+pub(super) mod infer;
+pub(super) mod stubs;
+
+use super::{binary::Binary, cfi::Described, spans::Spans};
+
+/// Fills `spans` from each source in turn.
+pub(super) fn fill(spans: &mut Spans, binary: &Binary, described: Described) {
+    spans.fill(stubs::coroutine_roots(binary, &described.function_starts));
+    spans.fill(stubs::realigned_epilogues(binary, &described));
+    spans.fill(described.eh_frame);
+    spans.fill(described.debug_frame);
+    spans.fill(stubs::recognize(binary, spans));
+    spans.fill(infer::rules(binary, spans));
+}
