@@ -1,7 +1,7 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .ONESHELL:
-.PHONY: top test tools lint bench ebpf
+.PHONY: top test tools lint bench guests soak ebpf
 
 RUST_WORKLOADS := $(wildcard tests/workloads/*.rs)
 SCRIPTS = .ci/run docs/pictures/make $(shell grep -l '^\#!/usr/bin/env bash' scripts/*) scripts/env.sh
@@ -17,6 +17,11 @@ test: lint
 	cargo build --workspace --all-targets --locked
 	cargo_as_root test --workspace --locked --no-fail-fast
 
+.PHONY: deb rpm
+deb rpm:
+	@cargo build --release --locked
+	packaging/build $@ "$${CARGO_TARGET_DIR:-target}/release" target/packages
+
 tools:
 	@scripts/install-tools
 
@@ -28,6 +33,9 @@ lint: tools
 	scripts/build-ebpf --check
 	buf lint proto
 	shellcheck --shell=bash --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
+	shellcheck packaging/build packaging/deb/{postinst,prerm,postrm}
+	shellcheck --shell=bash tests/tests/e2e/packaging/*.sh
+	actionlint .github/workflows/*.yml
 	ruff check --no-cache .
 	ruff format --no-cache --check .
 	scripts/check-python-types
@@ -37,7 +45,20 @@ bench: tools
 	cargo build --release --locked
 	cargo_as_root bench --workspace --locked --bench '*'
 
-# Rebuilds the committed eBPF object from its source.
+# The systemd and arm64 guests, which need optimized programs.
+guests: tools
+	@source scripts/env.sh
+	cargo build --release --locked
+	scripts/build-arm64 --release
+	cargo_as_root test --release --locked -p profd-tests --test e2e -- --ignored
+
+# Half an hour of overload. `make test` runs a short form.
+soak:
+	@source scripts/env.sh
+	cargo build --release --locked
+	cargo_as_root test --release --locked -p profd-tests --test soak -- --ignored --nocapture
+
+# Rebuilds the committed eBPF objects from their source.
 ebpf:
 	@scripts/install-tools debian ebpf
 	scripts/build-ebpf

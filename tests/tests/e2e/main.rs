@@ -9,6 +9,7 @@ mod history;
 mod kernels;
 mod life;
 mod old_kernels;
+mod packaging;
 mod pressure;
 mod privileges;
 mod programs;

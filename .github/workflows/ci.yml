@@ -1,0 +1,68 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+    tags: ["v*"]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    container:
+      # Debian 12, whose packages the tests install. They load eBPF and make namespaces.
+      image: rust:1.95-bookworm
+      options: --privileged --init
+    steps:
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+      - run: rustup component add clippy rustfmt
+      - run: make test
+      - run: CI=true make guests
+
+  packages:
+    strategy:
+      matrix:
+        include:
+          - architecture: amd64
+            runner: ubuntu-24.04
+          - architecture: arm64
+            runner: ubuntu-24.04-arm
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 45
+    # Programs need a glibc no newer than the one that they were built with.
+    container: rust:1.95-bookworm
+    steps:
+      - uses: actions/checkout@v4
+      - run: apt-get update && apt-get install -y --no-install-recommends rpm
+      - run: make deb rpm
+      - uses: actions/upload-artifact@v4
+        with:
+          name: packages-${{ matrix.architecture }}
+          path: target/packages/*
+          if-no-files-found: error
+
+  release:
+    if: github.ref_type == 'tag'
+    needs: [test, packages]
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/download-artifact@v4
+        with:
+          merge-multiple: true
+      - name: Check that the tag names this version
+        run: version=${GITHUB_REF_NAME#v} && ls "profd_${version//-/\~}"-*.deb
+      - run: sha256sum -- *.deb *.rpm >SHA256SUMS
+      - run: gh release create "$GITHUB_REF_NAME" --draft --generate-notes -- *.deb *.rpm SHA256SUMS
+        env:
+          GH_TOKEN: ${{ github.token }}
+          GH_REPO: ${{ github.repository }}
