@@ -52,7 +52,7 @@ fn pin_while_mapped(tid: Pid, file: &FileMapping) -> Option<PinnedFile> {
     let (descriptor, stat) = verify(by_mapping(tid, file)?, file)?;
     // Between the open and the `stat`, the process may have ended and the file been rewritten.
     let is_as_mapped = ensure_before_mapping(stat.stx_ctime, stamp_lag(), file).is_ok()
-        || by_mapping(tid, file).is_some();
+        || by_mapping(tid, file).and_then(|again| verify(again, file)).is_some();
     is_as_mapped.then(|| pinned(descriptor, &stat))
 }
 
@@ -63,9 +63,13 @@ pub(super) fn pin_again(held: &PinnedFile, file: &FileMapping) -> Result<PinnedF
     }
     let (descriptor, stat) = verify(descriptor, file).ok_or(PinError::Gone)?;
     // A held inode cannot be used again, and deleting it sets its change time.
-    let is_as_held = version(&stat).modified == held.version.modified;
-    let lag = if is_as_held { Duration::ZERO } else { stamp_lag() };
-    ensure_before_mapping(stat.stx_mtime, lag, file)?;
+    if (version(&stat).modified, stat.stx_size) == (held.version.modified, held.version.size) {
+        ensure_before_mapping(stat.stx_mtime, Duration::ZERO, file)?;
+    } else {
+        // `cp -p` dates its writes back, but cannot do that to the change time.
+        let change = if stat.stx_nlink > 0 { stat.stx_ctime } else { stat.stx_mtime };
+        ensure_before_mapping(change, stamp_lag(), file)?;
+    }
     Ok(pinned(descriptor, &stat))
 }
 
@@ -178,6 +182,7 @@ mod tests {
     use std::os::unix::fs::MetadataExt;
 
     use profd_unwind::{FileOffset, RuntimeAddress};
+    use tempfile::NamedTempFile;
 
     use super::*;
     use crate::{
@@ -185,27 +190,37 @@ mod tests {
         sampler::{FileName, Origin},
     };
 
-    #[test]
-    fn a_file_stamped_in_the_tick_of_its_mapping_may_have_been_rewritten() {
-        let mut file = tempfile::NamedTempFile::new().unwrap();
+    /// A file, and its mapping this long after the stamp of its last write.
+    fn mapped_after(delay: Duration) -> (NamedTempFile, FileMapping) {
+        let mut file = NamedTempFile::new().unwrap();
         file.write_all(b"code").unwrap();
         let metadata = file.as_file().metadata().unwrap();
-        let written = Timestamp::now() - metadata.modified().unwrap().elapsed().unwrap();
+        let seen = Timestamp::now() - metadata.modified().unwrap().elapsed().unwrap() + delay;
         let name = FileName {
             path: file.path().into(),
             device: metadata.dev(),
             inode: metadata.ino(),
             generation: 0,
         };
-        let mapped_at = |seen| FileMapping {
-            name: name.clone(),
-            range: RuntimeAddress(0)..RuntimeAddress(1),
-            origin: Origin::Offset(FileOffset(0)),
-            seen,
-        };
-        let soon = mapped_at(written + stamp_lag() / 2);
-        assert!(matches!(pin(&[], &soon), Err(PinError::Rewritten)));
-        let held = pin(&[], &mapped_at(written + Duration::from_secs(10))).unwrap();
-        assert_eq!(held.version.size, 4);
+        let (range, origin) = (RuntimeAddress(0)..RuntimeAddress(1), Origin::Offset(FileOffset(0)));
+        (file, FileMapping { name, range, origin, seen })
+    }
+
+    #[test]
+    fn a_file_stamped_in_the_tick_of_its_mapping_may_have_been_rewritten() {
+        let (_file, mapping) = mapped_after(stamp_lag() / 2);
+        assert!(matches!(pin(&[], &mapping), Err(PinError::Rewritten)));
+    }
+
+    #[test]
+    fn a_held_file_is_refused_after_a_write_that_was_dated_back() {
+        let delay = Duration::from_millis(200);
+        let (mut file, mapping) = mapped_after(delay);
+        std::thread::sleep(2 * delay);
+        let held = pin(&[], &mapping).unwrap();
+        assert!(pin_again(&held, &mapping).is_ok());
+        file.write_all(b"more").unwrap();
+        file.as_file().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        assert!(matches!(pin_again(&held, &mapping), Err(PinError::Rewritten)));
     }
 }
