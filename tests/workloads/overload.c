@@ -55,9 +55,15 @@ static void binaries(long count) {
 
 // Each call site is a frame of its own.
 FRAME void descend(int depth) {
-    if (depth == 0) spin(0.2);
-    else if (rand() & 1) descend(depth - 1), __asm__ volatile("nop");
-    else descend(depth - 1), __asm__ volatile("nop; nop");
+    if (depth == 0) {
+        spin(0.2);
+    } else if (rand() & 1) {
+        descend(depth - 1);
+        __asm__ volatile("nop");
+    } else {
+        descend(depth - 1);
+        __asm__ volatile("nop; nop");
+    }
 }
 
 FRAME int main(int argc, char **argv) {
