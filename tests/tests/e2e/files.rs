@@ -143,6 +143,8 @@ fn a_daemon_with_mounts_of_its_own_finds_the_binary_of_an_ended_process() {
     world.gcc("work.c", "hidden/work", &[]);
     let mut command = Command::new("unshare");
     command.args(["--mount", "sh", "-c", "mount -t tmpfs empty hidden && exec \"$0\""]);
+    // Every copy of the stack has to fit in the ring while the daemon is stopped.
+    command.env("PROFD_SAMPLE_BUFFER_KIB", "32768");
     let daemon = world.daemon_from(command.arg(built("profd")));
     daemon.process.signal(Signal::STOP);
     let run = world.run("hidden/work", &["200"]).ok();
