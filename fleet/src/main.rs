@@ -1,0 +1,5 @@
+//! The fleet collector, which is not written yet.
+
+fn main() {
+    unimplemented!();
+}

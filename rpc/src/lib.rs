@@ -1,0 +1,1 @@
+//! What the programs that speak `profd.v1` share.
