@@ -5,6 +5,7 @@ use std::io;
 use std::path::PathBuf;
 
 use profd_unwind::Table;
+use serde::de::DeserializeOwned;
 
 use crate::bytes::Bytes;
 use crate::digest::{Digest, Stamp};
@@ -13,7 +14,8 @@ use crate::index::{Findings, Index, Summary};
 use crate::inspect::Inspection;
 use crate::kernel::{Kernel, KernelImage};
 use crate::layout::{Identity, Layout};
-use crate::search::{Debuginfod, Input, Search, Source};
+use crate::part::Part;
+use crate::search::{Debuginfod, Input, Search, Source, Want};
 use crate::store::{Entry, Kind, Store};
 use crate::worker::{Job, Output, Pace, Worker};
 
@@ -82,8 +84,8 @@ impl Cache {
     }
 
     /// A binary's identity, code segments and unwind table. Blocks, but never for the network.
-    pub fn layout(&self, file: &File) -> Result<Layout, Error> {
-        let (identity, worker) = self.identify(file)?;
+    pub fn layout(&self, source: &Source) -> Result<Layout, Error> {
+        let (identity, worker) = self.identify(source)?;
         let name = identity.key.0;
         if let Some(layout) = self
             .store
@@ -92,8 +94,8 @@ impl Cache {
         {
             return Ok(layout);
         }
-        let mut worker = worker.map_or_else(|| self.start(file, Pace::Urgent), Ok)?;
-        let Output { summary: (), body } = worker.run(Job::Unwind)?;
+        let mut worker = worker.map_or_else(|| self.start(source, Pace::Urgent), Ok)?;
+        let Output { summary: (), body } = self.run(&mut worker, source, Job::Unwind)?;
         if !Table::parse(&Bytes::map(&body).to("map an unwind table")?)
             .is_some_and(|table| table.is_valid())
         {
@@ -108,7 +110,7 @@ impl Cache {
 
     /// The names in the binary that `layout` was made from. Blocks, and compiles at a low priority.
     pub fn index(&self, source: &Source, layout: &Layout) -> Result<Index, Error> {
-        let (identity, _) = self.identify(&source.file)?;
+        let (identity, _) = self.identify(source)?;
         if identity.key != layout.key() {
             return Err(Error::Refused(format!(
                 "the file has changed: it had build-id {}, and now has other contents with build-id {}",
@@ -121,13 +123,13 @@ impl Cache {
 
     /// The names in a binary or in a separate debug file, without compiling an unwind table.
     pub fn index_file(&self, source: &Source) -> Result<Index, Error> {
-        let (identity, _) = self.identify(&source.file)?;
+        let (identity, _) = self.identify(source)?;
         self.index_as(source, &identity)
     }
 
     /// What [`Layout::build_id`] would say, without compiling anything.
-    pub fn build_id(&self, file: &File) -> Result<String, Error> {
-        Ok(self.identify(file)?.0.build_id)
+    pub fn build_id(&self, source: &Source) -> Result<String, Error> {
+        Ok(self.identify(source)?.0.build_id)
     }
 
     /// A new index, if debug files have appeared or changed and it knows no less than `current`.
@@ -156,33 +158,34 @@ impl Cache {
                 return Ok(index);
             }
             let Output { summary: (), body } =
-                self.start(kallsyms, Pace::Urgent)?.run(Job::IndexKernel)?;
+                self.start_on_file(kallsyms)?.run(Job::IndexKernel)?;
             self.keep_index(name, summary, body)
         })
     }
 
-    /// The headers and tables of an ELF file, as a worker read them.
-    pub fn inspect(&self, file: &File) -> Result<Inspection, Error> {
-        let Output { summary: (), body } = self.start(file, Pace::Urgent)?.run(Job::Inspect)?;
+    /// The headers and tables of a binary, as a worker read them.
+    pub fn inspect(&self, source: &Source) -> Result<Inspection, Error> {
+        let mut worker = self.start(source, Pace::Urgent)?;
+        let Output { summary: (), body } = self.run(&mut worker, source, Job::Inspect)?;
         serde_json::from_slice(&Bytes::map(&body).to("map a worker's output")?)
             .map_err(|_| invalid_output())
     }
 
     /// A `jitted-*.so` of `perf inject --jit`, rewritten without its program headers.
     pub fn repair(&self, file: &File) -> Result<Vec<u8>, Error> {
-        let Output { summary: (), body } = self.start(file, Pace::Urgent)?.run(Job::Repair)?;
+        let Output { summary: (), body } = self.start_on_file(file)?.run(Job::Repair)?;
         Ok(Bytes::map(&body).to("map a worker's output")?.to_vec())
     }
 
     /// Also gives the worker, if one was needed, so that it can do the next job too.
-    fn identify<'a>(&self, file: &'a File) -> Result<(Identity, Option<Worker<'a>>), Error> {
-        let stamp = Stamp::of(file).to("examine the file")?;
-        let memo = stamp.is_telling().then(|| Digest::of(&stamp));
+    fn identify<'a>(&self, source: &'a Source) -> Result<(Identity, Option<Worker<'a>>), Error> {
+        let stamp = Stamp::of(&source.file).to("examine the file")?;
+        let memo = stamp.is_telling().then(|| Digest::of(&(stamp, &source.part)));
         if let Some(entry) = memo.and_then(|name| self.store.get(Kind::Identity, name)) {
             return Ok((entry.summary, None));
         }
-        let mut worker = self.start(file, Pace::Urgent)?;
-        let identity: Identity = worker.run(Job::Identify)?.summary;
+        let mut worker = self.start(source, Pace::Urgent)?;
+        let identity: Identity = self.run(&mut worker, source, Job::Identify)?.summary;
         if !identity.is_valid() {
             return Err(invalid_output());
         }
@@ -235,12 +238,11 @@ impl Cache {
         job: Job,
     ) -> Result<(Output<Findings>, Vec<Input>), Error> {
         let mut inputs = Vec::new();
-        let output =
-            self.start(&search.source.file, Pace::Background)?.run_with_files(job, |want| {
-                let candidates = search.find(&want);
-                inputs.push(Input::new(want, &candidates));
-                candidates
-            })?;
+        let output = self.start(search.source, Pace::Background)?.run_with_files(job, |want| {
+            let candidates = search.find(&want);
+            inputs.push(Input::new(want, &candidates));
+            candidates
+        })?;
         Ok((output, inputs))
     }
 
@@ -262,8 +264,25 @@ impl Cache {
         }
     }
 
-    fn start<'a>(&self, file: &'a File, pace: Pace) -> Result<Worker<'a>, Error> {
-        Worker::start(&self.worker_program, file, pace)
+    /// A job that gets no debug files, only those over which the binary itself is spread.
+    fn run<S: DeserializeOwned>(
+        &self,
+        worker: &mut Worker<'_>,
+        source: &Source,
+        job: Job,
+    ) -> Result<Output<S>, Error> {
+        worker.run_with_files(job, |want| match want {
+            Want::Subcache(_) => self.search(source).find(&want),
+            _ => Vec::new(),
+        })
+    }
+
+    fn start<'a>(&self, source: &'a Source, pace: Pace) -> Result<Worker<'a>, Error> {
+        Worker::start(&self.worker_program, &source.file, &source.part, pace)
+    }
+
+    fn start_on_file<'a>(&self, file: &'a File) -> Result<Worker<'a>, Error> {
+        Worker::start(&self.worker_program, file, &Part::Whole, Pace::Urgent)
     }
 }
 

@@ -1,4 +1,4 @@
-//! What a worker makes of a binary.
+//! What a worker makes of an ELF file, and how it gets further files.
 
 use object::Object;
 use profd_unwind::TableBuilder;
@@ -62,7 +62,7 @@ pub(crate) fn index(binary: &Elf<'_>, files: &mut dyn Files, reach: Reach) -> (F
             findings.detail = findings.detail.max(Detail::Functions);
         }
     }
-    code.learn_functions(&symbols);
+    code.learn_functions(symbols.ranges());
     add_stubs(&mut builder, binary, &symbols);
     symbols.add_to(&mut builder, binary, &code);
 

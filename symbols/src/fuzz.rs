@@ -6,11 +6,12 @@ use std::io::Write;
 
 use profd_unwind::LinkAddress;
 
+use crate::binary::Binary;
 use crate::bytes::{Bytes, anonymous_file};
-use crate::compile::{self, Files, Found, Reach};
-use crate::elf::Elf;
+use crate::compile::{Files, Found, Reach};
 use crate::index::{Index, Summary};
 use crate::kernel::kallsyms::{Listing, index_core};
+use crate::part::Part;
 use crate::search::Want;
 use crate::store::Entry;
 
@@ -27,17 +28,24 @@ impl Files for Mirror<'_> {
     }
 }
 
-/// An ELF file: its identity, symbols, stubs and DWARF, `inspect` and `repair`.
+/// An ELF or Mach-O file, or a shared cache: its identity, symbols, stubs and DWARF, `inspect` and `repair`.
 pub fn binary(data: &[u8]) {
-    // Mappings are aligned, and the ELF reader relies on that.
+    // Mappings are aligned, and the readers rely on that.
     let data = data.to_vec();
-    let Ok(binary) = Elf::parse(&data) else { return };
-    assert!(binary.identity().is_valid());
-    let (_, bytes) =
-        compile::index(&binary, &mut Mirror(std::iter::repeat_n(&data, 4)), Reach::Everything);
-    check_written(bytes);
-    let _ = crate::inspect::inspect(&binary);
-    let _ = binary.repair();
+    let files = &mut Mirror(std::iter::repeat_n(&data, 4));
+    let image = Part::Image { name: "libsystem_kernel.dylib".into(), cache: "itself".into() };
+    for part in [Part::Whole, Part::Architecture("arm64".into()), image] {
+        let Ok(subcaches) = crate::macho::subcaches(&data, &part, files) else { continue };
+        let Ok(binary) = Binary::parse(&data, &part, &subcaches) else { continue };
+        assert!(binary.identity().is_valid());
+        check_written(binary.index(files, Reach::Everything).1);
+        let _ = binary.inspect();
+        match binary {
+            Binary::Elf(binary) => _ = binary.repair(),
+            Binary::MachO(_) => _ = binary.unwind_table(),
+        }
+        return;
+    }
 }
 
 /// An index, as a worker that has been taken over might write it.
@@ -97,6 +105,8 @@ mod tests {
     use proptest::sample::Index as Position;
 
     use super::*;
+    use crate::compile;
+    use crate::elf::Elf;
     use crate::testing::config;
 
     type Damage = Vec<(Position, u8)>;
@@ -136,6 +146,30 @@ mod tests {
             let original = build(flags);
             assert!(Elf::parse(&original).is_ok());
             proptest!(config(1000), |(damage in damage())| binary(&damaged(&original, &damage)));
+        }
+    }
+
+    #[test]
+    fn damaged_macho_files_never_panic() {
+        let directory = tempfile::tempdir().unwrap();
+        let build = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/macho/build");
+        assert!(Command::new(build).current_dir(&directory).status().unwrap().success());
+        let dsym = "arm64/app.dSYM/Contents/Resources/DWARF/app";
+        for name in
+            ["arm64/app", "x86_64/app", "arm64/app.o", "universal/app", dsym, "unsplit_cache"]
+        {
+            let original = std::fs::read(directory.path().join(name)).unwrap();
+            // Most of such a file is padding.
+            let is_used =
+                |&at: &usize| original[at.saturating_sub(8)..=at].iter().any(|&it| it != 0);
+            let used: Vec<_> = (0..original.len()).filter(is_used).collect();
+            proptest!(config(400), |(damage in damage())| {
+                let mut bytes = original.clone();
+                for (position, byte) in damage {
+                    bytes[*position.get(&used)] = byte;
+                }
+                binary(&bytes);
+            });
         }
     }
 

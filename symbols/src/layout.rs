@@ -32,7 +32,7 @@ pub struct CodeSegment {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Identity {
     pub(crate) key: BuildKey,
-    /// False if there was too much DWARF to hash while samples wait.
+    /// False if there were too many names to hash while samples wait.
     pub(crate) key_covers_dwarf: bool,
     pub(crate) build_id: String,
     /// File offset, address and size.
@@ -87,7 +87,7 @@ impl Layout {
         self.0.key
     }
 
-    /// The GNU build-id in hex, else the Go build id, else a hash of the contents.
+    /// The GNU build-id or Mach-O UUID in hex, else the Go build id, else a hash of the contents.
     pub fn build_id(&self) -> &str {
         &self.0.build_id
     }

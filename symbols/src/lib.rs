@@ -19,9 +19,12 @@
 //! # }
 //! ```
 
+mod binary;
 mod bytes;
 mod cache;
+mod code;
 mod compile;
+mod compression;
 mod demangle;
 mod digest;
 mod dwarf;
@@ -35,7 +38,9 @@ mod index;
 pub mod inspect;
 mod kernel;
 mod layout;
+mod macho;
 mod maintenance;
+mod part;
 mod search;
 mod store;
 #[cfg(test)]
@@ -49,5 +54,6 @@ pub use index::{Detail, Frame, Index};
 pub use kernel::KernelImage;
 pub use layout::{BuildKey, CodeSegment, Layout};
 pub use maintenance::CacheEntry;
+pub use part::Part;
 pub use search::Source;
 pub use worker::run_worker_if_asked;

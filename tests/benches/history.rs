@@ -1,7 +1,7 @@
 //! The size of a busy host's history, and how fast the real daemon answers from it.
 
 use std::{
-    fs::{self, File},
+    fs,
     time::{Duration, Instant, SystemTime},
 };
 
@@ -32,7 +32,7 @@ enum Call {
 fn names(world: &World) -> Index {
     let path = built("profctl");
     let cache = Cache::open(CacheOptions::new(world.path("names"))).unwrap().with_worker(&path);
-    cache.index_file(&Source { file: File::open(&path).unwrap(), path, root: None }).unwrap()
+    cache.index_file(&Source::open(&path).unwrap()).unwrap()
 }
 
 async fn connect(daemon: &Daemon<'_>) -> ProfilerServiceClient<Channel> {

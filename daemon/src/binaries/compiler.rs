@@ -11,7 +11,7 @@ use std::{
 };
 
 use profd_proto::v1::BinaryCounts;
-use profd_symbols::{Cache, Index, KernelImage, Layout, Source};
+use profd_symbols::{Cache, Index, KernelImage, Layout, Part, Source};
 
 use super::{Binary, Names, lanes::Lanes};
 use crate::{problems::Problems, sampler::PinnedFile};
@@ -25,6 +25,7 @@ pub(crate) struct OpenFile {
     pub pinned: PinnedFile,
     pub path: PathBuf,
     pub root: Option<OwnedFd>,
+    pub part: Part,
 }
 
 /// Samples wait for these.
@@ -132,20 +133,23 @@ impl Shared {
     }
 
     fn layout(&self, file: &OpenFile) -> anyhow::Result<Layout> {
-        let opened = file.pinned.open()?;
-        let layout = self.cache.layout(&opened)?;
+        let (path, part) = (file.path.clone(), file.part.clone());
+        let source = Source { file: file.pinned.open()?, path, root: None, part };
+        let layout = self.cache.layout(&source)?;
         // Later stages compare the file with this layout's key.
         anyhow::ensure!(
-            !file.pinned.was_rewritten(&opened)?,
+            !file.pinned.was_rewritten(&source.file)?,
             "it was rewritten before it could be read"
         );
         Ok(layout)
     }
 
     fn run_index(&self, IndexJob(file, layout): IndexJob) {
-        let OpenFile { binary, pinned, path, root } = file;
-        let source =
-            pinned.open().map(|file| Source { file, path, root }).map_err(anyhow::Error::from);
+        let OpenFile { binary, pinned, path, root, part } = file;
+        let source = pinned
+            .open()
+            .map(|file| Source { file, path, root, part })
+            .map_err(anyhow::Error::from);
         let index = |source: Source| Ok(self.cache.index(&source, &layout)?);
         let better = match binary.names() {
             Names::Pending => return self.settle(&binary, source.and_then(index)),

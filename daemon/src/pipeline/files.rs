@@ -9,7 +9,7 @@ use std::{
 };
 
 use foldhash::HashMap;
-use profd_symbols::Layout;
+use profd_symbols::{Layout, Part};
 
 use crate::{
     binaries::{Binary, Compiler, LayoutSlot, Names, OpenFile},
@@ -95,7 +95,7 @@ pub(super) struct Files {
     problems: Problems,
     held: HashMap<FileName, (PinnedFile, Timestamp)>,
     /// Links and mounts give a file many paths, and its frames show the one that was mapped.
-    known: HashMap<(FileVersion, PathBuf), Rc<CodeFile>>,
+    known: HashMap<(FileVersion, PathBuf, Part), Rc<CodeFile>>,
 }
 
 impl Files {
@@ -128,7 +128,7 @@ impl Files {
         let reason = match self.pin(system, pids, file) {
             Ok(pinned) => {
                 let version = pinned.version;
-                let key = (version, file.name.path.clone());
+                let key = (version, file.name.path.clone(), file.name.part.clone());
                 if let Some(known) =
                     self.known.get(&key).filter(|known| !known.is_due_for_retry(now))
                 {
@@ -206,5 +206,6 @@ fn open(
     pinned: PinnedFile,
 ) -> OpenFile {
     let root = pids.iter().find_map(|&pid| system.root(pid));
-    OpenFile { binary: binary.clone(), pinned, path: file.name.path.clone(), root }
+    let FileName { path, part, .. } = file.name.clone();
+    OpenFile { binary: binary.clone(), pinned, path, root, part }
 }

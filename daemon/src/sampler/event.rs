@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, ops::Range, path::PathBuf};
 
+use profd_symbols::Part;
 use profd_unwind::{Cursor, FileOffset, RuntimeAddress, Stop};
 
 use super::StackCopy;
@@ -113,6 +114,8 @@ pub(crate) struct FileName {
     pub inode: u64,
     /// Tells a reused inode number from its last use. 0 if not known.
     pub generation: u64,
+    /// Which binary in the file it is.
+    pub part: Part,
 }
 
 /// Ties a mapping's addresses to its file.

@@ -6,10 +6,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use profd_profile::printable;
-use profd_symbols::{Cache, CacheEntry, Source};
+use profd_symbols::{Cache, CacheEntry};
 use serde_json::json;
 
-use super::options::{Lookup, indexing, warn_about};
+use super::options::{Choice, Lookup, indexing, warn_about};
 use super::{print_table, stdout};
 use crate::console::warn;
 
@@ -40,9 +40,11 @@ enum Action {
         after_help = "Examples:\n  sudo profctl cache warm /opt/app/bin/server /opt/app/lib/*.so"
     )]
     Warm {
-        /// ELF files
+        /// ELF or Mach-O files
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
+        #[command(flatten)]
+        choice: Choice,
     },
     /// Remove every entry. A running daemon rebuilds what it needs
     #[command(after_help = "Examples:\n  sudo profctl cache clear")]
@@ -80,9 +82,9 @@ pub(super) fn run(args: &Args) -> Result<ExitCode> {
             )?;
             writeln!(out, "Total: {}", size(entries.iter().map(|entry| entry.size).sum()))?;
         }
-        Action::Warm { files } => {
+        Action::Warm { files, choice } => {
             for path in files {
-                match warm(&cache, path) {
+                match warm(&cache, path, choice) {
                     Ok(outcome) => {
                         writeln!(out, "{}: {outcome}", printable(&path.to_string_lossy()))
                             .and_then(|()| out.flush())?;
@@ -100,9 +102,9 @@ pub(super) fn run(args: &Args) -> Result<ExitCode> {
     Ok(status)
 }
 
-fn warm(cache: &Cache, path: &Path) -> Result<&'static str> {
-    let source = Source::open(path)?;
-    let index = indexing(path, || cache.index(&source, &cache.layout(&source.file)?))?;
+fn warm(cache: &Cache, path: &Path, choice: &Choice) -> Result<&'static str> {
+    let source = choice.open(path)?;
+    let index = indexing(path, || cache.index(&source, &cache.layout(&source)?))?;
     warn_about(&index);
     Ok(if index.was_reused() { "already cached" } else { "compiled" })
 }

@@ -7,11 +7,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use profd_profile::printable;
-use profd_symbols::inspect::{Inspection, Symbol};
-use profd_symbols::{Source, demangle};
+use profd_symbols::demangle;
+use profd_symbols::inspect::{Inspection, MACH_O, Symbol};
 use regex::Regex;
 
-use super::options::{Lookup, cannot_read, indexing, warn_about};
+use super::options::{Choice, Lookup, cannot_read, indexing, warn_about};
 use super::readiness::Readiness;
 use super::scopes::{self, Scope};
 use super::{names::Names, stdout};
@@ -23,7 +23,7 @@ Examples:
   profctl inspect ./server --json | jq .needed
   profctl inspect ./server --has-symbol '^je_malloc$' && echo 'uses jemalloc'")]
 pub(crate) struct Args {
-    /// An ELF file
+    /// An ELF or Mach-O file
     file: PathBuf,
     /// Print the tree of function and inline ranges
     #[arg(long)]
@@ -34,6 +34,8 @@ pub(crate) struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    choice: Choice,
     #[command(flatten)]
     lookup: Lookup,
 }
@@ -49,13 +51,13 @@ struct Report<'a> {
 }
 
 pub(super) fn run(args: &Args) -> Result<ExitCode> {
-    let (source, cache) = (Source::open(&args.file)?, args.lookup.cache()?);
+    let (source, cache) = (args.choice.open(&args.file)?, args.lookup.cache()?);
     let failed = || cannot_read(&args.file);
-    let file = cache.inspect(&source.file).with_context(failed)?;
+    let file = cache.inspect(&source).with_context(failed)?;
     if let Some(pattern) = &args.has_symbol {
         return print_matches(&file, pattern, args.json);
     }
-    let layout = cache.layout(&source.file).with_context(failed)?;
+    let layout = cache.layout(&source).with_context(failed)?;
     let index = indexing(&args.file, || cache.index(&source, &layout))?;
     let readiness = Readiness::of(&file, &layout, &index);
     let report = Report { file, readiness, scopes: args.scopes.then(|| scopes::tree(&index)) };
@@ -78,7 +80,8 @@ pub(super) fn run(args: &Args) -> Result<ExitCode> {
 fn print_matches(file: &Inspection, pattern: &Regex, json: bool) -> Result<ExitCode> {
     let names = file.symbols.iter().chain(&file.dynamic_symbols).map(|symbol| symbol.name.as_str());
     let is_match = |name: &&str| {
-        !name.is_empty() && (pattern.is_match(name) || pattern.is_match(&demangle(name)))
+        let in_source = name.strip_prefix('_').filter(|_| file.class == MACH_O).unwrap_or(name);
+        !name.is_empty() && (pattern.is_match(name) || pattern.is_match(&demangle(in_source)))
     };
     let matches: BTreeSet<_> = names.filter(is_match).collect();
     let mut out = stdout();

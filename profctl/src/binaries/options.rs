@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use profd_symbols::{Cache, CacheOptions, Detail, Index, Source};
+use profd_symbols::{Cache, CacheOptions, Detail, Index, Part, Source};
 
 use crate::{cache_dir::CacheDir, console::warn};
 
@@ -36,27 +36,53 @@ pub(super) fn open_cache(options: CacheOptions) -> Result<Cache> {
         .map_err(|error| anyhow::anyhow!("{error}; choose another with --cache-dir"))
 }
 
+/// For files that hold several binaries.
+#[derive(clap::Args)]
+pub(super) struct Choice {
+    /// The slice of a universal Mach-O file, such as arm64
+    #[arg(long, value_name = "ARCH")]
+    arch: Option<String>,
+    /// The library in a dyld shared cache, by its path or its name
+    #[arg(long, value_name = "NAME", conflicts_with = "arch")]
+    image: Option<String>,
+}
+
+impl Choice {
+    pub(super) fn open(&self, path: &Path) -> Result<Source> {
+        let source = Source::open(path)?;
+        let image = self.image.clone().map(|name| Part::Image { name, cache: source.path.clone() });
+        let part = image.or(self.arch.clone().map(Part::Architecture)).unwrap_or_default();
+        Ok(Source { part, ..source })
+    }
+}
+
 #[derive(clap::Args)]
 pub(super) struct Executable {
-    /// The binary, or its separate debug file
+    /// The binary, or its separate debug file or dSYM
     #[arg(short, long, value_name = "FILE", default_value = "a.out")]
     exe: PathBuf,
-    /// Refuse the file unless it has this build-id
+    /// Refuse the file unless it has this build-id or UUID
     #[arg(long, value_name = "HEX")]
     build_id: Option<String>,
+    #[command(flatten)]
+    choice: Choice,
     #[command(flatten)]
     lookup: Lookup,
 }
 
 impl Executable {
     pub(super) fn index(&self) -> Result<Index> {
-        let (source, cache) = (Source::open(&self.exe)?, self.lookup.cache()?);
+        let (mut source, cache) = (self.choice.open(&self.exe)?, self.lookup.cache()?);
         let name = self.exe.display();
         if let Some(wanted) = &self.build_id {
-            let found = cache.build_id(&source.file).with_context(|| cannot_read(&self.exe))?;
-            // Case matters in a Go build id, which is not in hex.
+            if source.part == Part::Whole {
+                source.part = Part::Uuid(wanted.trim().into());
+            }
+            let found = cache.build_id(&source).with_context(|| cannot_read(&self.exe))?;
+            // Case and dashes matter in a Go build id, which is not in hex.
+            let in_hex = wanted.trim().replace('-', "").to_ascii_lowercase();
             ensure!(
-                [wanted.trim(), &wanted.trim().to_ascii_lowercase()].contains(&found.as_str()),
+                [wanted.trim(), &in_hex].contains(&found.as_str()),
                 "the build-id of {name} is {found}, not {wanted}; give -e the file of that build"
             );
         }

@@ -1,6 +1,6 @@
 //! Whether a binary's stacks can be unwound and its frames named, and what to do if not.
 
-use profd_symbols::inspect::Inspection;
+use profd_symbols::inspect::{Inspection, MACH_O};
 use profd_symbols::{Detail, Index, Layout};
 use profd_unwind::{Action, LinkAddress};
 
@@ -14,6 +14,8 @@ const FEW_RULES: &str = "much of the code has no unwind rules: build it with \
     stripping";
 const GET_DEBUG_INFORMATION: &str = "install its debug package, pass --debug-dir, set \
     DEBUGINFOD_URLS, or build it with -g and do not strip it";
+const GET_DSYM: &str = "build it with -g, run dsymutil on it, and keep the dSYM beside it or in a \
+    --debug-dir";
 
 #[derive(serde::Serialize)]
 pub(super) struct Readiness {
@@ -28,24 +30,24 @@ impl Readiness {
     pub(super) fn of(file: &Inspection, layout: &Layout, index: &Index) -> Self {
         let unwind_coverage = unwind_coverage(file, layout);
         let mut problems = index.warnings();
+        let is_macho = file.class == MACH_O;
+        let fix = if is_macho { GET_DSYM } else { GET_DEBUG_INFORMATION };
         if file.segments_contradict_sections {
             problems.push(CONTRADICTION.into());
         }
         if layout.code_segments().is_empty() {
             problems.push("the file holds no code: profile the binary that it belongs to".into());
-        } else if unwind_coverage < ENOUGH_COVERAGE {
+        } else if unwind_coverage < ENOUGH_COVERAGE && !is_macho {
+            // On macOS the kernel follows frame pointers.
             problems.push(match file.machine.as_str() {
                 "x86_64" | "i386" | "aarch64" => FEW_RULES.into(),
                 machine => format!("stacks of {machine} code cannot be fully unwound"),
             });
         }
         match index.detail() {
-            Detail::Exports => problems
-                .push(format!("only exported functions have names: {GET_DEBUG_INFORMATION}")),
+            Detail::Exports => problems.push(format!("only exported functions have names: {fix}")),
             Detail::Functions => {
-                problems.push(format!(
-                    "lines and inlined functions are unknown: {GET_DEBUG_INFORMATION}"
-                ));
+                problems.push(format!("lines and inlined functions are unknown: {fix}"));
             }
             Detail::Lines => {}
         }

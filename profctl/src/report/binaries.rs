@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Result, anyhow, bail, ensure};
 use profd_profile::{AddressKind, Frame, Mapping, Profile, SourceLine};
-use profd_symbols::{Cache, CacheOptions, CodeSegment, Detail, Index, Source, demangle};
+use profd_symbols::{Cache, CacheOptions, CodeSegment, Detail, Index, Part, Source, demangle};
 use profd_unwind::LinkAddress;
 
 use crate::console::{self, some_of};
@@ -180,9 +180,10 @@ impl Binaries {
     }
 
     fn open(&self, path: &Path, mapping: Mapping<'_>) -> Result<Binary> {
-        let mut source = Source::open(path)?;
-        let (wanted, found) = (mapping.build_id, self.cache.build_id(&source.file)?);
+        let wanted = mapping.build_id;
         ensure!(!wanted.is_empty(), "the profile has no build-id to check it against");
+        let mut source = Source { part: Part::Uuid(wanted.into()), ..Source::open(path)? };
+        let found = self.cache.build_id(&source)?;
         ensure!(
             found.eq_ignore_ascii_case(wanted),
             "its build-id is {found}, and the profile's is {wanted}"
@@ -193,9 +194,7 @@ impl Binaries {
         }
         let segments = match mapping.addresses {
             AddressKind::Linked => None,
-            AddressKind::FileOffset => {
-                Some(self.cache.layout(&source.file)?.code_segments().to_vec())
-            }
+            AddressKind::FileOffset => Some(self.cache.layout(&source)?.code_segments().to_vec()),
         };
         ensure!(
             segments.as_ref().is_none_or(|segments| !segments.is_empty()),

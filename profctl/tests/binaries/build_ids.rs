@@ -67,8 +67,7 @@ fn without_an_id_the_contents_and_the_checksum_of_the_link_decide() {
         gcc -O2 -g chain.c -Wl,--build-id=none -DVARIANT=1 -o other
         cp app copy; cp app app.debug
         objcopy --strip-all --add-gnu-debuglink=app.debug app bare");
-    let id =
-        |name| scratch.cache().build_id(&Source::open(&scratch.path(name)).unwrap().file).unwrap();
+    let id = |name| scratch.cache().build_id(&Source::open(&scratch.path(name)).unwrap()).unwrap();
     assert_eq!(id("app"), id("copy"));
     assert_ne!(id("app"), id("other"));
     scratch.assert_whole_chain("bare");
@@ -100,7 +99,7 @@ fn a_file_that_was_overwritten_is_not_named_as_the_one_before() {
     scratch.sh("gcc -O2 -g chain.c -o app; gcc -O2 -g chain.c -DVARIANT=1 -o other");
     let (before, after) = (scratch.build_id("app"), scratch.build_id("other"));
     let (cache, source) = (scratch.cache(), Source::open(&scratch.path("app")).unwrap());
-    let layout = cache.layout(&source.file).unwrap();
+    let layout = cache.layout(&source).unwrap();
     scratch.sh("touch -r app time; cat other > app; touch -r time app");
     let error = cache.index(&source, &layout).unwrap_err().to_string();
     assert!(error.contains(&before) && error.contains(&after), "{error}");

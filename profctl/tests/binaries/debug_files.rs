@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use profd_symbols::{Detail, Source};
+use profd_symbols::{Detail, Part, Source};
 
 use crate::scratch::{NO_NAME, SPLIT_APP, SYMBOL_ONLY, names, scratch, whole_chain};
 
@@ -146,6 +146,7 @@ fn the_root_of_the_process() {
         file: File::open(scratch.path("root/opt/app")).unwrap(),
         path: "/opt/app".into(),
         root: Some(File::open(scratch.path("root")).unwrap().into()),
+        part: Part::Whole,
     };
     let by_id = scratch.place_by_id("root/usr/lib/debug", "app");
     for place in ["root/opt/app.debug", &by_id] {
@@ -163,7 +164,7 @@ fn better_information_replaces_an_index_in_use() {
     scratch.sh(SPLIT_APP);
     scratch.sh("objcopy --add-gnu-debuglink=app.debug bare; mv app.debug full; objcopy --strip-debug full symbols");
     let (cache, source) = (scratch.cache(), Source::open(&scratch.path("bare")).unwrap());
-    let layout = cache.layout(&source.file).unwrap();
+    let layout = cache.layout(&source).unwrap();
     let improve = |index| cache.improve(&source, &layout, index).unwrap();
     let mark = scratch.address("app", "mark");
 

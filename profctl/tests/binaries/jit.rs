@@ -16,7 +16,7 @@ fn assert_named_by_sections(scratch: &Scratch, file: &str) {
     let [offset, address, size] =
         ["offset", "address", "size"].map(|key| text[key].as_u64().unwrap());
     let (cache, source) = (scratch.cache(), Source::open(&scratch.path(file)).unwrap());
-    let layout = cache.layout(&source.file).unwrap();
+    let layout = cache.layout(&source).unwrap();
     let [code] = layout.code_segments() else { panic!("{:?}", layout.code_segments()) };
     assert_eq!(code.address.0 + offset - code.file_offset.0, address);
     let index = cache.index(&source, &layout).unwrap();

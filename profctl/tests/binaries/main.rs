@@ -13,6 +13,7 @@ mod hostile;
 mod inspect;
 mod jit;
 mod kernel;
+mod macho;
 mod readelf;
 mod scratch;
 mod server;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::UnitRef;
-use crate::elf::Code;
+use crate::code::Code;
 use crate::index::{IndexBuilder, LocationId, StringId};
 
 /// A unit's source files. A path is put together when it is first used.

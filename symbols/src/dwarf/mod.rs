@@ -8,13 +8,17 @@ mod split;
 use std::borrow::Cow;
 
 use gimli::{DwarfSections, EndianSlice, RunTimeEndian, SectionId};
+use object::Object;
 
 use self::functions::Functions;
 use self::lines::FileTable;
 use self::split::{Package, Shared};
+use crate::code::Code;
 use crate::compile::{Files, first_usable};
-use crate::elf::{Code, Elf};
+use crate::compression::decompress;
+use crate::elf::Elf;
 use crate::index::{Detail, Findings, IndexBuilder};
+use crate::macho::MachO;
 use crate::search::Want;
 
 type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
@@ -32,7 +36,17 @@ pub(crate) struct DwarfReader<'r> {
 impl DwarfReader<'_> {
     /// `path` is where `file` was found, unless it is the binary itself.
     pub(crate) fn read(mut self, file: &Elf<'_>, path: Option<&str>) {
-        if let Err(reason) = self.read_file(file, path) {
+        let outcome = self.read_file(file, path);
+        self.report(outcome);
+    }
+
+    pub(crate) fn read_macho(mut self, file: &MachO<'_>) {
+        let outcome = Sections::of_macho(file).and_then(|it| self.read_units(&it, None));
+        self.report(outcome);
+    }
+
+    fn report(self, outcome: Result<(), String>) {
+        if let Err(reason) = outcome {
             self.findings.warn(format!("the DWARF cannot be read, so some or all names come from the symbol table alone: {reason}"));
         }
     }
@@ -47,7 +61,15 @@ impl DwarfReader<'_> {
         let supplement = split::find_supplement(file, path, self.files, self.findings);
         let supplement =
             supplement.as_ref().map(|found| Sections::load(&found.parse()?, name)).transpose()?;
-        let mut dwarf = sections.dwarf(supplement.as_ref());
+        self.read_units(&sections, supplement.as_ref())
+    }
+
+    fn read_units<'a>(
+        &mut self,
+        sections: &Sections<'a>,
+        supplement: Option<&Sections<'a>>,
+    ) -> Result<(), String> {
+        let mut dwarf = sections.dwarf(supplement);
         dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
 
         let mut skeletons = Vec::new();
@@ -70,7 +92,7 @@ impl DwarfReader<'_> {
 
         let package = first_usable(self.files, [Want::Package], self.findings, |_| Ok(()));
         let package = package.as_ref().map(|found| Package::load(&found.parse()?)).transpose()?;
-        let shared = Shared { main: &sections, package: package.as_ref().and_then(Package::open) };
+        let shared = Shared { main: sections, package: package.as_ref().and_then(Package::open) };
         for header in skeletons {
             let result = dwarf.unit(header).and_then(|unit| {
                 self.read_unit(unit.unit_ref(&dwarf), &mut functions, Some(&shared))
@@ -121,10 +143,19 @@ impl<'a> Sections<'a> {
         file: &Elf<'a>,
         name: impl Fn(SectionId) -> Option<&'static str>,
     ) -> Result<Self, String> {
-        Ok(Self {
-            sections: DwarfSections::load(|id| section(file, id, name(id)))?,
-            endian: file.endian(),
-        })
+        let load = |id| match name(id) {
+            Some(name) if is_needed(id) => file.section(name),
+            _ => Ok(Cow::default()),
+        };
+        Ok(Self { sections: DwarfSections::load(load)?, endian: file.endian() })
+    }
+
+    fn of_macho(file: &MachO<'a>) -> Result<Self, String> {
+        let load = |id: SectionId| match file.object.section_by_name(id.name()) {
+            Some(section) if is_needed(id) => decompress(&section, id.name()),
+            _ => Ok(Cow::default()),
+        };
+        Ok(Self { sections: DwarfSections::load(load)?, endian: RunTimeEndian::Little })
     }
 
     fn dwarf<'s>(&'s self, supplement: Option<&'s Self>) -> Dwarf<'s> {
@@ -134,9 +165,9 @@ impl<'a> Sections<'a> {
 }
 
 /// Sections that describe only variables, types and macros are left empty, and so never decompressed.
-fn section<'a>(file: &Elf<'a>, id: SectionId, name: Option<&str>) -> Result<Cow<'a, [u8]>, String> {
+fn is_needed(id: SectionId) -> bool {
     use SectionId as Id;
-    let is_needed = matches!(
+    matches!(
         id,
         Id::DebugAbbrev
             | Id::DebugAddr
@@ -147,6 +178,5 @@ fn section<'a>(file: &Elf<'a>, id: SectionId, name: Option<&str>) -> Result<Cow<
             | Id::DebugRngLists
             | Id::DebugStr
             | Id::DebugStrOffsets
-    );
-    name.filter(|_| is_needed).map_or(Ok(Cow::default()), |name| file.section(name))
+    )
 }

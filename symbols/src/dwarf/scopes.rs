@@ -7,7 +7,7 @@ use gimli::{AttributeValue, constants as dw};
 use super::UnitRef;
 use super::functions::Functions;
 use super::lines::FileTable;
-use crate::elf::Code;
+use crate::code::Code;
 use crate::index::{IndexBuilder, ScopeId};
 
 pub(super) fn read<'a>(

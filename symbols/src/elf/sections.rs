@@ -1,17 +1,14 @@
 //! The contents of sections: decompressed within limits and, in an object file, relocated.
 
 use std::borrow::Cow;
-use std::io::Read;
 
 use object::{
-    CompressionFormat, Object, ObjectKind, ObjectSection, ObjectSymbol, RelocationKind,
-    RelocationTarget, SectionKind,
+    Object, ObjectKind, ObjectSection, ObjectSymbol, RelocationKind, RelocationTarget, SectionKind,
 };
 
 use super::Elf;
+use crate::compression::{decompress, inflate, largest_output};
 
-/// Real debug sections shrink less than tenfold.
-const HIGHEST_COMPRESSION: u64 = 200;
 /// Twice what `xz -9` asks for.
 const LARGEST_DICTIONARY_KIB: u32 = 128 << 10;
 
@@ -26,20 +23,7 @@ impl<'a> Elf<'a> {
     /// Empty if there is no such section.
     pub(crate) fn section(&self, name: &str) -> Result<Cow<'a, [u8]>, String> {
         let Some(section) = self.object.section_by_name(name) else { return Ok(Cow::default()) };
-        let stored = section.compressed_data().map_err(|error| format!("{name}: {error}"))?;
-        let size = stored.uncompressed_size;
-        if size > largest_output(stored.data) {
-            return Err(format!(
-                "{name} would decompress from {} to {size} bytes, which is past the limit",
-                stored.data.len()
-            ));
-        }
-        let contents = match stored.format {
-            // `object` would go on past the stated size.
-            CompressionFormat::Zstandard => unzstd(stored.data, size).map(Cow::Owned),
-            _ => stored.decompress().map_err(|error| error.to_string()),
-        };
-        let mut contents = contents.map_err(|error| format!("{name}: {error}"))?;
+        let mut contents = decompress(&section, name)?;
         if self.object.kind() == ObjectKind::Relocatable {
             for (offset, relocation) in section.relocations() {
                 self.relocate(contents.to_mut(), offset, &relocation);
@@ -104,32 +88,5 @@ impl<'a> Elf<'a> {
         field.copy_from_slice(&value.to_le_bytes()[..field.len()]);
         flip(field);
         Some(())
-    }
-}
-
-fn largest_output(packed: &[u8]) -> u64 {
-    (packed.len() as u64 * HIGHEST_COMPRESSION).max(16 << 20)
-}
-
-fn unzstd(mut packed: &[u8], size: u64) -> Result<Vec<u8>, String> {
-    let mut contents = Vec::new();
-    // Linkers that compress in parallel write several frames.
-    while (contents.len() as u64) < size {
-        let frame = ruzstd::decoding::StreamingDecoder::new(&mut packed)
-            .map_err(|error| error.to_string())?;
-        inflate(frame, &mut contents, size)?;
-    }
-    Ok(contents)
-}
-
-fn inflate(decoder: impl Read, contents: &mut Vec<u8>, limit: u64) -> Result<(), String> {
-    decoder
-        .take(limit + 1 - contents.len() as u64)
-        .read_to_end(contents)
-        .map_err(|error| error.to_string())?;
-    if contents.len() as u64 > limit {
-        Err(format!("it decompresses to more than the limit of {limit} bytes"))
-    } else {
-        Ok(())
     }
 }

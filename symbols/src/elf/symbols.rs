@@ -3,7 +3,8 @@
 use foldhash::{HashMap, HashSet};
 use object::{Architecture, Object, ObjectSection, ObjectSymbol, SymbolFlags, elf};
 
-use super::{Code, Elf};
+use super::Elf;
+use crate::code::Code;
 use crate::index::{Binding, IndexBuilder};
 
 #[derive(Clone, Copy)]
@@ -77,7 +78,7 @@ impl<'a> SymbolTable<'a> {
         }
     }
 
-    pub(super) fn ranges(&self) -> impl Iterator<Item = std::ops::Range<u64>> {
+    pub(crate) fn ranges(&self) -> impl Iterator<Item = std::ops::Range<u64>> {
         self.functions.iter().map(|it| it.address..it.address.saturating_add(it.size))
     }
 

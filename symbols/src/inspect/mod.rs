@@ -1,17 +1,23 @@
-//! What an ELF file holds, as plain data. Constants have the names of `elf.h`, without their prefix.
+//! What a binary holds, as plain data. The terms are those of ELF, and constants have the names of
+//! `elf.h` without their prefix. `docs/symbols.md` says how a Mach-O file fills them in.
 
+mod elf;
+mod macho;
 mod names;
-mod read;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::read::inspect;
+pub(crate) use self::elf::inspect as elf;
+pub(crate) use self::macho::inspect as macho;
 
-/// The headers and tables of an ELF file. Its strings come from that file: escape them.
+/// The [`Inspection::class`] of a Mach-O file.
+pub const MACH_O: &str = "Mach-O64";
+
+/// The headers and tables of a binary. Its strings come from that file: escape them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Inspection {
-    /// `ELF32` or `ELF64`.
+    /// `ELF32`, `ELF64` or [`MACH_O`].
     pub class: String,
     /// `little` or `big`.
     pub endian: String,
@@ -24,7 +30,7 @@ pub struct Inspection {
     pub machine: String,
     /// The address of the first instruction.
     pub entry: u64,
-    /// The GNU build-id in hex, else the Go build id.
+    /// The GNU build-id or Mach-O UUID in hex, else the Go build id.
     pub build_id: Option<String>,
     /// The section headers, from index 0.
     pub sections: Vec<Section>,
@@ -136,4 +142,8 @@ pub struct Relocation {
     pub symbol: Option<String>,
     /// `None` where the addend is stored in the place itself.
     pub addend: Option<i64>,
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into()
 }

@@ -1,7 +1,8 @@
 //! Finds the files that a worker asks for. What it asks for comes out of an untrusted binary, so every
-//! path stays inside the root of the process that ran it, and only ELF files are handed over.
+//! path stays inside the root of the process that ran it, and only binaries are handed over.
 
 mod debuginfod;
+mod dsym;
 mod open;
 
 use std::fs::File;
@@ -12,11 +13,12 @@ use std::path::{Component, Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::debuginfod::Debuginfod;
-use self::open::open_elf;
 pub(crate) use self::open::open_regular;
+use self::open::{Format, open_as};
 use crate::digest::{Digest, Stamp};
 use crate::error::{Context, Error};
 use crate::index::{Detail, Summary};
+use crate::part::Part;
 use crate::store::Store;
 
 const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";
@@ -30,13 +32,18 @@ pub struct Source {
     pub path: PathBuf,
     /// The root directory of the process. `None` is the host's.
     pub root: Option<OwnedFd>,
+    /// Which binary in the file is meant.
+    pub part: Part,
 }
 
 impl Source {
-    /// A binary on the host. Anything but a regular file is refused without blocking.
+    /// A binary or a dSYM bundle on the host. Anything but a regular file is refused without blocking.
     pub fn open(path: &Path) -> Result<Self, Error> {
+        let in_bundle = dsym::files(path);
+        let path = if let [only] = &in_bundle[..] { only } else { path };
         let file = open_regular(None, path).to(format!("open {}", path.display()))?;
-        Ok(Self { file, path: path.canonicalize().unwrap_or_else(|_| path.into()), root: None })
+        let path = path.canonicalize().unwrap_or_else(|_| path.into());
+        Ok(Self { file, path, root: None, part: Part::Whole })
     }
 }
 
@@ -55,6 +62,20 @@ pub(crate) enum Want {
     Package,
     /// The debug file for this build-id, from a debuginfod server.
     Download(String),
+    /// The DWARF files in a Mach-O binary's dSYM bundles.
+    Dsym,
+    /// The file of a dyld shared cache whose name has this suffix.
+    Subcache(String),
+}
+
+impl Want {
+    fn format(&self) -> Format {
+        match self {
+            Self::Dsym => Format::MachO,
+            Self::Subcache(_) => Format::SharedCache,
+            _ => Format::Elf,
+        }
+    }
 }
 
 /// A request and a digest of the files that answered it. While that holds, so does the index.
@@ -111,7 +132,7 @@ impl Search<'_> {
         let mut seen = Vec::from_iter(Stamp::of(&self.source.file));
         let mut candidates = Vec::new();
         for (root, path) in self.places(want) {
-            let file = match open_elf(root, &path) {
+            let file = match open_as(want.format(), root, &path) {
                 Ok((stamp, _)) if seen.contains(&stamp) => continue,
                 Ok((stamp, file)) => {
                     seen.push(stamp);
@@ -182,8 +203,33 @@ impl Search<'_> {
                 let path = self.source.path.with_added_extension("dwp");
                 [self.by_file_name(&path), self.in_debug_dirs(&path)].concat()
             }
+            Want::Dsym => self.in_dsyms(),
+            Want::Subcache(suffix) if is_file_name(suffix) => {
+                let Part::Image { cache, .. } = &self.source.part else { return Vec::new() };
+                let mut path = cache.clone().into_os_string();
+                path.push(suffix);
+                vec![(None, path.into())]
+            }
             _ => Vec::new(),
         }
+    }
+
+    fn in_dsyms(&self) -> Vec<Place<'_>> {
+        let binary = &self.source.path;
+        let mut bundles = Vec::new();
+        for bundle in dsym::bundles(binary) {
+            let name = bundle.file_name().unwrap_or_default().to_owned();
+            bundles.push((self.source.root.as_ref().map(AsFd::as_fd), bundle));
+            bundles.extend(self.debug_dirs.iter().map(|directory| (None, directory.join(&name))));
+        }
+        let mut places = Vec::new();
+        for (root, bundle) in bundles {
+            places.push((root, dsym::namesake(&bundle, binary)));
+            if root.is_none() {
+                places.extend(dsym::files(&bundle).into_iter().map(|file| (None, file)));
+            }
+        }
+        places
     }
 
     /// The last part of `path`, beside the binary and directly in each given debug directory.

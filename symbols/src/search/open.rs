@@ -9,12 +9,30 @@ use std::path::Path;
 use rustix::fs::{Mode, OFlags};
 
 use crate::digest::Stamp;
+use crate::macho;
 
-pub(super) fn open_elf(root: Option<BorrowedFd<'_>>, path: &Path) -> io::Result<(Stamp, File)> {
+#[derive(Clone, Copy)]
+pub(super) enum Format {
+    Elf,
+    MachO,
+    SharedCache,
+}
+
+pub(super) fn open_as(
+    format: Format,
+    root: Option<BorrowedFd<'_>>,
+    path: &Path,
+) -> io::Result<(Stamp, File)> {
     let file = open_regular(root, path)?;
-    let mut magic = [0; 4];
-    if file.read_exact_at(&mut magic, 0).is_err() || magic != object::elf::ELFMAG {
-        return Err(io::Error::other("it is not an ELF file"));
+    let mut start = [0; 8];
+    let is_read = file.read_exact_at(&mut start, 0).is_ok();
+    let (is_format, name) = match format {
+        Format::Elf => (start.starts_with(&object::elf::ELFMAG), "an ELF file"),
+        Format::MachO => (macho::is_macho(&start), "a Mach-O file"),
+        Format::SharedCache => (macho::is_shared_cache(&start), "a dyld shared cache"),
+    };
+    if !(is_read && is_format) {
+        return Err(io::Error::other(format!("it is not {name}")));
     }
     Ok((Stamp::of(&file)?, file))
 }
@@ -53,14 +71,23 @@ pub(crate) fn open_regular(root: Option<BorrowedFd<'_>>, path: &Path) -> io::Res
         .into())
 }
 
-#[cfg(not(target_os = "linux"))]
+/// Inside a root, no link is followed at all.
+#[cfg(target_os = "macos")]
 pub(crate) fn open_regular(root: Option<BorrowedFd<'_>>, path: &Path) -> io::Result<File> {
-    if root.is_some() {
-        return Err(io::ErrorKind::Unsupported.into());
-    }
-    if !path.metadata()?.is_file() {
+    use rustix::fs::{AtFlags, CWD, FileType};
+
+    let mut flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let (directory, path) = match root {
+        Some(root) => {
+            flags |= OFlags::from_bits_retain(libc::O_NOFOLLOW_ANY.cast_unsigned());
+            (root, super::normalize(path).components().skip(1).collect())
+        }
+        None => (CWD, path.to_owned()),
+    };
+    if !FileType::from_raw_mode(rustix::fs::statat(directory, &path, AtFlags::empty())?.st_mode)
+        .is_file()
+    {
         return Err(io::Error::other("it is not a regular file"));
     }
-    Ok(rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?
-        .into())
+    Ok(rustix::fs::openat(directory, &path, flags, Mode::empty())?.into())
 }

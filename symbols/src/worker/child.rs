@@ -9,12 +9,13 @@ use serde::Serialize;
 
 use super::channel::{Channel, Job, Offer, Report};
 use super::{Pace, WORKER_ARGUMENT, sandbox};
+use crate::binary::Binary;
 use crate::bytes::Bytes;
-use crate::compile::{self, Files, Found, Reach};
+use crate::compile::{Files, Found, Reach};
 use crate::elf::Elf;
-use crate::inspect::inspect;
-use crate::kernel;
+use crate::part::Part;
 use crate::search::Want;
+use crate::{kernel, macho};
 
 /// Returns at once, unless this process was started as a worker. Call it first in `main`.
 pub fn run_worker_if_asked() {
@@ -26,7 +27,7 @@ pub fn run_worker_if_asked() {
 
 fn serve() -> io::Result<()> {
     let mut channel = Channel::new(standard_input());
-    let pace: Pace = channel.receive()?;
+    let (pace, part): (Pace, Part) = channel.receive()?;
     // Started as /proc/self/exe, it would show in profiles as `exe`.
     #[cfg(target_os = "linux")]
     rustix::thread::set_name(c"profd-worker")?;
@@ -38,7 +39,7 @@ fn serve() -> io::Result<()> {
         .map_err(|error| io::Error::other(format!("cannot enter the sandbox: {error}")))?;
     let file = channel.receive_file()?;
     while let Ok(job) = channel.receive() {
-        if let Err(refusal) = work(job, &file, &mut channel) {
+        if let Err(refusal) = work(job, &file, &part, &mut channel) {
             channel.send(&Report::<()>::Refused(refusal.to_string()))?;
         }
     }
@@ -54,22 +55,25 @@ fn standard_input() -> UnixStream {
     unsafe { std::os::fd::FromRawFd::from_raw_fd(0) }
 }
 
-fn work(job: Job, file: &File, channel: &mut Channel) -> Result<(), Box<dyn Error>> {
-    let map = || Bytes::map(file);
-    let mut index = |reach| {
-        let (findings, index) = compile::index(&Elf::parse(&map()?)?, channel, reach);
-        Ok(finish(channel, findings, &index)?)
+fn work(job: Job, file: &File, part: &Part, channel: &mut Channel) -> Result<(), Box<dyn Error>> {
+    if let Job::IndexKernel = job {
+        return Ok(finish(channel, (), &kernel::index_core(BufReader::new(file))?)?);
+    }
+    let data = Bytes::map(file)?;
+    if let Job::Repair = job {
+        return Ok(finish(channel, (), &Elf::parse(&data)?.repair()?)?);
+    }
+    let subcaches = macho::subcaches(&data, part, channel)?;
+    let binary = Binary::parse(&data, part, &subcaches)?;
+    let reach = match job {
+        Job::Identify => return Ok(finish(channel, binary.identity(), &[])?),
+        Job::Unwind => return Ok(finish(channel, (), &binary.unwind_table())?),
+        Job::Inspect => return Ok(finish(channel, (), &serde_json::to_vec(&binary.inspect()?)?)?),
+        Job::IndexSymbols => Reach::SymbolTables,
+        _ => Reach::Everything,
     };
-    let body = match job {
-        Job::Index => return index(Reach::Everything),
-        Job::IndexSymbols => return index(Reach::SymbolTables),
-        Job::Identify => return Ok(finish(channel, Elf::parse(&map()?)?.identity(), &[])?),
-        Job::Unwind => compile::unwind_table(&Elf::parse(&map()?)?),
-        Job::Inspect => serde_json::to_vec(&inspect(&Elf::parse(&map()?)?)?)?,
-        Job::Repair => Elf::parse(&map()?)?.repair()?,
-        Job::IndexKernel => kernel::index_core(BufReader::new(file))?,
-    };
-    Ok(finish(channel, (), &body)?)
+    let (findings, index) = binary.index(channel, reach);
+    Ok(finish(channel, findings, &index)?)
 }
 
 fn finish(channel: &mut Channel, summary: impl Serialize, body: &[u8]) -> io::Result<()> {

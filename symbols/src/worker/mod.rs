@@ -23,6 +23,7 @@ pub use self::child::run_worker_if_asked;
 use crate::bytes::anonymous_file;
 use crate::digest::Stamp;
 use crate::error::{Context, Error};
+use crate::part::Part;
 use crate::search::{Candidate, Want};
 
 const WORKER_ARGUMENT: &str = "--symbols-worker";
@@ -67,7 +68,12 @@ pub(crate) struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    pub(crate) fn start(program: &Path, file: &'a File, pace: Pace) -> Result<Self, Error> {
+    pub(crate) fn start(
+        program: &Path,
+        file: &'a File,
+        part: &Part,
+        pace: Pace,
+    ) -> Result<Self, Error> {
         let stamp = Stamp::of(file).to("examine the file")?;
         let (socket, theirs) = UnixStream::pair().to("start a worker")?;
         socket.set_write_timeout(Some(pace.wall_time())).to("start a worker")?;
@@ -83,7 +89,7 @@ impl<'a> Worker<'a> {
             .spawn()
             .to("start a worker")?;
         let mut worker = Self { process, channel: Channel::new(socket), pace, file, stamp };
-        match worker.channel.send(&pace).and_then(|()| worker.channel.send_file(file)) {
+        match worker.channel.send(&(pace, part)).and_then(|()| worker.channel.send_file(file)) {
             Ok(()) => Ok(worker),
             Err(error) => Err(worker.explain(&error)),
         }

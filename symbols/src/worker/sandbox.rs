@@ -17,7 +17,27 @@ pub(super) fn enter(cpu_seconds: u64) -> io::Result<()> {
         lower(Resource::Data, MEMORY_LIMIT, MEMORY_LIMIT)?;
         linux::confine()?;
     }
+    #[cfg(target_os = "macos")]
+    {
+        lower(Resource::Nproc, 0, 0)?;
+        leave_root()?;
+    }
     Ok(())
+}
+
+/// macOS has no public filter for system calls, so there a worker is only an unprivileged process.
+#[cfg(target_os = "macos")]
+#[expect(unsafe_code, reason = "rustix changes ids only on Linux")]
+fn leave_root() -> io::Result<()> {
+    const NOBODY: u32 = (-2_i32).cast_unsigned();
+    if !rustix::process::geteuid().is_root() {
+        return Ok(());
+    }
+    // SAFETY: the one pointer is to one group id, which outlives the call.
+    let has_left = unsafe {
+        libc::setgroups(1, &NOBODY) == 0 && libc::setgid(NOBODY) == 0 && libc::setuid(NOBODY) == 0
+    };
+    if has_left { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 fn lower(resource: Resource, soft: u64, hard: u64) -> io::Result<()> {

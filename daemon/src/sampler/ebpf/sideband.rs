@@ -114,6 +114,7 @@ fn mapping(mmap: &Mmap2, time: Timestamp) -> Option<CodeMapping> {
         device: rustix::fs::makedev(mmap.maj()?, mmap.min()?),
         inode: mmap.ino()?,
         generation: mmap.ino_generation()?,
+        ..FileName::default()
     };
     Some(linux::code_mapping(range, name, FileOffset(mmap.pgoff), time))
 }

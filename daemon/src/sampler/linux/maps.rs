@@ -99,7 +99,7 @@ fn parse_line(line: &[u8]) -> Option<(MemoryMap, FileName)> {
         path: OsStr::from_bytes(path.trim_ascii_start()).into(),
         device: rustix::fs::makedev(map.dev.0.cast_unsigned(), map.dev.1.cast_unsigned()),
         inode: map.inode,
-        generation: 0,
+        ..FileName::default()
     };
     Some((map, name))
 }

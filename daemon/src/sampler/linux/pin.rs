@@ -200,7 +200,7 @@ mod tests {
             path: file.path().into(),
             device: metadata.dev(),
             inode: metadata.ino(),
-            generation: 0,
+            ..FileName::default()
         };
         let (range, origin) = (RuntimeAddress(0)..RuntimeAddress(1), Origin::Offset(FileOffset(0)));
         (file, FileMapping { name, range, origin, seen })

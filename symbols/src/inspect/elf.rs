@@ -3,7 +3,7 @@ use object::read::elf::{
 };
 use object::{Endian, Result, SectionIndex, SymbolIndex, elf};
 
-use super::{Dynamic, Inspection, Relocation, Section, Segment, Symbol, names};
+use super::{Dynamic, Inspection, Relocation, Section, Segment, Symbol, names, text};
 use crate::elf::Elf;
 
 pub(crate) fn inspect(binary: &Elf<'_>) -> std::result::Result<Inspection, String> {
@@ -201,8 +201,4 @@ impl<'a, H: FileHeader> Reader<'_, 'a, H> {
         }
         Ok(relocations)
     }
-}
-
-fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).into()
 }

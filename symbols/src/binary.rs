@@ -1,0 +1,64 @@
+//! A binary of either format. Only workers run this.
+
+use profd_unwind::TableBuilder;
+
+use crate::compile::{self, Files, Found, Reach};
+use crate::elf::Elf;
+use crate::index::Findings;
+use crate::inspect::{self, Inspection};
+use crate::layout::Identity;
+use crate::macho::{self, MachO};
+use crate::part::Part;
+
+pub(crate) enum Binary<'a> {
+    Elf(Elf<'a>),
+    MachO(MachO<'a>),
+}
+
+impl<'a> Binary<'a> {
+    /// `subcaches` is what [`macho::subcaches`] gave.
+    pub(crate) fn parse(
+        data: &'a [u8],
+        part: &Part,
+        subcaches: &'a [Found],
+    ) -> Result<Self, String> {
+        if macho::is_shared_cache(data) {
+            return MachO::in_shared_cache(data, subcaches, part).map(Self::MachO);
+        }
+        match part {
+            Part::Image { .. } => Err("it is not a dyld shared cache".into()),
+            _ if macho::is_macho(data) => MachO::parse(data, part).map(Self::MachO),
+            Part::Architecture(_) => Err("it is not a Mach-O file, so it has no slices".into()),
+            _ if data.starts_with(&object::elf::ELFMAG) => Elf::parse(data).map(Self::Elf),
+            _ => Err("it is not an ELF file, nor a Mach-O file".into()),
+        }
+    }
+
+    pub(crate) fn identity(&self) -> Identity {
+        match self {
+            Self::Elf(binary) => binary.identity(),
+            Self::MachO(binary) => binary.identity(),
+        }
+    }
+
+    pub(crate) fn unwind_table(&self) -> Vec<u8> {
+        match self {
+            Self::Elf(binary) => compile::unwind_table(binary),
+            Self::MachO(binary) => TableBuilder::for_binary(&binary.object).finish(),
+        }
+    }
+
+    pub(crate) fn index(&self, files: &mut dyn Files, reach: Reach) -> (Findings, Vec<u8>) {
+        match self {
+            Self::Elf(binary) => compile::index(binary, files, reach),
+            Self::MachO(binary) => macho::index(binary, files, reach),
+        }
+    }
+
+    pub(crate) fn inspect(&self) -> Result<Inspection, String> {
+        match self {
+            Self::Elf(binary) => inspect::elf(binary),
+            Self::MachO(binary) => inspect::macho(binary),
+        }
+    }
+}
