@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use clap::{CommandFactory, Parser};
+use profd_rpc::server::{self, Listener, Protocol};
 use profd_symbols::Cache;
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -17,8 +18,8 @@ use tokio::{
 use crate::{
     config::{Config, Flags},
     history::History,
-    listen::Listener,
-    log,
+    http, log,
+    otlp::Exporter,
     pipeline::Profiler,
     problems::Problems,
     sampler,
@@ -71,8 +72,12 @@ async fn run(flags: &Flags) -> Result<()> {
     let sampler = sampler::open(config.sampler)?;
     let mut listeners = Vec::new();
     for address in &config.listen {
-        listeners.push(Listener::bind(address).await?);
+        listeners.push(Listener::bind(address, Protocol::Grpc).await?);
     }
+    let http_listener = match &config.http_listen {
+        Some(address) => Some(Listener::bind(address, Protocol::Http).await?),
+        None => None,
+    };
     let cache = Cache::open(config.cache.clone()).context("choose another --cache-dir")?;
     // Naming the eBPF programs that are loaded already takes a privilege that is about to go. If
     // this fails, the sampling thread's own try will say why.
@@ -87,18 +92,32 @@ async fn run(flags: &Flags) -> Result<()> {
         problems.clone(),
     )?;
     let profiler = Profiler::start(sampler, config.rate, cache, history.clone(), problems.clone())?;
-    let routes =
-        Service::new(profiler.clone(), history.clone(), config.query_bytes).routes().await?;
+    let mut service = Service::new(profiler.clone(), history.clone(), config.query_bytes);
     let mut servers = JoinSet::new();
-    for listener in listeners {
-        tracing::info!(
-            "sampling at {} Hz, and listening on {}",
-            config.rate.highest(),
-            listener.address()?
-        );
+    if let Some(receiver) = &config.otlp {
+        let exporter = Exporter::new(receiver, &config.state_dir, problems.clone())?;
+        service.export = Some(exporter.progress());
+        servers.spawn(exporter.run(service.clone()));
+    }
+    let mut serve = |listener: Listener, routes| {
         let profiler = profiler.clone();
         let shutdown = async move { profiler.ended().await };
-        servers.spawn(listener.serve(routes.clone(), problems.clone(), shutdown));
+        servers.spawn(listener.serve(
+            routes,
+            config.protection.clone(),
+            problems.clone(),
+            shutdown,
+        ));
+    };
+    if let Some(listener) = http_listener {
+        tracing::info!("serving HTTP on {}", listener.address()?);
+        serve(listener, http::routes(service.clone()));
+    }
+    let routes = server::routes(service).await?;
+    for listener in listeners {
+        let (hertz, address) = (config.rate.highest(), listener.address()?);
+        tracing::info!("sampling at {hertz} Hz, and listening on {address}");
+        serve(listener, routes.clone());
     }
     systemd::ready();
     tokio::spawn(systemd::feed_watchdog(profiler.clone()));

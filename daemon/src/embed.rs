@@ -28,7 +28,7 @@ pub async fn embed(cache_dir: PathBuf, frequency: u32) -> Result<Channel> {
     let history = History::start(None, Limits::default(), BTreeMap::new(), Problems::default())?;
     let rate = Rate::Fixed(frequency.max(1));
     let profiler = Profiler::start(sampler, rate, cache, history.clone(), Problems::default())?;
-    let routes = Service::new(profiler, history, QUERY_BYTES).routes().await?;
+    let routes = profd_rpc::server::routes(Service::new(profiler, history, QUERY_BYTES)).await?;
 
     let (client, server) = tokio::io::duplex(PIPE_BYTES);
     let incoming = tokio_stream::once(io::Result::Ok(server)).chain(tokio_stream::pending());

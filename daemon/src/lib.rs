@@ -6,11 +6,11 @@ mod config;
 mod daemon;
 mod embed;
 mod history;
+mod http;
 mod labels;
-mod listen;
 mod log;
+mod otlp;
 mod pipeline;
-mod problems;
 mod sampler;
 mod service;
 mod systemd;
@@ -21,3 +21,4 @@ pub use daemon::main;
 pub use embed::embed;
 #[doc(hidden)]
 pub use history::synthetic;
+use profd_rpc::problems;

@@ -31,7 +31,9 @@ fn a_mistake_in_the_file_is_named_with_its_line() {
         ("frequency = 'high'", "expected u32"),
         ("cpu_budget_percent = 0", "above 0"),
         ("listen = ['nowhere']", "HOST:PORT"),
-        ("listen = ['0.0.0.0:7979']", "loopback"),
+        ("otlp_endpoint = 'collector:4317'", "http://HOST:PORT"),
+        ("otlp_endpoint = 'http://collector:4318/v1development/profiles'", "OTLP/gRPC"),
+        ("otlp_headers = ['tenant']", "KEY=VALUE"),
         ("sample_buffer_kib = 1000", "power of two"),
         ("labels = { pid = '1' }", "its own pid"),
     ] {
@@ -41,6 +43,20 @@ fn a_mistake_in_the_file_is_named_with_its_line() {
             "{message}"
         );
     }
+}
+
+#[test]
+fn a_listener_beyond_loopback_needs_mutual_tls_or_a_flag() {
+    for flag in ["--listen", "--http-listen"] {
+        for tls in [&[][..], &["--tls-cert=a", "--tls-key=b"]] {
+            let (status, message) = check("", &[&[flag, "0.0.0.0:7979"], tls].concat(), &[]);
+            assert!(status == 1 && message.contains("--insecure"), "{message}");
+        }
+        assert_eq!(check("insecure = true", &[flag, "0.0.0.0:7979"], &[]).0, 0);
+    }
+    let not_pem = ["--tls-cert=profd.toml", "--tls-key=profd.toml"];
+    assert!(check("", &not_pem, &[]).1.contains("profd.toml holds no certificate"));
+    assert!(check("", &not_pem[..1], &[]).1.contains("given together"));
 }
 
 #[test]

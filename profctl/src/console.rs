@@ -9,6 +9,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use profd_profile::printable;
+use profd_rpc::client::InvalidRequest;
 
 use crate::progress;
 
@@ -29,7 +30,7 @@ pub(crate) struct Regression(pub(crate) String);
 
 pub(crate) fn exit_code(error: &anyhow::Error) -> ExitCode {
     ExitCode::from(match error {
-        _ if error.is::<UsageError>() => 2,
+        _ if error.is::<UsageError>() || error.is::<InvalidRequest>() => 2,
         _ if error.is::<PartialResult>() => 3,
         _ if error.is::<Regression>() => 4,
         _ => 1,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::ZonedDateTime;
+use profd_proto::v1::ListLabelsResponse;
 use serde_json::json;
 
 use crate::{
@@ -49,8 +50,9 @@ impl Labels {
         let (selector, key) = (self.selection.selector()?, self.key.as_deref());
         let progress = Progress::start("Reading the history".to_owned());
         let daemon = self.connection.connect().await?;
-        let list = daemon.labels(range, &selector, key.unwrap_or_default()).await?;
+        let (list, absent) = daemon.labels(range, &selector, key.unwrap_or_default()).await?;
         drop(progress);
+        absent.warn_of_failures();
         match key {
             _ if list.cpu_nanoseconds == 0 => {
                 console::warn(selection::explain_emptiness(&selector));
@@ -64,6 +66,11 @@ impl Labels {
             )),
             _ => {}
         }
+        absent.check().and(self.print(&list))
+    }
+
+    fn print(&self, list: &ListLabelsResponse) -> Result<()> {
+        let key = self.key.as_deref();
         let entries = list.entries.iter().map(|entry| {
             let cpu = entry.cpu_nanoseconds;
             (&entry.text, Duration::from_nanos(cpu), percent(cpu, list.cpu_nanoseconds))

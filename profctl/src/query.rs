@@ -22,7 +22,8 @@ use crate::{
 Examples:
   profctl query --since 10m
   profctl query --since 03:10 --until 03:15 -o night.svg
-  profctl query --since 1h --where 'exe=~.*java' --group-by unit -o java.pb.gz")]
+  profctl query --since 1h --where 'exe=~.*java' --group-by unit -o java.pb.gz
+  profctl query --since 10m --targets-file hosts.txt --group-by host")]
 pub(crate) struct Query {
     /// The start: 10m (ago), now-1h, 03:12, "yesterday 03:12", "2026-12-25 14:30", RFC 3339 or
     /// Unix seconds
@@ -52,7 +53,7 @@ impl Query {
         drop(progress);
         console::note(match answer.describe_range() {
             Some(range) => format!("History from {range}"),
-            None if answer.summary.gaps.is_empty() => "warning: no window of history ends in this range; they are 10 s long, and 5 min once they are old, so ask for a longer range".to_owned(),
+            None if answer.summary.gaps.is_empty() && answer.summary.host_gaps.is_empty() => "warning: no window of history ends in this range; they are 10 s long, and 5 min once they are old, so ask for a longer range".to_owned(),
             None => "warning: nothing was recorded then; `profctl status` shows how far the history goes".to_owned(),
         });
         let storage = daemon.status().await.ok().and_then(|status| status.storage);
@@ -69,6 +70,6 @@ impl Query {
         } else {
             Ok(())
         };
-        self.coverage.check(range, &answer.summary.gaps).and(printed)
+        self.coverage.check(range, &answer.summary.gaps, &answer.absent()).and(printed)
     }
 }

@@ -66,7 +66,9 @@ impl Timeline {
         let step = self.step.or_else(|| round_step(range));
         let timeline = daemon.timeline(range, &selector, step, group_by).await?;
         drop(progress);
-        daemon::show_gaps(&timeline.gaps).iter().for_each(console::warn);
+        timeline.absent.warn_of_failures();
+        let gaps = daemon::show_gaps(&timeline.gaps).into_iter();
+        gaps.chain(timeline.absent.describe_gaps()).for_each(console::warn);
         if self.step.is_some_and(|step| step < timeline.step) {
             let step = time::show_duration(timeline.step);
             console::warn(format_args!(
@@ -83,7 +85,7 @@ impl Timeline {
         } else {
             console::print(self.to_text(&timeline))
         };
-        self.coverage.check(range, &timeline.gaps).and(printed)
+        self.coverage.check(range, &timeline.gaps, &timeline.absent).and(printed)
     }
 
     fn to_text(&self, timeline: &daemon::Timeline) -> String {
@@ -213,6 +215,7 @@ mod tests {
         let steps = vec![step(10_000_000_000, 10_000_000_000), step(5_000_000, 20_000_000)];
         let timeline = daemon::Timeline {
             step: Duration::from_secs(10),
+            absent: <_>::default(),
             steps,
             groups: Vec::new(),
             gaps: Vec::new(),

@@ -20,11 +20,6 @@ impl ProfileBuilder {
         Self::default()
     }
 
-    /// Makes room for this many of each in all, which spares the tables growing step by step.
-    pub fn reserve(&mut self, strings: usize, locations: usize, samples: usize) {
-        self.tables.reserve(strings, locations, samples);
-    }
-
     /// A binary in user space.
     pub fn mapping(&mut self, path: &str, build_id: &str) -> MappingId {
         self.tables.add_mapping(Mapping {

@@ -125,6 +125,11 @@ impl Profile {
         self.header.comments.push(text);
     }
 
+    /// Removes all free text.
+    pub fn clear_comments(&mut self) {
+        self.header.comments.clear();
+    }
+
     /// Corrects the time that it spans, such as to leave out gaps.
     pub fn set_duration(&mut self, duration: Duration) {
         self.header.duration = duration;
@@ -152,6 +157,11 @@ impl<'a> Sample<'a> {
     /// All labels, ordered by key.
     pub fn labels(&self) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
         self.tables.labels(self.labels)
+    }
+
+    /// The same for the samples of a profile that have the same labels.
+    pub fn labels_id(&self) -> LabelsId {
+        self.labels
     }
 
     /// From root to leaf, inlined functions included.

@@ -109,13 +109,6 @@ impl Tables {
             + 100 * self.samples.len()
     }
 
-    pub(crate) fn reserve(&mut self, strings: usize, locations: usize, samples: usize) {
-        self.strings.reserve(strings.saturating_sub(self.strings.len()));
-        self.locations.reserve(locations.saturating_sub(self.locations.len()));
-        self.stacks.reserve(samples.saturating_sub(self.stacks.len()));
-        self.samples.reserve(samples.saturating_sub(self.samples.len()));
-    }
-
     pub(crate) fn add_string(&mut self, text: &str) -> StringId {
         let known = self.strings.get_index_of(text);
         let id = StringId(narrow(known.unwrap_or_else(|| self.strings.insert_full(text.into()).0)));

@@ -1,1 +1,25 @@
-//! What the programs that speak `profd.v1` share.
+//! What the programs that speak `profd.v1` share. It is internal to them: other programs should use
+//! `profd-proto`.
+
+#![doc(hidden)]
+#![allow(missing_docs, reason = "it is no API, and its names say enough")]
+
+pub mod client;
+pub mod problems;
+pub mod server;
+pub mod summary;
+pub mod tls;
+
+use tokio::io::{AsyncRead, AsyncWrite};
+
+/// A Unix, TCP or TLS stream.
+trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<Stream: AsyncRead + AsyncWrite + Send + Unpin> Socket for Stream {}
+
+/// Raises the limit on open files as far as it goes.
+pub fn allow_many_descriptors() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).ok();
+}

@@ -47,6 +47,13 @@ impl fmt::Display for Cursor {
 }
 
 impl History {
+    /// An image can carry a history to many machines, each of which gets a new machine id.
+    pub(crate) fn source_id(&self) -> String {
+        let machine = std::fs::read("/etc/machine-id").unwrap_or_default();
+        let both = [&self.shared.id.to_le_bytes()[..], &machine].concat();
+        blake3::hash(&both).to_hex()[..32].to_owned()
+    }
+
     /// Before the window that is open now, in a daemon that `started` then.
     pub(crate) fn cursor_now(&self, started: SystemTime) -> Cursor {
         let (after, end) = lock(&self.shared.inbox).last;

@@ -7,18 +7,16 @@ use profd_profile::{
     StringId,
 };
 use profd_proto::v1::{LabelFilter, ProfileSummary};
+use profd_rpc::{server::request::keeps, summary::comments};
 
 use super::{
     counts::Sums,
     dictionary::{Build, Dictionary, Line, Part, Quality},
     reading::{Budget, Reading, Result},
     selection::{Range, Selection},
-    span::{Nanos, duration, finest, time_range, wall},
+    span::{duration, finest, time_range, wall},
 };
 use crate::binaries::Binary;
-
-/// Room that is reserved is in no budget yet.
-const MAX_RESERVED_SAMPLES: usize = 1 << 16;
 
 /// Which samples a profile takes, and how it labels them.
 #[derive(Clone, Default)]
@@ -69,7 +67,7 @@ impl Reading<'_> {
             ..summary
         };
         let covered = selection.read().map(|span| span.duration).sum();
-        for comment in comments(&summary, covered, &view.selector) {
+        for comment in comments(&summary, duration(covered), &view.selector) {
             builder.comment(comment);
         }
         let start = extent.map_or_else(SystemTime::now, |extent| wall(extent.start));
@@ -77,17 +75,6 @@ impl Reading<'_> {
         let profile = builder.finish(start, duration(covered), period);
         Ok(Draft { profile, summary, awaited, indexing })
     }
-}
-
-fn comments(summary: &ProfileSummary, covered: Nanos, selector: &Selector) -> Vec<String> {
-    let ProfileSummary { samples, truncated_samples: truncated, lost_samples: lost, .. } = summary;
-    let range =
-        summary.range.and_then(|range| Some(format!("range: {} to {}", range.start?, range.end?)));
-    let selector = (!selector.is_empty()).then(|| format!("selector: {selector}"));
-    let covered = duration(covered);
-    let coverage =
-        format!("coverage: {covered:.3?}; {samples} samples, {truncated} truncated, {lost} lost");
-    range.into_iter().chain(selector).chain([coverage]).collect()
 }
 
 /// Collects the samples of any number of volumes.
@@ -132,10 +119,6 @@ impl Merger {
             }
         }
         rows.sort_unstable_by_key(|&(stack, ..)| stack);
-        let samples = rows.len().min(MAX_RESERVED_SAMPLES);
-        let likely = |known: usize| known.min(2 * samples);
-        let (strings, frames) = (dictionary.texts.0.len(), dictionary.frames.len());
-        self.builder.reserve(likely(strings), likely(frames), samples);
         let truncated = self.builder.truncated();
         let mut stack = Vec::new();
         for rows in rows.chunk_by(|one, next| one.0 == next.0) {
@@ -164,9 +147,7 @@ impl Merger {
     fn labels(&mut self, dictionary: &Dictionary, task: u32, view: &View) -> Option<LabelsId> {
         view.selector.matches(|name| dictionary.label(task, name)).then(|| {
             let mut labels: Vec<_> = dictionary.labels(task).collect();
-            if let Some(LabelFilter { names, exclude }) = &view.filter {
-                labels.retain(|(label, _)| names.iter().any(|name| name == label) != *exclude);
-            }
+            labels.retain(|(label, _)| keeps(view.filter.as_ref(), label));
             self.builder.labels(&labels)
         })
     }

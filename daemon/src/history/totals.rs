@@ -5,6 +5,7 @@ use std::{cmp::Reverse, time::Duration};
 use foldhash::HashMap;
 use profd_profile::Selector;
 use profd_proto::v1::{LabelEntry, ListLabelsResponse, TimelineResponse, TimelineSeries};
+use profd_rpc::server::request::{ENTRY_BYTES, list_of_labels};
 
 use super::{
     counts::{Counts, Sums},
@@ -15,9 +16,6 @@ use super::{
 };
 
 const MAX_STEPS: i64 = 2000;
-/// Leaves room under the 4 MiB that clients accept.
-const MAX_ENTRIES_BYTES: usize = 3 << 20;
-const ENTRY_BYTES: usize = 80;
 
 pub(crate) struct TimelinePlan {
     pub selector: Selector,
@@ -51,15 +49,8 @@ impl Reading<'_> {
         limit: usize,
     ) -> Result<ListLabelsResponse> {
         let key = label.map_or(Key::Names, Key::ValueOf);
-        let (mut entries, cpu_nanoseconds) = self.rank(&mut self.select(range)?, selector, key)?;
-        entries.retain(|entry| !entry.text.is_empty());
-        let (all, mut bytes) = (entries.len(), 0);
-        let fits = |entry: &LabelEntry| {
-            bytes += entry.text.len() + ENTRY_BYTES;
-            bytes <= MAX_ENTRIES_BYTES
-        };
-        let entries: Vec<_> = entries.into_iter().take(limit).take_while(fits).collect();
-        Ok(ListLabelsResponse { omitted: (all - entries.len()) as u64, entries, cpu_nanoseconds })
+        let (entries, cpu_nanoseconds) = self.rank(&mut self.select(range)?, selector, key)?;
+        Ok(list_of_labels(entries, limit, cpu_nanoseconds))
     }
 
     /// Most CPU time first, and the CPU time of all samples that match.

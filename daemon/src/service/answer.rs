@@ -1,4 +1,4 @@
-//! Builds answers within bounds on memory, and sends profiles in chunks.
+//! Builds answers within bounds on memory.
 
 use std::{
     sync::{
@@ -9,24 +9,18 @@ use std::{
 };
 
 use profd_proto::v1::{ProfileChunk, ProfileSummary};
+use profd_rpc::server::Outlet;
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
-    time::{Instant, sleep, timeout},
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{Instant, sleep},
 };
-use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use tonic::{Result, Status};
 
-use super::Responses;
 use crate::history::{Budget, Draft, History, ReadError};
 
-/// Clients refuse messages over 4 MiB by default, and each open stream buffers a few chunks.
-const CHUNK_BYTES: usize = 256 << 10;
-const STREAMS: usize = 256;
 const POLL: Duration = Duration::from_millis(20);
 /// Answers that are built at one time.
 const BUILDERS: usize = 2;
-/// A client that reads nothing for this long loses the answer that is held for it.
-const STALL: Duration = Duration::from_mins(1);
 
 impl From<ReadError> for Status {
     fn from(error: ReadError) -> Self {
@@ -48,14 +42,10 @@ pub(super) struct Builders {
     bytes: usize,
     turns: Arc<Semaphore>,
     unsent: Arc<Semaphore>,
-    streams: Arc<Semaphore>,
 }
 
 /// The right to build one answer.
 pub(super) struct Turn<'a>(&'a Builders, OwnedSemaphorePermit);
-
-/// The right to keep one stream open.
-pub(super) struct Admitted(OwnedSemaphorePermit);
 
 struct CancelOnDrop(Arc<AtomicBool>);
 
@@ -86,7 +76,7 @@ impl Turn<'_> {
 
 /// A profile, or else what its names wait for.
 pub(super) enum Attempt {
-    Done(Vec<u8>, ProfileSummary),
+    Done(Vec<u8>, Box<ProfileSummary>),
     Waiting(Box<dyn Fn(&History) -> bool + Send + Sync>),
 }
 
@@ -97,7 +87,7 @@ impl Attempt {
             let pprof = profile.to_pprof();
             // Freeing a large one takes a tenth of the query's time, which the client is spared.
             tokio::task::spawn_blocking(move || drop(profile));
-            return Self::Done(pprof, summary);
+            return Self::Done(pprof, summary.into());
         }
         Self::Waiting(Box::new(move |history| {
             indexing.iter().any(|binary| binary.is_pending())
@@ -109,15 +99,7 @@ impl Attempt {
 impl Builders {
     pub(super) fn new(history: History, bytes: usize) -> Self {
         let (turns, unsent) = (Semaphore::new(BUILDERS).into(), Semaphore::new(bytes).into());
-        Self { history, bytes, turns, unsent, streams: Semaphore::new(STREAMS).into() }
-    }
-
-    pub(super) fn admit(&self) -> Result<Admitted> {
-        self.streams.clone().try_acquire_owned().map(Admitted).map_err(|_| {
-            Status::resource_exhausted(format!(
-                "{STREAMS} streams are open already, which is the limit; close one, or try again later"
-            ))
-        })
+        Self { history, bytes, turns, unsent }
     }
 
     pub(super) async fn turn(&self) -> Turn<'_> {
@@ -144,7 +126,7 @@ impl Builders {
                         "the daemon holds too many profiles for clients that read slowly; try again in a minute",
                     )
                 })?;
-                Ok(Some(Answer { pprof, summary, _room: room }))
+                Ok(Some(Answer { pprof, summary: *summary, _room: room }))
             }
         }
     }
@@ -157,64 +139,21 @@ pub(super) struct Answer {
 }
 
 impl Answer {
-    fn chunks(&self) -> impl Iterator<Item = ProfileChunk> {
-        let last = self.pprof.len().div_ceil(CHUNK_BYTES);
-        self.pprof.chunks(CHUNK_BYTES).zip(1..).map(move |(bytes, number)| ProfileChunk {
-            pprof: bytes.to_vec(),
-            summary: (number == last).then(|| self.summary.clone()),
-        })
-    }
-}
-
-/// The sending end of a call's stream.
-pub(super) struct Outlet<T>(mpsc::Sender<Result<T>>);
-
-impl<T: Send + 'static> Outlet<T> {
-    /// Streams what `produce` sends, and then its error. It is dropped when the client goes.
-    pub(super) fn stream<F: Future<Output = Result<()>> + Send + 'static>(
-        Admitted(permit): Admitted,
-        produce: impl FnOnce(Self) -> F,
-    ) -> Responses<T> {
-        let (sender, receiver) = mpsc::channel(1);
-        let producing = produce(Self(sender.clone()));
-        tokio::spawn(async move {
-            let outcome = tokio::select! {
-                outcome = producing => outcome,
-                () = sender.closed() => Ok(()),
-            };
-            if let Err(status) = outcome {
-                sender.send(Err(status)).await.ok();
-            }
-        });
-        Box::pin(ReceiverStream::new(receiver).map(move |response| {
-            let _until_dropped = &permit;
-            response
-        }))
-    }
-
-    pub(super) async fn send(&self, response: T) -> Result<()> {
-        let sent = timeout(STALL, self.0.send(Ok(response))).await.map_err(|_| {
-            Status::resource_exhausted(
-                "the client read nothing for a minute, so its answer was dropped; read faster, or ask for less",
-            )
-        })?;
-        sent.map_err(|_| ReadError::Cancelled.into())
-    }
-
-    pub(super) async fn send_profile(
-        &self,
-        answer: Answer,
+    /// It holds its room until the last chunk has gone.
+    pub(super) async fn send<T: Send + 'static>(
+        self,
+        outlet: &Outlet<T>,
         wrap: impl Fn(ProfileChunk) -> T,
     ) -> Result<()> {
-        for chunk in answer.chunks() {
-            self.send(wrap(chunk)).await?;
-        }
-        Ok(())
+        outlet.send_profile(&self.pprof, &self.summary, wrap).await
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use profd_rpc::server::{CHUNK_BYTES, STALL, Streams};
+    use tokio::time::timeout;
+    use tokio_stream::StreamExt;
     use tonic::Code;
 
     use super::*;
@@ -227,23 +166,8 @@ mod tests {
     }
 
     async fn answer(builders: &Builders, pprof: Vec<u8>) -> Result<Answer> {
-        let attempt = Attempt::Done(pprof, ProfileSummary::default());
+        let attempt = Attempt::Done(pprof, Box::default());
         builders.finish(attempt, Instant::now()).await.map(Option::unwrap)
-    }
-
-    #[tokio::test]
-    async fn chunks_join_up_and_only_the_last_has_the_summary() {
-        for length in [1, CHUNK_BYTES, 5 * CHUNK_BYTES + 1] {
-            let pprof: Vec<u8> = (0..=250).cycle().take(length).collect();
-            let answer = answer(&builders(length), pprof.clone()).await.unwrap();
-            let chunks: Vec<_> = answer.chunks().collect();
-            assert_eq!(
-                chunks.iter().position(|chunk| chunk.summary.is_some()),
-                Some(chunks.len() - 1)
-            );
-            assert!(chunks.iter().all(|chunk| chunk.pprof.len() <= CHUNK_BYTES));
-            assert!(chunks.into_iter().flat_map(|chunk| chunk.pprof).eq(pprof));
-        }
     }
 
     #[tokio::test(start_paused = true)]
@@ -251,8 +175,8 @@ mod tests {
         let builders = builders(6 * CHUNK_BYTES);
         let large = || answer(&builders, vec![0; 4 * CHUNK_BYTES]);
         let held = large().await.unwrap();
-        let stream = Outlet::stream(builders.admit().unwrap(), async |outlet| {
-            outlet.send_profile(held, |chunk| chunk).await
+        let stream = Outlet::stream(Streams::default().admit().unwrap(), async move |outlet| {
+            held.send(&outlet, |chunk| chunk).await
         });
         sleep(STALL / 2).await;
         assert_eq!(large().await.err().unwrap().code(), Code::ResourceExhausted);
@@ -260,17 +184,6 @@ mod tests {
         assert!(large().await.is_ok());
         let codes: Vec<_> = stream.map(|it| it.map(drop).map_err(|it| it.code())).collect().await;
         assert_eq!(codes, [Ok(()), Err(Code::ResourceExhausted)]);
-    }
-
-    #[tokio::test]
-    async fn a_stream_counts_against_the_limit_until_its_client_lets_go() {
-        let builders = builders(1);
-        let open = |_| Outlet::<()>::stream(builders.admit().unwrap(), async |_| Ok(()));
-        let mut streams: Vec<_> = (0..STREAMS).map(open).collect();
-        tokio::task::yield_now().await;
-        assert_eq!(builders.admit().err().unwrap().code(), Code::ResourceExhausted);
-        streams.pop();
-        assert!(builders.admit().is_ok());
     }
 
     #[tokio::test]

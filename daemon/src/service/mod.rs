@@ -3,30 +3,23 @@
 mod answer;
 mod query;
 mod record;
-mod request;
 mod watch;
 
-use std::{pin::Pin, time::SystemTime};
+use std::time::{Duration, SystemTime};
 
-use profd_proto::v1::{
-    self, TimeRange,
-    profiler_service_server::{ProfilerService, ProfilerServiceServer},
-};
-use tokio_stream::Stream;
-use tonic::{Request, Response, Result, Status, service::Routes};
+use profd_proto::v1::{self, TimeRange, profiler_service_server::ProfilerService};
+use profd_rpc::server::{Responses, Streams, request};
+use tokio_stream::StreamExt;
+use tonic::{Request, Response, Result, Status};
 
 use self::answer::Builders;
 use crate::{
-    history::History,
+    history::{History, View},
     pipeline::{Profiler, RecordingId, Stopped},
 };
 
-/// Requests hold a few selectors at most.
-const MAX_REQUEST_BYTES: usize = 256 << 10;
 /// The memory that one answer may take, unless the operator says otherwise.
 pub(crate) const QUERY_BYTES: usize = 256 << 20;
-
-type Responses<T> = Pin<Box<dyn Stream<Item = Result<T>> + Send>>;
 
 #[derive(Clone)]
 pub(crate) struct Service {
@@ -34,30 +27,43 @@ pub(crate) struct Service {
     history: History,
     started: SystemTime,
     builders: Builders,
+    streams: Streams,
+    source_id: String,
+    pub export: Option<tokio::sync::watch::Receiver<v1::Export>>,
 }
 
 impl Service {
     pub(crate) fn new(profiler: Profiler, history: History, query_bytes: usize) -> Self {
         let builders = Builders::new(history.clone(), query_bytes);
-        Self { profiler, history, started: SystemTime::now(), builders }
+        let (started, source_id) = (SystemTime::now(), history.source_id());
+        let streams = Streams::default();
+        Self { profiler, history, started, builders, streams, source_id, export: None }
     }
 
-    /// The service with health and reflection beside it.
-    pub(crate) async fn routes(self) -> anyhow::Result<Routes> {
-        let (reporter, health) = tonic_health::server::health_reporter();
-        reporter.set_serving::<ProfilerServiceServer<Self>>().await;
-        let reflection = || {
-            tonic_reflection::server::Builder::configure()
-                .register_encoded_file_descriptor_set(profd_proto::DESCRIPTORS)
-                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-        };
-        Ok(Routes::new(
-            ProfilerServiceServer::new(self).max_decoding_message_size(MAX_REQUEST_BYTES),
-        )
-        .add_service(health)
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?))
+    /// The pprof file of a recording, which waits only this long for names.
+    pub(crate) async fn record_one(
+        &self,
+        request: v1::RecordRequest,
+        patience: Duration,
+    ) -> Result<Vec<u8>> {
+        let mut responses = record::record(self, request, patience).await?;
+        let mut pprof = Vec::new();
+        while let Some(response) = responses.try_next().await? {
+            if let Some(v1::record_response::Event::Chunk(chunk)) = response.event {
+                pprof.extend(chunk.pprof);
+            }
+        }
+        Ok(pprof)
     }
+
+    /// Returns once the last window has been saved.
+    pub(crate) async fn ended(&self) {
+        self.history.ended().await;
+    }
+}
+
+fn view(matchers: Vec<v1::Matcher>, filter: Option<v1::LabelFilter>) -> Result<View> {
+    Ok(View { selector: request::selector(matchers)?, filter })
 }
 
 impl From<Stopped> for Status {
@@ -83,7 +89,7 @@ impl ProfilerService for Service {
         &self,
         request: Request<v1::RecordRequest>,
     ) -> Result<Response<Self::RecordStream>> {
-        record::record(self, request.into_inner()).await.map(Response::new)
+        record::record(self, request.into_inner(), record::PATIENCE).await.map(Response::new)
     }
 
     async fn stop_recording(
@@ -131,6 +137,8 @@ impl ProfilerService for Service {
                 end: Some(SystemTime::now().into()),
             }),
             storage: self.history.storage(),
+            source_id: self.source_id.clone(),
+            export: self.export.as_ref().map(|progress| progress.borrow().clone()),
             ..self.profiler.status().await.unwrap_or_default()
         }))
     }

@@ -6,14 +6,11 @@ use profd_proto::v1::{
     ListLabelsRequest, ListLabelsResponse, QueryRequest, QueryResponse, TimeRange, TimelineRequest,
     TimelineResponse,
 };
+use profd_rpc::server::{Outlet, Responses, request};
 use tokio::time::Instant;
 use tonic::Result;
 
-use super::{
-    Responses, Service,
-    answer::{Attempt, Outlet},
-    request,
-};
+use super::{Service, answer::Attempt};
 use crate::{
     history::{Range, ReadError, Reading, TimelinePlan, since_epoch},
     pipeline::WINDOW,
@@ -21,15 +18,13 @@ use crate::{
 
 /// How long a query waits for names.
 const PATIENCE: Duration = Duration::from_secs(5);
-const MAX_LABEL_ENTRIES: u32 = 10_000;
-const MAX_SERIES: u32 = 100;
 
 pub(super) async fn query(
     service: &Service,
     request: QueryRequest,
 ) -> Result<Responses<QueryResponse>> {
-    let view = request::view(request.matchers, request.labels)?;
-    let admitted = service.builders.admit()?;
+    let view = super::view(request.matchers, request.labels)?;
+    let admitted = service.streams.admit()?;
     let deadline = Instant::now() + PATIENCE;
     let mut may_wait = true;
     loop {
@@ -38,8 +33,8 @@ pub(super) async fn query(
             Ok(Attempt::new(reading.profile(range, &view)?, may_wait))
         });
         if let Some(answer) = service.builders.finish(attempt.await?, deadline).await? {
-            return Ok(Outlet::stream(admitted, async |outlet| {
-                outlet.send_profile(answer, |chunk| QueryResponse { chunk: Some(chunk) }).await
+            return Ok(Outlet::stream(admitted, async move |outlet| {
+                answer.send(&outlet, |chunk| QueryResponse { chunk: Some(chunk) }).await
             }));
         }
         may_wait = false;
@@ -52,7 +47,7 @@ pub(super) async fn list_labels(
 ) -> Result<ListLabelsResponse> {
     let selector = request::selector(request.matchers)?;
     let label = request::label(request.label);
-    let limit = request::limit(request.limit, MAX_LABEL_ENTRIES);
+    let limit = request::limit(request.limit, request::MAX_LABEL_ENTRIES);
     let list =
         move |reading: &Reading, range| reading.labels(range, &selector, label.as_deref(), limit);
     read(service, request.range, list).await
@@ -66,7 +61,7 @@ pub(super) async fn timeline(
         selector: request::selector(request.matchers)?,
         step: request::duration("step", request.step, Duration::ZERO)?.unwrap_or_default(),
         group_by: request::label(request.group_by),
-        most_series: request::limit(request.limit, MAX_SERIES),
+        most_series: request::limit(request.limit, request::MAX_SERIES),
     };
     read(service, request.range, move |reading, range| reading.timeline(range, &plan)).await
 }

@@ -5,13 +5,13 @@ use std::{os::unix::fs::MetadataExt, sync::Arc, time::Duration};
 use profd_proto::v1::{
     ProcessTree, RecordRequest, RecordResponse, RecordingStarted, record_response::Event,
 };
+use profd_rpc::server::{Outlet, Responses, request};
 use tokio::time::Instant;
 use tonic::{Result, Status};
 
 use super::{
-    Responses, Service,
-    answer::{Answer, Attempt, Outlet},
-    request,
+    Service,
+    answer::{Answer, Attempt},
 };
 use crate::{
     config::MAX_FREQUENCY,
@@ -24,18 +24,19 @@ use crate::{
 const SHORTEST_DURATION: Duration = Duration::from_millis(1);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 /// How long a recording's last profile waits for names. Clients give up after 30 s by default.
-const FINAL_PATIENCE: Duration = Duration::from_secs(20);
+pub(super) const PATIENCE: Duration = Duration::from_secs(20);
 
 pub(super) async fn record(
     service: &Service,
     request: RecordRequest,
+    patience: Duration,
 ) -> Result<Responses<RecordResponse>> {
     if request.frequency > MAX_FREQUENCY {
         return Err(Status::invalid_argument(format!(
             "the frequency must be at most {MAX_FREQUENCY} Hz"
         )));
     }
-    let view = request::view(request.matchers, request.labels)?;
+    let view = super::view(request.matchers, request.labels)?;
     let interval = request::duration("interval", request.interval, SHORTEST_INTERVAL)?;
     let plan = Plan {
         duration: request::duration("duration", request.duration, SHORTEST_DURATION)?,
@@ -44,16 +45,18 @@ pub(super) async fn record(
         selector: view.selector.clone(),
         tree: request.tree.map(tree_root).transpose()?,
     };
-    let admitted = service.builders.admit()?;
+    let admitted = service.streams.admit()?;
     let started = service.profiler.record(plan).await?.map_err(|refusal| match refusal {
         Refusal::TooMany(_) => Status::resource_exhausted(refusal.to_string()),
         Refusal::NoSuchProcess(_) => Status::not_found(refusal.to_string()),
         Refusal::Sampler(_) => Status::failed_precondition(refusal.to_string()),
     })?;
 
+    // A live view must keep up, so it waits for only a part of its interval.
+    let patience = interval.map_or(patience, |interval| patience.min(interval / 2));
     let service = service.clone();
     Ok(Outlet::stream(admitted, async move |outlet| {
-        relay(&service, started, &view, interval, &outlet).await
+        relay(&service, started, &view, patience, &outlet).await
     }))
 }
 
@@ -61,18 +64,16 @@ async fn relay(
     service: &Service,
     mut started: Started,
     view: &View,
-    interval: Option<Duration>,
+    patience: Duration,
     outlet: &Outlet<RecordResponse>,
 ) -> Result<()> {
     let response = |event| RecordResponse { event: Some(event) };
     let (recording_id, frequency) = (started.id.0, started.frequency);
     outlet.send(response(Event::Started(RecordingStarted { recording_id, frequency }))).await?;
     while let Some(Delivery { window, is_last }) = started.deliveries.recv().await {
-        // A live view must keep up, so it waits for only a part of its interval.
-        let patience = interval.map_or(FINAL_PATIENCE, |interval| FINAL_PATIENCE.min(interval / 2));
         let mut answer = answer(service, Arc::new(window), view, Instant::now() + patience).await?;
         answer.summary.resolution = None;
-        outlet.send_profile(answer, |chunk| response(Event::Chunk(chunk))).await?;
+        answer.send(outlet, |chunk| response(Event::Chunk(chunk))).await?;
         if is_last {
             return Ok(());
         }

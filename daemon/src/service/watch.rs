@@ -6,14 +6,11 @@ use profd_proto::v1::{
     TimeRange, WatchRequest, WatchResponse, WatchStarted, watch_request::Start,
     watch_response::Event,
 };
+use profd_rpc::server::{Outlet, Responses, request};
 use tokio::time::Instant;
 use tonic::{Result, Status};
 
-use super::{
-    Responses, Service,
-    answer::{Attempt, Outlet},
-    request,
-};
+use super::{Service, answer::Attempt};
 use crate::{
     history::{Cursor, Next, View},
     pipeline::Stopped,
@@ -30,7 +27,7 @@ enum Step {
 }
 
 pub(super) fn watch(service: &Service, request: WatchRequest) -> Result<Responses<WatchResponse>> {
-    let view = request::view(request.matchers, request.labels)?;
+    let view = super::view(request.matchers, request.labels)?;
     let cursor = match request.start {
         None => service.history.cursor_now(service.started),
         Some(Start::Since(time)) => service.history.cursor_since(request::time(time)?),
@@ -41,7 +38,7 @@ pub(super) fn watch(service: &Service, request: WatchRequest) -> Result<Response
         })?,
     };
     let service = service.clone();
-    Ok(Outlet::stream(service.builders.admit()?, async move |outlet| {
+    Ok(Outlet::stream(service.streams.admit()?, async move |outlet| {
         relay(&service, cursor, &view, &outlet).await
     }))
 }
@@ -90,7 +87,7 @@ async fn relay(
                         let cursor = chunk.summary.is_some().then_some(after);
                         response(Event::Chunk(chunk), cursor)
                     };
-                    outlet.send_profile(answer, wrap).await?;
+                    answer.send(outlet, wrap).await?;
                     cursor = after;
                 }
             }

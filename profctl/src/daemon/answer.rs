@@ -1,20 +1,21 @@
 //! A profile as it arrives, and what its reader should know about it.
 
-use std::{mem, time::Duration};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail};
 use jiff::Timestamp;
 use profd_profile::{Profile, Selector};
-use profd_proto::v1::{ProfileChunk, ProfileSummary, TimeRange};
+use profd_proto::v1::{HostGaps, ProfileSummary, TimeRange};
+use profd_rpc::summary::missing;
 use serde_json::{Map, Value, json};
 
+use super::Absent;
 use crate::{
     console::{self, PartialResult, percent, some_of},
     selection,
     time::{self, Range},
 };
 
-const MAX_BYTES: usize = 512 << 20;
 const TOLERATED_PERCENT: f64 = 1.0;
 
 #[derive(Clone)]
@@ -23,9 +24,20 @@ pub(crate) struct Answer {
     pub(crate) summary: ProfileSummary,
 }
 
+impl From<profd_rpc::client::Answer> for Answer {
+    fn from(profd_rpc::client::Answer { profile, summary }: profd_rpc::client::Answer) -> Self {
+        Self { profile, summary }
+    }
+}
+
 impl Answer {
+    pub(crate) fn absent(&self) -> Absent {
+        Absent::from(&self.summary)
+    }
+
     /// Says on stderr what is missing from the profile.
     pub(crate) fn warn(&self, selector: &Selector) {
+        self.absent().warn_of_failures();
         flaws(&self.summary).iter().for_each(console::warn);
         if self.profile.samples().len() == 0 && self.summary.range.is_some() {
             console::warn(selection::explain_emptiness(selector));
@@ -37,7 +49,9 @@ impl Answer {
         let (start, end) = ends(self.summary.range.as_ref()?)?;
         let windows =
             self.resolution().map(|it| format!(", in windows of {}", time::show_duration(it)));
-        Some(format!("{}{}", time::show_range(start, end), windows.unwrap_or_default()))
+        let hosts = (self.summary.hosts > 1).then(|| format!(", of {} hosts", self.summary.hosts));
+        let details: String = windows.into_iter().chain(hosts).collect();
+        Some(time::show_range(start, end) + &details)
     }
 
     fn resolution(&self) -> Option<Duration> {
@@ -47,8 +61,12 @@ impl Answer {
     pub(crate) fn to_json(&self) -> Map<String, Value> {
         let ProfileSummary { range, lost_samples, pending_binaries, gaps, .. } = &self.summary;
         let end = range.and_then(|range| timestamp(range.end));
+        let [failed_hosts, host_gaps] = self.absent().to_json();
         Map::from_iter(
             [
+                ("hosts", json!(self.summary.hosts.max(1))),
+                failed_hosts,
+                host_gaps,
                 ("end_time", json!(end.map(|end| end.to_string()))),
                 ("resolution_seconds", json!(self.resolution().map(|it| it.as_secs_f64()))),
                 ("gaps", gaps_to_json(gaps)),
@@ -72,16 +90,25 @@ fn parse_share(text: &str) -> Result<f64, &'static str> {
 }
 
 impl Coverage {
-    pub(crate) fn check(&self, range: Range, gaps: &[TimeRange]) -> Result<()> {
+    /// Each host has to have answered, and to cover enough by itself.
+    pub(crate) fn check(&self, range: Range, gaps: &[TimeRange], absent: &Absent) -> Result<()> {
+        absent.check()?;
+        self.check_one(range, gaps, "history")?;
+        let check =
+            |it: &HostGaps| self.check_one(range, &it.gaps, &format!("the history of {}", it.host));
+        absent.gaps.iter().try_for_each(check)
+    }
+
+    fn check_one(&self, range: Range, gaps: &[TimeRange], history: &str) -> Result<()> {
         let end = range.end.unwrap_or(Timestamp::MAX).min(Timestamp::now());
         let asked = length(range.start, end);
-        let missing = missing(gaps, range.start, end).as_secs_f64();
+        let missing = missing(gaps, (range.start.try_into()?, end.try_into()?)).as_secs_f64();
         let share =
             if asked.is_zero() { 100.0 } else { 100.0 * (1.0 - missing / asked.as_secs_f64()) };
         if let Some(least) = self.min_coverage.filter(|&least| share < least) {
             let range = time::show_range(range.start, end);
             bail!(PartialResult(format!(
-                "history covers {share:.1}% of {range}, and --min-coverage is {least}%"
+                "{history} covers {share:.1}% of {range}, and --min-coverage is {least}%"
             )));
         }
         Ok(())
@@ -96,12 +123,6 @@ fn length(start: Timestamp, end: Timestamp) -> Duration {
     end.duration_since(start).try_into().unwrap_or_default()
 }
 
-/// How much of the time from `start` to `end` lies in the gaps.
-fn missing(gaps: &[TimeRange], start: Timestamp, end: Timestamp) -> Duration {
-    let parts = gaps.iter().filter_map(ends).map(|(from, to)| length(from.max(start), to.min(end)));
-    parts.fold(Duration::ZERO, Duration::saturating_add)
-}
-
 /// What a profile with this summary lacks, worst first.
 pub(crate) fn flaws(summary: &ProfileSummary) -> Vec<String> {
     let ProfileSummary { samples, lost_samples: lost, truncated_samples: truncated, .. } = *summary;
@@ -109,7 +130,7 @@ pub(crate) fn flaws(summary: &ProfileSummary) -> Vec<String> {
     let share = percent(lost, samples.saturating_add(lost));
     if share > TOLERATED_PERCENT {
         flaws.push(format!(
-            "{lost} samples were lost to a full ring buffer, and this profile has {samples}; try a lower --frequency"
+            "{lost} samples were lost to a full ring buffer or a full window, and this profile has {samples}; try a lower --frequency"
         ));
     }
     let share = percent(truncated, samples);
@@ -125,6 +146,7 @@ pub(crate) fn flaws(summary: &ProfileSummary) -> Vec<String> {
         ));
     }
     flaws.extend(show_gaps(&summary.gaps));
+    flaws.extend(Absent::from(summary).describe_gaps());
     flaws
 }
 
@@ -143,30 +165,4 @@ pub(crate) fn gaps_to_json(gaps: &[TimeRange]) -> Value {
 
 pub(crate) fn timestamp(time: Option<prost_types::Timestamp>) -> Option<Timestamp> {
     time.and_then(|time| Timestamp::new(time.seconds, time.nanos).ok())
-}
-
-/// Joins chunks into profiles.
-#[derive(Default)]
-pub(super) struct Assembler {
-    pprof: Vec<u8>,
-}
-
-impl Assembler {
-    pub(super) fn add(&mut self, chunk: ProfileChunk) -> Result<Option<Answer>> {
-        self.pprof.extend(chunk.pprof);
-        let limit = MAX_BYTES >> 20;
-        ensure!(
-            self.pprof.len() <= MAX_BYTES,
-            "the profile is over {limit} MiB; ask for less time, or fewer processes"
-        );
-        let Some(summary) = chunk.summary else { return Ok(None) };
-        let mut profile = Profile::from_pprof(&mem::take(&mut self.pprof))
-            .context("cannot read the daemon's profile")?;
-        // Or the time when the daemon was down would count as idle.
-        if let Some((start, end)) = summary.range.as_ref().and_then(ends) {
-            let covered = length(start, end).saturating_sub(missing(&summary.gaps, start, end));
-            profile.set_duration(profile.duration().min(covered));
-        }
-        Ok(Some(Answer { profile, summary }))
-    }
 }

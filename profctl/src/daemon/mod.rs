@@ -1,39 +1,47 @@
-//! The calls of `profd.v1`, in the client's own types.
+//! The calls of `profd.v1`, to one daemon or to many, in the client's own types.
 
+mod absent;
 mod answer;
+mod comparison;
 mod connect;
-mod target;
 mod timeline;
+mod totals;
 
-use std::{error::Error, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use jiff::Timestamp;
-use profd_profile::{Operator, Selector};
-use profd_proto::v1::{
-    self, profiler_service_client::ProfilerServiceClient, record_response::Event,
+use profd_profile::Selector;
+use profd_proto::v1;
+use profd_rpc::{
+    client::{self, Client, Hosts, Recordings},
+    server::request,
 };
-use tonic::{Code, Streaming, transport::Channel};
 
-use self::answer::Assembler;
 pub(crate) use self::{
+    absent::Absent,
     answer::{Answer, Coverage, flaws, gaps_to_json, show_gaps, timestamp},
     connect::Connection,
     timeline::{Step, Timeline},
 };
 use crate::{
     console::{self, UsageError},
-    time::{self, Range},
+    time::Range,
 };
 
 #[derive(Clone)]
 pub(crate) struct Daemon {
-    client: ProfilerServiceClient<Channel>,
+    pub(crate) reach: Reach,
     /// What messages call it.
     pub(crate) name: String,
-    timeout: Duration,
     /// Whether it runs in this process, where nobody can ask it afterwards.
     is_embedded: bool,
+}
+
+#[derive(Clone)]
+pub(crate) enum Reach {
+    One(Client),
+    Many(Hosts),
 }
 
 /// What to record.
@@ -48,8 +56,12 @@ pub(crate) struct Plan {
 }
 
 impl Daemon {
-    fn new(channel: Channel, name: String, timeout: Duration) -> Self {
-        Self { client: ProfilerServiceClient::new(channel), name, timeout, is_embedded: false }
+    fn new(reach: Reach) -> Self {
+        let name = match &reach {
+            Reach::One(client) => client.name.clone(),
+            Reach::Many(hosts) => format!("{} hosts", hosts.count()),
+        };
+        Self { reach, name, is_embedded: false }
     }
 
     /// Says what `profctl status` would, if a flawed answer came from the embedded sampler.
@@ -68,7 +80,12 @@ impl Daemon {
     }
 
     pub(crate) async fn status(&self) -> Result<v1::StatusResponse> {
-        Ok(self.promptly(self.client.clone().status(v1::StatusRequest {})).await?.into_inner())
+        match &self.reach {
+            Reach::One(client) => client.status().await,
+            Reach::Many(_) => {
+                bail!(UsageError("this takes one --target; `profctl status` takes many".to_owned()))
+            }
+        }
     }
 
     pub(crate) async fn labels(
@@ -76,14 +93,17 @@ impl Daemon {
         range: Range,
         selector: &Selector,
         label: &str,
-    ) -> Result<v1::ListLabelsResponse> {
+    ) -> Result<(v1::ListLabelsResponse, Absent)> {
         let request = v1::ListLabelsRequest {
             range: Some(time_range(range)),
             matchers: matchers(selector),
             label: label.to_owned(),
             limit: 0,
         };
-        Ok(self.promptly(self.client.clone().list_labels(request)).await?.into_inner())
+        match &self.reach {
+            Reach::One(client) => Ok((client.labels(request).await?, Absent::default())),
+            Reach::Many(hosts) => totals::labels(hosts, request).await,
+        }
     }
 
     pub(crate) async fn timeline(
@@ -100,8 +120,12 @@ impl Daemon {
             group_by: group_by.unwrap_or_default().to_owned(),
             limit: 0,
         };
-        let response = self.promptly(self.client.clone().timeline(request)).await?.into_inner();
-        Timeline::new(response).ok_or_else(|| anyhow!("{} sent a malformed timeline", self.name))
+        let (response, absent) = match &self.reach {
+            Reach::One(client) => (client.timeline(request).await?, Absent::default()),
+            Reach::Many(hosts) => totals::timeline(hosts, request).await?,
+        };
+        Timeline::new(response, absent)
+            .ok_or_else(|| anyhow!("{} sent a malformed timeline", self.name))
     }
 
     pub(crate) async fn query(
@@ -110,19 +134,28 @@ impl Daemon {
         selector: &Selector,
         labels: v1::LabelFilter,
     ) -> Result<Answer> {
-        let request = v1::QueryRequest {
-            range: Some(time_range(range)),
-            matchers: matchers(selector),
-            labels: Some(labels),
-        };
-        let mut stream = self.promptly(self.client.clone().query(request)).await?.into_inner();
-        let mut assembler = Assembler::default();
-        while let Some(response) = self.promptly(stream.message()).await? {
-            if let Some(answer) = assembler.add(response.chunk.unwrap_or_default())? {
-                return Ok(answer);
+        let request = query_request(range, selector, labels);
+        Ok(Answer::from(match &self.reach {
+            Reach::One(client) => client.query(request).await?.unpack()?,
+            Reach::Many(hosts) => hosts.query(request).await?,
+        }))
+    }
+
+    /// Of many hosts, both profiles have the same ones: those that cover both ranges.
+    pub(crate) async fn query_both(
+        &self,
+        sides: [(Range, &Selector); 2],
+        labels: &v1::LabelFilter,
+    ) -> Result<[Answer; 2]> {
+        let [before, after] =
+            sides.map(|(range, selector)| query_request(range, selector, labels.clone()));
+        let answers = match &self.reach {
+            Reach::One(client) => {
+                [client.query(before).await?.unpack()?, client.query(after).await?.unpack()?]
             }
-        }
-        Err(self.ended_early())
+            Reach::Many(hosts) => comparison::query_both(hosts, [before, after]).await?,
+        };
+        Ok(answers.map(Answer::from))
     }
 
     /// Returns once sampling is under way.
@@ -135,97 +168,44 @@ impl Daemon {
             interval: plan.interval.map(TryInto::try_into).transpose()?,
             labels: plan.labels.clone(),
         };
-        let mut stream = self.promptly(self.client.clone().record(request)).await?.into_inner();
-        let first = self.promptly(stream.message()).await?;
-        let Some(Event::Started(started)) = first.and_then(|response| response.event) else {
-            return Err(self.ended_early());
-        };
-        Ok(Recording {
-            daemon: self.clone(),
-            id: started.recording_id,
-            frequency: started.frequency,
-            stream,
-            assembler: Assembler::default(),
-            due_after: plan.interval.or(plan.duration),
+        Ok(match &self.reach {
+            Reach::One(client) => Recording::One(client.record(request).await?.into()),
+            Reach::Many(hosts) => Recording::Many(hosts.record(request).await?.into()),
         })
-    }
-
-    async fn promptly<T>(&self, call: impl Future<Output = tonic::Result<T>>) -> Result<T> {
-        self.within(self.timeout, call).await
-    }
-
-    async fn within<T>(
-        &self,
-        patience: Duration,
-        call: impl Future<Output = tonic::Result<T>>,
-    ) -> Result<T> {
-        let Ok(result) = tokio::time::timeout(patience, call).await else {
-            let timeout = time::show_duration(self.timeout);
-            bail!(
-                "{} did not answer within {timeout}; check that it is well, or raise --timeout",
-                self.name
-            );
-        };
-        result.map_err(|status| self.explain(&status))
-    }
-
-    fn explain(&self, status: &tonic::Status) -> anyhow::Error {
-        let name = &self.name;
-        match status.code() {
-            // Only a status made by the transport has a source.
-            _ if status.source().is_some() => {
-                anyhow!(
-                    "lost the connection to {name} ({}); check that it is running",
-                    connect::root_cause(status)
-                )
-            }
-            Code::InvalidArgument => UsageError(status.message().to_owned()).into(),
-            Code::Unimplemented => {
-                anyhow!("{name} does not know this call; check --target, or upgrade the daemon")
-            }
-            code if status.message().is_empty() => anyhow!("{name} failed: {code}"),
-            _ => anyhow!("{}", status.message()),
-        }
-    }
-
-    fn ended_early(&self) -> anyhow::Error {
-        anyhow!("{} ended the call before the profile was complete; check its log", self.name)
     }
 }
 
 /// A recording under way. Dropping it cancels it.
-pub(crate) struct Recording {
-    daemon: Daemon,
-    id: u64,
-    pub(crate) frequency: u32,
-    stream: Streaming<v1::RecordResponse>,
-    assembler: Assembler,
-    /// How long it takes until a profile is due. `None` until an open-ended recording is stopped.
-    due_after: Option<Duration>,
+pub(crate) enum Recording {
+    One(Box<client::Recording>),
+    Many(Box<Recordings>),
 }
 
 impl Recording {
+    pub(crate) fn frequency(&self) -> u32 {
+        match self {
+            Self::One(recording) => recording.frequency,
+            Self::Many(recordings) => recordings.frequency,
+        }
+    }
+
     /// The next profile. Cancelling the wait loses nothing.
     pub(crate) async fn next(&mut self) -> Result<Answer> {
-        let patience = self.due_after.map_or(Duration::MAX, |due| due + self.daemon.timeout);
-        while let Some(response) = self.daemon.within(patience, self.stream.message()).await? {
-            if let Some(Event::Chunk(chunk)) = response.event
-                && let Some(answer) = self.assembler.add(chunk)?
-            {
-                return Ok(answer);
-            }
-        }
-        Err(self.daemon.ended_early())
+        Ok(Answer::from(match self {
+            Self::One(recording) => recording.next().await?.unpack()?,
+            Self::Many(recordings) => recordings.next().await?.0,
+        }))
     }
 
     /// Ends the recording, and gives what it has.
     pub(crate) async fn stop(&mut self) -> Result<Answer> {
-        let request = v1::StopRecordingRequest { recording_id: self.id };
-        let stopped =
-            self.daemon.promptly(self.daemon.client.clone().stop_recording(request)).await;
-        self.due_after = Some(Duration::ZERO);
-        // A recording that has just ended by itself cannot be stopped, but has its profile.
-        self.next().await.map_err(|error| stopped.err().unwrap_or(error))
+        match self {
+            Self::One(recording) => Ok(recording.stop().await?.unpack()?.into()),
+            Self::Many(recordings) => {
+                recordings.stopper().stop();
+                self.next().await
+            }
+        }
     }
 }
 
@@ -233,6 +213,14 @@ impl Recording {
 pub(crate) fn only_labels(names: impl IntoIterator<Item: ToString>) -> v1::LabelFilter {
     let names = names.into_iter().map(|name| name.to_string()).collect();
     v1::LabelFilter { names, exclude: false }
+}
+
+fn query_request(range: Range, selector: &Selector, labels: v1::LabelFilter) -> v1::QueryRequest {
+    v1::QueryRequest {
+        range: Some(time_range(range)),
+        matchers: matchers(selector),
+        labels: Some(labels),
+    }
 }
 
 fn time_range(range: Range) -> v1::TimeRange {
@@ -244,18 +232,5 @@ fn time_range(range: Range) -> v1::TimeRange {
 }
 
 fn matchers(selector: &Selector) -> Vec<v1::Matcher> {
-    let encode = |matcher: &profd_profile::Matcher| {
-        let operator = match matcher.operator() {
-            Operator::Equal => v1::matcher::Operator::Equal,
-            Operator::NotEqual => v1::matcher::Operator::NotEqual,
-            Operator::Regex => v1::matcher::Operator::Regex,
-            Operator::NotRegex => v1::matcher::Operator::NotRegex,
-        };
-        v1::Matcher {
-            label: matcher.label().to_owned(),
-            operator: operator.into(),
-            values: matcher.values().to_vec(),
-        }
-    };
-    selector.matchers().iter().map(encode).collect()
+    selector.matchers().iter().map(request::encode).collect()
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use profd_proto::v1::{TimeRange, TimelineResponse};
 
-use super::timestamp;
+use super::{Absent, timestamp};
 
 pub(crate) struct Timeline {
     pub(crate) step: Duration,
@@ -13,6 +13,7 @@ pub(crate) struct Timeline {
     /// The values of the label that it is grouped by, busiest first.
     pub(crate) groups: Vec<String>,
     pub(crate) gaps: Vec<TimeRange>,
+    pub(crate) absent: Absent,
 }
 
 /// Times are in nanoseconds.
@@ -29,7 +30,7 @@ pub(crate) struct Step {
 
 impl Timeline {
     /// `None` if its parts do not fit together.
-    pub(super) fn new(response: TimelineResponse) -> Option<Self> {
+    pub(super) fn new(response: TimelineResponse, absent: Absent) -> Option<Self> {
         let step = Duration::try_from(response.step.unwrap_or_default()).ok()?;
         let mut steps = Vec::<Step>::new();
         for (index, &covered) in response.covered_nanoseconds.iter().enumerate() {
@@ -44,7 +45,7 @@ impl Timeline {
             });
         }
         let groups = response.series.into_iter().map(|series| series.value).collect();
-        Some(Self { step, steps, groups, gaps: response.gaps })
+        Some(Self { step, steps, groups, gaps: response.gaps, absent })
     }
 
     pub(crate) fn step_at(&self, time: Timestamp) -> Option<&Step> {

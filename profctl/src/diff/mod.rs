@@ -12,12 +12,13 @@ use profd_profile::{DiffError, Matcher, Normalization, Profile, Selector};
 use self::{operand::Operand, ranking::Ranking};
 use crate::{
     console::{self, Regression, UsageError, some_of},
-    daemon::{self, Connection, Coverage},
+    daemon::{self, Answer, Connection, Coverage},
     input,
     output::{self, Format},
     progress::Progress,
     selection::{self, Selection},
     summary::{self, SUMMARY_ROWS},
+    time::Range,
     user::User,
 };
 
@@ -112,8 +113,7 @@ impl Diff {
                 (path != "-").then(|| output::check(path, false, owner.as_ref())).transpose()?,
             );
         }
-        let before = self.load("BEFORE", &operands[0], &self.before_where).await?;
-        let after = self.load("AFTER", &operands[1], &self.after_where).await?;
+        let [before, after] = self.load(&operands).await?;
         let progress = Progress::start("Comparing".to_owned());
         let diff = self.compare(&before.profile, &after.profile)?;
         for (&(path, picture), destination) in pictures.iter().zip(destinations) {
@@ -169,35 +169,60 @@ impl Diff {
         paths.map(|path| Ok((path, picture(path)?))).collect()
     }
 
-    async fn load(&self, name: &str, operand: &Operand, conditions: &[Matcher]) -> Result<Side> {
+    async fn load(&self, operands: &[Operand; 2]) -> Result<[Side; 2]> {
         let common = self.selection.selector()?;
-        let selector: Selector = common.matchers().iter().chain(conditions).cloned().collect();
-        let mut side = match *operand {
+        let [first, second]: [Selector; 2] = [&self.before_where, &self.after_where]
+            .map(|own| common.matchers().iter().chain(own).cloned().collect());
+        let [before, after] = if let &[Operand::Range(earlier), Operand::Range(later)] = operands {
+            let _progress = Progress::start("Reading the history".to_owned());
+            let (daemon, sides) =
+                (self.connection.connect().await?, [(earlier, &first), (later, &second)]);
+            let [before, after] = daemon.query_both(sides, &self.labels()).await?;
+            [self.side_of("BEFORE", earlier, before)?, self.side_of("AFTER", later, after)?]
+        } else {
+            let before = self.load_one("BEFORE", &operands[0], &first).await?;
+            [before, self.load_one("AFTER", &operands[1], &second).await?]
+        };
+        Ok([self.prepare("BEFORE", before, &first)?, self.prepare("AFTER", after, &second)?])
+    }
+
+    fn labels(&self) -> profd_proto::v1::LabelFilter {
+        daemon::only_labels(self.group_by.iter().map(String::as_str).chain(["comm"]))
+    }
+
+    async fn load_one(&self, name: &str, operand: &Operand, selector: &Selector) -> Result<Side> {
+        match *operand {
             Operand::File(ref path) => {
                 let whole = input::read(path)?;
-                let profile = if selector.is_empty() { whole } else { whole.selected(&selector) };
-                Side { profile, coverage: Ok(()) }
+                let profile = if selector.is_empty() { whole } else { whole.selected(selector) };
+                Ok(Side { profile, coverage: Ok(()) })
             }
             Operand::Range(range) => {
                 let _progress = Progress::start(format!("Reading the history of {name}"));
-                let labels =
-                    daemon::only_labels(self.group_by.iter().map(String::as_str).chain(["comm"]));
-                let answer =
-                    self.connection.connect().await?.query(range, &selector, labels).await?;
-                if answer.summary.range.is_none() {
-                    bail!(
-                        "nothing was recorded in {name}; `profctl status` shows how far the history goes"
-                    );
-                }
-                for flaw in daemon::flaws(&answer.summary) {
-                    console::warn(format_args!("{name}: {flaw}"));
-                }
-                let coverage = self.coverage.check(range, &answer.summary.gaps);
-                Side { profile: answer.profile, coverage }
+                let daemon = self.connection.connect().await?;
+                self.side_of(name, range, daemon.query(range, selector, self.labels()).await?)
             }
-        };
+        }
+    }
+
+    fn side_of(&self, name: &str, range: Range, answer: Answer) -> Result<Side> {
+        let absent = answer.absent();
+        absent.warn_of_failures();
+        if answer.summary.range.is_none() {
+            bail!(
+                "nothing was recorded in {name}; `profctl status` shows how far the history goes"
+            );
+        }
+        for flaw in daemon::flaws(&answer.summary) {
+            console::warn(format_args!("{name}: {flaw}"));
+        }
+        let coverage = self.coverage.check(range, &answer.summary.gaps, &absent);
+        Ok(Side { profile: answer.profile, coverage })
+    }
+
+    fn prepare(&self, name: &str, mut side: Side, selector: &Selector) -> Result<Side> {
         if side.profile.samples().len() == 0 {
-            let message = format!("{name}: {}", selection::explain_emptiness(&selector));
+            let message = format!("{name}: {}", selection::explain_emptiness(selector));
             // A gate with a mistyped selector must not pass.
             if self.fail_above.is_some() {
                 bail!(message);

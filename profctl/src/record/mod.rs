@@ -96,7 +96,10 @@ impl Record {
         let daemon = self.connection.connect_or_embed(&self.cache_dir, plan.frequency).await?;
         let answer = until_interrupted(daemon.record(plan).await?, plan).await?;
         daemon.explain_flaws(&answer).await;
-        self.deliver(&answer, plan, outputs)
+        match self.deliver(&answer, plan, outputs) {
+            Err(error) if !console::is_closed_pipe(&error) => Err(error),
+            delivered => answer.absent().check().and(delivered),
+        }
     }
 
     async fn record_command(
@@ -157,7 +160,7 @@ pub(crate) async fn until_interrupted(mut recording: Recording, plan: &Plan) -> 
     let end = plan
         .duration
         .map_or("until Ctrl-C".to_owned(), |it| format!("for {}", time::show_duration(it)));
-    console::note(format_args!("Recording at {} Hz {end}...", recording.frequency));
+    console::note(format_args!("Recording at {} Hz {end}...", recording.frequency()));
     let _progress = Progress::on_terminal("Recording".to_owned(), plan.duration);
     tokio::select! {
         answer = recording.next() => answer,

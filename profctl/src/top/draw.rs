@@ -132,7 +132,8 @@ impl Screen {
                 _ if self.amount.samples == 0 && summary.range.is_some() => {
                     Some(selection::explain_emptiness(&self.whole_selector()))
                 }
-                _ => daemon::flaws(summary).into_iter().next(),
+                _ => (daemon::Absent::from(summary).describe_failures())
+                    .or_else(|| daemon::flaws(summary).into_iter().next()),
             }
         })
     }

@@ -112,8 +112,8 @@ impl Top {
             answer
         };
         answer.warn(&plan.selector);
-        View { columns: COLUMNS.to_vec(), ..View::summary(&self.group_by, self.json) }
-            .print_answer(&answer)
+        let view = View { columns: COLUMNS.to_vec(), ..View::summary(&self.group_by, self.json) };
+        answer.absent().check().and(view.print_answer(&answer))
     }
 
     async fn query(

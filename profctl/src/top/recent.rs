@@ -56,11 +56,13 @@ fn join(sum: &mut Answer, next: &Answer) {
         // Another daemon has taken over, and measures something else.
         return sum.clone_from(next);
     }
+    sum.profile.clear_comments();
     let (sum, next) = (&mut sum.summary, &next.summary);
     sum.samples = sum.samples.saturating_add(next.samples);
     sum.truncated_samples = sum.truncated_samples.saturating_add(next.truncated_samples);
     sum.lost_samples = sum.lost_samples.saturating_add(next.lost_samples);
     sum.pending_binaries.clone_from(&next.pending_binaries);
+    sum.failed_hosts.clone_from(&next.failed_hosts);
 }
 
 #[cfg(test)]

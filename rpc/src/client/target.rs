@@ -2,26 +2,21 @@
 
 use std::{fmt, net::Ipv6Addr, str::FromStr};
 
-use tonic::transport::{Endpoint, Error, Uri};
+use tonic::transport::Uri;
 
 const DEFAULT_PORT: u16 = 7979;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Target {
+/// `unix:PATH`, `HOST:PORT` or `HOST`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
     Socket(String),
     Network { host: String, port: u16 },
 }
 
 impl Target {
-    pub(super) fn local() -> Self {
+    /// Where a daemon listens unless it is told otherwise.
+    pub fn local() -> Self {
         Self::Socket("/run/profd/profd.sock".to_owned())
-    }
-
-    pub(super) fn endpoint(&self) -> Result<Endpoint, Error> {
-        Endpoint::from_shared(match self {
-            Self::Socket(_) => self.to_string(),
-            Self::Network { .. } => format!("http://{self}"),
-        })
     }
 }
 
@@ -32,7 +27,7 @@ impl FromStr for Target {
         const EXPECTED: &str = "expected unix:PATH, HOST:PORT or HOST";
         let text = text.trim();
         if text.contains(',') {
-            return Err("only one target can be asked at a time");
+            return Err("expected one address, without a comma");
         }
         let socket = text.strip_prefix("unix://").or(text.strip_prefix("unix:"));
         if let Some(path) = socket.or(text.starts_with(['/', '.']).then_some(text)) {
@@ -47,7 +42,7 @@ impl FromStr for Target {
             "" => DEFAULT_PORT,
             rest => rest.strip_prefix(':').and_then(|port| port.parse().ok()).ok_or(EXPECTED)?,
         };
-        Ok(Self::Network { host: host.to_owned(), port })
+        Ok(Self::Network { host: host.to_lowercase(), port })
     }
 }
 
@@ -71,7 +66,7 @@ mod tests {
             ("unix:///run/a.sock", "unix:/run/a.sock"),
             ("./a.sock", "unix:./a.sock"),
             ("web-1", "web-1:7979"),
-            ("web-1:80", "web-1:80"),
+            ("Web-1:80", "web-1:80"),
             ("::1", "[::1]:7979"),
             ("[::1]:80", "[::1]:80"),
         ] {

@@ -1,5 +1,7 @@
 //! The daemon's settings. Flags beat `PROFD_*` variables, which beat the file.
 
+mod values;
+
 use std::{
     collections::BTreeMap,
     env,
@@ -12,13 +14,18 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::BoolishValueParser;
+use profd_rpc::{
+    server::{Address, Protection},
+    tls::TlsFiles,
+};
 use profd_symbols::CacheOptions;
 use serde::Deserialize;
 
-use crate::{
-    history::Limits, labels::TASK_LABELS, listen::Address, pipeline::Rate, sampler,
-    service::QUERY_BYTES,
+use self::values::{
+    BufferKib, Frequency, LabelName, Mebibytes, Percent, labels_from_variable, parse_label,
+    parse_number, parse_percent,
 };
+use crate::{history::Limits, otlp, pipeline::Rate, sampler, service::QUERY_BYTES};
 
 pub(crate) const MAX_FREQUENCY: u32 = 10_000;
 const DEFAULT_BUDGET: Percent = Percent(1.0);
@@ -64,9 +71,33 @@ pub(crate) struct Flags {
 #[derive(Clone, Default, clap::Args, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Settings {
-    /// unix:PATH, or HOST:PORT on loopback [default: the socket /run/profd/profd.sock]
+    /// unix:PATH, or HOST:PORT [default: the socket /run/profd/profd.sock]
     #[arg(long, env = "PROFD_LISTEN", value_name = "ADDR", value_delimiter = ',')]
     listen: Option<Vec<Address>>,
+    /// Serve /metrics, /healthz and /debug/pprof/profile here
+    #[arg(long, env = "PROFD_HTTP_LISTEN", value_name = "HOST:PORT")]
+    http_listen: Option<Address>,
+    /// The certificate of every TCP listener, as PEM; read again for each connection
+    #[arg(long, env = "PROFD_TLS_CERT", value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// The key of that certificate
+    #[arg(long, env = "PROFD_TLS_KEY", value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    /// Let in only clients with a certificate from one of these CAs
+    #[arg(long, env = "PROFD_TLS_CLIENT_CA", value_name = "FILE")]
+    tls_client_ca: Option<PathBuf>,
+    /// Allow a listener beyond loopback without mutual TLS
+    #[arg(long, env = "PROFD_INSECURE", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    insecure: Option<bool>,
+    /// Send each window to this OTLP/gRPC receiver: http://HOST:PORT or https://HOST:PORT
+    #[arg(long, env = "PROFD_OTLP_ENDPOINT", value_name = "URL")]
+    #[allow(clippy::doc_markdown, reason = "it is the help text")]
+    otlp_endpoint: Option<otlp::Url>,
+    /// A header for that receiver, such as a tenant or a token
+    #[arg(long = "otlp-header", env = "PROFD_OTLP_HEADER", value_name = "KEY=VALUE")]
+    #[arg(value_delimiter = ',', hide_env_values = true)]
+    otlp_headers: Option<Vec<otlp::Header>>,
     /// Where the history is kept [default: /var/lib/profd]
     #[arg(long, env = "PROFD_STATE_DIR", value_name = "DIR")]
     state_dir: Option<PathBuf>,
@@ -117,6 +148,11 @@ struct Settings {
 
 pub(crate) struct Config {
     pub listen: Vec<Address>,
+    pub http_listen: Option<Address>,
+    tls: TlsFiles,
+    is_insecure: bool,
+    pub protection: Protection,
+    pub otlp: Option<otlp::Receiver>,
     pub state_dir: PathBuf,
     pub history: Limits,
     pub query_bytes: usize,
@@ -132,6 +168,12 @@ impl Config {
         let (ours, theirs) = (self.sampler, new.sampler);
         let changes = [
             ("listen", self.listen != new.listen),
+            ("http_listen", self.http_listen != new.http_listen),
+            ("tls_cert", self.tls.certificate != new.tls.certificate),
+            ("tls_key", self.tls.key != new.tls.key),
+            ("tls_client_ca", self.tls.authorities != new.tls.authorities),
+            ("insecure", self.is_insecure != new.is_insecure),
+            ("otlp_endpoint or otlp_headers", self.otlp != new.otlp),
             ("state_dir", self.state_dir != new.state_dir),
             ("query_mib", self.query_bytes != new.query_bytes),
             ("cache_dir", self.cache.directory != new.cache.directory),
@@ -140,6 +182,7 @@ impl Config {
             ("sample_buffer_kib", ours.sample_buffer_bytes != theirs.sample_buffer_bytes),
             ("process_buffer_kib", ours.process_buffer_bytes != theirs.process_buffer_bytes),
             ("copy_stacks", ours.copies_stacks != theirs.copies_stacks),
+            ("allow_unsafe_kernel", ours.allows_unsafe_kernel != theirs.allows_unsafe_kernel),
         ];
         changes.into_iter().filter_map(|(key, differs)| differs.then_some(key)).collect()
     }
@@ -161,6 +204,16 @@ impl Flags {
             !listen.is_empty(),
             "`listen` is empty, so nobody could ask the daemon; give an address, or remove the key"
         );
+        let http_listen = given.http_listen.or(file.http_listen);
+        let tls = TlsFiles {
+            certificate: given.tls_cert.or(file.tls_cert),
+            key: given.tls_key.or(file.tls_key),
+            authorities: given.tls_client_ca.or(file.tls_client_ca),
+        };
+        let is_insecure = given.insecure.or(file.insecure) == Some(true);
+        let protection = Protection::new(&tls, is_insecure, listen.iter().chain(&http_listen))?;
+        let headers = given.otlp_headers.or(file.otlp_headers).unwrap_or_default();
+        let otlp = given.otlp_endpoint.or(file.otlp_endpoint);
         let cache_dir = given.cache_dir.or(file.cache_dir);
         let mut cache = CacheOptions::new(
             cache_dir.unwrap_or_else(|| directory("CACHE_DIRECTORY", "/var/cache/profd")),
@@ -185,6 +238,11 @@ impl Flags {
             history,
             query_bytes: given.query_mib.or(file.query_mib).map_or(QUERY_BYTES, Mebibytes::bytes),
             listen,
+            http_listen,
+            tls,
+            is_insecure,
+            protection,
+            otlp: otlp.map(|url| otlp::Receiver { url, headers }),
             state_dir: given
                 .state_dir
                 .or(file.state_dir)
@@ -231,116 +289,11 @@ fn read(path: &Path) -> Result<Settings> {
     })
 }
 
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "u32")]
-struct Frequency(u32);
-
-impl TryFrom<u32> for Frequency {
-    type Error = String;
-
-    fn try_from(hertz: u32) -> Result<Self, String> {
-        let is_valid = (1..=MAX_FREQUENCY).contains(&hertz);
-        is_valid
-            .then_some(Self(hertz))
-            .ok_or(format!("the frequency must be from 1 to {MAX_FREQUENCY}"))
-    }
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "f64")]
-struct Percent(f64);
-
-impl TryFrom<f64> for Percent {
-    type Error = String;
-
-    fn try_from(percent: f64) -> Result<Self, String> {
-        (percent > 0.0 && percent <= 100.0)
-            .then_some(Self(percent))
-            .ok_or("the budget must be above 0, and at most 100 percent".into())
-    }
-}
-
-fn parse_percent(text: &str) -> Result<Percent, String> {
-    let number = text.trim().trim_end_matches('%').parse::<f64>();
-    number.map_err(|_| "expected a number, such as 0.5")?.try_into()
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "u32")]
-struct BufferKib(u32);
-
-impl TryFrom<u32> for BufferKib {
-    type Error = String;
-
-    fn try_from(kib: u32) -> Result<Self, String> {
-        let is_valid = kib.is_power_of_two() && (4..=1 << 20).contains(&kib);
-        is_valid
-            .then_some(Self(kib))
-            .ok_or("a buffer's size must be a power of two from 4 to 1048576".into())
-    }
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "u32")]
-struct Mebibytes(u32);
-
-impl Mebibytes {
-    fn bytes(self) -> usize {
-        (self.0 as usize) << 20
-    }
-}
-
-impl TryFrom<u32> for Mebibytes {
-    type Error = String;
-
-    fn try_from(mib: u32) -> Result<Self, String> {
-        (mib >= 4).then_some(Self(mib)).ok_or("the limit must be at least 4 MiB".into())
-    }
-}
-
-fn parse_number<T: TryFrom<u32, Error = String>>(text: &str) -> Result<T, String> {
-    text.trim().parse::<u32>().map_err(|_| "expected a whole number")?.try_into()
-}
-
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(try_from = "String")]
-struct LabelName(String);
-
-impl TryFrom<String> for LabelName {
-    type Error = String;
-
-    fn try_from(name: String) -> Result<Self, String> {
-        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
-        {
-            return Err(format!(
-                "{name:?} is no label name; use letters, digits, `_`, `.` and `-`"
-            ));
-        }
-        if TASK_LABELS.contains(&name.as_str()) {
-            return Err(format!("each sample has its own {name} label; choose another name"));
-        }
-        Ok(Self(name))
-    }
-}
-
-/// Commas separate these, whereas a flag's value may hold them.
-fn labels_from_variable() -> Result<Vec<(LabelName, String)>> {
-    let list = env::var_os("PROFD_LABEL").unwrap_or_default();
-    let labels =
-        list.to_string_lossy().split_terminator(',').map(parse_label).collect::<Result<_, _>>();
-    labels.map_err(|error| anyhow!("PROFD_LABEL: {error}"))
-}
-
-fn parse_label(text: &str) -> Result<(LabelName, String), String> {
-    let (name, value) = text.split_once('=').ok_or("expected KEY=VALUE, such as region=eu-west")?;
-    Ok((name.trim().to_owned().try_into()?, value.to_owned()))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const EXAMPLE: &str = include_str!("../../packaging/profd.toml");
+    const EXAMPLE: &str = include_str!("../../../packaging/profd.toml");
 
     /// The example with every setting switched on.
     fn uncommented() -> String {

@@ -10,7 +10,7 @@ const MAX_CHARACTERS: usize = 1000;
 
 /// Clones share one list.
 #[derive(Clone, Default)]
-pub(crate) struct Problems(Arc<Mutex<Recent>>);
+pub struct Problems(Arc<Mutex<Recent>>);
 
 #[derive(Default)]
 struct Recent {
@@ -21,7 +21,7 @@ struct Recent {
 
 impl Problems {
     /// Never blocks for long, so that the sampling path may call it. Repeats are dropped.
-    pub(crate) fn report(&self, text: impl AsRef<str>) {
+    pub fn report(&self, text: impl AsRef<str>) {
         let text: String =
             profd_profile::printable(text.as_ref()).chars().take(MAX_CHARACTERS).collect();
         let mut recent = self.lock();
@@ -35,18 +35,18 @@ impl Problems {
     }
 
     /// Drops those that begin with `start`, since they no longer hold.
-    pub(crate) fn withdraw(&self, start: &str) {
+    pub fn withdraw(&self, start: &str) {
         self.log();
         self.lock().kept.retain(|text| !text.starts_with(start));
     }
 
     /// Oldest first.
-    pub(crate) fn recent(&self) -> Vec<String> {
+    pub fn recent(&self) -> Vec<String> {
         self.lock().kept.iter().cloned().collect()
     }
 
     /// Logs those that are new since the last call.
-    pub(crate) fn log(&self) {
+    pub fn log(&self) {
         let mut recent = self.lock();
         let unlogged = std::mem::take(&mut recent.unlogged);
         let first = recent.kept.len().saturating_sub(unlogged);

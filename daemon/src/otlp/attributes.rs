@@ -1,0 +1,61 @@
+//! Labels under the names of OpenTelemetry's semantic conventions.
+
+use std::collections::BTreeMap;
+
+use opentelemetry_proto::tonic::common::v1::{AnyValue, any_value::Value};
+use profd_profile::Sample;
+
+pub(super) const BUILD_ID: &str = "process.executable.build_id.gnu";
+
+const OF_A_SAMPLE: [(&str, &str); 7] = [
+    ("pid", "process.pid"),
+    ("tid", "thread.id"),
+    ("comm", "process.executable.name"),
+    ("thread", "thread.name"),
+    ("exe", "process.executable.path"),
+    ("build_id", BUILD_ID),
+    ("cgroup", "process.linux.cgroup"),
+];
+
+/// Any other label belongs to the resource too, under its own name.
+const OF_A_RESOURCE: [(&str, &str); 6] = [
+    ("host", "host.name"),
+    ("unit", "systemd.unit.name"),
+    ("container", "container.id"),
+    ("container_name", "container.name"),
+    ("pod", "k8s.pod.name"),
+    ("namespace", "k8s.namespace.name"),
+];
+
+fn renamed(names: &[(&str, &'static str)], label: &str) -> Option<&'static str> {
+    names.iter().find(|(ours, _)| *ours == label).map(|&(_, theirs)| theirs)
+}
+
+/// Each key once.
+pub(super) type Resource<'a> = BTreeMap<&'a str, &'a str>;
+
+pub(super) fn of_resource<'a>(sample: &Sample<'a>) -> Resource<'a> {
+    let labels = sample.labels().filter(|(label, _)| renamed(&OF_A_SAMPLE, label).is_none());
+    let rename = |(label, value)| (renamed(&OF_A_RESOURCE, label).unwrap_or(label), value);
+    let mut resource: Resource = labels.map(rename).collect();
+    if let Some(name) = sample.label("pod").and(sample.label("container_name")) {
+        resource.insert("k8s.container.name", name);
+    }
+    let service = (sample.label("container_name"))
+        .or_else(|| sample.label("unit")?.strip_suffix(".service"))
+        .or_else(|| sample.label("exe").and(sample.label("comm")));
+    resource.entry("service.name").or_insert(service.unwrap_or("kernel"));
+    resource
+}
+
+pub(super) fn of_sample(sample: &Sample<'_>) -> impl Iterator<Item = (&'static str, AnyValue)> {
+    sample.labels().filter_map(|(label, value)| {
+        let number = value.parse().ok().filter(|_| matches!(label, "pid" | "tid"));
+        let number = number.map(|number| AnyValue { value: Some(Value::IntValue(number)) });
+        Some((renamed(&OF_A_SAMPLE, label)?, number.unwrap_or_else(|| text(value))))
+    })
+}
+
+pub(super) fn text(value: &str) -> AnyValue {
+    AnyValue { value: Some(Value::StringValue(value.to_owned())) }
+}

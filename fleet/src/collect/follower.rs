@@ -1,0 +1,152 @@
+//! Receives one daemon's windows in order, from where the stored ones end.
+
+use std::{error::Error, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use profd_proto::v1::{WatchRequest, WatchResponse, watch_request::Start, watch_response::Event};
+use profd_rpc::{
+    client::{Assembler, Dialer, Host, InvalidRequest, Packed, root_cause},
+    summary::ends,
+};
+use tokio::{
+    sync::{Semaphore, mpsc},
+    task::spawn_blocking,
+    time::sleep,
+};
+use tonic::{Code, Streaming};
+
+use super::{
+    board::{Board, Entry},
+    window::{Origin, Window},
+};
+use crate::{
+    store::{Store, Table, id_of},
+    time::{Nanos, SECOND, wall},
+};
+
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+const MAX_TEXT_BYTES: usize = 1024;
+
+pub(super) struct Shared {
+    pub dialer: Dialer,
+    pub store: Store,
+    pub board: Board,
+    /// Bounds the windows that are unpacked at a time.
+    pub hashing: Semaphore,
+    pub lookups: Semaphore,
+    pub windows: mpsc::Sender<Window>,
+}
+
+/// The last window that was handed on, which the writer will not give up.
+struct Place {
+    source: u64,
+    sequence: u64,
+    cursor: Option<String>,
+    end: Nanos,
+}
+
+struct Follower {
+    host: Host,
+    shared: Arc<Shared>,
+    entry: Entry,
+    place: Option<Place>,
+    pause: Duration,
+}
+
+pub(super) async fn run(host: Host, shared: Arc<Shared>) {
+    let entry = shared.board.enter(&host.name);
+    let mut follower = Follower { host, shared, entry, place: None, pause: FIRST_PAUSE };
+    loop {
+        if let Err(error) = follower.follow().await {
+            follower.entry.fail(&error);
+            sleep(follower.pause).await;
+            follower.pause = (2 * follower.pause).min(LONGEST_PAUSE);
+        }
+    }
+}
+
+impl Follower {
+    async fn follow(&mut self) -> Result<()> {
+        let client = self.shared.dialer.connect(&self.host).await?;
+        let status = client.status().await?;
+        ensure!(!status.source_id.is_empty(), "it is no profd with a history of its own");
+        let source = id_of(&["source", &status.source_id]);
+        let place = match self.place.take().filter(|place| place.source == source) {
+            Some(place) => place,
+            None => self.stored_place(source).await?,
+        };
+        let place = self.place.insert(place);
+        // Another target may have gone on meanwhile, so the place is only kept by the one that follows.
+        if let Err(twin) = self.entry.follow(source) {
+            self.place = None;
+            return Err(twin);
+        }
+        let since = wall(place.end.max(self.shared.store.oldest_kept() * SECOND)).into();
+        let start = place.cursor.clone().map_or(Start::Since(since), Start::Cursor);
+        match client.watch(WatchRequest { start: Some(start), ..<_>::default() }).await {
+            Ok(stream) => self.receive(stream, &status.host).await,
+            // Its history has been put back to an earlier state.
+            Err(error) if error.is::<InvalidRequest>() && place.cursor.take().is_some() => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn stored_place(&self, source: u64) -> Result<Place> {
+        let _turn = self.shared.lookups.acquire().await;
+        let store = &self.shared.store;
+        let sql = format!(
+            "SELECT sequence, cursor, end_ns FROM {} WHERE source = {source} ORDER BY sequence DESC LIMIT 1",
+            store.name(Table::Windows)
+        );
+        Ok(match store.server().all::<(u64, String, Nanos)>(&sql).await?.pop() {
+            Some((sequence, cursor, end)) => Place { source, sequence, cursor: Some(cursor), end },
+            None => Place { source, sequence: 0, cursor: None, end: 0 },
+        })
+    }
+
+    async fn receive(&mut self, mut stream: Streaming<WatchResponse>, host: &str) -> Result<()> {
+        let mut assembler = Assembler::default();
+        loop {
+            let WatchResponse { event, cursor } = match stream.message().await {
+                Ok(response) => response.context("it ended the stream")?,
+                Err(status) if status.code() == Code::OutOfRange => return Ok(()),
+                Err(status) if status.source().is_some() => {
+                    bail!("the connection was lost ({})", root_cause(&status))
+                }
+                Err(status) => bail!("{}", status.message()),
+            };
+            ensure!(
+                cursor.len().max(host.len()) <= MAX_TEXT_BYTES,
+                "its cursor or name is too long"
+            );
+            match event {
+                Some(Event::Chunk(chunk)) => {
+                    if let Some(packed) = assembler.add(chunk)? {
+                        self.hand_on(packed, cursor, host).await?;
+                    }
+                }
+                Some(Event::Expired(range)) => {
+                    let length =
+                        ends(&range).and_then(|(start, end)| end.duration_since(start).ok());
+                    self.entry.count_expired(length.unwrap_or_default());
+                    self.place.as_mut().context("it has no place")?.cursor = Some(cursor);
+                }
+                Some(Event::Started(_)) | None => {}
+            }
+        }
+    }
+
+    async fn hand_on(&mut self, packed: Packed, cursor: String, host: &str) -> Result<()> {
+        let place = self.place.as_mut().context("it has no place")?;
+        let (source, sequence) = (place.source, place.sequence + 1);
+        let origin = Origin { source, sequence, cursor: cursor.clone(), host: host.to_owned() };
+        let _turn = self.shared.hashing.acquire().await;
+        let window = spawn_blocking(move || Window::new(origin, packed)).await??;
+        let end = window.row.end_ns;
+        self.shared.windows.send(window).await.ok().context("the writer has ended")?;
+        *place = Place { source, sequence, cursor: Some(cursor), end };
+        self.pause = FIRST_PAUSE;
+        Ok(())
+    }
+}

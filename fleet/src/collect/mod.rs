@@ -1,0 +1,129 @@
+//! Follows the daemons, and writes their windows.
+//!
+//! ```text
+//! a follower for each daemon -> hashed windows -> one batch at a time -> the writer
+//! ```
+//!
+//! Each queue holds one or two items and drops none, so while ClickHouse is down the followers
+//! wait, and the daemons' history is the buffer.
+
+mod batch;
+mod board;
+mod follower;
+mod window;
+mod writer;
+
+use std::{num::NonZero, path::PathBuf, sync::Arc, thread::available_parallelism, time::Duration};
+
+use anyhow::{Result, bail};
+use foldhash::HashMap;
+use profd_rpc::{
+    client::{Dialer, Host, Hosts, Target, read_targets, resolve},
+    problems::Problems,
+};
+use tokio::{
+    sync::{Semaphore, mpsc, watch},
+    task::{AbortHandle, JoinSet},
+    time::sleep,
+};
+
+pub(crate) use self::board::Board;
+use self::follower::Shared;
+use crate::{
+    config::{Config, Part},
+    store::Store,
+};
+
+const REFRESH: Duration = Duration::from_secs(15);
+const NOT_REFRESHED: &str = "the targets were not read again";
+const RECORDINGS_AT_ONCE: usize = 64;
+const LOOKUPS_AT_ONCE: usize = 4;
+
+pub(crate) struct Collector {
+    targets: Vec<Target>,
+    targets_file: Option<PathBuf>,
+    part: Part,
+    dialer: Dialer,
+    problems: Problems,
+    pub board: Board,
+    /// Those of every part.
+    pub hosts: watch::Sender<Hosts>,
+}
+
+impl Collector {
+    /// Fails if the file of targets cannot be read.
+    pub(crate) async fn new(config: &Config, problems: Problems) -> Result<Self> {
+        let dialer = config.dialer(problems.clone())?;
+        let collector = Self {
+            targets: config.target.clone(),
+            targets_file: config.targets_file.clone(),
+            part: config.part,
+            hosts: watch::Sender::new(Hosts::new(Vec::new(), dialer.clone(), RECORDINGS_AT_ONCE)),
+            dialer,
+            problems,
+            board: Board::default(),
+        };
+        collector.find_hosts().await?;
+        Ok(collector)
+    }
+
+    pub(crate) fn has_targets(&self) -> bool {
+        self.targets_file.is_some() || !self.targets.is_empty()
+    }
+
+    /// Gives those of this part.
+    async fn find_hosts(&self) -> Result<Vec<Host>> {
+        let mut targets = self.targets.clone();
+        if let Some(path) = &self.targets_file {
+            targets.extend(read_targets(path)?);
+        }
+        let mut hosts = resolve(targets, self.dialer.timeout).await;
+        self.hosts.send_replace(Hosts::new(hosts.clone(), self.dialer.clone(), RECORDINGS_AT_ONCE));
+        hosts.retain(|host| self.part.holds(&host.name));
+        Ok(hosts)
+    }
+
+    /// It only ends by failing.
+    pub(crate) async fn run(self, store: Store) -> Result<()> {
+        let (windows, unbatched) = mpsc::channel(1);
+        let (batches, unwritten) = mpsc::channel(1);
+        let mut tasks = JoinSet::new();
+        tasks.spawn(batch::gather(unbatched, batches));
+        tasks.spawn(writer::run(
+            unwritten,
+            store.clone(),
+            self.board.clone(),
+            self.problems.clone(),
+        ));
+        let shared = Arc::new(Shared {
+            dialer: self.dialer.clone(),
+            store,
+            board: self.board.clone(),
+            hashing: Semaphore::new(available_parallelism().map_or(1, NonZero::get)),
+            lookups: Semaphore::new(LOOKUPS_AT_ONCE),
+            windows,
+        });
+        let mut followers = HashMap::<Host, AbortHandle>::default();
+        loop {
+            match self.find_hosts().await {
+                Ok(hosts) => {
+                    self.problems.withdraw(NOT_REFRESHED);
+                    let mut old = std::mem::take(&mut followers);
+                    for host in hosts {
+                        let start = || tasks.spawn(follower::run(host.clone(), shared.clone()));
+                        let follower = old.remove(&host).unwrap_or_else(start);
+                        followers.insert(host, follower);
+                    }
+                    old.values().for_each(AbortHandle::abort);
+                }
+                Err(error) => self.problems.report(format!("{NOT_REFRESHED}: {error:#}")),
+            }
+            sleep(REFRESH).await;
+            while let Some(ended) = tasks.try_join_next() {
+                if !ended.is_err_and(|error| error.is_cancelled()) {
+                    bail!("collecting has crashed");
+                }
+            }
+        }
+    }
+}

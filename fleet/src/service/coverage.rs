@@ -1,0 +1,115 @@
+//! What the windows in a scope cover.
+
+use std::{collections::BTreeMap, ops::Range};
+
+use profd_proto::v1::{HostGaps, TimeRange};
+
+use super::scope::Scope;
+use crate::{
+    store::{Result, Store, Table, sql},
+    time::{self, Nanos, SECOND, SLICE, Seconds},
+};
+
+/// Time this recent may still be on its way, and is no gap yet.
+const ON_ITS_WAY: Nanos = 60 * SECOND;
+/// The length of a daemon's windows once it has merged them.
+const COARSE: Seconds = 300;
+const MOST_HOSTS_WITH_GAPS: usize = 100;
+const MOST_GAPS_OF_A_HOST: usize = 20;
+
+/// The windows of one slice, added up.
+#[derive(clickhouse::Row, serde::Deserialize)]
+pub(super) struct Windows {
+    pub slice: Seconds,
+    start: Nanos,
+    end: Nanos,
+    period: Nanos,
+    pub samples: u64,
+    pub nanoseconds: Nanos,
+    pub lost: u64,
+}
+
+pub(super) struct Coverage {
+    pub slices: Vec<Windows>,
+    /// The time in which any host has a window.
+    pub covered: Vec<Range<Nanos>>,
+    /// The time in which windows are due.
+    due: Range<Nanos>,
+}
+
+impl Coverage {
+    pub(super) async fn read(store: &Store, scope: &Scope) -> Result<Self> {
+        let sql = format!(
+            "SELECT slice, min(start_ns), max(end_ns), minIf(period, period > 0), sum(samples),
+            sum(nanoseconds), sum(lost) FROM {} FINAL WHERE {} GROUP BY slice",
+            store.name(Table::Windows),
+            scope.windows()
+        );
+        let slices: Vec<Windows> = store.server().all(&sql).await?;
+        let covered = time::union(slices.iter().map(|slice| slice.start..slice.end));
+        let start = scope.start.or(covered.first().map(|first| first.start)).unwrap_or(scope.end);
+        let end = (scope.slices.end * SECOND).min(scope.end).min(time::now() * SECOND - ON_ITS_WAY);
+        let due = if scope.arrived.is_some() { 0..0 } else { start..end };
+        Ok(Self { slices, covered, due })
+    }
+
+    pub(super) fn extent(&self) -> Option<Range<Nanos>> {
+        Some(self.covered.first()?.start..self.covered.last()?.end)
+    }
+
+    pub(super) fn gaps(&self) -> Vec<TimeRange> {
+        time::gaps(&self.due, &self.covered)
+    }
+
+    /// That of the highest rate in force.
+    pub(super) fn period(&self) -> Nanos {
+        self.slices.iter().map(|slice| slice.period).filter(|&period| period > 0).min().unwrap_or(0)
+    }
+
+    pub(super) fn resolution(&self) -> Seconds {
+        let is_coarse = |slice: &Windows| slice.end.saturating_sub(slice.start) > SLICE * SECOND;
+        if self.slices.iter().any(is_coarse) { COARSE } else { SLICE }
+    }
+
+    /// How many hosts there are, and the gaps of those that lack most of what the others have.
+    pub(super) async fn hosts(&self, store: &Store, scope: &Scope) -> Result<(u32, Vec<HostGaps>)> {
+        let extent = self.extent().unwrap_or_default();
+        let due = self.due.start.max(extent.start)..self.due.end.min(extent.end);
+        let (start, end) = (due.start, due.end.max(due.start));
+        let clamp =
+            |column| format!("least(greatest({column}, toUInt64({start})), toUInt64({end}))");
+        let (from, to) = (clamp("start_ns"), clamp("end_ns"));
+        let windows = format!("{} FINAL WHERE {}", store.name(Table::Windows), scope.windows());
+        let sql = format!("SELECT host, toUInt64(sum({to} - {from})) FROM {windows} GROUP BY host");
+        let mut hosts = store.server().all::<(String, Nanos)>(&sql).await?;
+        let count = hosts.len().try_into().unwrap_or(u32::MAX);
+
+        let overlap = |it: &Range<Nanos>| it.end.min(end).saturating_sub(it.start.max(start));
+        let whole: Nanos = self.covered.iter().map(overlap).sum();
+        hosts.retain(|&(_, covered)| covered + SECOND < whole);
+        hosts.sort_unstable_by(|one, other| (one.1, &one.0).cmp(&(other.1, &other.0)));
+        let names: Vec<_> = hosts.into_iter().take(MOST_HOSTS_WITH_GAPS).map(|it| it.0).collect();
+        if names.is_empty() {
+            return Ok((count, Vec::new()));
+        }
+        let mut times = BTreeMap::<String, Vec<Range<Nanos>>>::new();
+        let take = |(host, start, end): (String, Nanos, Nanos)| {
+            let ranges = times.entry(host).or_default();
+            match ranges.last_mut().filter(|last| last.end == start) {
+                Some(last) => last.end = end,
+                None => ranges.push(start..end),
+            }
+            Ok(())
+        };
+        let is_listed = sql::has_text("host", &names);
+        let sql = format!(
+            "SELECT host, start_ns, end_ns FROM {windows} AND {is_listed} ORDER BY start_ns"
+        );
+        store.server().each(&sql, take).await?;
+        let of_host = |(host, ranges)| {
+            let gaps = time::gaps(&due, &time::union(ranges));
+            HostGaps { host, gaps: gaps.into_iter().take(MOST_GAPS_OF_A_HOST).collect() }
+        };
+        Ok((count, times.into_iter().map(of_host).collect()))
+    }
+}

@@ -1,0 +1,206 @@
+//! Builds a profile: ClickHouse adds up the samples, and their ids are then looked up.
+
+use std::time::{Duration, SystemTime};
+
+use clickhouse::{RowOwned, RowRead};
+use foldhash::{HashMap, HashSet};
+use profd_profile::{LabelsId, LocationId, ProfileBuilder, Sample, SourceLine};
+use profd_proto::v1::{LabelFilter, ProfileSummary};
+use profd_rpc::{client::Packed, server::request::keeps, summary::comments};
+
+use super::{coverage::Coverage, scope::Scope};
+use crate::{
+    store::{Error, Plan, Result, Store, Table, rows, sql},
+    time::{time_range, wall},
+};
+
+const IDS_AT_ONCE: usize = 200_000;
+/// Here, and again in the builder.
+const SUM_BYTES: usize = 200;
+const TOO_LARGE: Error = Error::TooLarge(
+    "select fewer hosts, raise --query-mib, or leave out the labels that tell processes apart: --drop-label host,pid,tid,thread,cgroup,container,pod,unit",
+);
+
+/// A series or a kind, a stack, and their samples and nanoseconds.
+type Sum = (u64, u64, u64, u64);
+
+pub(super) async fn read(
+    store: &Store,
+    scope: &Scope,
+    filter: Option<&LabelFilter>,
+    bytes: usize,
+) -> Result<Packed> {
+    let coverage = Coverage::read(store, scope).await?;
+    let profile = async {
+        let sums = sums(store, scope, &coverage, filter, bytes / SUM_BYTES).await?;
+        Names { store, builder: ProfileBuilder::new(), bytes }.build(&sums, filter).await
+    };
+    let (builder, (hosts, host_gaps)) = tokio::try_join!(profile, coverage.hosts(store, scope))?;
+    let (selector, takes_all) = (scope.selector.clone(), scope.takes_every_series());
+    let finish = move || {
+        let covered =
+            Duration::from_nanos(coverage.covered.iter().map(|it| it.end - it.start).sum());
+        let start = coverage.extent().map_or_else(SystemTime::now, |extent| wall(extent.start));
+        let mut profile = builder.finish(start, covered, coverage.period());
+        let samples = profile.total_count();
+        // A server that lost power can have kept a window and lost its samples.
+        let expected: u64 = coverage.slices.iter().map(|slice| slice.samples).sum();
+        let vanished = if takes_all { expected.saturating_sub(samples) } else { 0 };
+        let summary = ProfileSummary {
+            range: coverage.extent().map(time_range),
+            samples,
+            truncated_samples: profile
+                .samples()
+                .filter(Sample::is_truncated)
+                .map(|it| it.count)
+                .sum(),
+            lost_samples: coverage.slices.iter().map(|slice| slice.lost).sum::<u64>() + vanished,
+            gaps: coverage.gaps(),
+            resolution: Duration::from_secs(coverage.resolution()).try_into().ok(),
+            hosts,
+            host_gaps,
+            ..ProfileSummary::default()
+        };
+        for comment in comments(&summary, covered, &selector) {
+            profile.add_comment(comment);
+        }
+        Packed { pprof: profile.to_pprof(), summary }
+    };
+    tokio::task::spawn_blocking(finish).await.map_err(|panic| Error::Failed(panic.to_string()))
+}
+
+async fn sums(
+    store: &Store,
+    scope: &Scope,
+    coverage: &Coverage,
+    filter: Option<&LabelFilter>,
+    most: usize,
+) -> Result<Vec<Sum>> {
+    let needs_series = rows::labels_beyond_kind().any(|label| keeps(filter, label));
+    let mut sources = Vec::new();
+    if needs_series || !scope.is_decided_by_kind() {
+        sources.push((Table::Samples, scope.samples(store, None)));
+    } else {
+        let totals = coverage.slices.iter().map(|it| (it.slice, it.samples)).filter(|it| it.1 > 0);
+        let plan = Plan::new(&scope.slices, &totals.collect(), &store.marks(&scope.slices).await?);
+        if !plan.slices.is_empty() {
+            sources.push((Table::Samples, scope.samples(store, Some(&plan.slices))));
+        }
+        if !plan.rollup_ids.is_empty() {
+            let ids = sql::has_number("rollup_id", plan.rollup_ids);
+            let (slices, labels) = (sql::in_slices(&scope.slices), scope.labels(store, "kind"));
+            sources.push((Table::Rollups, format!("{slices} AND {ids}{labels}")));
+        }
+    }
+    let (key, mut sums) = (if needs_series { "series" } else { "kind" }, Vec::new());
+    for (table, condition) in sources {
+        let sql = format!(
+            "SELECT {key}, stack, sum(samples), sum(nanoseconds) FROM {} WHERE {condition}
+            GROUP BY {key}, stack LIMIT {}",
+            store.name(table),
+            most + 1
+        );
+        sums.extend(store.server().all::<Sum>(&sql).await?);
+        if sums.len() > most {
+            return Err(TOO_LARGE);
+        }
+    }
+    Ok(sums)
+}
+
+struct Names<'a> {
+    store: &'a Store,
+    builder: ProfileBuilder,
+    bytes: usize,
+}
+
+impl Names<'_> {
+    async fn build(mut self, sums: &[Sum], filter: Option<&LabelFilter>) -> Result<ProfileBuilder> {
+        let labels = self.labels(sums.iter().map(|sum| sum.0).collect(), filter).await?;
+        let stacks = self.stacks(sums.iter().map(|sum| sum.1).collect()).await?;
+        let locations = self.locations(stacks.values().flatten().copied().collect()).await?;
+        let mut places = Vec::new();
+        for (series, stack, samples, nanoseconds) in sums {
+            places.clear();
+            places.extend(stacks[stack].iter().map(|frame| locations[frame]));
+            self.builder.sample(labels[series], &places, *samples, *nanoseconds);
+        }
+        Ok(self.builder)
+    }
+
+    async fn labels(
+        &mut self,
+        ids: HashSet<u64>,
+        filter: Option<&LabelFilter>,
+    ) -> Result<HashMap<u64, LabelsId>> {
+        let add = |builder: &mut ProfileBuilder, row: rows::Series| {
+            let labels = row.names.iter().zip(&row.texts).map(|(name, text)| (&**name, &**text));
+            let kept: Vec<_> = labels.filter(|(name, _)| keeps(filter, name)).collect();
+            Ok((row.id, builder.labels(&kept)))
+        };
+        self.look_up(Table::Series, ids, add).await
+    }
+
+    async fn stacks(&mut self, ids: HashSet<u64>) -> Result<HashMap<u64, Vec<u64>>> {
+        let mut room = self.bytes;
+        let add = |_: &mut ProfileBuilder, row: rows::Stack| {
+            room = room.checked_sub(12 * row.frames.len()).ok_or(TOO_LARGE)?;
+            Ok((row.id, row.frames))
+        };
+        self.look_up(Table::Stacks, ids, add).await
+    }
+
+    async fn locations(&mut self, ids: HashSet<u64>) -> Result<HashMap<u64, LocationId>> {
+        let add = |builder: &mut ProfileBuilder, row: rows::Frame| {
+            let mapping = (!row.path.is_empty()).then(|| {
+                let add = if row.is_kernel {
+                    ProfileBuilder::kernel_mapping
+                } else {
+                    ProfileBuilder::mapping
+                };
+                add(builder, &row.path, &row.build_id)
+            });
+            let line = |depth: usize| {
+                Some(SourceLine {
+                    name: row.names.get(depth)?,
+                    linkage_name: row.linkage_names.get(depth)?,
+                    file: row.files.get(depth)?,
+                    line: *row.lines.get(depth)?,
+                    start_line: *row.start_lines.get(depth)?,
+                })
+            };
+            let lines: Vec<_> = (0..).map_while(line).collect();
+            Ok((row.id, builder.location(mapping, row.address, &lines)))
+        };
+        self.look_up(Table::Frames, ids, add).await
+    }
+
+    /// Fails unless it finds them all.
+    async fn look_up<Row: RowOwned + RowRead, T>(
+        &mut self,
+        table: Table,
+        ids: HashSet<u64>,
+        mut convert: impl FnMut(&mut ProfileBuilder, Row) -> Result<(u64, T)>,
+    ) -> Result<HashMap<u64, T>> {
+        let (ids, mut found) = (Vec::from_iter(ids), HashMap::default());
+        for ids in ids.chunks(IDS_AT_ONCE) {
+            let (columns, name) = (Row::COLUMN_NAMES.join(", "), self.store.name(table));
+            let sql = format!(
+                "SELECT {columns} FROM {name} WHERE {}",
+                sql::has_number("id", ids.to_vec())
+            );
+            let take = |row| {
+                found.extend([convert(&mut self.builder, row)?]);
+                (self.builder.bytes() <= self.bytes).then_some(()).ok_or(TOO_LARGE)
+            };
+            self.store.server().each(&sql, take).await?;
+        }
+        if found.len() < ids.len() {
+            let (lost, name) = (ids.len() - found.len(), self.store.name(table));
+            return Err(Error::Failed(format!(
+                "{lost} rows are missing from {name}; restore that table"
+            )));
+        }
+        Ok(found)
+    }
+}

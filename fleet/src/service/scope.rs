@@ -1,0 +1,148 @@
+//! A request's range and selector, as conditions on the tables.
+//!
+//! Regular expressions are matched here, against the values that a label has. So they mean the same
+//! as in a daemon, and only lists of values reach ClickHouse.
+
+use std::{ops::Range, time::SystemTime};
+
+use profd_profile::{Matcher, Operator, Selector};
+
+use crate::{
+    store::{Error, Result, Store, Table, id_of, rows::is_part_of_kind, sql},
+    time::{self, DAY, Nanos, SECOND, SLICE, Seconds, floor, nanos},
+};
+
+const MAX_VALUE_BYTES: usize = 64 << 20;
+
+#[derive(Clone)]
+pub(super) struct Scope {
+    pub selector: Selector,
+    /// As asked, up to the present.
+    pub start: Option<Nanos>,
+    pub end: Nanos,
+    pub slices: Range<Seconds>,
+    /// Set: only the windows that arrived then.
+    pub arrived: Option<Range<Seconds>>,
+    /// The label `host` is decided by the window, and the others by the series.
+    hosts: Vec<Values>,
+    labels: Vec<(String, Values)>,
+}
+
+/// A label has to have one of them, or none of them.
+#[derive(Clone)]
+struct Values {
+    are_wanted: bool,
+    list: Vec<String>,
+}
+
+impl Values {
+    async fn of(store: &Store, matcher: &Matcher, first_day: u64) -> Result<Self> {
+        if let operator @ (Operator::Equal | Operator::NotEqual) = matcher.operator() {
+            return Ok(Self {
+                are_wanted: operator == Operator::Equal,
+                list: matcher.values().to_vec(),
+            });
+        }
+        // Those that are listed are the ones that fare differently from a missing label.
+        let (are_wanted, mut list, mut bytes) = (!matcher.matches(""), Vec::new(), 0);
+        let (value, series) = (sql::label(matcher.label()), store.name(Table::Series));
+        let take = |value: String| {
+            if matcher.matches(&value) == are_wanted {
+                bytes += value.len() + size_of::<String>();
+                list.push(value);
+            }
+            let too_many = Error::TooLarge("a regular expression matches too many values");
+            (bytes <= MAX_VALUE_BYTES).then_some(()).ok_or(too_many)
+        };
+        let sql = format!("SELECT DISTINCT {value} FROM {series} WHERE day >= {first_day}");
+        store.server().each(&sql, take).await?;
+        Ok(Self { are_wanted, list })
+    }
+
+    fn condition(&self, is_listed: &str) -> String {
+        format!(" AND {}({is_listed})", if self.are_wanted { "" } else { "NOT " })
+    }
+}
+
+impl Scope {
+    pub(super) async fn new(
+        store: &Store,
+        (start, end): (Option<SystemTime>, Option<SystemTime>),
+        selector: Selector,
+    ) -> Result<Self> {
+        let (start, now) = (start.map(nanos), nanos(SystemTime::now()));
+        let first = floor(start.unwrap_or(0) / SECOND, SLICE).max(store.oldest_kept());
+        let end = end.map(nanos).filter(|&end| end < now - SECOND);
+        // A range up to the present also takes the last window of a daemon that has just stopped.
+        let last = end.map_or(time::now() + SLICE, |end| end / SECOND);
+        let slices = first..floor(last, SLICE).max(first);
+        let (mut hosts, mut labels) = (Vec::new(), Vec::new());
+        for matcher in selector.matchers() {
+            let values = Values::of(store, matcher, first / DAY).await?;
+            match matcher.label() {
+                "host" => hosts.push(values),
+                label => labels.push((label.to_owned(), values)),
+            }
+        }
+        Ok(Self { selector, start, end: end.unwrap_or(now), slices, arrived: None, hosts, labels })
+    }
+
+    /// Whether it takes whole windows.
+    pub(super) fn takes_every_series(&self) -> bool {
+        self.labels.is_empty()
+    }
+
+    /// Whether the kind of a sample tells if it matches.
+    pub(super) fn is_decided_by_kind(&self) -> bool {
+        let is_decided = |matcher: &Matcher| match (matcher.label(), matcher.operator()) {
+            ("unit", Operator::Regex | Operator::NotRegex) => false,
+            ("unit", _) if matcher.values().iter().any(String::is_empty) => false,
+            (label, _) => matcher.values().iter().all(|value| is_part_of_kind(label, value)),
+        };
+        self.arrived.is_none() && self.selector.matchers().iter().all(is_decided)
+    }
+
+    /// For the table `windows`.
+    pub(super) fn windows(&self) -> String {
+        let hosts = self.hosts.iter().map(|it| it.condition(&sql::has_text("host", &it.list)));
+        let arrived = self
+            .arrived
+            .iter()
+            .map(|it| format!(" AND arrived >= {} AND arrived < {}", it.start, it.end));
+        [sql::in_slices(&self.slices)].into_iter().chain(hosts).chain(arrived).collect()
+    }
+
+    /// For the tables `samples` and `totals`; `only` narrows it to some of the slices.
+    pub(super) fn samples(&self, store: &Store, only: Option<&[Seconds]>) -> String {
+        let only =
+            only.map(|slices| format!(" AND {}", sql::has_number("slice", slices.iter().copied())));
+        let only = only.unwrap_or_default();
+        // The copies decide that too, but this lets the index skip the other hosts.
+        let hosts = self.hosts.iter().map(|it| {
+            it.condition(&sql::has_number(
+                "host_id",
+                it.list.iter().map(|host| id_of(&["host", host])),
+            ))
+        });
+        let (slices, hosts) = (sql::in_slices(&self.slices), hosts.collect::<String>());
+        let committed = store.is_committed(&(self.windows() + &only));
+        format!("{slices}{only}{hosts} AND {committed}{}", self.labels(store, "series"))
+    }
+
+    /// A further condition, on a column that holds ids of the table `series`.
+    pub(super) fn labels(&self, store: &Store, column: &str) -> String {
+        if self.labels.is_empty() {
+            return String::new();
+        }
+        let condition = |(label, values): &(String, Values)| {
+            values.condition(&sql::has_text(&sql::label(label), &values.list))
+        };
+        let conditions: String = self.labels.iter().map(condition).collect();
+        format!(" AND {column} GLOBAL IN (SELECT id FROM {}{conditions})", self.series(store))
+    }
+
+    /// The rows of the table `series` that may be needed, to go after `FROM`.
+    pub(super) fn series(&self, store: &Store) -> String {
+        format!("{} WHERE day >= {}", store.name(Table::Series), self.slices.start / DAY)
+    }
+}

@@ -1,0 +1,155 @@
+//! CPU time by label and over time. Neither needs a stack.
+
+use std::time::Duration;
+
+use foldhash::HashMap;
+use profd_proto::v1::{LabelEntry, ListLabelsResponse, TimelineResponse, TimelineSeries};
+use profd_rpc::server::request::list_of_labels;
+
+use super::{coverage::Coverage, scope::Scope};
+use crate::{
+    store::{Result, Store, Table, sql},
+    time::{self, Nanos, SECOND, SLICE, Seconds, wall},
+};
+
+const MAX_STEPS: u64 = 2000;
+
+/// Rows of `step`, `text` and `cpu`, to go after `FROM`. `text` is an expression on `series`.
+fn by_text(store: &Store, scope: &Scope, step: &str, text: &str) -> String {
+    let (totals, condition) = (store.name(Table::Totals), scope.samples(store, None));
+    format!(
+        "(SELECT {step} AS step, series AS id, sum(nanoseconds) AS cpu FROM {totals}
+        WHERE {condition} GROUP BY step, id) AS used
+        ALL INNER JOIN (SELECT DISTINCT id, {text} AS text FROM {}) AS named USING id",
+        scope.series(store)
+    )
+}
+
+/// The first texts by CPU time, and how many more there are that are not empty.
+async fn rank(
+    store: &Store,
+    scope: &Scope,
+    text: &str,
+    most: usize,
+) -> Result<(Vec<LabelEntry>, u64)> {
+    let rows = by_text(store, scope, "intDiv(slice, slice + 1)", text);
+    let sql = format!(
+        "SELECT text, sum(cpu) AS all_cpu FROM {rows} GROUP BY text ORDER BY all_cpu DESC, text"
+    );
+    let (mut entries, mut more) = (Vec::new(), 0);
+    let take = |(text, cpu_nanoseconds): (String, Nanos)| {
+        if entries.len() < most {
+            entries.push(LabelEntry { text, cpu_nanoseconds });
+        } else {
+            more += u64::from(!text.is_empty());
+        }
+        Ok(())
+    };
+    store.server().each(&sql, take).await?;
+    Ok((entries, more))
+}
+
+/// By slice.
+async fn cpu(store: &Store, scope: &Scope, coverage: &Coverage) -> Result<Vec<(Seconds, Nanos)>> {
+    if scope.takes_every_series() {
+        return Ok(coverage.slices.iter().map(|slice| (slice.slice, slice.nanoseconds)).collect());
+    }
+    let (totals, condition) = (store.name(Table::Totals), scope.samples(store, None));
+    let sql =
+        format!("SELECT slice, sum(nanoseconds) FROM {totals} WHERE {condition} GROUP BY slice");
+    store.server().all(&sql).await
+}
+
+pub(super) async fn labels(
+    store: &Store,
+    scope: &Scope,
+    label: Option<&str>,
+    limit: usize,
+) -> Result<ListLabelsResponse> {
+    let text = label.map_or_else(|| "arrayJoin(names)".to_owned(), sql::label);
+    let (entries, more) = rank(store, scope, &text, limit + 1).await?;
+    let cpu = cpu(store, scope, &Coverage::read(store, scope).await?).await?;
+    let list = list_of_labels(entries, limit, cpu.iter().map(|(_, cpu)| cpu).sum());
+    Ok(ListLabelsResponse { omitted: list.omitted + more, ..list })
+}
+
+pub(super) async fn timeline(
+    store: &Store,
+    scope: &Scope,
+    step: Duration,
+    group_by: Option<&str>,
+    most_series: usize,
+) -> Result<TimelineResponse> {
+    let coverage = Coverage::read(store, scope).await?;
+    let steps = Steps::new(scope, &coverage, step);
+    let zeros = vec![0; steps.count];
+    let (mut covered_nanoseconds, mut cpu_nanoseconds) = (zeros.clone(), zeros.clone());
+    for range in &coverage.covered {
+        let touched =
+            covered_nanoseconds.iter_mut().enumerate().take(steps.of(range.end / SECOND) + 1);
+        for (step, covered) in touched.skip(steps.of(range.start / SECOND)) {
+            let start = steps.start + step as u64 * steps.length;
+            let [start, end] =
+                [start, start + steps.length].map(|time| time.saturating_mul(SECOND));
+            *covered += range.end.min(end).saturating_sub(range.start.max(start));
+        }
+    }
+    for (slice, cpu) in cpu(store, scope, &coverage).await? {
+        cpu_nanoseconds[steps.of(slice)] += cpu;
+    }
+    let mut series = Vec::new();
+    if let Some(text) = group_by.map(sql::label) {
+        let (ranked, _) = rank(store, scope, &text, most_series).await?;
+        let values: Vec<_> = ranked.into_iter().map(|entry| entry.text).collect();
+        let mut times: HashMap<_, _> =
+            values.iter().map(|it| (it.clone(), zeros.clone())).collect();
+        let rows = by_text(store, scope, &format!("intDiv(slice, {0}) * {0}", steps.length), &text);
+        let is_ranked = sql::has_text("text", &values);
+        let sql = format!(
+            "SELECT text, step, sum(cpu) FROM {rows} WHERE {is_ranked} GROUP BY text, step"
+        );
+        for (value, start, cpu) in store.server().all::<(String, Seconds, Nanos)>(&sql).await? {
+            times.entry(value).and_modify(|times| times[steps.of(start)] += cpu);
+        }
+        series.extend(values.into_iter().map(|value| TimelineSeries {
+            cpu_nanoseconds: times.remove(&value).unwrap_or_default(),
+            value,
+        }));
+    }
+    Ok(TimelineResponse {
+        start: Some(wall(steps.start * SECOND).into()),
+        step: Duration::from_secs(steps.length).try_into().ok(),
+        covered_nanoseconds,
+        cpu_nanoseconds,
+        series,
+        gaps: coverage.gaps(),
+    })
+}
+
+struct Steps {
+    start: Seconds,
+    length: Seconds,
+    count: usize,
+}
+
+impl Steps {
+    fn new(scope: &Scope, coverage: &Coverage, wanted: Duration) -> Self {
+        let last = scope.end.saturating_sub(1) / SECOND;
+        let first =
+            scope.start.or(coverage.extent().map(|it| it.start)).map_or(last, |it| it / SECOND);
+        let (unit, last) = (coverage.resolution(), last.max(first));
+        let wanted = wanted.as_secs().saturating_add((wanted.subsec_nanos() > 0).into());
+        let shortest = wanted.clamp(SLICE, u32::MAX.into()).max((last - first) / MAX_STEPS);
+        let mut length = shortest.next_multiple_of(unit);
+        while last / length - first / length >= MAX_STEPS {
+            length += unit;
+        }
+        let count = usize::try_from(last / length - first / length + 1).unwrap_or(1);
+        Self { start: time::floor(first, length), length, count }
+    }
+
+    fn of(&self, time: Seconds) -> usize {
+        let step = time.saturating_sub(self.start) / self.length;
+        usize::try_from(step).unwrap_or(usize::MAX).min(self.count - 1)
+    }
+}

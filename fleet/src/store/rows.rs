@@ -1,0 +1,137 @@
+//! The rows of the tables, and their ids. `docs/clickhouse.md` describes them.
+
+use clickhouse::Row;
+use serde::{Deserialize, Serialize};
+
+use crate::time::{Nanos, Seconds};
+
+/// Labels that tell one running copy of a program from another. A *kind* is a series without them.
+const OF_AN_INSTANCE: [&str; 7] = ["host", "pid", "tid", "thread", "cgroup", "container", "pod"];
+
+/// A scope is made for one container or one login, unlike a service.
+pub(crate) fn is_part_of_kind(label: &str, value: &str) -> bool {
+    let is_scope = label == "unit" && value.rsplit('.').next() == Some("scope");
+    !(is_scope || OF_AN_INSTANCE.contains(&label))
+}
+
+/// The labels that a kind may lack although its series has them.
+pub(crate) fn labels_beyond_kind() -> impl Iterator<Item = &'static str> {
+    OF_AN_INSTANCE.into_iter().chain(["unit"])
+}
+
+/// Hashes a sequence of fields. A profiled process chooses its names, so the hash is cryptographic.
+#[derive(Default)]
+pub(crate) struct IdHasher(Vec<u8>);
+
+impl IdHasher {
+    pub(crate) fn number(&mut self, number: u64) -> &mut Self {
+        self.0.extend(number.to_le_bytes());
+        self
+    }
+
+    pub(crate) fn text(&mut self, text: &str) -> &mut Self {
+        self.number(text.len() as u64).0.extend(text.as_bytes());
+        self
+    }
+
+    /// It is then ready for the next id.
+    pub(crate) fn finish(&mut self) -> u64 {
+        let id = u64::from_le_bytes(blake3::hash(&self.0).as_bytes().as_chunks().0[0]);
+        self.0.clear();
+        id
+    }
+}
+
+pub(crate) fn id_of(texts: &[&str]) -> u64 {
+    texts.iter().fold(&mut IdHasher::default(), |hasher, text| hasher.text(text)).finish()
+}
+
+/// The first of a run of ids that no other write uses.
+pub(crate) fn new_ids() -> u64 {
+    use std::hash::{BuildHasher, RandomState};
+    RandomState::new().hash_one(std::time::SystemTime::now()) >> 1
+}
+
+/// An address, with its lines from the innermost inlined function outwards.
+#[derive(Clone, Row, Serialize, Deserialize)]
+pub(crate) struct Frame {
+    pub id: u64,
+    pub day: u64,
+    pub path: String,
+    pub build_id: String,
+    pub is_kernel: bool,
+    pub address: u64,
+    pub names: Vec<String>,
+    pub linkage_names: Vec<String>,
+    pub files: Vec<String>,
+    pub lines: Vec<u32>,
+    pub start_lines: Vec<u32>,
+}
+
+#[derive(Clone, Row, Serialize, Deserialize)]
+pub(crate) struct Stack {
+    pub id: u64,
+    pub day: u64,
+    /// Leaf first.
+    pub frames: Vec<u64>,
+}
+
+/// A set of labels.
+#[derive(Clone, Row, Serialize, Deserialize)]
+pub(crate) struct Series {
+    pub id: u64,
+    pub day: u64,
+    pub names: Vec<String>,
+    pub texts: Vec<String>,
+}
+
+#[derive(Clone, Copy, Row, Serialize)]
+pub(crate) struct Sample {
+    pub slice: Seconds,
+    pub host_id: u64,
+    pub copy: u64,
+    pub series: u64,
+    pub kind: u64,
+    pub stack: u64,
+    pub samples: u64,
+    pub nanoseconds: Nanos,
+}
+
+/// The samples of one series in one window.
+#[derive(Clone, Copy, Row, Serialize)]
+pub(crate) struct Total {
+    pub slice: Seconds,
+    pub host_id: u64,
+    pub copy: u64,
+    pub series: u64,
+    pub nanoseconds: Nanos,
+}
+
+/// Written last. Samples count only through the `copy` of such a row.
+#[derive(Clone, Row, Serialize)]
+pub(crate) struct Window {
+    pub source: u64,
+    pub slice: Seconds,
+    pub id: u64,
+    pub copy: u64,
+    pub host: String,
+    pub start_ns: Nanos,
+    pub end_ns: Nanos,
+    pub period: Nanos,
+    pub samples: u64,
+    pub nanoseconds: Nanos,
+    pub lost: u64,
+    pub sequence: u64,
+    pub cursor: String,
+}
+
+/// Says that a rollup is complete, and what it holds.
+#[derive(Clone, Copy, Row, Serialize, Deserialize)]
+pub(crate) struct Mark {
+    pub slice: Seconds,
+    pub length: Seconds,
+    pub rollup_id: u64,
+    pub samples: u64,
+    /// What the windows said that there were.
+    pub expected: u64,
+}

@@ -1,0 +1,239 @@
+//! Creating the tables, and deleting what is too old.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+
+use super::{Error, Result, Server, Store, sql};
+use crate::time::DAY;
+
+/// A change to a table raises it, and adds a migration to [`Store::prepare_server`].
+const VERSION: u64 = 1;
+const RETRY_AFTER: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy)]
+pub(crate) enum Table {
+    Frames,
+    Stacks,
+    Series,
+    Samples,
+    Totals,
+    Windows,
+    Rollups,
+    Marks,
+}
+
+struct Definition {
+    name: &'static str,
+    columns: &'static str,
+    engine: &'static str,
+    order: &'static str,
+    sharding_key: &'static str,
+}
+
+impl Table {
+    /// Those that are partitioned by day. Each comes before the ones that it points to.
+    const TIMED: [Self; 5] =
+        [Self::Windows, Self::Marks, Self::Rollups, Self::Samples, Self::Totals];
+    /// An entry is written again on each day on which it is used, and its latest row is kept.
+    const DICTIONARIES: [Self; 3] = [Self::Stacks, Self::Frames, Self::Series];
+
+    fn definition(self) -> Definition {
+        let dictionary = |name, columns| Definition {
+            name,
+            columns,
+            engine: "ReplacingMergeTree(day)",
+            order: "id SETTINGS index_granularity = 256",
+            sharding_key: "id",
+        };
+        let timed = |name, columns, order, sharding_key| Definition {
+            name,
+            columns,
+            engine: "MergeTree() PARTITION BY intDiv(slice, 86400)",
+            order,
+            sharding_key,
+        };
+        match self {
+            Self::Frames => dictionary(
+                "frames",
+                "id UInt64, day UInt64, path String, build_id String, is_kernel UInt8, address UInt64,
+                names Array(String), linkage_names Array(String), files Array(String),
+                lines Array(UInt32), start_lines Array(UInt32)",
+            ),
+            Self::Stacks => dictionary("stacks", "id UInt64, day UInt64, frames Array(UInt64)"),
+            Self::Series => {
+                dictionary("series", "id UInt64, day UInt64, names Array(String), texts Array(String)")
+            }
+            Self::Samples => timed(
+                "samples",
+                "slice UInt64, host_id UInt64, copy UInt64, series UInt64, kind UInt64, stack UInt64,
+                samples UInt64, nanoseconds UInt64",
+                "(slice, host_id, series)",
+                "stack",
+            ),
+            Self::Totals => timed(
+                "totals",
+                "slice UInt64, host_id UInt64, copy UInt64, series UInt64, nanoseconds UInt64",
+                "(slice, host_id)",
+                "host_id",
+            ),
+            Self::Windows => Definition {
+                // Of two copies of a window, the one that arrived first stays.
+                engine: "ReplacingMergeTree(earliness) PARTITION BY intDiv(slice, 86400)",
+                ..timed(
+                    "windows",
+                    "source UInt64, slice UInt64, id UInt64, copy UInt64, host String,
+                    start_ns UInt64, end_ns UInt64, period UInt64, samples UInt64, nanoseconds UInt64,
+                    lost UInt64, sequence UInt64, cursor String,
+                    arrived UInt64 DEFAULT toUInt64(now()), earliness UInt64 DEFAULT bitNot(arrived)",
+                    "(source, slice, id) SETTINGS index_granularity = 256",
+                    "source",
+                )
+            },
+            Self::Rollups => timed(
+                "rollups",
+                "slice UInt64, rollup_id UInt64, kind UInt64, stack UInt64, samples UInt64,
+                nanoseconds UInt64",
+                "(rollup_id, kind)",
+                "stack",
+            ),
+            Self::Marks => timed(
+                "marks",
+                "slice UInt64, length UInt64, rollup_id UInt64, samples UInt64, expected UInt64",
+                "slice",
+                "rollup_id",
+            ),
+        }
+    }
+}
+
+impl Store {
+    /// As queries and inserts name it.
+    pub(crate) fn name(&self, table: Table) -> String {
+        let suffix = if self.options.cluster.is_some() { "_all" } else { "" };
+        self.local_name(table) + suffix
+    }
+
+    fn local_name(&self, table: Table) -> String {
+        format!("`{}`.{}", self.options.database, table.definition().name)
+    }
+
+    pub(super) async fn prepare(&self) -> anyhow::Result<()> {
+        for server in self.servers.iter() {
+            let mut has_warned = false;
+            while let Err(error) = self.prepare_server(server).await {
+                if !matches!(error.downcast_ref(), Some(Error::Unreachable(_))) {
+                    return Err(error).with_context(|| format!("cannot use {}", server.url));
+                }
+                if !std::mem::replace(&mut has_warned, true) {
+                    tracing::warn!("waiting for {}: {error}", server.url);
+                }
+                tokio::time::sleep(RETRY_AFTER).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// `ON CLUSTER` would need ZooKeeper, so each server is told by itself.
+    async fn prepare_server(&self, server: &Server) -> anyhow::Result<()> {
+        self.check_cluster(server).await?;
+        let database = &self.options.database;
+        let versions = format!("`{database}`.schema_version");
+        server.execute(&format!("CREATE DATABASE IF NOT EXISTS `{database}`")).await?;
+        let create = "CREATE TABLE IF NOT EXISTS";
+        let engine = "MergeTree() ORDER BY version";
+        server.execute(&format!("{create} {versions} (version UInt64) ENGINE = {engine}")).await?;
+        let found = server.all::<u64>(&format!("SELECT max(version) FROM {versions}")).await?;
+        let found = found.first().copied().unwrap_or(0);
+        ensure!(
+            found <= VERSION,
+            "the database {database} has schema {found}, and this profd-fleet knows only {VERSION}; upgrade it, or choose another --database"
+        );
+        for table in Table::TIMED.into_iter().chain(Table::DICTIONARIES) {
+            let Definition { name, columns, engine, order, sharding_key } = table.definition();
+            let (local, all) = (self.local_name(table), self.name(table));
+            server
+                .execute(&format!(
+                    "{create} {local} ({columns}) ENGINE = {engine} ORDER BY {order}"
+                ))
+                .await?;
+            if let Some(cluster) = &self.options.cluster {
+                let engine =
+                    format!("Distributed('{cluster}', '{database}', '{name}', {sharding_key})");
+                server.execute(&format!("{create} {all} ({columns}) ENGINE = {engine}")).await?;
+            }
+        }
+        if found < VERSION {
+            server.execute(&format!("INSERT INTO {versions} VALUES ({VERSION})")).await?;
+        }
+        Ok(())
+    }
+
+    /// Settings that leave a shard out would give smaller totals, with no error.
+    async fn check_cluster(&self, server: &Server) -> anyhow::Result<()> {
+        let given = self.servers.len() as u64;
+        let database = sql::text(&self.options.database);
+        let spread = format!(
+            "SELECT engine_full FROM system.tables WHERE database = {database} AND name = 'windows_all'"
+        );
+        let spread = server.all::<String>(&spread).await?.pop();
+        let is_ours = |engine: &&String| {
+            self.options
+                .cluster
+                .as_ref()
+                .is_some_and(|cluster| engine.contains(&format!("('{cluster}',")))
+        };
+        if let Some(engine) = spread.as_ref().filter(|engine| !is_ours(engine)) {
+            anyhow::bail!(
+                "the database is spread over a cluster, as {engine}; give that --cluster"
+            );
+        }
+        let Some(cluster) = &self.options.cluster else {
+            ensure!(given == 1, "several --clickhouse addresses need the --cluster that they form");
+            return Ok(());
+        };
+        let shape = format!(
+            "SELECT uniqExact(shard_num), count() FROM system.clusters WHERE cluster = '{cluster}'"
+        );
+        let (shards, servers) = server.all::<(u64, u64)>(&shape).await?.pop().unwrap_or_default();
+        ensure!(shards > 0, "it knows no cluster {cluster}; add one to its remote_servers");
+        ensure!(
+            servers == shards,
+            "the cluster {cluster} has replicas; give each shard one server"
+        );
+        ensure!(
+            given == shards,
+            "the cluster {cluster} has {shards} shards; give --clickhouse once for each, not {given} times"
+        );
+        Ok(())
+    }
+
+    /// Deletes the days that are no longer kept. Entries of dictionaries outlast them by a day, for
+    /// the queries that are under way.
+    pub(crate) async fn expire(&self) -> Result<()> {
+        let first_day = self.oldest_kept() / DAY;
+        for server in self.servers.iter() {
+            for table in Table::TIMED {
+                let (database, name) = (sql::text(&self.options.database), table.definition().name);
+                let days = format!(
+                    "SELECT DISTINCT toUInt64(partition) FROM system.parts
+                    WHERE active AND database = {database} AND table = '{name}'"
+                );
+                for day in
+                    server.all::<u64>(&days).await?.into_iter().filter(|&day| day < first_day)
+                {
+                    let table = self.local_name(table);
+                    server.execute(&format!("ALTER TABLE {table} DROP PARTITION {day}")).await?;
+                }
+            }
+            for table in Table::DICTIONARIES {
+                let (table, is_old) = (self.local_name(table), format!("day + 1 < {first_day}"));
+                let any = format!("SELECT id FROM {table} WHERE {is_old} LIMIT 1");
+                if !server.all::<u64>(&any).await?.is_empty() {
+                    server.execute(&format!("ALTER TABLE {table} DELETE WHERE {is_old}")).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

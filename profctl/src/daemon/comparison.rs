@@ -1,0 +1,95 @@
+//! Two ranges of time from the same hosts, since a host that is in only one would read as a change.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use futures_util::StreamExt;
+use profd_proto::v1::{HostFailure, QueryRequest, TimelineRequest};
+use profd_rpc::{
+    client::{Answer, Client, Hosts, Packed, Reply, Roll, Sum, unpack},
+    server::request::selector,
+};
+
+use crate::console::{self, some_of};
+
+/// A host covers a range if it has this share of the history that the best host has.
+const LEAST_PERCENT: u64 = 90;
+
+pub(super) async fn query_both(hosts: &Hosts, requests: [QueryRequest; 2]) -> Result<[Answer; 2]> {
+    let (covering, mut failures) = covering_both(hosts, requests.clone()).await?;
+    let selectors = requests.clone().map(|request| selector(request.matchers));
+    let [before, after] = requests;
+    let asked = covering.ask(move |client, _| async move {
+        Ok([client.query(before).await?, client.query(after).await?])
+    });
+    let both = |[before, after]: [Packed; 2]| Ok([before.unpack()?, after.unpack()?]);
+    let mut replies = unpack(asked, both);
+    let (mut sums, mut roll) = ([Sum::default(), Sum::default()], Roll::default());
+    while let Some(Reply { host, outcome, .. }) = replies.next().await {
+        for (sum, answer) in sums.iter_mut().zip(roll.take(&host, outcome).into_iter().flatten()) {
+            sum.add(&host, answer)?;
+        }
+    }
+    failures.extend(roll.close()?);
+    let ([before, after], [first, second]) = (sums, selectors);
+    Ok([before.finish(&first?, failures), after.finish(&second?, Vec::new())])
+}
+
+async fn covering_both(
+    hosts: &Hosts,
+    requests: [QueryRequest; 2],
+) -> Result<(Hosts, Vec<HostFailure>)> {
+    let mut replies = hosts.ask(move |client, _| async move {
+        Ok([covered(&client, &requests[0]).await?, covered(&client, &requests[1]).await?])
+    });
+    let (mut times, mut roll) = (BTreeMap::new(), Roll::default());
+    while let Some(Reply { host, outcome, .. }) = replies.next().await {
+        times.extend(roll.take(&host, outcome).map(|time| (host, time)));
+    }
+    let failures = roll.close()?;
+    let covering = choose(&times);
+    ensure!(
+        !covering.is_empty(),
+        "no host has history in both ranges; `profctl status` shows how far each one's goes"
+    );
+    let others: Vec<_> = times.keys().filter(|host| !covering.contains(&host.as_str())).collect();
+    if !others.is_empty() {
+        let names = some_of(others);
+        console::warn(format_args!("left out, for lack of history in one of the ranges: {names}"));
+    }
+    Ok((hosts.only(|host| covering.binary_search(&host).is_ok()), failures))
+}
+
+/// In nanoseconds.
+async fn covered(client: &Client, query: &QueryRequest) -> Result<u64> {
+    let step = Some(prost_types::Duration { seconds: 86_400, nanos: 0 });
+    let timeline = client.timeline(TimelineRequest { range: query.range, step, ..<_>::default() });
+    Ok(timeline.await?.covered_nanoseconds.into_iter().fold(0, u64::saturating_add))
+}
+
+/// Sorted by name.
+fn choose(times: &BTreeMap<String, [u64; 2]>) -> Vec<&str> {
+    let in_both = || times.iter().filter(|(_, time)| !time.contains(&0));
+    let best = [0, 1].map(|side| in_both().map(|(_, time)| time[side]).max().unwrap_or(0));
+    let covers =
+        |time: &[u64; 2]| (0..2).all(|side| time[side] >= best[side] / 100 * LEAST_PERCENT);
+    in_both().filter(|(_, time)| covers(time)).map(|(host, _)| host.as_str()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_needs_nearly_the_history_of_the_best_in_both_ranges() {
+        let times = [
+            ("gone", [9000, 0]),
+            ("joined midway", [500, 1000]),
+            ("new", [0, 1000]),
+            ("restarted", [1000, 950]),
+            ("steady", [1000, 1000]),
+        ];
+        let times = times.map(|(host, time)| (host.to_owned(), time)).into();
+        assert_eq!(choose(&times), ["restarted", "steady"]);
+    }
+}

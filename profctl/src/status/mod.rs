@@ -1,0 +1,95 @@
+//! `profctl status`.
+
+mod hosts;
+mod json;
+mod text;
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use profd_proto::v1::{CpuBudget, StatusResponse, Storage};
+
+use self::{json::to_json, text::to_text};
+use crate::{
+    console,
+    daemon::{Connection, Reach},
+    time,
+};
+
+/// Show the daemon's health, its overhead and the quality of its profiles
+///
+/// Exits with 0 only once the daemon is sampling. Many hosts get a row each.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  profctl status
+  profctl status --targets-file hosts.txt
+  profctl status --json | jq .samples.lost
+  until profctl status >/dev/null 2>&1; do sleep 1; done")]
+pub(crate) struct Status {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Status {
+    pub(crate) async fn run(self) -> Result<()> {
+        let daemon = self.connection.connect().await?;
+        if let Reach::Many(hosts) = &daemon.reach {
+            return hosts::show(hosts, self.json).await;
+        }
+        let status = daemon.status().await?;
+        let printed = if self.json {
+            console::print_json(&to_json(&status))
+        } else {
+            console::print(to_text(&status))
+        };
+        ensure!(
+            status.sampling,
+            "{} is not sampling; if it has not just started, check its log",
+            daemon.name
+        );
+        printed
+    }
+}
+
+fn duration(duration: Option<prost_types::Duration>) -> Option<Duration> {
+    duration?.try_into().ok()
+}
+
+/// Whatever the daemon says is amiss.
+pub(crate) fn problems(status: &StatusResponse) -> Vec<String> {
+    let Storage { write_error, unsaved_windows, dropped_windows, damaged_chunks, .. } =
+        status.storage.clone().unwrap_or_default();
+    let storage = [
+        (!write_error.is_empty()).then(|| {
+            format!(
+                "history cannot be written: {write_error}; {unsaved_windows} windows wait in memory"
+            )
+        }),
+        (dropped_windows > 0).then(|| format!("{dropped_windows} windows were given up unwritten")),
+        (damaged_chunks > 0)
+            .then(|| format!("{damaged_chunks} damaged chunks of history are skipped")),
+    ];
+    let budget = status.cpu_budget.filter(|budget| status.frequency < budget.full_frequency);
+    let lowered = budget.map(|CpuBudget { limit_percent, full_frequency, .. }| {
+        format!(
+            "the rate is lowered from {full_frequency} to {} Hz, for the CPU budget of {limit_percent}%",
+            status.frequency
+        )
+    });
+    let export = status.export.clone().unwrap_or_default();
+    let expired = |time, before: &str| {
+        let time = time::show_duration(duration(time).filter(|time| !time.is_zero())?);
+        Some(format!("{time} of history was gone before it was {before}"))
+    };
+    let delivery = [
+        (!export.error.is_empty()).then(|| format!("the OTLP export is held up: {}", export.error)),
+        expired(export.expired, "exported"),
+        status.collector.and_then(|collector| expired(collector.expired, "collected")),
+    ];
+    let own = storage.into_iter().chain([lowered]).chain(delivery).flatten();
+    own.chain(status.problems.iter().cloned()).collect()
+}

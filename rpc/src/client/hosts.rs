@@ -1,0 +1,157 @@
+//! Asks many hosts at once, within a bound and a deadline.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use anyhow::{Result, anyhow};
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use profd_proto::v1::{HostFailure, StatusResponse};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::timeout,
+};
+
+use super::{Client, Dialer, Host};
+
+/// Far more than are asked at once, since a dead host holds its place for the whole timeout.
+pub(super) const CONNECTING_AT_ONCE: usize = 512;
+const MAX_REASON_CHARACTERS: usize = 300;
+
+/// A fleet. Clones share it.
+#[derive(Clone)]
+pub struct Hosts {
+    pub(super) list: Arc<[Host]>,
+    dialer: Dialer,
+    at_once: usize,
+}
+
+/// What came of asking one host. The next is not asked until this is dropped.
+pub struct Reply<T> {
+    /// Its [`Host::name`].
+    pub host: String,
+    pub outcome: Result<T>,
+    pub(super) turn: Option<OwnedSemaphorePermit>,
+}
+
+impl<T> Reply<T> {
+    pub(super) fn new(host: &Host, outcome: Result<T>) -> Self {
+        Self { host: host.name.clone(), outcome, turn: None }
+    }
+}
+
+/// The target by which each daemon was first reached, so that one with two names counts once.
+#[derive(Clone, Default)]
+pub(super) struct Known(Arc<Mutex<HashMap<(String, prost_types::Timestamp), String>>>);
+
+impl Known {
+    fn is_first(&self, host: &Host, status: &StatusResponse) -> bool {
+        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        status.start_time.is_none_or(|start| {
+            let first = known.entry((status.host.clone(), start));
+            *first.or_insert_with(|| host.name.clone()) == host.name
+        })
+    }
+}
+
+impl Hosts {
+    /// `at_once` bounds the answers that are under way.
+    pub fn new(list: Vec<Host>, dialer: Dialer, at_once: usize) -> Self {
+        crate::allow_many_descriptors();
+        Self { list: list.into(), dialer, at_once }
+    }
+
+    /// How many there are.
+    pub fn count(&self) -> usize {
+        self.list.len()
+    }
+
+    /// Those whose names `keep` picks.
+    #[must_use]
+    pub fn only(&self, keep: impl Fn(&str) -> bool) -> Self {
+        let list = self.list.iter().filter(|host| keep(&host.name)).cloned().collect();
+        Self { list, ..self.clone() }
+    }
+
+    /// Makes `call` to each, and gives the replies in the order in which they end. A host's
+    /// deadline runs from when its turn comes.
+    pub fn ask<T, Call, Calling>(&self, call: Call) -> BoxStream<'static, Reply<T>>
+    where
+        T: Send + 'static,
+        Call: FnOnce(Client, StatusResponse) -> Calling + Clone + Send + 'static,
+        Calling: Future<Output = Result<T>> + Send,
+    {
+        let (hosts, known) = (self.clone(), Known::default());
+        let turns = Arc::new(Semaphore::new(self.at_once));
+        let ask = move |number: usize| {
+            let (hosts, known, turns, call) =
+                (hosts.clone(), known.clone(), turns.clone(), call.clone());
+            async move {
+                let host = &hosts.list[number];
+                let (client, status) = match hosts.greet(host, &known).await {
+                    Ok(greeted) => greeted?,
+                    Err(error) => return Some(Reply::new(host, Err(error))),
+                };
+                let turn = turns.acquire_owned().await.ok();
+                let outcome = timeout(hosts.dialer.timeout, call(client.clone(), status)).await;
+                let outcome = outcome.unwrap_or_else(|_| Err(client.too_slow()));
+                Some(Reply { turn, ..Reply::new(host, outcome) })
+            }
+        };
+        let replies = stream::iter(0..self.count()).map(ask);
+        let replies = replies.buffer_unordered(CONNECTING_AT_ONCE.max(self.at_once));
+        replies.filter_map(std::future::ready).boxed()
+    }
+
+    /// `None` if that daemon is known by another name.
+    pub(super) async fn greet(
+        &self,
+        host: &Host,
+        known: &Known,
+    ) -> Result<Option<(Client, StatusResponse)>> {
+        let mut client = self.dialer.connect(host).await?;
+        let status = client.status().await?;
+        if !status.host.is_empty() {
+            client.name = format!("{:.100} at {}", status.host, host.name);
+        }
+        Ok(known.is_first(host, &status).then_some((client, status)))
+    }
+}
+
+/// Who answered, and who did not.
+#[derive(Default)]
+pub struct Roll {
+    pub answered: usize,
+    /// In no order.
+    pub failures: Vec<HostFailure>,
+    first_error: Option<anyhow::Error>,
+}
+
+impl Roll {
+    /// Notes the outcome, and gives the answer if there is one.
+    pub fn take<T>(&mut self, host: &str, outcome: Result<T>) -> Option<T> {
+        self.answered += usize::from(outcome.is_ok());
+        let failed = |error: anyhow::Error| {
+            let reason = format!("{error:#}").chars().take(MAX_REASON_CHARACTERS).collect();
+            self.failures.push(HostFailure { host: host.to_owned(), reason });
+            self.first_error.get_or_insert(error);
+        };
+        outcome.map_err(failed).ok()
+    }
+
+    /// The failures by name. It is an error if nobody answered.
+    pub fn close(mut self) -> Result<Vec<HostFailure>> {
+        self.failures.sort_by(|one, other| one.host.cmp(&other.host));
+        if self.answered > 0 {
+            return Ok(self.failures);
+        }
+        let mut names: Vec<_> = self.failures.iter().take(20).map(|it| &*it.host).collect();
+        names.extend((self.failures.len() > names.len()).then_some("and more"));
+        let error = self.first_error.unwrap_or_else(|| anyhow!("there are no targets"));
+        Err(error.context(format!("no host answered ({})", names.join(", "))))
+    }
+}

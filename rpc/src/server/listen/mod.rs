@@ -1,0 +1,131 @@
+//! The sockets that a server answers on.
+
+mod address;
+mod authority;
+mod connection;
+mod door;
+mod unix;
+
+use std::{io, sync::Arc, time::Duration};
+
+use anyhow::{Result, anyhow, bail};
+use rustls::ServerConfig;
+use tokio::net::{TcpListener, UnixListener};
+use tokio_stream::{StreamExt, wrappers::ReceiverStream};
+use tonic::{service::Routes, transport::Server};
+
+pub use self::address::Address;
+use self::{door::Door, unix::SocketFile};
+use crate::{
+    problems::Problems,
+    tls::{self, Renewing, TlsFiles},
+};
+
+const CALLS_FOR_EACH_CONNECTION: u32 = 64;
+/// A client that has vanished gives up its place after two of these.
+const PING_INTERVAL: Duration = Duration::from_mins(1);
+
+/// What a listener speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    Grpc,
+    Http,
+}
+
+/// The TLS of all TCP listeners, or the knowledge that they may do without.
+#[derive(Clone)]
+pub struct Protection(Option<Arc<Renewing<ServerConfig>>>);
+
+impl Protection {
+    /// Fails if one of `addresses` would be open to the network, and `may_be_open` is not set.
+    pub fn new<'a>(
+        files: &TlsFiles,
+        may_be_open: bool,
+        addresses: impl IntoIterator<Item = &'a Address>,
+    ) -> Result<Self> {
+        let is_mutual = files.certificate.is_some() && files.authorities.is_some();
+        for address in addresses {
+            if let Address::Tcp(address) = address
+                && !(address.ip().to_canonical().is_loopback() || is_mutual || may_be_open)
+            {
+                bail!(
+                    "{address} is beyond loopback, where anyone could read the profiles; give --tls-cert, --tls-key and --tls-client-ca, or else --insecure"
+                );
+            }
+        }
+        tls::server(files).map(Self)
+    }
+}
+
+/// A bound socket.
+pub struct Listener {
+    socket: Bound,
+    protocol: Protocol,
+}
+
+enum Bound {
+    Unix(UnixListener, SocketFile),
+    Tcp(TcpListener),
+}
+
+impl Listener {
+    /// Its error says what to do.
+    pub async fn bind(address: &Address, protocol: Protocol) -> Result<Self> {
+        let bound = match address {
+            Address::Unix(path) => unix::bind(path).map(|(socket, file)| Bound::Unix(socket, file)),
+            Address::Tcp(address) => {
+                TcpListener::bind(address).await.map(Bound::Tcp).map_err(Into::into)
+            }
+        };
+        let flag = if protocol == Protocol::Http { "--http-listen" } else { "--listen" };
+        let socket = bound.map_err(|error| match error.downcast_ref().map(io::Error::kind) {
+            Some(io::ErrorKind::AddrInUse) => {
+                anyhow!("{address} is in use, probably by another profd; stop that one, or choose another {flag}")
+            }
+            Some(io::ErrorKind::PermissionDenied) => {
+                anyhow!("permission denied on {address}; run it with sudo, or choose another {flag}")
+            }
+            _ => anyhow!("cannot listen on {address}: {error:#}; choose another {flag}"),
+        })?;
+        Ok(Self { socket, protocol })
+    }
+
+    /// With the port that the system chose, if it was asked to.
+    pub fn address(&self) -> io::Result<Address> {
+        match &self.socket {
+            Bound::Unix(_, file) => Ok(Address::Unix(file.0.clone())),
+            Bound::Tcp(listener) => listener.local_addr().map(Address::Tcp),
+        }
+    }
+
+    /// Once `shutdown` is ready, finishes the calls under way.
+    pub async fn serve(
+        self,
+        routes: Routes,
+        Protection(tls): Protection,
+        problems: Problems,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<()> {
+        let (door, admitted) = Door::new(problems);
+        let serving = Server::builder()
+            .accept_http1(self.protocol == Protocol::Http)
+            .max_concurrent_streams(CALLS_FOR_EACH_CONNECTION)
+            .http2_keepalive_interval(Some(PING_INTERVAL))
+            .http2_keepalive_timeout(Some(PING_INTERVAL))
+            .add_routes(routes)
+            .serve_with_incoming_shutdown(
+                ReceiverStream::new(admitted).map(io::Result::Ok),
+                shutdown,
+            );
+        let accepting = async {
+            match &self.socket {
+                Bound::Unix(listener, _) => door.open_to_unix(listener, self.protocol).await,
+                Bound::Tcp(listener) => door.open_to_tcp(listener, tls.as_deref()).await,
+            }
+        };
+        tokio::select! {
+            served = serving => Ok(served?),
+            never = accepting => match never {},
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! What a profile says of itself.
+
+use std::time::{Duration, SystemTime};
+
+use profd_profile::Selector;
+use profd_proto::v1::{ProfileSummary, TimeRange};
+
+/// The pprof comments of a profile that has `covered` of history in it.
+pub fn comments(summary: &ProfileSummary, covered: Duration, selector: &Selector) -> Vec<String> {
+    let ProfileSummary { samples, truncated_samples: truncated, lost_samples: lost, .. } = summary;
+    let range =
+        summary.range.and_then(|range| Some(format!("range: {} to {}", range.start?, range.end?)));
+    let selector = (!selector.is_empty()).then(|| format!("selector: {selector}"));
+    let coverage =
+        format!("coverage: {covered:.3?}; {samples} samples, {truncated} truncated, {lost} lost");
+    let hosts = (summary.hosts > 0).then(|| format!("hosts: {}", summary.hosts));
+    let failures = summary.failed_hosts.iter().map(|it| format!("missing host: {}", it.host));
+    range.into_iter().chain(selector).chain([coverage]).chain(hosts).chain(failures).collect()
+}
+
+/// Its start and its end, if it has both.
+pub fn ends(range: &TimeRange) -> Option<(SystemTime, SystemTime)> {
+    Some((range.start?.try_into().ok()?, range.end?.try_into().ok()?))
+}
+
+/// How much of the time from `start` to `end` lies in the gaps.
+pub fn missing(gaps: &[TimeRange], (start, end): (SystemTime, SystemTime)) -> Duration {
+    let overlap =
+        |(from, to): (SystemTime, SystemTime)| to.min(end).duration_since(from.max(start));
+    let parts = gaps.iter().filter_map(ends).filter_map(|gap| overlap(gap).ok());
+    parts.fold(Duration::ZERO, Duration::saturating_add)
+}
