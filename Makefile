@@ -34,11 +34,13 @@ lint: tools
 	buf lint proto
 	shellcheck --shell=bash --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
 	shellcheck packaging/build packaging/deb/{postinst,prerm,postrm}
+	shellcheck --external-sources --source-path=SCRIPTDIR packaging/macos/*.sh symbols/fixtures/macho/build
 	shellcheck --shell=bash tests/tests/e2e/packaging/*.sh
 	actionlint .github/workflows/*.yml
 	ruff check --no-cache .
 	ruff format --no-cache --check .
 	scripts/check-python-types
+	packaging/macos/check.sh
 
 bench: tools
 	@source scripts/env.sh

@@ -26,6 +26,47 @@ jobs:
       - run: make test
       - run: CI=true make guests
 
+  macos:
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: [macos-14, macos-15]
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          # Homebrew cannot clone a shallow repository.
+          fetch-depth: 0
+      - run: rustup toolchain install 1.95 --profile minimal
+      - run: cargo +1.95 build --locked -p profd -p profctl
+      - name: Sample through the real kernel
+        run: packaging/macos/sample.sh target/debug /tmp/profd-sample
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: records-${{ matrix.runner }}
+          path: |
+            /tmp/profd-sample/records.kdbuf
+            /tmp/profd-sample/*.folded
+            /tmp/profd-sample/log
+      - name: Run it under launchd
+        run: |
+          sudo install -d /usr/local/bin
+          sudo install target/debug/profd /usr/local/bin
+          sudo install -m 644 packaging/macos/profd.plist /Library/LaunchDaemons
+          sudo launchctl bootstrap system /Library/LaunchDaemons/profd.plist
+          sleep 10 && sudo target/debug/profctl status
+          sudo launchctl bootout system/profd
+      - name: Install the formula
+        run: |
+          git checkout -B main
+          brew tap-new --no-git local/profd
+          sed "s|https://example.org/profd.git|file://$PWD|" packaging/macos/profd.rb \
+            >"$(brew --repository local/profd)/Formula/profd.rb"
+          brew install --HEAD local/profd/profd
+          brew test local/profd/profd
+
   packages:
     strategy:
       matrix:
@@ -58,6 +99,7 @@ jobs:
     steps:
       - uses: actions/download-artifact@v4
         with:
+          pattern: packages-*
           merge-multiple: true
       - name: Check that the tag names this version
         run: version=${GITHUB_REF_NAME#v} && ls "profd_${version//-/\~}"-*.deb

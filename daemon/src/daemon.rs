@@ -35,7 +35,7 @@ const NOT_APPLIED: &str = "these settings take effect only after a restart";
 
 /// The whole of the `profd` program.
 pub fn main() -> ExitCode {
-    profd_symbols::run_worker_if_asked();
+    crate::run_helper_if_asked();
     obey(&Flags::parse())
         .inspect_err(log::last_words)
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
@@ -69,7 +69,7 @@ async fn run(flags: &Flags) -> Result<()> {
     let (mut terminate, mut interrupt, mut hangup) = (terminate?, interrupt?, hangup?);
     let config = flags.clone().resolve()?;
 
-    let sampler = sampler::open(config.sampler)?;
+    let sampler = sampler::open(&config.sampler)?;
     let mut listeners = Vec::new();
     for address in &config.listen {
         listeners.push(Listener::bind(address, Protocol::Grpc).await?);

@@ -21,10 +21,18 @@ const PIPE_BYTES: usize = 256 << 10;
 /// Starts sampling in this process, and gives a connection to the `profd.v1` service.
 ///
 /// It opens no socket and keeps no history on disk. The program's `main` must begin with
-/// [`profd_symbols::run_worker_if_asked`].
+/// [`crate::run_helper_if_asked`].
 pub async fn embed(cache_dir: PathBuf, frequency: u32) -> Result<Channel> {
-    let sampler = sampler::open(sampler::Options::default())?;
+    let sampler = sampler::open(&sampler::Options::default())?;
     let cache = Cache::open(CacheOptions::new(cache_dir)).context("choose another --cache-dir")?;
+    serve(sampler, cache, frequency).await
+}
+
+pub(crate) async fn serve(
+    sampler: Box<dyn sampler::Sampler>,
+    cache: Cache,
+    frequency: u32,
+) -> Result<Channel> {
     let history = History::start(None, Limits::default(), BTreeMap::new(), Problems::default())?;
     let rate = Rate::Fixed(frequency.max(1));
     let profiler = Profiler::start(sampler, rate, cache, history.clone(), Problems::default())?;

@@ -10,7 +10,9 @@ mod http;
 mod labels;
 mod log;
 mod otlp;
+mod paths;
 mod pipeline;
+#[cfg_attr(target_os = "macos", allow(dead_code, reason = "what only the eBPF sampler uses"))]
 mod sampler;
 mod service;
 mod systemd;
@@ -21,4 +23,12 @@ pub use daemon::main;
 pub use embed::embed;
 #[doc(hidden)]
 pub use history::synthetic;
+pub use paths::CACHE_DIR;
 use profd_rpc::problems;
+
+/// Returns at once, unless the daemon started this process to help it. Call it first in `main`.
+pub fn run_helper_if_asked() {
+    profd_symbols::run_worker_if_asked();
+    #[cfg(target_os = "macos")]
+    sampler::run_guardian_if_asked();
+}

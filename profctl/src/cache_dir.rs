@@ -3,10 +3,15 @@
 use std::{env, path::PathBuf};
 
 use anyhow::{Context, Result};
+use profd::CACHE_DIR;
+
+const IN_HOME: &str = if cfg!(target_os = "macos") { "Library/Caches" } else { ".cache" };
 
 #[derive(clap::Args)]
 pub(crate) struct CacheDir {
-    /// Where indexes of binaries are kept [default: /var/cache/profd for root, else ~/.cache/profd]
+    #[arg(help = format!(
+        "Where indexes of binaries are kept [default: {CACHE_DIR} for root, else ~/{IN_HOME}/profd]"
+    ))]
     #[arg(long, env = "PROFCTL_CACHE_DIR", value_name = "DIR")]
     cache_dir: Option<PathBuf>,
 }
@@ -18,11 +23,11 @@ impl CacheDir {
         }
         // Under `sudo -E`, HOME is the caller's, and files of root's do not belong there.
         if rustix::process::geteuid().is_root() {
-            return Ok("/var/cache/profd".into());
+            return Ok(CACHE_DIR.into());
         }
         let xdg =
             env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-        let base = xdg.or_else(|| Some(env::home_dir()?.join(".cache")));
+        let base = xdg.or_else(|| Some(env::home_dir()?.join(IN_HOME)));
         Ok(base
             .context("there is no home directory for the cache; pass --cache-dir")?
             .join("profd"))

@@ -31,7 +31,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 fn main() -> ExitCode {
-    profd_symbols::run_worker_if_asked();
+    profd::run_helper_if_asked();
     match cli::Cli::parse().run() {
         Ok(code) => code,
         Err(error) if console::is_closed_pipe(&error) => ExitCode::SUCCESS,

@@ -1,6 +1,12 @@
 //! The user on whose behalf root acts.
 
-use std::{env, ffi::OsString, fs, os::unix::ffi::OsStringExt, process::Command};
+use std::{
+    env,
+    ffi::{CStr, CString, OsString},
+    fs,
+    os::unix::ffi::OsStringExt,
+    process::Command,
+};
 
 use anyhow::{Context, Result, bail};
 use nix::unistd::{self, Gid, Uid};
@@ -49,14 +55,9 @@ impl User {
 
     /// The groups that a login would give.
     pub(crate) fn groups(&self) -> Result<Vec<u32>> {
-        #[cfg(target_os = "linux")]
-        if let Some(account) = &self.account {
-            let groups =
-                unistd::getgrouplist(&std::ffi::CString::new(&*account.name)?, account.gid)
-                    .with_context(|| format!("cannot look up the groups of {}", account.name))?;
-            return Ok(groups.into_iter().map(Gid::as_raw).collect());
-        }
-        Ok(vec![self.gid])
+        let Some(account) = &self.account else { return Ok(vec![self.gid]) };
+        group_list(&CString::new(&*account.name)?, account.gid)
+            .with_context(|| format!("cannot look up the groups of {}", account.name))
     }
 
     /// Undoes what sudo did to the variables that say who and where one is.
@@ -74,6 +75,21 @@ impl User {
             command.envs(path_before_sudo().map(|path| ("PATH", path)));
         }
     }
+}
+
+#[cfg(target_os = "linux")]
+fn group_list(name: &CStr, primary: Gid) -> Result<Vec<u32>> {
+    Ok(unistd::getgrouplist(name, primary)?.into_iter().map(Gid::as_raw).collect())
+}
+
+/// The first 16, since a process can have no more.
+#[cfg(target_os = "macos")]
+#[expect(unsafe_code, reason = "nix leaves this call out on macOS")]
+fn group_list(name: &CStr, primary: Gid) -> Result<Vec<u32>> {
+    let (mut groups, mut count, primary) = ([0; 16], 16, primary.as_raw().cast_signed());
+    // SAFETY: `name` ends in a NUL, and `groups` has room for `count` ids.
+    unsafe { libc::getgrouplist(name.as_ptr(), primary, groups.as_mut_ptr(), &raw mut count) };
+    Ok(groups.into_iter().take(count.try_into()?).map(i32::cast_unsigned).collect())
 }
 
 /// sudo replaces PATH, but its own process still has the one that it was called with.

@@ -12,6 +12,10 @@ pub mod tls;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 
+/// Where a daemon listens unless it is told otherwise.
+pub const LOCAL_SOCKET: &str =
+    if cfg!(target_os = "macos") { "/var/run/profd/profd.sock" } else { "/run/profd/profd.sock" };
+
 /// A Unix, TCP or TLS stream.
 trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 

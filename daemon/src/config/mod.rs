@@ -14,6 +14,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::BoolishValueParser;
+use profd_rpc::LOCAL_SOCKET;
 use profd_rpc::{
     server::{Address, Protection},
     tls::TlsFiles,
@@ -25,12 +26,18 @@ use self::values::{
     BufferKib, Frequency, LabelName, Mebibytes, Percent, labels_from_variable, parse_label,
     parse_number, parse_percent,
 };
-use crate::{history::Limits, otlp, pipeline::Rate, sampler, service::QUERY_BYTES};
+use crate::{
+    history::Limits,
+    otlp,
+    paths::{CACHE_DIR, STATE_DIR},
+    pipeline::Rate,
+    sampler,
+    service::QUERY_BYTES,
+};
 
 pub(crate) const MAX_FREQUENCY: u32 = 10_000;
 const DEFAULT_BUDGET: Percent = Percent(1.0);
 const DEFAULT_FILE: &str = "/etc/profd/profd.toml";
-const DEFAULT_SOCKET: &str = "/run/profd/profd.sock";
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// A system-wide profiling daemon
@@ -71,7 +78,7 @@ pub(crate) struct Flags {
 #[derive(Clone, Default, clap::Args, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Settings {
-    /// unix:PATH, or HOST:PORT [default: the socket /run/profd/profd.sock]
+    #[arg(help = format!("unix:PATH, or HOST:PORT [default: the socket {LOCAL_SOCKET}]"))]
     #[arg(long, env = "PROFD_LISTEN", value_name = "ADDR", value_delimiter = ',')]
     listen: Option<Vec<Address>>,
     /// Serve /metrics, /healthz and /debug/pprof/profile here
@@ -98,10 +105,10 @@ struct Settings {
     #[arg(long = "otlp-header", env = "PROFD_OTLP_HEADER", value_name = "KEY=VALUE")]
     #[arg(value_delimiter = ',', hide_env_values = true)]
     otlp_headers: Option<Vec<otlp::Header>>,
-    /// Where the history is kept [default: /var/lib/profd]
+    #[arg(help = format!("Where the history is kept [default: {STATE_DIR}]"))]
     #[arg(long, env = "PROFD_STATE_DIR", value_name = "DIR")]
     state_dir: Option<PathBuf>,
-    /// Where indexes are kept; safe to delete [default: /var/cache/profd]
+    #[arg(help = format!("Where indexes are kept; safe to delete [default: {CACHE_DIR}]"))]
     #[arg(long, env = "PROFD_CACHE_DIR", value_name = "DIR")]
     cache_dir: Option<PathBuf>,
     /// Samples a second on each busy CPU [default: 49, or less to stay within the CPU budget]
@@ -118,6 +125,9 @@ struct Settings {
     #[arg(long, env = "PROFD_ALLOW_UNSAFE_KERNEL", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     allow_unsafe_kernel: Option<bool>,
+    /// On macOS, write kperf's raw records to this new file, up to 256 MiB
+    #[arg(long, env = "PROFD_DUMP_RECORDS", value_name = "FILE")]
+    dump_records: Option<PathBuf>,
     /// A directory with debug files, searched before /usr/lib/debug
     #[arg(long = "debug-dir", env = "PROFD_DEBUG_DIR", value_name = "DIR", value_delimiter = ':')]
     debug_dirs: Option<Vec<PathBuf>>,
@@ -165,7 +175,7 @@ pub(crate) struct Config {
 impl Config {
     /// The keys that differ in `new`, and are only read at the start.
     pub(crate) fn needing_a_restart(&self, new: &Self) -> Vec<&'static str> {
-        let (ours, theirs) = (self.sampler, new.sampler);
+        let (ours, theirs) = (&self.sampler, &new.sampler);
         let changes = [
             ("listen", self.listen != new.listen),
             ("http_listen", self.http_listen != new.http_listen),
@@ -181,6 +191,7 @@ impl Config {
             ("debug_dirs", self.cache.debug_dirs != new.cache.debug_dirs),
             ("sample_buffer_kib", ours.sample_buffer_bytes != theirs.sample_buffer_bytes),
             ("process_buffer_kib", ours.process_buffer_bytes != theirs.process_buffer_bytes),
+            ("dump_records", ours.record_dump != theirs.record_dump),
             ("copy_stacks", ours.copies_stacks != theirs.copies_stacks),
             ("allow_unsafe_kernel", ours.allows_unsafe_kernel != theirs.allows_unsafe_kernel),
         ];
@@ -199,7 +210,7 @@ impl Flags {
         let listen = given
             .listen
             .or(file.listen)
-            .unwrap_or_else(|| vec![Address::Unix(DEFAULT_SOCKET.into())]);
+            .unwrap_or_else(|| vec![Address::Unix(LOCAL_SOCKET.into())]);
         ensure!(
             !listen.is_empty(),
             "`listen` is empty, so nobody could ask the daemon; give an address, or remove the key"
@@ -215,9 +226,8 @@ impl Flags {
         let headers = given.otlp_headers.or(file.otlp_headers).unwrap_or_default();
         let otlp = given.otlp_endpoint.or(file.otlp_endpoint);
         let cache_dir = given.cache_dir.or(file.cache_dir);
-        let mut cache = CacheOptions::new(
-            cache_dir.unwrap_or_else(|| directory("CACHE_DIRECTORY", "/var/cache/profd")),
-        );
+        let mut cache =
+            CacheOptions::new(cache_dir.unwrap_or_else(|| directory("CACHE_DIRECTORY", CACHE_DIR)));
         cache.debug_dirs = given.debug_dirs.or(file.debug_dirs).unwrap_or_default();
         cache.size_limit =
             given.cache_mib.or(file.cache_mib).map_or(cache.size_limit, |mib| u64::from(mib) << 20);
@@ -246,7 +256,7 @@ impl Flags {
             state_dir: given
                 .state_dir
                 .or(file.state_dir)
-                .unwrap_or_else(|| directory("STATE_DIRECTORY", "/var/lib/profd")),
+                .unwrap_or_else(|| directory("STATE_DIRECTORY", STATE_DIR)),
             cache,
             rate: (given.frequency.or(file.frequency))
                 .map_or(Rate::Within(budget.0), |hertz| Rate::Fixed(hertz.0)),
@@ -256,6 +266,7 @@ impl Flags {
                     .process_buffer_kib
                     .or(file.process_buffer_kib)
                     .map(bytes),
+                record_dump: given.dump_records.or(file.dump_records),
                 copies_stacks: given.copy_stacks.or(file.copy_stacks) == Some(true),
                 allows_unsafe_kernel: given.allow_unsafe_kernel.or(file.allow_unsafe_kernel)
                     == Some(true),

@@ -150,7 +150,7 @@ impl Pipeline {
                 return self.stop();
             }
             self.sweep();
-            self.close_windows(self.now - IN_FLIGHT);
+            self.close_windows((self.now - IN_FLIGHT).min(self.sampler.oldest_withheld()));
             // In this order a round takes one wakeup. A second, at each tick that misses, would
             // make the scheduler switch tasks in step with the clock, and skew their shares.
             std::thread::sleep((self.now + SHORTEST_ROUND).since(Timestamp::now()));
@@ -195,11 +195,7 @@ impl Pipeline {
             match entry {
                 Entry::Event(kind) => self.handle(time, kind),
                 Entry::Deferred(sample, taken) => self.admit(*sample, taken),
-                Entry::Snapshot(pid, snapshot) => {
-                    let copy =
-                        self.processes.entry(pid, time).apply(snapshot, time, Timestamp::now());
-                    self.unload_if(copy, pid);
-                }
+                Entry::Snapshot(pid, snapshot) => self.apply(pid, snapshot, time),
             }
         }
     }
@@ -219,6 +215,7 @@ impl Pipeline {
                 self.unload_if(copy, pid);
                 self.identify_executable(pid);
             }
+            EventKind::Found(pid, snapshot) => self.apply(pid, snapshot, time),
             EventKind::KernelCode { range, name } => self.kernel.set_generated(range, name),
             EventKind::LostSamples(samples) => {
                 self.quality.counts.lost += samples;
@@ -233,6 +230,11 @@ impl Pipeline {
                 self.kernel.lose_events();
             }
         }
+    }
+
+    fn apply(&mut self, pid: Pid, snapshot: Snapshot, time: Timestamp) {
+        let copy = self.processes.entry(pid, time).apply(snapshot, time, Timestamp::now());
+        self.unload_if(copy, pid);
     }
 
     fn unload_if(&mut self, copy: SamplerCopy, pid: Pid) {

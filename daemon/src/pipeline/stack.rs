@@ -91,6 +91,11 @@ impl Walk {
             if was_replaced {
                 return Halt::Truncated(Truncation::CodeReplaced);
             }
+            if let Some(caller) = self.stack.leaf_caller.take()
+                && frames.rule_at(address).is_some_and(|rule| caller.holds_under(rule))
+            {
+                self.stack.frames.insert(1, caller.call());
+            }
         }
         match &mut self.stack.end {
             WalkEnd::Stopped(stop) => halt_for(*stop),
@@ -175,6 +180,14 @@ impl Frames<'_, '_> {
         let offset = space::file_offset(file, address).unwrap_or_default();
         self.list.push(Frame::Code(code.unnamed(), LinkAddress(offset.0)));
         Err(Halt::Truncated(reason))
+    }
+
+    fn rule_at(&self, address: RuntimeAddress) -> Option<Rule> {
+        let mapping = &self.space.find(address)?.mapping;
+        let code = mapping.code.borrow();
+        let Compiled::Ready(layout) = code.as_ref()?.compiled() else { return None };
+        let link = space::link_address(mapping.file.as_ref()?, layout, address)?;
+        Some(layout.unwind_table().rule_at(link))
     }
 
     /// A leaf was surely executing there. Any other such address may be no caller at all.

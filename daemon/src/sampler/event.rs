@@ -3,7 +3,7 @@
 use std::{borrow::Cow, ops::Range, path::PathBuf};
 
 use profd_symbols::Part;
-use profd_unwind::{Cursor, FileOffset, RuntimeAddress, Stop};
+use profd_unwind::{Action, Cursor, FileOffset, Register, Rule, RuntimeAddress, Saved, Stop};
 
 use super::StackCopy;
 use crate::clock::Timestamp;
@@ -27,6 +27,8 @@ pub(crate) enum EventKind {
     /// The main thread ended. Others may go on.
     Exit(Pid),
     Mapped(Pid, CodeMapping),
+    /// Mappings that the process turned out to have, besides those reported before.
+    Found(Pid, Snapshot),
     /// The kernel generated code, or freed it if there is no name.
     KernelCode {
         range: Range<RuntimeAddress>,
@@ -72,7 +74,32 @@ pub(crate) struct UserStack {
     pub incarnation: Incarnation,
     /// Like [`Sample::kernel_frames`].
     pub frames: Vec<RuntimeAddress>,
+    /// Only for a stack that was walked by frame pointers.
+    pub leaf_caller: Option<LeafCaller>,
     pub end: WalkEnd,
+}
+
+/// Frame pointers skip the caller of a leaf that has no frame. This is that call, if it has none.
+#[derive(Clone, Copy)]
+pub(crate) enum LeafCaller {
+    InLinkRegister(RuntimeAddress),
+    OnTopOfStack(RuntimeAddress),
+}
+
+impl LeafCaller {
+    pub(crate) fn call(self) -> RuntimeAddress {
+        let (Self::InLinkRegister(call) | Self::OnTopOfStack(call)) = self;
+        call
+    }
+
+    /// Whether a leaf with this rule has no frame, and its return address in that place.
+    pub(crate) fn holds_under(self, rule: Rule) -> bool {
+        let Action::Offset { base: Register::SP, offset } = rule.action() else { return false };
+        match self {
+            Self::InLinkRegister(_) => [rule.link(), rule.x29()] == [Saved::Unchanged; 2],
+            Self::OnTopOfStack(_) => offset == 8,
+        }
+    }
 }
 
 /// How far the sampler got with a user stack.

@@ -1,7 +1,11 @@
 //! The one door to the operating system. Nothing beyond it knows which one this is.
 
+#[cfg(target_os = "linux")]
 mod ebpf;
 mod event;
+#[cfg_attr(not(target_os = "macos"), allow(dead_code, reason = "only its tests use it"))]
+mod kperf;
+#[cfg(target_os = "linux")]
 mod linux;
 mod stack_copy;
 
@@ -13,6 +17,7 @@ use std::{
         fd::{BorrowedFd, OwnedFd},
         unix::fs::MetadataExt,
     },
+    path::PathBuf,
     sync::Arc,
     time::Duration,
 };
@@ -21,29 +26,44 @@ use profd_symbols::Layout;
 use profd_unwind::{LinkAddress, RuntimeAddress};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+#[cfg(target_os = "macos")]
+pub(crate) use self::kperf::run_guardian_if_asked;
 pub(crate) use self::{event::*, stack_copy::StackCopy};
+use crate::clock::Timestamp;
 
 /// Where the defaults for this machine will not do.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Options {
     pub sample_buffer_bytes: Option<u32>,
     /// For each CPU.
     pub process_buffer_bytes: Option<u32>,
     pub copies_stacks: bool,
     pub allows_unsafe_kernel: bool,
+    /// Where kperf's raw records are written.
+    pub record_dump: Option<PathBuf>,
 }
 
 /// This system's sampler. It reports process events at once, and samples once it has a frequency.
-pub(crate) fn open(options: Options) -> anyhow::Result<Box<dyn Sampler>> {
+pub(crate) fn open(options: &Options) -> anyhow::Result<Box<dyn Sampler>> {
     // Each CPU takes three descriptors, which on a large machine is past the usual soft limit.
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).ok();
-    Ok(Box::new(ebpf::EbpfSampler::open(options)?))
+    #[cfg(target_os = "linux")]
+    let sampler = {
+        anyhow::ensure!(options.record_dump.is_none(), "--dump-records is for macOS; leave it out");
+        ebpf::EbpfSampler::open(options)?
+    };
+    #[cfg(target_os = "macos")]
+    let sampler = kperf::open(options)?;
+    Ok(Box::new(sampler))
 }
 
 /// Gives up for good what an open sampler does not need. No other thread may have started.
+#[cfg_attr(target_os = "macos", expect(clippy::unnecessary_wraps, reason = "libproc needs root"))]
 pub(crate) fn shed_privileges() -> anyhow::Result<()> {
-    ebpf::privileges::shed()
+    #[cfg(target_os = "linux")]
+    ebpf::privileges::shed()?;
+    Ok(())
 }
 
 /// A source of samples and process events.
@@ -65,6 +85,11 @@ pub(crate) trait Sampler: Send {
 
     /// Appends all events so far, in no particular order.
     fn drain(&mut self, events: &mut Vec<Event>);
+
+    /// The time of the oldest sample that has been taken, but is left for a later drain.
+    fn oldest_withheld(&self) -> Timestamp {
+        Timestamp::NEVER
+    }
 
     /// Answers questions about running processes.
     fn system(&mut self) -> &mut dyn System;

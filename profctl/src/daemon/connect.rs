@@ -22,8 +22,11 @@ const EMBEDDED_FREQUENCY: u32 = 49;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connecting")]
 pub(crate) struct Connection {
-    /// A daemon: unix:PATH, HOST:PORT, or HOST for port 7979; each address of a name counts
-    /// (repeatable) [default: /run/profd/profd.sock]
+    #[arg(help = format!(
+        "A daemon: unix:PATH, HOST:PORT, or HOST for port 7979; each address of a name counts \
+         (repeatable) [default: {}]",
+        profd_rpc::LOCAL_SOCKET
+    ))]
     #[arg(long, env = "PROFCTL_TARGET", value_name = "ADDR", value_delimiter = ',')]
     target: Vec<Target>,
     /// More of them, one a line, or as the JSON of Prometheus's file-based discovery

@@ -1,5 +1,6 @@
 //! `profctl doctor`.
 
+mod mac;
 mod machine;
 
 use std::{fmt::Write, path::Path};
@@ -86,7 +87,11 @@ impl Check {
 
 impl Doctor {
     pub(crate) async fn run(self) -> Result<()> {
-        let mut checks = machine::examine(Path::new("/"));
+        let mut checks = if cfg!(target_os = "macos") {
+            mac::examine(rustix::process::geteuid().is_root())
+        } else {
+            machine::examine(Path::new("/"))
+        };
         checks.push(self.cache());
         let status = async { self.connection.connect().await?.status().await }.await;
         let is_sampling = status.as_ref().is_ok_and(|status| status.sampling);

@@ -154,9 +154,10 @@ fn overhead(status: &StatusResponse, uptime: Option<Duration>) -> Vec<Section> {
     let [resident, peak, maps] =
         [overhead.resident_bytes, overhead.peak_resident_bytes, overhead.ebpf_map_bytes]
             .map(mebibytes);
+    let holder = if status.sampler == "kperf" { "the trace buffer" } else { "eBPF maps" };
     vec![
         ("CPU time", times),
         ("CPU budget", status.cpu_budget.into_iter().map(budget).collect()),
-        ("Memory", vec![format!("{resident} resident (peak {peak}), {maps} in eBPF maps")]),
+        ("Memory", vec![format!("{resident} resident (peak {peak}), {maps} in {holder}")]),
     ]
 }

@@ -14,9 +14,8 @@ pub enum Target {
 }
 
 impl Target {
-    /// Where a daemon listens unless it is told otherwise.
     pub fn local() -> Self {
-        Self::Socket("/run/profd/profd.sock".to_owned())
+        Self::Socket(crate::LOCAL_SOCKET.to_owned())
     }
 }
 

@@ -38,7 +38,7 @@ pub(super) struct EbpfSampler {
 }
 
 impl EbpfSampler {
-    pub(super) fn open(options: Options) -> Result<Self> {
+    pub(super) fn open(options: &Options) -> Result<Self> {
         let system = Linux::open()?;
         privileges::require()?;
         if !options.allows_unsafe_kernel {
