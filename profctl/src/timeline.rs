@@ -186,11 +186,14 @@ fn to_json(timeline: &daemon::Timeline) -> Value {
             "groups": groups.collect::<Map<_, _>>(),
         })
     };
+    let [(_, failed_hosts), (_, host_gaps)] = timeline.absent.to_json();
     json!({
         "step_seconds": timeline.step.as_secs_f64(),
         "steps": timeline.steps.iter().map(step).collect::<Vec<_>>(),
         "busiest": busiest(&timeline.steps).map(step),
         "gaps": daemon::gaps_to_json(&timeline.gaps),
+        "failed_hosts": failed_hosts,
+        "host_gaps": host_gaps,
     })
 }
 

@@ -241,8 +241,10 @@ impl Tables {
         if weight.count == 0 && weight.value == 0 {
             return;
         }
-        let (stack, is_new) = self.stacks.insert_full(leaf_first.into());
-        self.stack_frames += if is_new { leaf_first.len() } else { 0 };
+        let stack = self.stacks.get_index_of(leaf_first).unwrap_or_else(|| {
+            self.stack_frames += leaf_first.len();
+            self.stacks.insert_full(leaf_first.into()).0
+        });
         self.samples.entry((labels, StackId(narrow(stack)))).or_default().add(weight);
     }
 }

@@ -4,19 +4,23 @@
 
 #![allow(clippy::missing_panics_doc, reason = "a panic is how a test fails")]
 
+mod clickhouse;
 mod daemon;
 mod guest;
 mod measure;
 mod process;
+mod simulated;
 mod systemd;
 mod world;
 
 use std::{env, path::PathBuf};
 
+pub use clickhouse::{ClickHouse, Fleet, free_port, sql_at};
 pub use daemon::Daemon;
 pub use guest::Guest;
 pub use measure::{FREQUENCY, assert_whole, count, matches, stacks};
-pub use process::{Finished, Running, eventually};
+pub use process::{Finished, Running, eventually, run};
+pub use simulated::{Canned, SimulatedHost};
 pub use systemd::SystemdGuest;
 pub use world::World;
 
@@ -43,7 +47,7 @@ pub fn project_path(path: &str) -> PathBuf {
     [env!("CARGO_MANIFEST_DIR"), "..", path].iter().collect()
 }
 
-/// `profd` or `profctl`, from the build that the running test belongs to.
+/// One of the programs, from the build that the running test belongs to.
 pub fn built(program: &str) -> PathBuf {
     let test = env::current_exe().unwrap();
     let path = test.ancestors().nth(2).unwrap().join(program);

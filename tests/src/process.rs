@@ -43,7 +43,17 @@ pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
     }
 }
 
+/// Runs a command outside any world, to its end.
+pub fn run(command: &mut Command) -> Finished {
+    Running::spawn(command).finish()
+}
+
 impl Running {
+    /// Starts a command outside any world.
+    pub fn spawn(command: &mut Command) -> Self {
+        Self::start(command, Command::spawn)
+    }
+
     pub(crate) fn start(
         command: &mut Command,
         spawn: impl FnOnce(&mut Command) -> io::Result<Child>,
@@ -74,15 +84,34 @@ impl Running {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
-    /// Waits until it has printed `text`, and gives all that it has printed.
+    /// Waits until it has printed `text`, and gives all that it has printed. With an empty one,
+    /// checks that it still runs.
     pub fn wait_for(&self, text: &str) -> String {
         eventually(&format!("{text:?} from {}", self.name), || {
             let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
             let has_ended = status.contains("State:\tZ") && status.contains("Threads:\t1\n");
             let printed = read(&self.stdout) + &read(&self.stderr);
-            assert!(printed.contains(text) || !has_ended, "{} ended:\n{printed}", self.name);
+            assert!(
+                !has_ended || !text.is_empty() && printed.contains(text),
+                "{} ended:\n{printed}",
+                self.name
+            );
             printed.contains(text).then_some(printed)
         })
+    }
+
+    /// Waits for a line with `text`, and gives the rest of it.
+    pub fn word_after(&self, text: &str) -> String {
+        eventually(text, || {
+            Some(self.wait_for(text).split_once(text)?.1.split_once('\n')?.0.to_owned())
+        })
+    }
+
+    /// Its own, and that of the children that it has waited for.
+    pub fn cpu_seconds(&self) -> f64 {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap();
+        let ticks = stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(4);
+        ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
     }
 
     /// Waits for its end.

@@ -7,6 +7,7 @@ use std::{
 };
 
 use flate2::read::MultiGzDecoder;
+use indexmap::map::Entry;
 use prost::Message;
 
 use super::{KERNEL_COMMENT, wire};
@@ -93,15 +94,17 @@ impl<'a> Decoder<'a> {
         let columns = self.columns()?;
         let header = self.header(&columns)?;
         let locations = self.locations()?;
+        let (mut known_labels, mut stack) = (Map::default(), Vec::new());
         for sample in &self.file.samples {
-            let stack: Option<Vec<_>> =
-                sample.location_ids.iter().map(|id| locations.get(id).copied()).collect();
-            let labels = self.labels(sample)?;
-            self.tables.add_sample(
-                labels,
-                &stack.ok_or(PprofError::Missing("location"))?,
-                columns.weight(sample)?,
-            );
+            stack.clear();
+            for id in &sample.location_ids {
+                stack.push(*locations.get(id).ok_or(PprofError::Missing("location"))?);
+            }
+            let labels = match known_labels.entry(&sample.labels) {
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(new) => *new.insert(self.labels(sample)?),
+            };
+            self.tables.add_sample(labels, &stack, columns.weight(sample)?);
         }
         Ok(Profile { tables: self.tables, header })
     }

@@ -59,7 +59,7 @@ pub(super) struct Sample {
     pub(super) labels: Vec<Label>,
 }
 
-#[derive(Clone, Copy, Message)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Message)]
 pub(super) struct Label {
     #[prost(uint64, tag = "1")]
     pub(super) key: u64,

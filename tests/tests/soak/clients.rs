@@ -27,7 +27,8 @@ const PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
 pub(super) struct Calls {
-    pub answered: u64,
+    /// Of `Status`, `Query`, `Timeline` and `Record`. A `Watch` is always abandoned.
+    pub answered: [u64; 4],
     pub refused: u64,
     pub abandoned: u64,
 }
@@ -44,9 +45,11 @@ impl Clients {
         let all = async move {
             let clients = (0..count).map(|number| client(target.clone(), number, flag.clone()));
             let mut calls = Calls::default();
-            for outcome in clients.collect::<JoinSet<_>>().join_all().await.into_iter().flatten() {
+            for (kind, outcome) in
+                clients.collect::<JoinSet<_>>().join_all().await.into_iter().flatten()
+            {
                 match outcome {
-                    Some(Ok(())) => calls.answered += 1,
+                    Some(Ok(())) => calls.answered[kind] += 1,
                     Some(Err(status)) if status.code() == Code::ResourceExhausted => {
                         calls.refused += 1;
                     }
@@ -66,22 +69,27 @@ impl Clients {
     }
 }
 
-async fn client(target: String, first: usize, is_over: Arc<AtomicBool>) -> Vec<Option<Result<()>>> {
+async fn client(
+    target: String,
+    first: usize,
+    is_over: Arc<AtomicBool>,
+) -> Vec<(usize, Option<Result<()>>)> {
     let mut outcomes = Vec::new();
     while !is_over.load(Relaxed) {
-        outcomes.push(timeout(PATIENCE, call(target.clone(), first + outcomes.len())).await.ok());
+        let kind = (first + outcomes.len()) % 5;
+        outcomes.push((kind, timeout(PATIENCE, call(target.clone(), kind)).await.ok()));
         sleep(PAUSE).await;
     }
     outcomes
 }
 
-async fn call(target: String, turn: usize) -> Result<()> {
+async fn call(target: String, kind: usize) -> Result<()> {
     let mut client = ProfilerServiceClient::connect(target).await.unwrap();
     let last = |seconds| {
         let start = SystemTime::now() - Duration::from_secs(seconds);
         Some(TimeRange { start: Some(start.into()), end: None })
     };
-    match turn % 5 {
+    match kind {
         0 => client.status(StatusRequest::default()).await.map(drop),
         1 => {
             let request = QueryRequest { range: last(60), ..<_>::default() };

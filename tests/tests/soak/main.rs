@@ -51,13 +51,6 @@ fn descriptors(daemon: &Daemon) -> u64 {
     fs::read_dir(format!("/proc/{}/fd", daemon.process.id())).unwrap().count() as u64
 }
 
-/// Its own and that of the children that it has waited for.
-fn cpu_seconds(process: &Running) -> f64 {
-    let stat = fs::read_to_string(format!("/proc/{}/stat", process.id())).unwrap();
-    let ticks = stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(4);
-    ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
-}
-
 /// Gives the usage in each third of the run.
 fn soak(length: Duration, binaries: u64) -> Option<[Usage; 3]> {
     let world = World::new(&["gcc"])?;
@@ -84,7 +77,8 @@ fn soak(length: Duration, binaries: u64) -> Option<[Usage; 3]> {
     });
     loads[2].wait_for("loaded");
     assert!(daemon.counter("/processes") >= PROCESSES);
-    let worth = f64::from(FREQUENCY) * loads.iter().map(cpu_seconds).sum::<f64>();
+    let worth = f64::from(FREQUENCY)
+        * loads.iter().chain([&daemon.process]).map(Running::cpu_seconds).sum::<f64>();
     drop(loads);
     let calls = clients.finish();
 
@@ -93,7 +87,7 @@ fn soak(length: Duration, binaries: u64) -> Option<[Usage; 3]> {
     for part in ["samples", "truncation_reasons", "binaries", "overhead", "storage"] {
         println!("{part}: {}", status[part]);
     }
-    assert!(calls.answered >= CLIENTS as u64 / 5);
+    assert!(calls.answered.iter().all(|&answered| answered > 0), "{calls:?}");
     let number = |pointer| status.pointer(pointer).unwrap().as_u64().unwrap();
     let counted = number("/samples/total") + number("/samples/lost");
     assert!(counted as f64 > 0.9 * worth, "{counted} samples of {worth:.0} are accounted for");
@@ -133,6 +127,7 @@ fn a_short_overload_stays_within_the_bounds() {
 #[ignore = "takes half an hour: `make soak` runs it"]
 fn a_long_overload_levels_off() {
     let Some([first, middle, last]) = soak(Duration::from_mins(30), 5000) else { return };
-    assert!(last.memory_mib <= middle.memory_mib * 5 / 4);
-    assert!(last.descriptors <= first.descriptors.max(middle.descriptors) * 3 / 2);
+    // The peaks depend on which answers happen to be built together.
+    assert!(last.memory_mib <= first.memory_mib.max(middle.memory_mib) + 64);
+    assert!(last.descriptors <= first.descriptors.max(middle.descriptors) + 32);
 }

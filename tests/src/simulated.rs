@@ -1,0 +1,148 @@
+//! Made-up hosts behind the real gRPC server, for fleets that are larger than one machine can run.
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use profd_profile::Profile;
+use profd_proto::v1::{
+    self, profiler_service_server::ProfilerService, watch_request::Start, watch_response::Event,
+};
+use profd_rpc::{
+    server::{self, Address, Listener, Outlet, Protection, Protocol, Responses, Streams},
+    tls::TlsFiles,
+};
+use tokio::sync::watch;
+use tonic::{Request, Response, Result, Status};
+
+const WINDOW: Duration = Duration::from_secs(10);
+
+/// A profile as it is sent. It is encoded once, so that a host costs next to nothing.
+#[derive(Clone)]
+pub struct Canned {
+    pprof: Arc<[u8]>,
+    /// How many it has.
+    pub samples: u64,
+}
+
+impl Canned {
+    /// Encodes it.
+    pub fn new(profile: &Profile) -> Self {
+        Self { pprof: profile.to_pprof().into(), samples: profile.total_count() }
+    }
+
+    fn summary(&self, start: SystemTime) -> v1::ProfileSummary {
+        let range = v1::TimeRange { start: Some(start.into()), end: Some((start + WINDOW).into()) };
+        v1::ProfileSummary { range: Some(range), samples: self.samples, ..<_>::default() }
+    }
+}
+
+/// It answers `Status`, `Watch` with its windows, and any `Query` with its last one.
+#[derive(Clone)]
+pub struct SimulatedHost {
+    name: String,
+    /// Where it listens.
+    pub address: String,
+    windows: watch::Sender<Vec<(SystemTime, Canned)>>,
+    streams: Streams,
+}
+
+impl SimulatedHost {
+    /// It serves for as long as the runtime lives.
+    pub async fn start(name: &str) -> Self {
+        let address: Address = "127.0.0.1:0".parse().unwrap();
+        let listener = Listener::bind(&address, Protocol::Grpc).await.unwrap();
+        let host = Self {
+            name: name.to_owned(),
+            address: listener.address().unwrap().to_string(),
+            windows: watch::Sender::default(),
+            streams: Streams::default(),
+        };
+        let routes = server::routes(host.clone()).await.unwrap();
+        let plain = Protection::new(&TlsFiles::default(), false, [&address]).unwrap();
+        tokio::spawn(listener.serve(routes, plain, <_>::default(), std::future::pending()));
+        host
+    }
+
+    /// Closes a window of 10 s.
+    pub fn add_window(&self, start: SystemTime, profile: Canned) {
+        self.windows.send_modify(|windows| windows.push((start, profile)));
+    }
+
+    async fn relay(&self, mut sent: usize, outlet: &Outlet<v1::WatchResponse>) -> Result<()> {
+        let mut windows = self.windows.subscribe();
+        loop {
+            let (start, canned) =
+                windows.wait_for(|it| it.len() > sent).await.unwrap()[sent].clone();
+            sent += 1;
+            let wrap = |chunk| v1::WatchResponse {
+                event: Some(Event::Chunk(chunk)),
+                cursor: sent.to_string(),
+            };
+            outlet.send_profile(&canned.pprof, &canned.summary(start), wrap).await?;
+        }
+    }
+}
+
+fn not_simulated<T>() -> Result<T> {
+    Err(Status::unimplemented("it is not simulated"))
+}
+
+#[tonic::async_trait]
+impl ProfilerService for SimulatedHost {
+    type QueryStream = Responses<v1::QueryResponse>;
+    type RecordStream = Responses<v1::RecordResponse>;
+    type WatchStream = Responses<v1::WatchResponse>;
+
+    async fn query(&self, _: Request<v1::QueryRequest>) -> Result<Response<Self::QueryStream>> {
+        let (start, canned) = self.windows.borrow().last().unwrap().clone();
+        Ok(Response::new(Outlet::stream(self.streams.admit()?, async move |outlet| {
+            let wrap = |chunk| v1::QueryResponse { chunk: Some(chunk) };
+            outlet.send_profile(&canned.pprof, &canned.summary(start), wrap).await
+        })))
+    }
+
+    async fn watch(
+        &self,
+        request: Request<v1::WatchRequest>,
+    ) -> Result<Response<Self::WatchStream>> {
+        let sent = match request.into_inner().start {
+            Some(Start::Cursor(cursor)) => cursor.parse().unwrap(),
+            _ => 0,
+        };
+        let host = self.clone();
+        let relay = async move |outlet| host.relay(sent, &outlet).await;
+        Ok(Response::new(Outlet::stream(self.streams.admit()?, relay)))
+    }
+
+    async fn status(&self, _: Request<v1::StatusRequest>) -> Result<Response<v1::StatusResponse>> {
+        let (host, source_id) = (self.name.clone(), self.name.clone());
+        Ok(Response::new(v1::StatusResponse { host, source_id, sampling: true, ..<_>::default() }))
+    }
+
+    async fn record(&self, _: Request<v1::RecordRequest>) -> Result<Response<Self::RecordStream>> {
+        not_simulated()
+    }
+
+    async fn stop_recording(
+        &self,
+        _: Request<v1::StopRecordingRequest>,
+    ) -> Result<Response<v1::StopRecordingResponse>> {
+        not_simulated()
+    }
+
+    async fn list_labels(
+        &self,
+        _: Request<v1::ListLabelsRequest>,
+    ) -> Result<Response<v1::ListLabelsResponse>> {
+        not_simulated()
+    }
+
+    async fn timeline(
+        &self,
+        _: Request<v1::TimelineRequest>,
+    ) -> Result<Response<v1::TimelineResponse>> {
+        not_simulated()
+    }
+}

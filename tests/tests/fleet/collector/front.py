@@ -1,0 +1,100 @@
+"""Speaks ClickHouse's HTTP interface, for the collector's tests.
+
+front.py chdb: answers from the embedded engine, which is the current ClickHouse.
+front.py URL NUMBER landed|held: passes requests on, but never answers that insert. A held one
+lands only once `release` is posted.
+"""
+
+import re
+import sys
+import tempfile
+import threading
+import urllib.error
+import urllib.parse
+import urllib.request
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+NO_SETTINGS = {"query", "default_format", "wait_end_of_query"}
+
+
+class Embedded:
+    def __init__(self):
+        from chdb import session
+
+        self.session, self.lock = session.Session("data"), threading.Lock()
+
+    def answer(self, _path, parameters, body):
+        sql = parameters.get("query") or body.decode()
+        with self.lock, tempfile.NamedTemporaryFile(dir=".") as rows:
+            if "query" in parameters:
+                rows.write(body)
+                rows.flush()
+                sql = re.sub(" FORMAT ", f" FROM INFILE '{rows.name}' FORMAT ", sql)
+            try:
+                for name in parameters.keys() - NO_SETTINGS:
+                    self.session.query(f"SET {name} = {parameters[name]}")
+                result = self.session.query(
+                    sql, parameters.get("default_format", "TSV")
+                )
+                return 200, result.bytes() if result else b""
+            except RuntimeError as error:
+                return 500, str(error).encode()
+
+
+class Interrupting:
+    def __init__(self, url, number, fate):
+        self.url, self.inserts_left, self.fate = url, int(number), fate
+        self.released = threading.Event()
+        self.opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def answer(self, path, parameters, body):
+        if body == b"release":
+            self.released.set()
+            return 200, b""
+        self.inserts_left -= "query" in parameters
+        if "query" not in parameters or self.inserts_left != 0:
+            return self.forward(path, body)
+        if self.fate == "held":
+            print("interrupted", parameters["query"], flush=True)
+            self.released.wait()
+        status, _ = self.forward(path, body)
+        print("interrupted", parameters["query"], "and landed with", status, flush=True)
+        return threading.Event().wait()
+
+    def forward(self, path, body):
+        try:
+            return 200, self.opener.open(self.url + path, body).read()
+        except urllib.error.HTTPError as error:
+            return error.code, error.read()
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def body(self):
+        if "Content-Length" in self.headers:
+            return self.rfile.read(int(self.headers["Content-Length"]))
+        chunks = []
+        while size := int(self.rfile.readline(), 16):
+            chunks.append(self.rfile.read(size + 2)[:-2])
+        self.rfile.readline()
+        return b"".join(chunks)
+
+    def do_POST(self):
+        query = urllib.parse.urlsplit(self.path).query
+        parameters = dict(urllib.parse.parse_qsl(query))
+        status, answer = engine.answer(self.path, parameters, self.body())
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(answer)))
+        self.end_headers()
+        self.wfile.write(answer)
+
+    def log_message(self, *_):
+        pass
+
+
+engine = Embedded() if sys.argv[1] == "chdb" else Interrupting(*sys.argv[1:])
+server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+print(f"serving http://127.0.0.1:{server.server_port}", flush=True)
+server.serve_forever()

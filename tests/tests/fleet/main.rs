@@ -1,0 +1,9 @@
+//! Many hosts, TLS, the exports and the collector, with real daemons and outside servers.
+
+mod certificates;
+mod collector;
+mod hosts;
+mod http;
+mod otlp;
+mod support;
+mod tls;

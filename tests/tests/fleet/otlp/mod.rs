@@ -1,0 +1,107 @@
+//! The OTLP export, before a receiver made of the official Python packages.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    process::Command,
+};
+
+use profd_tests::{Daemon, Running, World, eventually, free_port, project_path};
+use serde_json::Value;
+
+fn receive(port: u16, replies: &[&str]) -> Running {
+    let script = project_path("tests/tests/fleet/otlp/receiver.py");
+    let receiver =
+        Running::spawn(Command::new("python3").arg(script).arg(port.to_string()).args(replies));
+    receiver.wait_for("receiving");
+    receiver
+}
+
+fn requests(receiver: &Running) -> Vec<Value> {
+    let requests: Vec<Value> =
+        receiver.wait_for("").lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
+    assert_eq!(requests.iter().find_map(|request| request.get("flaw")), None);
+    requests
+}
+
+fn profiles(request: &Value) -> &Vec<Value> {
+    request["profiles"].as_array().unwrap()
+}
+
+fn until(daemon: &Daemon<'_>, pointer: &str, holds: impl Fn(&Value) -> bool) {
+    eventually(pointer, || daemon.status().pointer(pointer).is_some_and(&holds).then_some(()));
+}
+
+#[test]
+fn every_window_arrives_once_across_an_outage_and_a_restart() {
+    let Some(world) = World::new(&["gcc", "python3"]) else { return };
+    world.gcc("split.c", "split", &[]);
+    let port = free_port();
+    let endpoint = format!("--otlp-endpoint=http://127.0.0.1:{port}");
+    let flags =
+        [&endpoint, "--otlp-header=X-Scope-OrgID=blue", "--label=region=north", "--frequency=199"];
+    let daemon = world.daemon(&flags);
+    world.run("./split", &["300"]).ok();
+    daemon.profile(&["--comm", "split"]);
+    until(&daemon, "/export/error", Value::is_string);
+    world.run("./split", &["300"]).ok();
+    daemon.stop().ok();
+
+    let receiver = receive(port, &["UNAVAILABLE", "ABORTED"]);
+    let daemon = world.daemon(&flags);
+    world.run("./split", &["300"]).ok();
+    let history = daemon.profile(&["--comm", "split"]);
+    let mut expected = BTreeMap::<_, u64>::new();
+    for sample in history.samples() {
+        let names: Vec<_> =
+            ["split"].into_iter().chain(sample.frames().map(|it| it.name)).collect();
+        *expected.entry(names.join(";")).or_default() += sample.count;
+    }
+    let received = |requests: &[Value]| {
+        let mut stacks = BTreeMap::<_, u64>::new();
+        let all = requests.iter().filter(|it| it["reply"] == "OK").flat_map(profiles);
+        let all = all.flat_map(|profile| profile["stacks"].as_object().unwrap());
+        for (stack, count) in all.filter(|(stack, _)| stack.starts_with("split;")) {
+            *stacks.entry(stack.clone()).or_default() += count.as_u64().unwrap();
+        }
+        stacks
+    };
+    let requests = eventually("the export", || {
+        Some(requests(&receiver))
+            .filter(|it| received(it).values().sum::<u64>() >= history.total_count())
+    });
+    assert_eq!(received(&requests), expected);
+    assert!(expected.keys().any(|stack| stack.contains(";main;heavy;spin")));
+
+    assert!(requests[0]["profiles"] == requests[2]["profiles"] && requests[2]["reply"] == "OK");
+    let accepted: Vec<_> = requests[2..].iter().flat_map(profiles).collect();
+    assert_eq!(
+        accepted.iter().map(|it| it["id"].as_str()).collect::<BTreeSet<_>>().len(),
+        accepted.len()
+    );
+    let build_id = history.samples().find_map(|sample| sample.label("build_id")).unwrap();
+    let own = accepted.iter().find(|it| it["build_ids"].to_string().contains(build_id)).unwrap();
+    assert!(
+        own["resource"]["region"] == "north" && own["resource"]["host.name"].is_string(),
+        "{own}"
+    );
+    assert!(own["period"] == history.period() && requests[0]["tenant"] == "blue");
+    until(&daemon, "/export/error", Value::is_null);
+}
+
+#[test]
+fn what_is_refused_for_good_is_counted_and_not_sent_again() {
+    let Some(world) = World::new(&["gcc", "python3"]) else { return };
+    let port = free_port();
+    let receiver = receive(port, &["RESOURCE_EXHAUSTED", "PARTIAL"]);
+    let daemon = world.daemon(&[&format!("--otlp-endpoint=http://127.0.0.1:{port}")]);
+    world.gcc("work.c", "work", &[]);
+    eventually("two requests", || {
+        world.run("sh", &["-c", "./work 20; sleep 1"]).ok();
+        (daemon.counter("/export/rejected_profiles") == 1).then_some(())
+    });
+    let requests = requests(&receiver);
+    assert_ne!(profiles(&requests[0])[0]["start"], profiles(&requests[1])[0]["start"]);
+    assert_eq!(daemon.counter("/export/dropped_requests"), 1);
+    let problems = daemon.status()["problems"].to_string();
+    assert!(problems.contains("as scripted") && problems.contains("one was too old"), "{problems}");
+}

@@ -1,0 +1,140 @@
+"""An OTLP receiver that holds requests to the specification, and prints a line for each.
+
+receiver.py PORT [REPLY...]: the first requests get these replies, and the rest are accepted.
+"""
+
+import json
+import sys
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+from opentelemetry.proto.collector.profiles.v1development import (
+    profiles_service_pb2 as service,
+)
+from opentelemetry.proto.collector.profiles.v1development import (
+    profiles_service_pb2_grpc as stubs,
+)
+
+TABLES = ["mapping", "location", "function", "link", "string", "attribute", "stack"]
+
+
+class Dictionary:
+    """Notes which entries are read."""
+
+    def __init__(self, tables):
+        self.tables = {name: getattr(tables, f"{name}_table") for name in TABLES}
+        self.used = {name: {0} for name in TABLES}
+
+    def get(self, table, index):
+        assert index >= 0
+        self.used[table].add(index)
+        return self.tables[table][index]
+
+    def text(self, index):
+        return self.get("string", index)
+
+    def attributes(self, indices):
+        entries = [self.get("attribute", index) for index in indices]
+        return unique([(self.text(it.key_strindex), it.value) for it in entries])
+
+    def frames(self, index):
+        """Leaf first."""
+        for place in self.get("stack", index).location_indices:
+            location = self.get("location", place)
+            kind = self.attributes(location.attribute_indices)["profile.frame.type"]
+            mapping = self.get("mapping", location.mapping_index)
+            assert mapping.memory_start == mapping.memory_limit == 0
+            self.text(mapping.filename_strindex)
+            build = self.attributes(mapping.attribute_indices)
+            for line in location.lines:
+                function = self.get("function", line.function_index)
+                self.text(function.system_name_strindex)
+                self.text(function.filename_strindex)
+                name = self.text(function.name_strindex)
+                assert name and kind in ("native", "kernel")
+                yield name, build.get("process.executable.build_id.gnu", "")
+
+    def check(self):
+        for name, table in self.tables.items():
+            encoded = [
+                it if name == "string" else it.SerializeToString() for it in table
+            ]
+            assert not encoded[0], f"entry 0 of {name} is not empty"
+            assert len(set(encoded)) == len(encoded), f"{name} has repeats"
+            assert len(self.used[name]) == len(table), f"{name} has orphans"
+
+
+def unique(pairs):
+    plain = {key: getattr(value, value.WhichOneof("value")) for key, value in pairs}
+    assert len(plain) == len(pairs), "a key is there twice"
+    return plain
+
+
+def read(request):
+    dictionary, profiles = Dictionary(request.dictionary), []
+    for resource in request.resource_profiles:
+        labels = unique([(it.key, it.value) for it in resource.resource.attributes])
+        for profile in resource.scope_profiles[0].profiles:
+            types = [
+                f"{dictionary.text(it.type_strindex)}/{dictionary.text(it.unit_strindex)}"
+                for it in (profile.sample_type, profile.period_type)
+            ]
+            assert types == ["samples/count", "cpu/nanoseconds"]
+            assert len(profile.profile_id) == 16 and any(profile.profile_id)
+            stacks, seen, builds = Counter(), set(), set()
+            for sample in profile.samples:
+                attributes = dictionary.attributes(sample.attribute_indices)
+                assert isinstance(attributes["process.pid"], int)
+                identity = (sample.stack_index, tuple(sample.attribute_indices))
+                assert identity not in seen and not sample.timestamps_unix_nano
+                seen.add(identity)
+                frames = list(dictionary.frames(sample.stack_index))
+                builds.update(build for _, build in frames)
+                names = [name for name, _ in reversed(frames)]
+                [count] = sample.values
+                stacks[";".join([attributes["process.executable.name"], *names])] += (
+                    count
+                )
+            profiles.append(
+                {
+                    "id": profile.profile_id.hex(),
+                    "start": profile.time_unix_nano,
+                    "period": profile.period,
+                    "resource": labels,
+                    "build_ids": sorted(builds),
+                    "stacks": stacks,
+                }
+            )
+    dictionary.check()
+    return profiles
+
+
+class Receiver(stubs.ProfilesServiceServicer):
+    def __init__(self, replies):
+        self.replies = replies
+
+    def Export(self, request, context):
+        reply = self.replies.pop(0) if self.replies else "OK"
+        tenant = dict(context.invocation_metadata()).get("x-scope-orgid")
+        line = {"reply": reply, "tenant": tenant}
+        try:
+            line["profiles"] = read(request)
+        except (AssertionError, LookupError, ValueError) as error:
+            line["flaw"] = repr(error)
+        print(json.dumps(line), flush=True)
+        response = service.ExportProfilesServiceResponse()
+        if reply == "PARTIAL":
+            response.partial_success.rejected_profiles = 1
+            response.partial_success.error_message = "one was too old"
+        elif reply != "OK":
+            context.abort(grpc.StatusCode[reply], "as scripted")
+        return response
+
+
+server = grpc.server(ThreadPoolExecutor(1))
+stubs.add_ProfilesServiceServicer_to_server(Receiver(sys.argv[2:]), server)
+server.add_insecure_port(f"127.0.0.1:{sys.argv[1]}")
+server.start()
+print("receiving", flush=True)
+server.wait_for_termination()
