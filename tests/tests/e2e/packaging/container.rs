@@ -10,7 +10,7 @@ use serde_json::Value;
 const BUILD: &str = r#"
 buildah() { command buildah --root images --runroot running --storage-driver vfs "$@"; }
 mkdir -p base/{dev,proc,run/profd,sys} build/{source/target/release,etc/ssl/certs}
-for program in profd profctl; do
+for program in profd profctl profd-fleet; do
     strip -o build/source/target/release/$program "$1/$program"
     ldd "$1/$program" | grep -o '/[^ ]*' | xargs cp --parents -t base
 done

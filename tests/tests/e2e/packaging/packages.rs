@@ -56,6 +56,7 @@ fn both_formats_hold_the_same_files() {
 
     for (path, word) in [
         ("man/man8/profd.8.gz", "frequency"),
+        ("man/man8/profd-fleet.8.gz", "ClickHouse"),
         ("man/man1/profctl-record.1.gz", "duration"),
         ("bash-completion/completions/profd", "--check-config"),
         ("bash-completion/completions/profctl", "--since"),
