@@ -12,7 +12,8 @@ use profd_rpc::{
 
 use crate::store::{self, id_of};
 
-const TIMEOUT: Duration = Duration::from_secs(20);
+/// A recording waits up to 20 s for its names, and `profctl` 30 s for the recording.
+const TIMEOUT: Duration = Duration::from_secs(25);
 
 /// Collects the profiles of many hosts in ClickHouse, and serves them
 ///

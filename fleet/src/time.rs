@@ -15,6 +15,8 @@ pub(crate) type Nanos = u64;
 
 pub(crate) const SECOND: Nanos = 1_000_000_000;
 pub(crate) const SLICE: Seconds = 10;
+/// The length of a daemon's windows once it has merged them.
+pub(crate) const LONGEST_WINDOW: Seconds = 300;
 pub(crate) const HOUR: Seconds = 3600;
 pub(crate) const DAY: Seconds = 24 * HOUR;
 

@@ -88,8 +88,11 @@ fn time_query(what: &str, arguments: &[&str], samples: u64) {
     println!("{what}: {median:.2?} ({least:.2?} to {most:.2?}), profctl at most {peak} MiB");
 }
 
-/// Waits until the collector has written this many windows.
-fn time_ingest(what: &str, fleet: &Fleet, clickhouse: &ClickHouse, windows: u64, rows: u64) {
+/// Starts a collector, and waits until it has written this many windows.
+fn time_ingest(what: &str, list: &Path, clickhouse: &ClickHouse, windows: u64, rows: u64) -> Fleet {
+    let (began, before) = (Instant::now(), clickhouse.cpu_seconds());
+    let targets = format!("--targets-file={}", list.display());
+    let fleet = Fleet::start(&[&clickhouse.arguments()[..], &[targets]].concat());
     let written = || {
         let status = run(Command::new(built("profctl")).args([
             "status",
@@ -101,10 +104,7 @@ fn time_ingest(what: &str, fleet: &Fleet, clickhouse: &ClickHouse, windows: u64,
             .as_u64()
             .unwrap()
     };
-    let (began, before) = (Instant::now(), clickhouse.cpu_seconds());
-    while written() < windows {
-        sleep(Duration::from_secs(1));
-    }
+    wait(|| written() >= windows);
     let (seconds, own) = (began.elapsed().as_secs_f64(), fleet.process.cpu_seconds());
     let each = |seconds: f64| 1000.0 * seconds / windows as f64;
     let status = fs::read_to_string(format!("/proc/{}/status", fleet.process.id())).unwrap();
@@ -116,6 +116,15 @@ fn time_ingest(what: &str, fleet: &Fleet, clickhouse: &ClickHouse, windows: u64,
         each(clickhouse.cpu_seconds() - before),
         status.lines().find(|line| line.starts_with("VmHWM")).unwrap()
     );
+    fleet
+}
+
+fn wait(is_done: impl Fn() -> bool) {
+    let began = Instant::now();
+    while !is_done() {
+        assert!(began.elapsed() < Duration::from_hours(1));
+        sleep(Duration::from_millis(500));
+    }
 }
 
 fn start_hosts(runtime: &Runtime, list: &Path) -> Vec<SimulatedHost> {
@@ -144,9 +153,8 @@ fn heavy(list: &Path, start: SystemTime) -> Option<()> {
     );
 
     let clickhouse = ClickHouse::start()?;
-    let fleet = Fleet::start(&[&clickhouse.arguments()[..], &[targets]].concat());
     let windows = HOSTS as u64 * u64::from(FULL_WINDOWS);
-    time_ingest("full windows", &fleet, &clickhouse, windows, windows * STACKS as u64);
+    let fleet = time_ingest("full windows", list, &clickhouse, windows, windows * STACKS as u64);
     let size = "SELECT sum(bytes_on_disk) / sum(rows) FROM system.parts WHERE active AND table = 'samples'";
     println!("bytes for a row: {}", clickhouse.sql(0, size));
     let arguments = ["--target", &fleet.address, "--since=1d", "--where=host!=none"];
@@ -171,21 +179,23 @@ fn hour(list: &Path, start: SystemTime) -> Option<()> {
         }
     }
     let clickhouse = ClickHouse::start()?;
-    let targets = format!("--targets-file={}", list.display());
-    let fleet = Fleet::start(&[&clickhouse.arguments()[..], &[targets]].concat());
     let count = 360 * HOSTS as u64;
-    time_ingest(
+    let fleet = time_ingest(
         "light windows",
-        &fleet,
+        list,
         &clickhouse,
         count,
         count * STACKS_IN_A_LIGHT_WINDOW as u64,
     );
     let all: u64 = samples.iter().sum();
     let summed = "SELECT sum(most) FROM (SELECT max(samples) AS most FROM profd.marks_all WHERE length = 3600 GROUP BY slice)";
-    while clickhouse.sql(0, summed) != all.to_string() {
-        sleep(Duration::from_secs(1));
-    }
+    let (began, before) = (Instant::now(), clickhouse.cpu_seconds());
+    wait(|| clickhouse.sql(0, summed) == all.to_string());
+    println!(
+        "the rollups: {:.0?} more, and {:.0} s of CPU",
+        began.elapsed(),
+        clickhouse.cpu_seconds() - before
+    );
     let seconds = start.duration_since(UNIX_EPOCH).unwrap().as_secs();
     let range = [format!("--since={seconds}"), format!("--until={}", seconds + 3600)];
     let ask = |what, selector: &[&str], samples| {

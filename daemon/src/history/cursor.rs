@@ -50,8 +50,9 @@ impl History {
     /// An image can carry a history to many machines, each of which gets a new machine id.
     pub(crate) fn source_id(&self) -> String {
         let machine = std::fs::read("/etc/machine-id").unwrap_or_default();
-        let both = [&self.shared.id.to_le_bytes()[..], &machine].concat();
-        blake3::hash(&both).to_hex()[..32].to_owned()
+        // The machine id itself is meant to stay on the machine.
+        let machine = blake3::hash(&[&self.shared.id.to_le_bytes()[..], &machine].concat());
+        format!("{:x}/{}", self.shared.id, &machine.to_hex()[..16])
     }
 
     /// Before the window that is open now, in a daemon that `started` then.

@@ -7,12 +7,12 @@ mod requests;
 mod retry;
 
 use std::{
-    fs,
+    fs, io,
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceRequest;
 use profd_proto::v1::{
     Export, TimeRange, WatchRequest, profiler_service_server::ProfilerService,
@@ -45,10 +45,15 @@ pub(crate) struct Exporter {
 impl Exporter {
     pub(crate) fn new(receiver: &Receiver, state_dir: &Path, problems: Problems) -> Result<Self> {
         let cursor_file = state_dir.join(CURSOR_FILE);
+        let cursor = match fs::read(&cursor_file) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            read => Some(read.with_context(|| format!("cannot read {}", cursor_file.display()))?),
+        };
+        let cursor = cursor.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         let progress = Export { endpoint: receiver.url.to_string(), ..Export::default() };
         Ok(Self {
             connection: Connection::new(receiver)?,
-            cursor: fs::read_to_string(&cursor_file).ok(),
+            cursor,
             cursor_file,
             progress: watch::Sender::new(progress),
             problems,
@@ -154,7 +159,9 @@ impl Exporter {
         self.cursor = Some(cursor.clone());
         let (file, draft) = (self.cursor_file.clone(), self.cursor_file.with_extension("new"));
         let saved = spawn_blocking(move || {
-            fs::write(&draft, cursor).and_then(|()| fs::rename(draft, file))
+            fs::write(&draft, cursor)?;
+            fs::File::open(&draft)?.sync_data()?;
+            fs::rename(draft, file)
         });
         if let Ok(Err(error)) = saved.await {
             self.problems.report(format!("the OTLP export cannot save its place: {error}"));

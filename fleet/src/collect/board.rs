@@ -10,7 +10,10 @@ use anyhow::{Result, bail};
 use profd_profile::printable;
 use profd_proto::v1;
 
+use super::place::Source;
+
 const MOST_NAMED_FAILURES: usize = 20;
+const POLL: Duration = Duration::from_millis(200);
 
 /// Clones share it.
 #[derive(Clone, Default)]
@@ -20,6 +23,7 @@ pub(crate) struct Board(Arc<Mutex<Entries>>);
 struct Entries {
     targets: BTreeMap<u64, (String, State)>,
     last_number: u64,
+    queued_windows: u64,
     written_windows: u64,
     written_samples: u64,
     expired: Duration,
@@ -28,7 +32,7 @@ struct Entries {
 #[derive(PartialEq)]
 enum State {
     Connecting,
-    Following { source: u64 },
+    Following { source: Source },
     Failing(String),
 }
 
@@ -50,6 +54,18 @@ impl Board {
         let number = entries.last_number;
         entries.targets.insert(number, (name.to_owned(), State::Connecting));
         Entry { board: self.clone(), number, name: name.to_owned() }
+    }
+
+    pub(super) fn count_queued(&self) {
+        self.lock().queued_windows += 1;
+    }
+
+    /// Waits for the windows that are queued now.
+    pub(super) async fn all_written(&self) {
+        let queued = self.lock().queued_windows;
+        while self.lock().written_windows < queued {
+            tokio::time::sleep(POLL).await;
+        }
     }
 
     pub(super) fn count_written(&self, windows: u64, samples: u64) {
@@ -83,7 +99,7 @@ impl Board {
 
 impl Entry {
     /// Fails if another target is the same daemon, or has a copy of its state.
-    pub(super) fn follow(&self, source: u64) -> Result<()> {
+    pub(super) fn follow(&self, source: Source) -> Result<()> {
         let (mut entries, state) = (self.board.lock(), State::Following { source });
         let is_twin = |&(&number, (_, theirs)): &(&u64, &(String, State))| {
             number != self.number && *theirs == state

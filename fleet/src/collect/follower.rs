@@ -17,11 +17,12 @@ use tonic::{Code, Streaming};
 
 use super::{
     board::{Board, Entry},
+    place::{Place, Source},
     window::{Origin, Window},
 };
 use crate::{
-    store::{Store, Table, id_of},
-    time::{Nanos, SECOND, wall},
+    store::Store,
+    time::{SECOND, wall},
 };
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -38,14 +39,6 @@ pub(super) struct Shared {
     pub windows: mpsc::Sender<Window>,
 }
 
-/// The last window that was handed on, which the writer will not give up.
-struct Place {
-    source: u64,
-    sequence: u64,
-    cursor: Option<String>,
-    end: Nanos,
-}
-
 struct Follower {
     host: Host,
     shared: Arc<Shared>,
@@ -60,9 +53,9 @@ pub(super) async fn run(host: Host, shared: Arc<Shared>) {
     loop {
         if let Err(error) = follower.follow().await {
             follower.entry.fail(&error);
-            sleep(follower.pause).await;
-            follower.pause = (2 * follower.pause).min(LONGEST_PAUSE);
         }
+        sleep(follower.pause).await;
+        follower.pause = (2 * follower.pause).min(LONGEST_PAUSE);
     }
 }
 
@@ -70,8 +63,8 @@ impl Follower {
     async fn follow(&mut self) -> Result<()> {
         let client = self.shared.dialer.connect(&self.host).await?;
         let status = client.status().await?;
-        ensure!(!status.source_id.is_empty(), "it is no profd with a history of its own");
-        let source = id_of(&["source", &status.source_id]);
+        ensure!(!status.source_id.is_empty() && status.collector.is_none(), "it is no profd");
+        let source = Source::new(&status.source_id);
         let place = match self.place.take().filter(|place| place.source == source) {
             Some(place) => place,
             None => self.stored_place(source).await?,
@@ -92,17 +85,11 @@ impl Follower {
         }
     }
 
-    async fn stored_place(&self, source: u64) -> Result<Place> {
+    /// Windows of this daemon may be on their way from a follower that had its old address.
+    async fn stored_place(&self, source: Source) -> Result<Place> {
+        self.shared.board.all_written().await;
         let _turn = self.shared.lookups.acquire().await;
-        let store = &self.shared.store;
-        let sql = format!(
-            "SELECT sequence, cursor, end_ns FROM {} WHERE source = {source} ORDER BY sequence DESC LIMIT 1",
-            store.name(Table::Windows)
-        );
-        Ok(match store.server().all::<(u64, String, Nanos)>(&sql).await?.pop() {
-            Some((sequence, cursor, end)) => Place { source, sequence, cursor: Some(cursor), end },
-            None => Place { source, sequence: 0, cursor: None, end: 0 },
-        })
+        Ok(Place::stored(&self.shared.store, source).await?)
     }
 
     async fn receive(&mut self, mut stream: Streaming<WatchResponse>, host: &str) -> Result<()> {
@@ -143,9 +130,13 @@ impl Follower {
         let origin = Origin { source, sequence, cursor: cursor.clone(), host: host.to_owned() };
         let _turn = self.shared.hashing.acquire().await;
         let window = spawn_blocking(move || Window::new(origin, packed)).await??;
-        let end = window.row.end_ns;
-        self.shared.windows.send(window).await.ok().context("the writer has ended")?;
-        *place = Place { source, sequence, cursor: Some(cursor), end };
+        (place.cursor, place.end) = (Some(cursor), window.row.end_ns);
+        if !place.has_parts_of(&window.row) {
+            let room = self.shared.windows.reserve().await.ok().context("the writer has ended")?;
+            self.shared.board.count_queued();
+            room.send(window);
+            place.sequence = sequence;
+        }
         self.pause = FIRST_PAUSE;
         Ok(())
     }

@@ -10,6 +10,7 @@
 mod batch;
 mod board;
 mod follower;
+mod place;
 mod window;
 mod writer;
 

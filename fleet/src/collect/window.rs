@@ -9,14 +9,15 @@ use profd_rpc::{
     summary::ends,
 };
 
+use super::place::Source;
 use crate::{
     store::rows::{self, IdHasher, id_of, is_part_of_kind},
-    time::{nanos, slice_of_window},
+    time::{LONGEST_WINDOW, SECOND, nanos, slice_of_window},
 };
 
 /// Where a window came from.
 pub(super) struct Origin {
-    pub source: u64,
+    pub source: Source,
     pub sequence: u64,
     /// What resumes after it.
     pub cursor: String,
@@ -39,12 +40,20 @@ impl Window {
         let (start, end) = summary.range.as_ref().and_then(ends).context("a window has no time")?;
         let host = profile.samples().find_map(|sample| sample.label("host"));
         let row = rows::Window {
-            source: origin.source,
+            source: origin.source.history,
+            machine: origin.source.machine,
             slice: slice_of_window(nanos(end)),
-            id: id_of(&["window", &origin.cursor]),
+            // Machines from one image can give out the same cursor.
+            id: id_of(&[
+                "window",
+                &origin.cursor,
+                host.unwrap_or(""),
+                &profile.total_value().to_string(),
+            ]),
             copy: 0,
             host: host.map_or(origin.host, str::to_owned),
-            start_ns: nanos(start),
+            start_ns: nanos(start)
+                .clamp(nanos(end).saturating_sub(LONGEST_WINDOW * SECOND), nanos(end)),
             end_ns: nanos(end),
             period: profile.period(),
             samples: profile.total_count(),

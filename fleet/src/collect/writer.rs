@@ -28,7 +28,7 @@ pub(super) async fn run(
             sleep(pause).await;
             pause = (2 * pause).min(LONGEST_PAUSE);
             // Each try would leave rows that never count on the shards that are up.
-            while store.check_shards().await.is_err() {
+            while store.id().await.is_err() {
                 sleep(FIRST_PAUSE).await;
             }
         }

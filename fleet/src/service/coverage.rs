@@ -7,15 +7,14 @@ use profd_proto::v1::{HostGaps, TimeRange};
 use super::scope::Scope;
 use crate::{
     store::{Result, Store, Table, sql},
-    time::{self, Nanos, SECOND, SLICE, Seconds},
+    time::{self, HOUR, LONGEST_WINDOW, Nanos, SECOND, SLICE, Seconds},
 };
 
 /// Time this recent may still be on its way, and is no gap yet.
 const ON_ITS_WAY: Nanos = 60 * SECOND;
-/// The length of a daemon's windows once it has merged them.
-const COARSE: Seconds = 300;
 const MOST_HOSTS_WITH_GAPS: usize = 100;
-const MOST_GAPS_OF_A_HOST: usize = 20;
+/// Keeps the summary within one message.
+const MOST_GAPS_OF_A_HOST: usize = 1000;
 
 /// The windows of one slice, added up.
 #[derive(clickhouse::Row, serde::Deserialize)]
@@ -68,7 +67,7 @@ impl Coverage {
 
     pub(super) fn resolution(&self) -> Seconds {
         let is_coarse = |slice: &Windows| slice.end.saturating_sub(slice.start) > SLICE * SECOND;
-        if self.slices.iter().any(is_coarse) { COARSE } else { SLICE }
+        if self.slices.iter().any(is_coarse) { LONGEST_WINDOW } else { SLICE }
     }
 
     /// How many hosts there are, and the gaps of those that lack most of what the others have.
@@ -81,18 +80,31 @@ impl Coverage {
         let (from, to) = (clamp("start_ns"), clamp("end_ns"));
         let windows = format!("{} FINAL WHERE {}", store.name(Table::Windows), scope.windows());
         let sql = format!("SELECT host, toUInt64(sum({to} - {from})) FROM {windows} GROUP BY host");
-        let mut hosts = store.server().all::<(String, Nanos)>(&sql).await?;
+        let mut hosts = BTreeMap::from_iter(store.server().all::<(String, Nanos)>(&sql).await?);
         let count = hosts.len().try_into().unwrap_or(u32::MAX);
+
+        // One that was there just before is missed, even if it has no window at all.
+        let mut earlier = scope.clone();
+        earlier.slices = scope.slices.start.saturating_sub(HOUR)..scope.slices.start;
+        let sql = format!(
+            "SELECT DISTINCT host FROM {} WHERE {}",
+            store.name(Table::Windows),
+            earlier.windows()
+        );
+        for host in store.server().all::<String>(&sql).await? {
+            hosts.entry(host).or_default();
+        }
 
         let overlap = |it: &Range<Nanos>| it.end.min(end).saturating_sub(it.start.max(start));
         let whole: Nanos = self.covered.iter().map(overlap).sum();
-        hosts.retain(|&(_, covered)| covered + SECOND < whole);
+        let mut hosts: Vec<_> = hosts.into_iter().filter(|it| it.1 + SECOND < whole).collect();
         hosts.sort_unstable_by(|one, other| (one.1, &one.0).cmp(&(other.1, &other.0)));
         let names: Vec<_> = hosts.into_iter().take(MOST_HOSTS_WITH_GAPS).map(|it| it.0).collect();
         if names.is_empty() {
             return Ok((count, Vec::new()));
         }
-        let mut times = BTreeMap::<String, Vec<Range<Nanos>>>::new();
+        let mut times: BTreeMap<_, Vec<Range<Nanos>>> =
+            names.iter().map(|name| (name.clone(), Vec::new())).collect();
         let take = |(host, start, end): (String, Nanos, Nanos)| {
             let ranges = times.entry(host).or_default();
             match ranges.last_mut().filter(|last| last.end == start) {

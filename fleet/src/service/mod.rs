@@ -151,7 +151,8 @@ impl ProfilerService for Service {
     }
 
     async fn status(&self, _: Request<v1::StatusRequest>) -> Result<Response<v1::StatusResponse>> {
-        let (history, (collector, failures)) = (self.history().await, self.board.read());
+        let (history, id) = tokio::join!(self.history(), self.store.id());
+        let (collector, failures) = self.board.read();
         let outage = history.as_ref().err().map(ToString::to_string);
         Ok(Response::new(v1::StatusResponse {
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -162,6 +163,7 @@ impl ProfilerService for Service {
             history: history.unwrap_or_default(),
             problems: outage.into_iter().chain(self.problems.recent()).chain(failures).collect(),
             collector: Some(collector),
+            source_id: id.map(|id| format!("{id:x}")).unwrap_or_default(),
             ..v1::StatusResponse::default()
         }))
     }

@@ -60,7 +60,7 @@ pub(super) async fn watch(
             )
         })?,
     };
-    service.store.check_shards().await?;
+    service.store.id().await?;
     Ok(Outlet::stream(service.streams.admit()?, async move |outlet| {
         relay(&service, cursor, &selector, request.labels.as_ref(), &outlet).await
     }))

@@ -223,10 +223,10 @@ impl Store {
         .await
     }
 
-    /// Fails unless every shard answers.
-    pub(crate) async fn check_shards(&self) -> Result<()> {
-        let sql = format!("SELECT count() FROM {} WHERE source = 0", self.name(Table::Windows));
-        self.server().all::<u64>(&sql).await.map(drop)
+    /// The same for all collectors that share the database. It fails unless every shard answers.
+    pub(crate) async fn id(&self) -> Result<u64> {
+        let sql = format!("SELECT min(store_id) FROM {}", self.name(Table::Versions));
+        Ok(self.server().all(&sql).await?.pop().unwrap_or(0))
     }
 
     /// Where the kept time begins.

@@ -111,6 +111,7 @@ pub(crate) struct Total {
 #[derive(Clone, Row, Serialize)]
 pub(crate) struct Window {
     pub source: u64,
+    pub machine: u64,
     pub slice: Seconds,
     pub id: u64,
     pub copy: u64,

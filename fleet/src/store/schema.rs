@@ -21,6 +21,7 @@ pub(crate) enum Table {
     Windows,
     Rollups,
     Marks,
+    Versions,
 }
 
 struct Definition {
@@ -82,7 +83,7 @@ impl Table {
                 engine: "ReplacingMergeTree(earliness) PARTITION BY intDiv(slice, 86400)",
                 ..timed(
                     "windows",
-                    "source UInt64, slice UInt64, id UInt64, copy UInt64, host String,
+                    "source UInt64, machine UInt64, slice UInt64, id UInt64, copy UInt64, host String,
                     start_ns UInt64, end_ns UInt64, period UInt64, samples UInt64, nanoseconds UInt64,
                     lost UInt64, sequence UInt64, cursor String,
                     arrived UInt64 DEFAULT toUInt64(now()), earliness UInt64 DEFAULT bitNot(arrived)",
@@ -97,6 +98,13 @@ impl Table {
                 "(rollup_id, kind)",
                 "stack",
             ),
+            Self::Versions => Definition {
+                name: "schema_version",
+                columns: "version UInt64, store_id UInt64",
+                engine: "MergeTree()",
+                order: "version",
+                sharding_key: "store_id",
+            },
             Self::Marks => timed(
                 "marks",
                 "slice UInt64, length UInt64, rollup_id UInt64, samples UInt64, expected UInt64",
@@ -138,11 +146,9 @@ impl Store {
     async fn prepare_server(&self, server: &Server) -> anyhow::Result<()> {
         self.check_cluster(server).await?;
         let database = &self.options.database;
-        let versions = format!("`{database}`.schema_version");
+        let versions = self.local_name(Table::Versions);
         server.execute(&format!("CREATE DATABASE IF NOT EXISTS `{database}`")).await?;
-        let create = "CREATE TABLE IF NOT EXISTS";
-        let engine = "MergeTree() ORDER BY version";
-        server.execute(&format!("{create} {versions} (version UInt64) ENGINE = {engine}")).await?;
+        self.create(server, Table::Versions).await?;
         let found = server.all::<u64>(&format!("SELECT max(version) FROM {versions}")).await?;
         let found = found.first().copied().unwrap_or(0);
         ensure!(
@@ -150,23 +156,26 @@ impl Store {
             "the database {database} has schema {found}, and this profd-fleet knows only {VERSION}; upgrade it, or choose another --database"
         );
         for table in Table::TIMED.into_iter().chain(Table::DICTIONARIES) {
-            let Definition { name, columns, engine, order, sharding_key } = table.definition();
-            let (local, all) = (self.local_name(table), self.name(table));
-            server
-                .execute(&format!(
-                    "{create} {local} ({columns}) ENGINE = {engine} ORDER BY {order}"
-                ))
-                .await?;
-            if let Some(cluster) = &self.options.cluster {
-                let engine =
-                    format!("Distributed('{cluster}', '{database}', '{name}', {sharding_key})");
-                server.execute(&format!("{create} {all} ({columns}) ENGINE = {engine}")).await?;
-            }
+            self.create(server, table).await?;
         }
         if found < VERSION {
-            server.execute(&format!("INSERT INTO {versions} VALUES ({VERSION})")).await?;
+            server.execute(&format!("INSERT INTO {versions} SELECT {VERSION}, rand64()")).await?;
         }
         Ok(())
+    }
+
+    async fn create(&self, server: &Server, table: Table) -> Result<()> {
+        let Definition { name, columns, engine, order, sharding_key } = table.definition();
+        let create = |name, engine| {
+            format!("CREATE TABLE IF NOT EXISTS {name} ({columns}) ENGINE = {engine}")
+        };
+        server
+            .execute(&create(self.local_name(table), format!("{engine} ORDER BY {order}")))
+            .await?;
+        let Some(cluster) = &self.options.cluster else { return Ok(()) };
+        let database = &self.options.database;
+        let engine = format!("Distributed('{cluster}', '{database}', '{name}', {sharding_key})");
+        server.execute(&create(self.name(table), engine)).await
     }
 
     /// Settings that leave a shard out would give smaller totals, with no error.

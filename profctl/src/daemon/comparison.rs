@@ -4,10 +4,14 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use futures_util::StreamExt;
-use profd_proto::v1::{HostFailure, QueryRequest, TimelineRequest};
+use profd_proto::v1::{
+    self, HostFailure, LabelEntry, ListLabelsRequest, QueryRequest, TimelineRequest,
+    matcher::Operator,
+};
 use profd_rpc::{
     client::{Answer, Client, Hosts, Packed, Reply, Roll, Sum, unpack},
     server::request::selector,
+    summary::{ends, missing},
 };
 
 use crate::console::{self, some_of};
@@ -47,17 +51,73 @@ async fn covering_both(
         times.extend(roll.take(&host, outcome).map(|time| (host, time)));
     }
     let failures = roll.close()?;
-    let covering = choose(&times);
+    let (covering, _) = partition(&times)?;
+    Ok((hosts.only(|host| covering.binary_search(&host).is_ok()), failures))
+}
+
+/// The same for a collector, which is told whom to leave out.
+pub(super) async fn query_collector(
+    client: &Client,
+    mut requests: [QueryRequest; 2],
+) -> Result<[Answer; 2]> {
+    let mut times = BTreeMap::<String, [u64; 2]>::new();
+    for (side, QueryRequest { range, .. }) in requests.iter().enumerate() {
+        let labels =
+            ListLabelsRequest { range: *range, label: "host".to_owned(), ..<_>::default() };
+        let hosts = client.labels(labels).await?;
+        if hosts.omitted > 0 {
+            console::warn("there are too many hosts to tell which have both ranges, so all count");
+            times.clear();
+            break;
+        }
+        // It selects nothing, and is only asked for its summary.
+        let nothing =
+            v1::Matcher { label: "comm".to_owned(), values: vec!["\0".to_owned()], operator: 0 };
+        let query =
+            QueryRequest { range: *range, matchers: vec![nothing], labels: Some(<_>::default()) };
+        let summary = client.query(query).await?.summary;
+        let Some(whole @ (start, end)) = summary.range.as_ref().and_then(ends) else { continue };
+        for LabelEntry { text: host, .. } in hosts.entries {
+            let gaps = summary.host_gaps.iter().find(|it| it.host == host);
+            let lacking = gaps.map(|it| missing(&it.gaps, whole)).unwrap_or_default();
+            let covered = end.duration_since(start).unwrap_or_default().saturating_sub(lacking);
+            times.entry(host).or_default()[side] =
+                covered.as_nanos().try_into().unwrap_or(u64::MAX);
+        }
+    }
+    let others = if times.is_empty() { Vec::new() } else { partition(&times)?.1 };
+    if !others.is_empty() {
+        let (values, operator) =
+            (others.into_iter().map(str::to_owned).collect(), Operator::NotEqual.into());
+        let matcher = v1::Matcher { label: "host".to_owned(), operator, values };
+        for request in &mut requests {
+            request.matchers.push(matcher.clone());
+        }
+    }
+    query_one(client, requests).await
+}
+
+pub(super) async fn query_one(
+    client: &Client,
+    [before, after]: [QueryRequest; 2],
+) -> Result<[Answer; 2]> {
+    Ok([client.query(before).await?.unpack()?, client.query(after).await?.unpack()?])
+}
+
+/// Those that cover both ranges, and the others, which it names on stderr.
+fn partition(times: &BTreeMap<String, [u64; 2]>) -> Result<(Vec<&str>, Vec<&str>)> {
+    let covering = choose(times);
     ensure!(
         !covering.is_empty(),
-        "no host has history in both ranges; `profctl status` shows how far each one's goes"
+        "no host has history in both ranges; `profctl status` shows how far it goes"
     );
-    let others: Vec<_> = times.keys().filter(|host| !covering.contains(&host.as_str())).collect();
+    let mut others: Vec<_> = times.keys().map(String::as_str).collect();
+    others.retain(|host| covering.binary_search(host).is_err());
     if !others.is_empty() {
-        let names = some_of(others);
+        let names = some_of(&others);
         console::warn(format_args!("left out, for lack of history in one of the ranges: {names}"));
     }
-    Ok((hosts.only(|host| covering.binary_search(&host).is_ok()), failures))
+    Ok((covering, others))
 }
 
 /// In nanoseconds.

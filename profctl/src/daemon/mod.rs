@@ -150,9 +150,10 @@ impl Daemon {
         let [before, after] =
             sides.map(|(range, selector)| query_request(range, selector, labels.clone()));
         let answers = match &self.reach {
-            Reach::One(client) => {
-                [client.query(before).await?.unpack()?, client.query(after).await?.unpack()?]
+            Reach::One(client) if client.status().await?.collector.is_some() => {
+                comparison::query_collector(client, [before, after]).await?
             }
+            Reach::One(client) => comparison::query_one(client, [before, after]).await?,
             Reach::Many(hosts) => comparison::query_both(hosts, [before, after]).await?,
         };
         Ok(answers.map(Answer::from))

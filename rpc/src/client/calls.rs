@@ -77,16 +77,7 @@ impl Client {
     }
 
     async fn promptly<T>(&self, call: impl Future<Output = tonic::Result<T>>) -> Result<T> {
-        self.within(self.timeout, call).await
-    }
-
-    /// Waits for `call` this long, and explains its failure.
-    pub async fn within<T>(
-        &self,
-        patience: Duration,
-        call: impl Future<Output = tonic::Result<T>>,
-    ) -> Result<T> {
-        let result = tokio::time::timeout(patience, call).await.map_err(|_| self.too_slow())?;
+        let result = tokio::time::timeout(self.timeout, call).await.map_err(|_| self.too_slow())?;
         result.map_err(|status| self.explain(&status))
     }
 
@@ -137,14 +128,18 @@ impl Recording {
     pub async fn next(&mut self) -> Result<Packed> {
         let patience =
             self.due_after.map_or(Duration::MAX, |due| due.saturating_add(self.client.timeout));
-        while let Some(response) = self.client.within(patience, self.stream.message()).await? {
-            if let Some(Event::Chunk(chunk)) = response.event
-                && let Some(packed) = self.assembler.add(chunk)?
-            {
-                return Ok(packed);
+        let Self { client, stream, assembler, .. } = self;
+        let assemble = async {
+            while let Some(response) = stream.message().await.map_err(|it| client.explain(&it))? {
+                if let Some(Event::Chunk(chunk)) = response.event
+                    && let Some(packed) = assembler.add(chunk)?
+                {
+                    return Ok(packed);
+                }
             }
-        }
-        Err(self.client.ended_early())
+            Err(client.ended_early())
+        };
+        tokio::time::timeout(patience, assemble).await.map_err(|_| client.too_slow())?
     }
 
     /// Ends the recording, and gives what it has.

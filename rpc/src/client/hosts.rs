@@ -46,15 +46,17 @@ impl<T> Reply<T> {
 
 /// The target by which each daemon was first reached, so that one with two names counts once.
 #[derive(Clone, Default)]
-pub(super) struct Known(Arc<Mutex<HashMap<(String, prost_types::Timestamp), String>>>);
+pub(super) struct Known(Arc<Mutex<HashMap<String, String>>>);
 
 impl Known {
     fn is_first(&self, host: &Host, status: &StatusResponse) -> bool {
         let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        status.start_time.is_none_or(|start| {
-            let first = known.entry((status.host.clone(), start));
-            *first.or_insert_with(|| host.name.clone()) == host.name
-        })
+        // Collectors that share a database all answer for the whole of it.
+        let identity = match status.collector {
+            Some(_) => Some(status.source_id.clone()).filter(|id| !id.is_empty()),
+            None => status.start_time.map(|start| format!("{} {start}", status.host)),
+        };
+        identity.is_none_or(|it| *known.entry(it).or_insert_with(|| host.name.clone()) == host.name)
     }
 }
 

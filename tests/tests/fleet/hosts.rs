@@ -122,8 +122,8 @@ fn every_command_merges_exactly_and_a_diff_takes_only_hosts_with_both_ranges() {
 
     let timeline =
         json(&profctl(&all, &format!("timeline {range} --step=1m --group-by=comm --json")).ok());
-    let cores = |step: usize| timeline["steps"][step]["cores"].as_f64().unwrap().round();
-    assert!(cores(0) == 3.0 && cores(1) == 7.0, "{timeline}");
+    let cores = |step: usize| timeline["steps"][step]["cores"].as_f64().unwrap();
+    assert!((cores(0) - 3.0).abs() < 1e-3 && (cores(1) - 7.0).abs() < 1e-3, "{timeline}");
     let labels = json(&profctl(&all, &format!("labels host {range} --json")).ok());
     let seconds = labels["values"][0]["cpu_seconds"].as_f64().unwrap();
     assert!((seconds - merged.total_value() as f64 / 1e9).abs() < 1e-6, "{labels}");

@@ -60,7 +60,7 @@ pub(crate) fn contents<'a>(
 ) -> BTreeMap<String, [u64; 2]> {
     let mut contents = BTreeMap::<_, [u64; 2]>::new();
     for sample in profiles.into_iter().flat_map(Profile::samples) {
-        let key = (Vec::from_iter(sample.labels()), Vec::from_iter(sample.frames()));
+        let key = (sample.labels().collect::<Vec<_>>(), sample.frames().collect::<Vec<_>>());
         let sum = contents.entry(format!("{key:?}")).or_default();
         *sum = [sum[0] + sample.count, sum[1] + sample.value];
     }

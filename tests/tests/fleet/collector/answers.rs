@@ -166,7 +166,8 @@ impl Scene {
             let mut stream =
                 client.watch(WatchRequest { start: Some(start), ..<_>::default() }).await.unwrap();
             stream.message().await.unwrap();
-            let response = client.within(patience, stream.message()).await.unwrap().unwrap();
+            let response =
+                tokio::time::timeout(patience, stream.message()).await.unwrap().unwrap().unwrap();
             let Some(Event::Chunk(chunk)) = response.event else { panic!("{response:?}") };
             sum.merge(&Assembler::default().add(chunk).unwrap().unwrap().unpack().unwrap().profile)
                 .unwrap();
@@ -197,6 +198,25 @@ fn everything_reads_back(store: &[String], url: &str, suffix: &str) {
     );
     profctl(&fleet.address, &format!("query {range} --min-coverage=90"))
         .fails(3, &["o'host", "covers 45"]);
+
+    profctl(&fleet.address, &format!("query {} --min-coverage=1", scene.range(40, 50)))
+        .fails(3, &["o'host", "covers 0.0%"]);
+    let halves = format!(
+        "diff {0}..{1} {1}..{2} --format=folded",
+        scene.start,
+        scene.start + 200,
+        scene.start + 400
+    );
+    let diff = profctl(&fleet.address, &halves).ok();
+    let before =
+        diff.stdout.lines().map(|line| line.rsplit(' ').nth(1).unwrap().parse::<u64>().unwrap());
+    assert_eq!(
+        before.sum::<u64>(),
+        samples(fleet, &format!("{} --where=host!~o.*", scene.range(0, 20)))
+    );
+    assert!(diff.stderr.contains("lack of history in one of the ranges: o'host"), "{diff:?}");
+    let both = format!("{},{}", fleets[0].address, fleets[1].address);
+    assert_eq!(query(&both, &range).total_count(), scene.total());
 
     let rolled_up = format!(
         "SELECT uniqExact(slice) FROM profd.marks_ALL WHERE length = 300 AND samples > 0 AND slice >= {}",

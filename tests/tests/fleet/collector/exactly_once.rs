@@ -83,21 +83,25 @@ fn an_outage_and_a_restart_of_a_daemon_lose_and_repeat_nothing() {
     let fleet = Fleet::start(&flags);
     await_samples(&fleet, &format!("--since={start} --until={}", start + 300), SAMPLES);
 
-    for shard in [1, 0] {
-        clickhouse.kill(shard);
+    let queries_fail = || {
         for command in ["query", "timeline", "labels"] {
             profctl(&fleet.address, &format!("{command} --since=1h")).fails(1, &["ClickHouse"]);
         }
         assert!(profctl(&fleet.address, "status").stdout.contains("ClickHouse"));
-        world.run("./work", &["200"]).ok();
-        eventually("a failed write", || {
-            status(&fleet)["problems"].to_string().contains("cannot be written").then_some(())
-        });
-    }
+    };
+    clickhouse.kill(1);
+    queries_fail();
+    world.run("./work", &["200"]).ok();
+    eventually("a failed write", || {
+        status(&fleet)["problems"].to_string().contains("cannot be written").then_some(())
+    });
+    clickhouse.kill(0);
+    clickhouse.revive(1);
+    queries_fail();
     daemon.stop().ok();
     // With another address and another name, it is still the same history.
     let daemon = start_daemon("after");
-    (0..2).for_each(|shard| clickhouse.revive(shard));
+    clickhouse.revive(0);
 
     let selection = "--since=1h --where=comm=~work|service.*";
     let whole = query(&target(&daemon), selection);
@@ -109,6 +113,36 @@ fn an_outage_and_a_restart_of_a_daemon_lose_and_repeat_nothing() {
     assert!(profctl(&fleet.address, "top --once -d 2s --comm=work").ok().stdout.contains("spin"));
     assert!(profctl(&fleet.address, "status").ok().stdout.contains("1 of 1 targets"));
     profctl(&fleet.address, "doctor").ok();
+}
+
+#[test]
+fn a_history_that_moves_to_another_machine_is_not_collected_again() {
+    let Some((world, clickhouse)) = World::new(&[]).zip(ClickHouse::start()) else { return };
+    let start = minutes_ago(20);
+    make_up_history(&world, start, 40, 1);
+    let socket = format!("unix:{}", world.path("socket").display());
+    let fleet =
+        Fleet::start(&[&clickhouse.arguments()[..], &[format!("--target={socket}")]].concat());
+    let range = format!("--since={start} --until={}", start + 600);
+    let collected = "SELECT uniqExact(machine) FROM profd.windows_all WHERE end_ns > toUInt64(now() - 120) * 1000000000";
+    // The second merges the windows that the first has delivered.
+    for (machine, hours) in [(1, 48), (2, 0)] {
+        world.script(&format!(
+            "mkdir etc{machine}; echo {machine} >etc{machine}/machine-id; mount --bind etc{machine} /etc"
+        ));
+        let merging = format!("--full-resolution-hours={hours}");
+        let unheard = world.daemon(&["--frequency=19", &merging]);
+        eventually("merging", || {
+            (hours > 0 || unheard.counter("/storage/windows") < 20).then_some(())
+        });
+        unheard.stop().ok();
+        let daemon = world.daemon(&["--frequency=19", &merging, "--listen", &socket]);
+        eventually("a new window", || {
+            (clickhouse.sql(0, collected) == machine.to_string()).then_some(())
+        });
+        assert_eq!(samples(&fleet, &range), 40 * 490);
+        daemon.stop().ok();
+    }
 }
 
 #[test]
@@ -126,6 +160,6 @@ fn settings_that_would_hide_data_are_refused() {
     drop(Fleet::start(&clickhouse.arguments()));
     refused(&[&first], "spread over a cluster");
     refused(&[&cluster, &both, &"--listen=0.0.0.0:0".to_owned()], "--insecure");
-    clickhouse.sql(1, "INSERT INTO profd.schema_version VALUES (2)");
+    clickhouse.sql(1, "INSERT INTO profd.schema_version VALUES (2, 0)");
     refused(&[&cluster, &both], "has schema 2");
 }

@@ -56,7 +56,7 @@ fn every_window_arrives_once_across_an_outage_and_a_restart() {
             ["split"].into_iter().chain(sample.frames().map(|it| it.name)).collect();
         *expected.entry(names.join(";")).or_default() += sample.count;
     }
-    let received = |requests: &[Value]| {
+    let stacks_in = |requests: &[Value]| {
         let mut stacks = BTreeMap::<_, u64>::new();
         let all = requests.iter().filter(|it| it["reply"] == "OK").flat_map(profiles);
         let all = all.flat_map(|profile| profile["stacks"].as_object().unwrap());
@@ -67,9 +67,9 @@ fn every_window_arrives_once_across_an_outage_and_a_restart() {
     };
     let requests = eventually("the export", || {
         Some(requests(&receiver))
-            .filter(|it| received(it).values().sum::<u64>() >= history.total_count())
+            .filter(|it| stacks_in(it).values().sum::<u64>() >= history.total_count())
     });
-    assert_eq!(received(&requests), expected);
+    assert_eq!(stacks_in(&requests), expected);
     assert!(expected.keys().any(|stack| stack.contains(";main;heavy;spin")));
 
     assert!(requests[0]["profiles"] == requests[2]["profiles"] && requests[2]["reply"] == "OK");
