@@ -31,6 +31,9 @@ fn serve() -> io::Result<()> {
     // Started as /proc/self/exe, it would show in profiles as `exe`.
     #[cfg(target_os = "linux")]
     rustix::thread::set_name(c"profd-worker")?;
+    // There the sampling thread's raised priority is that of its whole process.
+    #[cfg(target_os = "macos")]
+    let _ = rustix::process::setpriority_process(None, 0);
     if pace == Pace::Background {
         // Any lower, and on a busy machine names would come too late for the query that wants them.
         let _ = rustix::process::nice(5);

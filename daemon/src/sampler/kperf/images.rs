@@ -70,7 +70,7 @@ enum CachePlace {
 
 #[derive(Default)]
 pub(super) struct Images {
-    /// Known if its exec was seen.
+    /// From its exec, or else from its first survey.
     executable_inode: Option<u64>,
     /// The start of the executable, once that has been reported.
     pub executable: Option<RuntimeAddress>,
@@ -217,6 +217,9 @@ impl Images {
     /// dyld gives no size, so the file's stands in. Its layout says how much of that is code.
     fn announced_at(&self, address: u64) -> Option<FileMapping> {
         let (&start, image) = self.announced.range(..=address).next_back()?;
+        if self.surveyed.contains_key(&start) || self.reported.contains_key(&start) {
+            return None;
+        }
         let file = fs::metadata(&image.path).ok()?;
         let after = start.checked_add(1)?;
         let next = [

@@ -27,7 +27,7 @@ const LINGER: Duration = Duration::from_secs(2);
 
 struct Thread {
     pid: Pid,
-    /// `None` until libproc has been asked.
+    /// `None` until libproc has been asked. Only a name that a thread gives itself is logged.
     name: Option<TaskName>,
 }
 
@@ -84,10 +84,10 @@ impl Tracker {
                     let parent = self.threads.get(&thread).map_or(KERNEL, |creator| creator.pid);
                     self.fork(parent, pid, time).first_thread = new;
                 }
-                self.add_thread(new, Thread { pid, name: Some(TaskName::default()) }, time);
+                self.add_thread(new, Thread { pid, name: None }, time);
             }
             Report::Exec { pid, inode } => {
-                self.add_thread(thread, Thread { pid, name: Some(TaskName::default()) }, time);
+                self.add_thread(thread, Thread { pid, name: None }, time);
                 for tick in self.waiting.take_if(|tick| tick.pid == pid) {
                     self.finish(tick, None);
                 }

@@ -117,10 +117,12 @@ fn threads_have_their_names() {
     let (model, mut replay, main) = started();
     let mut state = model.lock();
     state.threads.get_mut(&main).unwrap().name = "from before".into();
+    let helper = state.create_thread(main, 10, false);
+    state.threads.get_mut(&helper).unwrap().name = "by another".into();
     // The kernel makes threads for a work queue on its own threads.
     let worker = state.create_thread(1, 10, false);
     state.name_thread(worker, "com.example.a-name-that-takes-two-records");
-    for thread in [main, worker] {
+    for thread in [main, helper, worker] {
         state.tick(thread, &[]);
         state.leave_kernel(thread, &[0xa0], 0);
     }
@@ -131,6 +133,7 @@ fn threads_have_their_names() {
         replay.round(),
         [
             "10 app/from before: a0 root",
+            "10 app/by another: a0 root",
             "10 app/com.example.a-na: a0 root",
             "10 app/com.example.a-na: k k"
         ]
@@ -193,6 +196,17 @@ fn a_library_that_takes_anothers_place_is_not_mistaken_for_it() {
     drop(state);
     let sample = "10 app/app: 100100000 root";
     assert_eq!(replay.round(), ["10 has [first]", sample, "10 has [second]", sample]);
+}
+
+#[test]
+fn what_dyld_announced_yields_to_a_survey() {
+    let (model, mut replay, thread) = started();
+    let (_directory, [app]) = files(["app"]);
+    model.lock().map(10, APP, &app, 0);
+    model.lock().announce(thread, 0, &app, [1; 16], APP);
+    // Within the size of the file, but past its code.
+    model.lock().run(thread, Duration::from_millis(10), &[APP + 0x5000], 0);
+    assert_eq!(replay.round(), ["10 has [app]", "10 app/app: 100005000 root"]);
 }
 
 #[test]

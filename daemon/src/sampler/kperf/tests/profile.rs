@@ -190,7 +190,7 @@ fn arm64_workload(fixtures: &Fixtures, cache: u64) -> impl Fn(&mut State, u64) +
         fixtures.path("arm64/dyld.dylib").metadata().unwrap().len().next_multiple_of(0x4000);
     let start = fixtures.after_call("arm64/dyld.dylib", "start", 0) + cache + 0x4000;
     let read =
-        fixtures.instructions("arm64/kernel.dylib", "read")[0].0 + cache + 0x4000 + dyld_pages;
+        fixtures.instructions("arm64/kernel.dylib", "read")[2].0 + cache + 0x4000 + dyld_pages;
     move |state, thread| {
         // These leaves have no frame, so only the link register has their callers. One is signed.
         state.run(thread, 50 * TICK, &[scale, main, start], to_spin | 0x5a << 48);
