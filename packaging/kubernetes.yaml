@@ -75,7 +75,20 @@ spec:
               mountPath: /var/cache/profd
             - name: socket
               mountPath: /run/profd
+            # The pod, namespace and container_name labels come from the names in these two.
+            - name: pod-logs
+              mountPath: /var/log/pods
+              readOnly: true
+            - name: container-logs
+              mountPath: /var/log/containers
+              readOnly: true
       volumes:
+        - name: pod-logs
+          hostPath:
+            path: /var/log/pods
+        - name: container-logs
+          hostPath:
+            path: /var/log/containers
         - name: history
           hostPath:
             path: /var/lib/profd

@@ -69,7 +69,8 @@ async fn run(flags: &Flags) -> Result<()> {
     let (mut terminate, mut interrupt, mut hangup) = (terminate?, interrupt?, hangup?);
     let config = flags.clone().resolve()?;
 
-    let sampler = sampler::open(&config.sampler)?;
+    let mut sampler = sampler::open(&config.sampler)?;
+    sampler.set_limit(config.limit.clone()).context("cannot limit the sampling")?;
     let mut listeners = Vec::new();
     for address in &config.listen {
         listeners.push(Listener::bind(address, Protocol::Grpc).await?);
@@ -164,6 +165,10 @@ async fn reload(
             }
             history.reconfigure(config.history, config.labels);
             profiler.set_rate(config.rate).await?;
+            if let Err(error) = profiler.set_limit(config.limit).await? {
+                problems
+                    .report(format!("{NOT_RELOADED} in full: cannot change the limit: {error:#}"));
+            }
             tracing::info!("reloaded the settings");
         }
         Err(error) => problems.report(format!("{NOT_RELOADED}: {error:#}")),

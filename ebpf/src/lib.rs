@@ -4,6 +4,7 @@
 
 #![no_std]
 
+pub mod limit;
 pub mod records;
 pub mod rules;
 pub mod settings;

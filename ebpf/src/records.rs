@@ -123,11 +123,13 @@ pub enum Counter {
     Lost,
     /// Ticks in tasks that the daemon's PID namespace cannot see.
     OutsideNamespace,
-    /// The time spent on samples. The kernel's own statistics take `CAP_SYS_ADMIN`.
+    /// Ticks in tasks that the limit leaves out.
+    Skipped,
+    /// The time spent on ticks. The kernel's own statistics take `CAP_SYS_ADMIN`.
     Nanoseconds,
 }
 
 impl Counter {
     /// How many there are.
-    pub const COUNT: u32 = 3;
+    pub const COUNT: u32 = 4;
 }

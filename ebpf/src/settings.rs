@@ -24,8 +24,10 @@ pub struct Settings {
 #[repr(C)]
 #[allow(missing_docs, reason = "they are named after the kernel's fields")]
 pub struct KernelOffsets {
+    pub task_cgroups: u32,
     pub task_comm: u32,
     pub task_flags: u32,
+    pub task_fs: u32,
     pub task_group_leader: u32,
     /// In bits: this one is a bit field.
     pub task_in_execve: u32,
@@ -39,8 +41,26 @@ pub struct KernelOffsets {
     pub task_thread_pointer: u32,
     /// Only on x86.
     pub task_tls_array: u32,
+    pub mm_exe_file: u32,
     pub mm_start_stack: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,
     pub pid_namespace_inum: u32,
+    /// This and the next are a `struct path`: a `vfsmount`, and then a `dentry`.
+    pub fs_root: u32,
+    pub file_path: u32,
+    pub dentry_name: u32,
+    pub dentry_parent: u32,
+    pub vfsmount_root: u32,
+    pub mount_vfsmount: u32,
+    pub mount_parent: u32,
+    pub mount_mountpoint: u32,
+    /// The head of a list of `cgrp_cset_link`s, which is the `link` of the next two.
+    pub css_set_links: u32,
+    pub link_list: u32,
+    pub link_cgroup: u32,
+    pub cgroup_parent: u32,
+    /// Its `kernfs_node`.
+    pub cgroup_node: u32,
+    pub node_name: u32,
 }

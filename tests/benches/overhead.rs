@@ -24,8 +24,40 @@ fn main() {
     for frequency in ["97", "49"] {
         measure(&world, frequency);
     }
+    measure_skipping(&world);
     drop(busy);
     measure_misses(&world, cpus);
+}
+
+/// The workload inside a limit and outside one. Each kind of choice is tried on it.
+fn measure_skipping(world: &World) {
+    let each_tick = |(executable, ticks): (&str, &str)| {
+        let limit =
+            ["--only-unit", "none", "--only-cgroup", "/none", "--only-executable", executable];
+        let daemon = world.daemon(&[&["--frequency", "49"], &limit[..]].concat());
+        sleep(ROUND / 5);
+        let totals = || {
+            let status = daemon.status();
+            ["/overhead/ebpf_time_seconds", ticks]
+                .map(|it| status.pointer(it).unwrap().as_f64().unwrap())
+        };
+        let before = totals();
+        sleep(ROUND);
+        let after = totals();
+        daemon.stop().ok();
+        1e6 * (after[0] - before[0]) / (after[1] - before[1])
+    };
+    let limits = [("chain", "/samples/total"), ("none", "/overhead/ebpf_runs")];
+    let rounds: Vec<_> = (0..ROUNDS).map(|_| limits.map(each_tick)).collect();
+    println!("\neBPF time under a limit, at 49 Hz");
+    let [sampled, skipped] = [(0, "sampled"), (1, "skipped")].map(|(position, kind)| {
+        let mut times: Vec<_> = rounds.iter().map(|round| round[position]).collect();
+        times.sort_by(f64::total_cmp);
+        let (least, median, most) = (times[0], times[ROUNDS / 2], times[ROUNDS - 1]);
+        println!("  {kind} tick  {median:.1} µs ({least:.1} to {most:.1})");
+        median
+    });
+    println!("  ratio         {:.2}", skipped / sampled);
 }
 
 /// The worst case: every sample asks for a copy of 240 KiB.

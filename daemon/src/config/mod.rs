@@ -24,14 +24,17 @@ use serde::Deserialize;
 
 use self::values::{
     BufferKib, Frequency, LabelName, Mebibytes, Percent, labels_from_variable, parse_label,
-    parse_number, parse_percent,
+    parse_number, parse_percent, parse_text,
 };
 use crate::{
     history::Limits,
     otlp,
     paths::{CACHE_DIR, STATE_DIR},
     pipeline::Rate,
-    sampler,
+    sampler::{
+        self, Limit,
+        limit::{CgroupPath, Executable, Unit},
+    },
     service::QUERY_BYTES,
 };
 
@@ -117,6 +120,18 @@ struct Settings {
     /// The share of the machine that sampling may cost, unless a frequency is given [default: 1]
     #[arg(long, env = "PROFD_CPU_BUDGET_PERCENT", value_name = "PCT", value_parser = parse_percent)]
     cpu_budget_percent: Option<Percent>,
+    /// Sample only this systemd unit, and what the other --only flags choose; may end in *
+    #[arg(long = "only-unit", env = "PROFD_ONLY_UNIT", value_name = "UNIT", value_delimiter = ',', value_parser = parse_text::<Unit>)]
+    #[arg(alias = "only-units")]
+    only_units: Option<Vec<Unit>>,
+    /// Sample only this cgroup and those below it, such as /system.slice; may end in *
+    #[arg(long = "only-cgroup", env = "PROFD_ONLY_CGROUP", value_name = "PATH", value_delimiter = ',', value_parser = parse_text::<CgroupPath>)]
+    #[arg(alias = "only-cgroups")]
+    only_cgroups: Option<Vec<CgroupPath>>,
+    /// Sample only the executables with this name, or at or under this path; may end in *
+    #[arg(long = "only-executable", env = "PROFD_ONLY_EXECUTABLE", value_name = "FILE", value_delimiter = ',', value_parser = parse_text::<Executable>)]
+    #[arg(alias = "only-executables")]
+    only_executables: Option<Vec<Executable>>,
     /// Unwind every stack in the daemon, as on kernels before 5.17
     #[arg(long, env = "PROFD_COPY_STACKS", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
@@ -168,6 +183,7 @@ pub(crate) struct Config {
     pub query_bytes: usize,
     pub cache: CacheOptions,
     pub rate: Rate,
+    pub limit: Limit,
     pub sampler: sampler::Options,
     pub labels: BTreeMap<String, String>,
 }
@@ -243,9 +259,15 @@ impl Flags {
             full_resolution_age: full_resolution.map_or(usual.full_resolution_age, hours),
         };
         let budget = given.cpu_budget_percent.or(file.cpu_budget_percent).unwrap_or(DEFAULT_BUDGET);
+        let limit = Limit::new(
+            given.only_units.or(file.only_units).unwrap_or_default(),
+            given.only_cgroups.or(file.only_cgroups).unwrap_or_default(),
+            given.only_executables.or(file.only_executables).unwrap_or_default(),
+        )?;
         let bytes = |kib: BufferKib| kib.0 << 10;
         Ok(Config {
             history,
+            limit,
             query_bytes: given.query_mib.or(file.query_mib).map_or(QUERY_BYTES, Mebibytes::bytes),
             listen,
             http_listen,

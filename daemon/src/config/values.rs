@@ -75,6 +75,10 @@ impl TryFrom<u32> for Mebibytes {
     }
 }
 
+pub(super) fn parse_text<T: TryFrom<String, Error = String>>(text: &str) -> Result<T, String> {
+    text.to_owned().try_into()
+}
+
 pub(super) fn parse_number<T: TryFrom<u32, Error = String>>(text: &str) -> Result<T, String> {
     text.trim().parse::<u32>().map_err(|_| "expected a whole number")?.try_into()
 }

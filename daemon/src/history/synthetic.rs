@@ -2,7 +2,6 @@
 
 use std::{
     path::Path,
-    sync::Arc,
     time::{Duration, SystemTime},
 };
 
@@ -17,7 +16,7 @@ use super::{
 };
 use crate::{
     binaries::{Binary, Names},
-    labels::{Image, Task},
+    labels::{Cgroup, Image, Task},
     pipeline::WINDOW,
     problems::Problems,
     sampler::TaskName,
@@ -109,7 +108,7 @@ impl Host {
             let program = format!("service{}", number % PROGRAMS);
             let image = Image::new(pid);
             image.path.get_or_init(|| format!("/usr/bin/{program}"));
-            let cgroup = Some(Arc::from(format!("/system.slice/{program}.service")));
+            let cgroup = Some(Cgroup::new(format!("/system.slice/{program}.service")));
             [0, 1, 2, 3].map(|thread| Task {
                 image: image.clone(),
                 tid: pid + thread,

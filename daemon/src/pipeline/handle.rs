@@ -25,7 +25,7 @@ use crate::{
     binaries::Compiler,
     history::History,
     problems::Problems,
-    sampler::{Pid, Sampler},
+    sampler::{Limit, Pid, Sampler},
     tally::Window,
 };
 
@@ -39,6 +39,7 @@ pub(super) enum Request {
     Status(Reply<StatusResponse>),
     IsSampling(Reply<bool>),
     SetRate(Rate, Reply<()>),
+    SetLimit(Limit, Reply<anyhow::Result<()>>),
     OpenWindows(Reply<Vec<Window>>),
     Record(Plan, Reply<Result<Started, Refusal>>),
     StopRecording(RecordingId, Reply<bool>),
@@ -176,6 +177,10 @@ impl Profiler {
 
     pub(crate) async fn set_rate(&self, rate: Rate) -> Result<(), Stopped> {
         self.ask(|reply| Request::SetRate(rate, reply)).await
+    }
+
+    pub(crate) async fn set_limit(&self, limit: Limit) -> Result<anyhow::Result<()>, Stopped> {
+        self.ask(|reply| Request::SetLimit(limit, reply)).await
     }
 
     /// The windows that are not in the history yet, with every sample taken before this call.

@@ -3,6 +3,7 @@
 //! It owns all process state, and never waits for the disk, a worker or a client.
 
 mod budget;
+mod containers;
 mod files;
 mod handle;
 mod kernel;
@@ -23,6 +24,7 @@ use foldhash::HashSet;
 
 use self::{
     budget::Budget,
+    containers::Containers,
     files::Files,
     handle::{Inbox, Reply},
     kernel::Kernel,
@@ -75,6 +77,7 @@ struct Pipeline {
     next_sweep: Timestamp,
     next_trim: Timestamp,
     processes: Processes,
+    containers: Containers,
     files: Files,
     kernel: Kernel,
     waiting: Waiting,
@@ -116,6 +119,7 @@ impl Pipeline {
             next_sweep: now,
             next_trim: now,
             processes: Processes::default(),
+            containers: Containers::start(problems.clone())?,
             files: Files::new(compiler, problems.clone()),
             kernel,
             waiting: Waiting::default(),
@@ -155,7 +159,8 @@ impl Pipeline {
             // make the scheduler switch tasks in step with the clock, and skew their shares.
             std::thread::sleep((self.now + SHORTEST_ROUND).since(Timestamp::now()));
             if self.queue.is_empty() {
-                inbox.wait(self.sampler.doorbell(), self.next_round().since(Timestamp::now()));
+                let timeout = self.next_round().since(Timestamp::now());
+                inbox.wait(self.sampler.doorbell(), timeout);
             }
         }
     }
@@ -249,7 +254,8 @@ impl Pipeline {
             Entry::Deferred(_, taken) => Some(*taken),
             _ => None,
         });
-        let drained = deferred.fold(drained, Timestamp::min);
+        let unnamed = self.containers.oldest_awaited(self.now);
+        let drained = deferred.chain(unnamed).fold(drained, Timestamp::min);
         let settled = drained.min(self.waiting.oldest());
         while let Some(window) = self.windows.close(settled) {
             self.history.add(window);
@@ -278,6 +284,7 @@ impl Pipeline {
         if self.now >= self.next_sweep {
             self.next_sweep = self.now + LONGEST_ROUND;
             self.processes.sweep(self.sampler.system(), self.now);
+            self.containers.sweep();
             self.files.sweep(self.now);
             self.follow_cpus();
             let spent = thread_cpu_time() + self.sampler.time_in_kernel();
@@ -299,9 +306,12 @@ impl Pipeline {
         }
     }
 
-    fn next_round(&self) -> Timestamp {
+    fn next_round(&mut self) -> Timestamp {
+        // Nothing rings when a container's names have come.
+        let names = self.containers.oldest_awaited(self.now).map(|_| self.now);
         let peeks = self.peeks.iter().map(|(asked, _)| *asked);
-        let deadlines = peeks.chain([self.windows.next_close(), self.recordings.next_close()]);
+        let deadlines =
+            peeks.chain(names).chain([self.windows.next_close(), self.recordings.next_close()]);
         // One that has passed waits for a binary, and the compiler will ring.
         let coming =
             deadlines.map(|deadline| deadline + IN_FLIGHT).filter(|&deadline| deadline > self.now);
@@ -315,6 +325,9 @@ impl Pipeline {
         self.drain();
         self.queue.clear();
         self.waiting.take_all().into_iter().for_each(|sample| self.finish(sample, false));
+        while self.containers.oldest_awaited(Timestamp::now()).is_some() {
+            std::thread::sleep(SHORTEST_ROUND);
+        }
         self.windows.end_at(end);
         self.recordings.stop(|_| true, end);
         self.close_windows(Timestamp::NEVER);

@@ -5,12 +5,13 @@ use std::{collections::VecDeque, rc::Rc, sync::Arc, time::Duration};
 use foldhash::HashMap;
 
 use super::{
+    containers::Containers,
     recordings::RecordingId,
     space::{Mapping, SamplerCopy, Space},
 };
 use crate::{
     clock::Timestamp,
-    labels::Image,
+    labels::{Cgroup, Image},
     sampler::{CodeMapping, Incarnation, Life, Pid, Snapshot, System},
 };
 
@@ -41,23 +42,23 @@ pub(super) struct Process {
     pub has_samples: bool,
     /// The recordings of a process tree that it belongs to.
     pub recordings: Vec<RecordingId>,
-    cgroup: Option<Cgroup>,
+    membership: Option<Membership>,
 }
 
 #[derive(Clone)]
-struct Cgroup {
+struct Membership {
     id: u64,
-    path: Option<Arc<str>>,
+    cgroup: Option<Arc<Cgroup>>,
     read_at: Option<Timestamp>,
 }
 
 impl Process {
     /// Forgets the program that it ran so far.
     pub(super) fn begin_image(&mut self, time: Timestamp) {
-        let cgroup = self.cgroup.take().map(|cgroup| Cgroup { read_at: None, ..cgroup });
+        let membership = self.membership.take().map(|it| Membership { read_at: None, ..it });
         let (parent, recordings) = (self.parent, std::mem::take(&mut self.recordings));
         let image = Image::new(self.image.pid);
-        *self = Self { parent, image, since: time, recordings, cgroup, ..Self::default() };
+        *self = Self { parent, image, since: time, recordings, membership, ..Self::default() };
     }
 
     /// Through these its files are reached, the second once it has gone itself.
@@ -116,22 +117,26 @@ impl Process {
         }
     }
 
+    /// The cgroup that its sample at `time` gave as `id`.
     pub(super) fn cgroup(
         &mut self,
         system: &mut dyn System,
+        containers: &mut Containers,
         id: u64,
-        now: Timestamp,
-    ) -> Option<Arc<str>> {
-        let known = self.cgroup.take().filter(|known| known.id == id);
-        let is_fresh = |known: &Cgroup| known.read_at.is_some_and(|at| now < at + CGROUP_REUSE);
-        let cgroup = self.cgroup.insert(match known {
+        time: Timestamp,
+    ) -> Option<Arc<Cgroup>> {
+        let known = self.membership.take().filter(|known| known.id == id);
+        let is_fresh = |it: &Membership| it.read_at.is_some_and(|at| time < at + CGROUP_REUSE);
+        let membership = self.membership.insert(match known {
             Some(known) if is_fresh(&known) => known,
             known => {
                 let path = system.cgroup(self.image.pid, id);
-                Cgroup { id, path: path.or(known.and_then(|known| known.path)), read_at: Some(now) }
+                let cgroup = path.map(|path| containers.cgroup(path, time));
+                let cgroup = cgroup.or(known.and_then(|known| known.cgroup));
+                Membership { id, cgroup, read_at: Some(time) }
             }
         });
-        cgroup.path.clone()
+        membership.cgroup.clone()
     }
 }
 
@@ -185,7 +190,8 @@ impl Processes {
             process.space = parent.space.clone();
             process.complete_at = parent.complete_at;
             process.recordings.clone_from(&parent.recordings);
-            process.cgroup = parent.cgroup.clone().map(|cgroup| Cgroup { read_at: None, ..cgroup });
+            process.membership =
+                parent.membership.clone().map(|it| Membership { read_at: None, ..it });
             process.set_executable(parent.executable.clone());
         }
         self.make_room();

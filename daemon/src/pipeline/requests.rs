@@ -1,12 +1,12 @@
 //! The sampling thread's answers to the service.
 
 use profd_profile::{Matcher, Operator};
-use profd_proto::v1::{CpuBudget, Overhead, SampleCounts, StatusResponse};
+use profd_proto::v1::{CpuBudget, Overhead, SampleCounts, SamplingLimit, StatusResponse};
 
 use super::{Pipeline, Plan, Rate, Refusal, Started, handle::Request, recordings::MAX_RECORDINGS};
 use crate::{
     clock::Timestamp,
-    sampler::{Life, Pid},
+    sampler::{Life, Limit, Pid},
 };
 
 impl Pipeline {
@@ -20,6 +20,9 @@ impl Pipeline {
             Request::SetRate(rate, reply) => {
                 self.budget.rate = rate;
                 reply.send(()).ok();
+            }
+            Request::SetLimit(limit, reply) => {
+                reply.send(self.sampler.set_limit(limit)).ok();
             }
             Request::OpenWindows(reply) => self.peeks.push((self.now, reply)),
             Request::Record(plan, reply) => drop(reply.send(self.record(plan))),
@@ -69,11 +72,13 @@ impl Pipeline {
                     full_frequency: self.budget.rate.highest(),
                 }),
             },
+            limit: describe(&sampler.limit),
             cpus: self.sampler.cpus(),
             processes: count(self.processes.len()),
             recordings: count(self.recordings.len()),
             samples: Some(SampleCounts {
                 outside_namespace: sampler.outside_namespace,
+                skipped: sampler.skipped,
                 ..self.quality.counts
             }),
             truncation_reasons: self.quality.reasons(),
@@ -92,4 +97,12 @@ impl Pipeline {
             ..StatusResponse::default()
         }
     }
+}
+
+fn describe(limit: &Limit) -> Option<SamplingLimit> {
+    (*limit != Limit::default()).then(|| SamplingLimit {
+        units: limit.units.iter().map(|it| it.0.to_string()).collect(),
+        cgroups: limit.cgroups.iter().map(|it| it.0.to_string()).collect(),
+        executables: limit.executables.iter().map(|it| it.0.to_string()).collect(),
+    })
 }

@@ -87,7 +87,7 @@ impl Pipeline {
         let process = self.processes.entry(pid, time);
         process.has_samples = true;
         let image = if is_placed { process.image.clone() } else { Image::new(pid) };
-        let cgroup = process.cgroup(self.sampler.system(), cgroup_id, self.now);
+        let cgroup = process.cgroup(self.sampler.system(), &mut self.containers, cgroup_id, time);
         let user = match user {
             None => UserPart::Absent,
             Some(_) if !is_placed => UserPart::Unplaced,

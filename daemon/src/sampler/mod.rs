@@ -5,6 +5,7 @@ mod ebpf;
 mod event;
 #[cfg_attr(not(target_os = "macos"), allow(dead_code, reason = "only its tests use it"))]
 mod kperf;
+pub(crate) mod limit;
 #[cfg(target_os = "linux")]
 mod linux;
 mod stack_copy;
@@ -28,7 +29,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 #[cfg(target_os = "macos")]
 pub(crate) use self::kperf::run_guardian_if_asked;
-pub(crate) use self::{event::*, stack_copy::StackCopy};
+pub(crate) use self::{event::*, limit::Limit, stack_copy::StackCopy};
 use crate::clock::Timestamp;
 
 /// Where the defaults for this machine will not do.
@@ -70,6 +71,15 @@ pub(crate) fn shed_privileges() -> anyhow::Result<()> {
 pub(crate) trait Sampler: Send {
     /// Takes this many samples a second on each busy CPU from now on.
     fn set_frequency(&mut self, hertz: u32) -> anyhow::Result<()>;
+
+    /// Skips the ticks of all other processes from now on.
+    fn set_limit(&mut self, limit: Limit) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            limit == Limit::default(),
+            "only_units, only_cgroups and only_executables need Linux; leave them out"
+        );
+        Ok(())
+    }
 
     /// Keeps up with CPUs that go and come, and gives those that it has begun to sample.
     fn follow_cpus(&mut self) -> anyhow::Result<Vec<u32>>;
@@ -195,6 +205,8 @@ pub(crate) enum PinError {
 pub(crate) struct SamplerStatus {
     pub name: &'static str,
     pub outside_namespace: u64,
+    pub limit: Limit,
+    pub skipped: u64,
     pub kernel_memory_bytes: u64,
     pub kernel_time: Duration,
     pub kernel_runs: u64,

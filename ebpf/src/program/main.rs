@@ -6,6 +6,7 @@
 
 mod copy;
 mod go;
+mod limit;
 #[cfg_attr(bpf_target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(bpf_target_arch = "x86_64", path = "x86_64.rs")]
 mod machine;
@@ -52,23 +53,27 @@ fn sample_by_copy(context: PerfEventContext) -> u32 {
 
 fn take_sample<const HAS_LOOP: bool>(context: &PerfEventContext) -> Option<()> {
     let task = Task::current()?;
-    // SAFETY: the helper takes no arguments.
-    let cpu = unsafe { helpers::bpf_get_smp_processor_id() };
+    // SAFETY: the helpers take no arguments.
+    let (cpu, time) = unsafe { (helpers::bpf_get_smp_processor_id(), helpers::bpf_ktime_get_ns()) };
     // SAFETY: each CPU has its own entry, and the kernel never nests perf programs on one CPU.
     let scratch: &mut Scratch = unsafe { &mut *SCRATCH.get_ptr_mut(cpu)? };
+    if !limit::admits(task, time, &mut scratch.limit) {
+        count(Counter::Skipped, 1);
+        count_time_since(time);
+        return None;
+    }
     let header = &mut scratch.record.header;
     if task.identify(header).is_none() {
         count(Counter::OutsideNamespace, 1);
         return None;
     }
-    // SAFETY: the context is valid while the program runs, and the helpers take no arguments.
+    // SAFETY: the context is valid while the program runs, and the helper takes no arguments.
     let interrupted_kernel = unsafe {
-        header.time = helpers::bpf_ktime_get_ns();
         header.cgroup_id = helpers::bpf_get_current_cgroup_id();
         header.period = (*context.ctx).sample_period;
         machine::interrupted_kernel(&*context.ctx)
     };
-    (header.kind, header.cpu) = (SAMPLE, cpu);
+    (header.kind, header.cpu, header.time) = (SAMPLE, cpu, time);
     (header.kernel_frames, header.user_frames) = (0, 0);
     if interrupted_kernel {
         read_kernel_stack(context, &mut scratch.record);
@@ -85,10 +90,13 @@ fn take_sample<const HAS_LOOP: bool>(context: &PerfEventContext) -> Option<()> {
         copy::copy_stack::<HAS_LOOP>(task, scratch);
     }
     submit(&mut scratch.record, missed && HAS_LOOP);
-    // SAFETY: the helper takes no arguments.
-    let spent = unsafe { helpers::bpf_ktime_get_ns() }.wrapping_sub(scratch.record.header.time);
-    count(Counter::Nanoseconds, spent);
+    count_time_since(time);
     Some(())
+}
+
+fn count_time_since(start: u64) {
+    // SAFETY: the helper takes no arguments.
+    count(Counter::Nanoseconds, unsafe { helpers::bpf_ktime_get_ns() }.wrapping_sub(start));
 }
 
 fn read_kernel_stack(context: &PerfEventContext, record: &mut Record) {

@@ -3,15 +3,16 @@
 use aya_ebpf::{
     bindings::BPF_RB_AVAIL_DATA,
     macros::map,
-    maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf},
+    maps::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, RingBuf},
 };
 use profd_ebpf::{
+    limit::{KEY_BYTES, MAX_KEYS},
     records::{Counter, SampleHeader},
     rules::{BLOCK_WORDS, Chunk, MAX_CHUNKS, MAX_PROCESSES, POOL_BLOCKS, ProcessEntry},
     settings::Settings,
 };
 
-use crate::{copy, walk};
+use crate::{copy, limit, walk};
 
 #[map]
 pub(crate) static RING: RingBuf = RingBuf::with_byte_size(0, 0);
@@ -29,6 +30,12 @@ pub(crate) static RECENT_RULES: Array<walk::RecentRule> = Array::with_max_entrie
 pub(crate) static SCRATCH: Array<Scratch> = Array::with_max_entries(0, 0);
 #[map]
 pub(crate) static COPY_DEBTS: Array<u64> = Array::with_max_entries(copy::DEBT_SLOTS, 0);
+#[map]
+pub(crate) static LIMIT: Array<u64> = Array::with_max_entries(1, 0);
+#[map]
+pub(crate) static CHOSEN: LpmTrie<[u8; KEY_BYTES], u8> = LpmTrie::with_max_entries(2 * MAX_KEYS, 0);
+#[map]
+pub(crate) static VERDICTS: Array<u64> = Array::with_max_entries(limit::VERDICT_SLOTS, 0);
 #[map]
 static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(Counter::COUNT, 0);
 
@@ -66,6 +73,7 @@ pub(crate) struct Scratch {
     pub copy: copy::Plan,
     pub walk: walk::State,
     pub record: Record,
+    pub limit: limit::State,
 }
 
 pub(crate) fn count(counter: Counter, amount: u64) {

@@ -130,7 +130,7 @@ fn number_offset(id: u64) -> Option<u32> {
 /// A field of a kernel structure, or zeros if it cannot be read.
 #[inline]
 #[allow(clippy::cast_possible_truncation, reason = "fields are a few bytes long")]
-fn read<T: zerocopy::FromBytes>(structure: u64, offset: u32) -> T {
+pub(crate) fn read<T: zerocopy::FromBytes>(structure: u64, offset: u32) -> T {
     let mut value = MaybeUninit::<T>::uninit();
     let address = structure.wrapping_add(offset.into());
     // SAFETY: the helper checks the source, and fills `value` even when it fails. Any bytes are a `T`.

@@ -20,11 +20,12 @@ use self::child::HeldChild;
 use crate::{
     cache_dir::CacheDir,
     console::{self, UsageError},
-    daemon::{Answer, Connection, Plan, Recording},
+    daemon::{Answer, Connection, Daemon, Plan, Recording},
     interrupts::Interrupts,
     output::{OutputOptions, Outputs},
     progress::Progress,
     selection::Selection,
+    status,
     summary::View,
     time,
     user::User,
@@ -94,6 +95,7 @@ impl Record {
 
     async fn record_machine(&self, plan: &Plan, outputs: &Outputs<'_>) -> Result<()> {
         let daemon = self.connection.connect_or_embed(&self.cache_dir, plan.frequency).await?;
+        warn_of_limit(&daemon).await;
         let answer = until_interrupted(daemon.record(plan).await?, plan).await?;
         daemon.explain_flaws(&answer).await;
         match self.deliver(&answer, plan, outputs) {
@@ -116,6 +118,7 @@ impl Record {
         // The daemon also ends a recording when it shuts down, which is no reason to end COMMAND.
         let duration = plan.duration.take();
         let daemon = self.connection.connect_or_embed(&self.cache_dir, plan.frequency).await?;
+        warn_of_limit(&daemon).await;
         let mut recording = daemon.record(&plan).await?;
         let mut interrupts = Interrupts::catch()?;
         let mut child = held.release().await?;
@@ -151,6 +154,17 @@ impl Record {
             View::summary(&self.output.group_by, self.output.json).print_answer(answer)?;
         }
         Ok(())
+    }
+}
+
+/// Said beforehand, since a long recording of what the daemon skips would be wasted.
+async fn warn_of_limit(daemon: &Daemon) {
+    let limits = daemon.status().await.map(|it| status::limits(&it)).unwrap_or_default();
+    if !limits.is_empty() {
+        console::warn(format_args!(
+            "the daemon samples only what its settings choose ({}); to record anything else, add it there and reload",
+            limits.join("; ")
+        ));
     }
 }
 

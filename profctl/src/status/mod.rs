@@ -7,7 +7,7 @@ mod text;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use profd_proto::v1::{CpuBudget, StatusResponse, Storage};
+use profd_proto::v1::{CpuBudget, SamplingLimit, StatusResponse, Storage};
 
 use self::{json::to_json, text::to_text};
 use crate::{
@@ -57,6 +57,16 @@ impl Status {
 
 fn duration(duration: Option<prost_types::Duration>) -> Option<Duration> {
     duration?.try_into().ok()
+}
+
+/// The settings that limit the daemon's sampling, if any do.
+pub(crate) fn limits(status: &StatusResponse) -> Vec<String> {
+    let SamplingLimit { units, cgroups, executables } = status.limit.clone().unwrap_or_default();
+    [("only_units", units), ("only_cgroups", cgroups), ("only_executables", executables)]
+        .into_iter()
+        .filter(|(_, choices)| !choices.is_empty())
+        .map(|(key, choices)| format!("{key}: {}", choices.join(", ")))
+        .collect()
 }
 
 /// Whatever the daemon says is amiss.

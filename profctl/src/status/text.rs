@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use profd_profile::printable;
 use profd_proto::v1::{Collector, CpuBudget, Export, NamedCount, StatusResponse};
 
-use super::{duration, problems};
+use super::{duration, limits, problems};
 use crate::{console::percent, daemon::timestamp, time};
 
 pub(super) fn to_text(status: &StatusResponse) -> String {
@@ -47,6 +47,7 @@ fn health(status: &StatusResponse, uptime: Option<Duration>) -> Vec<Section> {
     vec![
         ("Daemon", vec![identity("profd", status, uptime)]),
         ("Sampling", vec![format!("{sampling}; {processes} processes, {recordings} recordings")]),
+        ("Limited to", limits(status)),
         ("History", vec![history(status), storage]),
         ("OTLP export", status.export.iter().flat_map(export).collect()),
         ("Problems", problems(status)),
@@ -101,6 +102,9 @@ fn quality(status: &StatusResponse) -> Vec<Section> {
     let shares =
         |counts: &[NamedCount]| counts.iter().map(|it| share(it.count, &it.name)).collect();
     let mut counts = vec![format!("{} counted, {} lost", samples.total, samples.lost)];
+    if samples.skipped > 0 || status.limit.is_some() {
+        counts.push(format!("{} ticks skipped in processes outside the limit", samples.skipped));
+    }
     if samples.outside_namespace > 0 {
         counts.push(format!(
             "{} more in processes outside the daemon's PID namespace",

@@ -58,9 +58,17 @@ runs_on_cpu_1 unnoticed
 save open
 
 echo 2 >/proc/sys/kernel/kptr_restrict
-start 2 --copy-stacks
+mkdir /tmp/v1
+mount -t cgroup -o none,name=systemd cgroup /tmp/v1
+start 2 '--copy-stacks --only-unit split --only-cgroup /batch --only-executable life,/bin/by_path'
 until life enters_kernel && shows life enters_kernel; do :; done
 life enters_kernel
+for name in left_out by_path by_unit by_v1; do ln /bin/split /bin/$name; done
+mkdir -p /tmp/v1/batch/job
+left_out 300 >/dev/null
+by_path 500 >/dev/null
+sh -c 'echo $$ >/sys/fs/cgroup/system.slice/split.service/cgroup.procs; exec by_unit 500' >/dev/null
+sh -c 'echo $$ >/tmp/v1/batch/job/cgroup.procs; exec by_v1 500' >/dev/null
 save restricted
 ";
 
@@ -158,6 +166,11 @@ fn assert_kernel(series: &str) -> Option<()> {
             .map(|frame| (frame.name, frame.address));
         matches(sample, "_start;*;main;enters_kernel") && kernel.eq([("[kernel]", 0)])
     });
+
+    let of = |comm| count(&restricted, |sample| sample.label("comm") == Some(comm));
+    let chosen = ["by_path", "by_unit", "by_v1"].map(of);
+    assert!(chosen.iter().all(|&samples| samples >= 10), "{chosen:?}");
+    assert_eq!(of("left_out"), 0);
     Some(())
 }
 

@@ -1,6 +1,7 @@
 //! The real sampler on real programs.
 
 mod arm64;
+mod cgroups;
 mod clients;
 mod errors;
 mod files;

@@ -28,8 +28,10 @@ pub(super) fn kernel_offsets() -> Result<KernelOffsets> {
     let task = |path| bytes("task_struct", path);
     let is_x86 = cfg!(target_arch = "x86_64");
     Ok(KernelOffsets {
+        task_cgroups: task("cgroups")?,
         task_comm: task("comm")?,
         task_flags: task("flags")?,
+        task_fs: task("fs")?,
         task_group_leader: task("group_leader")?,
         task_in_execve: bits("task_struct", "in_execve")?,
         task_mm: task("mm")?,
@@ -40,10 +42,26 @@ pub(super) fn kernel_offsets() -> Result<KernelOffsets> {
         task_thread_pid: task("thread_pid")?,
         task_thread_pointer: task(if is_x86 { "thread.fsbase" } else { "thread.uw.tp_value" })?,
         task_tls_array: if is_x86 { task("thread.tls_array")? } else { 0 },
+        mm_exe_file: bytes("mm_struct", "exe_file")?,
         mm_start_stack: bytes("mm_struct", "start_stack")?,
         pid_level: bytes("pid", "level")?,
         pid_numbers: bytes("pid", "numbers")?,
         pid_namespace_inum: bytes("pid_namespace", "ns.inum")?,
+        fs_root: bytes("fs_struct", "root")?,
+        file_path: bytes("file", "f_path")?,
+        dentry_name: bytes("dentry", "d_name")? + bytes("qstr", "name")?,
+        dentry_parent: bytes("dentry", "d_parent")?,
+        vfsmount_root: bytes("vfsmount", "mnt_root")?,
+        mount_vfsmount: bytes("mount", "mnt")?,
+        mount_parent: bytes("mount", "mnt_parent")?,
+        mount_mountpoint: bytes("mount", "mnt_mountpoint")?,
+        css_set_links: bytes("css_set", "cgrp_links")?,
+        link_list: bytes("cgrp_cset_link", "cgrp_link")?,
+        link_cgroup: bytes("cgrp_cset_link", "cgrp")?,
+        // `self` comes first, so a pointer to the parent's is one to the parent.
+        cgroup_parent: bytes("cgroup", "self.parent")?,
+        cgroup_node: bytes("cgroup", "kn")?,
+        node_name: bytes("kernfs_node", "name")?,
     })
 }
 

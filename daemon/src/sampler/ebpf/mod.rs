@@ -1,6 +1,7 @@
 //! The Linux sampler: an eBPF program on every CPU's clock, and perf's side-band records.
 
 mod btf;
+mod chosen;
 mod cpus;
 mod hazard;
 mod load;
@@ -21,9 +22,9 @@ use profd_symbols::Layout;
 use profd_unwind::LinkAddress;
 use rustix::event::epoll;
 
-use self::{cpus::Cpus, load::Program, ring::Ring, rule_cache::RuleCache};
+use self::{chosen::Chosen, cpus::Cpus, load::Program, ring::Ring, rule_cache::RuleCache};
 use super::{
-    Code, Event, Incarnation, Options, Pid, Sampler, SamplerStatus, System,
+    Code, Event, Incarnation, Limit, Options, Pid, Sampler, SamplerStatus, System,
     linux::{self, Linux},
 };
 
@@ -32,6 +33,7 @@ pub(super) struct EbpfSampler {
     ebpf: Ebpf,
     program: Program,
     ring: Ring,
+    chosen: Chosen,
     /// `None` if the program walks no stack.
     rules: Option<RuleCache>,
     system: Linux,
@@ -49,19 +51,24 @@ impl EbpfSampler {
         let ring_bytes = options.sample_buffer_bytes.unwrap_or(usual_bytes);
         let mut ebpf = load::load(program, ring_bytes, system.pid_namespace())?;
         let ring = Ring::take(&mut ebpf, ring_bytes)?;
+        let chosen = Chosen::take(&mut ebpf)?;
         let rules =
             (program == Program::Walking).then(|| RuleCache::take(&mut ebpf)).transpose()?;
         let loaded = program.of(&ebpf)?.fd()?.try_clone()?;
         let cpus = Cpus::open(loaded, options.process_buffer_bytes)?;
         let (nothing, readable) = (epoll::EventData::new_u64(0), epoll::EventFlags::IN);
         epoll::add(&cpus.doorbell, ring.descriptor(), nothing, readable)?;
-        Ok(Self { cpus, ebpf, program, ring, rules, system })
+        Ok(Self { cpus, ebpf, program, ring, chosen, rules, system })
     }
 }
 
 impl Sampler for EbpfSampler {
     fn set_frequency(&mut self, hertz: u32) -> Result<()> {
         self.cpus.set_frequency(hertz)
+    }
+
+    fn set_limit(&mut self, limit: Limit) -> Result<()> {
+        self.chosen.set(limit)
     }
 
     fn follow_cpus(&mut self) -> Result<Vec<u32>> {
@@ -113,6 +120,8 @@ impl Sampler for EbpfSampler {
         SamplerStatus {
             name: if self.rules.is_some() { "ebpf" } else { "ebpf-copy" },
             outside_namespace: self.ring.outside_namespace(),
+            limit: self.chosen.limit.clone(),
+            skipped: self.ring.skipped(),
             kernel_memory_bytes: linux::locked_bytes(),
             kernel_time: info.as_ref().map(ProgramInfo::run_time).unwrap_or_default(),
             kernel_runs: info.map(|info| info.run_count()).unwrap_or_default(),

@@ -63,6 +63,10 @@ impl Ring {
         self.count(Counter::OutsideNamespace)
     }
 
+    pub(super) fn skipped(&self) -> u64 {
+        self.count(Counter::Skipped)
+    }
+
     pub(super) fn time_in_kernel(&self) -> Duration {
         Duration::from_nanos(self.count(Counter::Nanoseconds))
     }

@@ -3,47 +3,86 @@
 use std::{fs, os::unix::fs::MetadataExt, sync::Arc};
 
 use foldhash::HashMap;
-use procfs::ProcessCGroup;
+use procfs::{ProcessCGroup, process::StatFlags};
 
 use crate::sampler::Pid;
 
 const MAX_REMEMBERED: usize = 8192;
 const V2_MOUNTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 
-/// Remembers paths by id, so that a process that is already gone still gets its own.
+/// Remembers paths by v2 id, so that a process that is already gone still gets its own.
 #[derive(Default)]
-pub(super) struct Cgroups(HashMap<u64, Arc<str>>);
+pub(super) struct Cgroups {
+    /// `None` if processes with that id differ under v1.
+    paths: HashMap<u64, Option<Arc<str>>>,
+    has_v1: bool,
+}
 
 impl Cgroups {
     pub(super) fn path(&mut self, pid: Pid, id: u64) -> Option<Arc<str>> {
-        if let Some(path) = self.0.get(&id) {
-            return Some(path.clone());
+        let remembered = self.paths.get(&id).cloned().flatten();
+        if remembered.is_some() && !self.has_v1 {
+            return remembered;
         }
-        let cgroups = super::process(pid)?.cgroups().ok()?.0;
-        let telling =
-            cgroups.iter().filter(|cgroup| cgroup.pathname != "/").min_by_key(|c| rank(c));
-        let path: Arc<str> = telling.map_or("/", |cgroup| &cgroup.pathname).into();
+        self.read(pid, id).or(remembered)
+    }
+
+    fn read(&mut self, pid: Pid, id: u64) -> Option<Arc<str>> {
+        let process = super::process(pid)?;
+        let mut cgroups = process.cgroups().ok()?.0;
+        self.has_v1 = cgroups.iter().any(|cgroup| cgroup.hierarchy != 0);
+        // Under v1, a thread that is exiting shows as being in the root.
+        if self.has_v1 && process.stat().ok()?.flags & StatFlags::PF_EXITING.bits() != 0 {
+            let other = super::live_thread(pid).filter(|&thread| thread != pid)?;
+            cgroups = super::process(other)?.cgroups().ok()?.0;
+        }
+        let path: Arc<str> = most_telling(&cgroups).into();
         // The process may have moved since its sample. A v2 cgroup's id is its directory's inode.
-        let has_id =
-            |mount| fs::metadata(format!("{mount}{path}")).is_ok_and(|dir| dir.ino() == id);
-        if telling.is_some_and(|cgroup| cgroup.hierarchy == 0) && V2_MOUNTS.into_iter().any(has_id)
-        {
-            if self.0.len() >= MAX_REMEMBERED {
-                self.0.clear();
+        let v2 = cgroups.iter().find(|cgroup| cgroup.hierarchy == 0).map(|it| &it.pathname);
+        let has_id = |v2: &&String| {
+            let directory = |mount| fs::metadata(format!("{mount}{v2}")).ok();
+            V2_MOUNTS.into_iter().filter_map(directory).any(|directory| directory.ino() == id)
+        };
+        if let Some(v2) = v2.filter(has_id) {
+            if self.paths.len() >= MAX_REMEMBERED {
+                self.paths.clear();
             }
-            self.0.insert(id, path.clone());
+            let remembered = self.paths.entry(id).or_insert_with(|| Some(path.clone()));
+            remembered.take_if(|_| *v2 != *path);
         }
         Some(path)
     }
 }
 
-/// Under cgroup v1 a process has a path in each hierarchy. The lower the rank, the more it tells.
-fn rank(cgroup: &ProcessCGroup) -> u8 {
-    let has = |controller| cgroup.controllers.iter().any(|name| name == controller);
-    match cgroup.hierarchy {
-        0 => 0,
-        _ if has("name=systemd") => 1,
-        _ if has("cpu") => 2,
-        _ => 3,
+/// Under v1 a process has a path in each hierarchy. A runtime may then leave v2 alone, where its
+/// containers stay in the runtime's own service.
+fn most_telling(cgroups: &[ProcessCGroup]) -> &str {
+    let rank = |cgroup: &&ProcessCGroup| {
+        let has = |controller| cgroup.controllers.iter().any(|name| name == controller);
+        (!has("name=systemd"), !has("cpu"), cgroup.hierarchy)
+    };
+    let telling = cgroups.iter().filter(|cgroup| cgroup.pathname != "/").min_by_key(rank);
+    telling.map_or("/", |cgroup| cgroup.pathname.trim_end_matches(" (deleted)"))
+}
+
+#[cfg(test)]
+mod tests {
+    use procfs::{FromBufRead, ProcessCGroups};
+
+    use super::*;
+
+    #[test]
+    fn the_hierarchy_that_tells_most_gives_the_path() {
+        for (listing, expected) in [
+            ("0::/", "/"),
+            ("0::/a.scope (deleted)", "/a.scope"),
+            ("2:cpu,cpuacct:/system.slice\n1:name=systemd:/system.slice/a", "/system.slice/a"),
+            ("1:name=systemd:/docker/a\n0::/system.slice/containerd.service", "/docker/a"),
+            ("2:memory:/b\n1:cpu:/docker/a\n0::/docker", "/docker/a"),
+            ("2:memory:/b\n1:name=systemd:/\n0::/a:b", "/a:b"),
+        ] {
+            let cgroups = ProcessCGroups::from_buf_read(listing.as_bytes()).unwrap().0;
+            assert_eq!(most_telling(&cgroups), expected);
+        }
     }
 }

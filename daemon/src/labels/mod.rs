@@ -1,0 +1,101 @@
+//! Who was running when a sample was taken.
+
+mod cgroup;
+mod node;
+
+use std::{
+    borrow::Cow,
+    hash::{Hash, Hasher},
+    sync::{Arc, OnceLock},
+};
+
+pub(crate) use self::{cgroup::Cgroup, node::Node};
+use crate::{
+    binaries::Binary,
+    sampler::{Pid, TaskName},
+};
+
+/// The labels that come from a [`Task`].
+pub(crate) const TASK_LABELS: [&str; 12] = [
+    "pid",
+    "tid",
+    "comm",
+    "thread",
+    "exe",
+    "build_id",
+    "cgroup",
+    "unit",
+    "container",
+    "container_name",
+    "pod",
+    "namespace",
+];
+
+/// One program run by one process. During exec it has samples before it has an executable.
+#[derive(Debug, Default)]
+pub(crate) struct Image {
+    pub pid: Pid,
+    pub path: OnceLock<String>,
+    pub binary: OnceLock<Arc<Binary>>,
+}
+
+impl Image {
+    pub(crate) fn new(pid: Pid) -> Arc<Self> {
+        Arc::new(Self { pid, ..Self::default() })
+    }
+}
+
+impl PartialEq for Image {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Eq for Image {}
+
+impl Hash for Image {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        std::ptr::hash(self, state);
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Task {
+    pub image: Arc<Image>,
+    pub tid: u32,
+    pub process_name: TaskName,
+    pub thread_name: TaskName,
+    pub cgroup: Option<Arc<Cgroup>>,
+}
+
+impl Task {
+    /// The value of one of [`TASK_LABELS`], empty if the task lacks it.
+    pub(crate) fn label(&self, name: &str) -> Cow<'_, str> {
+        let cgroup = self.cgroup.as_deref();
+        let pod = cgroup.and_then(|cgroup| cgroup.pod.get());
+        match name {
+            "pid" => self.image.pid.to_string().into(),
+            // A thread gives up its number just before its very end.
+            "tid" if self.tid != 0 => self.tid.to_string().into(),
+            "comm" => self.process_name.text(),
+            "thread" => self.thread_name.text(),
+            "exe" => self.image.path.get().map_or("", String::as_str).into(),
+            "build_id" => self.image.binary.get().map_or("", |binary| binary.build_id()).into(),
+            "cgroup" => cgroup.map_or("", |cgroup| &cgroup.path).into(),
+            "unit" => cgroup.and_then(Cgroup::unit).unwrap_or_default().into(),
+            "container" => cgroup.and_then(Cgroup::container).unwrap_or_default().into(),
+            "container_name" => {
+                cgroup.and_then(|it| it.container_name.get()).map_or("", String::as_str).into()
+            }
+            "pod" => pod.map_or("", |pod| &pod.name).into(),
+            "namespace" => pod.map_or("", |pod| &pod.namespace).into(),
+            _ => "".into(),
+        }
+    }
+
+    /// Whether a label has its final value as soon as the task has a sample.
+    pub(crate) fn knows_at_once(label: &str) -> bool {
+        TASK_LABELS.contains(&label)
+            && !matches!(label, "exe" | "build_id" | "container_name" | "pod" | "namespace")
+    }
+}
