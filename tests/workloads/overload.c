@@ -1,7 +1,7 @@
 // overload sleepers COUNT: keeps that many processes alive.
 // overload forks: forks without end.
 // overload binaries COUNT: runs that many distinct programs, round and round.
-// overload stacks: never has the same stack twice.
+// overload stacks DEPTH: never has the same stack twice.
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
@@ -74,6 +74,6 @@ FRAME int main(int argc, char **argv) {
     if (!strcmp(argv[1], "forks")) forks();
     if (!strcmp(argv[1], "binaries")) binaries(atol(argv[2]));
     if (!strcmp(argv[1], "stacks"))
-        for (announce();;) descend(40);
+        for (announce();;) descend(atoi(argv[2]));
     return 0;
 }

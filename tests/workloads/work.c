@@ -1,5 +1,6 @@
 // work MILLISECONDS [COMMAND...]: spins in the function NAME, and then becomes COMMAND.
 // With other values of NAME and LOCALS it has other names and unwind rules at the same addresses.
+// HOLDS names a variable whose value it keeps on its stack.
 #include "workload.h"
 
 #ifndef NAME
@@ -11,6 +12,9 @@
 
 FRAME void NAME(double milliseconds) {
     char locals[LOCALS];
+#ifdef HOLDS
+    snprintf(locals, sizeof locals, "%s", getenv(HOLDS));
+#endif
     __asm__ volatile("" : : "r"(locals) : "memory");
     WORK(milliseconds);
 }

@@ -7,6 +7,9 @@ use crate::clock::Timestamp;
 /// The default, and the rates below it. None keeps step with a round timer.
 const RATES: [u32; 6] = [49, 37, 29, 19, 13, 7];
 const INTERVAL: Duration = Duration::from_secs(5);
+/// Following forks costs the same at any rate, so a higher one may fit although it seems not to.
+/// It is tried after this many intervals within the limit.
+const INTERVALS_BEFORE_A_TRY: u32 = 12;
 
 /// How fast to sample when no recording asks for more.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,11 +36,13 @@ pub(super) struct Budget {
     since: (Timestamp, Duration),
     /// A recording set the rate for some of this interval, so its cost says nothing of ours.
     was_overruled: bool,
+    /// How many intervals in a row were within the limit at this step.
+    calm: u32,
 }
 
 impl Budget {
     pub(super) fn new(rate: Rate, now: Timestamp, spent: Duration) -> Self {
-        Self { rate, step: 0, cost: 0.0, since: (now, spent), was_overruled: false }
+        Self { rate, step: 0, cost: 0.0, since: (now, spent), was_overruled: false, calm: 0 }
     }
 
     pub(super) fn frequency(&self) -> u32 {
@@ -65,7 +70,11 @@ impl Budget {
                 let each = self.cost / f64::from(self.frequency());
                 let affordable = RATES.iter().position(|&hertz| each * f64::from(hertz) <= limit);
                 // Down at once, and up by one step.
-                self.step = affordable.unwrap_or(RATES.len() - 1).max(self.step.saturating_sub(1));
+                let higher = self.step.saturating_sub(1);
+                let step = affordable.unwrap_or(RATES.len() - 1).max(higher);
+                self.calm = if step == self.step && self.cost <= limit { self.calm + 1 } else { 0 };
+                let is_due = self.calm >= INTERVALS_BEFORE_A_TRY;
+                (self.step, self.calm) = if is_due { (higher, 0) } else { (step, self.calm) };
             }
             (Rate::Within(_), true) => {}
         }
@@ -96,6 +105,21 @@ mod tests {
     fn the_rate_falls_at_once_holds_steady_and_comes_back() {
         let costs = [200, 500, 500, 9000, 20, 20, 20, 20, 20, 20].map(|cost| (cost, 0));
         assert_eq!(rates(Rate::Within(1.0), &costs), [49, 19, 19, 7, 13, 19, 29, 37, 49, 49]);
+    }
+
+    #[test]
+    fn it_comes_back_under_a_cost_that_does_not_depend_on_the_rate() {
+        let (mut now, mut spent) = (Timestamp::default(), Duration::ZERO);
+        let mut budget = Budget::new(Rate::Within(1.0), now, spent);
+        let mut pass = |permille| {
+            now = now + INTERVAL;
+            spent += INTERVAL * permille / 1000;
+            budget.review(now, spent, 1);
+            budget.frequency()
+        };
+        assert_eq!(pass(500), 7);
+        let rates: Vec<_> = (0..5 * INTERVALS_BEFORE_A_TRY).map(|_| pass(9)).collect();
+        assert!(rates.is_sorted() && rates.ends_with(&[49]), "{rates:?}");
     }
 
     #[test]

@@ -170,7 +170,9 @@ impl Pipeline {
             }
         }
         if let Some(tally) = self.windows.tally(time) {
+            let before = tally.lost;
             tally.add(&task, &frames, period_nanoseconds);
+            self.quality.counts.lost += tally.lost - before;
         }
         self.recordings.add(time, &task, &trees, &frames, period_nanoseconds);
     }

@@ -25,7 +25,6 @@ use std::{
 
 use profd_symbols::Layout;
 use profd_unwind::{LinkAddress, RuntimeAddress};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 #[cfg(target_os = "macos")]
 pub(crate) use self::kperf::run_guardian_if_asked;
@@ -47,8 +46,7 @@ pub(crate) struct Options {
 /// This system's sampler. It reports process events at once, and samples once it has a frequency.
 pub(crate) fn open(options: &Options) -> anyhow::Result<Box<dyn Sampler>> {
     // Each CPU takes three descriptors, which on a large machine is past the usual soft limit.
-    let most = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).ok();
+    profd_rpc::allow_many_descriptors();
     #[cfg(target_os = "linux")]
     let sampler = {
         anyhow::ensure!(options.record_dump.is_none(), "--dump-records is for macOS; leave it out");

@@ -96,6 +96,8 @@ fn the_cpu_budget_lowers_the_rate_and_keeps_the_weights() {
     command.arg("--cpu-budget-percent=0.00001").env_remove("PROFD_FREQUENCY");
     let daemon = world.daemon_from(&mut command);
     assert_eq!(daemon.status()["cpu_budget"]["full_frequency"], 49);
+    world.script("cp work spanning");
+    let spanning = world.spawn(Command::new("./spanning").arg("3600000"));
     eventually("a lower rate", || (daemon.counter("/frequency") == 7).then_some(()));
     assert!(world.profctl(&["status"]).ok().stdout.contains("lowered from 49 to 7 Hz"));
 
@@ -103,11 +105,32 @@ fn the_cpu_budget_lowers_the_rate_and_keeps_the_weights() {
     let profile = daemon.profile(&["--comm", "work"]);
     let in_work = || profile.samples().filter(|sample| matches(sample, "_start;*;main;work"));
     assert!(in_work().all(|sample| sample.value == sample.count * (1_000_000_000 / 7)));
+    // Had the samples at 49 Hz been given the later period, they would be worth seven times as much.
+    let counted = daemon.profile(&["--comm", "spanning"]).total_value() as f64 / 1e9;
+    let spent = spanning.cpu_seconds();
+    drop(spanning);
+    assert!((counted - spent).abs() < 5.0 * (spent / 7.0).sqrt(), "{counted} s for {spent} s");
     let ticks = in_work().map(|sample| sample.count).sum::<u64>() as f64;
     let worth = 7.0 * run.time_in("work").as_secs_f64();
-    assert!((worth - 4.0 * worth.sqrt()..3.0 * worth).contains(&ticks), "{ticks} for {worth}");
+    assert!((ticks - worth).abs() < 4.5 * worth.sqrt(), "{ticks} for {worth}");
 
     world.profctl(&["record", "-F", "499", "-o", "asked.pb.gz", "--", "./work", "500"]).ok();
     let asked = fs::read(world.path("asked.pb.gz")).unwrap();
     assert!(Profile::from_pprof(&asked).unwrap().total_count() > 150);
+}
+
+#[test]
+fn stacks_that_a_full_window_sheds_are_counted_as_lost() {
+    let Some(world) = World::new(&["gcc"]) else { return };
+    world.gcc("overload.c", "overload", &[]);
+    let daemon = world.daemon(&[]);
+    let _endless = world.spawn(Command::new("./overload").args(["stacks", "1000"]));
+    let shed = eventually("a full window", || {
+        let taken = daemon.counter("/samples/total");
+        let listing = world.profctl(&["labels", "host", "--json", "--timeout=5m"]).ok().stdout;
+        let hosts: serde_json::Value = serde_json::from_str(&listing).unwrap();
+        let kept = hosts["values"][0]["cpu_seconds"].as_f64()? * f64::from(FREQUENCY);
+        Some(taken as f64 - kept).filter(|&shed| shed > 100.0)
+    });
+    assert!(daemon.counter("/samples/lost") as f64 + 1.0 >= shed);
 }

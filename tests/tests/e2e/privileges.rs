@@ -35,6 +35,9 @@ fn every_thread_of_a_root_daemon_has_given_up_what_it_does_not_need() {
     assert!(permitted.len() >= 3);
     assert!(permitted.iter().all(|held| held & unneeded.bits() == 0), "{permitted:x?}");
     assert!(of_each_thread(&daemon, "NoNewPrivs:").iter().all(|&flag| flag == 1));
+    let limits = fs::read_to_string(format!("/proc/{}/limits", daemon.process.id())).unwrap();
+    let core = limits.lines().find_map(|line| line.strip_prefix("Max core file size")).unwrap();
+    assert!(core.split_whitespace().take(2).all(|bytes| ["0", "1"].contains(&bytes)), "{core}");
 }
 
 #[test]
@@ -71,11 +74,21 @@ fn the_socket_is_open_to_the_group_alone() {
 }
 
 #[test]
+fn without_that_group_no_other_gets_the_socket() {
+    let Some(world) = World::new(&["setpriv"]) else { return };
+    world.script("echo root:x:0: >group; mount --bind group /etc/group");
+    fs::copy(built("profctl"), world.path("profctl")).unwrap();
+    let _daemon = world.daemon(&[]);
+    let in_its_group = [&AS_NOBODY[..], &["--groups=0", "./profctl", "status"]].concat();
+    world.run("setpriv", &in_its_group).fails(1, &["permission denied"]);
+}
+
+#[test]
 fn command_lines_environments_and_stack_contents_are_neither_stored_nor_served() {
     let Some(world) = World::new(&["gcc", "sqlite3", "zstd"]) else { return };
-    world.gcc("work.c", "work", &["-DNAME=public_name"]);
+    world.gcc("work.c", "work", &["-DNAME=public_name", "-DHOLDS=\"TOKEN\""]);
     let daemon = world.daemon(&["--copy-stacks"]);
-    // Both lie at the top of the stack, which every sample copies.
+    // The variable is also in the frame that every sample copies.
     world.script("TOKEN=hunter2-variable ./work 300 true hunter2-argument");
     daemon.profile(&[]);
     world.script("gunzip <query.pb.gz >served");

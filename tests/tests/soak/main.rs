@@ -61,9 +61,10 @@ fn soak(length: Duration, binaries: u64) -> Option<[Usage; 3]> {
     let mut idle = Usage::default();
     idle.raise(&world, &daemon);
 
-    let loads = [("sleepers", PROCESSES), ("forks", 0), ("binaries", binaries), ("stacks", 0)].map(
-        |(way, count)| world.spawn(Command::new("./overload").arg(way).arg(count.to_string())),
-    );
+    let loads = [("sleepers", PROCESSES), ("forks", 0), ("binaries", binaries), ("stacks", 40)]
+        .map(|(way, count)| {
+            world.spawn(Command::new("./overload").arg(way).arg(count.to_string()))
+        });
     loads[0].wait_for("loaded");
     let clients = Clients::start(&daemon, CLIENTS);
     let thirds = [(); 3].map(|()| {

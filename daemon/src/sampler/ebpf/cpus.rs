@@ -108,12 +108,13 @@ impl Cpus {
         });
         let mut new = online;
         new.retain(|number| !self.sampled.contains_key(number));
-        let outcome = new.iter().try_for_each(|&number| self.add(number));
+        let outcomes: Vec<_> = new.iter().map(|&number| self.add(number)).collect();
+        new.retain(|number| self.sampled.contains_key(number));
         if !new.is_empty() {
             self.backlog
                 .push(Event { time: Timestamp::now(), kind: EventKind::LostProcessEvents(0) });
         }
-        outcome.map(|()| new)
+        outcomes.into_iter().collect::<Result<()>>().map(|()| new)
     }
 
     fn add(&mut self, number: u32) -> Result<()> {

@@ -4,8 +4,9 @@ use std::io;
 
 use anyhow::{Result, ensure};
 use perf_event::events::Software;
-use rustix::thread::{
-    CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_no_new_privs,
+use rustix::{
+    process::{Resource, Rlimit, getrlimit, setrlimit},
+    thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_no_new_privs},
 };
 
 use super::cpus;
@@ -42,6 +43,9 @@ pub(in crate::sampler) fn shed() -> Result<()> {
         tracing::info!("keeping CAP_SYS_ADMIN, without which this kernel would not let it sample");
     }
     hold(kept, kept)?;
+    // A core dump would hold copies of stacks. A limit of 1 also stops those that go to a pipe.
+    let least = getrlimit(Resource::Core).maximum.map_or(1, |most| most.min(1));
+    setrlimit(Resource::Core, Rlimit { current: Some(least), maximum: Some(least) })?;
     // Otherwise root would get them all back with an exec.
     Ok(set_no_new_privs(true)?)
 }
