@@ -94,7 +94,7 @@ impl Config {
             key: self.target_tls_key.clone(),
             authorities: self.target_tls_ca.clone(),
         };
-        Dialer::new(&files, TIMEOUT, problems)
+        Dialer::new(&files, TIMEOUT, problems).map(Dialer::for_many)
     }
 
     pub(crate) fn query_bytes(&self) -> usize {

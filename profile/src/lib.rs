@@ -34,7 +34,7 @@ pub use diff::{Change, Diff, DiffError, FunctionChange, Normalization};
 pub use folded::FoldedError;
 pub use merge::MergeError;
 pub use model::{AddressKind, Frame, Mapping, Measure, Profile, Sample, SourceLine};
-pub use pprof::PprofError;
+pub use pprof::{Pprof, PprofError};
 pub use selector::{Matcher, Operator, Selector, SelectorError};
 pub use tables::{LabelsId, LocationId, MappingId, StoredLine, StringId};
 pub use text::printable;

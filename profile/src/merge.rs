@@ -39,7 +39,7 @@ impl Profile {
 }
 
 impl Header {
-    fn merge(&mut self, other: &Self) {
+    pub(crate) fn merge(&mut self, other: &Self) {
         let sum = self.duration.saturating_add(other.duration);
         let start = self.start.into_iter().chain(other.start).min();
         let end = |header: &Self| header.start?.checked_add(header.duration);

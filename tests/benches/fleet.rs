@@ -74,11 +74,11 @@ fn profile(service: usize, host: Option<usize>, stacks: Range<usize>) -> Profile
 fn time_query(what: &str, arguments: &[&str], samples: u64) {
     let once = |_| {
         let mut command = Command::new("/usr/bin/time");
-        command.arg("--format=%M").arg(built("profctl")).args(["query", "--json"]).args(arguments);
+        command.arg("--format=%M").arg(built("profctl")).arg("query").args(arguments);
         let began = Instant::now();
         let finished = run(&mut command).ok();
-        let summary: Value = serde_json::from_str(&finished.stdout).unwrap();
-        assert_eq!(summary["samples"], samples, "{what}");
+        let printed = finished.stdout + &finished.stderr;
+        assert!(printed.contains(&format!("{samples} samples")), "{what}: {samples}? {printed}");
         (began.elapsed(), finished.stderr.lines().last().unwrap().parse::<u64>().unwrap() >> 10)
     };
     let mut runs: Vec<_> = (0..RUNS).map(once).collect();
@@ -139,13 +139,22 @@ fn start_hosts(runtime: &Runtime, list: &Path) -> Vec<SimulatedHost> {
 fn heavy(list: &Path, start: SystemTime) -> Option<()> {
     let (runtime, mut samples) = (Runtime::new().unwrap(), 0);
     for (number, host) in start_hosts(&runtime, list).iter().enumerate() {
-        let window = Canned::new(&profile(number % SERVICES, Some(number), 0..STACKS));
+        let whole = profile(number % SERVICES, Some(number), 0..STACKS);
+        let others = ["host", "pid", "unit"].map(str::to_owned);
+        host.unlabelled.get_or_init(|| Canned::new(&whole.without_labels(&others)));
+        let window = Canned::new(&whole);
         samples += window.samples;
         (0..FULL_WINDOWS).for_each(|it| host.add_window(start + WINDOW * it, window.clone()));
     }
     let targets = format!("--targets-file={}", list.display());
     time_query("direct query", &[&targets, "--since=1h"], samples);
     let file = list.with_extension("pb.gz").display().to_string();
+    let picture = list.with_extension("svg").display().to_string();
+    time_query(
+        "direct query, as a flame graph",
+        &[&targets, "--since=1h", "-o", &picture],
+        samples,
+    );
     time_query(
         "direct query, saved with every label",
         &[&targets, "--since=1h", "-o", &file],

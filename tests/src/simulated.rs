@@ -1,7 +1,7 @@
 //! Made-up hosts behind the real gRPC server, for fleets that are larger than one machine can run.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::{Duration, SystemTime},
 };
 
@@ -38,13 +38,16 @@ impl Canned {
     }
 }
 
-/// It answers `Status`, `Watch` with its windows, and any `Query` with its last one.
+/// It answers `Status`, `Watch` with its windows, and any `Query` with its last one, or with
+/// `unlabelled` if that asks for only some labels.
 #[derive(Clone)]
 pub struct SimulatedHost {
     name: String,
     /// Where it listens.
     pub address: String,
     windows: watch::Sender<Vec<(SystemTime, Canned)>>,
+    /// The last window with `comm` alone.
+    pub unlabelled: Arc<OnceLock<Canned>>,
     streams: Streams,
 }
 
@@ -57,6 +60,7 @@ impl SimulatedHost {
             name: name.to_owned(),
             address: listener.address().unwrap().to_string(),
             windows: watch::Sender::default(),
+            unlabelled: Arc::default(),
             streams: Streams::default(),
         };
         let routes = server::routes(host.clone()).await.unwrap();
@@ -95,8 +99,13 @@ impl ProfilerService for SimulatedHost {
     type RecordStream = Responses<v1::RecordResponse>;
     type WatchStream = Responses<v1::WatchResponse>;
 
-    async fn query(&self, _: Request<v1::QueryRequest>) -> Result<Response<Self::QueryStream>> {
-        let (start, canned) = self.windows.borrow().last().unwrap().clone();
+    async fn query(
+        &self,
+        request: Request<v1::QueryRequest>,
+    ) -> Result<Response<Self::QueryStream>> {
+        let (start, whole) = self.windows.borrow().last().unwrap().clone();
+        let is_whole = request.into_inner().labels.is_none_or(|filter| filter.exclude);
+        let canned = if is_whole { whole } else { self.unlabelled.get().unwrap().clone() };
         Ok(Response::new(Outlet::stream(self.streams.admit()?, async move |outlet| {
             let wrap = |chunk| v1::QueryResponse { chunk: Some(chunk) };
             outlet.send_profile(&canned.pprof, &canned.summary(start), wrap).await

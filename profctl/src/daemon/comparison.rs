@@ -9,7 +9,7 @@ use profd_proto::v1::{
     matcher::Operator,
 };
 use profd_rpc::{
-    client::{Answer, Client, Hosts, Packed, Reply, Roll, Sum, unpack},
+    client::{Answer, Client, Hosts, Packed, Reply, Roll, Sum, in_parallel},
     server::request::selector,
     summary::{ends, missing},
 };
@@ -26,8 +26,8 @@ pub(super) async fn query_both(hosts: &Hosts, requests: [QueryRequest; 2]) -> Re
     let asked = covering.ask(move |client, _| async move {
         Ok([client.query(before).await?, client.query(after).await?])
     });
-    let both = |[before, after]: [Packed; 2]| Ok([before.unpack()?, after.unpack()?]);
-    let mut replies = unpack(asked, both);
+    let both = |[before, after]: [Packed; 2]| Ok([before.parse()?, after.parse()?]);
+    let mut replies = in_parallel(asked, both);
     let (mut sums, mut roll) = ([Sum::default(), Sum::default()], Roll::default());
     while let Some(Reply { host, outcome, .. }) = replies.next().await {
         for (sum, answer) in sums.iter_mut().zip(roll.take(&host, outcome).into_iter().flatten()) {

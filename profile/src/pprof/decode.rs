@@ -1,19 +1,18 @@
 //! Reading pprof, ours or another tool's.
 
 use std::{
-    borrow::Cow,
     io::{self, Read},
+    ops::Range,
     time::{Duration, UNIX_EPOCH},
 };
 
 use flate2::read::MultiGzDecoder;
-use indexmap::map::Entry;
-use prost::Message;
+use prost::{Message, bytes::Bytes};
 
 use super::{KERNEL_COMMENT, wire};
 use crate::{
-    model::{AddressKind, Header, Mapping, Measure, Profile, SourceLine},
-    tables::{LabelsId, LocationId, Map, MappingId, Set, Tables, Weight, address_name},
+    model::{self, AddressKind, Header, Measure, SourceLine},
+    tables::{Map, Set, Weight, address_name, narrow},
 };
 
 const MAX_BYTES: u64 = 512 << 20;
@@ -40,30 +39,95 @@ pub enum PprofError {
     Negative,
 }
 
-impl Profile {
-    /// Reads a pprof file, gzipped or not. Its default sample type becomes the [`Measure`].
-    pub fn from_pprof(bytes: &[u8]) -> Result<Self, PprofError> {
-        let file = wire::Profile::decode(&*unpack(bytes)?).map_err(PprofError::Protobuf)?;
-        let strings: Vec<_> =
-            file.strings.iter().map(|text| String::from_utf8_lossy(text)).collect();
-        Decoder { file: &file, strings: &strings, tables: Tables::default() }.decode()
+/// A pprof file that has been read and checked, so that adding it to a profile cannot fail midway.
+/// Several threads can parse while one [merges](crate::Profile::merge_pprof).
+#[derive(Default)]
+pub struct Pprof {
+    pub(super) header: Header,
+    pub(super) strings: Vec<String>,
+    pub(super) mappings: Vec<Mapping>,
+    pub(super) locations: Vec<Location>,
+    pub(super) lines: Vec<Source>,
+    pub(super) label_sets: Vec<Vec<(Text, String)>>,
+    pub(super) samples: Vec<Sample>,
+    /// Places in `locations`.
+    pub(super) frames: Vec<u32>,
+}
+
+/// A place in `strings`.
+#[derive(Clone, Copy)]
+pub(super) struct Text(pub(super) usize);
+
+pub(super) struct Mapping {
+    pub(super) path: Text,
+    pub(super) build_id: Text,
+    pub(super) is_kernel: bool,
+    pub(super) addresses: AddressKind,
+    /// What to add to its runtime addresses.
+    bias: u64,
+}
+
+pub(super) struct Location {
+    pub(super) mapping: Option<usize>,
+    pub(super) address: u64,
+    pub(super) lines: Range<usize>,
+}
+
+pub(super) struct Source {
+    pub(super) name: Text,
+    pub(super) linkage_name: Text,
+    pub(super) file: Text,
+    pub(super) line: u32,
+    pub(super) start_line: u32,
+}
+
+pub(super) struct Sample {
+    pub(super) labels: usize,
+    pub(super) frames: Range<usize>,
+    pub(super) weight: Weight,
+}
+
+impl Pprof {
+    /// It may be gzipped.
+    pub fn parse(bytes: &[u8]) -> Result<Self, PprofError> {
+        let file =
+            wire::Profile::decode(Bytes::from(unpack(bytes)?)).map_err(PprofError::Protobuf)?;
+        let strings = file.strings.iter().map(|text| String::from_utf8_lossy(text).into_owned());
+        Decoder { out: Self { strings: strings.collect(), ..Self::default() }, file: &file }
+            .decode()
+    }
+
+    /// How many samples it lists.
+    pub fn stacks(&self) -> usize {
+        self.samples.len()
+    }
+
+    /// The time that it spans, or zero if that is not known.
+    pub fn duration(&self) -> Duration {
+        self.header.duration
+    }
+
+    pub(super) fn text(&self, text: Text) -> &str {
+        &self.strings[text.0]
+    }
+
+    pub(super) fn source_line(&self, line: &Source) -> SourceLine<'_> {
+        let [name, linkage_name, file] =
+            [line.name, line.linkage_name, line.file].map(|it| self.text(it));
+        SourceLine { name, linkage_name, file, line: line.line, start_line: line.start_line }
     }
 }
 
-fn unpack(bytes: &[u8]) -> Result<Cow<'_, [u8]>, PprofError> {
+fn unpack(bytes: &[u8]) -> Result<Vec<u8>, PprofError> {
     if !bytes.starts_with(&[0x1f, 0x8b]) {
-        return Ok(Cow::Borrowed(bytes));
+        return Ok(bytes.to_vec());
     }
     let mut unpacked = Vec::new();
     MultiGzDecoder::new(bytes)
         .take(MAX_BYTES + 1)
         .read_to_end(&mut unpacked)
         .map_err(PprofError::Gzip)?;
-    if unpacked.len() as u64 > MAX_BYTES {
-        Err(PprofError::TooLarge)
-    } else {
-        Ok(Cow::Owned(unpacked))
-    }
+    if unpacked.len() as u64 > MAX_BYTES { Err(PprofError::TooLarge) } else { Ok(unpacked) }
 }
 
 /// Which of a sample's values are read.
@@ -83,35 +147,70 @@ impl Columns {
     }
 }
 
-struct Decoder<'a> {
-    file: &'a wire::Profile,
-    strings: &'a [Cow<'a, str>],
-    tables: Tables,
+/// Finds entries by id. Nearly every writer counts them from 1, which needs no hashing.
+struct Ids {
+    in_order: usize,
+    others: Map<u64, usize>,
 }
 
-impl<'a> Decoder<'a> {
-    fn decode(mut self) -> Result<Profile, PprofError> {
-        let columns = self.columns()?;
-        let header = self.header(&columns)?;
-        let locations = self.locations()?;
-        let (mut known_labels, mut stack) = (Map::default(), Vec::new());
-        for sample in &self.file.samples {
-            stack.clear();
-            for id in &sample.location_ids {
-                stack.push(*locations.get(id).ok_or(PprofError::Missing("location"))?);
-            }
-            let labels = match known_labels.entry(&sample.labels) {
-                Entry::Occupied(known) => *known.get(),
-                Entry::Vacant(new) => *new.insert(self.labels(sample)?),
-            };
-            self.tables.add_sample(labels, &stack, columns.weight(sample)?);
-        }
-        Ok(Profile { tables: self.tables, header })
+impl Ids {
+    fn new(ids: impl IntoIterator<Item = u64>) -> Self {
+        let mut ids = ids.into_iter().zip(0..).peekable();
+        let in_order =
+            std::iter::from_fn(|| ids.next_if(|&(id, place)| id == place as u64 + 1)).count();
+        Self { in_order, others: ids.collect() }
     }
 
-    fn string(&self, index: u64) -> Result<&'a str, PprofError> {
-        let text = usize::try_from(index).ok().and_then(|index| self.strings.get(index));
-        text.map(AsRef::as_ref).ok_or(PprofError::Missing("string"))
+    fn place(&self, id: u64) -> Option<usize> {
+        let counted = usize::try_from(id.wrapping_sub(1)).ok().filter(|&it| it < self.in_order);
+        counted.or_else(|| self.others.get(&id).copied())
+    }
+}
+
+/// Fills `message` again, in the memory that it has.
+fn refill(message: &mut impl Message, bytes: &[u8]) -> Result<(), PprofError> {
+    message.clear();
+    message.merge(bytes).map_err(PprofError::Protobuf)
+}
+
+struct Decoder<'a> {
+    file: &'a wire::Profile,
+    out: Pprof,
+}
+
+impl Decoder<'_> {
+    fn decode(mut self) -> Result<Pprof, PprofError> {
+        let columns = self.columns()?;
+        self.out.header = self.header(&columns)?;
+        self.out.mappings = self.mappings()?;
+        let locations = self.locations()?;
+        let (mut sample, mut label_sets) = (wire::Sample::default(), Set::default());
+        for bytes in &self.file.samples {
+            refill(&mut sample, bytes)?;
+            let first = self.out.frames.len();
+            for &id in &sample.location_ids {
+                let Some(place) = locations.place(id) else {
+                    return Err(PprofError::Missing("location"));
+                };
+                self.out.frames.push(narrow(place));
+            }
+            let known = label_sets.get_index_of(&sample.labels);
+            let labels = known.unwrap_or_else(|| label_sets.insert_full(sample.labels.clone()).0);
+            let (frames, weight) = (first..self.out.frames.len(), columns.weight(&sample)?);
+            self.out.samples.push(Sample { labels, frames, weight });
+        }
+        let labels = |set: &Vec<wire::Label>| set.iter().map(|label| self.label(label)).collect();
+        self.out.label_sets = label_sets.iter().map(labels).collect::<Result<_, _>>()?;
+        Ok(self.out)
+    }
+
+    fn text(&self, index: u64) -> Result<Text, PprofError> {
+        let place = usize::try_from(index).ok().filter(|&place| place < self.out.strings.len());
+        place.map(Text).ok_or(PprofError::Missing("string"))
+    }
+
+    fn string(&self, index: u64) -> Result<&str, PprofError> {
+        self.text(index).map(|text| self.out.text(text))
     }
 
     fn measure(&self, value_type: wire::ValueType) -> Result<Measure, PprofError> {
@@ -134,7 +233,7 @@ impl<'a> Decoder<'a> {
         Ok(Columns { count, value })
     }
 
-    fn comments(&self) -> Result<Vec<&'a str>, PprofError> {
+    fn comments(&self) -> Result<Vec<&str>, PprofError> {
         self.file.comments.iter().map(|&index| self.string(index)).collect()
     }
 
@@ -155,86 +254,82 @@ impl<'a> Decoder<'a> {
         })
     }
 
-    /// Each mapping, with what to add to its runtime addresses.
-    fn mappings(&mut self) -> Result<Map<u64, (MappingId, u64)>, PprofError> {
+    fn mappings(&self) -> Result<Vec<Mapping>, PprofError> {
         let kernel: Set<_> =
             self.comments()?.iter().filter_map(|text| text.strip_prefix(KERNEL_COMMENT)).collect();
-        let mut mappings = Map::default();
-        for mapping in &self.file.mappings {
+        let decode = |mapping: &wire::Mapping| {
             let path = self.string(mapping.path)?;
             let is_linked = mapping.start == 0
                 && mapping.file_offset == 0
                 && matches!(mapping.limit, 0 | u64::MAX);
-            let id = self.tables.add_mapping(Mapping {
-                path,
-                build_id: self.string(mapping.build_id)?,
+            Ok(Mapping {
+                path: self.text(mapping.path)?,
+                build_id: self.text(mapping.build_id)?,
                 is_kernel: kernel.contains(path) || path.starts_with("[kernel.kallsyms]"),
                 addresses: if is_linked { AddressKind::Linked } else { AddressKind::FileOffset },
-            });
-            mappings.insert(mapping.id, (id, mapping.file_offset.wrapping_sub(mapping.start)));
-        }
-        Ok(mappings)
+                bias: mapping.file_offset.wrapping_sub(mapping.start),
+            })
+        };
+        self.file.mappings.iter().map(decode).collect()
     }
 
-    fn locations(&mut self) -> Result<Map<u64, LocationId>, PprofError> {
-        let mappings = self.mappings()?;
-        let functions: Map<_, _> =
-            self.file.functions.iter().map(|function| (function.id, function)).collect();
-        let mut locations = Map::default();
-        for location in &self.file.locations {
-            let (mapping, address) = match mappings.get(&location.mapping_id) {
-                Some(&(id, _)) if location.address == 0 => (Some(id), 0),
-                Some(&(id, bias)) => (Some(id), location.address.wrapping_add(bias)),
-                None => (None, location.address),
-            };
-            let mut lines = location
-                .lines
-                .iter()
-                .map(|line| self.line(line, &functions))
-                .collect::<Result<Vec<_>, _>>()?;
-            if let [only] = lines[..]
-                && only.file.is_empty()
-                && only
-                    == SourceLine::named(&address_name(
-                        mapping.map(|id| self.tables.mapping(id)),
-                        address,
-                    ))
-            {
-                lines.clear();
+    fn locations(&mut self) -> Result<Ids, PprofError> {
+        let mappings = Ids::new(self.file.mappings.iter().map(|mapping| mapping.id));
+        let functions = Ids::new(self.file.functions.iter().map(|function| function.id));
+        let (mut location, mut ids) = (wire::Location::default(), Vec::new());
+        for bytes in &self.file.locations {
+            refill(&mut location, bytes)?;
+            let mapping = mappings.place(location.mapping_id);
+            let bias = mapping
+                .filter(|_| location.address != 0)
+                .map_or(0, |it| self.out.mappings[it].bias);
+            let (address, first) = (location.address.wrapping_add(bias), self.out.lines.len());
+            for line in &location.lines {
+                let line = self.line(line, &functions)?;
+                self.out.lines.push(line);
             }
-            locations.insert(location.id, self.tables.add_location(mapping, address, &lines));
+            if matches!(&self.out.lines[first..], [only] if self.only_states(only, mapping, address))
+            {
+                self.out.lines.pop();
+            }
+            self.out.locations.push(Location {
+                mapping,
+                address,
+                lines: first..self.out.lines.len(),
+            });
+            ids.push(location.id);
         }
-        Ok(locations)
+        Ok(Ids::new(ids))
     }
 
-    fn line(
-        &self,
-        line: &wire::Line,
-        functions: &Map<u64, &wire::Function>,
-    ) -> Result<SourceLine<'a>, PprofError> {
-        let function = functions.get(&line.function_id).ok_or(PprofError::Missing("function"))?;
-        let (name, linkage_name) =
-            (self.string(function.name)?, self.string(function.linkage_name)?);
-        Ok(SourceLine {
-            name: if name.is_empty() { linkage_name } else { name },
-            linkage_name,
-            file: self.string(function.file)?,
+    /// Whether a line is what we write for an address without a name.
+    fn only_states(&self, line: &Source, mapping: Option<usize>, address: u64) -> bool {
+        let line = self.out.source_line(line);
+        let mapping = mapping.map(|place| {
+            let Mapping { path, is_kernel, addresses, .. } = self.out.mappings[place];
+            model::Mapping { path: self.out.text(path), build_id: "", is_kernel, addresses }
+        });
+        line.file.is_empty() && line == SourceLine::named(&address_name(mapping, address))
+    }
+
+    fn line(&self, line: &wire::Line, functions: &Ids) -> Result<Source, PprofError> {
+        let place = functions.place(line.function_id).ok_or(PprofError::Missing("function"))?;
+        let function = &self.file.functions[place];
+        let is_named = !self.string(function.name)?.is_empty();
+        Ok(Source {
+            name: self.text(if is_named { function.name } else { function.linkage_name })?,
+            linkage_name: self.text(function.linkage_name)?,
+            file: self.text(function.file)?,
             line: line.line.try_into().unwrap_or(0),
             start_line: function.start_line.try_into().unwrap_or(0),
         })
     }
 
-    fn labels(&mut self, sample: &wire::Sample) -> Result<LabelsId, PprofError> {
-        let mut labels = Vec::with_capacity(sample.labels.len());
-        for label in &sample.labels {
-            let value = match label.number {
-                0 => Cow::Borrowed(self.string(label.text)?),
-                number => Cow::Owned(number.to_string()),
-            };
-            labels.push((self.string(label.key)?, value));
-        }
-        Ok(self
-            .tables
-            .add_labels(&labels.iter().map(|(key, value)| (*key, &**value)).collect::<Vec<_>>()))
+    fn label(&self, label: &wire::Label) -> Result<(Text, String), PprofError> {
+        let value = match label.number {
+            0 => self.string(label.text)?.to_owned(),
+            number => number.to_string(),
+        };
+        Ok((self.text(label.key)?, value))
     }
 }

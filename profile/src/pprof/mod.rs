@@ -7,8 +7,9 @@
 mod decode;
 mod encode;
 mod gzip;
+mod intern;
 mod wire;
 
-pub use decode::PprofError;
+pub use decode::{Pprof, PprofError};
 
 const KERNEL_COMMENT: &str = "#kernel ";

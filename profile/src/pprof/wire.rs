@@ -1,6 +1,6 @@
 //! The messages of a pprof file, as far as we use them. Text is an index into `strings`.
 
-use prost::Message;
+use prost::{Message, bytes::Bytes};
 
 /// The tags of the fields that are also written without these types.
 pub(super) const PROFILE_SAMPLES: u32 = 2;
@@ -15,17 +15,19 @@ pub(super) const SAMPLE_VALUES: u32 = 2;
 pub(super) struct Profile {
     #[prost(message, repeated, tag = "1")]
     pub(super) sample_types: Vec<ValueType>,
-    #[prost(message, repeated, tag = "2")]
-    pub(super) samples: Vec<Sample>,
+    /// Each a [`Sample`]. There are so many that they are decoded one at a time.
+    #[prost(bytes = "bytes", repeated, tag = "2")]
+    pub(super) samples: Vec<Bytes>,
     #[prost(message, repeated, tag = "3")]
     pub(super) mappings: Vec<Mapping>,
-    #[prost(message, repeated, tag = "4")]
-    pub(super) locations: Vec<Location>,
+    /// Each a [`Location`], likewise.
+    #[prost(bytes = "bytes", repeated, tag = "4")]
+    pub(super) locations: Vec<Bytes>,
     #[prost(message, repeated, tag = "5")]
     pub(super) functions: Vec<Function>,
     /// Bytes, since other tools write paths that are not UTF-8.
-    #[prost(bytes = "vec", repeated, tag = "6")]
-    pub(super) strings: Vec<Vec<u8>>,
+    #[prost(bytes = "bytes", repeated, tag = "6")]
+    pub(super) strings: Vec<Bytes>,
     #[prost(int64, tag = "9")]
     pub(super) start_nanoseconds: i64,
     #[prost(int64, tag = "10")]

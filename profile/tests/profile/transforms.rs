@@ -29,6 +29,13 @@ proptest! {
     }
 
     #[test]
+    fn merging_a_file_is_merging_its_profile(mut a in any_profile(), b in any_profile()) {
+        let expected = sum(&[&a, &b]);
+        a.merge_pprof(&profd_profile::Pprof::parse(&b.to_pprof()).unwrap()).unwrap();
+        prop_assert_eq!(contents(&a), contents(&expected));
+    }
+
+    #[test]
     fn a_selector_and_its_opposite_split_a_profile(profile in any_profile()) {
         let [kept, rest] = ["pid=1", "pid!=1"]
             .map(|condition| profile.selected(&Selector::from_iter([condition.parse().unwrap()])));

@@ -1,9 +1,12 @@
 //! A profile as it arrives.
 
-use std::mem;
+use std::{
+    mem,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::{Context, Result, ensure};
-use profd_profile::Profile;
+use profd_profile::{Pprof, Profile};
 use profd_proto::v1::{ProfileChunk, ProfileSummary};
 
 use crate::summary::{ends, missing};
@@ -23,19 +26,36 @@ pub struct Packed {
     pub summary: ProfileSummary,
 }
 
+/// A [`Packed`] that is ready to be added to a [`Sum`](super::Sum).
+pub struct Parsed {
+    pub(super) pprof: Pprof,
+    pub(super) summary: ProfileSummary,
+}
+
 impl Packed {
-    /// Takes a few milliseconds for each thousand stacks.
+    /// Takes about a millisecond for each thousand stacks.
+    pub fn parse(self) -> Result<Parsed> {
+        let pprof = Pprof::parse(&self.pprof).context("cannot read the daemon's profile")?;
+        Ok(Parsed { pprof, summary: self.summary })
+    }
+
     pub fn unpack(self) -> Result<Answer> {
-        let Self { pprof, summary } = self;
-        let mut profile =
-            Profile::from_pprof(&pprof).context("cannot read the daemon's profile")?;
-        // Or the time when the daemon was down would count as idle.
-        if let Some(range @ (start, end)) = summary.range.as_ref().and_then(ends) {
+        let parsed = self.parse()?;
+        let mut profile = Profile::from(&parsed.pprof);
+        profile.set_duration(parsed.covered());
+        Ok(Answer { profile, summary: parsed.summary })
+    }
+}
+
+impl Parsed {
+    /// Without the gaps, or the time when the daemon was down would count as idle.
+    pub(super) fn covered(&self) -> Duration {
+        let without_gaps = |range @ (start, end): (SystemTime, SystemTime)| {
             let length = end.duration_since(start).unwrap_or_default();
-            let covered = length.saturating_sub(missing(&summary.gaps, range));
-            profile.set_duration(profile.duration().min(covered));
-        }
-        Ok(Answer { profile, summary })
+            length.saturating_sub(missing(&self.summary.gaps, range))
+        };
+        let most = self.summary.range.as_ref().and_then(ends).map_or(Duration::MAX, without_gaps);
+        self.pprof.duration().min(most)
     }
 }
 

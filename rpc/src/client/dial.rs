@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// What each of thousands of hosts may send ahead.
-const WINDOW_BYTES: u32 = 512 << 10;
+const SMALL_WINDOW_BYTES: u32 = 128 << 10;
 const PING_INTERVAL: Duration = Duration::from_secs(20);
 /// A proxy may wait for the client to speak first.
 const GREETING_TIME: Duration = Duration::from_secs(1);
@@ -38,12 +38,19 @@ pub struct Dialer {
     /// How long to wait for an answer that is due.
     pub timeout: Duration,
     problems: Problems,
+    window_bytes: Option<u32>,
 }
 
 impl Dialer {
     /// TCP is plain unless one of the files is named.
     pub fn new(files: &TlsFiles, timeout: Duration, problems: Problems) -> Result<Self> {
-        Ok(Self { tls: tls::client(files)?, timeout, problems })
+        Ok(Self { tls: tls::client(files)?, timeout, problems, window_bytes: None })
+    }
+
+    /// Each connection then takes less memory, and is slower over a long distance.
+    #[must_use]
+    pub fn for_many(self) -> Self {
+        Self { window_bytes: Some(SMALL_WINDOW_BYTES), ..self }
     }
 
     /// The client connects again by itself after it has lost the connection.
@@ -51,7 +58,7 @@ impl Dialer {
         let (dialer, route) = (self.clone(), host.route.clone());
         let connector = tower::service_fn(move |_| dialer.clone().open(route.clone()));
         let endpoint = Endpoint::from_static("http://profd")
-            .initial_stream_window_size(WINDOW_BYTES)
+            .initial_stream_window_size(self.window_bytes)
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(self.timeout.max(PING_INTERVAL));
         let connected = timeout(self.timeout, endpoint.connect_with_connector(connector)).await;

@@ -64,7 +64,7 @@ impl Hosts {
     /// `at_once` bounds the answers that are under way.
     pub fn new(list: Vec<Host>, dialer: Dialer, at_once: usize) -> Self {
         crate::allow_many_descriptors();
-        Self { list: list.into(), dialer, at_once }
+        Self { list: list.into(), dialer: dialer.for_many(), at_once }
     }
 
     /// How many there are.

@@ -11,13 +11,13 @@ mod target;
 mod targets_file;
 
 pub use self::{
-    answer::{Answer, Assembler, Packed},
+    answer::{Answer, Assembler, Packed, Parsed},
     calls::{Client, InvalidRequest, Recording},
     dial::{Dialer, NoDaemon, root_cause},
     hosts::{Hosts, Reply, Roll},
     recording::{Recordings, Stopper},
     resolve::{Host, resolve},
-    sum::{Sum, unpack},
+    sum::{Sum, in_parallel},
     target::Target,
     targets_file::read_targets,
 };

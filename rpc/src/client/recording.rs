@@ -14,9 +14,9 @@ use tokio::{
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::{
-    Answer, Host, Hosts, Packed, Reply, Roll, Sum,
+    Answer, Host, Hosts, Packed, Parsed, Reply, Roll, Sum,
     hosts::{CONNECTING_AT_ONCE, Known},
-    unpack,
+    in_parallel,
 };
 
 /// In a recording with intervals, a host that has failed is tried again after this long.
@@ -27,7 +27,7 @@ pub struct Recordings {
     /// The rate in force on the first host that began.
     pub frequency: u32,
     _hosts: JoinSet<()>,
-    replies: BoxStream<'static, Reply<Answer>>,
+    replies: BoxStream<'static, Reply<Parsed>>,
     stopper: Stopper,
     selector: Selector,
     sum: Sum,
@@ -159,7 +159,7 @@ impl Hosts {
         Ok(Recordings {
             frequency: frequency.unwrap_or_default(),
             _hosts: tasks,
-            replies: unpack(ReceiverStream::new(replies).boxed(), Packed::unpack),
+            replies: in_parallel(ReceiverStream::new(replies).boxed(), Packed::parse),
             stopper,
             selector,
             sum: Sum::default(),
@@ -204,7 +204,7 @@ impl Recordings {
         Ok((answer, is_last))
     }
 
-    fn add(&mut self, Reply { host, outcome, .. }: Reply<Answer>) {
+    fn add(&mut self, Reply { host, outcome, .. }: Reply<Parsed>) {
         let added = self.roll.take(&host, outcome.and_then(|answer| self.sum.add(&host, answer)));
         if let Some(live) = &mut self.live {
             live.hosts.insert(host, self.roll.failures.last().filter(|_| added.is_none()).cloned());

@@ -4,10 +4,10 @@ use std::{num::NonZero, thread::available_parallelism, time::Duration};
 
 use anyhow::{Result, ensure};
 use futures_util::{StreamExt, stream::BoxStream};
-use profd_profile::{Measure, Selector};
+use profd_profile::Selector;
 use profd_proto::v1::{HostGaps, ProfileSummary, QueryRequest, TimeRange};
 
-use super::{Answer, Hosts, Packed, Reply, Roll};
+use super::{Answer, Hosts, Packed, Parsed, Reply, Roll};
 use crate::summary::{comments, ends};
 
 /// About 2 GiB, if the hosts share their stacks.
@@ -15,45 +15,39 @@ const MAX_SAMPLES: usize = 30_000_000;
 const MAX_PENDING_BINARIES: usize = 100;
 
 /// Does `work` on each answer, on as many threads as there are CPUs.
-pub fn unpack<T: Send + 'static, U: Send + 'static>(
+pub fn in_parallel<T: Send + 'static, U: Send + 'static>(
     replies: BoxStream<'static, Reply<T>>,
     work: fn(T) -> Result<U>,
 ) -> BoxStream<'static, Reply<U>> {
-    let unpack = move |Reply { host, outcome, turn }: Reply<T>| async move {
+    let spawn = move |Reply { host, outcome, turn }: Reply<T>| async move {
         let done = tokio::task::spawn_blocking(move || outcome.and_then(work)).await;
         Reply { host, outcome: done.unwrap_or_else(|panic| Err(panic.into())), turn }
     };
-    replies.map(unpack).buffer_unordered(available_parallelism().map_or(1, NonZero::get)).boxed()
+    replies.map(spawn).buffer_unordered(available_parallelism().map_or(1, NonZero::get)).boxed()
 }
 
 /// The profiles of hosts over the same time.
 #[derive(Default)]
 pub struct Sum {
     total: Answer,
-    has_profile: bool,
     longest: Duration,
 }
 
 impl Sum {
     /// Fails, with nothing added, if the answer does not fit.
-    pub fn add(&mut self, host: &str, Answer { mut profile, summary }: Answer) -> Result<()> {
-        let total = &mut self.total;
+    pub fn add(&mut self, host: &str, answer: Parsed) -> Result<()> {
+        let Answer { profile, summary } = &mut self.total;
         ensure!(
-            total.profile.samples().len() + profile.samples().len() <= MAX_SAMPLES,
+            profile.samples().len() + answer.pprof.stacks() <= MAX_SAMPLES,
             "the merged profile is full at {MAX_SAMPLES} stacks; drop labels such as pid and tid"
         );
-        ensure!(*profile.measure() != Measure::Samples, "its profile has no times");
         // One without history is dated now, which would stretch the sum.
-        if summary.range.is_some() {
-            self.longest = self.longest.max(profile.duration());
+        if answer.summary.range.is_some() {
+            profile.merge_pprof(&answer.pprof)?;
             profile.clear_comments();
-            if self.has_profile {
-                total.profile.merge(&profile)?;
-            } else {
-                (total.profile, self.has_profile) = (profile, true);
-            }
+            self.longest = self.longest.max(answer.covered());
         }
-        add_summary(&mut total.summary, host, summary);
+        add_summary(summary, host, answer.summary);
         Ok(())
     }
 
@@ -103,7 +97,7 @@ impl Hosts {
     pub async fn query(&self, request: QueryRequest) -> Result<Answer> {
         let selector = crate::server::request::selector(request.matchers.clone())?;
         let asked = self.ask(move |client, _| async move { client.query(request).await });
-        let mut replies = unpack(asked, Packed::unpack);
+        let mut replies = in_parallel(asked, Packed::parse);
         let (mut sum, mut roll) = (Sum::default(), Roll::default());
         while let Some(Reply { host, outcome, .. }) = replies.next().await {
             roll.take(&host, outcome.and_then(|answer| sum.add(&host, answer)));
@@ -142,7 +136,7 @@ mod tests {
                 let profile = builder.finish(start, Duration::from_secs(*seconds), 1);
                 let range = Some(TimeRange { start: Some(start.into()), end: Some(end.into()) });
                 let summary = ProfileSummary { range, samples: profile.total_count(), ..<_>::default() };
-                sum.add("host", Packed { pprof: profile.to_pprof(), summary }.unpack().unwrap()).unwrap();
+                sum.add("host", Packed { pprof: profile.to_pprof(), summary }.parse().unwrap()).unwrap();
             }
             let Answer { profile, summary } = sum.finish(&Selector::default(), Vec::new());
             let rows = profile.samples().map(|it| {
