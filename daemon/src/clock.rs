@@ -7,7 +7,8 @@ use std::{
 
 use rustix::time::{ClockId, clock_gettime};
 
-/// Nanoseconds on `CLOCK_MONOTONIC`, the clock that eBPF reads.
+/// Nanoseconds on `CLOCK_MONOTONIC`, the clock that eBPF reads. It stands still while the machine
+/// sleeps, and so on macOS it is `CLOCK_UPTIME_RAW`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Timestamp(pub u64);
 
@@ -15,7 +16,10 @@ impl Timestamp {
     pub(crate) const NEVER: Self = Self(u64::MAX);
 
     pub(crate) fn now() -> Self {
+        #[cfg(target_os = "linux")]
         let now = clock_gettime(ClockId::Monotonic);
+        #[cfg(target_os = "macos")]
+        let now = uptime();
         Self(now.tv_sec.cast_unsigned() * 1_000_000_000 + now.tv_nsec.cast_unsigned())
     }
 
@@ -29,6 +33,15 @@ impl Timestamp {
         let (wall, now) = (SystemTime::now(), Self::now());
         wall + self.since(now) - now.since(self)
     }
+}
+
+#[cfg(target_os = "macos")]
+#[allow(unsafe_code, reason = "rustix does not know this clock")]
+fn uptime() -> libc::timespec {
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: it writes only to `now`.
+    unsafe { libc::clock_gettime(libc::CLOCK_UPTIME_RAW, &raw mut now) };
+    now
 }
 
 pub(crate) fn thread_cpu_time() -> Duration {

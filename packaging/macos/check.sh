@@ -4,8 +4,10 @@ set -euo pipefail
 source "$(dirname "$0")/../../scripts/env.sh"
 
 target=aarch64-apple-darwin
-scripts/install-tools debian
-[ -d "$(rustc --print sysroot)/lib/rustlib/$target" ] || rustup target add "$target"
+scripts/install-tools debian macos
+if [ ! -d "$(rustc --print sysroot)/lib/rustlib/$target" ]; then
+    export CARGO_TARGET_AARCH64_APPLE_DARWIN_RUSTFLAGS=--sysroot=$PROFD_TOOLS/rust-macos
+fi
 
 # Nothing is linked, so the C of SQLite, zstd and ring need not be compiled, and no SDK is needed.
 CC_aarch64_apple_darwin=true AR_aarch64_apple_darwin=true SDKROOT=/ \

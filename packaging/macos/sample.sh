@@ -21,8 +21,11 @@ eventually() {
     "$@"
 }
 
+# In state 2 a background tool has taken over, and may be sampling by itself.
 is_ktrace_free() {
-    [ "$(sysctl -n ktrace.state)" != 1 ] && [ "$(sudo sysctl -n kperf.sampling)" = 0 ]
+    local state
+    state=$(sysctl -n ktrace.state)
+    [ "$state" = 2 ] || { [ "$state" = 0 ] && [ "$(sudo sysctl -n kperf.sampling)" = 0 ]; }
 }
 
 # Of the workload's samples in a folded profile, at least $3 percent have a stack that matches $2.

@@ -20,7 +20,7 @@ pub struct LocationId(pub(crate) u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct LabelsId(pub(crate) u32);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct StackId(u32);
 
 /// A text, in the builder that gave out the id.
@@ -70,7 +70,7 @@ pub(crate) struct Tables {
     mappings: Set<StoredMapping>,
     pub(crate) locations: Set<StoredLocation>,
     label_sets: Set<Box<[(StringId, StringId)]>>,
-    stacks: Set<Box<[LocationId]>>,
+    pub(crate) stacks: Set<Box<[LocationId]>>,
     /// The lengths of `stacks`, added up.
     stack_frames: usize,
     pub(crate) samples: Map<(LabelsId, StackId), Weight>,

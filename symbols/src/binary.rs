@@ -29,6 +29,7 @@ impl<'a> Binary<'a> {
             Part::Image { .. } => Err("it is not a dyld shared cache".into()),
             _ if macho::is_macho(data) => MachO::parse(data, part).map(Self::MachO),
             Part::Architecture(_) => Err("it is not a Mach-O file, so it has no slices".into()),
+            Part::Loaded(_) => Err("it is not the Mach-O file that was said to be loaded".into()),
             _ if data.starts_with(&object::elf::ELFMAG) => Elf::parse(data).map(Self::Elf),
             _ => Err("it is not an ELF file, nor a Mach-O file".into()),
         }
@@ -60,5 +61,17 @@ impl<'a> Binary<'a> {
             Self::Elf(binary) => inspect::elf(binary),
             Self::MachO(binary) => inspect::macho(binary),
         }
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_elf_file_is_never_the_image_that_a_process_announces() {
+        let elf = std::fs::read("/bin/sh").unwrap();
+        assert!(Binary::parse(&elf, &Part::Uuid("00".into()), &[]).is_ok());
+        assert!(Binary::parse(&elf, &Part::Loaded("00".into()), &[]).is_err());
     }
 }

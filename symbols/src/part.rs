@@ -16,6 +16,8 @@ pub enum Part {
     AtOffset(u64),
     /// The one with this UUID. An ELF file is taken as it is.
     Uuid(String),
+    /// The same, on a process's word, which counts for no other kind of file.
+    Loaded(String),
     /// A library in a dyld shared cache.
     Image {
         /// Its install name, or the last part of that.

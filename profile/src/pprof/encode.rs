@@ -33,36 +33,50 @@ impl Profile {
         ])
     }
 
+    /// Those of one stack are written together, which makes a fleet's file far smaller.
     fn write_samples(&self, numbering: &Numbering, columns: usize, file: &mut Outlet) {
-        let (mut fields, mut numbers) = (Vec::new(), Vec::new());
-        for sample in self.samples() {
-            fields.clear();
+        let samples = &self.tables.samples;
+        let mut order: Vec<_> = samples.keys().map(|&(_, stack)| stack).zip(0_u32..).collect();
+        order.sort_unstable();
+        let (mut stack, mut values, mut numbers) = (Vec::new(), Vec::new(), Vec::new());
+        for same in order.chunk_by(|one, next| one.0 == next.0) {
+            stack.clear();
             numbers.clear();
-            for location in self.tables.stack(sample.stack) {
+            for location in self.tables.stack(same[0].0) {
                 encode_varint(numbering.locations[location.0 as usize].into(), &mut numbers);
             }
-            put_field(&mut fields, wire::SAMPLE_LOCATION_IDS, &[&numbers]);
-            numbers.clear();
-            for &value in &[sample.count, sample.value][2 - columns..] {
-                encode_varint(clamp(value).cast_unsigned(), &mut numbers);
+            put_field(&mut stack, wire::SAMPLE_LOCATION_IDS, &[&numbers]);
+            for ((labels, _), weight) in
+                same.iter().filter_map(|it| samples.get_index(it.1 as usize))
+            {
+                values.clear();
+                numbers.clear();
+                for &value in &[weight.count, weight.value][2 - columns..] {
+                    encode_varint(clamp(value).cast_unsigned(), &mut numbers);
+                }
+                put_field(&mut values, wire::SAMPLE_VALUES, &[&numbers]);
+                let fields = [&stack[..], &values, &numbering.labels[labels]];
+                put_field(file.buffer(), wire::PROFILE_SAMPLES, &fields);
             }
-            put_field(&mut fields, wire::SAMPLE_VALUES, &[&numbers]);
-            let labels = &numbering.labels[&sample.labels];
-            put_field(file.buffer(), wire::PROFILE_SAMPLES, &[&fields, labels]);
         }
     }
 
     /// The binary at the root of the heaviest stack. pprof tools take the first mapping for it.
     fn main_mapping(&self) -> Option<MappingId> {
-        let root = |sample: Sample<'_>| {
-            let mut mappings = self
-                .tables
-                .stack(sample.stack)
-                .iter()
-                .filter_map(|&id| self.tables.location(id).mapping);
-            Some((sample.value, mappings.rfind(|&id| !self.tables.mapping(id).is_kernel)?))
+        let root = |sample: &Sample<'_>| {
+            let places = sample.locations().iter();
+            let mut mappings = places.filter_map(|&id| self.tables.location(id).mapping);
+            mappings.rfind(|&id| !self.tables.mapping(id).is_kernel)
         };
-        self.samples().filter_map(root).max_by_key(|&(value, _)| value).map(|(_, id)| id)
+        let mut heaviest = (0, None);
+        for sample in self.samples() {
+            if sample.value >= heaviest.0
+                && let Some(mapping) = root(&sample)
+            {
+                heaviest = (sample.value.saturating_add(1), Some(mapping));
+            }
+        }
+        heaviest.1
     }
 }
 
@@ -117,11 +131,12 @@ impl<'a> Encoder<'a> {
 
     fn number(&mut self, profile: &'a Profile) -> Numbering {
         let mut locations = vec![0; self.tables.locations.len()];
+        // A stack is only there if a sample has it.
+        for location in self.tables.stacks.iter().flatten() {
+            locations[location.0 as usize] = 1;
+        }
         let mut labels = Map::default();
         for sample in profile.samples() {
-            for location in self.tables.stack(sample.stack) {
-                locations[location.0 as usize] = 1;
-            }
             labels.entry(sample.labels).or_insert_with(|| self.labels(sample));
         }
         for (id, number) in locations.iter_mut().filter(|id| **id != 0).zip(1..) {

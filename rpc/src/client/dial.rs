@@ -132,6 +132,9 @@ fn explain(target: &str, cause: &io::Error) -> anyhow::Error {
         io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
             NoDaemon(target.to_owned()).into()
         }
+        io::ErrorKind::PermissionDenied if cfg!(target_os = "macos") => {
+            anyhow!("permission denied on {target}; run this under sudo")
+        }
         io::ErrorKind::PermissionDenied => {
             anyhow!(
                 "permission denied on {target}; run this under sudo, or join the group profd (`sudo usermod -aG profd $USER`) and log in again"

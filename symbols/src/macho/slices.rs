@@ -42,7 +42,7 @@ impl<'a> MachO<'a> {
                 }),
             Part::AtOffset(offset) => (slices.iter().find(|slice| slice.covers(*offset)))
                 .ok_or_else(|| format!("none of its binaries lies at offset {offset:#x}")),
-            Part::Uuid(wanted) => {
+            Part::Uuid(wanted) | Part::Loaded(wanted) => {
                 // Apple's tools print it in capitals, with dashes.
                 let plain = Some(wanted.replace('-', "").to_ascii_lowercase());
                 slices.iter().find(|slice| slice.uuid() == plain).ok_or_else(|| {

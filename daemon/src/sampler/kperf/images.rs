@@ -36,8 +36,13 @@ pub(super) struct Survey {
 
 impl Survey {
     pub(super) fn take(xnu: &dyn Xnu, pid: Pid) -> Option<Self> {
-        let shares_our_cache = libproc::shares_our_cache(xnu, pid)?;
-        Some(Self { regions: libproc::code_regions(xnu, pid), shares_our_cache })
+        let (seems_to, regions) =
+            (libproc::shares_our_cache(xnu, pid)?, libproc::code_regions(xnu, pid));
+        // Driver extensions have a cache of their own, at the same addresses.
+        let is_driver = regions.first().is_some_and(|executable| {
+            executable.name.path.ancestors().any(|it| it.extension() == Some("dext".as_ref()))
+        });
+        Some(Self { regions, shares_our_cache: seems_to && !is_driver })
     }
 }
 
@@ -227,7 +232,7 @@ impl Images {
             self.surveyed.range(after..).next().map(|it| *it.0),
         ];
         let end = next.into_iter().flatten().fold(start.checked_add(file.size())?, u64::min);
-        let part = Part::Uuid(format!("{:032x}", u128::from_be_bytes(image.uuid)));
+        let part = Part::Loaded(format!("{:032x}", u128::from_be_bytes(image.uuid)));
         (address < end).then(|| FileMapping {
             name: FileName {
                 path: image.path.clone(),

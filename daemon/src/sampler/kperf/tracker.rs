@@ -230,7 +230,13 @@ impl Tracker {
             .collect();
         self.threads.clear();
         let mut running = HashSet::default();
-        for thread in libproc::threads(&*self.xnu).unwrap_or_default() {
+        let Ok(threads) = libproc::threads(&*self.xnu) else {
+            tracing::warn!("the kernel did not list its threads, so processes may be out of date");
+            return before
+                .into_iter()
+                .for_each(|pid| _ = self.begin_program(pid, Images::default(), time));
+        };
+        for thread in threads {
             let pid = thread.pid;
             if running.insert(pid) {
                 if !before.contains(&pid) {

@@ -63,6 +63,7 @@ pub(super) struct State {
     active: u8,
     /// The call of this number fails, counted from now.
     pub failing_call: Option<usize>,
+    pub hides_threads: bool,
     pub guardian: Option<(UnixStream, thread::JoinHandle<()>)>,
     booted: Option<Instant>,
 
@@ -211,7 +212,7 @@ impl State {
                 self.release(KDEBUG);
             }
             (10, Operand::Buffer(room)) => return self.read(room),
-            (21, Operand::Buffer(room)) => return self.thread_map(room),
+            (21, Operand::Buffer(room)) if !self.hides_threads => return self.thread_map(room),
             (22, Operand::Buffer(filter)) if filter.len() == 8192 => {
                 self.filter = Some(filter.into());
             }

@@ -219,10 +219,12 @@ fn apple_silicon(fixtures: &Fixtures) -> Model {
 fn processes_that_were_there_first() {
     let fixtures = Fixtures::build();
     let model = apple_silicon(&fixtures);
-    let threads = [10, 11, 12].map(|pid| {
+    fixtures.sh("mkdir universal/a.dext && cp universal/app universal/a.dext");
+    let threads = [10, 11, 12, 13].map(|pid| {
         let mut state = model.lock();
         let thread = state.start(pid, "app");
-        fixtures.map(&mut state, pid, "app", "arm64", LINKED + SLIDE);
+        let program = if pid == 13 { "a.dext/app" } else { "app" };
+        fixtures.map(&mut state, pid, program, "arm64", LINKED + SLIDE);
         fixtures.map(&mut state, pid, "libtext.dylib", "arm64", LIBRARY);
         let task = state.tasks.get_mut(&pid).unwrap();
         (task.is_reslid, task.is_translated) = (pid == 11, pid == 12);
@@ -233,13 +235,13 @@ fn processes_that_were_there_first() {
     for profile in fixtures.record(&model, None, work) {
         assert_eq!(stacks(&profile, 10), ARM64_STACKS);
         // What these have at the addresses of the daemon's cache is not known.
-        for pid in [11, 12] {
+        for pid in [11, 12, 13] {
             let stacks = stacks(&profile, pid);
             assert!(stacks.contains(&"[truncated];main;work;spin;scale 50".into()), "{stacks:?}");
             assert!(stacks.contains(&"[truncated];[unknown];[kernel] 3".into()), "{stacks:?}");
         }
         fixtures.assert_agreement(&profile, "arm64");
-        let sample = profile.samples().next().unwrap();
+        let sample = profile.samples().find(|it| it.label("pid") == Some("10")).unwrap();
         assert_eq!(sample.label("exe").map(PathBuf::from), Some(fixtures.path("universal/app")));
         assert_eq!(sample.label("build_id"), Some(&*fixtures.uuid("arm64/app")));
         let mut frames = profile.samples().flat_map(|sample| sample.frames());

@@ -107,6 +107,17 @@ fn after_an_overflow_the_loss_shows_and_processes_are_read_again() {
 }
 
 #[test]
+fn no_process_is_taken_for_ended_when_the_threads_cannot_be_listed() {
+    let (model, mut sampler, thread) = started();
+    model.lock().hides_threads = true;
+    model.lock().run(thread, 3000 * TICK, &[0xa0], 0);
+    let events = drain(&mut sampler);
+    assert!(count(&events, "lost") > 0 && count(&events, "10 exits") == 0);
+    model.lock().run(thread, TICK, &[0xa0], 0);
+    assert_eq!(drain(&mut sampler), [SAMPLE]);
+}
+
+#[test]
 fn tracing_that_stopped_itself_is_started_again() {
     let fill: fn(&mut State) = |state| state.fills_while_read = true;
     // After a read that was full, the next one clears the only flag that tells.
