@@ -15,6 +15,8 @@ use crate::{
 };
 
 const IDS_AT_ONCE: usize = 200_000;
+/// Looking up an id takes ClickHouse as long as sending this many rows.
+const ROWS_FOR_AN_ID: u64 = 4;
 /// Here, and again in the builder.
 const SUM_BYTES: usize = 200;
 const TOO_LARGE: Error = Error::TooLarge(
@@ -136,18 +138,18 @@ impl Names<'_> {
         let add = |builder: &mut ProfileBuilder, row: rows::Series| {
             let labels = row.names.iter().zip(&row.texts).map(|(name, text)| (&**name, &**text));
             let kept: Vec<_> = labels.filter(|(name, _)| keeps(filter, name)).collect();
-            Ok((row.id, builder.labels(&kept)))
+            Ok(builder.labels(&kept))
         };
-        self.look_up(Table::Series, ids, add).await
+        self.look_up(Table::Series, ids, |row: &rows::Series| row.id, add).await
     }
 
     async fn stacks(&mut self, ids: HashSet<u64>) -> Result<HashMap<u64, Vec<u64>>> {
         let mut room = self.bytes;
         let add = |_: &mut ProfileBuilder, row: rows::Stack| {
             room = room.checked_sub(12 * row.frames.len()).ok_or(TOO_LARGE)?;
-            Ok((row.id, row.frames))
+            Ok(row.frames)
         };
-        self.look_up(Table::Stacks, ids, add).await
+        self.look_up(Table::Stacks, ids, |row: &rows::Stack| row.id, add).await
     }
 
     async fn locations(&mut self, ids: HashSet<u64>) -> Result<HashMap<u64, LocationId>> {
@@ -170,9 +172,9 @@ impl Names<'_> {
                 })
             };
             let lines: Vec<_> = (0..).map_while(line).collect();
-            Ok((row.id, builder.location(mapping, row.address, &lines)))
+            Ok(builder.location(mapping, row.address, &lines))
         };
-        self.look_up(Table::Frames, ids, add).await
+        self.look_up(Table::Frames, ids, |row: &rows::Frame| row.id, add).await
     }
 
     /// Fails unless it finds them all.
@@ -180,27 +182,39 @@ impl Names<'_> {
         &mut self,
         table: Table,
         ids: HashSet<u64>,
-        mut convert: impl FnMut(&mut ProfileBuilder, Row) -> Result<(u64, T)>,
+        id_of: fn(&Row) -> u64,
+        mut convert: impl FnMut(&mut ProfileBuilder, Row) -> Result<T>,
     ) -> Result<HashMap<u64, T>> {
-        let (ids, mut found) = (Vec::from_iter(ids), HashMap::default());
-        for ids in ids.chunks(IDS_AT_ONCE) {
-            let (columns, name) = (Row::COLUMN_NAMES.join(", "), self.store.name(table));
-            let sql = format!(
-                "SELECT {columns} FROM {name} WHERE {}",
-                sql::has_number("id", ids.to_vec())
-            );
+        let (columns, name) = (Row::COLUMN_NAMES.join(", "), self.store.name(table));
+        let mut found = HashMap::default();
+        for condition in self.conditions(&name, &ids).await? {
             let take = |row| {
-                found.extend([convert(&mut self.builder, row)?]);
+                let id = id_of(&row);
+                if ids.contains(&id) {
+                    found.insert(id, convert(&mut self.builder, row)?);
+                }
                 (self.builder.bytes() <= self.bytes).then_some(()).ok_or(TOO_LARGE)
             };
-            self.store.server().each(&sql, take).await?;
+            self.store
+                .server()
+                .each(&format!("SELECT {columns} FROM {name} WHERE {condition}"), take)
+                .await?;
         }
-        if found.len() < ids.len() {
-            let (lost, name) = (ids.len() - found.len(), self.store.name(table));
-            return Err(Error::Failed(format!(
+        match ids.len() - found.len() {
+            0 => Ok(found),
+            lost => Err(Error::Failed(format!(
                 "{lost} rows are missing from {name}; restore that table"
-            )));
+            ))),
         }
-        Ok(found)
+    }
+
+    /// Together they select at least these rows.
+    async fn conditions(&self, table: &str, ids: &HashSet<u64>) -> Result<Vec<String>> {
+        let rows = self.store.server().all::<u64>(&format!("SELECT count() FROM {table}")).await?;
+        if rows.first().is_some_and(|&rows| rows <= ROWS_FOR_AN_ID * ids.len() as u64) {
+            return Ok(vec!["1 = 1".to_owned()]);
+        }
+        let ids: Vec<_> = ids.iter().copied().collect();
+        Ok(ids.chunks(IDS_AT_ONCE).map(|ids| sql::has_number("id", ids.to_vec())).collect())
     }
 }

@@ -29,6 +29,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// ClickHouse closes idle connections after 3 s.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_SQL_BYTES: usize = 16 << 20;
+/// A larger answer waits for its end in a file.
+const BUFFER_BYTES: usize = 32 << 20;
 
 #[derive(Clone, clap::Args)]
 #[group(skip)]
@@ -145,6 +147,7 @@ impl Server {
             .with_setting("insert_distributed_sync", "1")
             // Otherwise an error in the middle of an answer comes with the status 200.
             .with_setting("wait_end_of_query", "1")
+            .with_setting("buffer_size", BUFFER_BYTES.to_string())
             .with_setting("max_execution_time", TIMEOUT.as_secs().to_string())
             .with_setting("max_query_size", MAX_SQL_BYTES.to_string());
         Ok(Self { url: url.to_owned(), client })

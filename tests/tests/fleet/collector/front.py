@@ -14,7 +14,7 @@ import urllib.parse
 import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-NO_SETTINGS = {"query", "default_format", "wait_end_of_query"}
+NO_SETTINGS = {"query", "default_format", "wait_end_of_query", "buffer_size"}
 
 
 class Embedded:
