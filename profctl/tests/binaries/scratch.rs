@@ -84,12 +84,11 @@ impl Scratch {
 
     pub(crate) fn run(&self, script: &str) -> Run {
         let output = self.command(script).output().unwrap();
-        let text = |bytes| String::from_utf8_lossy(bytes).into();
-        Run {
-            code: output.status.code(),
-            stdout: text(&output.stdout),
-            stderr: text(&output.stderr),
-        }
+        let [stdout, stderr] =
+            [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+        // Whether progress is reported depends on how busy the machine is.
+        let remarks = stderr.split_inclusive('\n').filter(|line| !line.ends_with("...\n"));
+        Run { code: output.status.code(), stdout: stdout.into(), stderr: remarks.collect() }
     }
 
     #[track_caller]

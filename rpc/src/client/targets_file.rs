@@ -40,7 +40,8 @@ fn parse(text: &str) -> Result<Vec<Target>> {
 }
 
 fn lines(text: &str) -> Result<Vec<Target>> {
-    let entries = text.lines().map(|line| line.split('#').next().unwrap_or(line).trim()).zip(1..);
+    let lines = text.lines().flat_map(|line| line.split('\r'));
+    let entries = lines.map(|line| line.split('#').next().unwrap_or(line).trim()).zip(1..);
     let parse = |(entry, number): (&str, usize)| {
         entry.parse().map_err(|error| anyhow!("line {number}: {error}"))
     };
@@ -58,9 +59,12 @@ mod tests {
             {"targets": ["[::1]:80", "web-1"], "labels": {"job": "web"}},
             {"targets": ["unix:/run/a.sock"]} ]"#;
         for text in [lines, json] {
-            for saved in
-                [text.to_owned(), text.replace('\n', "\r\n"), format!("\u{feff}{text}\n\n")]
-            {
+            for saved in [
+                text.to_owned(),
+                text.replace('\n', "\r\n"),
+                text.replace('\n', "\r"),
+                format!("\u{feff}{text}\n\n"),
+            ] {
                 let targets: Vec<_> =
                     parse(&saved).unwrap().iter().map(Target::to_string).collect();
                 assert_eq!(targets, ["[::1]:80", "web-1:7979", "unix:/run/a.sock"]);

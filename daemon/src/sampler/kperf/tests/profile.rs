@@ -219,7 +219,7 @@ fn apple_silicon(fixtures: &Fixtures) -> Model {
 fn processes_that_were_there_first() {
     let fixtures = Fixtures::build();
     let model = apple_silicon(&fixtures);
-    fixtures.sh("mkdir universal/a.dext && cp universal/app universal/a.dext");
+    fixtures.sh("mkdir universal/a.dext && cp -r universal/app* universal/a.dext");
     let threads = [10, 11, 12, 13].map(|pid| {
         let mut state = model.lock();
         let thread = state.start(pid, "app");
