@@ -15,7 +15,9 @@ top:
 test: lint
 	@source scripts/env.sh
 	cargo build --workspace --all-targets --locked
-	cargo_as_root test --workspace --locked --no-fail-fast
+	cargo_as_root test --workspace --locked --no-fail-fast -- --skip collector::
+	# These mostly wait for windows to close.
+	cargo_as_root test --workspace --locked --test fleet -- collector:: --test-threads 6
 
 .PHONY: deb rpm
 deb rpm:

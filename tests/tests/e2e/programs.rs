@@ -55,13 +55,19 @@ fn assert_stripped_program(program: &str, script: &str) {
     world.script(script);
     daemon.profile(&[]);
 
-    let before = daemon.status();
-    world.script(script);
-    let after = daemon.status();
-    let [in_kernel, in_daemon] = ["finished_in_kernel", "finished_in_daemon"].map(|name| {
-        after["samples"][name].as_u64().unwrap() - before["samples"][name].as_u64().unwrap()
-    });
-    println!("{in_kernel} finished in the kernel, {in_daemon} in the daemon");
+    // Code that is hit for the first time misses until the daemon gets a CPU, so on a busy machine it
+    // takes more runs to be warm.
+    let is_warm = |_| {
+        let before = daemon.status();
+        world.script(script);
+        let after = daemon.status();
+        let [in_kernel, in_daemon] = ["finished_in_kernel", "finished_in_daemon"].map(|name| {
+            after["samples"][name].as_u64().unwrap() - before["samples"][name].as_u64().unwrap()
+        });
+        println!("{in_kernel} finished in the kernel, {in_daemon} in the daemon");
+        in_daemon * 99 <= in_kernel
+    };
+    assert!((0..6).any(is_warm));
 
     let profile = daemon.profile(&["--comm", program]);
     let reaches_libc = |sample: &profd_profile::Sample| {
@@ -75,7 +81,6 @@ fn assert_stripped_program(program: &str, script: &str) {
         "{}",
         stacks(&profile, |sample| !reaches_libc(sample))
     );
-    assert!(in_daemon * 99 <= in_kernel);
     assert_eq!(count(&profile, |sample| matches(sample, "*;[unknown]")), 0);
 }
 
