@@ -23,6 +23,11 @@ pub fn ends(range: &TimeRange) -> Option<(SystemTime, SystemTime)> {
     Some((range.start?.try_into().ok()?, range.end?.try_into().ok()?))
 }
 
+/// Zero if it lacks an end, or runs backwards.
+pub fn length(range: &TimeRange) -> Duration {
+    ends(range).and_then(|(start, end)| end.duration_since(start).ok()).unwrap_or_default()
+}
+
 /// How much of the time from `start` to `end` lies in the gaps.
 pub fn missing(gaps: &[TimeRange], (start, end): (SystemTime, SystemTime)) -> Duration {
     let overlap =

@@ -20,7 +20,7 @@ use profd_proto::v1::{
 };
 use profd_rpc::{
     client::{Assembler, Packed},
-    summary::ends,
+    summary::length,
 };
 use tokio::{sync::watch, task::spawn_blocking, time::sleep};
 use tokio_stream::StreamExt;
@@ -148,10 +148,9 @@ impl Exporter {
     }
 
     fn count_expired(&self, range: &TimeRange) {
-        let lost = ends(range).and_then(|(start, end)| end.duration_since(start).ok());
         self.progress.send_modify(|it| {
             let before = it.expired.and_then(|it| Duration::try_from(it).ok()).unwrap_or_default();
-            it.expired = (before + lost.unwrap_or_default()).try_into().ok();
+            it.expired = (before + length(range)).try_into().ok();
         });
     }
 

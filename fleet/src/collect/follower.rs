@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use profd_proto::v1::{WatchRequest, WatchResponse, watch_request::Start, watch_response::Event};
 use profd_rpc::{
     client::{Assembler, Dialer, Host, InvalidRequest, Packed, root_cause},
-    summary::ends,
+    summary::length,
 };
 use tokio::{
     sync::{Semaphore, mpsc},
@@ -114,9 +114,7 @@ impl Follower {
                     }
                 }
                 Some(Event::Expired(range)) => {
-                    let length =
-                        ends(&range).and_then(|(start, end)| end.duration_since(start).ok());
-                    self.entry.count_expired(length.unwrap_or_default());
+                    self.entry.count_expired(length(&range));
                     self.place.as_mut().context("it has no place")?.cursor = Some(cursor);
                 }
                 Some(Event::Started(_)) | None => {}
