@@ -182,11 +182,22 @@ mod tests {
     use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
     use super::*;
-    use crate::{binaries::Names, labels::Image, sampler::TaskName};
+    use crate::{
+        binaries::Names,
+        labels::{Image, State},
+        sampler::TaskName,
+    };
 
     fn task(image: &Arc<Image>, tid: u32) -> Task {
         let name = TaskName::default();
-        Task { image: image.clone(), tid, process_name: name, thread_name: name, cgroup: None }
+        Task {
+            image: image.clone(),
+            tid,
+            process_name: name,
+            thread_name: name,
+            cgroup: None,
+            state: State::OnCpu,
+        }
     }
 
     proptest! {

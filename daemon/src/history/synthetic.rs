@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     binaries::{Binary, Names},
-    labels::{Cgroup, Image, Task},
+    labels::{Cgroup, Image, State, Task},
     pipeline::WINDOW,
     problems::Problems,
     sampler::TaskName,
@@ -115,6 +115,7 @@ impl Host {
                 process_name: task_name(&program),
                 thread_name: task_name(&format!("worker{thread}")),
                 cgroup: cgroup.clone(),
+                state: State::OnCpu,
             })
         };
         (0..self.processes).zip((1000..).step_by(THREADS)).map(process).collect()

@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// The labels that come from a [`Task`].
-pub(crate) const TASK_LABELS: [&str; 12] = [
+pub(crate) const TASK_LABELS: [&str; 13] = [
     "pid",
     "tid",
     "comm",
@@ -29,7 +29,29 @@ pub(crate) const TASK_LABELS: [&str; 12] = [
     "container_name",
     "pod",
     "namespace",
+    "state",
 ];
+
+/// How a task spent the time that is counted for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum State {
+    OnCpu,
+    /// Asleep, until something wakes it.
+    Blocked,
+    /// Preempted or woken, and waiting for a CPU.
+    Runnable,
+}
+
+impl State {
+    /// The value of the label `state`.
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            Self::OnCpu => "",
+            Self::Blocked => "blocked",
+            Self::Runnable => "runnable",
+        }
+    }
+}
 
 /// One program run by one process. During exec it has samples before it has an executable.
 #[derive(Debug, Default)]
@@ -66,6 +88,7 @@ pub(crate) struct Task {
     pub process_name: TaskName,
     pub thread_name: TaskName,
     pub cgroup: Option<Arc<Cgroup>>,
+    pub state: State,
 }
 
 impl Task {
@@ -89,6 +112,7 @@ impl Task {
             }
             "pod" => pod.map_or("", |pod| &pod.name).into(),
             "namespace" => pod.map_or("", |pod| &pod.namespace).into(),
+            "state" => self.state.label().into(),
             _ => "".into(),
         }
     }

@@ -32,6 +32,8 @@ pub(crate) struct Plan {
     pub selector: Selector,
     /// Only this process, and those that it starts from now on.
     pub tree: Option<Pid>,
+    /// Keeps the sampler attached to the scheduler while the recording lasts.
+    pub off_cpu: bool,
 }
 
 /// A recording's window. If the channel closes before the last, the client was too slow.

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     clock::Timestamp,
-    labels::{Image, Task},
+    labels::{Image, State, Task},
     sampler::{Pid, Sample},
     tally::{Frame, Marker},
 };
@@ -95,7 +95,7 @@ impl Pipeline {
                 UserPart::Walk(Walk::new(stack, process.space.clone(), process.pids(), time).into())
             }
         };
-        let task = Task { image, tid, process_name, thread_name, cgroup };
+        let task = Task { image, tid, process_name, thread_name, cgroup, state: State::OnCpu };
         let (trees, kernel) = (process.recordings.clone(), KernelPart::Addresses(kernel_frames));
         self.identify_executable(pid);
         self.finish(Unfinished { time, task, trees, period_nanoseconds, kernel, user }, true);

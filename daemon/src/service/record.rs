@@ -44,6 +44,7 @@ pub(super) async fn record(
         frequency: request.frequency,
         selector: view.selector.clone(),
         tree: request.tree.map(tree_root).transpose()?,
+        off_cpu: false,
     };
     let admitted = service.streams.admit()?;
     let started = service.profiler.record(plan).await?.map_err(|refusal| match refusal {

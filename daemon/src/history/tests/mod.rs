@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     binaries::{Binary, Names},
-    labels::{Image, Task},
+    labels::{Image, State, Task},
     problems::Problems,
     tally::{Frame, Tally, Window},
 };
@@ -106,7 +106,14 @@ impl Rig {
         for (pid, stack, period) in samples {
             let name = task_name(&format!("p{pid}"));
             let (image, tid) = (Image::new(*pid), *pid);
-            let task = Task { image, tid, process_name: name, thread_name: name, cgroup: None };
+            let task = Task {
+                image,
+                tid,
+                process_name: name,
+                thread_name: name,
+                cgroup: None,
+                state: State::OnCpu,
+            };
             let frame = |&address: &u64| Frame::Code(self.binary.clone(), LinkAddress(address));
             tally.add(&task, &stack.iter().rev().map(frame).collect::<Vec<_>>(), *period);
         }
