@@ -11,22 +11,17 @@ mod limit;
 #[cfg_attr(bpf_target_arch = "x86_64", path = "x86_64.rs")]
 mod machine;
 mod maps;
+mod stack;
 mod task;
 mod walk;
 
-use core::mem::size_of;
-
 use aya_ebpf::{
-    EbpfContext,
-    bindings::{BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
-    helpers::generated as helpers,
-    macros::perf_event,
-    programs::PerfEventContext,
+    EbpfContext, helpers::generated as helpers, macros::perf_event, programs::PerfEventContext,
 };
-use profd_ebpf::records::{Counter, MAX_KERNEL_FRAMES, Outcome, SAMPLE, SampleHeader};
+use profd_ebpf::records::{Counter, SAMPLE};
 
 use crate::{
-    maps::{RING, Record, SCRATCH, Scratch, count, ring_fill, settings},
+    maps::{SCRATCH, Scratch, count},
     task::Task,
 };
 
@@ -76,20 +71,11 @@ fn take_sample<const HAS_LOOP: bool>(context: &PerfEventContext) -> Option<()> {
     (header.kind, header.cpu, header.time) = (SAMPLE, cpu, time);
     (header.kernel_frames, header.user_frames) = (0, 0);
     if interrupted_kernel {
-        read_kernel_stack(context, &mut scratch.record);
+        stack::read_kernel_stack(context.as_ptr(), &mut scratch.record);
     }
-
-    let has_user_stack = task.read_user_state(&mut scratch.record.header).is_some();
-    let outcome = if has_user_stack { Outcome::Missed } else { Outcome::NoUserStack };
-    scratch.record.header.outcome = outcome.pack();
-    if has_user_stack && HAS_LOOP {
-        walk::walk(task, scratch);
+    if stack::submit_with_user_stack::<HAS_LOOP>(task, scratch, true).is_none() {
+        count(Counter::Lost, 1);
     }
-    let missed = scratch.record.header.outcome == Outcome::Missed.pack();
-    if missed {
-        copy::copy_stack::<HAS_LOOP>(task, scratch);
-    }
-    submit(&mut scratch.record, missed && HAS_LOOP);
     count_time_since(time);
     Some(())
 }
@@ -97,28 +83,6 @@ fn take_sample<const HAS_LOOP: bool>(context: &PerfEventContext) -> Option<()> {
 fn count_time_since(start: u64) {
     // SAFETY: the helper takes no arguments.
     count(Counter::Nanoseconds, unsafe { helpers::bpf_ktime_get_ns() }.wrapping_sub(start));
-}
-
-fn read_kernel_stack(context: &PerfEventContext, record: &mut Record) {
-    #[allow(clippy::cast_possible_truncation, reason = "a small constant")]
-    const BYTES: u32 = (MAX_KERNEL_FRAMES * size_of::<u64>()) as u32;
-    // SAFETY: `frames` has room for `MAX_KERNEL_FRAMES`.
-    let written = unsafe {
-        helpers::bpf_get_stack(context.as_ptr(), record.frames.as_mut_ptr().cast(), BYTES, 0)
-    };
-    record.header.kernel_frames = u32::try_from(written).unwrap_or(0) / 8;
-}
-
-/// Waking the daemon costs more than the sample did, so it drains in batches if it can.
-fn submit(record: &mut Record, wants_rules: bool) {
-    let wake = wants_rules || ring_fill() > u64::from(settings().ring_bytes / 4);
-    let flags = if wake { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
-    let length = size_of::<SampleHeader>() + record.next_frame() * size_of::<u64>();
-    // SAFETY: `Record` is plain data without padding, and `next_frame` is within `frames`.
-    let bytes = unsafe { core::slice::from_raw_parts((&raw const *record).cast::<u8>(), length) };
-    if RING.output::<[u8]>(bytes, flags.into()).is_err() {
-        count(Counter::Lost, 1);
-    }
 }
 
 #[panic_handler]

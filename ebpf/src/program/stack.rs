@@ -1,0 +1,60 @@
+//! Takes the running task's stacks and submits them, whatever it was that interrupted the task.
+
+use core::{ffi::c_void, mem::size_of};
+
+use aya_ebpf::{
+    bindings::{BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
+    helpers::generated as helpers,
+};
+use profd_ebpf::records::{MAX_KERNEL_FRAMES, Outcome, SampleHeader};
+
+use crate::{
+    copy,
+    maps::{RING, Record, Scratch, ring_fill, settings},
+    task::Task,
+    walk,
+};
+
+#[allow(clippy::cast_possible_truncation, reason = "a small constant")]
+pub(crate) const KERNEL_STACK_BYTES: u32 = (MAX_KERNEL_FRAMES * size_of::<u64>()) as u32;
+
+/// `context` is the program's argument.
+#[inline]
+pub(crate) fn read_kernel_stack(context: *mut c_void, record: &mut Record) {
+    let frames = record.frames.as_mut_ptr().cast();
+    // SAFETY: `frames` has room for `MAX_KERNEL_FRAMES`.
+    let written = unsafe { helpers::bpf_get_stack(context, frames, KERNEL_STACK_BYTES, 0) };
+    record.header.kernel_frames = u32::try_from(written).unwrap_or(0) / 8;
+}
+
+/// Adds the user stack to a record that has all else, and submits it. `None` if the ring is full.
+#[inline]
+pub(crate) fn submit_with_user_stack<const HAS_LOOP: bool>(
+    task: Task,
+    scratch: &mut Scratch,
+    may_ask_for_rules: bool,
+) -> Option<()> {
+    let has_user_stack = task.read_user_state(&mut scratch.record.header).is_some();
+    let outcome = if has_user_stack { Outcome::Missed } else { Outcome::NoUserStack };
+    scratch.record.header.outcome = outcome.pack();
+    if has_user_stack && HAS_LOOP {
+        walk::walk(task, scratch);
+    }
+    let missed = scratch.record.header.outcome == Outcome::Missed.pack();
+    if missed {
+        copy::copy_stack::<HAS_LOOP>(task, scratch);
+    }
+    let record = &scratch.record;
+    let length = size_of::<SampleHeader>() + record.next_frame() * size_of::<u64>();
+    // SAFETY: `Record` is plain data without padding, and `next_frame` is within `frames`.
+    let bytes = unsafe { core::slice::from_raw_parts((&raw const *record).cast::<u8>(), length) };
+    submit(bytes, missed && HAS_LOOP && may_ask_for_rules)
+}
+
+/// Waking the daemon costs more than the sample did, so it drains in batches if it can.
+#[inline]
+pub(crate) fn submit(record: &[u8], wants_rules: bool) -> Option<()> {
+    let wake = wants_rules || ring_fill() > u64::from(settings().ring_bytes / 4);
+    let flags = if wake { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+    RING.output::<[u8]>(record, flags.into()).ok()
+}
