@@ -29,6 +29,8 @@ pub const MAX_CHUNKS: u32 = 4096;
 pub const RECENT_RULES: u32 = 4096;
 /// [`Mapping::table`] for code that is known to have no rules, so that copying the stack is no use.
 pub const NO_TABLE: u32 = 0;
+/// [`Mapping::table`] for generated code, which is left by its frame pointer.
+pub const GENERATED: u32 = u32::MAX;
 
 /// A value of `PROCESSES`.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]

@@ -1,6 +1,6 @@
 //! What a binary is, where its code lies, and how to unwind it.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use profd_unwind::{FileOffset, LinkAddress, Table};
 use serde::{Deserialize, Serialize};
@@ -29,6 +29,61 @@ pub struct CodeSegment {
     pub size: u64,
 }
 
+/// A symbol by which a language runtime is recognized.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Landmark {
+    pub(crate) name: String,
+    pub(crate) ranges: Vec<Range<u64>>,
+    pub(crate) contents: Vec<u8>,
+    pub(crate) is_64_bit: bool,
+}
+
+impl Landmark {
+    /// Cached identities hold what was found of these, so a change needs a new version of the store.
+    pub(crate) const NAMES: &[&str] = &[
+        "PyCMethod_New",
+        "PyCodec_Unregister",
+        "PyEval_EvalFrameEx",
+        "Py_Version",
+        "_PyEval_EvalFrameDefault",
+        "_PyRuntime",
+        "_Py_ForgetReference",
+    ];
+    pub(crate) const MOST_RANGES: usize = 16;
+    pub(crate) const MOST_CONTENTS: usize = 1024;
+
+    /// The symbol's.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Where it starts.
+    pub fn address(&self) -> LinkAddress {
+        LinkAddress(self.ranges[0].start)
+    }
+
+    /// Whether `address` is in it, or in a part of a function that the compiler moved elsewhere.
+    pub fn holds(&self, address: LinkAddress) -> bool {
+        self.ranges.iter().any(|range| range.contains(&address.0))
+    }
+
+    /// The first KiB of a variable, as the file has it.
+    pub fn contents(&self) -> &[u8] {
+        &self.contents
+    }
+
+    /// Whether its binary is.
+    pub fn is_64_bit(&self) -> bool {
+        self.is_64_bit
+    }
+
+    fn is_valid(&self) -> bool {
+        Self::NAMES.contains(&self.name.as_str())
+            && (1..=Self::MOST_RANGES).contains(&self.ranges.len())
+            && self.contents.len() <= Self::MOST_CONTENTS
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Identity {
     pub(crate) key: BuildKey,
@@ -37,6 +92,7 @@ pub(crate) struct Identity {
     pub(crate) build_id: String,
     /// File offset, address and size.
     pub(crate) segments: Vec<(u64, u64, u64)>,
+    pub(crate) landmarks: Vec<Landmark>,
 }
 
 impl Identity {
@@ -51,6 +107,8 @@ impl Identity {
             && self.build_id.bytes().all(|byte| byte.is_ascii_graphic())
             && self.segments.len() <= Self::MOST_SEGMENTS
             && self.segments.iter().all(fits)
+            && self.landmarks.len() <= Landmark::NAMES.len()
+            && self.landmarks.iter().all(Landmark::is_valid)
     }
 }
 
@@ -62,6 +120,7 @@ struct Inner {
     key: BuildKey,
     build_id: String,
     segments: Vec<CodeSegment>,
+    landmarks: Vec<Landmark>,
     table: Body,
 }
 
@@ -78,6 +137,7 @@ impl Layout {
             key: identity.key,
             build_id: identity.build_id.clone(),
             segments,
+            landmarks: identity.landmarks.clone(),
             table,
         })))
     }
@@ -95,6 +155,11 @@ impl Layout {
     /// The executable parts of the file.
     pub fn code_segments(&self) -> &[CodeSegment] {
         &self.0.segments
+    }
+
+    /// Its symbols that tell of a language runtime. Most binaries have none.
+    pub fn landmarks(&self) -> &[Landmark] {
+        &self.0.landmarks
     }
 
     /// The unwind rules, in constant time.

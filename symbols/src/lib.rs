@@ -52,7 +52,7 @@ pub use demangle::demangle;
 pub use error::Error;
 pub use index::{Detail, Frame, Index};
 pub use kernel::KernelImage;
-pub use layout::{BuildKey, CodeSegment, Layout};
+pub use layout::{BuildKey, CodeSegment, Landmark, Layout};
 pub use maintenance::CacheEntry;
 pub use part::Part;
 pub use search::Source;

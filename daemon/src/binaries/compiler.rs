@@ -156,7 +156,7 @@ impl Shared {
             Names::Indexed(current) => source
                 .ok()
                 .and_then(|source| self.cache.improve(&source, &layout, &current).ok()?),
-            Names::Function(_) | Names::Unavailable => source.and_then(index).ok(),
+            _ => source.and_then(index).ok(),
         };
         if let Some(index) = better {
             self.adopt(&binary, index);

@@ -34,7 +34,25 @@ pub(crate) enum Names {
     Indexed(Index),
     /// All of it is this one function.
     Function(Arc<str>),
+    /// All of it is this function of an interpreted program, and an address is a line number.
+    Script(Arc<ScriptFunction>),
     Unavailable,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ScriptFunction {
+    pub name: String,
+    pub file: String,
+    pub first_line: u32,
+}
+
+impl ScriptFunction {
+    /// Line 0 is an unknown one.
+    pub(crate) fn frame_name(&self, line: u32) -> String {
+        let Self { name, file, .. } = self;
+        let file = file.rsplit_once('/').map_or(file.as_str(), |(_, last)| last);
+        if line == 0 { format!("{name} ({file})") } else { format!("{name} ({file}:{line})") }
+    }
 }
 
 impl Binary {

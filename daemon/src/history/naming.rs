@@ -10,7 +10,7 @@ use super::dictionary::{
     Build, Dictionary, EMPTY_STACK, Frame, LOST, Line, Node, Part, Quality, Series, Texts, narrow,
 };
 use crate::{
-    binaries::{Binary, BinaryId, Names},
+    binaries::{Binary, BinaryId, Names, ScriptFunction},
     labels::{TASK_LABELS, Task},
     tally::{Marker, Place, Tally, Weight},
 };
@@ -23,6 +23,7 @@ pub(crate) type HostLabels = BTreeMap<String, String>;
 enum Variant {
     None,
     Function(Arc<str>),
+    Script(Arc<ScriptFunction>),
     Binary(BinaryId),
 }
 
@@ -76,6 +77,7 @@ impl Quality {
         match names {
             Names::Pending | Names::Unavailable => Self::NOTHING,
             Names::Function(_) => Self::FUNCTIONS,
+            Names::Script(_) => Self::LINES,
             Names::Indexed(index) => match index.detail() {
                 Detail::Exports => Self::EXPORTS,
                 Detail::Functions => Self::FUNCTIONS,
@@ -207,6 +209,12 @@ impl Namer {
                     start: 0,
                 }]
             }
+            Names::Script(function) => {
+                let number = address.0.try_into().unwrap_or(0);
+                let (name, linkage_name) = (id(&function.frame_name(number)), id(&function.name));
+                let (file, start) = (id(&function.file), function.first_line);
+                vec![Line { name, linkage_name, file, number, start }]
+            }
             Names::Indexed(index) => {
                 let line = |found: profd_symbols::Frame<'_>| {
                     let linkage_name = id(found.name);
@@ -228,6 +236,7 @@ fn describe(binary: &Arc<Binary>) -> (Build, Variant, Names) {
         _ if binary.key().is_some() => Variant::None,
         Names::Unavailable => Variant::None,
         Names::Function(name) => Variant::Function(name.clone()),
+        Names::Script(function) => Variant::Script(function.clone()),
         Names::Pending | Names::Indexed(_) => Variant::Binary(binary.id),
     };
     let build = Build {

@@ -12,6 +12,7 @@ mod processes;
 mod quality;
 mod recordings;
 mod requests;
+mod runtimes;
 mod samples;
 mod series;
 mod space;
@@ -31,6 +32,7 @@ use self::{
     processes::Processes,
     quality::Quality,
     recordings::Recordings,
+    runtimes::Runtimes,
     series::{Cut, Series},
     space::SamplerCopy,
     waiting::Waiting,
@@ -80,6 +82,7 @@ struct Pipeline {
     containers: Containers,
     files: Files,
     kernel: Kernel,
+    runtimes: Runtimes,
     waiting: Waiting,
     /// Processes that had a miss in this round.
     missed: HashSet<Pid>,
@@ -122,6 +125,7 @@ impl Pipeline {
             containers: Containers::start(problems.clone())?,
             files: Files::new(compiler, problems.clone()),
             kernel,
+            runtimes: Runtimes::new(),
             waiting: Waiting::default(),
             missed: HashSet::default(),
             windows: Series::new(now, Timestamp::NEVER, Cut::Aligned(WINDOW)),
@@ -138,6 +142,7 @@ impl Pipeline {
             // Taken first, so that each request sees all that happened before it was made.
             let mail = inbox.take();
             self.drain();
+            self.introduce_expected();
             if mail.has_compiled {
                 self.kernel.poll(self.now);
                 self.resume_waiting();
@@ -185,6 +190,7 @@ impl Pipeline {
         if let Some(process) = self.processes.get(pid) {
             offer::offer(&mut *self.sampler, process, self.now);
         }
+        self.introduce(pid);
     }
 
     /// Whatever caused an event was reported before it, so all before `now` can be put in order.
@@ -210,15 +216,22 @@ impl Pipeline {
             EventKind::Sample(sample) => self.receive(sample, time),
             EventKind::Fork { parent, child } => self.processes.fork(parent, child, time),
             EventKind::Exec(pid) => self.processes.exec(pid, time),
-            EventKind::Exit(pid) => self.processes.exit(pid, time),
+            EventKind::Exit(pid) => {
+                self.processes.exit(pid, time);
+                self.runtimes.all.iter_mut().for_each(|runtime| runtime.exited(pid));
+            }
+            EventKind::Note(note) => {
+                self.runtimes.all.iter_mut().for_each(|runtime| runtime.note(&note, self.now));
+            }
             EventKind::Mapped(pid, mapping) => {
                 let process = self.processes.entry(pid, time);
                 if let Some(file) = &mapping.file {
                     self.files.hold(self.sampler.system(), &process.pids(), file);
                 }
-                let copy = process.map(mapping, Timestamp::now());
+                let copy = process.map(mapping.clone(), Timestamp::now());
                 self.unload_if(copy, pid);
                 self.identify_executable(pid);
+                self.announce(pid, &mapping, time);
             }
             EventKind::Found(pid, snapshot) => self.apply(pid, snapshot, time),
             EventKind::KernelCode { range, name } => self.kernel.set_generated(range, name),
@@ -238,8 +251,12 @@ impl Pipeline {
     }
 
     fn apply(&mut self, pid: Pid, snapshot: Snapshot, time: Timestamp) {
+        let mappings = snapshot.mappings.clone();
         let copy = self.processes.entry(pid, time).apply(snapshot, time, Timestamp::now());
         self.unload_if(copy, pid);
+        for mapping in &mappings {
+            self.announce(pid, mapping, time);
+        }
     }
 
     fn unload_if(&mut self, copy: SamplerCopy, pid: Pid) {
@@ -285,6 +302,8 @@ impl Pipeline {
             self.next_sweep = self.now + LONGEST_ROUND;
             self.processes.sweep(self.sampler.system(), self.now);
             self.containers.sweep();
+            let system = self.sampler.system();
+            self.runtimes.all.iter_mut().for_each(|runtime| runtime.sweep(system, self.now));
             self.files.sweep(self.now);
             self.follow_cpus();
             let spent = thread_cpu_time() + self.sampler.time_in_kernel();

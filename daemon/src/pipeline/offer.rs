@@ -7,7 +7,7 @@ use profd_unwind::LinkAddress;
 use super::{files::Compiled, processes::Process, space};
 use crate::{
     clock::Timestamp,
-    sampler::{Code, Sampler},
+    sampler::{Code, Rules, Sampler},
 };
 
 /// Offers the mappings that have had samples, the most recent first.
@@ -29,12 +29,15 @@ pub(super) fn offer(sampler: &mut dyn Sampler, process: &Process, now: Timestamp
                         segment.start.max(region.range.start)..segment.end.min(region.range.end);
                     if !range.is_empty() {
                         let first = LinkAddress(first.0 + (range.start.0 - segment.start.0));
-                        offered.push(Code { range, binary: Some((layout, first)) });
+                        offered.push(Code { range, rules: Rules::Of(layout, first) });
                     }
                 }
             }
-            (None, _) | (_, Some(Compiled::Failed)) => {
-                offered.push(Code { range: region.range.clone(), binary: None });
+            (None, _) => {
+                offered.push(Code { range: region.range.clone(), rules: Rules::FramePointers });
+            }
+            (_, Some(Compiled::Failed)) => {
+                offered.push(Code { range: region.range.clone(), rules: Rules::None });
             }
             (_, None | Some(Compiled::NotYet)) => continue,
         }

@@ -93,6 +93,7 @@ impl Pipeline {
                 ebpf_time: sampler.kernel_time.try_into().ok(),
                 ebpf_runs: sampler.kernel_runs,
             }),
+            runtimes: self.runtimes.all.iter().flat_map(|runtime| runtime.status()).collect(),
             problems: self.problems.recent(),
             ..StatusResponse::default()
         }

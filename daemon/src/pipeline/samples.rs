@@ -134,7 +134,7 @@ impl Pipeline {
             now: self.now,
             may_wait,
         };
-        let halt = match &mut sample.user {
+        let mut halt = match &mut sample.user {
             UserPart::Absent => Halt::Root,
             UserPart::Unplaced => Halt::Truncated(Truncation::UnknownProcess),
             UserPart::Walk(walk) => walk.resume(&mut context),
@@ -157,6 +157,8 @@ impl Pipeline {
                 } else {
                     counts.finished_in_kernel += 1;
                 }
+                halt =
+                    walk.refine(&mut self.runtimes.all, self.sampler.system(), &task.image, halt);
                 frames.append(&mut walk.frames);
             }
         }

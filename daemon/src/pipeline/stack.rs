@@ -1,6 +1,6 @@
 //! Turns a user stack's runtime addresses into frames, and walks on where the sampler missed.
 
-use std::rc::Rc;
+use std::{rc::Rc, sync::Arc};
 
 use profd_unwind::{CodeAddress, Cursor, LinkAddress, MAX_FRAMES, Rule, RuntimeAddress, Stop};
 
@@ -11,7 +11,9 @@ use super::{
 };
 use crate::{
     clock::Timestamp,
-    sampler::{FileMapping, Pid, Sampler, StackCopy, UserStack, WalkEnd},
+    labels::Image,
+    runtimes::{Runtime, Stack},
+    sampler::{FileMapping, Pid, Sampler, StackCopy, System, UserStack, WalkEnd},
     tally::{Frame, Marker},
 };
 
@@ -76,10 +78,51 @@ impl Walk {
     pub(super) fn bytes(&self) -> usize {
         let copy =
             if let WalkEnd::Missed { stack, .. } = &self.stack.end { stack.bytes() } else { 0 };
-        copy + self.frames.capacity() * (size_of::<Frame>() + size_of::<RuntimeAddress>())
+        let capture =
+            self.stack.capture.as_ref().map_or(0, |it| it.words.len() + it.stack_pointers.len());
+        copy + capture * size_of::<u64>()
+            + self.frames.capacity() * (size_of::<Frame>() + size_of::<RuntimeAddress>())
     }
 
     pub(super) fn resume(&mut self, context: &mut Context) -> Halt {
+        match self.advance(context) {
+            // Its frame pointer was none.
+            Halt::Truncated(Truncation::Step(_) | Truncation::UnknownCode)
+                if matches!(self.frames.last(), Some(Frame::Marker(Marker::Jit))) =>
+            {
+                Halt::Truncated(Truncation::GeneratedCode)
+            }
+            halt => halt,
+        }
+    }
+
+    /// Lets the runtimes put in their frames, once the walk has ended with `halt`.
+    pub(super) fn refine(
+        &mut self,
+        runtimes: &mut [Box<dyn Runtime>],
+        system: &dyn System,
+        image: &Arc<Image>,
+        halt: Halt,
+    ) -> Halt {
+        let mut stack = Stack {
+            image,
+            time: self.time,
+            addresses: &self.stack.frames[..self.frames.len()],
+            frames: &mut self.frames,
+            capture: self.stack.capture.as_deref(),
+            is_whole: halt == Halt::Root,
+        };
+        for runtime in runtimes {
+            runtime.refine(system, &mut stack);
+        }
+        if halt == Halt::Root && !stack.is_whole {
+            Halt::Truncated(Truncation::Interpreter)
+        } else {
+            halt
+        }
+    }
+
+    fn advance(&mut self, context: &mut Context) -> Halt {
         let mut frames =
             Frames { space: &self.space, pids: &self.pids, list: &mut self.frames, context };
         while let Some(&address) = self.stack.frames.get(frames.list.len()) {
@@ -103,7 +146,15 @@ impl Walk {
             WalkEnd::Missed { cursor, stack } => {
                 let mut previous = None;
                 loop {
-                    if let Err(halt) = frames.step(cursor, stack, &mut previous) {
+                    let (pc, sp) = (cursor.pc(), cursor.stack_pointer());
+                    let stepped = frames.step(cursor, stack, &mut previous);
+                    if frames.list.len() > self.stack.frames.len() {
+                        self.stack.frames.push(pc.instruction());
+                        if let Some(capture) = &mut self.stack.capture {
+                            capture.stack_pointers.push(sp);
+                        }
+                    }
+                    if let Err(halt) = stepped {
                         break halt;
                     }
                 }
@@ -156,7 +207,7 @@ impl Frames<'_, '_> {
         region.mapping.last_hit.set(self.context.now);
         let Some(file) = &region.mapping.file else {
             self.list.push(Frame::Marker(Marker::Jit));
-            return Err(Halt::Truncated(Truncation::GeneratedCode));
+            return Ok(cursor.map_or(Rule::MISSING, Cursor::frame_pointer_rule));
         };
         let code = self.context.code(self.pids, &region.mapping, file);
         let reason = match code.compiled() {

@@ -34,6 +34,7 @@ pub(crate) enum EventKind {
         range: Range<RuntimeAddress>,
         name: Option<String>,
     },
+    Note(Note),
     LostSamples(u64),
     /// Forks, execs, exits or mappings may be missing from here on. How many may not be known yet.
     LostProcessEvents(u64),
@@ -77,6 +78,25 @@ pub(crate) struct UserStack {
     /// Only for a stack that was walked by frame pointers.
     pub leaf_caller: Option<LeafCaller>,
     pub end: WalkEnd,
+    pub capture: Option<Box<Capture>>,
+}
+
+/// A process and all that it forks, until they exec. They have an interpreter at the same place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Family(pub u64);
+
+/// What the sampler read of an interpreter's own stack. Only its runtime knows what the words mean.
+pub(crate) struct Capture {
+    pub family: Family,
+    pub words: Vec<u64>,
+    /// One for each of the native frames.
+    pub stack_pointers: Vec<u64>,
+}
+
+/// Something that a family's captures refer to, such as a function's name. It comes before them.
+pub(crate) struct Note {
+    pub family: Family,
+    pub bytes: Vec<u8>,
 }
 
 /// Frame pointers skip the caller of a leaf that has no frame. This is that call, if it has none.

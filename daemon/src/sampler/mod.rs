@@ -154,8 +154,16 @@ pub(crate) enum Life {
 /// Code that a process has mapped.
 pub(crate) struct Code<'a> {
     pub range: Range<RuntimeAddress>,
-    /// Its binary, and the link address of `range.start`. `None` if it can have no rules.
-    pub binary: Option<(&'a Layout, LinkAddress)>,
+    pub rules: Rules<'a>,
+}
+
+/// How the frames in some code are left.
+#[derive(Clone, Copy)]
+pub(crate) enum Rules<'a> {
+    /// Those of a binary, in which the code starts at this address.
+    Of(&'a Layout, LinkAddress),
+    FramePointers,
+    None,
 }
 
 /// A file that stays in existence. Opening it for reading may block, so that is left for later.

@@ -2,8 +2,8 @@
 
 use aya_ebpf::helpers::generated as helpers;
 use profd_ebpf::{
-    records::Outcome,
-    rules::{self, BLOCK_WORDS, MAX_MAPPINGS, Mapping, NO_TABLE, ProcessEntry, at_most},
+    records::{Outcome, SampleHeader},
+    rules::{self, BLOCK_WORDS, GENERATED, MAX_MAPPINGS, Mapping, NO_TABLE, ProcessEntry, at_most},
 };
 use profd_unwind::{MAX_FRAMES, Rule, WordSize};
 
@@ -73,9 +73,7 @@ pub(crate) fn walk(task: Task, scratch: &mut Scratch) {
 extern "C" fn step(_: u64, walk: &mut Walk) -> u64 {
     let Scratch { walk: state, record, .. } = walk.scratch;
     let pc = record.header.cursor.pc();
-    let Some(rule) =
-        find_rule(walk.process, &mut state.mapping, pc.instruction().0, record.header.cpu)
-    else {
+    let Some(rule) = find_rule(walk.process, &mut state.mapping, &record.header) else {
         record.header.outcome = Outcome::Missed.pack();
         return 1;
     };
@@ -92,12 +90,8 @@ extern "C" fn step(_: u64, walk: &mut Walk) -> u64 {
 }
 
 #[inline]
-fn find_rule(
-    process: &ProcessEntry,
-    mapping: &mut Mapping,
-    address: u64,
-    cpu: u32,
-) -> Option<Rule> {
+fn find_rule(process: &ProcessEntry, mapping: &mut Mapping, header: &SampleHeader) -> Option<Rule> {
+    let (address, cpu) = (header.cursor.pc().instruction().0, header.cpu);
     if address.wrapping_sub(mapping.start) >= mapping.length {
         *mapping = *nearest_mapping(process, address);
         if address.wrapping_sub(mapping.start) >= mapping.length {
@@ -106,6 +100,9 @@ fn find_rule(
     }
     if mapping.table == NO_TABLE {
         return Some(Rule::MISSING);
+    }
+    if mapping.table == GENERATED {
+        return Some(header.cursor.frame_pointer_rule());
     }
     let offset =
         mapping.offset.wrapping_add((address.wrapping_sub(mapping.start) & 0xffff_ffff) as u32);

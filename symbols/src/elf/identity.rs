@@ -33,6 +33,7 @@ impl Elf<'_> {
             key_covers_dwarf: skipped.is_empty(),
             build_id: claimed_id.unwrap_or_else(|| key.to_string()),
             segments: self.code_segments(),
+            landmarks: self.landmarks(),
         }
     }
 

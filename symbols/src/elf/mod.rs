@@ -1,6 +1,7 @@
 //! Reading ELF files. Only workers run this.
 
 mod identity;
+mod landmarks;
 mod plt;
 mod repair;
 mod sections;

@@ -78,6 +78,7 @@ impl<'a> MachO<'a> {
         }
         let key = Digest::from(&hasher);
         Identity {
+            landmarks: Vec::new(),
             key: BuildKey(key),
             key_covers_dwarf: matches!(self.place, Place::AtOffset(_)),
             build_id: self.uuid().unwrap_or_else(|| key.to_string()),

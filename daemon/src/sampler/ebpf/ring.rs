@@ -136,6 +136,7 @@ fn decode_sample(record: &[u8], copies: &mut HashMap<u32, (u64, StackCopy)>) -> 
         kernel_frames: kernel.iter().enumerate().map(kernel_frame).chain(cut_off).collect(),
         user: end.map(|end| UserStack {
             leaf_caller: None,
+            capture: None,
             incarnation: Incarnation { start_time, exec_count },
             frames: user.iter().copied().map(RuntimeAddress).collect(),
             end,

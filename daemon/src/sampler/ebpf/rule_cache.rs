@@ -10,7 +10,7 @@ use aya::{
 use foldhash::HashMap;
 use profd_ebpf::{
     records,
-    rules::{CHUNK_BYTES, Chunk, MAX_MAPPINGS, Mapping, NO_TABLE, ProcessEntry},
+    rules::{CHUNK_BYTES, Chunk, GENERATED, MAX_MAPPINGS, Mapping, NO_TABLE, ProcessEntry},
 };
 use profd_symbols::{BuildKey, Layout};
 use profd_unwind::{LinkAddress, Table};
@@ -20,7 +20,7 @@ use super::{
     load::take_map,
     pool::{Block, Pool, PoolMaps},
 };
-use crate::sampler::{Code, Incarnation, Pid};
+use crate::sampler::{Code, Incarnation, Pid, Rules};
 
 /// A table up to this size, an eighth of the pool, is loaded whole at its first miss.
 const SMALL_TABLE_ROWS: usize = 50_000;
@@ -94,10 +94,10 @@ impl RuleCache {
     /// The part of `code` that its table covers. The rest misses, and is found to have no rule.
     fn mapping(&mut self, code: &Code) -> Mapping {
         let (start, length) = (code.range.start.0, code.range.end.0 - code.range.start.0);
-        let Some((layout, first)) =
-            code.binary.filter(|(layout, _)| !layout.unwind_table().is_empty())
-        else {
-            return Mapping { start, length, table: NO_TABLE, offset: 0 };
+        let (layout, first) = match code.rules {
+            Rules::Of(layout, first) if !layout.unwind_table().is_empty() => (layout, first),
+            Rules::FramePointers => return Mapping { start, length, table: GENERATED, offset: 0 },
+            _ => return Mapping { start, length, table: NO_TABLE, offset: 0 },
         };
         let table = layout.unwind_table();
         let covered = table.addresses();
@@ -118,7 +118,7 @@ impl RuleCache {
         if self.table_ids.len() >= MAX_TABLES {
             self.table_ids.clear();
         }
-        self.last_table_id = self.last_table_id.checked_add(1).unwrap_or(NO_TABLE + 1);
+        self.last_table_id = self.last_table_id % (GENERATED - 1) + 1;
         let (id, table) = (self.last_table_id, layout.unwind_table());
         self.table_ids.insert(layout.key(), id);
         let bytes = table_offset(table, table.addresses().end).unwrap_or(u32::MAX);

@@ -58,7 +58,13 @@ impl RawStack {
         let (thread, task) = self.entries.split_at(self.synchronous.min(self.entries.len()));
         let Some((last, thread)) = thread.split_last().filter(|_| self.flags & VALID != 0) else {
             let end = WalkEnd::Stopped(Stop::UnreadableStack);
-            return UserStack { incarnation, frames: Vec::new(), leaf_caller: None, end };
+            return UserStack {
+                incarnation,
+                frames: Vec::new(),
+                leaf_caller: None,
+                end,
+                capture: None,
+            };
         };
         let kept = if task.is_empty() { thread.len() } else { self.task_index.max(1) };
         let entries = thread.iter().take(kept).chain(task).map(|entry| entry & USER_ADDRESS_BITS);
@@ -75,6 +81,7 @@ impl RawStack {
             frames,
             leaf_caller: call.map(RuntimeAddress).map(last_entry),
             end,
+            capture: None,
         }
     }
 }

@@ -1,0 +1,77 @@
+//! Language runtimes, whose frames native unwinding alone cannot name.
+//!
+//! Each is a module with a [`Runtime`], listed in [`all`]. The sampling thread owns and calls them,
+//! so none may wait.
+
+use std::sync::Arc;
+
+use profd_proto::v1::RuntimeStatus;
+use profd_symbols::Layout;
+use profd_unwind::RuntimeAddress;
+
+use crate::{
+    binaries::Binary,
+    clock::Timestamp,
+    labels::Image,
+    sampler::{Capture, CodeMapping, Note, Pid, Sampler, System},
+    tally::Frame,
+};
+
+pub(crate) fn all() -> Vec<Box<dyn Runtime>> {
+    vec![]
+}
+
+pub(crate) trait Runtime {
+    /// A process has mapped code, or turns out to have.
+    fn mapped(
+        &mut self,
+        system: &dyn System,
+        image: &Arc<Image>,
+        mapping: &CodeMapping,
+        time: Timestamp,
+    ) -> Interest;
+
+    /// A process has these binaries with landmarks, its executable first. It may be told so again.
+    fn loaded(&mut self, _: &mut dyn Sampler, _: Pid, _: &[Loaded]) {}
+
+    /// The sampler has read something that later samples refer to.
+    fn note(&mut self, _: &Note, _now: Timestamp) {}
+
+    /// Puts its own frames into a user stack that has been walked.
+    fn refine(&mut self, system: &dyn System, stack: &mut Stack);
+
+    /// A process's main thread has ended. Samples of it may still follow.
+    fn exited(&mut self, _: Pid) {}
+
+    /// Called about once a second.
+    fn sweep(&mut self, system: &dyn System, now: Timestamp);
+
+    fn status(&self) -> Vec<RuntimeStatus>;
+}
+
+/// When a mapped file is to be compiled, and so to reach [`Runtime::loaded`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Interest {
+    OnceSampled,
+    AtOnce,
+}
+
+/// A binary in a process.
+pub(crate) struct Loaded<'a> {
+    pub binary: &'a Arc<Binary>,
+    pub layout: &'a Layout,
+    /// What turns its link addresses into runtime addresses, wrapping.
+    pub bias: u64,
+}
+
+/// The user part of a sample. All of it is leaf first.
+pub(crate) struct Stack<'a> {
+    pub image: &'a Arc<Image>,
+    pub time: Timestamp,
+    pub frames: &'a mut Vec<Frame>,
+    /// Of the native frames. So runtimes that add frames come after those that only rename them.
+    pub addresses: &'a [RuntimeAddress],
+    pub capture: Option<&'a Capture>,
+    /// Whether the last frame is the root. A runtime that has to cut the stack clears it.
+    pub is_whole: bool,
+}
