@@ -79,7 +79,7 @@ impl Amount {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Tally {
-    /// Samples taken right here.
+    /// Samples taken right here, and waits that began here.
     pub(crate) own: Amount,
     /// Samples taken here or in anything called from here, each counted once.
     pub(crate) total: Amount,
@@ -158,7 +158,9 @@ impl Breakdown {
                     frames.map(|frame| places.insert_full(Place::of(&frame, keys)).0).collect()
                 }));
             }
-            let (leaf, amount) = (stack.first().copied().unwrap_or(0), Amount::of_sample(&sample));
+            let own = needs_frames.then(|| profile.own_location(&sample)).flatten();
+            let (leaf, amount) =
+                (own.map_or(0, |own| places_at[&own][0]), Amount::of_sample(&sample));
             tallies.entry((labels, leaf)).or_default().0.own.add(amount);
             for &place in stack.iter().chain([&leaf]) {
                 let (tally, last) = tallies.entry((labels, place)).or_default();

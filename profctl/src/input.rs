@@ -7,26 +7,38 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use profd_profile::Profile;
+use profd_profile::{Measure, Profile, ProfileType};
 
 use crate::{output::Format, progress::Progress};
 
 const MAX_BYTES: u64 = 512 << 20;
 
 /// The sum of the files, of which there is at least one.
-pub(crate) fn read_all(paths: &[PathBuf]) -> Result<Profile> {
-    let mut sum = read(&paths[0])?;
+pub(crate) fn read_all(paths: &[PathBuf], wanted: Option<ProfileType>) -> Result<Profile> {
+    let mut sum = read(&paths[0], wanted)?;
     for path in &paths[1..] {
-        sum.merge(&read(path)?)
-            .map_err(|error| anyhow!("{}: {error}; report them one at a time", path.display()))?;
+        let next = read(path, wanted)?;
+        let hint = common_part([sum.measure(), next.measure()])
+            .unwrap_or_else(|| "report them one at a time".to_owned());
+        sum.merge(&next).map_err(|error| anyhow!("{}: {error}; {hint}", path.display()))?;
     }
     Ok(sum)
 }
 
-/// A pprof file or folded text; `-` is stdin.
-pub(crate) fn read(path: &Path) -> Result<Profile> {
+/// What to do if one of two profiles is wall time, and the other of one of its parts.
+pub(crate) fn common_part(measures: [&Measure; 2]) -> Option<String> {
+    let ([Measure::Wall, part] | [part, Measure::Wall]) = measures else { return None };
+    Some(format!("add --type {} to take that part of both", part.profile_type()?))
+}
+
+/// A pprof file or folded text; `-` is stdin. Without a type, whatever it holds.
+pub(crate) fn read(path: &Path, wanted: Option<ProfileType>) -> Result<Profile> {
     let _progress = (path != "-").then(|| Progress::start(format!("Reading {}", path.display())));
-    decode(path).with_context(|| format!("cannot read {}", path.display()))
+    let whole = decode(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let Some(wanted) = wanted else { return Ok(whole) };
+    whole.into_type(wanted).map_err(|error| {
+        anyhow!("{}: {error}; without --type and --off-cpu it is read as it is", path.display())
+    })
 }
 
 fn decode(path: &Path) -> Result<Profile> {

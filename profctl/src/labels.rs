@@ -4,26 +4,29 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::ZonedDateTime;
+use profd_profile::ProfileType;
 use profd_proto::v1::ListLabelsResponse;
 use serde_json::json;
 
 use crate::{
     console::{self, percent},
-    daemon::Connection,
+    daemon::{Connection, MOST_NANOSECONDS, TOO_MUCH_TIME},
     progress::Progress,
     selection::{self, Selection},
-    table,
+    summary, table,
     time::{self, Moment, Range},
 };
 
 /// List the labels that samples have, or the values of one
 ///
-/// Each comes with the CPU time of the samples that carry it, most first.
+/// Each comes with the time of the samples that carry it (CPU time, unless --type says otherwise),
+/// most first.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   profctl labels
   profctl labels unit --since 1d
+  profctl labels comm --off-cpu --where state=runnable
   profctl labels pid --comm nginx --json")]
 pub(crate) struct Labels {
     /// The label whose values to list
@@ -47,16 +50,17 @@ pub(crate) struct Labels {
 impl Labels {
     pub(crate) async fn run(self) -> Result<()> {
         let range = Range::new(self.since, self.until, &ZonedDateTime::now())?;
-        let (selector, key) = (self.selection.selector()?, self.key.as_deref());
+        let (criteria, key) = (self.selection.criteria()?, self.key.as_deref());
         let progress = Progress::start("Reading the history".to_owned());
         let daemon = self.connection.connect().await?;
-        let (list, absent) = daemon.labels(range, &selector, key.unwrap_or_default()).await?;
+        let (list, absent) = daemon.labels(range, &criteria, key.unwrap_or_default()).await?;
         drop(progress);
         absent.warn_of_failures();
         match key {
-            _ if list.cpu_nanoseconds == 0 => {
-                console::warn(selection::explain_emptiness(&selector));
+            _ if list.nanoseconds == 0 => {
+                console::warn(selection::explain_emptiness(&criteria));
             }
+            _ if list.nanoseconds >= MOST_NANOSECONDS => console::warn(TOO_MUCH_TIME),
             Some(key) if list.entries.is_empty() => console::warn(format_args!(
                 "no sample has the label {key}; `profctl labels` lists those that exist"
             )),
@@ -66,29 +70,29 @@ impl Labels {
             )),
             _ => {}
         }
-        absent.check().and(self.print(&list))
+        absent.check().and(self.print(&list, criteria.profile_type))
     }
 
-    fn print(&self, list: &ListLabelsResponse) -> Result<()> {
+    fn print(&self, list: &ListLabelsResponse, profile_type: ProfileType) -> Result<()> {
         let key = self.key.as_deref();
         let entries = list.entries.iter().map(|entry| {
-            let cpu = entry.cpu_nanoseconds;
-            (&entry.text, Duration::from_nanos(cpu), percent(cpu, list.cpu_nanoseconds))
+            let spent = entry.nanoseconds;
+            (&entry.text, Duration::from_nanos(spent), percent(spent, list.nanoseconds))
         });
         if self.json {
             let (plural, singular) =
                 if key.is_some() { ("values", "value") } else { ("labels", "name") };
-            let rows = entries.map(|(text, cpu, share)| {
-                json!({ singular: text, "cpu_seconds": cpu.as_secs_f64(), "percent": share })
+            let rows = entries.map(|(text, spent, share)| {
+                json!({ singular: text, summary::seconds_key(profile_type): spent.as_secs_f64(), "percent": share })
             });
             return console::print_json(
-                &json!({ plural: rows.collect::<Vec<_>>(), "omitted": list.omitted }),
+                &json!({ "type": profile_type.measure().name_and_unit().0, plural: rows.collect::<Vec<_>>(), "omitted": list.omitted }),
             );
         }
-        let rows = entries.map(|(text, cpu, share)| {
-            vec![format!("{share:.2}%"), time::show_duration(cpu), text.clone()]
+        let rows = entries.map(|(text, spent, share)| {
+            vec![format!("{share:.2}%"), time::show_duration(spent), text.clone()]
         });
-        let header = ["SHARE", "CPU", key.unwrap_or("label")].map(str::to_uppercase);
+        let header = ["SHARE", profile_type.name(), key.unwrap_or("label")].map(str::to_uppercase);
         console::print(table::render(&header, 2, &rows.collect::<Vec<_>>()))
     }
 }

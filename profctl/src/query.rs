@@ -16,13 +16,15 @@ use crate::{
 
 /// Get a profile from the daemon's history
 ///
-/// Without -o it prints the hottest functions.
+/// Without -o it prints the hottest functions. History has off-CPU and wall time only from while
+/// `off_cpu = true` was set in profd.toml.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   profctl query --since 10m
   profctl query --since 03:10 --until 03:15 -o night.svg
   profctl query --since 1h --where 'exe=~.*java' --group-by unit -o java.pb.gz
+  profctl query --since 10m --off-cpu --comm nginx
   profctl query --since 10m --targets-file hosts.txt --group-by host")]
 pub(crate) struct Query {
     /// The start: 10m (ago), now-1h, 03:12, "yesterday 03:12", "2026-12-25 14:30", RFC 3339 or
@@ -45,11 +47,11 @@ pub(crate) struct Query {
 impl Query {
     pub(crate) async fn run(self) -> Result<()> {
         let range = Range::new(self.since, self.until, &ZonedDateTime::now())?;
-        let selector = self.selection.selector()?;
+        let criteria = self.selection.criteria()?;
         let outputs = self.output.prepare(None, User::behind_sudo())?;
         let progress = Progress::start("Reading the history".to_owned());
         let daemon = self.connection.connect().await?;
-        let answer = daemon.query(range, &selector, outputs.labels()).await?;
+        let answer = daemon.query(range, &criteria, outputs.labels()).await?;
         drop(progress);
         console::note(match answer.describe_range() {
             Some(range) => format!("History from {range}"),
@@ -62,7 +64,7 @@ impl Query {
                 "the history is damaged, so samples, names or labels may be missing; see `profctl status`",
             );
         }
-        answer.warn(&selector);
+        answer.warn(&criteria);
         outputs.save(&answer.profile)?;
         let has_table = self.output.json || answer.summary.range.is_some();
         let printed = if self.output.wants_table() && has_table {

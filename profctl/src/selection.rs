@@ -1,10 +1,11 @@
 //! The options that choose samples.
 
 use anyhow::Result;
-use profd_profile::{Matcher, Operator, Selector};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use profd_profile::{Criteria, Matcher, Operator, ProfileType, STATE};
 
 /// The labels that the daemon gives samples by itself.
-pub(crate) const STANDARD_LABELS: [&str; 13] = [
+pub(crate) const STANDARD_LABELS: [&str; 14] = [
     "host",
     "pid",
     "tid",
@@ -18,6 +19,7 @@ pub(crate) const STANDARD_LABELS: [&str; 13] = [
     "container_name",
     "pod",
     "namespace",
+    STATE,
 ];
 
 /// The kernel cuts the names of processes and threads to this many bytes.
@@ -26,6 +28,12 @@ const LONGEST_COMM: usize = 15;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Selecting")]
 pub(crate) struct Selection {
+    /// Which part of the threads' time [default: cpu, or what a file holds]
+    #[arg(long = "type", value_name = "TYPE", value_parser = type_parser(), ignore_case = true)]
+    profile_type: Option<ProfileType>,
+    /// Short for --type off-cpu
+    #[arg(long, conflicts_with = "profile_type")]
+    off_cpu: bool,
     /// Only samples for which this holds: comm=nginx, unit!=cron.service, exe=~.*java or
     /// pod!~test-.* (repeated, all must)
     #[arg(long = "where", value_name = "CONDITION")]
@@ -38,8 +46,25 @@ pub(crate) struct Selection {
     comm: Vec<String>,
 }
 
+fn type_parser() -> impl TypedValueParser<Value = ProfileType> {
+    let value = |profile_type: ProfileType| {
+        PossibleValue::new(profile_type.name()).help(match profile_type {
+            ProfileType::Cpu => "Running on a CPU",
+            ProfileType::OffCpu => "Asleep (state=blocked), or waiting for a CPU (state=runnable)",
+            ProfileType::Wall => "Both",
+        })
+    };
+    PossibleValuesParser::new(ProfileType::ALL.map(value))
+        .try_map(|name| name.parse::<ProfileType>())
+}
+
 impl Selection {
-    pub(crate) fn selector(&self) -> Result<Selector> {
+    /// `None` if it was left open.
+    pub(crate) fn profile_type(&self) -> Option<ProfileType> {
+        self.profile_type.or(self.off_cpu.then_some(ProfileType::OffCpu))
+    }
+
+    pub(crate) fn criteria(&self) -> Result<Criteria> {
         let mut matchers = self.conditions.clone();
         for (label, values) in
             [("pid", self.pid.iter().map(u32::to_string).collect()), ("comm", self.comm.clone())]
@@ -48,20 +73,21 @@ impl Selection {
                 matchers.push(Matcher::new(label, Operator::Equal, values)?);
             }
         }
-        Ok(matchers.into_iter().collect())
+        let profile_type = self.profile_type().unwrap_or_default();
+        Ok(Criteria { profile_type, selector: matchers.into_iter().collect() })
     }
 }
 
 /// What to say of a profile without samples.
-pub(crate) fn explain_emptiness(selector: &Selector) -> String {
+pub(crate) fn explain_emptiness(Criteria { profile_type, selector }: &Criteria) -> String {
     if selector.is_empty() {
         return "the profile has no samples".to_owned();
     }
-    let hint = selector.matchers().iter().find_map(likely_mistake);
+    let hint = selector.matchers().iter().find_map(|it| likely_mistake(it, *profile_type));
     format!("no samples match {selector}{}", hint.unwrap_or_default())
 }
 
-fn likely_mistake(matcher: &Matcher) -> Option<String> {
+fn likely_mistake(matcher: &Matcher, profile_type: ProfileType) -> Option<String> {
     let label = matcher.label();
     let is_too_long = matcher.values().iter().any(|value| value.len() > LONGEST_COMM);
     match matcher.operator() {
@@ -69,6 +95,14 @@ fn likely_mistake(matcher: &Matcher) -> Option<String> {
             "; {label} is none of the standard labels ({})",
             STANDARD_LABELS.join(", ")
         )),
+        _ if label == STATE && !profile_type.has_off_cpu() => {
+            Some("; only time off a CPU has a state, so use --off-cpu or --type wall".to_owned())
+        }
+        Operator::Equal
+            if label == STATE && !matcher.matches("blocked") && !matcher.matches("runnable") =>
+        {
+            Some("; the states are blocked and runnable".to_owned())
+        }
         Operator::Equal if is_too_long && matches!(label, "comm" | "thread") => {
             Some(format!("; the kernel keeps only the first {LONGEST_COMM} bytes of a name"))
         }

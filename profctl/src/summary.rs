@@ -4,7 +4,7 @@ use std::{fmt::Write, time::Duration};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use profd_profile::{Measure, Profile, printable};
+use profd_profile::{Measure, Profile, ProfileType, STATE, printable};
 use serde_json::{Map, Value, json};
 
 use crate::{
@@ -21,17 +21,23 @@ pub(crate) const SUMMARY_ROWS: usize = 20;
 pub(crate) enum Column {
     Own,
     Total,
+    Time,
     Samples,
-    Cores,
+    /// Cores, or threads.
+    Load,
 }
 
 impl Column {
-    pub(crate) fn heading(self) -> &'static str {
+    pub(crate) fn heading(self, measure: &Measure) -> &'static str {
         match self {
             Self::Own => "SELF",
             Self::Total => "TOTAL",
+            Self::Time => "TIME",
+            Self::Samples if *measure == Measure::OffCpu => "WAITS",
+            Self::Samples if *measure == Measure::Wall => "COUNT",
             Self::Samples => "SAMPLES",
-            Self::Cores => "CORES",
+            Self::Load if measure.has_off_cpu() => "THREADS",
+            Self::Load => "CORES",
         }
     }
 
@@ -40,7 +46,8 @@ impl Column {
             Self::Own => share(tally.own, whole),
             Self::Total => share(tally.total, whole),
             Self::Samples => tally.own.samples.to_string(),
-            Self::Cores => format!("{:.3}", cores(tally.own, duration)),
+            Self::Time => show_time(tally.own.value),
+            Self::Load => format!("{:.3}", load(tally.own, duration)),
         }
     }
 }
@@ -49,9 +56,33 @@ pub(crate) fn share(part: Amount, whole: Amount) -> String {
     format!("{:.2}%", percent(part.value, whole.value))
 }
 
-/// How many CPUs this much CPU time keeps busy.
-pub(crate) fn cores(cpu: Amount, duration: Duration) -> f64 {
-    if duration.is_zero() { 0.0 } else { cpu.value as f64 / duration.as_nanos() as f64 }
+/// How many CPUs this much CPU time keeps busy, or how many threads spend this much other time.
+pub(crate) fn load(spent: Amount, duration: Duration) -> f64 {
+    if duration.is_zero() { 0.0 } else { spent.value as f64 / duration.as_nanos() as f64 }
+}
+
+/// Most waits are far shorter than a millisecond.
+fn show_time(nanoseconds: u64) -> String {
+    match Duration::from_nanos(nanoseconds) {
+        short if short.as_millis() == 0 && !short.is_zero() => {
+            format!("{}us", nanoseconds.div_ceil(1000))
+        }
+        long => time::show_duration(long),
+    }
+}
+
+/// So many samples or, where their number says little, so much time.
+pub(crate) fn show_amount(amount: Amount, measure: &Measure) -> String {
+    if measure.has_off_cpu() {
+        format!("{} of {measure}", show_time(amount.value))
+    } else {
+        format!("{} samples", amount.samples)
+    }
+}
+
+/// What JSON calls time of this type, such as `cpu_seconds`.
+pub(crate) fn seconds_key(profile_type: ProfileType) -> String {
+    format!("{}_seconds", profile_type.measure().name_and_unit().0)
 }
 
 /// What stands in a table for a cell.
@@ -103,17 +134,21 @@ impl View {
             document.as_object_mut().into_iter().for_each(|object| object.append(&mut more));
             return console::print_json(&document);
         }
-        let headings = self.columns.iter().map(|column| column.heading().to_owned());
+        let mut columns = self.columns.clone();
+        if profile.measure().has_off_cpu() {
+            let shares = columns.iter().take_while(|it| matches!(it, Column::Own | Column::Total));
+            columns.insert(shares.count(), Column::Time);
+        }
+        let headings = columns.iter().map(|column| column.heading(profile.measure()).to_owned());
         let header: Vec<_> = headings.chain(self.keys.iter().map(Key::heading)).collect();
         let line = |&(cells, tally): &(&Cells, Tally)| {
-            let numbers = self
-                .columns
+            let numbers = columns
                 .iter()
                 .map(|column| column.cell(tally, breakdown.whole, profile.duration()));
             numbers.chain(cells.iter().map(|cell| or_dash(cell).to_owned())).collect()
         };
         let table =
-            table::render(&header, self.columns.len(), &rows.iter().map(line).collect::<Vec<_>>());
+            table::render(&header, columns.len(), &rows.iter().map(line).collect::<Vec<_>>());
         let footer =
             if left_out > 0 { format!("... and {left_out} more\n") } else { String::new() };
         console::print(format!("{}\n\n{table}{footer}", headline(profile)))
@@ -163,6 +198,7 @@ pub(crate) fn headline(profile: &Profile) -> String {
                 time::show_duration(Duration::from_nanos(whole.value))
             )
         }
+        measure @ (Measure::OffCpu | Measure::Wall) => show_amount(whole, measure),
         Measure::Samples => format!("{} samples", whole.samples),
         Measure::Other { name, unit } => {
             format!("{} {} of {}", whole.value, printable(unit), printable(name))
@@ -170,14 +206,30 @@ pub(crate) fn headline(profile: &Profile) -> String {
     };
     if !duration.is_zero() {
         let _ = write!(line, " in {}", time::show_duration(duration));
-        if *profile.measure() == Measure::Cpu {
-            let _ = write!(line, " ({:.2} cores)", cores(whole, duration));
+        if let Some(profile_type) = profile.measure().profile_type() {
+            let _ = write!(line, " ({:.2} {})", load(whole, duration), profile_type.load_unit());
         }
     }
     if let Some(start) = start(profile) {
         let _ = write!(line, " from {}", time::show(start));
     }
+    if profile.measure().has_off_cpu() {
+        line.extend(states(profile).map(|states| format!(": {states}")));
+    }
     line
+}
+
+/// How the time divides, as far as the samples tell.
+fn states(profile: &Profile) -> Option<String> {
+    let part = |state: Option<&str>| {
+        let samples = profile.samples().filter(|sample| sample.label(STATE) == state);
+        let time = samples.map(|sample| sample.value).fold(0, u64::saturating_add);
+        (time > 0).then(|| format!("{} {}", show_time(time), state.unwrap_or("on CPU")))
+    };
+    let on_cpu = (*profile.measure() == Measure::Wall).then_some(None);
+    let states = on_cpu.into_iter().chain([Some("blocked"), Some("runnable")]);
+    let parts: Vec<_> = states.filter_map(part).collect();
+    (!parts.is_empty()).then(|| parts.join(", "))
 }
 
 fn start(profile: &Profile) -> Option<Timestamp> {

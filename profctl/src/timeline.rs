@@ -23,15 +23,17 @@ const MOST_STEPS: u32 = 1990;
 const BAR_WIDTH: u32 = 20;
 const GROUPS_IN_A_ROW: usize = 3;
 
-/// Show CPU use over time, and find the spike
+/// Show CPU use, or waiting, over time, and find the spike
 ///
-/// CORES is the mean number of busy CPUs. Where a row joins several steps, PEAK is the busiest of
-/// them, and the light part of the bar reaches up to it.
+/// CORES is the mean number of busy CPUs; for off-CPU and wall time, THREADS is that of threads.
+/// Where a row joins several steps, PEAK is the busiest of them, and the light part of the bar
+/// reaches up to it.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   profctl timeline --since 12h
   profctl timeline --since 03:00 --until 03:30 --group-by unit
+  profctl timeline --since 1h --off-cpu --where state=runnable
   profctl timeline --since 1d --step 1h --comm nginx --json")]
 pub(crate) struct Timeline {
     /// The start: 10m (ago), 03:12, "yesterday 03:12", "2026-12-25 14:30"
@@ -60,15 +62,15 @@ pub(crate) struct Timeline {
 impl Timeline {
     pub(crate) async fn run(self) -> Result<()> {
         let range = Range::new(self.since, self.until, &ZonedDateTime::now())?;
-        let (selector, group_by) = (self.selection.selector()?, self.group_by.as_deref());
+        let (criteria, group_by) = (self.selection.criteria()?, self.group_by.as_deref());
         let progress = Progress::start("Reading the history".to_owned());
         let daemon = self.connection.connect().await?;
         let step = self.step.or_else(|| round_step(range));
-        let timeline = daemon.timeline(range, &selector, step, group_by).await?;
+        let timeline = daemon.timeline(range, &criteria, step, group_by).await?;
         drop(progress);
         timeline.absent.warn_of_failures();
-        let gaps = daemon::show_gaps(&timeline.gaps).into_iter();
-        gaps.chain(timeline.absent.describe_gaps()).for_each(console::warn);
+        let gaps = daemon::show_gaps(&timeline.gaps, timeline.profile_type).into_iter();
+        gaps.chain(timeline.absent.describe_gaps(timeline.profile_type)).for_each(console::warn);
         if self.step.is_some_and(|step| step < timeline.step) {
             let step = time::show_duration(timeline.step);
             console::warn(format_args!(
@@ -76,7 +78,7 @@ impl Timeline {
             ));
         }
         if busiest(&timeline.steps).is_none() && timeline.steps.iter().any(|it| it.covered > 0) {
-            console::warn(selection::explain_emptiness(&selector));
+            console::warn(selection::explain_emptiness(&criteria));
         } else if let Some(key) = group_by.filter(|_| timeline.groups == [""]) {
             console::warn(format_args!("no sample has the label {key}"));
         }
@@ -89,28 +91,29 @@ impl Timeline {
     }
 
     fn to_text(&self, timeline: &daemon::Timeline) -> String {
-        let steps = &timeline.steps;
+        let (steps, profile_type) = (&timeline.steps, timeline.profile_type);
+        let unit = profile_type.load_unit();
         let joined = if self.step.is_some() { 1 } else { steps_in_a_row(timeline) };
-        let peak = |steps| busiest(steps).and_then(Step::cores).unwrap_or(0.0);
+        let peak = |steps| busiest(steps).and_then(Step::load).unwrap_or(0.0);
         let rows: Vec<_> = (steps.chunks(joined))
             .map(|steps| (steps[1..].iter().fold(steps[0].clone(), Step::join), peak(steps)))
             .collect();
         let settled = rows.iter().filter(|(row, _)| row.is_settled());
         let full = settled.map(|&(_, peak)| peak).fold(0.0, f64::max);
         let line = |(row, peak): &(Step, f64)| {
-            let number = |it: f64| row.cores().map_or("-".to_owned(), |_| format!("{it:.2}"));
-            let cores = row.cores().unwrap_or(0.0);
-            let mut cells = vec![time::show(row.start), number(cores)];
-            cells.extend((joined > 1).then(|| number(peak.max(cores))));
+            let number = |it: f64| row.load().map_or("-".to_owned(), |_| format!("{it:.2}"));
+            let load = row.load().unwrap_or(0.0);
+            let mut cells = vec![time::show(row.start), number(load)];
+            cells.extend((joined > 1).then(|| number(peak.max(load))));
             cells.push(match row.covered {
                 0 => "no history".to_owned(),
-                _ if row.is_settled() => bar(cores, *peak, full),
+                _ if row.is_settled() => bar(load, *peak, full),
                 sliver => format!("only {}", time::show_duration(Duration::from_nanos(sliver))),
             });
             cells.extend(self.group_by.as_ref().map(|_| leaders(timeline, row)));
             cells
         };
-        let mut header = vec!["TIME".to_owned(), "CORES".to_owned()];
+        let mut header = vec!["TIME".to_owned(), unit.to_uppercase()];
         header.extend((joined > 1).then(|| "PEAK".to_owned()));
         let numeric = header.len();
         header.push(String::new());
@@ -118,9 +121,11 @@ impl Timeline {
         let table = table::render(&header, numeric, &rows.iter().map(line).collect::<Vec<_>>());
         let Some(spike) = busiest(steps) else { return table };
         let leaders = self.group_by.as_ref().map(|_| format!(" ({})", leaders(timeline, spike)));
+        let option = profile_type.has_off_cpu().then(|| format!(" --type {profile_type}"));
+        let option = option.unwrap_or_default();
         format!(
-            "{table}\nBusiest: {:.2} cores from {}{}\n  profctl query --since '{}' --until '{}'\n",
-            spike.cores().unwrap_or(0.0),
+            "{table}\nBusiest: {:.2} {unit} from {}{}\n  profctl query{option} --since '{}' --until '{}'\n",
+            spike.load().unwrap_or(0.0),
             time::show_range(spike.start, spike.end),
             printable(&leaders.unwrap_or_default()),
             time::show(spike.start),
@@ -150,9 +155,9 @@ fn steps_in_a_row(timeline: &daemon::Timeline) -> usize {
     (least..2 * least).find(is_round).unwrap_or(least)
 }
 
-/// By CPU time, not cores: the first moments of an open window can read as any number of cores.
+/// By time, not load: the first moments of an open window can read as any load.
 fn busiest(steps: &[Step]) -> Option<&Step> {
-    steps.iter().filter(|step| step.cpu > 0).min_by_key(|step| Reverse(step.cpu))
+    steps.iter().filter(|step| step.time > 0).min_by_key(|step| Reverse(step.time))
 }
 
 fn bar(mean: f64, peak: f64, full: f64) -> String {
@@ -164,30 +169,31 @@ fn bar(mean: f64, peak: f64, full: f64) -> String {
 }
 
 fn leaders(timeline: &daemon::Timeline, step: &Step) -> String {
-    let mut groups: Vec<_> = timeline.groups.iter().zip(&step.cpu_by_group).collect();
-    groups.retain(|&(_, &cpu)| cpu > 0);
-    groups.sort_by_key(|&(_, cpu)| Reverse(cpu));
-    let shown = groups.iter().take(GROUPS_IN_A_ROW).map(|&(name, &cpu)| {
-        format!("{} {:.2}", summary::or_dash(name), step.as_cores(cpu).unwrap_or(0.0))
+    let mut groups: Vec<_> = timeline.groups.iter().zip(&step.time_by_group).collect();
+    groups.retain(|&(_, &time)| time > 0);
+    groups.sort_by_key(|&(_, time)| Reverse(time));
+    let shown = groups.iter().take(GROUPS_IN_A_ROW).map(|&(name, &time)| {
+        format!("{} {:.2}", summary::or_dash(name), step.as_load(time).unwrap_or(0.0))
     });
     shown.collect::<Vec<_>>().join(", ")
 }
 
 fn to_json(timeline: &daemon::Timeline) -> Value {
     let step = |step: &Step| {
-        let groups = timeline.groups.iter().zip(&step.cpu_by_group).filter(|&(_, &cpu)| cpu > 0);
-        let groups = groups.map(|(name, &cpu)| (name.clone(), json!(step.as_cores(cpu))));
+        let groups = timeline.groups.iter().zip(&step.time_by_group).filter(|&(_, &time)| time > 0);
+        let groups = groups.map(|(name, &time)| (name.clone(), json!(step.as_load(time))));
         json!({
             "start": step.start.to_string(),
             "end": step.end.to_string(),
             "covered_seconds": step.covered as f64 / 1e9,
-            "cpu_seconds": step.cpu as f64 / 1e9,
-            "cores": step.cores(),
+            summary::seconds_key(timeline.profile_type): step.time as f64 / 1e9,
+            timeline.profile_type.load_unit(): step.load(),
             "groups": groups.collect::<Map<_, _>>(),
         })
     };
     let [(_, failed_hosts), (_, host_gaps)] = timeline.absent.to_json();
     json!({
+        "type": timeline.profile_type.measure().name_and_unit().0,
         "step_seconds": timeline.step.as_secs_f64(),
         "steps": timeline.steps.iter().map(step).collect::<Vec<_>>(),
         "busiest": busiest(&timeline.steps).map(step),
@@ -211,13 +217,14 @@ mod tests {
 
     #[test]
     fn a_sliver_of_history_does_not_pass_for_a_spike() {
-        let step = |covered, cpu| {
+        let step = |covered, time| {
             let start = Timestamp::UNIX_EPOCH;
-            Step { start, end: start, covered, cpu, cpu_by_group: Vec::new() }
+            Step { start, end: start, covered, time, time_by_group: Vec::new() }
         };
         let steps = vec![step(10_000_000_000, 10_000_000_000), step(5_000_000, 20_000_000)];
         let timeline = daemon::Timeline {
             step: Duration::from_secs(10),
+            profile_type: <_>::default(),
             absent: <_>::default(),
             steps,
             groups: Vec::new(),

@@ -3,21 +3,28 @@
 use std::time::{Duration, SystemTime};
 
 use crate::{
-    model::{AddressKind, Header, Mapping, Measure, Profile, SourceLine, TRUNCATED},
+    model::{AddressKind, Header, Mapping, Profile, SourceLine, TRUNCATED},
+    profile_type::ProfileType,
     tables::{LabelsId, LocationId, MappingId, StoredLine, StringId, Tables, Weight},
 };
 
-/// Builds a CPU profile. Equal things get equal ids.
+/// Builds a profile. Equal things get equal ids.
 #[derive(Debug, Default)]
 pub struct ProfileBuilder {
+    profile_type: ProfileType,
     tables: Tables,
     comments: Vec<String>,
 }
 
 impl ProfileBuilder {
-    /// An empty profile.
+    /// An empty profile of CPU time.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// An empty profile of any type.
+    pub fn of(profile_type: ProfileType) -> Self {
+        Self { profile_type, ..Self::default() }
     }
 
     /// A binary in user space.
@@ -103,12 +110,12 @@ impl ProfileBuilder {
 
     /// Where rates were mixed, `period_nanoseconds` is that of the highest.
     pub fn finish(self, start: SystemTime, duration: Duration, period_nanoseconds: u64) -> Profile {
-        let Self { tables, comments } = self;
+        let Self { profile_type, tables, comments } = self;
         let header = Header {
-            measure: Measure::Cpu,
+            measure: profile_type.measure(),
             start: Some(start),
             duration,
-            period: period_nanoseconds,
+            period: profile_type.period(period_nanoseconds),
             comments,
         };
         Profile { tables, header }

@@ -8,7 +8,7 @@ use fxprof_processed_profile::{
 };
 
 use crate::{
-    model::{Measure, Profile, Sample},
+    model::{Profile, Sample},
     tables::Map,
     text::printable,
     tree::Role,
@@ -24,10 +24,16 @@ impl Profile {
     /// the other, ordered by name.
     #[expect(clippy::missing_panics_doc, reason = "writing to memory cannot fail")]
     pub fn to_firefox(&self, title: &str) -> Vec<u8> {
-        let interval = match (self.measure(), self.period()) {
-            (Measure::Cpu, period @ 1..) => period,
-            _ => 1_000_000,
-        };
+        let mut unit = self.folded_unit();
+        if self.measure().has_off_cpu() {
+            // A weight has 31 bits, which in microseconds is 35 minutes.
+            let longest = self.samples().map(|sample| sample.value).max().unwrap_or(0);
+            while longest / unit >= 1 << 31 {
+                unit *= 10;
+            }
+        }
+        let is_time = self.measure().profile_type().is_some() && unit > 0;
+        let interval = if is_time { unit } else { 1_000_000 };
         let mut document = Document::new(
             &printable(title),
             self.start().unwrap_or(UNIX_EPOCH).into(),
@@ -58,13 +64,17 @@ impl Profile {
                     stack = Some(document.intern_stack(thread, stack, frame));
                 }
                 // One entry at each end of the stack's stretch makes the track show it as busy.
-                let weight = self.in_samples(sample.weight());
+                let weight = sample.weight().counted_in(unit);
                 for part in
                     [weight.min(1), weight.saturating_sub(1)].into_iter().filter(|&it| it > 0)
                 {
                     let time = part.saturating_mul(interval);
                     now = now.saturating_add(time);
-                    let cpu = CpuDelta::from(Duration::from_nanos(time));
+                    let cpu = CpuDelta::from(Duration::from_nanos(if self.is_off_cpu(&sample) {
+                        0
+                    } else {
+                        time
+                    }));
                     let weight = part.try_into().unwrap_or(i32::MAX);
                     document.add_sample(thread, at(now), stack, cpu, weight);
                 }

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fmt::Write};
 
 use crate::{
     model::{AddressKind, Header, Mapping, Measure, Profile, SourceLine, label_file},
+    profile_type::MICROSECOND,
     tables::{LocationId, Tables, Weight},
     text::printable,
     tree::Role,
@@ -21,24 +22,25 @@ pub struct FoldedError {
 impl Profile {
     /// Sorted lines of `comm;root;...;leaf COUNT`. A `;` in a name becomes `:`.
     ///
-    /// CPU time is counted in samples at the highest rate that was in force.
+    /// CPU time is counted in samples at the highest rate that was in force, and off-CPU and wall
+    /// time in microseconds.
     pub fn to_folded(&self) -> String {
         let mut weights = BTreeMap::<String, Weight>::new();
         for sample in self.samples() {
             weights.entry(fold(sample.path(true))).or_default().add(sample.weight());
         }
         weights.iter().fold(String::new(), |mut text, (stack, &weight)| {
-            let _ = writeln!(text, "{stack} {}", self.in_samples(weight));
+            let _ = writeln!(text, "{stack} {}", weight.counted_in(self.folded_unit()));
             text
         })
     }
 
-    /// CPU time as a number of samples at the highest rate; any other measure as it is.
-    pub(crate) fn in_samples(&self, weight: Weight) -> u64 {
-        match (self.measure(), self.period()) {
-            (Measure::Cpu, 0) => weight.count,
-            (Measure::Cpu, period) => (weight.value.saturating_add(period / 2) / period).max(1),
-            _ => weight.value,
+    /// What a count of one is worth; 0 if that is not known.
+    pub(crate) fn folded_unit(&self) -> u64 {
+        match self.measure() {
+            Measure::Cpu => self.period(),
+            Measure::OffCpu | Measure::Wall => MICROSECOND,
+            Measure::Samples | Measure::Other { .. } => 1,
         }
     }
 

@@ -5,7 +5,10 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use crate::tables::{LabelsId, LocationId, StackId, Tables};
+use crate::{
+    profile_type::ProfileType,
+    tables::{LabelsId, LocationId, StackId, Tables},
+};
 
 pub(crate) const TRUNCATED: &str = "[truncated]";
 
@@ -31,6 +34,10 @@ pub enum Measure {
     /// Nanoseconds on a CPU.
     #[default]
     Cpu,
+    /// Nanoseconds blocked or waiting for a CPU. Counts are of waits that began.
+    OffCpu,
+    /// Nanoseconds on a CPU and off it. The label [`STATE`](crate::STATE) tells which.
+    Wall,
     /// Samples of unknown worth, as in folded text.
     Samples,
     /// Another tool's sample type.
@@ -43,18 +50,32 @@ pub enum Measure {
 }
 
 impl Measure {
+    /// Never [`Self::Wall`], since the name alone does not promise the label.
     pub(crate) fn new(name: &str, unit: &str) -> Self {
         match (name, unit) {
             ("cpu", "nanoseconds") => Self::Cpu,
+            ("off_cpu", "nanoseconds") => Self::OffCpu,
             ("samples", "count") => Self::Samples,
             _ => Self::Other { name: name.to_owned(), unit: unit.to_owned() },
         }
+    }
+
+    /// `None` unless it is threads' time, in nanoseconds.
+    pub fn profile_type(&self) -> Option<ProfileType> {
+        ProfileType::ALL.into_iter().find(|it| it.measure() == *self)
+    }
+
+    /// Whether it is off-CPU or wall time, of which a count of samples says little.
+    pub fn has_off_cpu(&self) -> bool {
+        matches!(self, Self::OffCpu | Self::Wall)
     }
 
     /// The name and unit, as pprof spells them.
     pub fn name_and_unit(&self) -> (&str, &str) {
         match self {
             Self::Cpu => ("cpu", "nanoseconds"),
+            Self::OffCpu => ("off_cpu", "nanoseconds"),
+            Self::Wall => ("wall", "nanoseconds"),
             Self::Samples => ("samples", "count"),
             Self::Other { name, unit } => (name, unit),
         }
@@ -63,8 +84,13 @@ impl Measure {
 
 impl fmt::Display for Measure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (name, unit) = self.name_and_unit();
-        write!(f, "{name}/{unit}")
+        match self {
+            Self::Cpu => f.write_str("CPU time"),
+            Self::OffCpu => f.write_str("off-CPU time"),
+            Self::Wall => f.write_str("wall time"),
+            Self::Samples => f.write_str("bare samples"),
+            Self::Other { name, unit } => write!(f, "{name}/{unit}"),
+        }
     }
 }
 
@@ -141,7 +167,7 @@ impl Profile {
 pub struct Sample<'a> {
     /// How often it was seen.
     pub count: u64,
-    /// What that is worth in the profile's [`Measure`]: nanoseconds, for CPU time.
+    /// What that is worth in the profile's [`Measure`]: nanoseconds, for any time.
     pub value: u64,
     tables: &'a Tables,
     pub(crate) labels: LabelsId,

@@ -92,6 +92,12 @@ pub(crate) fn address_name(mapping: Option<Mapping<'_>>, address: u64) -> String
 }
 
 impl Weight {
+    /// The value as a number of `unit`s, to which anything at all adds one. Without a unit, the count.
+    pub(crate) fn counted_in(self, unit: u64) -> u64 {
+        let rounded = self.value.saturating_add(unit / 2).checked_div(unit);
+        rounded.map_or(self.count, |units| units.max(self.value.min(1)))
+    }
+
     pub(crate) fn add(&mut self, other: Self) {
         self.count = self.count.saturating_add(other.count);
         self.value = self.value.saturating_add(other.value);

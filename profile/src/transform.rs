@@ -1,7 +1,8 @@
 //! Deriving one profile from another.
 
 use crate::{
-    model::{Frame, Profile, Sample, SourceLine, label_file},
+    model::{Frame, Measure, Profile, Sample, SourceLine, label_file},
+    profile_type::STATE,
     selector::Selector,
     tables::{LabelsId, LocationId, Map, Tables, Weight},
 };
@@ -21,13 +22,15 @@ impl Profile {
         })
     }
 
-    /// Without these labels. Samples that differed only in them become one.
+    /// Without these labels. Samples that differed only in them become one. Wall time keeps
+    /// [`STATE`], without which all of it would read as CPU time.
     #[must_use]
     pub fn without_labels(&self, keys: &[String]) -> Self {
+        let keys: Vec<_> = keys.iter().filter(|key| !self.tells_parts_by(key)).collect();
         self.derive(|copier, sample| {
             let kept: Vec<_> = sample
                 .labels()
-                .filter(|(key, _)| !keys.iter().any(|dropped| dropped == key))
+                .filter(|(key, _)| !keys.iter().any(|dropped| dropped.as_str() == *key))
                 .collect();
             let (labels, stack) = (copier.to.add_labels(&kept), copier.stack(sample));
             copier.to.add_sample(labels, &stack, sample.weight());
@@ -40,7 +43,8 @@ impl Profile {
         self.derive(|copier, sample| {
             let (labels, mut stack) = (copier.labels(sample), copier.stack(sample));
             for key in keys.iter().rev() {
-                let name = sample.label(key).map_or_else(|| format!("[no {key}]"), str::to_owned);
+                let name = sample.label(key).or(self.tells_parts_by(key).then_some("[on CPU]"));
+                let name = name.map_or_else(|| format!("[no {key}]"), str::to_owned);
                 let line = SourceLine { file: &label_file(key), ..SourceLine::named(&name) };
                 stack.push(copier.to.add_location(None, 0, &[line]));
             }
@@ -111,6 +115,10 @@ impl Profile {
             let labels = copier.labels(sample);
             copier.to.add_sample(labels, &stack, sample.weight());
         })
+    }
+
+    fn tells_parts_by(&self, label: &str) -> bool {
+        label == STATE && *self.measure() == Measure::Wall
     }
 
     fn derive(&self, mut each: impl FnMut(&mut Copier<'_>, Sample<'_>)) -> Self {

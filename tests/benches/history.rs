@@ -49,15 +49,14 @@ async fn ask(client: &mut ProfilerServiceClient<Channel>, call: Call, range: Tim
         Call::TimelineByUnit => {
             let request = TimelineRequest { range, group_by: "unit".into(), ..<_>::default() };
             let timeline = client.timeline(request).await.unwrap().into_inner();
-            return timeline.cpu_nanoseconds.iter().sum::<u64>() / period;
+            return timeline.nanoseconds.iter().sum::<u64>() / period;
         }
         Call::LabelValues => {
             let request = ListLabelsRequest { range, label: "pid".into(), ..<_>::default() };
-            return client.list_labels(request).await.unwrap().into_inner().cpu_nanoseconds
-                / period;
+            return client.list_labels(request).await.unwrap().into_inner().nanoseconds / period;
         }
     };
-    let request = QueryRequest { range, labels, matchers: Vec::new() };
+    let request = QueryRequest { range, labels, ..<_>::default() };
     let mut chunks = client.query(request).await.unwrap().into_inner();
     loop {
         if let Some(summary) = chunks.message().await.unwrap().unwrap().chunk.unwrap().summary {

@@ -10,7 +10,10 @@ use profd_proto::v1::{
     self, profiler_service_server::ProfilerService, watch_request::Start, watch_response::Event,
 };
 use profd_rpc::{
-    server::{self, Address, Listener, Outlet, Protection, Protocol, Responses, Streams},
+    server::{
+        self, Address, Listener, Outlet, Protection, Protocol, Responses, Streams,
+        request::encode_type,
+    },
     tls::TlsFiles,
 };
 use tokio::sync::watch;
@@ -22,6 +25,7 @@ const WINDOW: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct Canned {
     pprof: Arc<[u8]>,
+    profile_type: i32,
     /// How many it has.
     pub samples: u64,
 }
@@ -29,12 +33,18 @@ pub struct Canned {
 impl Canned {
     /// Encodes it.
     pub fn new(profile: &Profile) -> Self {
-        Self { pprof: profile.to_pprof().into(), samples: profile.total_count() }
+        let profile_type = encode_type(profile.measure().profile_type().unwrap());
+        Self { pprof: profile.to_pprof().into(), profile_type, samples: profile.total_count() }
     }
 
     fn summary(&self, start: SystemTime) -> v1::ProfileSummary {
         let range = v1::TimeRange { start: Some(start.into()), end: Some((start + WINDOW).into()) };
-        v1::ProfileSummary { range: Some(range), samples: self.samples, ..<_>::default() }
+        v1::ProfileSummary {
+            range: Some(range),
+            samples: self.samples,
+            profile_type: self.profile_type,
+            ..<_>::default()
+        }
     }
 }
 

@@ -84,8 +84,8 @@ impl Sums {
         }
     }
 
-    /// In ascending order.
+    /// In ascending order. A wait that began earlier has time, but no sample.
     pub(super) fn rows(&self) -> impl Iterator<Item = (u32, Weight)> {
-        (0..).zip(self.0.iter().copied()).filter(|(_, weight)| weight.samples > 0)
+        (0..).zip(self.0.iter().copied()).filter(|(_, weight)| *weight != Weight::default())
     }
 }

@@ -2,7 +2,9 @@
 
 use std::{fmt, time::SystemTime};
 
+use profd_profile::ProfileType;
 use profd_proto::v1::TimeRange;
+use profd_rpc::server::request::NOT_COLLECTED;
 
 use super::{
     History, lock,
@@ -125,7 +127,15 @@ impl Reading<'_> {
         }
         let range = Range { start: Some(from), end: Some(span.end()), now: span.end() };
         let mut selection = Selection { range, windows: vec![span], ..Selection::default() };
-        let draft = self.draft(&mut selection, view)?;
+        let (mut view, wanted) = (view.clone(), view.criteria.profile_type);
+        if wanted == ProfileType::Wall && !span.has(wanted) {
+            view.criteria.profile_type = ProfileType::Cpu;
+        }
+        let mut draft = self.draft(&mut selection, &view)?;
+        if !span.has(view.criteria.profile_type) {
+            draft.summary.gaps.push(time_range(span.start..span.end()));
+            draft.profile.add_comment(NOT_COLLECTED.to_owned());
+        }
         let is_damaged = !selection.skipped.is_empty();
         let next = if is_damaged { expired(span.end()) } else { Next::Window(draft.into()) };
         Ok((next, after(span.last, span.end())))

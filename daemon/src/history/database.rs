@@ -20,7 +20,7 @@ pub(super) const TABLES: [&str; 5] = ["state", "windows", "counts", "additions",
 const SCHEMA: &str = "
     CREATE TABLE state (id INTEGER PRIMARY KEY, history, last, wall, age_clock);
     CREATE TABLE windows (id INTEGER PRIMARY KEY, first, previous, volume, start, duration, closed,
-        period, lost, bytes, checksum);
+        period, lost, bytes, off_cpu, checksum);
     CREATE TABLE counts (id INTEGER PRIMARY KEY, tasks, stacks);
     CREATE TABLE additions (id INTEGER PRIMARY KEY, chunk);
     CREATE TABLE unnamed (id INTEGER PRIMARY KEY, key, quality);
@@ -160,7 +160,7 @@ impl Database {
     pub(super) fn insert(&self, Packed { span, chunks: [tasks, stacks] }: &Packed) -> Result<()> {
         let columns = columns(span);
         self.run(
-            "REPLACE INTO windows VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "REPLACE INTO windows VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             params_from_iter(columns.into_iter().chain([checksum(&columns)])),
         )?;
         self.run("REPLACE INTO counts VALUES (?, ?, ?)", (span.id(), tasks, stacks))
@@ -267,23 +267,36 @@ fn blob<'a>(row: &'a Row, column: usize) -> &'a [u8] {
     row.get_ref(column).ok().and_then(|value| value.as_blob().ok()).unwrap_or_default()
 }
 
-fn columns(span: &Span) -> [i64; 10] {
+fn columns(span: &Span) -> [i64; 11] {
     let Span { first, previous, volume, start, duration, closed, .. } = *span;
     let [period, lost, bytes] = [span.period, span.lost, span.bytes].map(u64::cast_signed);
-    [span.id(), first, previous, volume, start, duration, closed, period, lost, bytes]
+    [
+        span.id(),
+        first,
+        previous,
+        volume,
+        start,
+        duration,
+        closed,
+        period,
+        lost,
+        bytes,
+        span.has_off_cpu.into(),
+    ]
 }
 
-fn checksum(columns: &[i64; 10]) -> i64 {
+fn checksum(columns: &[i64; 11]) -> i64 {
     crc32fast::hash(columns.map(i64::to_le_bytes).as_flattened()).into()
 }
 
 /// A row of `windows`, unless it is damaged.
 pub(super) fn span(row: &Row) -> Option<Span> {
-    let mut columns = [0; 10];
+    let mut columns = [0; 11];
     for (index, column) in columns.iter_mut().enumerate() {
         *column = row.get(index).ok()?;
     }
-    let [id, first, previous, volume, start, duration, closed, period, lost, bytes] = columns;
+    let [id, first, previous, volume, start, duration, closed, period, lost, bytes, off_cpu] =
+        columns;
     let [period, lost, bytes] = [period, lost, bytes].map(i64::cast_unsigned);
     let level = *Level::ALL.get(usize::try_from(id & 3).ok()?)?;
     let span = Span {
@@ -298,6 +311,7 @@ pub(super) fn span(row: &Row) -> Option<Span> {
         period,
         lost,
         bytes,
+        has_off_cpu: off_cpu != 0,
     };
-    (row.get(10) == Ok(checksum(&columns))).then_some(span)
+    (row.get(columns.len()) == Ok(checksum(&columns))).then_some(span)
 }

@@ -3,11 +3,14 @@
 use std::{collections::BTreeSet, sync::Arc, time::SystemTime};
 
 use profd_profile::{
-    LabelsId, LocationId, MappingId, Profile, ProfileBuilder, Selector, SourceLine, StoredLine,
-    StringId,
+    Criteria, LabelsId, LocationId, MappingId, Profile, ProfileBuilder, Selector, SourceLine,
+    StoredLine, StringId,
 };
 use profd_proto::v1::{LabelFilter, ProfileSummary};
-use profd_rpc::{server::request::keeps, summary::comments};
+use profd_rpc::{
+    server::request::{encode_type, keeps},
+    summary::comments,
+};
 
 use super::{
     counts::Sums,
@@ -21,7 +24,7 @@ use crate::binaries::Binary;
 /// Which samples a profile takes, and how it labels them.
 #[derive(Clone, Default)]
 pub(crate) struct View {
-    pub selector: Selector,
+    pub criteria: Criteria,
     /// `None` keeps every label.
     pub filter: Option<LabelFilter>,
 }
@@ -38,20 +41,20 @@ pub(crate) struct Draft {
 
 impl Reading<'_> {
     pub(crate) fn profile(&self, range: Range, view: &View) -> Result<Draft> {
-        self.draft(&mut self.select(range)?, view)
+        self.draft(&mut self.select(range, view.criteria.profile_type)?, view)
     }
 
     pub(super) fn draft(&self, selection: &mut Selection, view: &View) -> Result<Draft> {
         // Taken before any frame is named, so that an index that arrives meanwhile is waited for.
         let binaries = self.fresh.iter().flat_map(|(_, window)| window.tally.binaries());
         let mut indexing: Vec<_> = binaries.filter(|it| it.is_pending()).cloned().collect();
-        let mut merger = Merger::default();
+        let mut merger = Merger::new(&view.criteria);
         self.volumes(selection, Part::Stacks, |dictionary, counts| {
             let mut sums = Sums::default();
             counts.each(|_| true, |_, counts| sums.add(counts))?;
             merger.add(dictionary, &sums, view, &self.budget)
         })?;
-        let Merger { mut builder, summary, mut unnamed } = merger;
+        let Merger { mut builder, summary, mut unnamed, .. } = merger;
         let is_indexing = |key: &str| indexing.iter().any(|binary| binary.key() == Some(key));
         unnamed.retain(|(key, _)| self.memory.awaited.contains(key) || is_indexing(key));
         let (awaited, paths): (BTreeSet<_>, BTreeSet<_>) = unnamed.into_iter().unzip();
@@ -64,10 +67,11 @@ impl Reading<'_> {
             pending_binaries: paths.into_iter().collect(),
             gaps: selection.gaps(),
             resolution: duration(selection.resolution()).try_into().ok(),
+            profile_type: encode_type(view.criteria.profile_type),
             ..summary
         };
         let covered = selection.read().map(|span| span.duration).sum();
-        for comment in comments(&summary, duration(covered), &view.selector) {
+        for comment in comments(&summary, duration(covered), &view.criteria.selector) {
             builder.comment(comment);
         }
         let start = extent.map_or_else(SystemTime::now, |extent| wall(extent.start));
@@ -78,8 +82,8 @@ impl Reading<'_> {
 }
 
 /// Collects the samples of any number of volumes.
-#[derive(Default)]
 struct Merger {
+    selector: Selector,
     builder: ProfileBuilder,
     summary: ProfileSummary,
     /// The keys and paths of the builds that have a frame without a name.
@@ -95,6 +99,15 @@ struct Translation<'a> {
 }
 
 impl Merger {
+    fn new(criteria: &Criteria) -> Self {
+        Self {
+            selector: criteria.to_selector(),
+            builder: ProfileBuilder::of(criteria.profile_type),
+            summary: ProfileSummary::default(),
+            unnamed: BTreeSet::new(),
+        }
+    }
+
     fn add(
         &mut self,
         dictionary: &Dictionary,
@@ -145,9 +158,11 @@ impl Merger {
 
     /// The labels that the profile keeps, if it takes this task's samples.
     fn labels(&mut self, dictionary: &Dictionary, task: u32, view: &View) -> Option<LabelsId> {
-        view.selector.matches(|name| dictionary.label(task, name)).then(|| {
+        self.selector.matches(|name| dictionary.label(task, name)).then(|| {
             let mut labels: Vec<_> = dictionary.labels(task).collect();
-            labels.retain(|(label, _)| keeps(view.filter.as_ref(), label));
+            labels.retain(|(label, _)| {
+                keeps(view.criteria.profile_type, view.filter.as_ref(), label)
+            });
             self.builder.labels(&labels)
         })
     }

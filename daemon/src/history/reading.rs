@@ -9,6 +9,8 @@ use std::{
     },
 };
 
+use profd_profile::ProfileType;
+use profd_rpc::server::request::NOT_COLLECTED;
 use rusqlite::Params;
 
 use super::{
@@ -33,6 +35,8 @@ pub(crate) enum ReadError {
         "the answer needs more than the daemon's limit of {0} MiB; ask for a shorter range or fewer processes, drop the labels pid and tid, or raise query_mib"
     )]
     TooLarge(usize),
+    #[error("{NOT_COLLECTED}")]
+    NotCollected,
     #[error("the client has gone")]
     Cancelled,
     #[error("the history is damaged, and is being rebuilt; try again shortly")]
@@ -71,8 +75,8 @@ pub(crate) struct Reading<'a> {
     pub(super) fresh: Vec<(Span, Arc<Window>)>,
     /// The counts of the fresh windows, once they have been named.
     named: RefCell<Vec<Packed>>,
-    /// Where the open windows start, if they were asked for.
-    open_since: Option<Nanos>,
+    /// The last of the open windows, if they were asked for.
+    open: Option<Span>,
 }
 
 struct Stored<'a> {
@@ -93,7 +97,7 @@ impl History {
             let guard = disk.is_usable.read().unwrap_or_else(PoisonError::into_inner);
             guard.then_some((disk, guard))
         });
-        let open_since = open.last().map(|window| shared.numbering.span(window).start);
+        let last_open = open.last().map(|window| shared.numbering.span(window));
         let waiting = lock(&shared.inbox).windows.clone();
         // The writer clears `memory` only after a commit, so under its lock no window is missed.
         let locked = lock(&shared.memory);
@@ -115,11 +119,18 @@ impl History {
             self.read_only(waiting.into_iter().chain(open.into_iter().map(Arc::new)), budget);
         let mut last = memory.last;
         reading.fresh.retain(|(span, _)| (span.last > last).then(|| last = span.last).is_some());
-        Ok(Reading { stored: stored.transpose()?, memory, open_since, ..reading })
+        Ok(Reading { stored: stored.transpose()?, memory, open: last_open, ..reading })
+    }
+
+    /// A reading of a recording's window, which has collected whatever type was asked for.
+    pub(crate) fn read_recorded(&self, window: Arc<Window>, budget: Budget) -> Reading<'_> {
+        let mut reading = self.read_only([window], budget);
+        reading.fresh[0].0.has_off_cpu = true;
+        reading
     }
 
     /// A reading of these windows alone.
-    pub(crate) fn read_only(
+    fn read_only(
         &self,
         windows: impl IntoIterator<Item = Arc<Window>>,
         budget: Budget,
@@ -132,7 +143,7 @@ impl History {
             memory: Memory::default(),
             fresh: windows.into_iter().map(|window| (span(&window), window)).collect(),
             named: RefCell::default(),
-            open_since: None,
+            open: None,
         }
     }
 }
@@ -152,11 +163,17 @@ impl Reading<'_> {
         self.memory.unsaved.iter().map(|packed| packed.span)
     }
 
-    pub(super) fn select(&self, range: Range) -> Result<Selection> {
+    /// Windows that lack the type are left out, and so are gaps.
+    pub(super) fn select(&self, range: Range, profile_type: ProfileType) -> Result<Selection> {
         let mut spans = self.stored("start >= ? AND start < ? ORDER BY id", range.starts())?;
         spans.extend(self.unsaved().chain(self.fresh.iter().map(|(span, _)| *span)));
+        let lacking: Vec<_> = spans.extract_if(.., |span| !span.has(profile_type)).collect();
         let mut selection = Selection::new(range, &spans);
-        selection.also_covered.extend(self.open_since.map(|start| start..Nanos::MAX));
+        if selection.windows.is_empty() && !Selection::new(range, &lacking).windows.is_empty() {
+            return Err(ReadError::NotCollected);
+        }
+        let open = self.open.filter(|open| open.has(profile_type));
+        selection.also_covered.extend(open.map(|open| open.start..Nanos::MAX));
         Ok(selection)
     }
 

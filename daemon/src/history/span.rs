@@ -5,9 +5,10 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
+use profd_profile::ProfileType;
 use profd_proto::v1::TimeRange;
 
-use crate::{pipeline::WINDOW, tally::Window};
+use crate::{labels::State, pipeline::WINDOW, tally::Window};
 
 /// Nanoseconds: a length of time, or a time since the Unix epoch.
 pub(crate) type Nanos = i64;
@@ -73,6 +74,8 @@ pub(super) struct Span {
     pub lost: u64,
     /// The size of its chunks.
     pub bytes: u64,
+    /// Whether time off a CPU was collected.
+    pub has_off_cpu: bool,
 }
 
 /// Numbers the windows of one run of the daemon.
@@ -99,6 +102,7 @@ impl Numbering {
             duration: nanos(window.duration),
             period: window.tally.finest_period.unwrap_or(0),
             lost: window.tally.lost,
+            has_off_cpu: window.tally.tasks().any(|task| task.state != State::OnCpu),
             ..Span::default()
         }
     }
@@ -119,13 +123,18 @@ impl Span {
         self.start.saturating_add(self.duration)
     }
 
+    pub(super) fn has(&self, profile_type: ProfileType) -> bool {
+        self.has_off_cpu || !profile_type.has_off_cpu()
+    }
+
     pub(super) fn holds(&self, other: &Self) -> bool {
         self.first <= other.first && other.last <= self.last
     }
 
-    /// Whether one window of `level` can hold this one and the next, with no gap inside.
+    /// Whether one window of `level` can hold this one and the next, with no gap inside for any type.
     pub(super) fn joins(&self, next: &Self, level: Level) -> bool {
         (self.volume, self.last, self.end()) == (next.volume, next.previous, next.start)
+            && self.has_off_cpu == next.has_off_cpu
             && self.start / level.length() == next.start / level.length()
     }
 

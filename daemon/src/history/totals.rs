@@ -1,11 +1,11 @@
-//! CPU time by label and over time. Neither needs a stack.
+//! Time by label and over time. Neither needs a stack.
 
 use std::{cmp::Reverse, time::Duration};
 
 use foldhash::HashMap;
-use profd_profile::Selector;
+use profd_profile::{Criteria, Selector};
 use profd_proto::v1::{LabelEntry, ListLabelsResponse, TimelineResponse, TimelineSeries};
-use profd_rpc::server::request::{ENTRY_BYTES, list_of_labels};
+use profd_rpc::server::request::{ENTRY_BYTES, encode_type, list_of_labels};
 
 use super::{
     counts::{Counts, Sums},
@@ -18,7 +18,7 @@ use super::{
 const MAX_STEPS: i64 = 2000;
 
 pub(crate) struct TimelinePlan {
-    pub selector: Selector,
+    pub criteria: Criteria,
     pub step: Duration,
     pub group_by: Option<String>,
     pub most_series: usize,
@@ -44,23 +44,24 @@ impl Reading<'_> {
     pub(crate) fn labels(
         &self,
         range: Range,
-        selector: &Selector,
+        criteria: &Criteria,
         label: Option<&str>,
         limit: usize,
     ) -> Result<ListLabelsResponse> {
         let key = label.map_or(Key::Names, Key::ValueOf);
-        let (entries, cpu_nanoseconds) = self.rank(&mut self.select(range)?, selector, key)?;
-        Ok(list_of_labels(entries, limit, cpu_nanoseconds))
+        let mut selection = self.select(range, criteria.profile_type)?;
+        let (entries, nanoseconds) = self.rank(&mut selection, &criteria.to_selector(), key)?;
+        Ok(list_of_labels(entries, limit, nanoseconds, criteria.profile_type))
     }
 
-    /// Most CPU time first, and the CPU time of all samples that match.
+    /// Most time first, and the time of all samples that match.
     fn rank(
         &self,
         selection: &mut Selection,
         selector: &Selector,
         key: Key,
     ) -> Result<(Vec<LabelEntry>, u64)> {
-        let (mut times, mut total, mut bytes) = (HashMap::<String, u64>::default(), 0, 0);
+        let (mut times, mut total, mut bytes) = (HashMap::<String, u64>::default(), 0_u64, 0);
         self.volumes(selection, Part::Tasks, |dictionary, counts| {
             let mut sums = Sums::default();
             counts.each(|_| true, |_, counts| sums.add(counts))?;
@@ -68,13 +69,13 @@ impl Reading<'_> {
                 if !selector.matches(|name| dictionary.label(task, name)) {
                     continue;
                 }
-                total += weight.nanoseconds;
+                total = total.saturating_add(weight.nanoseconds);
                 let mut add = |text: &str| {
                     let time = times.entry(text.to_owned()).or_insert_with(|| {
                         bytes += text.len() + ENTRY_BYTES;
                         0
                     });
-                    *time += weight.nanoseconds;
+                    *time = time.saturating_add(weight.nanoseconds);
                 };
                 match key {
                     Key::Names => dictionary.labels(task).for_each(|(name, _)| add(name)),
@@ -87,24 +88,25 @@ impl Reading<'_> {
         times.sort_unstable_by(|one, other| {
             (Reverse(one.1), &one.0).cmp(&(Reverse(other.1), &other.0))
         });
-        let entry = |(text, cpu_nanoseconds)| LabelEntry { text, cpu_nanoseconds };
+        let entry = |(text, nanoseconds)| LabelEntry { text, nanoseconds };
         Ok((times.into_iter().map(entry).collect(), total))
     }
 
     pub(crate) fn timeline(&self, range: Range, plan: &TimelinePlan) -> Result<TimelineResponse> {
-        let mut selection = self.select(range)?;
+        let (profile_type, selector) = (plan.criteria.profile_type, plan.criteria.to_selector());
+        let mut selection = self.select(range, profile_type)?;
         let steps = Steps::new(&selection, nanos(plan.step));
-        let zeros = vec![0; steps.count];
+        let zeros = vec![0_u64; steps.count];
         let mut series = Vec::new();
         if let Some(label) = &plan.group_by {
-            let (ranked, _) = self.rank(&mut selection, &plan.selector, Key::ValueOf(label))?;
+            let (ranked, _) = self.rank(&mut selection, &selector, Key::ValueOf(label))?;
             let new =
-                |it: LabelEntry| TimelineSeries { value: it.text, cpu_nanoseconds: zeros.clone() };
+                |it: LabelEntry| TimelineSeries { value: it.text, nanoseconds: zeros.clone() };
             series.extend(ranked.into_iter().take(plan.most_series).map(new));
         }
         let places: HashMap<_, _> = series.iter().map(|it| it.value.clone()).zip(0..).collect();
         let slot = |dictionary: &Dictionary, task| {
-            if !plan.selector.matches(|name| dictionary.label(task, name)) {
+            if !selector.matches(|name| dictionary.label(task, name)) {
                 return Slot::Nowhere;
             }
             let value =
@@ -126,10 +128,11 @@ impl Reading<'_> {
                         Slot::Nowhere => continue,
                         Slot::Total => {}
                         Slot::Series(place) => {
-                            series[place].cpu_nanoseconds[step] += weight.nanoseconds;
+                            let sum = &mut series[place].nanoseconds[step];
+                            *sum = sum.saturating_add(weight.nanoseconds);
                         }
                     }
-                    totals[step] += weight.nanoseconds;
+                    totals[step] = totals[step].saturating_add(weight.nanoseconds);
                 }
             };
             counts.each(|sum| steps.of(sum.start) == steps.of(sum.end() - 1), count)
@@ -138,9 +141,10 @@ impl Reading<'_> {
             start: Some(wall(steps.start).into()),
             step: duration(steps.length).try_into().ok(),
             covered_nanoseconds: covered,
-            cpu_nanoseconds: totals,
+            nanoseconds: totals,
             series,
             gaps: selection.gaps(),
+            profile_type: encode_type(profile_type),
         })
     }
 }

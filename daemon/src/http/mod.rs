@@ -11,7 +11,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
-use profd_profile::Matcher;
+use profd_profile::{Matcher, ProfileType};
 use profd_proto::v1::{
     RecordRequest, StatusRequest, StatusResponse, profiler_service_server::ProfilerService,
 };
@@ -90,6 +90,7 @@ async fn profile(
 /// Scrapers add parameters of their own, so unknown ones are passed over.
 fn recording(parameters: &[(String, String)]) -> Result<RecordRequest, Status> {
     let (mut seconds, mut matchers) = (USUAL_SECONDS, Vec::new());
+    let mut profile_type = ProfileType::Cpu;
     for (name, value) in parameters {
         match name.as_str() {
             "seconds" => {
@@ -104,9 +105,15 @@ fn recording(parameters: &[(String, String)]) -> Result<RecordRequest, Status> {
                     matcher.map_err(|it| Status::invalid_argument(format!("where: {it}")));
                 matchers.push(request::encode(&matcher?));
             }
+            "type" => {
+                let parsed = value.parse();
+                profile_type =
+                    parsed.map_err(|it| Status::invalid_argument(format!("type: {it}")))?;
+            }
             _ => {}
         }
     }
     let duration = Some(prost_types::Duration { seconds: seconds.into(), nanos: 0 });
-    Ok(RecordRequest { duration, matchers, ..RecordRequest::default() })
+    let profile_type = request::encode_type(profile_type);
+    Ok(RecordRequest { duration, matchers, profile_type, ..RecordRequest::default() })
 }

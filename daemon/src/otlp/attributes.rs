@@ -7,7 +7,7 @@ use profd_profile::Sample;
 
 pub(super) const BUILD_ID: &str = "process.executable.build_id.gnu";
 
-const OF_A_SAMPLE: [(&str, &str); 7] = [
+const OF_A_SAMPLE: [(&str, &str); 8] = [
     ("pid", "process.pid"),
     ("tid", "thread.id"),
     ("comm", "process.executable.name"),
@@ -15,6 +15,7 @@ const OF_A_SAMPLE: [(&str, &str); 7] = [
     ("exe", "process.executable.path"),
     ("build_id", BUILD_ID),
     ("cgroup", "process.linux.cgroup"),
+    ("state", "thread.state"),
 ];
 
 /// Any other label belongs to the resource too, under its own name.

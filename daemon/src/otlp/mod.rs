@@ -15,7 +15,7 @@ use std::{
 use anyhow::{Context, Result};
 use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceRequest;
 use profd_proto::v1::{
-    Export, TimeRange, WatchRequest, profiler_service_server::ProfilerService,
+    Export, ProfileType, TimeRange, WatchRequest, profiler_service_server::ProfilerService,
     watch_request::Start, watch_response::Event,
 };
 use profd_rpc::{
@@ -89,8 +89,11 @@ impl Exporter {
     }
 
     async fn follow(&mut self, service: &Service) -> Result<(), Status> {
-        let request =
-            WatchRequest { start: self.cursor.clone().map(Start::Cursor), ..<_>::default() };
+        let request = WatchRequest {
+            start: self.cursor.clone().map(Start::Cursor),
+            profile_type: ProfileType::Wall.into(),
+            ..<_>::default()
+        };
         let mut responses = service.watch(Request::new(request)).await?.into_inner();
         let mut assembler = Assembler::default();
         let internal = |error: anyhow::Error| Status::internal(format!("{error:#}"));

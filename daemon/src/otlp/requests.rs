@@ -8,7 +8,7 @@ use opentelemetry_proto::tonic::{
     profiles::v1development::{self as otlp, ResourceProfiles, ScopeProfiles},
     resource::v1::Resource,
 };
-use profd_profile::{Profile, Sample};
+use profd_profile::{Measure, Profile, Sample};
 use prost::Message;
 
 use super::{attributes, dictionary::Dictionary};
@@ -18,9 +18,11 @@ const MAX_BYTES: usize = 3 << 20;
 /// Pyroscope's default limit for a profile.
 const MAX_SAMPLES: usize = 16_000;
 
+/// Time on a CPU and time off it never share a request.
 pub(super) fn of(window: &Profile) -> Vec<ExportProfilesServiceRequest> {
-    let samples: Vec<_> = window.samples().collect();
-    samples.chunks(MAX_SAMPLES).flat_map(|samples| halve_to_fit(window, samples)).collect()
+    let (off, on): (Vec<_>, Vec<_>) = window.samples().partition(|it| window.is_off_cpu(it));
+    let parts = on.chunks(MAX_SAMPLES).chain(off.chunks(MAX_SAMPLES));
+    parts.flat_map(|samples| halve_to_fit(window, samples)).collect()
 }
 
 fn halve_to_fit(window: &Profile, samples: &[Sample<'_>]) -> Vec<ExportProfilesServiceRequest> {
@@ -36,7 +38,11 @@ fn halve_to_fit(window: &Profile, samples: &[Sample<'_>]) -> Vec<ExportProfilesS
 fn request(window: &Profile, samples: &[Sample<'_>]) -> ExportProfilesServiceRequest {
     let mut dictionary = Dictionary::default();
     let mut resources = BTreeMap::<_, Vec<_>>::new();
-    let period = window.period().max(1);
+    let (values, worth, period) = if window.is_off_cpu(&samples[0]) {
+        (&Measure::OffCpu, &Measure::OffCpu, 1)
+    } else {
+        (&Measure::Samples, &Measure::Cpu, window.period().max(1))
+    };
     for sample in samples {
         let attributes = attributes::of_sample(sample);
         // Receivers multiply by the period, so samples at a lower rate count for more.
@@ -52,9 +58,12 @@ fn request(window: &Profile, samples: &[Sample<'_>]) -> ExportProfilesServiceReq
     }
     let nanoseconds = |time: std::time::Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
     let start = window.start().and_then(|start| start.duration_since(UNIX_EPOCH).ok());
+    let [sample_type, period_type] = [values, worth]
+        .map(Measure::name_and_unit)
+        .map(|(name, unit)| Some(dictionary.value_type(name, unit)));
     let header = otlp::Profile {
-        sample_type: Some(dictionary.value_type("samples", "count")),
-        period_type: Some(dictionary.value_type("cpu", "nanoseconds")),
+        sample_type,
+        period_type,
         period: period.try_into().unwrap_or(i64::MAX),
         time_unix_nano: nanoseconds(start.unwrap_or_default()),
         duration_nano: nanoseconds(window.duration()),

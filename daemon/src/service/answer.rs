@@ -27,6 +27,7 @@ impl From<ReadError> for Status {
         let message = error.to_string();
         match error {
             ReadError::TooLarge(_) => Self::resource_exhausted(message),
+            ReadError::NotCollected => Self::failed_precondition(message),
             ReadError::Cancelled => Self::cancelled(message),
             ReadError::Corrupt => Self::unavailable(message),
             ReadError::Database(_) => Self::internal(message),

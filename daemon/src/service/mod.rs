@@ -62,8 +62,12 @@ impl Service {
     }
 }
 
-fn view(matchers: Vec<v1::Matcher>, filter: Option<v1::LabelFilter>) -> Result<View> {
-    Ok(View { selector: request::selector(matchers)?, filter })
+fn view(
+    profile_type: i32,
+    matchers: Vec<v1::Matcher>,
+    filter: Option<v1::LabelFilter>,
+) -> Result<View> {
+    Ok(View { criteria: request::criteria(profile_type, matchers)?, filter })
 }
 
 impl From<Stopped> for Status {

@@ -23,7 +23,7 @@ pub(super) async fn query(
     service: &Service,
     request: QueryRequest,
 ) -> Result<Responses<QueryResponse>> {
-    let view = super::view(request.matchers, request.labels)?;
+    let view = super::view(request.profile_type, request.matchers, request.labels)?;
     let admitted = service.streams.admit()?;
     let deadline = Instant::now() + PATIENCE;
     let mut may_wait = true;
@@ -45,11 +45,11 @@ pub(super) async fn list_labels(
     service: &Service,
     request: ListLabelsRequest,
 ) -> Result<ListLabelsResponse> {
-    let selector = request::selector(request.matchers)?;
+    let criteria = request::criteria(request.profile_type, request.matchers)?;
     let label = request::label(request.label);
     let limit = request::limit(request.limit, request::MAX_LABEL_ENTRIES);
     let list =
-        move |reading: &Reading, range| reading.labels(range, &selector, label.as_deref(), limit);
+        move |reading: &Reading, range| reading.labels(range, &criteria, label.as_deref(), limit);
     read(service, request.range, list).await
 }
 
@@ -58,7 +58,7 @@ pub(super) async fn timeline(
     request: TimelineRequest,
 ) -> Result<TimelineResponse> {
     let plan = TimelinePlan {
-        selector: request::selector(request.matchers)?,
+        criteria: request::criteria(request.profile_type, request.matchers)?,
         step: request::duration("step", request.step, Duration::ZERO)?.unwrap_or_default(),
         group_by: request::label(request.group_by),
         most_series: request::limit(request.limit, request::MAX_SERIES),

@@ -36,15 +36,15 @@ pub(super) async fn record(
             "the frequency must be at most {MAX_FREQUENCY} Hz"
         )));
     }
-    let view = super::view(request.matchers, request.labels)?;
+    let view = super::view(request.profile_type, request.matchers, request.labels)?;
     let interval = request::duration("interval", request.interval, SHORTEST_INTERVAL)?;
     let plan = Plan {
         duration: request::duration("duration", request.duration, SHORTEST_DURATION)?,
         interval,
         frequency: request.frequency,
-        selector: view.selector.clone(),
+        selector: view.criteria.to_selector(),
         tree: request.tree.map(tree_root).transpose()?,
-        off_cpu: false,
+        off_cpu: view.criteria.profile_type.has_off_cpu(),
     };
     let admitted = service.streams.admit()?;
     let started = service.profiler.record(plan).await?.map_err(|refusal| match refusal {
@@ -70,7 +70,9 @@ async fn relay(
 ) -> Result<()> {
     let response = |event| RecordResponse { event: Some(event) };
     let (recording_id, frequency) = (started.id.0, started.frequency);
-    outlet.send(response(Event::Started(RecordingStarted { recording_id, frequency }))).await?;
+    let profile_type = request::encode_type(view.criteria.profile_type);
+    let first = RecordingStarted { recording_id, frequency, profile_type };
+    outlet.send(response(Event::Started(first))).await?;
     while let Some(Delivery { window, is_last }) = started.deliveries.recv().await {
         let mut answer = answer(service, Arc::new(window), view, Instant::now() + patience).await?;
         answer.summary.resolution = None;
@@ -94,7 +96,7 @@ async fn answer(
     loop {
         let (window, view) = (window.clone(), view.clone());
         let attempt = service.builders.turn().await.run(move |history, budget| {
-            let draft = history.read_only([window], budget).profile(Range::default(), &view)?;
+            let draft = history.read_recorded(window, budget).profile(Range::default(), &view)?;
             Ok(Attempt::new(draft, may_wait))
         });
         if let Some(answer) = service.builders.finish(attempt.await?, deadline).await? {

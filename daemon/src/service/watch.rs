@@ -27,7 +27,7 @@ enum Step {
 }
 
 pub(super) fn watch(service: &Service, request: WatchRequest) -> Result<Responses<WatchResponse>> {
-    let view = super::view(request.matchers, request.labels)?;
+    let view = super::view(request.profile_type, request.matchers, request.labels)?;
     let cursor = match request.start {
         None => service.history.cursor_now(service.started),
         Some(Start::Since(time)) => service.history.cursor_since(request::time(time)?),

@@ -87,11 +87,11 @@ impl Batch {
         let (copy, day) = (self.windows.len() as u64, row.slice / DAY);
         let mut totals = HashMap::default();
         for (sample, &ids) in profile.samples().zip(&samples) {
-            let rows::Sample { slice, host_id, series, kind, stack, nanoseconds, .. } = ids;
+            let rows::Sample { slice, host_id, series, kind, stack, types, nanoseconds, .. } = ids;
             let total = totals.entry(series).or_insert_with(|| {
                 self.add_series(known, (series, day), sample.labels());
                 self.add_series(known, (kind, day), labels_of_kind(&sample));
-                rows::Total { slice, host_id, copy, series, nanoseconds: 0 }
+                rows::Total { slice, host_id, copy, series, types, nanoseconds: 0 }
             });
             total.nanoseconds = total.nanoseconds.saturating_add(nanoseconds);
             if known.is_new(stack, day) {

@@ -3,7 +3,9 @@
 use std::{error::Error, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use profd_proto::v1::{WatchRequest, WatchResponse, watch_request::Start, watch_response::Event};
+use profd_proto::v1::{
+    ProfileType, WatchRequest, WatchResponse, watch_request::Start, watch_response::Event,
+};
 use profd_rpc::{
     client::{Assembler, Dialer, Host, InvalidRequest, Packed, root_cause},
     summary::length,
@@ -77,7 +79,12 @@ impl Follower {
         }
         let since = wall(place.end.max(self.shared.store.oldest_kept() * SECOND)).into();
         let start = place.cursor.clone().map_or(Start::Since(since), Start::Cursor);
-        match client.watch(WatchRequest { start: Some(start), ..<_>::default() }).await {
+        // That is all that a window has: one without off-CPU time comes as CPU time.
+        let profile_type = ProfileType::Wall.into();
+        match client
+            .watch(WatchRequest { start: Some(start), profile_type, ..<_>::default() })
+            .await
+        {
             Ok(stream) => self.receive(stream, &status.host).await,
             // Its history has been put back to an earlier state.
             Err(error) if error.is::<InvalidRequest>() && place.cursor.take().is_some() => Ok(()),

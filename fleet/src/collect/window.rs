@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result};
 use foldhash::HashMap;
-use profd_profile::{LocationId, Profile, Sample};
+use profd_profile::{LocationId, Measure, Profile, ProfileType, Sample};
 use profd_rpc::{
     client::{Answer, Packed},
     summary::ends,
@@ -39,6 +39,15 @@ impl Window {
         let Answer { profile, summary } = packed.unpack()?;
         let (start, end) = summary.range.as_ref().and_then(ends).context("a window has no time")?;
         let host = profile.samples().find_map(|sample| sample.label("host"));
+        let [of_window, on_cpu, off_cpu] = types(profile.measure());
+        let sum = |is_off_cpu: bool| {
+            let part = profile.samples().filter(|it| profile.is_off_cpu(it) == is_off_cpu);
+            part.fold((0_u64, 0_u64), |(count, time), it| {
+                (count.saturating_add(it.count), time.saturating_add(it.value))
+            })
+        };
+        let [(samples, nanoseconds), (off_cpu_samples, off_cpu_nanoseconds)] =
+            [false, true].map(sum);
         let row = rows::Window {
             source: origin.source.history,
             machine: origin.source.machine,
@@ -56,8 +65,11 @@ impl Window {
                 .clamp(nanos(end).saturating_sub(LONGEST_WINDOW * SECOND), nanos(end)),
             end_ns: nanos(end),
             period: profile.period(),
-            samples: profile.total_count(),
-            nanoseconds: profile.total_value(),
+            types: of_window,
+            samples,
+            nanoseconds,
+            off_cpu_samples,
+            off_cpu_nanoseconds,
             lost: summary.lost_samples,
             sequence: origin.sequence,
             cursor: origin.cursor,
@@ -68,10 +80,32 @@ impl Window {
             let (series, kind) = ids.series_and_kind(&sample);
             let stack = ids.stack(&profile, &sample);
             let (slice, samples, nanoseconds) = (row.slice, sample.count, sample.value);
-            rows::Sample { slice, host_id, copy: 0, series, kind, stack, samples, nanoseconds }
+            let types = if profile.is_off_cpu(&sample) { off_cpu } else { on_cpu };
+            rows::Sample {
+                slice,
+                host_id,
+                copy: 0,
+                series,
+                kind,
+                stack,
+                types,
+                samples,
+                nanoseconds,
+            }
         };
         let samples = profile.samples().map(sample).collect();
         Ok(Self { row, frames: ids.frames, samples, profile })
+    }
+}
+
+/// Those of a window, of its time on a CPU, and of its time off one. CPU time is a part of wall
+/// time only where the rest was collected too.
+fn types(window: &Measure) -> [u8; 3] {
+    use ProfileType::{Cpu, OffCpu, Wall};
+    if *window == Measure::Wall {
+        [&ProfileType::ALL[..], &[Cpu, Wall], &[OffCpu, Wall]].map(rows::types)
+    } else {
+        [rows::types(&[Cpu]); 3]
     }
 }
 

@@ -2,11 +2,12 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
+use profd_profile::ProfileType;
 use profd_proto::v1::{HostGaps, TimeRange};
 
 use super::scope::Scope;
 use crate::{
-    store::{Result, Store, Table, sql},
+    store::{Error, Result, Store, Table, sql},
     time::{self, HOUR, LONGEST_WINDOW, Nanos, SECOND, SLICE, Seconds},
 };
 
@@ -36,15 +37,31 @@ pub(super) struct Coverage {
     due: Range<Nanos>,
 }
 
+/// Every window has CPU time.
+fn of_any_type(scope: &Scope) -> Scope {
+    let mut scope = scope.clone();
+    scope.profile_type = ProfileType::Cpu;
+    scope
+}
+
 impl Coverage {
     pub(super) async fn read(store: &Store, scope: &Scope) -> Result<Self> {
         let sql = format!(
-            "SELECT slice, min(start_ns), max(end_ns), minIf(period, period > 0), sum(samples),
-            sum(nanoseconds), sum(lost) FROM {} FINAL WHERE {} GROUP BY slice",
+            "SELECT slice, min(start_ns), max(end_ns), minIf(period, period > 0), sum({}),
+            sum({}), sum(lost) FROM {} FINAL WHERE {} GROUP BY slice",
+            sql::of_window("samples", scope.profile_type),
+            sql::of_window("nanoseconds", scope.profile_type),
             store.name(Table::Windows),
             scope.windows()
         );
         let slices: Vec<Windows> = store.server().all(&sql).await?;
+        if slices.is_empty() && scope.profile_type.has_off_cpu() && scope.arrived.is_none() {
+            let (windows, any) = (store.name(Table::Windows), of_any_type(scope).windows());
+            let sql = format!("SELECT slice FROM {windows} WHERE {any} LIMIT 1");
+            if !store.server().all::<Seconds>(&sql).await?.is_empty() {
+                return Err(Error::NotCollected);
+            }
+        }
         let covered = time::union(slices.iter().map(|slice| slice.start..slice.end));
         let start = scope.start.or(covered.first().map(|first| first.start)).unwrap_or(scope.end);
         let end = (scope.slices.end * SECOND).min(scope.end).min(time::now() * SECOND - ON_ITS_WAY);
@@ -83,9 +100,12 @@ impl Coverage {
         let mut hosts = BTreeMap::from_iter(store.server().all::<(String, Nanos)>(&sql).await?);
         let count = hosts.len().try_into().unwrap_or(u32::MAX);
 
-        // One that was there just before is missed, even if it has no window at all.
-        let mut earlier = scope.clone();
-        earlier.slices = scope.slices.start.saturating_sub(HOUR)..scope.slices.start;
+        // One that was there just before is missed, even if it has no window at all. So is one
+        // whose windows lack the type.
+        let mut earlier = of_any_type(scope);
+        let until =
+            if scope.profile_type.has_off_cpu() { scope.slices.end } else { scope.slices.start };
+        earlier.slices = scope.slices.start.saturating_sub(HOUR)..until;
         let sql = format!(
             "SELECT DISTINCT host FROM {} WHERE {}",
             store.name(Table::Windows),

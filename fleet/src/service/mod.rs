@@ -65,9 +65,15 @@ impl Service {
         self.turns.clone().acquire_owned().await.expect("it is never closed")
     }
 
-    async fn scope(&self, range: Option<TimeRange>, matchers: Vec<v1::Matcher>) -> Result<Scope> {
-        let (range, selector) = (request::range(range)?, request::selector(matchers)?);
-        Ok(Scope::new(&self.store, range, selector).await?)
+    async fn scope(
+        &self,
+        range: Option<TimeRange>,
+        profile_type: i32,
+        matchers: Vec<v1::Matcher>,
+    ) -> Result<Scope> {
+        let (range, criteria) =
+            (request::range(range)?, request::criteria(profile_type, matchers)?);
+        Ok(Scope::new(&self.store, range, criteria).await?)
     }
 
     async fn history(&self) -> crate::store::Result<Option<TimeRange>> {
@@ -92,9 +98,9 @@ impl ProfilerService for Service {
         &self,
         request: Request<v1::QueryRequest>,
     ) -> Result<Response<Self::QueryStream>> {
-        let v1::QueryRequest { range, matchers, labels } = request.into_inner();
+        let v1::QueryRequest { range, matchers, labels, profile_type } = request.into_inner();
         let (admitted, turn) = (self.streams.admit()?, self.turn().await);
-        let scope = self.scope(range, matchers).await?;
+        let scope = self.scope(range, profile_type, matchers).await?;
         let packed = profile::read(&self.store, &scope, labels.as_ref(), self.query_bytes).await?;
         Ok(Response::new(Outlet::stream(admitted, async move |outlet| {
             let _until_sent = turn;
@@ -130,9 +136,11 @@ impl ProfilerService for Service {
         &self,
         request: Request<v1::ListLabelsRequest>,
     ) -> Result<Response<v1::ListLabelsResponse>> {
-        let v1::ListLabelsRequest { range, matchers, label, limit } = request.into_inner();
+        let v1::ListLabelsRequest { range, matchers, label, limit, profile_type } =
+            request.into_inner();
         let (_turn, limit) = (self.turn().await, request::limit(limit, request::MAX_LABEL_ENTRIES));
-        let (scope, label) = (self.scope(range, matchers).await?, request::label(label));
+        let (scope, label) =
+            (self.scope(range, profile_type, matchers).await?, request::label(label));
         Ok(Response::new(totals::labels(&self.store, &scope, label.as_deref(), limit).await?))
     }
 
@@ -140,11 +148,12 @@ impl ProfilerService for Service {
         &self,
         request: Request<v1::TimelineRequest>,
     ) -> Result<Response<v1::TimelineResponse>> {
-        let v1::TimelineRequest { range, matchers, step, group_by, limit } = request.into_inner();
+        let v1::TimelineRequest { range, matchers, step, group_by, limit, profile_type } =
+            request.into_inner();
         let step = request::duration("step", step, std::time::Duration::ZERO)?.unwrap_or_default();
         let most = request::limit(limit, request::MAX_SERIES);
         let (_turn, group_by) = (self.turn().await, request::label(group_by));
-        let scope = self.scope(range, matchers).await?;
+        let scope = self.scope(range, profile_type, matchers).await?;
         Ok(Response::new(
             totals::timeline(&self.store, &scope, step, group_by.as_deref(), most).await?,
         ))

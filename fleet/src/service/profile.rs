@@ -4,11 +4,15 @@ use std::time::{Duration, SystemTime};
 
 use clickhouse::{RowOwned, RowRead};
 use foldhash::{HashMap, HashSet};
-use profd_profile::{LabelsId, LocationId, ProfileBuilder, Sample, SourceLine};
+use profd_profile::{LabelsId, LocationId, ProfileBuilder, ProfileType, Sample, SourceLine};
 use profd_proto::v1::{LabelFilter, ProfileSummary};
-use profd_rpc::{client::Packed, server::request::keeps, summary::comments};
+use profd_rpc::{
+    client::Packed,
+    server::request::{encode_type, keeps},
+    summary::comments,
+};
 
-use super::{coverage::Coverage, scope::Scope};
+use super::{coverage::Coverage, scope::Scope, totals};
 use crate::{
     store::{Error, Plan, Result, Store, Table, rows, sql},
     time::{time_range, wall},
@@ -33,9 +37,14 @@ pub(super) async fn read(
     bytes: usize,
 ) -> Result<Packed> {
     let coverage = Coverage::read(store, scope).await?;
+    let profile_type = scope.profile_type;
     let profile = async {
-        let sums = sums(store, scope, &coverage, filter, bytes / SUM_BYTES).await?;
-        Names { store, builder: ProfileBuilder::new(), bytes }.build(&sums, filter).await
+        if totals::countable(coverage.slices.iter().map(|slice| slice.nanoseconds)).is_err() {
+            totals::by_slice(store, scope, &coverage).await?;
+        }
+        let sums = sums(store, scope, filter, bytes / SUM_BYTES).await?;
+        let builder = ProfileBuilder::of(profile_type);
+        Names { store, profile_type, builder, bytes }.build(&sums, filter).await
     };
     let (builder, (hosts, host_gaps)) = tokio::try_join!(profile, coverage.hosts(store, scope))?;
     let (selector, takes_all) = (scope.selector.clone(), scope.takes_every_series());
@@ -61,6 +70,7 @@ pub(super) async fn read(
             resolution: Duration::from_secs(coverage.resolution()).try_into().ok(),
             hosts,
             host_gaps,
+            profile_type: encode_type(profile_type),
             ..ProfileSummary::default()
         };
         for comment in comments(&summary, covered, &selector) {
@@ -74,23 +84,24 @@ pub(super) async fn read(
 async fn sums(
     store: &Store,
     scope: &Scope,
-    coverage: &Coverage,
     filter: Option<&LabelFilter>,
     most: usize,
 ) -> Result<Vec<Sum>> {
-    let needs_series = rows::labels_beyond_kind().any(|label| keeps(filter, label));
+    let needs_series =
+        rows::labels_beyond_kind().any(|label| keeps(scope.profile_type, filter, label));
     let mut sources = Vec::new();
     if needs_series || !scope.is_decided_by_kind() {
         sources.push((Table::Samples, scope.samples(store, None)));
     } else {
-        let totals = coverage.slices.iter().map(|it| (it.slice, it.samples)).filter(|it| it.1 > 0);
-        let plan = Plan::new(&scope.slices, &totals.collect(), &store.marks(&scope.slices).await?);
+        let (totals, marks) =
+            tokio::try_join!(store.slice_totals(&scope.slices), store.marks(&scope.slices))?;
+        let plan = Plan::new(&scope.slices, &totals, &marks);
         if !plan.slices.is_empty() {
             sources.push((Table::Samples, scope.samples(store, Some(&plan.slices))));
         }
         if !plan.rollup_ids.is_empty() {
             let ids = sql::has_number("rollup_id", plan.rollup_ids);
-            let (slices, labels) = (sql::in_slices(&scope.slices), scope.labels(store, "kind"));
+            let (slices, labels) = (sql::in_slices(&scope.slices), scope.rows(store, "kind"));
             sources.push((Table::Rollups, format!("{slices} AND {ids}{labels}")));
         }
     }
@@ -112,6 +123,7 @@ async fn sums(
 
 struct Names<'a> {
     store: &'a Store,
+    profile_type: ProfileType,
     builder: ProfileBuilder,
     bytes: usize,
 }
@@ -135,9 +147,11 @@ impl Names<'_> {
         ids: HashSet<u64>,
         filter: Option<&LabelFilter>,
     ) -> Result<HashMap<u64, LabelsId>> {
+        let profile_type = self.profile_type;
         let add = |builder: &mut ProfileBuilder, row: rows::Series| {
             let labels = row.names.iter().zip(&row.texts).map(|(name, text)| (&**name, &**text));
-            let kept: Vec<_> = labels.filter(|(name, _)| keeps(filter, name)).collect();
+            let kept: Vec<_> =
+                labels.filter(|(name, _)| keeps(profile_type, filter, name)).collect();
             Ok(builder.labels(&kept))
         };
         self.look_up(Table::Series, ids, |row: &rows::Series| row.id, add).await

@@ -61,7 +61,8 @@ impl Recorder {
         request: RecordRequest,
         admitted: Admitted,
     ) -> Result<Responses<RecordResponse>> {
-        request::selector(request.matchers.clone())?;
+        let criteria = request::criteria(request.profile_type, request.matchers.clone())?;
+        let profile_type = request::encode_type(criteria.profile_type);
         if request.tree.is_some() || hosts.count() == 0 {
             return Err(Status::failed_precondition(
                 "profd-fleet records only through its targets, and never a COMMAND; ask a daemon instead",
@@ -72,8 +73,11 @@ impl Recorder {
         self.lock().insert(place.1, Some(recordings.stopper()));
         Ok(Outlet::stream(admitted, async move |outlet| {
             let (place, response) = (place, |event| RecordResponse { event: Some(event) });
-            let started =
-                RecordingStarted { recording_id: place.1, frequency: recordings.frequency };
+            let started = RecordingStarted {
+                recording_id: place.1,
+                frequency: recordings.frequency,
+                profile_type,
+            };
             outlet.send(response(Event::Started(started))).await?;
             loop {
                 let (Answer { profile, mut summary }, is_last) =

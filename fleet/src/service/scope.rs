@@ -1,11 +1,11 @@
-//! A request's range and selector, as conditions on the tables.
+//! A request's range, type and selector, as conditions on the tables.
 //!
 //! Regular expressions are matched here, against the values that a label has. So they mean the same
 //! as in a daemon, and only lists of values reach ClickHouse.
 
 use std::{ops::Range, time::SystemTime};
 
-use profd_profile::{Matcher, Operator, Selector};
+use profd_profile::{Criteria, Matcher, Operator, ProfileType, Selector};
 
 use crate::{
     store::{Error, Result, Store, Table, id_of, rows::is_part_of_kind, sql},
@@ -16,6 +16,7 @@ const MAX_VALUE_BYTES: usize = 64 << 20;
 
 #[derive(Clone)]
 pub(super) struct Scope {
+    pub profile_type: ProfileType,
     pub selector: Selector,
     /// As asked, up to the present.
     pub start: Option<Nanos>,
@@ -68,7 +69,7 @@ impl Scope {
     pub(super) async fn new(
         store: &Store,
         (start, end): (Option<SystemTime>, Option<SystemTime>),
-        selector: Selector,
+        Criteria { profile_type, selector }: Criteria,
     ) -> Result<Self> {
         let (start, now) = (start.map(nanos), nanos(SystemTime::now()));
         let first = floor(start.unwrap_or(0) / SECOND, SLICE).max(store.oldest_kept());
@@ -84,7 +85,16 @@ impl Scope {
                 label => labels.push((label.to_owned(), values)),
             }
         }
-        Ok(Self { selector, start, end: end.unwrap_or(now), slices, arrived: None, hosts, labels })
+        Ok(Self {
+            profile_type,
+            selector,
+            start,
+            end: end.unwrap_or(now),
+            slices,
+            arrived: None,
+            hosts,
+            labels,
+        })
     }
 
     /// Whether it takes whole windows.
@@ -109,7 +119,8 @@ impl Scope {
             .arrived
             .iter()
             .map(|it| format!(" AND arrived >= {} AND arrived < {}", it.start, it.end));
-        [sql::in_slices(&self.slices)].into_iter().chain(hosts).chain(arrived).collect()
+        let (slices, has_type) = (sql::in_slices(&self.slices), sql::has_type(self.profile_type));
+        [format!("{slices} AND {has_type}")].into_iter().chain(hosts).chain(arrived).collect()
     }
 
     /// For the tables `samples` and `totals`; `only` narrows it to some of the slices.
@@ -126,19 +137,23 @@ impl Scope {
         });
         let (slices, hosts) = (sql::in_slices(&self.slices), hosts.collect::<String>());
         let committed = store.is_committed(&(self.windows() + &only));
-        format!("{slices}{only}{hosts} AND {committed}{}", self.labels(store, "series"))
+        format!("{slices}{only}{hosts} AND {committed}{}", self.rows(store, "series"))
     }
 
-    /// A further condition, on a column that holds ids of the table `series`.
-    pub(super) fn labels(&self, store: &Store, column: &str) -> String {
+    /// Further conditions: on `types`, and on a column that holds ids of the table `series`.
+    pub(super) fn rows(&self, store: &Store, column: &str) -> String {
+        let has_type = format!(" AND {}", sql::has_type(self.profile_type));
         if self.labels.is_empty() {
-            return String::new();
+            return has_type;
         }
         let condition = |(label, values): &(String, Values)| {
             values.condition(&sql::has_text(&sql::label(label), &values.list))
         };
         let conditions: String = self.labels.iter().map(condition).collect();
-        format!(" AND {column} GLOBAL IN (SELECT id FROM {}{conditions})", self.series(store))
+        format!(
+            "{has_type} AND {column} GLOBAL IN (SELECT id FROM {}{conditions})",
+            self.series(store)
+        )
     }
 
     /// The rows of the table `series` that may be needed, to go after `FROM`.

@@ -1,31 +1,31 @@
-//! CPU time by label and over time. Neither needs a stack.
+//! Time by label and over time. Neither needs a stack.
 
 use std::time::Duration;
 
 use foldhash::HashMap;
 use profd_proto::v1::{LabelEntry, ListLabelsResponse, TimelineResponse, TimelineSeries};
-use profd_rpc::server::request::list_of_labels;
+use profd_rpc::server::request::{encode_type, list_of_labels};
 
 use super::{coverage::Coverage, scope::Scope};
 use crate::{
-    store::{Result, Store, Table, sql},
+    store::{Error, Result, Store, Table, sql},
     time::{self, Nanos, SECOND, SLICE, Seconds, wall},
 };
 
 const MAX_STEPS: u64 = 2000;
 
-/// Rows of `step`, `text` and `cpu`, to go after `FROM`. `text` is an expression on `series`.
+/// Rows of `step`, `text` and `spent`, to go after `FROM`. `text` is an expression on `series`.
 fn by_text(store: &Store, scope: &Scope, step: &str, text: &str) -> String {
     let (totals, condition) = (store.name(Table::Totals), scope.samples(store, None));
     format!(
-        "(SELECT {step} AS step, series AS id, sum(nanoseconds) AS cpu FROM {totals}
+        "(SELECT {step} AS step, series AS id, sum(nanoseconds) AS spent FROM {totals}
         WHERE {condition} GROUP BY step, id) AS used
         ALL INNER JOIN (SELECT DISTINCT id, {text} AS text FROM {}) AS named USING id",
         scope.series(store)
     )
 }
 
-/// The first texts by CPU time, and how many more there are that are not empty.
+/// The first texts by time, and how many more there are that are not empty.
 async fn rank(
     store: &Store,
     scope: &Scope,
@@ -34,12 +34,12 @@ async fn rank(
 ) -> Result<(Vec<LabelEntry>, u64)> {
     let rows = by_text(store, scope, "intDiv(slice, slice + 1)", text);
     let sql = format!(
-        "SELECT text, sum(cpu) AS all_cpu FROM {rows} GROUP BY text ORDER BY all_cpu DESC, text"
+        "SELECT text, sum(spent) AS all_spent FROM {rows} GROUP BY text ORDER BY all_spent DESC, text"
     );
     let (mut entries, mut more) = (Vec::new(), 0);
-    let take = |(text, cpu_nanoseconds): (String, Nanos)| {
+    let take = |(text, nanoseconds): (String, Nanos)| {
         if entries.len() < most {
-            entries.push(LabelEntry { text, cpu_nanoseconds });
+            entries.push(LabelEntry { text, nanoseconds });
         } else {
             more += u64::from(!text.is_empty());
         }
@@ -49,15 +49,30 @@ async fn rank(
     Ok((entries, more))
 }
 
-/// By slice.
-async fn cpu(store: &Store, scope: &Scope, coverage: &Coverage) -> Result<Vec<(Seconds, Nanos)>> {
-    if scope.takes_every_series() {
-        return Ok(coverage.slices.iter().map(|slice| (slice.slice, slice.nanoseconds)).collect());
-    }
-    let (totals, condition) = (store.name(Table::Totals), scope.samples(store, None));
-    let sql =
-        format!("SELECT slice, sum(nanoseconds) FROM {totals} WHERE {condition} GROUP BY slice");
-    store.server().all(&sql).await
+/// Their sum, if a profile can hold it. Sums in ClickHouse would wrap around unnoticed.
+pub(super) fn countable(times: impl Iterator<Item = Nanos>) -> Result<Nanos> {
+    let sum = times.fold(0, Nanos::saturating_add);
+    i64::try_from(sum).map(|_| sum).map_err(|_| {
+        Error::TooLarge("its threads' time adds up to over 292 years, so ask for a shorter range, or fewer processes")
+    })
+}
+
+/// The time that matches. It fails unless that is [`countable`].
+pub(super) async fn by_slice(
+    store: &Store,
+    scope: &Scope,
+    coverage: &Coverage,
+) -> Result<Vec<(Seconds, Nanos)>> {
+    let times: Vec<_> = if scope.takes_every_series() {
+        coverage.slices.iter().map(|slice| (slice.slice, slice.nanoseconds)).collect()
+    } else {
+        let (totals, condition) = (store.name(Table::Totals), scope.samples(store, None));
+        let sql = format!(
+            "SELECT slice, sum(nanoseconds) FROM {totals} WHERE {condition} GROUP BY slice"
+        );
+        store.server().all(&sql).await?
+    };
+    countable(times.iter().map(|&(_, time)| time)).map(|_| times)
 }
 
 pub(super) async fn labels(
@@ -68,8 +83,13 @@ pub(super) async fn labels(
 ) -> Result<ListLabelsResponse> {
     let text = label.map_or_else(|| "arrayJoin(names)".to_owned(), sql::label);
     let (entries, more) = rank(store, scope, &text, limit + 1).await?;
-    let cpu = cpu(store, scope, &Coverage::read(store, scope).await?).await?;
-    let list = list_of_labels(entries, limit, cpu.iter().map(|(_, cpu)| cpu).sum());
+    let times = by_slice(store, scope, &Coverage::read(store, scope).await?).await?;
+    let list = list_of_labels(
+        entries,
+        limit,
+        times.iter().map(|(_, spent)| spent).sum(),
+        scope.profile_type,
+    );
     Ok(ListLabelsResponse { omitted: list.omitted + more, ..list })
 }
 
@@ -83,7 +103,7 @@ pub(super) async fn timeline(
     let coverage = Coverage::read(store, scope).await?;
     let steps = Steps::new(scope, &coverage, step);
     let zeros = vec![0; steps.count];
-    let (mut covered_nanoseconds, mut cpu_nanoseconds) = (zeros.clone(), zeros.clone());
+    let (mut covered_nanoseconds, mut nanoseconds) = (zeros.clone(), zeros.clone());
     for range in &coverage.covered {
         let touched =
             covered_nanoseconds.iter_mut().enumerate().take(steps.of(range.end / SECOND) + 1);
@@ -94,8 +114,8 @@ pub(super) async fn timeline(
             *covered += range.end.min(end).saturating_sub(range.start.max(start));
         }
     }
-    for (slice, cpu) in cpu(store, scope, &coverage).await? {
-        cpu_nanoseconds[steps.of(slice)] += cpu;
+    for (slice, spent) in by_slice(store, scope, &coverage).await? {
+        nanoseconds[steps.of(slice)] += spent;
     }
     let mut series = Vec::new();
     if let Some(text) = group_by.map(sql::label) {
@@ -106,13 +126,13 @@ pub(super) async fn timeline(
         let rows = by_text(store, scope, &format!("intDiv(slice, {0}) * {0}", steps.length), &text);
         let is_ranked = sql::has_text("text", &values);
         let sql = format!(
-            "SELECT text, step, sum(cpu) FROM {rows} WHERE {is_ranked} GROUP BY text, step"
+            "SELECT text, step, sum(spent) FROM {rows} WHERE {is_ranked} GROUP BY text, step"
         );
-        for (value, start, cpu) in store.server().all::<(String, Seconds, Nanos)>(&sql).await? {
-            times.entry(value).and_modify(|times| times[steps.of(start)] += cpu);
+        for (value, start, spent) in store.server().all::<(String, Seconds, Nanos)>(&sql).await? {
+            times.entry(value).and_modify(|times| times[steps.of(start)] += spent);
         }
         series.extend(values.into_iter().map(|value| TimelineSeries {
-            cpu_nanoseconds: times.remove(&value).unwrap_or_default(),
+            nanoseconds: times.remove(&value).unwrap_or_default(),
             value,
         }));
     }
@@ -120,9 +140,10 @@ pub(super) async fn timeline(
         start: Some(wall(steps.start * SECOND).into()),
         step: Duration::from_secs(steps.length).try_into().ok(),
         covered_nanoseconds,
-        cpu_nanoseconds,
+        nanoseconds,
         series,
         gaps: coverage.gaps(),
+        profile_type: encode_type(scope.profile_type),
     })
 }
 

@@ -3,7 +3,7 @@
 
 use std::{fmt, time::Duration};
 
-use profd_profile::Selector;
+use profd_profile::Criteria;
 use profd_proto::v1::{
     LabelFilter, ProfileChunk, WatchRequest, WatchResponse, WatchStarted, watch_request::Start,
     watch_response::Event,
@@ -13,7 +13,7 @@ use tonic::{Result, Status};
 
 use super::{Service, profile, scope::Scope};
 use crate::{
-    store::Table,
+    store::{Table, sql},
     time::{self, SECOND, SLICE, Seconds, floor, nanos, time_range, wall},
 };
 
@@ -49,7 +49,7 @@ pub(super) async fn watch(
     service: Service,
     request: WatchRequest,
 ) -> Result<Responses<WatchResponse>> {
-    let selector = request::selector(request.matchers)?;
+    let criteria = request::criteria(request.profile_type, request.matchers)?;
     let since = |since: Seconds| Cursor { arrived: 0, slice: 0, since: since.min(u32::MAX.into()) };
     let cursor = match request.start {
         None => since(floor(time::now(), SLICE)),
@@ -62,14 +62,14 @@ pub(super) async fn watch(
     };
     service.store.id().await?;
     Ok(Outlet::stream(service.streams.admit()?, async move |outlet| {
-        relay(&service, cursor, &selector, request.labels.as_ref(), &outlet).await
+        relay(&service, cursor, &criteria, request.labels.as_ref(), &outlet).await
     }))
 }
 
 async fn relay(
     service: &Service,
     mut cursor: Cursor,
-    selector: &Selector,
+    criteria: &Criteria,
     filter: Option<&LabelFilter>,
     outlet: &Outlet<WatchResponse>,
 ) -> Result<()> {
@@ -95,11 +95,12 @@ async fn relay(
         let Cursor { arrived, slice, since } = cursor;
         let sql = format!(
             "SELECT intDiv(arrived, {SLICE}) * {SLICE} AS period_start, slice FROM {}
-            WHERE slice >= {} AND period_start + {SLICE} + {IN_FLIGHT} <= toUInt64(now())
+            WHERE slice >= {} AND {} AND period_start + {SLICE} + {IN_FLIGHT} <= toUInt64(now())
             AND (period_start > {arrived} OR period_start = {arrived} AND slice >= {slice})
             ORDER BY period_start, slice LIMIT 1",
             store.name(Table::Windows),
-            since.max(store.oldest_kept())
+            since.max(store.oldest_kept()),
+            sql::has_type(criteria.profile_type)
         );
         let Some((arrived, slice)) = store.server().all::<(Seconds, Seconds)>(&sql).await?.pop()
         else {
@@ -108,7 +109,7 @@ async fn relay(
         };
         let _turn = service.turn().await;
         let mut scope =
-            Scope::new(store, (Some(wall(slice * SECOND)), None), selector.clone()).await?;
+            Scope::new(store, (Some(wall(slice * SECOND)), None), criteria.clone()).await?;
         (scope.slices, scope.arrived) = (slice..slice + SLICE, Some(arrived..arrived + SLICE));
         let packed = profile::read(store, &scope, filter, service.query_bytes).await?;
         cursor = Cursor { arrived, slice: slice + SLICE, since };

@@ -13,7 +13,7 @@ use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
     rt::TokioExecutor,
 };
-use profd_rpc::client::root_cause;
+use profd_rpc::{client::root_cause, server::request::NOT_COLLECTED};
 use tokio::time::timeout;
 use tonic::{Status, transport::Uri};
 
@@ -79,6 +79,8 @@ pub(crate) enum Error {
     Failed(String),
     #[error("the answer is too large; {0}")]
     TooLarge(&'static str),
+    #[error("{NOT_COLLECTED}")]
+    NotCollected,
 }
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -99,6 +101,7 @@ impl From<Error> for Status {
     fn from(error: Error) -> Self {
         match error {
             Error::TooLarge(_) => Self::resource_exhausted(error.to_string()),
+            Error::NotCollected => Self::failed_precondition(error.to_string()),
             _ => Self::unavailable(error.to_string()),
         }
     }

@@ -1,11 +1,13 @@
 //! Sums over all hosts, by kind and stack. They are only a cache.
 //!
-//! Windows are added and never changed, so a rollup is current exactly if it has as many samples as
+//! Windows are added and never changed, so a rollup is current exactly if it has as many nanoseconds as
 //! the windows of its time. Any other is passed over, which makes it safe to build them at any time.
+//! Samples would not tell, since a long wait has none.
 
 use std::{collections::BTreeMap, ops::Range};
 
 use foldhash::HashMap;
+use profd_profile::ProfileType;
 
 use super::{
     Result, Store, Table,
@@ -17,7 +19,7 @@ use crate::time::{HOUR, SLICE, Seconds};
 /// Each is built from the one before.
 pub(crate) const LENGTHS: [Seconds; 3] = [SLICE, 300, HOUR];
 
-/// The samples in each slice that has any.
+/// The nanoseconds, on a CPU and off it, in each slice that has any.
 pub(crate) type SliceTotals = BTreeMap<Seconds, u64>;
 
 /// Where to read some slices, each of them once.
@@ -28,8 +30,9 @@ pub(crate) struct Plan {
     pub slices: Vec<Seconds>,
 }
 
-fn samples_in(totals: &SliceTotals, start: Seconds, length: Seconds) -> u64 {
-    totals.range(start..start + length).map(|(_, samples)| samples).sum()
+/// It wraps around, as sums in ClickHouse do.
+fn time_in(totals: &SliceTotals, start: Seconds, length: Seconds) -> u64 {
+    totals.range(start..start + length).fold(0, |sum, (_, &time)| sum.wrapping_add(time))
 }
 
 impl Plan {
@@ -38,7 +41,7 @@ impl Plan {
         let is_current = |mark: &&Mark| {
             slices.start <= mark.slice
                 && mark.slice + mark.length <= slices.end
-                && mark.samples == samples_in(totals, mark.slice, mark.length)
+                && mark.nanoseconds == time_in(totals, mark.slice, mark.length)
         };
         let current =
             marks.iter().filter(is_current).map(|it| ((it.slice, it.length), it.rollup_id));
@@ -72,7 +75,7 @@ impl Store {
     pub(crate) async fn marks(&self, slices: &Range<Seconds>) -> Result<Vec<Mark>> {
         let (marks, slices) = (self.name(Table::Marks), sql::in_slices(slices));
         let sql = format!(
-            "SELECT slice, length, rollup_id, samples, expected FROM {marks} WHERE {slices}"
+            "SELECT slice, length, rollup_id, nanoseconds, expected FROM {marks} WHERE {slices}"
         );
         self.server().all(&sql).await
     }
@@ -80,10 +83,11 @@ impl Store {
     pub(crate) async fn slice_totals(&self, slices: &Range<Seconds>) -> Result<SliceTotals> {
         let (windows, slices) = (self.name(Table::Windows), sql::in_slices(slices));
         let sql = format!(
-            "SELECT slice, sum(samples) FROM {windows} FINAL WHERE {slices} GROUP BY slice"
+            "SELECT slice, sum({}) FROM {windows} FINAL WHERE {slices} GROUP BY slice",
+            sql::of_window("nanoseconds", ProfileType::Wall)
         );
         let totals = self.server().all::<(Seconds, u64)>(&sql).await?;
-        Ok(totals.into_iter().filter(|&(_, samples)| samples > 0).collect())
+        Ok(totals.into_iter().filter(|&(_, time)| time > 0).collect())
     }
 
     /// Sums the times of this length that begin at `starts`, unless that was tried with these totals.
@@ -96,7 +100,7 @@ impl Store {
     ) -> Result<()> {
         let (mut due, mut whole) = (Vec::new(), Plan::default());
         for &start in starts {
-            let expected = samples_in(totals, start, length);
+            let expected = time_in(totals, start, length);
             let is_done =
                 |it: &Mark| (it.slice, it.length) == (start, length) && it.expected == expected;
             if expected > 0 && !marks.iter().any(is_done) {
@@ -128,21 +132,21 @@ impl Store {
         };
         let ids = new_ids();
         let insert = format!(
-            "INSERT INTO {rollups} (slice, rollup_id, kind, stack, samples, nanoseconds)
-            SELECT intDiv(slice, {length}) * {length} AS start, start + {ids} AS id, kind, stack,
-            sum(samples), sum(nanoseconds) FROM {rows} GROUP BY start, id, kind, stack"
+            "INSERT INTO {rollups} (slice, rollup_id, kind, stack, types, samples, nanoseconds)
+            SELECT intDiv(slice, {length}) * {length} AS start, start + {ids} AS id, kind, stack, types,
+            sum(samples), sum(nanoseconds) FROM {rows} GROUP BY start, id, kind, stack, types"
         );
         self.server().execute(&insert).await?;
 
         let are_new = sql::has_number("rollup_id", due.iter().map(|(start, _)| start + ids));
         let count = format!(
-            "SELECT slice, sum(samples) FROM {rollups} WHERE {within} AND {are_new} GROUP BY slice"
+            "SELECT slice, sum(nanoseconds) FROM {rollups} WHERE {within} AND {are_new} GROUP BY slice"
         );
         let written: HashMap<_, _> =
             self.server().all::<(u64, u64)>(&count).await?.into_iter().collect();
         let mark = |(slice, expected): (Seconds, u64)| {
-            let samples = written.get(&slice).copied().unwrap_or(0);
-            Mark { slice, length, rollup_id: slice + ids, samples, expected }
+            let nanoseconds = written.get(&slice).copied().unwrap_or(0);
+            Mark { slice, length, rollup_id: slice + ids, nanoseconds, expected }
         };
         let new: Vec<_> = due.into_iter().map(mark).collect();
         self.insert(Table::Marks, new.clone()).await?;
@@ -172,14 +176,14 @@ mod tests {
         ) {
             let mark = |(rollup_id, (time, level, late)): (u64, (u64, usize, u64))| {
                 let (length, slice) = (LENGTHS[level], time - time % LENGTHS[level]);
-                let samples = samples_in(&totals, slice, length).saturating_sub(late);
-                Mark { slice, length, rollup_id, samples, expected: samples }
+                let nanoseconds = time_in(&totals, slice, length).saturating_sub(late);
+                Mark { slice, length, rollup_id, nanoseconds, expected: nanoseconds }
             };
             let marks: Vec<_> = (0..).zip(marks).map(mark).collect();
             let slices = start * SLICE..end * SLICE;
             let Plan { rollup_ids, slices: mut read } = Plan::new(&slices, &totals, &marks);
             for mark in marks.iter().filter(|mark| rollup_ids.contains(&mark.rollup_id)) {
-                prop_assert_eq!(mark.samples, samples_in(&totals, mark.slice, mark.length));
+                prop_assert_eq!(mark.nanoseconds, time_in(&totals, mark.slice, mark.length));
                 read.extend(totals.range(mark.slice..mark.slice + mark.length).map(|(slice, _)| slice));
             }
             read.sort_unstable();

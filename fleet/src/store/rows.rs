@@ -1,6 +1,7 @@
 //! The rows of the tables, and their ids. `docs/clickhouse.md` describes them.
 
 use clickhouse::Row;
+use profd_profile::ProfileType;
 use serde::{Deserialize, Serialize};
 
 use crate::time::{Nanos, Seconds};
@@ -17,6 +18,16 @@ pub(crate) fn is_part_of_kind(label: &str, value: &str) -> bool {
 /// The labels that a kind may lack although its series has them.
 pub(crate) fn labels_beyond_kind() -> impl Iterator<Item = &'static str> {
     OF_AN_INSTANCE.into_iter().chain(["unit"])
+}
+
+/// The column `types`: a bit for each profile type that a row counts in.
+pub(crate) fn types(types: &[ProfileType]) -> u8 {
+    let bit = |profile_type: &ProfileType| match profile_type {
+        ProfileType::Cpu => 1,
+        ProfileType::OffCpu => 2,
+        ProfileType::Wall => 4,
+    };
+    types.iter().map(bit).sum()
 }
 
 /// Hashes a sequence of fields. A profiled process chooses its names, so the hash is cryptographic.
@@ -93,6 +104,7 @@ pub(crate) struct Sample {
     pub series: u64,
     pub kind: u64,
     pub stack: u64,
+    pub types: u8,
     pub samples: u64,
     pub nanoseconds: Nanos,
 }
@@ -104,6 +116,7 @@ pub(crate) struct Total {
     pub host_id: u64,
     pub copy: u64,
     pub series: u64,
+    pub types: u8,
     pub nanoseconds: Nanos,
 }
 
@@ -118,9 +131,13 @@ pub(crate) struct Window {
     pub host: String,
     pub start_ns: Nanos,
     pub end_ns: Nanos,
+    pub types: u8,
     pub period: Nanos,
+    /// These two are of CPU time.
     pub samples: u64,
     pub nanoseconds: Nanos,
+    pub off_cpu_samples: u64,
+    pub off_cpu_nanoseconds: Nanos,
     pub lost: u64,
     pub sequence: u64,
     pub cursor: String,
@@ -132,7 +149,7 @@ pub(crate) struct Mark {
     pub slice: Seconds,
     pub length: Seconds,
     pub rollup_id: u64,
-    pub samples: u64,
+    pub nanoseconds: Nanos,
     /// What the windows said that there were.
-    pub expected: u64,
+    pub expected: Nanos,
 }

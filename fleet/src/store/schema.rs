@@ -68,13 +68,13 @@ impl Table {
             Self::Samples => timed(
                 "samples",
                 "slice UInt64, host_id UInt64, copy UInt64, series UInt64, kind UInt64, stack UInt64,
-                samples UInt64, nanoseconds UInt64",
+                types UInt8, samples UInt64, nanoseconds UInt64",
                 "(slice, host_id, series)",
                 "stack",
             ),
             Self::Totals => timed(
                 "totals",
-                "slice UInt64, host_id UInt64, copy UInt64, series UInt64, nanoseconds UInt64",
+                "slice UInt64, host_id UInt64, copy UInt64, series UInt64, types UInt8, nanoseconds UInt64",
                 "(slice, host_id)",
                 "host_id",
             ),
@@ -84,7 +84,8 @@ impl Table {
                 ..timed(
                     "windows",
                     "source UInt64, machine UInt64, slice UInt64, id UInt64, copy UInt64, host String,
-                    start_ns UInt64, end_ns UInt64, period UInt64, samples UInt64, nanoseconds UInt64,
+                    start_ns UInt64, end_ns UInt64, types UInt8, period UInt64, samples UInt64,
+                    nanoseconds UInt64, off_cpu_samples UInt64, off_cpu_nanoseconds UInt64,
                     lost UInt64, sequence UInt64, cursor String,
                     arrived UInt64 DEFAULT toUInt64(now()), earliness UInt64 DEFAULT bitNot(arrived)",
                     "(source, slice, id) SETTINGS index_granularity = 256",
@@ -93,8 +94,8 @@ impl Table {
             },
             Self::Rollups => timed(
                 "rollups",
-                "slice UInt64, rollup_id UInt64, kind UInt64, stack UInt64, samples UInt64,
-                nanoseconds UInt64",
+                "slice UInt64, rollup_id UInt64, kind UInt64, stack UInt64, types UInt8,
+                samples UInt64, nanoseconds UInt64",
                 "(rollup_id, kind)",
                 "stack",
             ),
@@ -107,7 +108,7 @@ impl Table {
             },
             Self::Marks => timed(
                 "marks",
-                "slice UInt64, length UInt64, rollup_id UInt64, samples UInt64, expected UInt64",
+                "slice UInt64, length UInt64, rollup_id UInt64, nanoseconds UInt64, expected UInt64",
                 "slice",
                 "rollup_id",
             ),

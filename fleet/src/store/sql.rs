@@ -2,6 +2,9 @@
 
 use std::{fmt::Write, ops::Range};
 
+use profd_profile::ProfileType;
+
+use super::rows::types;
 use crate::time::Seconds;
 
 /// A name that needs no quoting but backticks.
@@ -40,6 +43,19 @@ pub(crate) fn has_number(column: &str, numbers: impl IntoIterator<Item = u64>) -
 
 pub(crate) fn in_slices(slices: &Range<Seconds>) -> String {
     format!("slice >= {} AND slice < {}", slices.start, slices.end)
+}
+
+pub(crate) fn has_type(profile_type: ProfileType) -> String {
+    format!("bitAnd(types, {}) != 0", types(&[profile_type]))
+}
+
+/// What a row of the table `windows` has of a type. `column` is `samples` or `nanoseconds`.
+pub(crate) fn of_window(column: &str, profile_type: ProfileType) -> String {
+    match profile_type {
+        ProfileType::Cpu => column.to_owned(),
+        ProfileType::OffCpu => format!("off_cpu_{column}"),
+        ProfileType::Wall => format!("{column} + off_cpu_{column}"),
+    }
 }
 
 /// A label's value in a row of the table `series`; empty if it lacks the label.

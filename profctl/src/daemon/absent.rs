@@ -1,6 +1,7 @@
 //! The hosts that are missing from a result, wholly or for a time.
 
 use anyhow::{Result, bail};
+use profd_profile::ProfileType;
 use profd_proto::v1::{HostFailure, HostGaps, ProfileSummary};
 use serde_json::{Value, json};
 
@@ -37,8 +38,9 @@ impl Absent {
         }
     }
 
-    pub(crate) fn describe_gaps(&self) -> Vec<String> {
-        let describe = |it: &HostGaps| Some(format!("{}: {}", it.host, show_gaps(&it.gaps)?));
+    pub(crate) fn describe_gaps(&self, profile_type: ProfileType) -> Vec<String> {
+        let describe =
+            |it: &HostGaps| Some(format!("{}: {}", it.host, show_gaps(&it.gaps, profile_type)?));
         let (shown, others) = self.gaps.split_at(self.gaps.len().min(MOST_HOSTS_WITH_GAPS));
         let others = (!others.is_empty()).then(|| format!("{} more hosts have gaps", others.len()));
         shown.iter().filter_map(describe).chain(others).collect()

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
-use profd_profile::{Profile, Selector};
+use profd_profile::{Criteria, Profile, ProfileType};
 use profd_proto::v1::{HostGaps, ProfileSummary, TimeRange};
-use profd_rpc::summary::missing;
+use profd_rpc::{server::request, summary::missing};
 use serde_json::{Map, Value, json};
 
 use super::Absent;
@@ -17,6 +17,9 @@ use crate::{
 };
 
 const TOLERATED_PERCENT: f64 = 1.0;
+/// What pprof can hold: 292 years, which the sleeping threads of a fleet can reach.
+pub(crate) const MOST_NANOSECONDS: u64 = i64::MAX.cast_unsigned();
+pub(crate) const TOO_MUCH_TIME: &str = "the threads' time adds up to more than can be counted, so the figures are wrong; ask for a shorter range, or fewer processes";
 
 #[derive(Clone)]
 pub(crate) struct Answer {
@@ -36,11 +39,14 @@ impl Answer {
     }
 
     /// Says on stderr what is missing from the profile.
-    pub(crate) fn warn(&self, selector: &Selector) {
+    pub(crate) fn warn(&self, criteria: &Criteria) {
         self.absent().warn_of_failures();
         flaws(&self.summary).iter().for_each(console::warn);
+        if self.profile.total_value() >= MOST_NANOSECONDS {
+            console::warn(TOO_MUCH_TIME);
+        }
         if self.profile.samples().len() == 0 && self.summary.range.is_some() {
-            console::warn(selection::explain_emptiness(selector));
+            console::warn(selection::explain_emptiness(criteria));
         }
     }
 
@@ -145,17 +151,20 @@ pub(crate) fn flaws(summary: &ProfileSummary) -> Vec<String> {
             "names are missing while these are still being indexed: {binaries}; try again shortly"
         ));
     }
-    flaws.extend(show_gaps(&summary.gaps));
-    flaws.extend(Absent::from(summary).describe_gaps());
+    let profile_type = request::profile_type(summary.profile_type).unwrap_or_default();
+    flaws.extend(show_gaps(&summary.gaps, profile_type));
+    flaws.extend(Absent::from(summary).describe_gaps(profile_type));
     flaws
 }
 
-pub(crate) fn show_gaps(gaps: &[TimeRange]) -> Option<String> {
+pub(crate) fn show_gaps(gaps: &[TimeRange], profile_type: ProfileType) -> Option<String> {
     let shown = gaps
         .iter()
         .filter_map(ends)
         .map(|(start, end)| format!("from {}", time::show_range(start, end)));
-    (!gaps.is_empty()).then(|| format!("there is a gap in the history {}", some_of(shown)))
+    let hint = "; it has off-CPU time only from while `off_cpu = true` was set in profd.toml";
+    let hint = if profile_type.has_off_cpu() { hint } else { "" };
+    (!gaps.is_empty()).then(|| format!("there is a gap in the history {}{hint}", some_of(shown)))
 }
 
 pub(crate) fn gaps_to_json(gaps: &[TimeRange]) -> Value {

@@ -10,7 +10,7 @@ use profd_proto::v1::{
 };
 use profd_rpc::{
     client::{Answer, Client, Hosts, Packed, Reply, Roll, Sum, in_parallel},
-    server::request::selector,
+    server::request::criteria,
     summary::{ends, missing},
 };
 
@@ -21,22 +21,22 @@ const LEAST_PERCENT: u64 = 90;
 
 pub(super) async fn query_both(hosts: &Hosts, requests: [QueryRequest; 2]) -> Result<[Answer; 2]> {
     let (covering, mut failures) = covering_both(hosts, requests.clone()).await?;
-    let selectors = requests.clone().map(|request| selector(request.matchers));
+    let [first, second] = requests.clone().map(|it| criteria(it.profile_type, it.matchers));
     let [before, after] = requests;
     let asked = covering.ask(move |client, _| async move {
         Ok([client.query(before).await?, client.query(after).await?])
     });
     let both = |[before, after]: [Packed; 2]| Ok([before.parse()?, after.parse()?]);
     let mut replies = in_parallel(asked, both);
-    let (mut sums, mut roll) = ([Sum::default(), Sum::default()], Roll::default());
+    let (mut sums, mut roll) = ([Sum::new(first?), Sum::new(second?)], Roll::default());
     while let Some(Reply { host, outcome, .. }) = replies.next().await {
         for (sum, answer) in sums.iter_mut().zip(roll.take(&host, outcome).into_iter().flatten()) {
             sum.add(&host, answer)?;
         }
     }
     failures.extend(roll.close()?);
-    let ([before, after], [first, second]) = (sums, selectors);
-    Ok([before.finish(&first?, failures), after.finish(&second?, Vec::new())])
+    let [before, after] = sums;
+    Ok([before.finish(failures), after.finish(Vec::new())])
 }
 
 async fn covering_both(
@@ -61,9 +61,9 @@ pub(super) async fn query_collector(
     mut requests: [QueryRequest; 2],
 ) -> Result<[Answer; 2]> {
     let mut times = BTreeMap::<String, [u64; 2]>::new();
-    for (side, QueryRequest { range, .. }) in requests.iter().enumerate() {
+    for (side, &QueryRequest { range, profile_type, .. }) in requests.iter().enumerate() {
         let labels =
-            ListLabelsRequest { range: *range, label: "host".to_owned(), ..<_>::default() };
+            ListLabelsRequest { range, profile_type, label: "host".to_owned(), ..<_>::default() };
         let hosts = client.labels(labels).await?;
         if hosts.omitted > 0 {
             console::warn("there are too many hosts to tell which have both ranges, so all count");
@@ -73,8 +73,12 @@ pub(super) async fn query_collector(
         // It selects nothing, and is only asked for its summary.
         let nothing =
             v1::Matcher { label: "comm".to_owned(), values: vec!["\0".to_owned()], operator: 0 };
-        let query =
-            QueryRequest { range: *range, matchers: vec![nothing], labels: Some(<_>::default()) };
+        let query = QueryRequest {
+            range,
+            profile_type,
+            matchers: vec![nothing],
+            labels: Some(<_>::default()),
+        };
         let summary = client.query(query).await?.summary;
         let Some(whole @ (start, end)) = summary.range.as_ref().and_then(ends) else { continue };
         for LabelEntry { text: host, .. } in hosts.entries {
@@ -123,7 +127,8 @@ fn partition(times: &BTreeMap<String, [u64; 2]>) -> Result<(Vec<&str>, Vec<&str>
 /// In nanoseconds.
 async fn covered(client: &Client, query: &QueryRequest) -> Result<u64> {
     let step = Some(prost_types::Duration { seconds: 86_400, nanos: 0 });
-    let timeline = client.timeline(TimelineRequest { range: query.range, step, ..<_>::default() });
+    let QueryRequest { range, profile_type, .. } = *query;
+    let timeline = client.timeline(TimelineRequest { range, profile_type, step, ..<_>::default() });
     Ok(timeline.await?.covered_nanoseconds.into_iter().fold(0, u64::saturating_add))
 }
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use jiff::Timestamp;
-use profd_profile::Selector;
+use profd_profile::{Criteria, STATE};
 use profd_proto::v1;
 use profd_rpc::{
     client::{self, Client, Hosts, Recordings},
@@ -20,7 +20,10 @@ use profd_rpc::{
 
 pub(crate) use self::{
     absent::Absent,
-    answer::{Answer, Coverage, flaws, gaps_to_json, show_gaps, timestamp},
+    answer::{
+        Answer, Coverage, MOST_NANOSECONDS, TOO_MUCH_TIME, flaws, gaps_to_json, show_gaps,
+        timestamp,
+    },
     connect::Connection,
     timeline::{Step, Timeline},
 };
@@ -47,7 +50,7 @@ pub(crate) enum Reach {
 /// What to record.
 #[derive(Clone, Default)]
 pub(crate) struct Plan {
-    pub(crate) selector: Selector,
+    pub(crate) criteria: Criteria,
     pub(crate) frequency: Option<u32>,
     pub(crate) duration: Option<Duration>,
     pub(crate) interval: Option<Duration>,
@@ -91,12 +94,13 @@ impl Daemon {
     pub(crate) async fn labels(
         &self,
         range: Range,
-        selector: &Selector,
+        criteria: &Criteria,
         label: &str,
     ) -> Result<(v1::ListLabelsResponse, Absent)> {
         let request = v1::ListLabelsRequest {
             range: Some(time_range(range)),
-            matchers: matchers(selector),
+            matchers: matchers(criteria),
+            profile_type: request::encode_type(criteria.profile_type),
             label: label.to_owned(),
             limit: 0,
         };
@@ -109,13 +113,14 @@ impl Daemon {
     pub(crate) async fn timeline(
         &self,
         range: Range,
-        selector: &Selector,
+        criteria: &Criteria,
         step: Option<Duration>,
         group_by: Option<&str>,
     ) -> Result<Timeline> {
         let request = v1::TimelineRequest {
             range: Some(time_range(range)),
-            matchers: matchers(selector),
+            matchers: matchers(criteria),
+            profile_type: request::encode_type(criteria.profile_type),
             step: step.map(TryInto::try_into).transpose()?,
             group_by: group_by.unwrap_or_default().to_owned(),
             limit: 0,
@@ -124,17 +129,17 @@ impl Daemon {
             Reach::One(client) => (client.timeline(request).await?, Absent::default()),
             Reach::Many(hosts) => totals::timeline(hosts, request).await?,
         };
-        Timeline::new(response, absent)
+        Timeline::new(response, criteria.profile_type, absent)
             .ok_or_else(|| anyhow!("{} sent a malformed timeline", self.name))
     }
 
     pub(crate) async fn query(
         &self,
         range: Range,
-        selector: &Selector,
+        criteria: &Criteria,
         labels: v1::LabelFilter,
     ) -> Result<Answer> {
-        let request = query_request(range, selector, labels);
+        let request = query_request(range, criteria, labels);
         Ok(Answer::from(match &self.reach {
             Reach::One(client) => client.query(request).await?.unpack()?,
             Reach::Many(hosts) => hosts.query(request).await?,
@@ -144,11 +149,11 @@ impl Daemon {
     /// Of many hosts, both profiles have the same ones: those that cover both ranges.
     pub(crate) async fn query_both(
         &self,
-        sides: [(Range, &Selector); 2],
+        sides: [(Range, &Criteria); 2],
         labels: &v1::LabelFilter,
     ) -> Result<[Answer; 2]> {
         let [before, after] =
-            sides.map(|(range, selector)| query_request(range, selector, labels.clone()));
+            sides.map(|(range, criteria)| query_request(range, criteria, labels.clone()));
         let answers = match &self.reach {
             Reach::One(client) if client.status().await?.collector.is_some() => {
                 comparison::query_collector(client, [before, after]).await?
@@ -164,10 +169,11 @@ impl Daemon {
         let request = v1::RecordRequest {
             duration: plan.duration.map(TryInto::try_into).transpose()?,
             frequency: plan.frequency.unwrap_or(0),
-            matchers: matchers(&plan.selector),
+            matchers: matchers(&plan.criteria),
+            profile_type: request::encode_type(plan.criteria.profile_type),
             tree: plan.tree,
             interval: plan.interval.map(TryInto::try_into).transpose()?,
-            labels: plan.labels.clone(),
+            labels: plan.labels.clone().map(|labels| with_state(labels, &plan.criteria)),
         };
         Ok(match &self.reach {
             Reach::One(client) => Recording::One(client.record(request).await?.into()),
@@ -216,11 +222,20 @@ pub(crate) fn only_labels(names: impl IntoIterator<Item: ToString>) -> v1::Label
     v1::LabelFilter { names, exclude: false }
 }
 
-fn query_request(range: Range, selector: &Selector, labels: v1::LabelFilter) -> v1::QueryRequest {
+/// A headline tells blocked time from runnable, unless the user has dropped the label.
+fn with_state(mut labels: v1::LabelFilter, criteria: &Criteria) -> v1::LabelFilter {
+    if criteria.profile_type.has_off_cpu() && !labels.exclude {
+        labels.names.push(STATE.to_owned());
+    }
+    labels
+}
+
+fn query_request(range: Range, criteria: &Criteria, labels: v1::LabelFilter) -> v1::QueryRequest {
     v1::QueryRequest {
         range: Some(time_range(range)),
-        matchers: matchers(selector),
-        labels: Some(labels),
+        matchers: matchers(criteria),
+        profile_type: request::encode_type(criteria.profile_type),
+        labels: Some(with_state(labels, criteria)),
     }
 }
 
@@ -232,6 +247,6 @@ fn time_range(range: Range) -> v1::TimeRange {
     v1::TimeRange { start: Some(encode(range.start)), end: range.end.map(encode) }
 }
 
-fn matchers(selector: &Selector) -> Vec<v1::Matcher> {
-    selector.matchers().iter().map(request::encode).collect()
+fn matchers(criteria: &Criteria) -> Vec<v1::Matcher> {
+    criteria.selector.matchers().iter().map(request::encode).collect()
 }

@@ -10,7 +10,7 @@ use profd_proto::v1::{
 };
 use profd_rpc::{
     client::{Hosts, Reply, Roll},
-    server::request::{MAX_LABEL_ENTRIES, MAX_SERIES, list_of_labels},
+    server::request::{MAX_LABEL_ENTRIES, MAX_SERIES, list_of_labels, profile_type},
 };
 
 use super::Absent;
@@ -24,17 +24,18 @@ pub(super) async fn labels(
     hosts: &Hosts,
     request: ListLabelsRequest,
 ) -> Result<(ListLabelsResponse, Absent)> {
+    let profile_type = profile_type(request.profile_type)?;
     let mut replies = hosts.ask(move |client, _| async move { client.labels(request).await });
     let (mut times, mut roll) = (HashMap::<String, u64>::new(), Roll::default());
     let (mut total, mut omitted) = (0_u64, 0_u64);
     while let Some(Reply { host, outcome, .. }) = replies.next().await {
         let Some(list) = roll.take(&host, outcome) else { continue };
-        total = total.saturating_add(list.cpu_nanoseconds);
+        total = total.saturating_add(list.nanoseconds);
         omitted = omitted.saturating_add(list.omitted);
-        for LabelEntry { text, cpu_nanoseconds } in list.entries {
+        for LabelEntry { text, nanoseconds } in list.entries {
             if times.len() < MOST_LABEL_VALUES || times.contains_key(&text) {
                 let time = times.entry(text).or_default();
-                *time = time.saturating_add(cpu_nanoseconds);
+                *time = time.saturating_add(nanoseconds);
             } else {
                 omitted = omitted.saturating_add(1);
             }
@@ -42,9 +43,8 @@ pub(super) async fn labels(
     }
     let mut ranked: Vec<_> = times.into_iter().map(|(text, time)| (Reverse(time), text)).collect();
     ranked.sort_unstable();
-    let entries =
-        ranked.into_iter().map(|(time, text)| LabelEntry { text, cpu_nanoseconds: time.0 });
-    let mut list = list_of_labels(entries, MAX_LABEL_ENTRIES as usize, total);
+    let entries = ranked.into_iter().map(|(time, text)| LabelEntry { text, nanoseconds: time.0 });
+    let mut list = list_of_labels(entries, MAX_LABEL_ENTRIES as usize, total, profile_type);
     list.omitted = list.omitted.saturating_add(omitted);
     Ok((list, Absent { failed: roll.close()?, gaps: Vec::new() }))
 }
@@ -97,10 +97,10 @@ impl Steps {
         let total = self.total.get_or_insert(TimelineResponse { start, step, ..<_>::default() });
         // The longest, so that CPU time over it is the busy cores of the whole fleet.
         combine(&mut total.covered_nanoseconds, &one.covered_nanoseconds, u64::max);
-        combine(&mut total.cpu_nanoseconds, &one.cpu_nanoseconds, u64::saturating_add);
+        combine(&mut total.nanoseconds, &one.nanoseconds, u64::saturating_add);
         let fits = (total.start, total.step) == (start, step);
-        for TimelineSeries { value, cpu_nanoseconds } in one.series {
-            combine(self.series.entry(value).or_default(), &cpu_nanoseconds, u64::saturating_add);
+        for TimelineSeries { value, nanoseconds } in one.series {
+            combine(self.series.entry(value).or_default(), &nanoseconds, u64::saturating_add);
         }
         if self.series.len() > 2 * KEPT_SERIES {
             self.series = self.take_busiest(KEPT_SERIES).into_iter().collect();
@@ -119,9 +119,9 @@ impl Steps {
 
     fn finish(mut self) -> TimelineResponse {
         let total = self.total.take().unwrap_or_default();
-        let series = |(value, mut cpu_nanoseconds): (String, Vec<u64>)| {
-            cpu_nanoseconds.resize(total.cpu_nanoseconds.len(), 0);
-            TimelineSeries { value, cpu_nanoseconds }
+        let series = |(value, mut nanoseconds): (String, Vec<u64>)| {
+            nanoseconds.resize(total.nanoseconds.len(), 0);
+            TimelineSeries { value, nanoseconds }
         };
         let series = self.take_busiest(MAX_SERIES as usize).into_iter().map(series).collect();
         TimelineResponse { series, ..total }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::ZonedDateTime;
-use profd_profile::{DiffError, Matcher, Normalization, Profile, Selector};
+use profd_profile::{Criteria, DiffError, Matcher, Normalization, Profile};
 
 use self::{operand::Operand, ranking::Ranking};
 use crate::{
@@ -31,6 +31,7 @@ use crate::{
 Examples:
   profctl diff old.pb.gz new.pb.gz --fail-above 5
   profctl diff 'yesterday 03:00..03:30' 03:00..03:30 -o change.svg
+  profctl diff 2h..1h 1h.. --off-cpu --comm nginx
   profctl diff 10m.. 10m.. --before-where unit=app.service --after-where unit=canary.service")]
 pub(crate) struct Diff {
     /// A pprof or folded file, or a range of the daemon's history: 2h..1h, 03:00..03:10, 10m..
@@ -82,11 +83,11 @@ pub(crate) struct Diff {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Normalize {
-    /// Busy cores: CPU time divided by the time covered
+    /// Busy cores, or threads: time divided by the time covered
     Time,
     /// Shares of each side's own sum
     Share,
-    /// Seconds of CPU, for two runs of the same job
+    /// Seconds, for two runs of the same job
     None,
 }
 
@@ -170,9 +171,18 @@ impl Diff {
     }
 
     async fn load(&self, operands: &[Operand; 2]) -> Result<[Side; 2]> {
-        let common = self.selection.selector()?;
-        let [first, second]: [Selector; 2] = [&self.before_where, &self.after_where]
-            .map(|own| common.matchers().iter().chain(own).cloned().collect());
+        let mut files = [None, None];
+        for (file, operand) in files.iter_mut().zip(operands) {
+            if let Operand::File(path) = operand {
+                *file = Some(input::read(path, self.selection.profile_type())?);
+            }
+        }
+        // History is asked for what a file on the other side holds.
+        let mut common = self.selection.criteria()?;
+        let of_a_file = files.iter().flatten().find_map(|file| file.measure().profile_type());
+        common.profile_type = of_a_file.unwrap_or(common.profile_type);
+        let [first, second] =
+            [&self.before_where, &self.after_where].map(|own| common.narrowed(own));
         let [before, after] = if let &[Operand::Range(earlier), Operand::Range(later)] = operands {
             let _progress = Progress::start("Reading the history".to_owned());
             let (daemon, sides) =
@@ -180,8 +190,9 @@ impl Diff {
             let [before, after] = daemon.query_both(sides, &self.labels()).await?;
             [self.side_of("BEFORE", earlier, before)?, self.side_of("AFTER", later, after)?]
         } else {
-            let before = self.load_one("BEFORE", &operands[0], &first).await?;
-            [before, self.load_one("AFTER", &operands[1], &second).await?]
+            let [before, after] = files;
+            let before = self.load_one("BEFORE", &operands[0], before, &first).await?;
+            [before, self.load_one("AFTER", &operands[1], after, &second).await?]
         };
         Ok([self.prepare("BEFORE", before, &first)?, self.prepare("AFTER", after, &second)?])
     }
@@ -190,19 +201,22 @@ impl Diff {
         daemon::only_labels(self.group_by.iter().map(String::as_str).chain(["comm"]))
     }
 
-    async fn load_one(&self, name: &str, operand: &Operand, selector: &Selector) -> Result<Side> {
-        match *operand {
-            Operand::File(ref path) => {
-                let whole = input::read(path)?;
-                let profile = if selector.is_empty() { whole } else { whole.selected(selector) };
-                Ok(Side { profile, coverage: Ok(()) })
-            }
-            Operand::Range(range) => {
-                let _progress = Progress::start(format!("Reading the history of {name}"));
-                let daemon = self.connection.connect().await?;
-                self.side_of(name, range, daemon.query(range, selector, self.labels()).await?)
-            }
+    /// `file` is what the operand holds, unless that is a range.
+    async fn load_one(
+        &self,
+        name: &str,
+        operand: &Operand,
+        file: Option<Profile>,
+        criteria: &Criteria,
+    ) -> Result<Side> {
+        if let Operand::Range(range) = *operand {
+            let _progress = Progress::start(format!("Reading the history of {name}"));
+            let daemon = self.connection.connect().await?;
+            return self.side_of(name, range, daemon.query(range, criteria, self.labels()).await?);
         }
+        let (whole, selector) = (file.unwrap_or_default(), &criteria.selector);
+        let profile = if selector.is_empty() { whole } else { whole.selected(selector) };
+        Ok(Side { profile, coverage: Ok(()) })
     }
 
     fn side_of(&self, name: &str, range: Range, answer: Answer) -> Result<Side> {
@@ -220,9 +234,9 @@ impl Diff {
         Ok(Side { profile: answer.profile, coverage })
     }
 
-    fn prepare(&self, name: &str, mut side: Side, selector: &Selector) -> Result<Side> {
+    fn prepare(&self, name: &str, mut side: Side, criteria: &Criteria) -> Result<Side> {
         if side.profile.samples().len() == 0 {
-            let message = format!("{name}: {}", selection::explain_emptiness(selector));
+            let message = format!("{name}: {}", selection::explain_emptiness(criteria));
             // A gate with a mistyped selector must not pass.
             if self.fail_above.is_some() {
                 bail!(message);
@@ -249,7 +263,10 @@ impl Diff {
         profd_profile::Diff::new(before, after, normalization).map_err(|error| match error {
             DiffError::NoDuration => anyhow!("{error}; use --normalize share"),
             DiffError::NoSamples => anyhow!("{error}; select more, or use --normalize none"),
-            DiffError::Measures(..) => error.into(),
+            DiffError::Measures(ref one, ref other) => match input::common_part([one, other]) {
+                Some(hint) => anyhow!("{error}; {hint}"),
+                None => anyhow!("{error}; record both with the same --type"),
+            },
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use profd_profile::{Change, Diff, FunctionChange, Normalization};
+use profd_profile::{Change, Diff, FunctionChange, Normalization, ProfileType};
 use serde_json::{Map, Value, json};
 
 use crate::{summary, table};
@@ -42,7 +42,11 @@ impl<'a> Ranking<'a> {
 
     pub(super) fn to_text(&self, limit: usize) -> String {
         let whole = self.diff.whole();
-        let number = |amount| self.diff.show(amount).trim_end_matches(" cores").to_owned();
+        let profile_type = self.diff.profile_type().unwrap_or_default();
+        let verdict = |change: &Change| verdict(change, profile_type);
+        let number = |amount| {
+            self.diff.show(amount).trim_end_matches(profile_type.load_unit()).trim_end().to_owned()
+        };
         let line = |(function, change): &(FunctionChange<'_>, Change)| {
             let sign = if change.delta() < 0.0 { '-' } else { '+' };
             let mut cells = vec![
@@ -114,10 +118,12 @@ fn relative(change: &Change) -> String {
     }
 }
 
-fn verdict(change: &Change) -> &'static str {
+fn verdict(change: &Change, profile_type: ProfileType) -> &'static str {
     match change.delta() {
         _ if !change.is_beyond_noise => "noise",
+        0.0.. if profile_type.has_off_cpu() => "longer",
         0.0.. => "hotter",
+        _ if profile_type.has_off_cpu() => "shorter",
         _ => "colder",
     }
 }

@@ -10,12 +10,13 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, bail};
-use profd_profile::Profile;
+use profd_profile::{Measure, Profile, STATE};
 use profd_proto::v1::LabelFilter;
 
 use self::destination::Destination;
 pub(crate) use self::format::Format;
 use crate::{
+    breakdown::Amount,
     console::{self, UsageError},
     progress::Progress,
     selection::STANDARD_LABELS,
@@ -163,6 +164,9 @@ impl Outputs<'_> {
                 console::warn(format_args!("no sample has the label {key}"));
             }
         }
+        if *profile.measure() == Measure::Wall && drop_label.iter().any(|key| key == STATE) {
+            console::warn("wall time keeps the label state, which tells its parts apart");
+        }
         if self.files.is_empty() && self.stdout.is_none() {
             return Ok(());
         }
@@ -175,8 +179,8 @@ impl Outputs<'_> {
                 .and_then(|it| destination.write(&it, self.owner.as_ref()));
             match written {
                 Ok(()) => console::note(format_args!(
-                    "Saved {} samples to {}",
-                    profile.total_count(),
+                    "Saved {} to {}",
+                    summary::show_amount(Amount::of(&profile), profile.measure()),
                     path.display()
                 )),
                 Err(cause) => failures.push(format!("cannot write {}: {cause}", path.display())),

@@ -12,6 +12,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+use profd_profile::ProfileType;
 use profd_proto::v1::ProcessTree;
 use rustix::process::{Pid, Signal};
 use tokio::process::Child;
@@ -46,7 +47,9 @@ const GRACE: Duration = Duration::from_secs(1);
 Examples:
   sudo profctl record -d 30s -o machine.svg
   sudo profctl record -p 1234 -F 997 -o app.pb.gz
-  sudo profctl record -- make -j8")]
+  sudo profctl record -- make -j8
+  sudo profctl record --off-cpu -d 10s --comm nginx
+  sudo profctl record --type wall -o build.svg -- make")]
 pub(crate) struct Record {
     /// Stop after this long, such as 500ms, 30s or 1h30m; a COMMAND that still runs gets SIGTERM
     #[arg(short, long, value_name = "D", value_parser = time::parse_duration)]
@@ -80,7 +83,7 @@ impl Record {
         let user = self.user.as_deref().map_or_else(|| Ok(User::behind_sudo()), User::named)?;
         let outputs = self.output.prepare(Some(Path::new(DEFAULT_OUTPUT)), user.clone())?;
         let plan = Plan {
-            selector: self.selection.selector()?,
+            criteria: self.selection.criteria()?,
             frequency: self.frequency,
             duration: self.duration,
             labels: Some(outputs.labels()),
@@ -114,7 +117,9 @@ impl Record {
         let pid_namespace =
             fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino());
         plan.tree = Some(ProcessTree { pid: held.pid, pid_namespace });
-        plan.frequency.get_or_insert(COMMAND_FREQUENCY);
+        if plan.criteria.profile_type != ProfileType::OffCpu {
+            plan.frequency.get_or_insert(COMMAND_FREQUENCY);
+        }
         // The daemon also ends a recording when it shuts down, which is no reason to end COMMAND.
         let duration = plan.duration.take();
         let daemon = self.connection.connect_or_embed(&self.cache_dir, plan.frequency).await?;
@@ -148,7 +153,7 @@ impl Record {
     }
 
     fn deliver(&self, answer: &Answer, plan: &Plan, outputs: &Outputs<'_>) -> Result<()> {
-        answer.warn(&plan.selector);
+        answer.warn(&plan.criteria);
         outputs.save_or_rescue(&answer.profile)?;
         if self.output.wants_table() {
             View::summary(&self.output.group_by, self.output.json).print_answer(answer)?;
@@ -174,7 +179,14 @@ pub(crate) async fn until_interrupted(mut recording: Recording, plan: &Plan) -> 
     let end = plan
         .duration
         .map_or("until Ctrl-C".to_owned(), |it| format!("for {}", time::show_duration(it)));
-    console::note(format_args!("Recording at {} Hz {end}...", recording.frequency()));
+    let frequency = recording.frequency();
+    console::note(match plan.criteria.profile_type {
+        ProfileType::Cpu => format!("Recording at {frequency} Hz {end}..."),
+        ProfileType::OffCpu => format!("Recording off-CPU time {end}..."),
+        ProfileType::Wall => {
+            format!("Recording off-CPU time, and CPU time at {frequency} Hz, {end}...")
+        }
+    });
     let _progress = Progress::on_terminal("Recording".to_owned(), plan.duration);
     tokio::select! {
         answer = recording.next() => answer,

@@ -7,10 +7,11 @@ use profd_profile::{Profile, printable};
 use serde_json::json;
 
 use crate::{
-    breakdown::Amount,
+    breakdown::{Amount, Tally},
     calls::{self, Direction},
     console::{self, percent, some_of},
-    summary, table,
+    summary::{self, Column},
+    table,
 };
 
 pub(super) fn print(
@@ -42,18 +43,21 @@ pub(super) fn print(
             json!({ "symbol": function, "samples": total.samples, "value": total.value });
         return console::print_json(&document);
     }
+    let measure = profile.measure();
+    let size = if measure.has_off_cpu() { Column::Time } else { Column::Samples };
     let rows = neighbours.iter().map(|&((name, binary), amount)| {
         let numbers = [
             summary::share(amount, total),
             summary::share(amount, whole),
-            amount.samples.to_string(),
+            size.cell(Tally { own: amount, total }, whole, profile.duration()),
         ];
         numbers.into_iter().chain([summary::or_dash(binary), name].map(String::from)).collect()
     });
-    let header = ["SHARE", "TOTAL", "SAMPLES", "BINARY", heading].map(String::from);
+    let header = ["SHARE", "TOTAL", size.heading(measure), "BINARY", heading].map(String::from);
     let table = table::render(&header, 3, &rows.collect::<Vec<_>>());
     let (name, share) = (printable(function), summary::share(total, whole));
-    console::print(format!("{name}: {share} of the profile, {} samples\n\n{table}", total.samples))
+    let total = summary::show_amount(total, measure);
+    console::print(format!("{name}: {share} of the profile, {total}\n\n{table}"))
 }
 
 /// The name that `wanted` is, or else the only one that it is a part of.

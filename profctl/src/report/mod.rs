@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use profd_profile::{Frame, Profile};
+use profd_profile::{Criteria, Frame, Profile};
 use regex::Regex;
 use serde_json::json;
 
@@ -30,13 +30,15 @@ use crate::{
 
 /// Print a report of saved profiles, or convert them
 ///
-/// It reads any pprof file and folded text. Several files are added up.
+/// It reads any pprof file and folded text. Several files are added up. Of wall time, --type picks
+/// one part.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   profctl report profile.pb.gz
   profctl report profile.pb.gz --sort comm,dso -n
   profctl report profile.pb.gz --callers malloc
+  profctl report wall.pb.gz --off-cpu --sort state,symbol
   profctl report a.pb.gz b.pb.gz --symfs ./sysroot -o both.svg")]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent flags")]
 pub(crate) struct Report {
@@ -50,7 +52,7 @@ pub(crate) struct Report {
     /// Add each row's total with all that it calls, and order by that
     #[arg(long, conflicts_with = "other_table")]
     children: bool,
-    /// Add the number of samples
+    /// Add the number of samples, or of waits
     #[arg(short = 'n', long)]
     show_nr_samples: bool,
     /// Print at most this many rows
@@ -97,14 +99,15 @@ impl Report {
             ));
         }
         let outputs = self.output.prepare(None, User::behind_sudo())?;
-        let selector = self.selection.selector()?;
-        let mut profile = input::read_all(&self.files)?;
+        let selector = self.selection.criteria()?.selector;
+        let mut profile = input::read_all(&self.files, self.selection.profile_type())?;
         let keys = self.keys(&profile)?;
         if !selector.is_empty() {
             profile = profile.selected(&selector);
         }
         if profile.samples().len() == 0 {
-            console::warn(selection::explain_emptiness(&selector));
+            let profile_type = profile.measure().profile_type().unwrap_or_default();
+            console::warn(selection::explain_emptiness(&Criteria { profile_type, selector }));
         }
         let profile = self.adjust_frames(profile)?;
         outputs.save(&profile)?;

@@ -73,9 +73,10 @@ impl Screen {
             None if range.is_some() => "reading...".to_owned(),
             None => "waiting for samples...".to_owned(),
             Some(_) => format!(
-                "{:.2} cores, {} samples in {}",
-                summary::cores(self.amount, self.duration()),
-                self.amount.samples,
+                "{:.2} {}, {} in {}",
+                summary::load(self.amount, self.duration()),
+                self.criteria.profile_type.load_unit(),
+                summary::show_amount(self.amount, &self.criteria.profile_type.measure()),
                 time::show_duration(self.duration())
             ),
         };
@@ -98,7 +99,7 @@ impl Screen {
         let wanted = self.wanted_strip(area.width);
         // Until the wanted one arrives, one of the same samples at the same scale is as true.
         let fitting = (self.timeline.as_ref())
-            .filter(|(strip, _)| (strip.step, &strip.selector) == (wanted.step, &wanted.selector));
+            .filter(|(strip, _)| (strip.step, &strip.criteria) == (wanted.step, &wanted.criteria));
         wanted.draw(frame, area, fitting.map(|(_, timeline)| timeline), marked, self.theme);
     }
 
@@ -112,7 +113,7 @@ impl Screen {
 
     /// How the page differs from the whole machine.
     fn breadcrumb(&self) -> String {
-        let selector = self.whole_selector();
+        let selector = self.whole_criteria().selector;
         let parts = [
             self.page.function.as_ref().map(|function| function.name.clone()),
             (!self.page.search.is_empty()).then(|| format!("/{}", self.page.search)),
@@ -129,8 +130,8 @@ impl Screen {
                 When::Past(_) if summary.range.is_none() && summary.gaps.is_empty() => Some(
                     "No window of history ends in this time; - looks at a longer one".to_owned(),
                 ),
-                _ if self.amount.samples == 0 && summary.range.is_some() => {
-                    Some(selection::explain_emptiness(&self.whole_selector()))
+                _ if self.amount.value == 0 && summary.range.is_some() => {
+                    Some(selection::explain_emptiness(&self.whole_criteria()))
                 }
                 _ => (daemon::Absent::from(summary).describe_failures())
                     .or_else(|| daemon::flaws(summary).into_iter().next()),
@@ -175,7 +176,7 @@ impl Screen {
                 action.into(),
             ])
         });
-        let area = frame.area().centered(Constraint::Length(76), Constraint::Length(18));
+        let area = frame.area().centered(Constraint::Length(76), Constraint::Length(19));
         let border = Block::bordered().title(" Keys ").title_bottom(" Any key closes this ");
         frame.render_widget(Clear, area);
         frame.render_widget(

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::anyhow;
-use profd_profile::Selector;
+use profd_profile::Criteria;
 use profd_proto::v1::LabelFilter;
 use tokio::sync::{mpsc, watch};
 
@@ -39,7 +39,7 @@ pub(super) async fn live(
 /// Fetches the period that is wanted. A new wish cancels the call for the one before.
 pub(super) async fn past(
     daemon: Daemon,
-    selector: Selector,
+    criteria: Criteria,
     labels: LabelFilter,
     mut wanted: watch::Receiver<Option<Period>>,
     updates: mpsc::Sender<Update>,
@@ -48,7 +48,7 @@ pub(super) async fn past(
         let period = *wanted.borrow_and_update();
         let fetch = async {
             if let Some(period) = period {
-                let answer = daemon.query(period.range(), &selector, labels.clone()).await;
+                let answer = daemon.query(period.range(), &criteria, labels.clone()).await;
                 let _ = updates.send(Update::Past(period, answer)).await;
             }
             std::future::pending::<()>().await;
@@ -70,7 +70,7 @@ pub(super) async fn strip(
         let strip = wanted.borrow_and_update().clone();
         let fetch = async {
             let timeline =
-                daemon.timeline(strip.range(), &strip.selector, Some(strip.step), None).await;
+                daemon.timeline(strip.range(), &strip.criteria, Some(strip.step), None).await;
             let _ = updates.send(Update::Strip(strip.clone(), timeline)).await;
             tokio::time::sleep(strip.step / 4).await;
         };

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, iter, time::Duration};
 
-use profd_profile::{CallTree, Node, Profile, Role};
+use profd_profile::{CallTree, Node, Profile, ProfileType, Role};
 use ratatui::{Frame, crossterm::event::KeyCode, layout::Rect, text::Line};
 
 use super::{listing::is_found, theme::Theme};
@@ -19,18 +19,29 @@ pub(super) struct Flame {
     zoom: usize,
     first_row: usize,
     columns: u16,
+    profile_type: ProfileType,
 }
 
 impl Default for Flame {
     fn default() -> Self {
         let (tree, duration) = (Profile::default().call_tree(), Duration::ZERO);
-        Self { tree, duration, cursor: Path::new(), zoom: 0, first_row: 0, columns: 80 }
+        let profile_type = ProfileType::default();
+        Self {
+            tree,
+            duration,
+            profile_type,
+            cursor: Path::new(),
+            zoom: 0,
+            first_row: 0,
+            columns: 80,
+        }
     }
 }
 
 impl Flame {
     pub(super) fn fill(&mut self, profile: &Profile) {
         (self.tree, self.duration) = (profile.call_tree(), profile.duration());
+        self.profile_type = profile.measure().profile_type().unwrap_or_default();
     }
 
     /// From the root to the cursor, as far as those nodes still exist.
@@ -105,9 +116,10 @@ impl Flame {
     pub(super) fn caption(&self) -> String {
         let trail = self.trail();
         let here = trail[trail.len() - 1];
-        let cores = summary::cores(Amount { samples: 0, value: here.weight() }, self.duration);
+        let unit = self.profile_type.load_unit();
+        let load = summary::load(Amount { samples: 0, value: here.weight() }, self.duration);
         format!(
-            "{:.2}%  {cores:.2} cores  {}",
+            "{:.2}%  {load:.2} {unit}  {}",
             percent(here.weight(), trail[0].weight()),
             here.name()
         )

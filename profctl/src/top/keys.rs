@@ -12,15 +12,15 @@ use super::{
     screen::{Question, Screen, When},
 };
 use crate::{
-    breakdown::Order,
-    output,
+    breakdown::{Amount, Order},
+    output, summary,
     time::{self, Moment},
 };
 
 const MOST_PAGES: usize = 100;
 const LONGEST_ANSWER: usize = 1000;
 
-pub(super) const HELP: [(&str, &str); 16] = [
+pub(super) const HELP: [(&str, &str); 17] = [
     ("1 2 3 4, Tab", "functions, processes, units and containers, flame graph"),
     ("↑ ↓, k j", "move; also PgUp, PgDn, Home, End; in the flame graph, ← →"),
     ("Enter", "open a function's callers, callees and source lines,"),
@@ -37,6 +37,7 @@ pub(super) const HELP: [(&str, &str); 16] = [
     ("q", "quit"),
     ("", ""),
     ("CORES", "busy CPUs; in the strip, a dot is a time without history"),
+    ("THREADS", "for off-CPU and wall time, the mean number of threads"),
 ];
 
 impl Screen {
@@ -169,7 +170,8 @@ impl Screen {
         let profile = self.page.part_of(&shown.profile).grouped_by(&self.group_by);
         output::save_as(&path, &profile)
             .with_context(|| format!("Cannot save {}", path.display()))?;
-        Ok(format!("Saved {} samples to {}", profile.total_count(), path.display()))
+        let amount = summary::show_amount(Amount::of(&profile), profile.measure());
+        Ok(format!("Saved {amount} to {}", path.display()))
     }
 }
 

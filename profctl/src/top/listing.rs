@@ -59,7 +59,7 @@ impl Listing {
         order: Order,
         search: &str,
     ) -> Self {
-        let columns = [Column::Own, Column::Total, Column::Cores];
+        let columns = [Column::Own, Column::Total, Column::Load];
         let listing = Self::new(profile, &Key::functions_by(group_by), columns, order, search);
         Self { sorted_by: usize::from(order == Order::Total), ..listing }
     }
@@ -70,9 +70,10 @@ impl Listing {
         let mut used: Vec<_> = labels.iter().filter(is_used).take(3).collect();
         used.extend(labels.first().filter(|_| used.is_empty()));
         let keys: Vec<_> = used.into_iter().map(|&label| Key::Label(label.to_owned())).collect();
-        let columns = [Column::Own, Column::Cores, Column::Samples];
+        let columns = [Column::Own, Column::Load, Column::Samples];
         let listing = Self::new(profile, &keys, columns, Order::Own, search);
-        Self { number_headings: ["SHARE", "CORES", "SAMPLES"], ..listing }
+        let [_, load, count] = listing.number_headings;
+        Self { number_headings: ["SHARE", load, count], ..listing }
     }
 
     fn new(
@@ -93,7 +94,7 @@ impl Listing {
             link: Some(link(keys, cells)),
         });
         Self {
-            number_headings: columns.map(Column::heading),
+            number_headings: columns.map(|column| column.heading(profile.measure())),
             sorted_by: 0,
             headings: keys.iter().map(Key::heading).collect(),
             rows: rows.collect(),
@@ -125,7 +126,7 @@ impl Listing {
         });
         let whole = Amount::of(profile);
         let mut listing = Self {
-            number_headings: ["SHARE", "TOTAL", "CORES"],
+            number_headings: ["SHARE", "TOTAL", Column::Load.heading(profile.measure())],
             headings: vec![Key::Binary.heading(), "NAME".to_owned()],
             ..Self::default()
         };
@@ -143,7 +144,7 @@ impl Listing {
                     numbers: [
                         summary::share(amount, total),
                         summary::share(amount, whole),
-                        format!("{:.3}", summary::cores(amount, profile.duration())),
+                        format!("{:.3}", summary::load(amount, profile.duration())),
                     ],
                     cells,
                     share: fraction(amount, total),

@@ -30,10 +30,10 @@ pub(super) async fn run(
     let (sender, mut updates) = mpsc::channel(4);
     let (past, wanted_past) = watch::channel(None);
     let (strip, wanted_strip) = watch::channel(screen.wanted_strip(terminal.0.size()?.width));
-    let selector = plan.selector.clone();
+    let criteria = plan.criteria.clone();
     tokio::spawn(feeds::past(
         daemon.clone(),
-        selector,
+        criteria,
         history_labels,
         wanted_past,
         sender.clone(),

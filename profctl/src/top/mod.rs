@@ -21,7 +21,7 @@ use std::{
 
 use anyhow::{Result, bail};
 use jiff::ZonedDateTime;
-use profd_profile::Selector;
+use profd_profile::Criteria;
 use profd_proto::v1::LabelFilter;
 
 use self::{recent::Recent, screen::Screen};
@@ -36,7 +36,7 @@ use crate::{
     time::{self, Moment, Range},
 };
 
-const COLUMNS: [Column; 3] = [Column::Own, Column::Total, Column::Cores];
+const COLUMNS: [Column; 3] = [Column::Own, Column::Total, Column::Load];
 const REFRESH: Duration = Duration::from_millis(500);
 const ONCE_DURATION: Duration = Duration::from_secs(3);
 const LIVE_DURATION: Duration = Duration::from_secs(10);
@@ -45,8 +45,9 @@ const LONGEST_LIVE_DURATION: Duration = Duration::from_mins(5);
 /// Watch the hottest functions and processes, live and back through history
 ///
 /// SELF is a function's share of the CPU time by itself, TOTAL includes what it calls, and CORES is
-/// SELF as a number of busy CPUs. If no daemon is running, profctl samples by itself, which needs
-/// root.
+/// SELF as a number of busy CPUs. With --off-cpu or --type wall, THREADS is SELF as a number of
+/// threads, and a wait is the own time of the last user code before it. If no daemon is running,
+/// profctl samples by itself, which needs root.
 #[derive(clap::Args)]
 #[command(after_help = "\
 In the live view, ? lists the keys and q quits.
@@ -54,6 +55,7 @@ In the live view, ? lists the keys and q quits.
 Examples:
   sudo profctl top
   profctl top --comm nginx --group-by pid
+  profctl top --off-cpu --comm nginx
   profctl top --since 1h
   profctl top --once --duration 5s")]
 pub(crate) struct Top {
@@ -88,7 +90,7 @@ impl Top {
         let range =
             self.since.map(|since| Range::new(since, None, &ZonedDateTime::now())).transpose()?;
         let plan = Plan {
-            selector: self.selection.selector()?,
+            criteria: self.selection.criteria()?,
             frequency: self.frequency,
             ..Plan::default()
         };
@@ -103,7 +105,7 @@ impl Top {
     async fn print_once(&self, range: Option<Range>, plan: Plan) -> Result<()> {
         let labels = daemon::only_labels(&self.group_by);
         let answer = if let Some(range) = range {
-            self.query(range, &plan.selector, labels).await?.1
+            self.query(range, &plan.criteria, labels).await?.1
         } else {
             let plan = Plan { labels: Some(labels), ..plan.clone() };
             let daemon = self.connection.connect_or_embed(&self.cache_dir, plan.frequency).await?;
@@ -111,7 +113,7 @@ impl Top {
             daemon.explain_flaws(&answer).await;
             answer
         };
-        answer.warn(&plan.selector);
+        answer.warn(&plan.criteria);
         let view = View { columns: COLUMNS.to_vec(), ..View::summary(&self.group_by, self.json) };
         answer.absent().check().and(view.print_answer(&answer))
     }
@@ -119,12 +121,12 @@ impl Top {
     async fn query(
         &self,
         range: Range,
-        selector: &Selector,
+        criteria: &Criteria,
         labels: LabelFilter,
     ) -> Result<(Daemon, Answer)> {
         let _progress = Progress::start("Reading the history".to_owned());
         let daemon = self.connection.connect().await?;
-        let answer = daemon.query(range, selector, labels).await?;
+        let answer = daemon.query(range, criteria, labels).await?;
         Ok((daemon, answer))
     }
 
@@ -142,7 +144,7 @@ impl Top {
         let labels = LabelFilter { names, exclude: true };
         let mut recent = Recent::new(range.is_none().then_some(span));
         let daemon = if let Some(range) = range {
-            let (daemon, answer) = self.query(range, &plan.selector, labels.clone()).await?;
+            let (daemon, answer) = self.query(range, &plan.criteria, labels.clone()).await?;
             recent.push(answer);
             daemon
         } else {
@@ -151,7 +153,7 @@ impl Top {
         // The first failure is reported as any command's is, before the screen is taken over.
         let recording = daemon.record(&plan).await?;
         let screen =
-            Screen::new(daemon.name.clone(), plan.selector.clone(), self.group_by.clone(), recent);
+            Screen::new(daemon.name.clone(), plan.criteria.clone(), self.group_by.clone(), recent);
         live::run(screen, daemon, plan, labels, recording).await
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use profd_profile::{Profile, Selector};
+use profd_profile::{Criteria, Profile};
 
 use super::{page::Page, period::Period, recent::Recent, strip::Strip, theme::Theme};
 use crate::{
@@ -38,7 +38,7 @@ pub(super) enum Update {
 
 pub(super) struct Screen {
     pub(super) source: String,
-    pub(super) selector: Selector,
+    pub(super) criteria: Criteria,
     pub(super) group_by: Vec<String>,
     pub(super) theme: Theme,
     recent: Recent,
@@ -67,13 +67,13 @@ pub(super) struct Screen {
 impl Screen {
     pub(super) fn new(
         source: String,
-        selector: Selector,
+        criteria: Criteria,
         group_by: Vec<String>,
         recent: Recent,
     ) -> Self {
         Self {
             source,
-            selector,
+            criteria,
             group_by,
             theme: Theme::from_environment(),
             shown: recent.sum(),
@@ -142,12 +142,12 @@ impl Screen {
     }
 
     pub(super) fn wanted_strip(&self, width: u16) -> Strip {
-        Strip::around(self.period(), width, self.whole_selector())
+        Strip::around(self.period(), width, self.whole_criteria())
     }
 
     /// What was asked for on the command line, and what was drilled down to.
-    pub(super) fn whole_selector(&self) -> Selector {
-        self.selector.matchers().iter().chain(self.page.scope.matchers()).cloned().collect()
+    pub(super) fn whole_criteria(&self) -> Criteria {
+        self.criteria.narrowed(self.page.scope.matchers())
     }
 
     pub(super) fn duration(&self) -> Duration {
@@ -156,7 +156,7 @@ impl Screen {
 
     pub(super) fn refresh(&mut self) {
         if std::mem::take(&mut self.is_stale) {
-            let nothing = Profile::default();
+            let nothing = Profile::empty(self.criteria.profile_type);
             let profile = self.page.part_of(self.shown.as_ref().map_or(&nothing, |it| &it.profile));
             self.amount = Amount::of(&profile);
             self.page.fill(&profile, &self.group_by, self.order);

@@ -1,9 +1,9 @@
-//! CPU use over time, as a row of bars.
+//! The load over time, as a row of bars.
 
 use std::time::Duration;
 
 use jiff::{Timestamp, tz::TimeZone};
-use profd_profile::Selector;
+use profd_profile::Criteria;
 use ratatui::{
     Frame,
     layout::Rect,
@@ -31,18 +31,18 @@ pub(super) struct Strip {
     pub(super) start: Timestamp,
     pub(super) step: Duration,
     columns: u16,
-    pub(super) selector: Selector,
+    pub(super) criteria: Criteria,
 }
 
 impl Strip {
-    pub(super) fn around(period: Period, width: u16, selector: Selector) -> Self {
+    pub(super) fn around(period: Period, width: u16, criteria: Criteria) -> Self {
         let columns = width.saturating_sub(SCALE_WIDTH).clamp(1, 1000);
         let end = period.surroundings(columns, Timestamp::now()).end;
         Self {
             start: minus(end, period.step() * columns.into()),
             step: period.step(),
             columns,
-            selector,
+            criteria,
         }
     }
 
@@ -68,13 +68,13 @@ impl Strip {
             .iter()
             .flatten()
             .filter(|it| it.is_settled())
-            .filter_map(|it| it.cores())
+            .filter_map(|it| it.load())
             .fold(0.01, f64::max);
         let is_marked = |column| self.time(column + 1) > marked.0 && self.time(column) < marked.1;
         let bars = |below: usize, scale: String| {
             let cells = steps.iter().zip(0..).map(|(step, column)| {
-                let symbol = match step.and_then(Step::cores) {
-                    Some(cores) => BARS[eighths(cores / full).saturating_sub(below).min(8)],
+                let symbol = match step.and_then(Step::load) {
+                    Some(load) => BARS[eighths(load / full).saturating_sub(below).min(8)],
                     None if below == 0 && timeline.is_some() => GAP,
                     None => ' ',
                 };
@@ -85,14 +85,17 @@ impl Strip {
                 };
                 Span::styled(symbol.to_string(), style)
             });
-            [Span::styled(format!("{scale:>6} "), Style::new().dim())]
+            [Span::styled(format!("{:7.7}", format!("{scale:>6}")), Style::new().dim())]
                 .into_iter()
                 .chain(cells)
                 .collect()
         };
         let scale = if timeline.is_some() { format!("{full:.2}") } else { String::new() };
-        let lines: [Line<'_>; 3] =
-            [bars(8, scale), bars(0, "cores".to_owned()), self.axis(is_marked, theme)];
+        let lines: [Line<'_>; 3] = [
+            bars(8, scale),
+            bars(0, self.criteria.profile_type.load_unit().to_owned()),
+            self.axis(is_marked, theme),
+        ];
         for (line, area) in lines.into_iter().zip(area.rows()) {
             frame.render_widget(line, area);
         }

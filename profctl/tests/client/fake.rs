@@ -8,12 +8,13 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use profd_profile::{Matcher, Operator, Profile, Selector};
+use profd_profile::{Matcher, Operator, Profile, ProfileType, Selector};
 use profd_proto::v1::{
     self,
     profiler_service_server::{ProfilerService, ProfilerServiceServer},
     record_response::Event,
 };
+use profd_rpc::server::request::{encode_type, profile_type};
 use tokio::{
     runtime::Runtime,
     sync::{Notify, mpsc},
@@ -38,6 +39,8 @@ pub(crate) struct Script {
     pub(crate) never_answers: bool,
     /// Profiles end before their last chunk.
     pub(crate) cuts_short: bool,
+    /// It is from before requests had a type.
+    pub(crate) knows_only_cpu: bool,
     /// What summaries say is missing.
     pub(crate) flaws: v1::ProfileSummary,
     pub(crate) status: v1::StatusResponse,
@@ -108,6 +111,22 @@ impl Script {
         self.error.clone().map_or(Ok(request.into_inner()), Err)
     }
 
+    /// The type that it answers with, as a number.
+    fn answers(&self, asked: i32) -> i32 {
+        if self.knows_only_cpu { 0 } else { asked }
+    }
+
+    /// `cpu`, or the same time of another type.
+    fn of_type(&self, asked: i32, cpu: Profile, matchers: &[v1::Matcher]) -> Profile {
+        let whole = match profile_type(self.answers(asked)).unwrap() {
+            ProfileType::Cpu => cpu,
+            other => {
+                workload::waiting(1, cpu.start().unwrap(), cpu.duration()).into_type(other).unwrap()
+            }
+        };
+        whole.selected(&selector(matchers))
+    }
+
     fn chunks(&self, profile: &Profile, labels: Option<&v1::LabelFilter>) -> Vec<v1::ProfileChunk> {
         let present =
             profile.samples().flat_map(|sample| sample.labels().map(|(key, _)| key.to_owned()));
@@ -125,6 +144,7 @@ impl Script {
             }),
             samples: profile.total_count(),
             resolution: Duration::from_secs(10).try_into().ok(),
+            profile_type: self.answers(encode_type(profile.measure().profile_type().unwrap())),
             ..self.flaws.clone()
         });
         chunks
@@ -145,12 +165,11 @@ fn selector(matchers: &[v1::Matcher]) -> Selector {
 }
 
 /// History has `parse` where a recording has `render`.
-fn history(range: Option<v1::TimeRange>, matchers: &[v1::Matcher]) -> Profile {
+fn history(range: Option<v1::TimeRange>) -> Profile {
     let start = SystemTime::try_from(range.unwrap().start.unwrap()).unwrap();
     let end = range.unwrap().end.map_or(SystemTime::now(), |end| end.try_into().unwrap());
     let count = if start == UNIX_EPOCH + Duration::from_secs(SPIKE) { 1200 } else { 600 };
     workload::machine(("parse", count), start, end.duration_since(start).unwrap())
-        .selected(&selector(matchers))
 }
 
 type Responses<T> = Pin<Box<dyn Stream<Item = Result<T>> + Send>>;
@@ -167,8 +186,9 @@ impl ProfilerService for Service {
     ) -> Result<Response<Self::QueryStream>> {
         let request = self.script.admit(request).await?;
         self.requests.lock().unwrap().queries.push(request.clone());
-        let chunks =
-            self.script.chunks(&history(request.range, &request.matchers), request.labels.as_ref());
+        let profile =
+            self.script.of_type(request.profile_type, history(request.range), &request.matchers);
+        let chunks = self.script.chunks(&profile, request.labels.as_ref());
         let responses =
             chunks.into_iter().map(|chunk| Ok(v1::QueryResponse { chunk: Some(chunk) }));
         Ok(Response::new(Box::pin(tokio_stream::iter(responses))))
@@ -185,7 +205,10 @@ impl ProfilerService for Service {
         tokio::spawn(async move {
             let send = |event| sender.send(Ok(v1::RecordResponse { event: Some(event) }));
             let frequency = request.frequency.max(49);
-            send(Event::Started(v1::RecordingStarted { recording_id: 1, frequency })).await.ok()?;
+            let profile_type = script.answers(request.profile_type);
+            send(Event::Started(v1::RecordingStarted { recording_id: 1, frequency, profile_type }))
+                .await
+                .ok()?;
             let length = request.interval.or(request.duration).map(|it| it.try_into().unwrap());
             loop {
                 let start = SystemTime::now();
@@ -193,7 +216,7 @@ impl ProfilerService for Service {
                     tokio::time::timeout(length.unwrap_or(Duration::MAX), stop.notified()).await;
                 let profile = workload::machine(("render", 600), start, start.elapsed().unwrap());
                 for chunk in script.chunks(
-                    &profile.selected(&selector(&request.matchers)),
+                    &script.of_type(profile_type, profile, &request.matchers),
                     request.labels.as_ref(),
                 ) {
                     send(Event::Chunk(chunk)).await.ok()?;
@@ -223,7 +246,8 @@ impl ProfilerService for Service {
         request: Request<v1::ListLabelsRequest>,
     ) -> Result<Response<v1::ListLabelsResponse>> {
         let request = self.script.admit(request).await?;
-        let profile = history(request.range, &request.matchers);
+        let profile =
+            self.script.of_type(request.profile_type, history(request.range), &request.matchers);
         let mut entries = Vec::<v1::LabelEntry>::new();
         for sample in profile.samples() {
             for (key, value) in
@@ -231,15 +255,16 @@ impl ProfilerService for Service {
             {
                 let text = if request.label.is_empty() { key } else { value }.to_owned();
                 match entries.iter_mut().find(|entry| entry.text == text) {
-                    Some(entry) => entry.cpu_nanoseconds += sample.value,
-                    None => entries.push(v1::LabelEntry { text, cpu_nanoseconds: sample.value }),
+                    Some(entry) => entry.nanoseconds += sample.value,
+                    None => entries.push(v1::LabelEntry { text, nanoseconds: sample.value }),
                 }
             }
         }
         Ok(Response::new(v1::ListLabelsResponse {
             entries,
             omitted: 0,
-            cpu_nanoseconds: profile.total_value(),
+            profile_type: self.script.answers(request.profile_type),
+            nanoseconds: profile.total_value(),
         }))
     }
 
@@ -250,26 +275,27 @@ impl ProfilerService for Service {
     ) -> Result<Response<v1::TimelineResponse>> {
         let request = self.script.admit(request).await?;
         let step = request.step.map_or(10, |step| step.seconds.unsigned_abs().max(10));
-        let steps = history(request.range, &[]).duration().as_secs() / step;
+        let steps = history(request.range).duration().as_secs() / step;
         let series = |cores: fn(u64) -> u64| {
             (0..steps)
                 .map(|index| if index == 2 { 0 } else { cores(index) * step * 1_000_000_000 })
                 .collect()
         };
         let groups = vec![
-            v1::TimelineSeries { value: "web".to_owned(), cpu_nanoseconds: series(|_| 1) },
+            v1::TimelineSeries { value: "web".to_owned(), nanoseconds: series(|_| 1) },
             v1::TimelineSeries {
                 value: workload::HOSTILE.to_owned(),
-                cpu_nanoseconds: series(|index| if index == 5 { 3 } else { 0 }),
+                nanoseconds: series(|index| if index == 5 { 3 } else { 0 }),
             },
         ];
         Ok(Response::new(v1::TimelineResponse {
             start: request.range.unwrap().start,
             step: Duration::from_secs(step).try_into().ok(),
             covered_nanoseconds: series(|_| 1),
-            cpu_nanoseconds: series(|index| if index == 5 { 4 } else { 1 }),
+            nanoseconds: series(|index| if index == 5 { 4 } else { 1 }),
             series: if request.group_by.is_empty() { Vec::new() } else { groups },
             gaps: self.script.flaws.gaps.clone(),
+            profile_type: self.script.answers(request.profile_type),
         }))
     }
 

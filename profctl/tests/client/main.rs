@@ -13,4 +13,5 @@ mod run;
 mod status;
 mod terminal;
 mod top;
+mod types;
 mod workload;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use profd_profile::{Profile, ProfileBuilder, SourceLine};
+use profd_profile::{Profile, ProfileBuilder, ProfileType, SourceLine};
 
 use crate::run::Place;
 
@@ -41,7 +41,45 @@ pub(crate) fn machine(hottest: (&str, u64), start: SystemTime, duration: Duratio
     builder.finish(start, duration, PERIOD)
 }
 
+/// Wall time, in which the longest waits are the fewest. `wait_for_lock` takes `locks` times 6 s.
+pub(crate) fn waiting(locks: u64, start: SystemTime, duration: Duration) -> Profile {
+    let mut builder = ProfileBuilder::of(ProfileType::Wall);
+    let (binary, kernel) =
+        (builder.mapping("/bin/web", "c0ffee"), builder.kernel_mapping("[kernel]", ""));
+    for (comm, state, user, in_kernel, count, milliseconds) in [
+        ("web", "", &["main", "render"][..], &[][..], 200, 2000),
+        (
+            "web",
+            "blocked",
+            &["main", "wait_for_lock"],
+            &["futex_wait", "__schedule"],
+            3,
+            6000 * locks,
+        ),
+        ("web", "runnable", &["main", "render"], &["__schedule"], 5000, 1000),
+        ("kswapd0", "blocked", &[], &["kthread", "kswapd", "schedule", "__schedule"], 0, 3000),
+    ] {
+        let frames = user
+            .iter()
+            .map(|name| (binary, name))
+            .chain(in_kernel.iter().map(|name| (kernel, name)));
+        let locate = |(mapping, name): (_, &&str)| {
+            builder.location(Some(mapping), 1, &[SourceLine::named(name)])
+        };
+        let stack: Vec<_> = frames.rev().map(locate).collect();
+        let labels = builder.labels(&[("comm", comm), ("state", state)]);
+        builder.sample(labels, &stack, count, milliseconds * 1_000_000);
+    }
+    builder.finish(start, duration, PERIOD)
+}
+
 impl Place {
+    /// Saves ten seconds of wall time.
+    pub(crate) fn save_waiting(&self, name: &str, locks: u64) {
+        let start = SystemTime::UNIX_EPOCH + Duration::from_secs(1_700_000_000);
+        self.write(name, waiting(locks, start, Duration::from_secs(10)).to_pprof());
+    }
+
     /// Saves ten seconds of the machine.
     pub(crate) fn save(&self, name: &str, hottest: (&str, u64)) {
         let start = SystemTime::UNIX_EPOCH + Duration::from_secs(1_700_000_000);

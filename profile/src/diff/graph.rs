@@ -7,6 +7,7 @@ use crate::{
     flamegraph::{self, Paint},
     folded::fold,
     model::Profile,
+    profile_type::MICROSECOND,
     tables::Set,
     tree::{CallTree, Node, Role},
 };
@@ -41,16 +42,19 @@ impl Diff {
         flamegraph::draw(&tree, title, width, paint)
     }
 
-    /// Lines of `stack BEFORE AFTER`, both counted in the samples of the second profile.
+    /// Lines of `stack BEFORE AFTER`, both counted in the samples of the second profile or, for
+    /// off-CPU and wall time, in its microseconds.
     pub fn to_folded(&self) -> String {
         let mut lines = BTreeMap::<_, [u64; 2]>::new();
         for (path, values) in self.stacks() {
             add(lines.entry(fold(path)).or_default(), values);
         }
         let [before, after] = &self.sides;
+        let has_off_cpu = after.profile.measure().has_off_cpu();
+        let unit = if has_off_cpu { MICROSECOND as f64 } else { after.sample_value };
         lines.iter().fold(String::new(), |mut text, (stack, values)| {
             let scaled = values[0] as f64 / before.scale * after.scale;
-            let [old, new] = [scaled, values[1] as f64].map(|it| it / after.sample_value);
+            let [old, new] = [scaled, values[1] as f64].map(|it| it / unit);
             let _ = writeln!(text, "{stack} {old:.0} {new:.0}");
             text
         })
@@ -58,12 +62,12 @@ impl Diff {
 
     /// One side of a [`super::Change`], with its unit.
     pub fn show(&self, amount: f64) -> String {
-        match (self.normalization, self.is_cpu()) {
+        match (self.normalization, self.profile_type()) {
             (Normalization::Share, _) => format!("{:.2}%", 100.0 * amount),
-            (Normalization::Time, true) => format!("{amount:.3} cores"),
-            (Normalization::Time, false) => format!("{amount:.1}/s"),
-            (Normalization::None, true) => format!("{amount:.3}s"),
-            (Normalization::None, false) => format!("{amount:.0}"),
+            (Normalization::Time, Some(it)) => format!("{amount:.3} {}", it.load_unit()),
+            (Normalization::Time, None) => format!("{amount:.1}/s"),
+            (Normalization::None, Some(_)) => format!("{amount:.3}s"),
+            (Normalization::None, None) => format!("{amount:.0}"),
         }
     }
 

@@ -4,21 +4,25 @@ mod graph;
 mod names;
 mod noise;
 
-use std::mem;
-
 use crate::{
     model::{Frame, Measure, Profile},
+    profile_type::ProfileType,
     tables::{Map, Set},
 };
+
+/// Waits are timed, not sampled, and differ too much in length for their number to say how sure a
+/// sum is. They are judged as if a sample had been taken this often, or at the CPU's lower rate.
+const WAIT_PERIOD: u64 = 1_000_000;
 
 /// What makes two profiles comparable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Normalization {
-    /// Each is divided by the time that it covers, which turns CPU time into cores.
+    /// Each is divided by the time that it covers, which turns CPU time into cores, and other
+    /// time into threads.
     Time,
     /// Each is divided by its own sum.
     Share,
-    /// Nothing does: both did the same work. CPU time is in seconds.
+    /// Nothing does: both did the same work. Time is in seconds.
     None,
 }
 
@@ -123,6 +127,11 @@ impl Diff {
         self.normalization
     }
 
+    /// `None` unless the profiles are of time.
+    pub fn profile_type(&self) -> Option<ProfileType> {
+        self.sides[0].profile.measure().profile_type()
+    }
+
     /// How the sum of everything changed.
     pub fn whole(&self) -> Change {
         self.change(self.sides.each_ref().map(|side| side.profile.total_value()), 1)
@@ -145,7 +154,7 @@ impl Diff {
             for (number, sample) in profile.samples().enumerate() {
                 let values = labels.iter().map(|key| sample.label(key).unwrap_or_default());
                 let (group, _) = groups.insert_full(values.collect());
-                let mut is_leaf = true;
+                let mut own_location = profile.own_location(&sample);
                 for &location in sample.locations() {
                     let frames = names_at.entry(location).or_insert_with(|| {
                         let mut id =
@@ -153,7 +162,8 @@ impl Diff {
                         profile.frames_at(location).map(|it| (id(&it), it.is_code())).collect()
                     });
                     for &(name, is_code) in &*frames {
-                        if !is_code && !is_leaf {
+                        let is_own = own_location.take_if(|own| *own == location).is_some();
+                        if !is_code && !is_own {
                             continue;
                         }
                         let Values { own, total, last } =
@@ -161,7 +171,7 @@ impl Diff {
                         if last.replace((index, number)) != Some((index, number)) {
                             total[index] = total[index].saturating_add(sample.value);
                         }
-                        if mem::take(&mut is_leaf) {
+                        if is_own {
                             own[index] = own[index].saturating_add(sample.value);
                         }
                     }
@@ -185,22 +195,19 @@ impl Diff {
         let exposures = sides.map(|(_, side)| side.scale / side.sample_value);
         Change { before, after, is_beyond_noise: noise::is_beyond(counts, exposures, tests) }
     }
-
-    fn is_cpu(&self) -> bool {
-        *self.sides[0].profile.measure() == Measure::Cpu
-    }
 }
 
 impl Side {
     fn new(profile: Profile, normalization: Normalization) -> Self {
         let (count, value) = (profile.total_count(), profile.total_value());
-        let unit = if *profile.measure() == Measure::Cpu { 1e9 } else { 1.0 };
+        let unit = if profile.measure().profile_type().is_some() { 1e9 } else { 1.0 };
         let scale = match normalization {
             Normalization::Time => unit * profile.duration().as_secs_f64(),
             Normalization::Share => value as f64,
             Normalization::None => unit,
         };
         let sample_value = match (count, value) {
+            _ if profile.measure().has_off_cpu() => profile.period().max(WAIT_PERIOD) as f64,
             (0, _) | (_, 0) => profile.period().max(1) as f64,
             _ => value as f64 / count as f64,
         };

@@ -4,6 +4,7 @@
 use std::{
     fmt::Write,
     hash::{DefaultHasher, Hash, Hasher},
+    time::Duration,
 };
 
 use crate::{
@@ -38,7 +39,8 @@ impl Profile {
             let Weight { count, value } = node.weight();
             let amount = match self.measure() {
                 Measure::Other { unit, .. } => format!("{value} {}", unit.replace(['(', ')'], "")),
-                _ => format!("{count} samples"),
+                Measure::OffCpu | Measure::Wall => format!("{:.2?}", Duration::from_nanos(value)),
+                Measure::Cpu | Measure::Samples => format!("{count} samples"),
             };
             let detail = format!("{amount}, {:.2}%", 100.0 * value as f64 / whole);
             Paint { colour: node.role().colour(node.name()), detail }

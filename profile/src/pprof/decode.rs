@@ -242,10 +242,13 @@ impl Decoder<'_> {
         let measure = self.measure(self.file.sample_types[columns.value])?;
         let period_fits =
             self.file.period_type.is_some_and(|it| self.measure(it).is_ok_and(|it| it == measure));
+        let has_parts = (self.file.sample_types.iter())
+            .any(|&it| self.measure(it).is_ok_and(|it| it == Measure::OffCpu));
+        let is_wall = has_parts && measure.name_and_unit() == Measure::Wall.name_and_unit();
         let shown =
             self.comments()?.into_iter().filter(|comment| !comment.starts_with(KERNEL_COMMENT));
         Ok(Header {
-            measure,
+            measure: if is_wall { Measure::Wall } else { measure },
             start: (self.file.start_nanoseconds > 0)
                 .then(|| UNIX_EPOCH + nanoseconds(self.file.start_nanoseconds)),
             duration: nanoseconds(self.file.duration_nanoseconds),

@@ -1,21 +1,48 @@
 //! Writing pprof.
 
-use std::{borrow::Cow, time::UNIX_EPOCH};
+use std::{borrow::Cow, io::Write, time::UNIX_EPOCH};
 
+use flate2::{Compression, write::GzEncoder};
 use prost::{
     Message,
     encoding::{WireType, encode_key, encode_varint, message},
 };
 
-use super::{
-    KERNEL_COMMENT,
-    gzip::{Outlet, gzip},
-    wire,
-};
+use super::{KERNEL_COMMENT, wire};
 use crate::{
     model::{AddressKind, Measure, Profile, Sample},
-    tables::{LabelsId, Map, MappingId, Set, StoredLine, StoredLocation, StringId, Tables, narrow},
+    tables::{
+        LabelsId, Map, MappingId, Set, StoredLine, StoredLocation, StringId, Tables, Weight, narrow,
+    },
 };
+
+const BUFFER_BYTES: usize = 64 << 10;
+const IN_MEMORY: &str = "writing to memory cannot fail";
+
+/// Compresses as it goes, so that the plain file is never held whole.
+struct Outlet {
+    buffer: Vec<u8>,
+    gzip: GzEncoder<Vec<u8>>,
+}
+
+impl Outlet {
+    fn new() -> Self {
+        Self { buffer: Vec::new(), gzip: GzEncoder::new(Vec::new(), Compression::fast()) }
+    }
+
+    /// Where to append the next few bytes.
+    fn buffer(&mut self) -> &mut Vec<u8> {
+        if self.buffer.len() >= BUFFER_BYTES {
+            self.gzip.write_all(&self.buffer).expect(IN_MEMORY);
+            self.buffer.clear();
+        }
+        &mut self.buffer
+    }
+
+    fn finish(mut self) -> Vec<u8> {
+        self.gzip.write_all(&self.buffer).and_then(|()| self.gzip.finish()).expect(IN_MEMORY)
+    }
+}
 
 impl Profile {
     /// A gzipped pprof file.
@@ -25,16 +52,15 @@ impl Profile {
         if let Some(main) = self.main_mapping() {
             encoder.mapping(main);
         }
-        let (numbering, columns) = (encoder.number(self), encoder.out.sample_types.len());
-        gzip([
-            Box::new(|file| self.write_samples(&numbering, columns, file)),
-            Box::new(|file| encoder.write_locations(&numbering, file)),
-            Box::new(|file| encoder.write_the_rest(file)),
-        ])
+        let (numbering, mut file) = (encoder.number(self), Outlet::new());
+        self.write_samples(&numbering, &mut file);
+        encoder.write_locations(&numbering, &mut file);
+        encoder.write_the_rest(&mut file);
+        file.finish()
     }
 
     /// Those of one stack are written together, which makes a fleet's file far smaller.
-    fn write_samples(&self, numbering: &Numbering, columns: usize, file: &mut Outlet) {
+    fn write_samples(&self, numbering: &Numbering, file: &mut Outlet) {
         let samples = &self.tables.samples;
         let mut order: Vec<_> = samples.keys().map(|&(_, stack)| stack).zip(0_u32..).collect();
         order.sort_unstable();
@@ -51,11 +77,19 @@ impl Profile {
             {
                 values.clear();
                 numbers.clear();
-                for &value in &[weight.count, weight.value][2 - columns..] {
+                let (Weight { count, value }, (labels, is_off_cpu)) =
+                    (*weight, &numbering.labels[labels]);
+                let columns: &[u64] = match self.measure() {
+                    Measure::Samples => &[value],
+                    Measure::Wall if *is_off_cpu => &[count, 0, value, value],
+                    Measure::Wall => &[count, value, 0, value],
+                    _ => &[count, value],
+                };
+                for &value in columns {
                     encode_varint(clamp(value).cast_unsigned(), &mut numbers);
                 }
                 put_field(&mut values, wire::SAMPLE_VALUES, &[&numbers]);
-                let fields = [&stack[..], &values, &numbering.labels[labels]];
+                let fields = [&stack[..], &values, labels];
                 put_field(file.buffer(), wire::PROFILE_SAMPLES, &fields);
             }
         }
@@ -97,8 +131,8 @@ fn put_field(out: &mut Vec<u8>, tag: u32, parts: &[&[u8]]) {
 struct Numbering {
     /// By `LocationId`; 0 for those that no sample has.
     locations: Vec<u32>,
-    /// Each as the fields of a sample.
-    labels: Map<LabelsId, Vec<u8>>,
+    /// Each as the fields of a sample, and whether that is time off a CPU.
+    labels: Map<LabelsId, (Vec<u8>, bool)>,
 }
 
 impl Numbering {
@@ -137,7 +171,9 @@ impl<'a> Encoder<'a> {
         }
         let mut labels = Map::default();
         for sample in profile.samples() {
-            labels.entry(sample.labels).or_insert_with(|| self.labels(sample));
+            labels
+                .entry(sample.labels)
+                .or_insert_with(|| (self.labels(sample), profile.is_off_cpu(&sample)));
         }
         for (id, number) in locations.iter_mut().filter(|id| **id != 0).zip(1..) {
             *id = number;
@@ -159,6 +195,12 @@ impl<'a> Encoder<'a> {
         if *profile.measure() != Measure::Samples {
             let samples = self.value_type(("samples", "count"));
             self.out.sample_types.push(samples);
+        }
+        if *profile.measure() == Measure::Wall {
+            for part in [&Measure::Cpu, &Measure::OffCpu] {
+                let part = self.value_type(part.name_and_unit());
+                self.out.sample_types.push(part);
+            }
         }
         self.out.sample_types.push(measure);
         self.out.default_sample_type = measure.name;

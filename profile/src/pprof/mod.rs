@@ -3,10 +3,12 @@
 //! Two things have no field of their own in it. A mapping whose addresses are link-time addresses
 //! spans the whole address space, which pprof tools take to mean that no load bias applies. A
 //! mapping of kernel code is named in a comment that starts with `#`, which they do not show.
+//!
+//! Wall time has a sample type for each of its parts too. That tells ours, whose labels can be
+//! trusted to split it, from that of other tools.
 
 mod decode;
 mod encode;
-mod gzip;
 mod intern;
 mod wire;
 

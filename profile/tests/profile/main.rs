@@ -5,3 +5,4 @@ mod formats;
 mod generate;
 mod selectors;
 mod transforms;
+mod types;

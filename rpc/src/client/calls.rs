@@ -2,13 +2,14 @@
 
 use std::{error::Error, time::Duration};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use profd_proto::v1::{
     self, profiler_service_client::ProfilerServiceClient, record_response::Event,
 };
 use tonic::{Code, Streaming, transport::Channel};
 
 use super::{Assembler, Packed, root_cause};
+use crate::server::request::profile_type;
 
 /// The server found fault with the request itself.
 #[derive(Debug, thiserror::Error)]
@@ -36,19 +37,24 @@ impl Client {
     }
 
     pub async fn labels(&self, request: v1::ListLabelsRequest) -> Result<v1::ListLabelsResponse> {
-        Ok(self.promptly(self.stub.clone().list_labels(request)).await?.into_inner())
+        let asked = request.profile_type;
+        let list = self.promptly(self.stub.clone().list_labels(request)).await?.into_inner();
+        self.check_type(asked, list.profile_type).map(|()| list)
     }
 
     pub async fn timeline(&self, request: v1::TimelineRequest) -> Result<v1::TimelineResponse> {
-        Ok(self.promptly(self.stub.clone().timeline(request)).await?.into_inner())
+        let asked = request.profile_type;
+        let timeline = self.promptly(self.stub.clone().timeline(request)).await?.into_inner();
+        self.check_type(asked, timeline.profile_type).map(|()| timeline)
     }
 
     pub async fn query(&self, request: v1::QueryRequest) -> Result<Packed> {
+        let asked = request.profile_type;
         let mut stream = self.promptly(self.stub.clone().query(request)).await?.into_inner();
         let mut assembler = Assembler::default();
         while let Some(response) = self.promptly(stream.message()).await? {
             if let Some(packed) = assembler.add(response.chunk.unwrap_or_default())? {
-                return Ok(packed);
+                return self.check_type(asked, packed.summary.profile_type).map(|()| packed);
             }
         }
         Err(self.ended_early())
@@ -60,12 +66,14 @@ impl Client {
 
     /// Returns once sampling is under way.
     pub async fn record(&self, request: v1::RecordRequest) -> Result<Recording> {
+        let asked = request.profile_type;
         let due_after = request.interval.or(request.duration).and_then(|it| it.try_into().ok());
         let mut stream = self.promptly(self.stub.clone().record(request)).await?.into_inner();
         let first = self.promptly(stream.message()).await?;
         let Some(Event::Started(started)) = first.and_then(|response| response.event) else {
             return Err(self.ended_early());
         };
+        self.check_type(asked, started.profile_type)?;
         Ok(Recording {
             client: self.clone(),
             id: started.recording_id,
@@ -74,6 +82,18 @@ impl Client {
             assembler: Assembler::default(),
             due_after,
         })
+    }
+
+    /// A server passes over a field that it does not know, and then answers with CPU time.
+    fn check_type(&self, asked: i32, answered: i32) -> Result<()> {
+        let asked = profile_type(asked)?;
+        ensure!(
+            profile_type(answered).is_ok_and(|answered| answered == asked),
+            "{} does not know profiles of {}; upgrade the daemon",
+            self.name,
+            asked.measure()
+        );
+        Ok(())
     }
 
     async fn promptly<T>(&self, call: impl Future<Output = tonic::Result<T>>) -> Result<T> {

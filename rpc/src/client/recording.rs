@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow, bail};
 use futures_util::{StreamExt, stream::BoxStream};
-use profd_profile::Selector;
+use profd_profile::Criteria;
 use profd_proto::v1::{HostFailure, RecordRequest};
 use tokio::{
     sync::{Semaphore, mpsc, watch},
@@ -29,7 +29,7 @@ pub struct Recordings {
     _hosts: JoinSet<()>,
     replies: BoxStream<'static, Reply<Parsed>>,
     stopper: Stopper,
-    selector: Selector,
+    criteria: Criteria,
     sum: Sum,
     roll: Roll,
     live: Option<Live>,
@@ -127,7 +127,8 @@ impl Recorder {
 impl Hosts {
     /// Returns once one host is sampling.
     pub async fn record(&self, mut request: RecordRequest) -> Result<Recordings> {
-        let selector = crate::server::request::selector(request.matchers.clone())?;
+        let criteria =
+            crate::server::request::criteria(request.profile_type, request.matchers.clone())?;
         let length = |given: Option<prost_types::Duration>| Duration::try_from(given?).ok();
         let interval = length(request.interval);
         // Hosts that come and go cannot keep the time themselves.
@@ -161,8 +162,8 @@ impl Hosts {
             _hosts: tasks,
             replies: in_parallel(ReceiverStream::new(replies).boxed(), Packed::parse),
             stopper,
-            selector,
-            sum: Sum::default(),
+            sum: Sum::new(criteria.clone()),
+            criteria,
             roll: Roll::default(),
             live: interval.map(|interval| Live { interval, since, ends, hosts: BTreeMap::new() }),
         })
@@ -188,13 +189,14 @@ impl Recordings {
                 Err(_) => break false,
             }
         };
-        let (sum, roll) = (mem::take(&mut self.sum), mem::take(&mut self.roll));
+        let sum = mem::replace(&mut self.sum, Sum::new(self.criteria.clone()));
+        let roll = mem::take(&mut self.roll);
         let Some(live) = &mut self.live else {
-            return Ok((sum.finish(&self.selector, roll.close()?), true));
+            return Ok((sum.finish(roll.close()?), true));
         };
         let failures: Vec<_> = live.hosts.values().flatten().cloned().collect();
         let answering = live.hosts.len() - failures.len();
-        let mut answer = sum.finish(&self.selector, failures);
+        let mut answer = sum.finish(failures);
         // An interval holds whatever arrived in it: of one host, that may be two profiles, or none.
         answer.summary.hosts = answering.try_into().unwrap_or(u32::MAX);
         answer.profile.set_duration(mem::replace(&mut live.since, Instant::now()).elapsed());

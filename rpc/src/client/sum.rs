@@ -4,11 +4,14 @@ use std::{num::NonZero, thread::available_parallelism, time::Duration};
 
 use anyhow::{Result, ensure};
 use futures_util::{StreamExt, stream::BoxStream};
-use profd_profile::Selector;
+use profd_profile::{Criteria, Profile};
 use profd_proto::v1::{HostGaps, ProfileSummary, QueryRequest, TimeRange};
 
 use super::{Answer, Hosts, Packed, Parsed, Reply, Roll};
-use crate::summary::{comments, ends};
+use crate::{
+    server::request,
+    summary::{comments, ends},
+};
 
 /// About 2 GiB, if the hosts share their stacks.
 const MAX_SAMPLES: usize = 30_000_000;
@@ -27,13 +30,21 @@ pub fn in_parallel<T: Send + 'static, U: Send + 'static>(
 }
 
 /// The profiles of hosts over the same time.
-#[derive(Default)]
 pub struct Sum {
+    criteria: Criteria,
     total: Answer,
     longest: Duration,
 }
 
 impl Sum {
+    /// For the answers to a request with these criteria.
+    pub fn new(criteria: Criteria) -> Self {
+        let profile_type = request::encode_type(criteria.profile_type);
+        let summary = ProfileSummary { profile_type, ..ProfileSummary::default() };
+        let total = Answer { profile: Profile::empty(criteria.profile_type), summary };
+        Self { criteria, total, longest: Duration::ZERO }
+    }
+
     /// Fails, with nothing added, if the answer does not fit.
     pub fn add(&mut self, host: &str, answer: Parsed) -> Result<()> {
         let Answer { profile, summary } = &mut self.total;
@@ -52,16 +63,12 @@ impl Sum {
     }
 
     /// Its duration is that of the longest, so that CPU time over it is the fleet's busy cores.
-    pub fn finish(
-        self,
-        selector: &Selector,
-        failures: Vec<profd_proto::v1::HostFailure>,
-    ) -> Answer {
+    pub fn finish(self, failures: Vec<profd_proto::v1::HostFailure>) -> Answer {
         let Answer { mut profile, mut summary } = self.total;
         summary.failed_hosts.extend(failures);
         summary.host_gaps.sort_by(|one, other| one.host.cmp(&other.host));
         profile.set_duration(self.longest);
-        for comment in comments(&summary, self.longest, selector) {
+        for comment in comments(&summary, self.longest, &self.criteria.selector) {
             profile.add_comment(comment);
         }
         Answer { profile, summary }
@@ -95,14 +102,14 @@ fn add_summary(total: &mut ProfileSummary, host: &str, one: ProfileSummary) {
 impl Hosts {
     /// One profile of all who answer. Its summary names the others.
     pub async fn query(&self, request: QueryRequest) -> Result<Answer> {
-        let selector = crate::server::request::selector(request.matchers.clone())?;
+        let criteria = request::criteria(request.profile_type, request.matchers.clone())?;
         let asked = self.ask(move |client, _| async move { client.query(request).await });
         let mut replies = in_parallel(asked, Packed::parse);
-        let (mut sum, mut roll) = (Sum::default(), Roll::default());
+        let (mut sum, mut roll) = (Sum::new(criteria), Roll::default());
         while let Some(Reply { host, outcome, .. }) = replies.next().await {
             roll.take(&host, outcome.and_then(|answer| sum.add(&host, answer)));
         }
-        Ok(sum.finish(&selector, roll.close()?))
+        Ok(sum.finish(roll.close()?))
     }
 }
 
@@ -122,7 +129,7 @@ mod tests {
         fn the_sum_is_exact_and_lasts_as_long_as_the_longest(
             hosts in vec((0..30_u64, 1..30_u64, vec(("[ab]", "[xyz]", 1..99_u64, 1..9_u64), 0..6)), 1..6),
         ) {
-            let (mut sum, mut expected) = (Sum::default(), BTreeMap::<_, (u64, u64)>::new());
+            let (mut sum, mut expected) = (Sum::new(Criteria::default()), BTreeMap::<_, (u64, u64)>::new());
             for (start, seconds, samples) in &hosts {
                 let mut builder = ProfileBuilder::new();
                 for (comm, function, count, period) in samples {
@@ -138,7 +145,7 @@ mod tests {
                 let summary = ProfileSummary { range, samples: profile.total_count(), ..<_>::default() };
                 sum.add("host", Packed { pprof: profile.to_pprof(), summary }.parse().unwrap()).unwrap();
             }
-            let Answer { profile, summary } = sum.finish(&Selector::default(), Vec::new());
+            let Answer { profile, summary } = sum.finish(Vec::new());
             let rows = profile.samples().map(|it| {
                 ((it.label("comm").unwrap(), it.frames().next().unwrap().name), (it.count, it.value))
             });

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use profd_profile::{Matcher, Operator, Selector};
+use profd_profile::{Criteria, Matcher, Operator, ProfileType, STATE, Selector};
 use profd_proto::v1::{self, matcher};
 use tonic::{Result, Status};
 
@@ -20,9 +20,11 @@ pub const ENTRY_BYTES: usize = 80;
 pub fn list_of_labels(
     ranked: impl IntoIterator<Item = v1::LabelEntry>,
     limit: usize,
-    cpu_nanoseconds: u64,
+    nanoseconds: u64,
+    profile_type: ProfileType,
 ) -> v1::ListLabelsResponse {
-    let mut list = v1::ListLabelsResponse { cpu_nanoseconds, ..<_>::default() };
+    let profile_type = encode_type(profile_type);
+    let mut list = v1::ListLabelsResponse { nanoseconds, profile_type, ..<_>::default() };
     let mut bytes = 0;
     for entry in ranked.into_iter().filter(|entry| !entry.text.is_empty()) {
         bytes += entry.text.len() + ENTRY_BYTES;
@@ -36,8 +38,10 @@ pub fn list_of_labels(
 }
 
 /// Whether a profile keeps this label.
-pub fn keeps(filter: Option<&v1::LabelFilter>, label: &str) -> bool {
-    filter.is_none_or(|filter| filter.names.iter().any(|name| name == label) != filter.exclude)
+pub fn keeps(profile_type: ProfileType, filter: Option<&v1::LabelFilter>, label: &str) -> bool {
+    (profile_type == ProfileType::Wall && label == STATE)
+        || filter
+            .is_none_or(|filter| filter.names.iter().any(|name| name == label) != filter.exclude)
 }
 
 /// `None` if it is empty.
@@ -54,7 +58,32 @@ pub fn time(given: prost_types::Timestamp) -> Result<SystemTime> {
     given.try_into().map_err(|error| Status::invalid_argument(format!("{error}")))
 }
 
-pub fn selector(matchers: Vec<v1::Matcher>) -> Result<Selector> {
+/// Why a range that has history has no off-CPU time.
+pub const NOT_COLLECTED: &str = "off-CPU time was not collected then; set `off_cpu = true` in profd.toml to keep it from now on, or use `profctl record --off-cpu`";
+
+pub fn profile_type(given: i32) -> Result<ProfileType> {
+    match v1::ProfileType::try_from(given) {
+        Ok(v1::ProfileType::Unspecified | v1::ProfileType::Cpu) => Ok(ProfileType::Cpu),
+        Ok(v1::ProfileType::OffCpu) => Ok(ProfileType::OffCpu),
+        Ok(v1::ProfileType::Wall) => Ok(ProfileType::Wall),
+        Err(_) => Err(Status::invalid_argument(format!("there is no profile type {given}"))),
+    }
+}
+
+/// The reverse of [`profile_type`].
+pub fn encode_type(profile_type: ProfileType) -> i32 {
+    i32::from(match profile_type {
+        ProfileType::Cpu => v1::ProfileType::Cpu,
+        ProfileType::OffCpu => v1::ProfileType::OffCpu,
+        ProfileType::Wall => v1::ProfileType::Wall,
+    })
+}
+
+pub fn criteria(of_type: i32, matchers: Vec<v1::Matcher>) -> Result<Criteria> {
+    Ok(Criteria { profile_type: profile_type(of_type)?, selector: selector(matchers)? })
+}
+
+fn selector(matchers: Vec<v1::Matcher>) -> Result<Selector> {
     if matchers.len() > MAX_MATCHERS {
         return Err(Status::invalid_argument(format!(
             "at most {MAX_MATCHERS} matchers are allowed"
@@ -76,7 +105,7 @@ pub fn selector(matchers: Vec<v1::Matcher>) -> Result<Selector> {
     matchers.into_iter().map(decode).collect()
 }
 
-/// The reverse of [`selector`], for one matcher.
+/// The reverse of [`criteria`], for one matcher.
 pub fn encode(matcher: &Matcher) -> v1::Matcher {
     let operator = match matcher.operator() {
         Operator::Equal => matcher::Operator::Equal,

@@ -1,6 +1,6 @@
 //! Storing, summing and merging keep every count.
 
-use profd_profile::Selector;
+use profd_profile::Criteria;
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
 use super::*;
@@ -55,18 +55,18 @@ fn check(rig: &Rig, open: Vec<Window>, expected: &Totals, covered: Nanos) {
     let time = |prefix: &str| -> u64 {
         expected.iter().filter(|(stack, _)| stack.starts_with(prefix)).map(|(_, it)| it.1).sum()
     };
-    let labels = reading.labels(range, &Selector::default(), Some("comm"), 10).unwrap();
-    assert_eq!(labels.cpu_nanoseconds, time(""));
-    assert!(labels.entries.iter().all(|entry| entry.cpu_nanoseconds == time(&entry.text)));
+    let labels = reading.labels(range, &Criteria::default(), Some("comm"), 10).unwrap();
+    assert_eq!(labels.nanoseconds, time(""));
+    assert!(labels.entries.iter().all(|entry| entry.nanoseconds == time(&entry.text)));
     for step in [Duration::ZERO, Duration::from_hours(1)] {
         let group_by = Some("comm".into());
-        let plan = TimelinePlan { selector: Selector::default(), step, group_by, most_series: 9 };
+        let plan = TimelinePlan { criteria: Criteria::default(), step, group_by, most_series: 9 };
         let timeline = reading.timeline(range, &plan).unwrap();
-        assert_eq!(timeline.cpu_nanoseconds.iter().sum::<u64>(), time(""));
+        assert_eq!(timeline.nanoseconds.iter().sum::<u64>(), time(""));
         assert_eq!(timeline.covered_nanoseconds.iter().sum::<u64>(), covered.cast_unsigned());
         assert_eq!(timeline.series.len(), labels.entries.len());
         for series in timeline.series {
-            assert_eq!(series.cpu_nanoseconds.iter().sum::<u64>(), time(&series.value));
+            assert_eq!(series.nanoseconds.iter().sum::<u64>(), time(&series.value));
         }
     }
 }

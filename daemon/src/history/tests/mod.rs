@@ -7,6 +7,7 @@ mod limits;
 mod names;
 mod ranges;
 mod samples;
+mod types;
 
 use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 

@@ -1,6 +1,6 @@
 //! Ranges, gaps, steps and cursors.
 
-use profd_profile::Selector;
+use profd_profile::Criteria;
 
 use super::*;
 use crate::history::TimelinePlan;
@@ -14,7 +14,7 @@ fn with_downtime(directory: &Path) -> Rig {
 }
 
 fn plan(step: Duration) -> TimelinePlan {
-    TimelinePlan { selector: Selector::default(), step, group_by: None, most_series: 1 }
+    TimelinePlan { criteria: Criteria::default(), step, group_by: None, most_series: 1 }
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn a_timeline_tells_downtime_from_idleness() {
     let timeline = rig.read(Vec::new()).timeline(range, &plan(Duration::from_secs(25))).unwrap();
     assert_eq!((timeline.start, timeline.step.unwrap().seconds), (Some(wall(START).into()), 30));
     assert_eq!(timeline.covered_nanoseconds, [30, 0, 0, 25, 30].map(|it| it * 1_000_000_000));
-    assert_eq!(timeline.cpu_nanoseconds, [3, 0, 0, 3, 0]);
+    assert_eq!(timeline.nanoseconds, [3, 0, 0, 3, 0]);
 }
 
 #[test]
@@ -59,7 +59,7 @@ fn a_timeline_of_any_range_and_step_has_at_most_2000_steps() {
         for end in [None, Some(Nanos::MAX)] {
             for step in [Duration::ZERO, Duration::from_nanos(1), Duration::MAX] {
                 let timeline = rig.read(Vec::new()).timeline(rig.range(start, end), &plan(step));
-                let times = timeline.unwrap().cpu_nanoseconds;
+                let times = timeline.unwrap().nanoseconds;
                 assert!((1..=2000).contains(&times.len()));
                 assert_eq!(times.iter().sum::<u64>(), if start > Some(START) { 0 } else { 6 });
             }

@@ -3,7 +3,7 @@
 
 use std::fs;
 
-use profd_profile::Profile;
+use profd_profile::{Criteria, Profile};
 
 use super::*;
 use crate::history::directory::VERSION;
@@ -20,7 +20,7 @@ fn every_version_opens_with_the_stacks_that_it_was_made_with() {
         fs::copy(format!("{sample}.db"), directory.path().join("history.db")).unwrap();
         let mut rig = Rig::start_at(Some(directory.path()), merging_after(Duration::ZERO), LATER);
         let selector = ["comm=split", "host=sample"].map(|it| it.parse().unwrap());
-        let view = View { selector: selector.into_iter().collect(), filter: None };
+        let view = View { criteria: Criteria::default().narrowed(&selector), filter: None };
         let split = |rig: &Rig| -> Profile {
             rig.read(Vec::new()).profile(rig.range(None, None), &view).unwrap().profile
         };

@@ -74,7 +74,7 @@ fn a_huge_query_is_refused_with_advice_and_a_narrower_one_answered() {
     let units =
         rpc.call(async |mut client| client.list_labels(request).await).unwrap().into_inner();
     assert_eq!((units.entries.len(), &*units.entries[0].text), (5, "service0.service"));
-    assert!(units.omitted >= 15 && units.cpu_nanoseconds >= samples * (1_000_000_000 / 49));
+    assert!(units.omitted >= 15 && units.nanoseconds >= samples * (1_000_000_000 / 49));
     let request = TimelineRequest { group_by: "tid".into(), ..<_>::default() };
     let timeline =
         rpc.call(async |mut client| client.timeline(request).await).unwrap().into_inner();

@@ -219,7 +219,7 @@ fn everything_reads_back(store: &[String], url: &str, suffix: &str) {
     assert_eq!(query(&both, &range).total_count(), scene.total());
 
     let rolled_up = format!(
-        "SELECT uniqExact(slice) FROM profd.marks_ALL WHERE length = 300 AND samples > 0 AND slice >= {}",
+        "SELECT uniqExact(slice) FROM profd.marks_ALL WHERE length = 300 AND nanoseconds > 0 AND slice >= {}",
         scene.start
     );
     eventually("the rollups", || {

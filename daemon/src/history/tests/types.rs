@@ -1,0 +1,98 @@
+//! Time off a CPU, which shares its windows with CPU time.
+
+use profd_profile::{Criteria, Measure, ProfileType};
+use profd_proto::v1::LabelFilter;
+
+use super::*;
+use crate::history::{ReadError, TimelinePlan};
+
+const ON_CPU: u64 = 7;
+const BLOCKED: u64 = 1000;
+
+impl Rig {
+    /// Each has one sample, and with `has_off_cpu` a sleep that began long before.
+    fn save_windows(&mut self, windows: usize, has_off_cpu: bool) {
+        for _ in 0..windows {
+            let mut window = self.window(&[(1, vec![1], ON_CPU)]);
+            if has_off_cpu {
+                let task = window.tally.tasks().next().unwrap().clone();
+                window.tally.add_many(&Task { state: State::Blocked, ..task }, &[], 1, BLOCKED);
+            }
+            self.history.add(window);
+            self.work();
+        }
+    }
+}
+
+fn view(profile_type: ProfileType) -> View {
+    let criteria = Criteria { profile_type, ..Criteria::default() };
+    View { criteria, filter: Some(LabelFilter::default()) }
+}
+
+#[test]
+fn each_type_has_its_own_time_also_in_merged_windows() {
+    for limits in [Limits::default(), merging_after(Duration::ZERO)] {
+        let directory = scratch();
+        let mut rig = Rig::start_at(Some(directory.path()), limits, START);
+        rig.save_windows(12, false);
+        rig.save_windows(60, true);
+        let (reading, range) = (rig.read(Vec::new()), rig.range(Some(START), None));
+        for (profile_type, windows, each, gaps) in [
+            (ProfileType::Cpu, 72, ON_CPU, &[][..]),
+            (ProfileType::OffCpu, 60, BLOCKED, &[(0, 120)]),
+            (ProfileType::Wall, 60, ON_CPU + BLOCKED, &[(0, 120)]),
+        ] {
+            let View { criteria, .. } = view(profile_type);
+            let Draft { profile, summary, .. } =
+                reading.profile(range, &view(profile_type)).unwrap();
+            assert_eq!(
+                (profile.measure(), profile.total_value()),
+                (&profile_type.measure(), windows * each)
+            );
+            assert_eq!(profile.duration().as_secs(), 10 * windows);
+            assert_eq!(summary.gaps.iter().map(seconds).collect::<Vec<_>>(), gaps);
+            let has_state = profile.samples().any(|sample| sample.label("state").is_some());
+            assert_eq!(has_state, profile_type == ProfileType::Wall);
+
+            let labels = reading.labels(range, &criteria, Some("comm"), 9).unwrap();
+            let (step, group_by) = (Duration::from_mins(5), Some("comm".to_owned()));
+            let plan = TimelinePlan { criteria, step, group_by, most_series: 9 };
+            let timeline = reading.timeline(range, &plan).unwrap();
+            let sums: [u64; 2] =
+                [&timeline.nanoseconds, &timeline.series[0].nanoseconds].map(|it| it.iter().sum());
+            assert_eq!([labels.nanoseconds, labels.entries[0].nanoseconds], [windows * each; 2]);
+            assert_eq!(sums, [windows * each; 2]);
+        }
+        let before = rig.range(Some(START), Some(START + 2 * MINUTE));
+        let refusal = reading.profile(before, &view(ProfileType::Wall)).err().unwrap();
+        assert!(matches!(refusal, ReadError::NotCollected), "{refusal}");
+    }
+}
+
+#[test]
+fn watching_tells_which_windows_lack_off_cpu_time() {
+    let directory = scratch();
+    let mut rig = Rig::start(directory.path());
+    rig.save_windows(1, false);
+    rig.save_windows(1, true);
+    let watch = |profile_type| {
+        let mut cursor = rig.history.cursor_since(wall(START));
+        [(); 2].map(|()| {
+            let settled = rig.history.settled();
+            let (next, after) =
+                rig.read(Vec::new()).next(cursor, settled, &view(profile_type)).unwrap();
+            let Next::Window(draft) = next else { panic!("a window is missing") };
+            cursor = after;
+            (draft.profile.measure().clone(), draft.profile.total_value(), draft.summary.gaps.len())
+        })
+    };
+    assert_eq!(watch(ProfileType::Cpu), [(Measure::Cpu, ON_CPU, 0), (Measure::Cpu, ON_CPU, 0)]);
+    assert_eq!(
+        watch(ProfileType::OffCpu),
+        [(Measure::OffCpu, 0, 1), (Measure::OffCpu, BLOCKED, 0)]
+    );
+    assert_eq!(
+        watch(ProfileType::Wall),
+        [(Measure::Cpu, ON_CPU, 0), (Measure::Wall, ON_CPU + BLOCKED, 0)]
+    );
+}

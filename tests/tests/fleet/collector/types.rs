@@ -1,0 +1,115 @@
+//! Off-CPU and wall time, in a fleet of which only some hosts collect them.
+
+use std::time::Duration;
+
+use profd_profile::{Profile, ProfileBuilder, ProfileType, SourceLine};
+use profd_tests::{Canned, ClickHouse, Fleet, SimulatedHost, eventually};
+use tokio::runtime::Runtime;
+
+use super::{await_samples, status};
+use crate::support::{assert_sum, json, minutes_ago, profctl, query, time};
+
+const WINDOWS: u64 = 30;
+const SECOND: u64 = 1_000_000_000;
+const PER_INSTANCE: &str = "host,pid,tid,thread,cgroup,container,pod,unit";
+
+/// Rows are a state, a count and nanoseconds. All have one stack, which only the state tells apart.
+fn window(host: &str, profile_type: ProfileType, rows: &[(&str, u64, u64)]) -> Profile {
+    let mut builder = ProfileBuilder::of(profile_type);
+    let stack = [builder.location(None, 0, &[SourceLine::named("main")])];
+    for &(state, count, nanoseconds) in rows {
+        let labels = builder.labels(&[("host", host), ("comm", "app"), ("state", state)]);
+        builder.sample(labels, &stack, count, nanoseconds);
+    }
+    builder.finish(time(0), Duration::from_secs(10), 1000)
+}
+
+/// Each of `sent` was sent for every window of `range`.
+fn check(fleet: &Fleet, range: &str, sent: &[&Profile], dropped: &str) {
+    for profile_type in ProfileType::ALL {
+        let keys: Vec<_> = dropped.split(',').map(str::to_owned).collect();
+        let parts =
+            sent.iter().filter_map(|it| it.without_labels(&keys).into_type(profile_type).ok());
+        let parts: Vec<_> = parts.collect();
+        let asked = format!("{range} --type={profile_type}");
+        let found = query(&fleet.address, &format!("{asked} --drop-label={dropped}"));
+        assert_eq!(found.measure(), &profile_type.measure());
+        assert_sum(&found, (0..WINDOWS).flat_map(|_| &parts));
+    }
+}
+
+#[test]
+fn each_type_reads_back_from_samples_totals_and_rollups() {
+    let Some(clickhouse) = ClickHouse::start() else { return };
+    let (runtime, start) = (Runtime::new().unwrap(), minutes_ago(15));
+    let range = format!("--since={start} --until={}", start + 10 * WINDOWS);
+    let hosts =
+        ["both", "plain", "asleep"].map(|name| runtime.block_on(SimulatedHost::start(name)));
+    let waits = [("", 2, SECOND), ("blocked", 3, 5 * SECOND), ("runnable", 4, SECOND)];
+    let both = window("both", ProfileType::Wall, &waits);
+    let plain = window("plain", ProfileType::Cpu, &[("", 1, SECOND)]);
+    let asleep = window("asleep", ProfileType::Wall, &[("blocked", 0, 10 * SECOND)]);
+    let send = |host: usize, profile| {
+        (0..WINDOWS)
+            .for_each(|it| hosts[host].add_window(time(start + 10 * it), Canned::new(profile)));
+    };
+    hosts[1].add_window(time(start - 10), Canned::new(&plain));
+    send(0, &both);
+    send(1, &plain);
+    let targets = format!("--target={}", hosts.each_ref().map(|host| &*host.address).join(","));
+    let fleet = Fleet::start(&[&clickhouse.arguments()[..], &[targets]].concat());
+    let ask = |arguments: &str| profctl(&fleet.address, arguments);
+    await_samples(&fleet, &range, 3 * WINDOWS);
+    check(&fleet, &range, &[&both, &plain], "tid");
+    ask(&format!("query {range} --off-cpu --min-coverage=50")).fails(3, &["plain", "covers 0.0%"]);
+    for command in ["query", "labels", "timeline"] {
+        ask(&format!("{command} --since={} --until={start} --off-cpu", start - 10))
+            .fails(1, &["`off_cpu = true`"]);
+    }
+
+    let await_rollup = |seconds: u64| {
+        let marks = format!(
+            "SELECT count() FROM profd.marks_all WHERE length = 300 AND nanoseconds = {}",
+            seconds * SECOND * WINDOWS
+        );
+        eventually("the rollup", || (clickhouse.sql(0, &marks) != "0").then_some(()));
+    };
+    await_rollup(8);
+    // These windows have no sample, and make the rollups stale all the same.
+    send(2, &asleep);
+    let written = || status(&fleet)["collector"]["written_windows"].as_u64().unwrap();
+    eventually("the late host", || (written() == 3 * WINDOWS + 1).then_some(()));
+    check(&fleet, &range, &[&both, &plain, &asleep], PER_INSTANCE);
+
+    for (selection, key, each) in [
+        ("--type=cpu", "cpu_seconds", 2),
+        ("--off-cpu", "off_cpu_seconds", 16),
+        ("--type=wall", "wall_seconds", 17),
+        ("--type=wall --where=state!=blocked", "wall_seconds", 2),
+    ] {
+        let labels = json(&ask(&format!("labels comm {range} {selection} --json")).ok());
+        let steps = json(&ask(&format!("timeline {range} --step=5m {selection} --json")).ok());
+        let expected = (each * WINDOWS) as f64;
+        assert!(
+            labels["values"][0][key] == expected && steps["steps"][0][key] == expected,
+            "{labels} {steps}"
+        );
+        assert_eq!(labels["values"][0]["percent"], 100.0);
+    }
+
+    // Three of these would wrap around to less than one.
+    let ages = window("asleep", ProfileType::Wall, &[("blocked", 0, 7 << 60)]);
+    let later = start + 10 * WINDOWS;
+    (0..3).for_each(|it| hosts[2].add_window(time(later + 10 * it), Canned::new(&ages)));
+    eventually("the long waits", || (written() == 3 * WINDOWS + 4).then_some(()));
+    for command in ["query", "labels", "timeline"] {
+        ask(&format!("{command} --since={start} --off-cpu")).fails(1, &["292 years"]);
+    }
+    ask(&format!("query --since={start} --off-cpu --where=state=runnable")).ok();
+
+    await_rollup(18);
+    for shard in 0..2 {
+        clickhouse.sql(shard, "TRUNCATE TABLE profd.samples");
+    }
+    check(&fleet, &range, &[&both, &plain, &asleep], PER_INSTANCE);
+}
