@@ -9,7 +9,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 /// Nanoseconds on `CLOCK_MONOTONIC`, the clock that eBPF reads. It stands still while the machine
 /// sleeps, and so on macOS it is `CLOCK_UPTIME_RAW`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Timestamp(pub u64);
 
 impl Timestamp {

@@ -38,6 +38,10 @@ pub(crate) async fn serve(
     let history = History::start(None, Limits::default(), BTreeMap::new(), Problems::default())?;
     let rate = Rate::Fixed(frequency.max(1));
     let profiler = Profiler::start(sampler, rate, cache, history.clone(), Problems::default())?;
+    // Its first status is to say what the running processes' files and flags lack.
+    profiler.status().await?;
+    let looking = history.clone();
+    tokio::task::spawn_blocking(move || looking.catch_up()).await?;
     let routes = profd_rpc::server::routes(Service::new(profiler, history, QUERY_BYTES)).await?;
 
     let (client, server) = tokio::io::duplex(PIPE_BYTES);

@@ -9,8 +9,10 @@ use std::sync::{
 };
 
 use profd_symbols::Index;
+use profd_unwind::LinkAddress;
 
 pub(crate) use self::compiler::{Compiler, LayoutSlot, OpenFile};
+use crate::runtimes::Sites;
 
 /// Unique for as long as the daemon runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,6 +38,8 @@ pub(crate) enum Names {
     Function(Arc<str>),
     /// All of it is this function of an interpreted program, and an address is a line number.
     Script(Arc<ScriptFunction>),
+    /// Its addresses are the numbers of frames in generated code.
+    Generated(Arc<Sites>),
     Unavailable,
 }
 
@@ -93,6 +97,11 @@ impl Binary {
 
     pub(crate) fn names(&self) -> Names {
         self.names.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Also while its names are pending.
+    pub(crate) fn lacks_name_at(&self, address: LinkAddress) -> bool {
+        !matches!(self.names(), Names::Indexed(index) if index.lookup(address).next().is_some())
     }
 
     pub(crate) fn is_pending(&self) -> bool {

@@ -11,6 +11,7 @@ mod database;
 mod dictionary;
 mod directory;
 mod disk;
+mod late;
 mod naming;
 mod profile;
 mod reading;
@@ -40,6 +41,7 @@ use tokio::sync::watch;
 
 pub(crate) use self::{
     cursor::{Cursor, Next},
+    late::LateNames,
     naming::HostLabels,
     profile::{Draft, View},
     reading::{Budget, ReadError, Reading},
@@ -98,6 +100,7 @@ struct Shared {
     inbox: Mutex<Inbox>,
     memory: Mutex<Memory>,
     disk: Option<Disk>,
+    late: late::Late,
 }
 
 /// What a reload can change.

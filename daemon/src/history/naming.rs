@@ -15,6 +15,8 @@ use crate::{
     tally::{Marker, Place, Tally, Weight},
 };
 
+const JIT: &str = "[jit]";
+
 /// `host`, and the labels that the operator gave.
 pub(crate) type HostLabels = BTreeMap<String, String>;
 
@@ -77,7 +79,8 @@ impl Quality {
         match names {
             Names::Pending | Names::Unavailable => Self::NOTHING,
             Names::Function(_) => Self::FUNCTIONS,
-            Names::Script(_) => Self::LINES,
+            // Generated frames count for less, so that each revision is tried on them all.
+            Names::Script(_) | Names::Generated(_) => Self::LINES,
             Names::Indexed(index) => match index.detail() {
                 Detail::Exports => Self::EXPORTS,
                 Detail::Functions => Self::FUNCTIONS,
@@ -200,14 +203,10 @@ impl Namer {
         let mut id = |text: &str| self.texts.id(&mut dictionary.texts, text);
         let lines: Vec<_> = match names {
             Names::Pending | Names::Unavailable => return,
-            Names::Function(name) => {
-                vec![Line {
-                    name: id(name),
-                    linkage_name: id(""),
-                    file: id(""),
-                    number: 0,
-                    start: 0,
-                }]
+            Names::Function(name) => vec![Line::only(id(name), id(""))],
+            Names::Generated(sites) => {
+                let name = sites.name(address);
+                return self.name_generated(dictionary, frame, name.as_deref().unwrap_or(JIT));
             }
             Names::Script(function) => {
                 let number = address.0.try_into().unwrap_or(0);
@@ -228,6 +227,20 @@ impl Namer {
         };
         dictionary.name(frame, Quality::of(names), &lines);
     }
+
+    fn name_generated(&mut self, dictionary: &mut Dictionary, frame: u32, name: &str) {
+        let had = dictionary.lines(&dictionary.frames[frame as usize]).first();
+        if had.is_none_or(|line| dictionary.texts.get(line.name) != name) {
+            let [name, empty] = [name, ""].map(|text| self.texts.id(&mut dictionary.texts, text));
+            dictionary.name(frame, Quality::FUNCTIONS, &[Line::only(name, empty)]);
+        }
+    }
+}
+
+impl Line {
+    fn only(name: u32, empty: u32) -> Self {
+        Self { name, linkage_name: empty, file: empty, number: 0, start: 0 }
+    }
 }
 
 fn describe(binary: &Arc<Binary>) -> (Build, Variant, Names) {
@@ -237,7 +250,7 @@ fn describe(binary: &Arc<Binary>) -> (Build, Variant, Names) {
         Names::Unavailable => Variant::None,
         Names::Function(name) => Variant::Function(name.clone()),
         Names::Script(function) => Variant::Script(function.clone()),
-        Names::Pending | Names::Indexed(_) => Variant::Binary(binary.id),
+        Names::Pending | Names::Indexed(_) | Names::Generated(_) => Variant::Binary(binary.id),
     };
     let build = Build {
         path: binary.path.clone(),
@@ -251,7 +264,7 @@ fn describe(binary: &Arc<Binary>) -> (Build, Variant, Names) {
 fn describe_marker(marker: Marker) -> (Build, Variant, Names) {
     let name = match marker {
         Marker::Truncated => "[truncated]",
-        Marker::Jit => "[jit]",
+        Marker::Jit => JIT,
         Marker::Unknown => "[unknown]",
         Marker::Kernel => "[kernel]",
     };

@@ -15,7 +15,7 @@ use super::{
     naming::{Namer, Rename},
     volume,
 };
-use crate::binaries::{Binary, BinaryId};
+use crate::binaries::{Binary, BinaryId, Names};
 
 #[derive(Default)]
 pub(super) struct Followed {
@@ -93,7 +93,10 @@ impl Followed {
             }
             database.atomically(|| {
                 volume::save(database, volume, &dictionary, mark)?;
-                binaries.iter().try_for_each(|(binary, quality)| {
+                // Generated code is never done with: its file may have more to say.
+                let mut done =
+                    binaries.iter().filter(|(it, _)| !matches!(it.names(), Names::Generated(_)));
+                done.try_for_each(|(binary, quality)| {
                     database.raise_quality(volume, binary.key().unwrap_or_default(), *quality)
                 })
             })?;

@@ -23,6 +23,7 @@ use super::{
     dictionary::Part,
     directory::{Directory, Old},
     disk::Disk,
+    late::Late,
     lock,
     renaming::Followed,
     repair::repair,
@@ -106,6 +107,7 @@ impl Writer {
             inbox: Mutex::new(Inbox { last: (last, None), ..Inbox::default() }),
             memory: Mutex::new(Memory { last, ..Memory::default() }),
             disk,
+            late: Late::default(),
         });
         let (ringer, bell) = crossbeam_channel::bounded(1);
         let (progress, followed_progress) = watch::channel(Progress::default());
@@ -175,6 +177,7 @@ impl Writer {
             self.enter(&window, now);
             lock(&shared.inbox).windows.pop_front();
         }
+        let renamings = shared.late.renamings();
         for (binary, which) in self.followed.changed() {
             let mut memory = lock(&shared.memory);
             for (id, volume) in &mut self.volumes {
@@ -195,6 +198,7 @@ impl Writer {
             // If it fails, the next write says why.
             database.empty_log().ok();
         }
+        shared.late.note_taken(renamings);
         has_more
     }
 

@@ -47,6 +47,7 @@ use crate::{
     clock::{Timestamp, thread_cpu_time},
     history::History,
     problems::Problems,
+    runtimes::FramePointers,
     sampler::{Event, EventKind, Pid, Sample, Sampler, Snapshot},
     tally::Window,
 };
@@ -125,7 +126,7 @@ impl Pipeline {
             containers: Containers::start(problems.clone())?,
             files: Files::new(compiler, problems.clone()),
             kernel,
-            runtimes: Runtimes::new(),
+            runtimes: Runtimes::new(&history, &problems),
             waiting: Waiting::default(),
             missed: HashSet::default(),
             windows: Series::new(now, Timestamp::NEVER, Cut::Aligned(WINDOW)),
@@ -188,7 +189,8 @@ impl Pipeline {
 
     fn offer(&mut self, pid: Pid) {
         if let Some(process) = self.processes.get(pid) {
-            offer::offer(&mut *self.sampler, process, self.now);
+            let frame_pointers = FramePointers::of(&self.runtimes.all, &process.image);
+            offer::offer(&mut *self.sampler, process, frame_pointers, self.now);
         }
         self.introduce(pid);
     }

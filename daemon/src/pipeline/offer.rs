@@ -7,11 +7,17 @@ use profd_unwind::LinkAddress;
 use super::{files::Compiled, processes::Process, space};
 use crate::{
     clock::Timestamp,
+    runtimes::FramePointers,
     sampler::{Code, Rules, Sampler},
 };
 
 /// Offers the mappings that have had samples, the most recent first.
-pub(super) fn offer(sampler: &mut dyn Sampler, process: &Process, now: Timestamp) {
+pub(super) fn offer(
+    sampler: &mut dyn Sampler,
+    process: &Process,
+    frame_pointers: FramePointers,
+    now: Timestamp,
+) {
     let Some(incarnation) = process.incarnation else { return };
     let mut regions: Vec<_> = (process.space.regions().iter())
         .filter(|region| region.mapping.last_hit.get() > Timestamp::default())
@@ -33,10 +39,10 @@ pub(super) fn offer(sampler: &mut dyn Sampler, process: &Process, now: Timestamp
                     }
                 }
             }
-            (None, _) => {
+            (None, _) if frame_pointers != FramePointers::Omitted => {
                 offered.push(Code { range: region.range.clone(), rules: Rules::FramePointers });
             }
-            (_, Some(Compiled::Failed)) => {
+            (None, _) | (_, Some(Compiled::Failed)) => {
                 offered.push(Code { range: region.range.clone(), rules: Rules::None });
             }
             (_, None | Some(Compiled::NotYet)) => continue,

@@ -10,6 +10,8 @@ use super::{
 };
 use crate::{
     clock::Timestamp,
+    history::History,
+    problems::Problems,
     runtimes::{self, Interest, Loaded, Runtime},
     sampler::{CodeMapping, Pid},
 };
@@ -24,8 +26,8 @@ pub(super) struct Runtimes {
 }
 
 impl Runtimes {
-    pub(super) fn new() -> Self {
-        Self { all: runtimes::all(), expected: Vec::new() }
+    pub(super) fn new(history: &History, problems: &Problems) -> Self {
+        Self { all: runtimes::all(history, problems), expected: Vec::new() }
     }
 }
 

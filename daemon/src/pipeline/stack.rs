@@ -12,7 +12,7 @@ use super::{
 use crate::{
     clock::Timestamp,
     labels::Image,
-    runtimes::{Runtime, Stack},
+    runtimes::{FramePointers, Runtime, Stack},
     sampler::{FileMapping, Pid, Sampler, StackCopy, System, UserStack, WalkEnd},
     tally::{Frame, Marker},
 };
@@ -102,8 +102,17 @@ impl Walk {
         runtimes: &mut [Box<dyn Runtime>],
         system: &dyn System,
         image: &Arc<Image>,
-        halt: Halt,
+        mut halt: Halt,
     ) -> Halt {
+        // Frame pointers that lead nowhere, or that the code does not keep, name no caller surely.
+        let is_generated = |frame: &Frame| matches!(frame, Frame::Marker(Marker::Jit));
+        if let Some(first) = self.frames.iter().position(is_generated)
+            && (halt == Halt::Truncated(Truncation::GeneratedCode)
+                || FramePointers::of(runtimes, image) != FramePointers::Kept)
+        {
+            self.frames.truncate(first + 1);
+            halt = Halt::Truncated(Truncation::GeneratedCode);
+        }
         let mut stack = Stack {
             image,
             time: self.time,

@@ -3,22 +3,27 @@
 //! Each is a module with a [`Runtime`], listed in [`all`]. The sampling thread owns and calls them,
 //! so none may wait.
 
+mod jit;
+
 use std::sync::Arc;
 
 use profd_proto::v1::RuntimeStatus;
 use profd_symbols::Layout;
 use profd_unwind::RuntimeAddress;
 
+pub(crate) use self::jit::Sites;
 use crate::{
     binaries::Binary,
     clock::Timestamp,
+    history::History,
     labels::Image,
+    problems::Problems,
     sampler::{Capture, CodeMapping, Note, Pid, Sampler, System},
     tally::Frame,
 };
 
-pub(crate) fn all() -> Vec<Box<dyn Runtime>> {
-    vec![]
+pub(crate) fn all(history: &History, problems: &Problems) -> Vec<Box<dyn Runtime>> {
+    vec![Box::new(jit::Jit::new(history, problems))]
 }
 
 pub(crate) trait Runtime {
@@ -37,6 +42,11 @@ pub(crate) trait Runtime {
     /// The sampler has read something that later samples refer to.
     fn note(&mut self, _: &Note, _now: Timestamp) {}
 
+    /// Whether a process's generated code can be left by its frame pointer.
+    fn frame_pointers(&self, _: &Arc<Image>) -> FramePointers {
+        FramePointers::Kept
+    }
+
     /// Puts its own frames into a user stack that has been walked.
     fn refine(&mut self, system: &dyn System, stack: &mut Stack);
 
@@ -54,6 +64,22 @@ pub(crate) trait Runtime {
 pub(crate) enum Interest {
     OnceSampled,
     AtOnce,
+}
+
+/// What generated code does with the register of the frame pointer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum FramePointers {
+    Kept,
+    /// It will soon be known.
+    InDoubt,
+    /// It may hold anything, such as a frame further out, which would skip callers unnoticed.
+    Omitted,
+}
+
+impl FramePointers {
+    pub(crate) fn of(runtimes: &[Box<dyn Runtime>], image: &Arc<Image>) -> Self {
+        runtimes.iter().map(|runtime| runtime.frame_pointers(image)).max().unwrap_or(Self::Kept)
+    }
 }
 
 /// A binary in a process.

@@ -20,7 +20,7 @@ use std::{
     },
     path::PathBuf,
     sync::Arc,
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use profd_symbols::Layout;
@@ -136,6 +136,21 @@ pub(crate) trait System {
     /// The directory that a process sees as `/`.
     fn root(&self, pid: Pid) -> Option<OwnedFd>;
 
+    /// Where a process leaves files for profilers.
+    fn home(&self, _: Pid) -> Option<Home> {
+        None
+    }
+
+    /// A process's memory, for reading. That may block, so it is left to another thread.
+    fn memory(&self, _: Pid) -> Option<File> {
+        None
+    }
+
+    /// What the kernel remembers of an open file. It asks no disk and no server.
+    fn cached_version(&self, _: &File) -> Option<FileVersion> {
+        None
+    }
+
     /// Hands the daemon's freed memory back to the system.
     fn trim_memory(&self);
 
@@ -183,6 +198,25 @@ impl PinnedFile {
         let (now, (seconds, nanoseconds)) = (opened.metadata()?, self.version.modified);
         Ok((now.size(), now.mtime(), now.mtime_nsec())
             != (self.version.size, seconds, nanoseconds.into()))
+    }
+}
+
+/// A process as it sees itself, and its `/tmp`, which stays within reach after it has ended.
+pub(crate) struct Home {
+    /// In its own PID namespace.
+    pub pid: Pid,
+    pub users: [u32; 3],
+    pub started: SystemTime,
+    /// Tells it from another process with its pid.
+    pub start_ticks: u64,
+    directory: OwnedFd,
+    pin: fn(&OwnedFd, &str) -> io::Result<PinnedFile>,
+}
+
+impl Home {
+    /// Passes only a regular file. This may block.
+    pub(crate) fn pin_in_tmp(&self, name: &str) -> io::Result<PinnedFile> {
+        (self.pin)(&self.directory, name)
     }
 }
 

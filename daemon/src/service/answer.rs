@@ -68,6 +68,7 @@ impl Turn<'_> {
         let history = builders.history.clone();
         let built = tokio::task::spawn_blocking(move || {
             let _until_built = permit;
+            history.catch_up();
             work(&history, budget)
         });
         let failed = |error| Status::internal(format!("building the answer failed: {error}"));

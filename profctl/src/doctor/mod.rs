@@ -3,11 +3,16 @@
 mod mac;
 mod machine;
 
-use std::{fmt::Write, path::Path};
+use std::{
+    fmt::{Display, Write},
+    path::Path,
+};
 
 use anyhow::{Result, ensure};
 use profd_profile::printable;
-use profd_proto::v1::StatusResponse;
+use profd_proto::v1::{
+    StatusRequest, StatusResponse, profiler_service_client::ProfilerServiceClient,
+};
 use rustix::fs::Access;
 use serde_json::json;
 
@@ -77,7 +82,7 @@ impl Check {
     }
 
     /// Our errors read "cause; what to do".
-    fn of_error(name: &'static str, outcome: Outcome, error: &anyhow::Error) -> Self {
+    fn of_error(name: &'static str, outcome: Outcome, error: &dyn Display) -> Self {
         let message = format!("{error:#}");
         let (finding, fix) =
             message.rsplit_once("; ").map_or((&*message, None), |(a, b)| (a, Some(b)));
@@ -108,7 +113,7 @@ impl Doctor {
             Err(error) => checks.push(Check::of_error("daemon", if_absent, error)),
         }
         if status.is_err() && checks.iter().all(|check| check.outcome != Outcome::Failed) {
-            checks.push(self.trial().await);
+            checks.extend(self.trial().await);
         }
         let failed = checks.iter().filter(|check| check.outcome == Outcome::Failed);
         let failed: Vec<_> = failed.map(|check| check.name).collect();
@@ -131,13 +136,18 @@ impl Doctor {
     }
 
     /// Only trying shows what seccomp, a security module or the verifier has to say.
-    async fn trial(&self) -> Check {
-        let started = async { profd::embed(self.cache_dir.path()?, TRIAL_FREQUENCY).await };
+    async fn trial(&self) -> Vec<Check> {
+        let started = async {
+            let channel = profd::embed(self.cache_dir.path()?, TRIAL_FREQUENCY).await?;
+            let status = ProfilerServiceClient::new(channel).status(StatusRequest {}).await?;
+            anyhow::Ok(status.into_inner())
+        };
         match started.await {
-            Ok(_) => {
-                Check::passed("sampler", "the kernel accepted it, so `profctl top` needs no daemon")
+            Ok(status) => {
+                let finding = "the kernel accepted it, so `profctl top` needs no daemon";
+                [Check::passed("sampler", finding)].into_iter().chain(runtimes(&status)).collect()
             }
-            Err(error) => Check::of_error("sampler", Outcome::Failed, &error),
+            Err(error) => vec![Check::of_error("sampler", Outcome::Failed, &error)],
         }
     }
 
@@ -181,7 +191,15 @@ fn daemon(status: &StatusResponse) -> Vec<Check> {
     }
     let problem = |finding| Check { name: "daemon", outcome: Outcome::Warned, finding, fix: None };
     checks.extend(status::problems(status).into_iter().map(problem));
+    checks.extend(runtimes(status));
     checks
+}
+
+fn runtimes(status: &StatusResponse) -> impl Iterator<Item = Check> {
+    status.runtimes.iter().filter(|runtime| !runtime.problem.is_empty()).map(|runtime| {
+        let message = format!("{}: {}", status::runtime_title(runtime), runtime.problem);
+        Check::of_error("runtime", Outcome::Warned, &message)
+    })
 }
 
 fn to_text(checks: &[Check]) -> String {

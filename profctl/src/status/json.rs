@@ -58,6 +58,14 @@ pub(super) fn to_json(status: &StatusResponse) -> Value {
             "pending": binaries.pending,
             "failed": binaries.failed,
         },
+        "runtimes": status.runtimes.iter().map(|runtime| json!({
+            "name": runtime.name,
+            "path": runtime.path,
+            "samples": runtime.samples,
+            "incomplete_samples": runtime.incomplete_samples,
+            "pids": runtime.pids,
+            "problem": Some(&runtime.problem).filter(|problem| !problem.is_empty()),
+        })).collect::<Vec<_>>(),
         "overhead": {
             "daemon_cpu_seconds": seconds(overhead.daemon_cpu),
             "worker_cpu_seconds": seconds(overhead.worker_cpu),

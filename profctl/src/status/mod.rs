@@ -7,7 +7,7 @@ mod text;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use profd_proto::v1::{CpuBudget, SamplingLimit, StatusResponse, Storage};
+use profd_proto::v1::{CpuBudget, RuntimeStatus, SamplingLimit, StatusResponse, Storage};
 
 use self::{json::to_json, text::to_text};
 use crate::{
@@ -102,4 +102,14 @@ pub(crate) fn problems(status: &StatusResponse) -> Vec<String> {
     ];
     let own = storage.into_iter().chain([lowered]).chain(delivery).flatten();
     own.chain(status.problems.iter().cloned()).collect()
+}
+
+/// Such as `Node.js /usr/bin/node (pid 7, 9)`.
+pub(crate) fn runtime_title(RuntimeStatus { name, path, pids, .. }: &RuntimeStatus) -> String {
+    let pids: Vec<_> = pids.iter().map(u32::to_string).collect();
+    if pids.is_empty() {
+        format!("{name} {path}")
+    } else {
+        format!("{name} {path} (pid {})", pids.join(", "))
+    }
 }

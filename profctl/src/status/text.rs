@@ -4,9 +4,9 @@ use std::{fmt::Write, time::Duration};
 
 use jiff::Timestamp;
 use profd_profile::printable;
-use profd_proto::v1::{Collector, CpuBudget, Export, NamedCount, StatusResponse};
+use profd_proto::v1::{Collector, CpuBudget, Export, NamedCount, RuntimeStatus, StatusResponse};
 
-use super::{duration, limits, problems};
+use super::{duration, limits, problems, runtime_title};
 use crate::{console::percent, daemon::timestamp, time};
 
 pub(super) fn to_text(status: &StatusResponse) -> String {
@@ -135,7 +135,15 @@ fn quality(status: &StatusResponse) -> Vec<Section> {
         ("Truncated by", shares(&status.truncation_reasons)),
         ("Truncated in", shares(&status.truncating_binaries)),
         ("Binaries", vec![indexes]),
+        ("Runtimes", status.runtimes.iter().flat_map(runtime).collect()),
     ]
+}
+
+fn runtime(runtime: &RuntimeStatus) -> Vec<String> {
+    let RuntimeStatus { samples, incomplete_samples, problem, .. } = runtime;
+    let title = runtime_title(runtime);
+    let counts = format!("{title}: {samples} samples complete, {incomplete_samples} not");
+    [counts].into_iter().chain((!problem.is_empty()).then(|| format!("  {problem}"))).collect()
 }
 
 fn overhead(status: &StatusResponse, uptime: Option<Duration>) -> Vec<Section> {

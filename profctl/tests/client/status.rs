@@ -1,4 +1,4 @@
-use profd_proto::v1::{NamedCount, SampleCounts, StatusResponse, Storage};
+use profd_proto::v1::{NamedCount, RuntimeStatus, SampleCounts, StatusResponse, Storage};
 
 use crate::{
     fake::{Fake, Script},
@@ -13,6 +13,14 @@ fn troubled() -> Script {
         samples: Some(SampleCounts { total: 200, truncated: 10, lost: 50, ..<_>::default() }),
         truncating_binaries: vec![NamedCount { name: HOSTILE.to_owned(), count: 10 }],
         problems: vec![HOSTILE.to_owned()],
+        runtimes: vec![RuntimeStatus {
+            name: "Node.js".to_owned(),
+            path: HOSTILE.to_owned(),
+            samples: 3,
+            incomplete_samples: 4,
+            problem: "it has no map; add a flag".to_owned(),
+            pids: vec![7, 9],
+        }],
         storage: Some(Storage {
             write_error: "disk full".to_owned(),
             damaged_chunks: 2,
@@ -30,8 +38,10 @@ fn status_shows_losses_and_trouble_with_the_disk() {
     let ran = place.profctl("status");
     ran.exits(0).prints("200 counted, 50 lost").prints("5.00% truncated (10)");
     ran.prints("history cannot be written: disk full").prints("2 damaged chunks");
+    ran.prints("(pid 7, 9): 3 samples complete, 4 not").prints("it has no map; add a flag");
     assert_harmless(&ran.stdout);
     let document = place.profctl("status --json").json();
+    assert_eq!(document["runtimes"][0]["incomplete_samples"], 4);
     assert_eq!(
         (&document["samples"]["lost"], &document["storage"]["write_error"]),
         (&50.into(), &"disk full".into())
@@ -58,6 +68,7 @@ fn doctor_gives_the_fixes() {
     let _daemon = Fake::with(&place, troubled());
     let ran = place.profctl("doctor");
     ran.exits(0).prints("20.0% were lost").prints("5.0% are truncated").prints("disk full");
+    ran.prints("(pid 7, 9): it has no map\nfix: add a flag");
     assert_harmless(&ran.stdout);
     assert_eq!(place.profctl("doctor --json").json()["can_profile"], true);
 }

@@ -7,6 +7,7 @@ mod errors;
 mod files;
 mod go;
 mod history;
+mod jit;
 mod kernels;
 mod life;
 mod old_kernels;

@@ -116,5 +116,6 @@ fn mapping(mmap: &Mmap2, time: Timestamp) -> Option<CodeMapping> {
         generation: mmap.ino_generation()?,
         ..FileName::default()
     };
-    Some(linux::code_mapping(range, name, FileOffset(mmap.pgoff), time))
+    let is_shared = mmap.flags & libc::MAP_SHARED.cast_unsigned() != 0;
+    Some(linux::code_mapping(range, name, FileOffset(mmap.pgoff), is_shared, time))
 }

@@ -23,6 +23,8 @@ use crate::{
 pub(super) const VDSO: &str = "[vdso]";
 /// Names under which the kernel shows anonymous memory as a file.
 const ANONYMOUS: [&str; 3] = ["/anon_hugepage", "/dev/zero", "/SYSV"];
+/// A JIT compiler shares such a file with a writable mapping. A loader never maps a binary so.
+const IN_MEMORY: [&str; 2] = ["/memfd:", "/dev/shm/"];
 /// `vm.max_map_count` lines of ordinary length.
 const MAX_MAPS_BYTES: u64 = 16 << 20;
 
@@ -31,11 +33,12 @@ pub(crate) fn code_mapping(
     range: Range<RuntimeAddress>,
     mut name: FileName,
     mut offset: FileOffset,
+    is_shared: bool,
     seen: Timestamp,
 ) -> CodeMapping {
     let path = name.path.as_os_str().as_bytes();
-    let is_file =
-        name.inode != 0 && !ANONYMOUS.iter().any(|prefix| path.starts_with(prefix.as_bytes()));
+    let is_among = |prefixes: &[&str]| prefixes.iter().any(|it| path.starts_with(it.as_bytes()));
+    let is_file = name.inode != 0 && !is_among(&ANONYMOUS) && !(is_shared && is_among(&IN_MEMORY));
     let is_vdso = name.inode == 0 && path == VDSO.as_bytes();
     name.path = without_deleted_mark(&name.path);
     if is_vdso {
@@ -67,7 +70,9 @@ pub(super) fn snapshot(tid: Pid) -> Option<Snapshot> {
         executable: None,
     };
     for (map, name) in all.iter().filter(|(map, _)| map.perms.contains(MMPermissions::EXECUTE)) {
-        let mut mapping = code_mapping(range(map), name.clone(), FileOffset(map.offset), seen);
+        let (offset, is_shared) =
+            (FileOffset(map.offset), map.perms.contains(MMPermissions::SHARED));
+        let mut mapping = code_mapping(range(map), name.clone(), offset, is_shared, seen);
         if map.address.0 < stat.endcode && stat.startcode < map.address.1 {
             // Programs move their own code onto huge pages. The rest of the file stays mapped.
             let origin = Origin::CodeStart(RuntimeAddress(stat.startcode));
@@ -84,7 +89,7 @@ pub(super) fn snapshot(tid: Pid) -> Option<Snapshot> {
 fn executable(tid: Pid, all: &[(MemoryMap, FileName)], seen: Timestamp) -> Option<FileMapping> {
     let path = fs::read_link(format!("/proc/{tid}/exe")).ok()?;
     let (map, name) = all.iter().find(|(_, name)| name.path == path)?;
-    code_mapping(range(map), name.clone(), FileOffset(map.offset), seen).file
+    code_mapping(range(map), name.clone(), FileOffset(map.offset), false, seen).file
 }
 
 fn range(map: &MemoryMap) -> Range<RuntimeAddress> {

@@ -1,6 +1,7 @@
 //! Running processes, as `/proc` shows them.
 
 mod cgroup;
+mod home;
 mod maps;
 mod pin;
 
@@ -20,7 +21,9 @@ use rustix::{
 
 use self::cgroup::Cgroups;
 pub(super) use self::maps::code_mapping;
-use super::{FileMapping, Life, Pid, PinError, PinnedFile, Snapshot, System, Usage};
+use super::{
+    FileMapping, FileVersion, Home, Life, Pid, PinError, PinnedFile, Snapshot, System, Usage,
+};
 
 pub(super) struct Linux {
     pid_namespace: u32,
@@ -117,6 +120,18 @@ impl System for Linux {
 
     fn root(&self, pid: Pid) -> Option<OwnedFd> {
         root_of_thread(live_thread(pid)?)
+    }
+
+    fn home(&self, pid: Pid) -> Option<Home> {
+        home::home(pid)
+    }
+
+    fn memory(&self, pid: Pid) -> Option<fs::File> {
+        fs::File::open(format!("/proc/{}/mem", live_thread(pid)?)).ok()
+    }
+
+    fn cached_version(&self, file: &fs::File) -> Option<FileVersion> {
+        pin::cached_stat(file).as_ref().map(pin::version)
     }
 
     #[allow(unsafe_code, reason = "glibc keeps freed memory until it is asked")]

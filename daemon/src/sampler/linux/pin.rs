@@ -4,7 +4,7 @@ use std::{
     fs::{self, File},
     io::{self, Write},
     os::{
-        fd::{AsRawFd, OwnedFd},
+        fd::{AsFd, AsRawFd, OwnedFd},
         unix::fs::FileExt,
     },
     path::Path,
@@ -117,8 +117,7 @@ fn by_mapping(tid: Pid, file: &FileMapping) -> Option<OwnedFd> {
 
 /// Passes a regular file that is the one which the kernel reported.
 fn verify(descriptor: OwnedFd, file: &FileMapping) -> Option<(OwnedFd, Statx)> {
-    let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
-    let stat = rustix::fs::statx(&descriptor, "", flags, StatxFlags::BASIC_STATS).ok()?;
+    let stat = cached_stat(&descriptor)?;
     let same_inode = stat.stx_ino == file.name.inode;
     // Stacked file systems give `stat` other numbers than they give the mapping.
     let is_same = same_inode && version(&stat).device == file.name.device
@@ -132,7 +131,12 @@ fn verify(descriptor: OwnedFd, file: &FileMapping) -> Option<(OwnedFd, Statx)> {
     (is_same && is_regular).then_some((descriptor, stat))
 }
 
-fn version(stat: &Statx) -> FileVersion {
+pub(super) fn cached_stat(file: impl AsFd) -> Option<Statx> {
+    let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+    rustix::fs::statx(file, "", flags, StatxFlags::BASIC_STATS).ok()
+}
+
+pub(super) fn version(stat: &Statx) -> FileVersion {
     FileVersion {
         device: rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor),
         inode: stat.stx_ino,
@@ -142,7 +146,7 @@ fn version(stat: &Statx) -> FileVersion {
     }
 }
 
-fn pinned(descriptor: OwnedFd, stat: &Statx) -> PinnedFile {
+pub(super) fn pinned(descriptor: OwnedFd, stat: &Statx) -> PinnedFile {
     PinnedFile { version: version(stat), descriptor, reopen }
 }
 

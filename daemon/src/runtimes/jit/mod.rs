@@ -1,0 +1,280 @@
+//! Names generated code from the perf maps and jitdump files that JIT compilers write.
+//!
+//! The sampling thread turns each frame into a site (`sites`), and never reads a file. A reading
+//! thread (`reader`) follows each process's file (`search`), and gives the sites their names.
+
+mod follower;
+mod hotspot;
+mod jitdump;
+mod listing;
+mod memory;
+mod perf_map;
+mod process;
+mod reader;
+mod record;
+mod search;
+mod sites;
+mod source;
+mod status;
+mod table;
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
+    time::Duration,
+};
+
+use foldhash::HashMap;
+use profd_proto::v1::RuntimeStatus;
+
+pub(crate) use self::sites::Sites;
+use self::{follower::Follower, listing::Finding, memory::Share, process::Process, reader::Reader};
+use super::{FramePointers, Interest, Runtime, Stack};
+use crate::{
+    clock::Timestamp,
+    history::History,
+    labels::Image,
+    problems::Problems,
+    sampler::{CodeMapping, FileMapping, Life, Pid, System},
+    tally::{Frame, Marker},
+};
+
+/// Each holds up to three descriptors.
+const MAX_FOLLOWED: usize = 256;
+const MAX_PROCESSES: usize = 4096;
+/// Samples wait up to 10 s for rules, and the history takes new names as often.
+const LINGER: Duration = Duration::from_secs(25);
+/// For this long after a sample, a process's file is looked at with every sweep.
+const BUSY: Duration = Duration::from_secs(2);
+/// How often a process without samples is checked on.
+const ROUTINE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Kind {
+    Node,
+    Jvm,
+    #[default]
+    Other,
+}
+
+impl Kind {
+    fn of(file: &FileMapping) -> Option<Self> {
+        match file.name.path.file_name()?.to_str()? {
+            "node" | "nodejs" => Some(Self::Node),
+            "libjvm.so" => Some(Self::Jvm),
+            name => name.starts_with("libnode.so").then_some(Self::Node),
+        }
+    }
+}
+
+pub(super) struct Jit {
+    processes: HashMap<Arc<Image>, Process>,
+    /// Those that are not known to have ended.
+    running: HashMap<Pid, Arc<Image>>,
+    followed: Vec<Arc<Image>>,
+    reader: Arc<Reader>,
+    memory: Share,
+    problems: Problems,
+    next_routine: Timestamp,
+}
+
+impl Jit {
+    pub(super) fn new(history: &History, problems: &Problems) -> Self {
+        let reader = Reader::new(problems.clone());
+        history.consult(reader.clone());
+        Self {
+            processes: HashMap::default(),
+            running: HashMap::default(),
+            followed: Vec::new(),
+            reader,
+            memory: Share::default(),
+            problems: problems.clone(),
+            next_routine: Timestamp::default(),
+        }
+    }
+
+    fn entry(&mut self, image: &Arc<Image>) -> Option<&mut Process> {
+        if !self.processes.contains_key(image) {
+            if self.processes.len() >= MAX_PROCESSES {
+                self.processes.retain(|_, process| process.ended.is_none());
+            }
+            if self.processes.len() >= MAX_PROCESSES {
+                self.problems.report("too many processes have generated code; some have no names");
+                return None;
+            }
+            self.running.entry(image.pid).or_insert_with(|| image.clone());
+        }
+        Some(self.processes.entry(image.clone()).or_default())
+    }
+
+    /// Takes hold of the place where a process keeps its map, which may soon be out of reach.
+    fn follow(&mut self, system: &dyn System, image: &Arc<Image>, now: Timestamp) -> Option<()> {
+        let is_due = |process: &Process| {
+            !process.is_followed && process.ended.is_none() && now >= process.next_try
+        };
+        let process = self.processes.get_mut(image).filter(|it| is_due(it))?;
+        process.next_try = now + ROUTINE;
+        let home = system.home(image.pid)?;
+        self.make_room(now)?;
+        let process = self.processes.get_mut(image)?;
+        let follower = Follower::new(image.pid, home, process.kind, self.memory.another());
+        self.reader.add(process.follower.insert(Arc::new(follower)));
+        self.followed.push(image.clone());
+        process.is_followed = true;
+        process.brief(system, image.pid, &self.reader);
+        Some(())
+    }
+
+    fn make_room(&mut self, now: Timestamp) -> Option<()> {
+        let processes = &mut self.processes;
+        self.followed.retain(|image| processes.get(image).is_some_and(|it| it.is_followed));
+        if self.followed.len() < MAX_FOLLOWED {
+            return Some(());
+        }
+        let last_use = |image: &Arc<Image>| {
+            let process = &processes[image];
+            let sampled = process.sampled.map_or_else(Timestamp::default, |(_, last)| last);
+            (!process.has_lost_main_thread).then_some(sampled)
+        };
+        let idlest = self.followed.iter().min_by_key(|image| last_use(image));
+        let Some(image) = idlest.filter(|image| last_use(image) < Some(now - ROUTINE)) else {
+            self.problems.report(format!(
+                "more than {MAX_FOLLOWED} processes are running generated code; some have no names"
+            ));
+            return None;
+        };
+        let process = processes.get_mut(image)?;
+        process.stop_following(&self.reader);
+        process.next_try = Timestamp::default();
+        if !process.has_lost_main_thread {
+            process.follower = None;
+        }
+        Some(())
+    }
+
+    fn end(&mut self, pid: Pid, now: Timestamp) {
+        if let Some(process) = self.running.remove(&pid).and_then(|it| self.processes.get_mut(&it))
+        {
+            process.stop_following(&self.reader);
+            process.ended = Some(now);
+        }
+    }
+}
+
+impl Runtime for Jit {
+    fn mapped(
+        &mut self,
+        system: &dyn System,
+        image: &Arc<Image>,
+        mapping: &CodeMapping,
+        time: Timestamp,
+    ) -> Interest {
+        if self.running.get(&image.pid).is_some_and(|known| known != image) {
+            self.end(image.pid, time);
+        }
+        let file = mapping.file.as_ref();
+        let (kind, dump) = (file.and_then(Kind::of), file.and_then(process::dump_pid));
+        if (file.is_none() || kind.is_some() || dump.is_some())
+            && let Some(process) = self.entry(image)
+            && !(file.is_none() && process.has_generated_code)
+        {
+            match kind {
+                Some(kind) => (process.kind, process.engine) = (kind, file.cloned()),
+                None if dump.is_some() => process.dump = file.cloned(),
+                None => process.has_generated_code = true,
+            }
+            if process.is_followed {
+                let process = self.processes.get_mut(image);
+                process.into_iter().for_each(|it| it.brief(system, image.pid, &self.reader));
+            } else if process.has_generated_code || process.dump.is_some() {
+                self.follow(system, image, time);
+            }
+        }
+        Interest::OnceSampled
+    }
+
+    fn frame_pointers(&self, image: &Arc<Image>) -> FramePointers {
+        self.processes.get(image).map_or(FramePointers::Kept, Process::frame_pointers)
+    }
+
+    fn refine(&mut self, system: &dyn System, stack: &mut Stack) {
+        let is_generated = |frame: &Frame| matches!(frame, Frame::Marker(Marker::Jit));
+        if !stack.frames.iter().any(is_generated) {
+            let process = self.processes.get_mut(stack.image);
+            if let Some(node) = process.filter(|it| it.kind == Kind::Node) {
+                node.give_sites(system, stack, &self.reader, &self.memory);
+            }
+            return;
+        }
+        // A forked process has its parent's code, and is first heard of here.
+        self.entry(stack.image);
+        self.follow(system, stack.image, stack.time);
+        if let Some(process) = self.processes.get_mut(stack.image) {
+            process.refine(system, stack, &self.reader, &self.memory);
+        }
+    }
+
+    fn exited(&mut self, pid: Pid) {
+        if let Some(process) = self.running.get(&pid).and_then(|it| self.processes.get_mut(it)) {
+            process.has_lost_main_thread = true;
+            process.follower.iter().for_each(|follower| self.reader.ask(follower));
+        }
+    }
+
+    fn sweep(&mut self, system: &dyn System, now: Timestamp) {
+        let is_routine = now >= self.next_routine;
+        if is_routine {
+            self.next_routine = now + ROUTINE;
+        }
+        let mut ended = Vec::new();
+        self.processes.retain(|image, process| {
+            process.update_finding();
+            let is_current = self.running.get(&image.pid) == Some(image);
+            if !is_current {
+                process.stop_following(&self.reader);
+                let has_use = process.sampled.is_some()
+                    || process.kind != Kind::Other
+                    || process.finding != Finding::Absent;
+                return has_use && now < *process.ended.get_or_insert(now) + LINGER;
+            }
+            if (is_routine || process.has_lost_main_thread) && system.life(image.pid) == Life::Ended
+            {
+                ended.push(image.pid);
+            }
+            let is_busy = process.sampled.is_some_and(|(_, last)| now < last + BUSY);
+            if let Some(follower) = process.follower.as_ref().filter(|_| is_routine || is_busy) {
+                // It may have become another user, or mounted another `/tmp`.
+                let is_refused = matches!(process.finding, Finding::Refused(_));
+                if is_refused || is_routine && process.finding == Finding::Absent {
+                    let home = system.home(image.pid);
+                    lock(&follower.mail).home = home;
+                }
+                self.reader.ask(follower);
+            }
+            true
+        });
+        ended.into_iter().for_each(|pid| self.end(pid, now));
+        self.reader.staff(now);
+    }
+
+    fn status(&self) -> Vec<RuntimeStatus> {
+        status::summarize(self.processes.iter().map(|(image, process)| (&**image, process)))
+    }
+}
+
+impl Drop for Jit {
+    fn drop(&mut self) {
+        self.reader.stop();
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn read<T>(shared: &RwLock<T>) -> RwLockReadGuard<'_, T> {
+    shared.read().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn write<T>(shared: &RwLock<T>) -> RwLockWriteGuard<'_, T> {
+    shared.write().unwrap_or_else(PoisonError::into_inner)
+}

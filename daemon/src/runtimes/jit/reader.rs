@@ -1,0 +1,183 @@
+//! The threads that read the files. There is one, and another whenever all are stuck.
+
+use std::{
+    sync::{
+        Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+    thread,
+    time::Duration,
+};
+
+use super::{follower::Follower, lock};
+use crate::{
+    clock::{Timestamp, thread_cpu_time},
+    history::LateNames,
+    problems::Problems,
+};
+
+const MAX_THREADS: usize = 8;
+/// A look that takes this long is on a stalled file system, or at a huge file.
+const STUCK: Duration = Duration::from_secs(1);
+/// How long an answer waits for the looks that it has asked for.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// After a look, a process waits this many times the CPU time of it, so that none takes a whole CPU.
+const REST: u32 = 4;
+
+struct Entry {
+    follower: Weak<Follower>,
+    due: Timestamp,
+    rests_until: Timestamp,
+    busy_since: Option<Timestamp>,
+    /// When the last look that has ended began.
+    looked: Timestamp,
+}
+
+#[derive(Default)]
+struct Schedule {
+    entries: Vec<Entry>,
+    threads: usize,
+    is_stopped: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Reader {
+    schedule: Mutex<Schedule>,
+    has_work: Condvar,
+    has_looked: Condvar,
+    renamings: AtomicU64,
+    problems: Problems,
+}
+
+impl Schedule {
+    fn entry(&mut self, follower: &Arc<Follower>) -> Option<&mut Entry> {
+        self.entries.iter_mut().find(|entry| entry.follower.as_ptr() == Arc::as_ptr(follower))
+    }
+}
+
+impl Reader {
+    pub(super) fn new(problems: Problems) -> Arc<Self> {
+        Arc::new(Self { problems, ..Self::default() })
+    }
+
+    /// Looks at once, and from then on for as long as the follower exists.
+    pub(super) fn add(self: &Arc<Self>, follower: &Arc<Follower>) {
+        let long_ago = Timestamp::default();
+        let mut schedule = lock(&self.schedule);
+        schedule.entries.retain(|entry| entry.follower.strong_count() > 0);
+        schedule.entries.push(Entry {
+            follower: Arc::downgrade(follower),
+            due: long_ago,
+            rests_until: long_ago,
+            busy_since: None,
+            looked: long_ago,
+        });
+        drop(schedule);
+        self.staff(Timestamp::now());
+        self.has_work.notify_one();
+    }
+
+    pub(super) fn ask(&self, follower: &Arc<Follower>) {
+        if !follower.is_asked.swap(true, SeqCst)
+            && let Some(entry) = lock(&self.schedule).entry(follower)
+        {
+            entry.due = entry.due.min(Timestamp::now());
+            self.has_work.notify_one();
+        }
+    }
+
+    /// Starts a thread if there is work, and none that could do it.
+    pub(super) fn staff(self: &Arc<Self>, now: Timestamp) {
+        let mut schedule = lock(&self.schedule);
+        let is_stuck = |entry: &&Entry| entry.busy_since.is_some_and(|since| since + STUCK < now);
+        let stuck = schedule.entries.iter().filter(is_stuck).count();
+        if stuck < schedule.threads || stuck == schedule.entries.len() {
+            return;
+        }
+        let reader = self.clone();
+        let spawn = || thread::Builder::new().name("jit".into()).spawn(move || reader.run()).ok();
+        if (schedule.threads < MAX_THREADS).then(spawn).flatten().is_some() {
+            schedule.threads += 1;
+        } else {
+            self.problems.report("generated code has no names: no thread is free to read them");
+        }
+    }
+
+    pub(super) fn stop(&self) {
+        lock(&self.schedule).is_stopped = true;
+        self.has_work.notify_all();
+        self.has_looked.notify_all();
+    }
+
+    fn run(&self) {
+        let mut schedule = lock(&self.schedule);
+        while !schedule.is_stopped {
+            schedule.entries.retain(|entry| entry.follower.strong_count() > 0);
+            let start = |entry: &Entry| entry.due.max(entry.rests_until);
+            let idle = schedule.entries.iter_mut().filter(|entry| entry.busy_since.is_none());
+            let now = Timestamp::now();
+            match idle.min_by_key(|entry| start(entry)) {
+                Some(entry) if start(entry) <= now => {
+                    let Some(follower) = entry.follower.upgrade() else { continue };
+                    (entry.due, entry.busy_since) = (Timestamp::NEVER, Some(now));
+                    drop(schedule);
+                    self.look(&follower, now);
+                    drop(follower);
+                    schedule = lock(&self.schedule);
+                }
+                next => {
+                    let until = next.map_or(Timestamp::NEVER, |entry| start(entry));
+                    schedule = wait(&self.has_work, schedule, until);
+                }
+            }
+        }
+    }
+
+    fn look(&self, follower: &Arc<Follower>, began: Timestamp) {
+        let before = thread_cpu_time();
+        let outcome = follower.look(&self.problems);
+        self.renamings.fetch_add(outcome.has_renamed.into(), SeqCst);
+        let rests_until = Timestamp::now() + REST * thread_cpu_time().saturating_sub(before);
+        if let Some(entry) = lock(&self.schedule).entry(follower) {
+            entry.due = entry.due.min(outcome.next);
+            (entry.rests_until, entry.busy_since, entry.looked) = (rests_until, None, began);
+        }
+        self.has_looked.notify_all();
+    }
+}
+
+fn wait<'a>(
+    bell: &Condvar,
+    schedule: MutexGuard<'a, Schedule>,
+    until: Timestamp,
+) -> MutexGuard<'a, Schedule> {
+    let timeout = until.since(Timestamp::now());
+    bell.wait_timeout(schedule, timeout).unwrap_or_else(PoisonError::into_inner).0
+}
+
+impl LateNames for Reader {
+    fn catch_up(&self) {
+        let asked = Timestamp::now();
+        let mut schedule = lock(&self.schedule);
+        schedule.entries.iter_mut().for_each(|entry| entry.due = entry.due.min(asked));
+        self.has_work.notify_all();
+        // A process whose file is slow to read holds up no answer.
+        let is_awaited = |entry: &Entry| {
+            entry.looked < asked
+                && entry.follower.strong_count() > 0
+                && entry.rests_until < asked + STUCK
+                && entry.busy_since.is_none_or(|since| asked < since + PATIENCE)
+        };
+        while !schedule.is_stopped
+            && schedule.entries.iter().any(is_awaited)
+            && Timestamp::now() < asked + PATIENCE
+        {
+            let until = (Timestamp::now() + STUCK / 10).min(asked + PATIENCE);
+            schedule = wait(&self.has_looked, schedule, until);
+        }
+    }
+
+    fn renamings(&self) -> u64 {
+        self.renamings.load(SeqCst)
+    }
+}

@@ -1,0 +1,305 @@
+//! Finds a process's file, and enters what is new in it in a table. Only reading threads run this.
+
+use std::{
+    fs::Metadata,
+    io,
+    os::unix::fs::MetadataExt,
+    sync::{Arc, RwLock},
+    time::{Duration, SystemTime},
+};
+
+use super::{
+    Kind,
+    listing::{Finding, Listing},
+    memory::Share,
+    read,
+    record::{Record, Subject},
+    sites::Awaits,
+    source::{Format, Refusal, Source, Stamp},
+    table::{Answer, Arrival},
+    write,
+};
+use crate::{
+    clock::Timestamp,
+    sampler::{Home, Pid, PinnedFile},
+};
+
+/// Files and processes are stamped with the time of the kernel's last tick.
+const TICK: Duration = Duration::from_millis(10);
+/// What a JVM adds to a map within this time of starting it belongs to one snapshot.
+const SNAPSHOT_TIME: Duration = Duration::from_secs(5);
+const MAX_TABLE_BYTES: usize = 64 << 20;
+/// Bounds the work that one look at a file can cause.
+const MAX_COMPACTIONS: u32 = 32;
+
+pub(super) struct Search {
+    home: Home,
+    kind: Kind,
+    /// The jitdump file that the process has mapped.
+    dump: Option<PinnedFile>,
+    open: Option<Open>,
+    /// When the file was last written, and so took its last snapshot.
+    written: Timestamp,
+}
+
+struct Open {
+    source: Source,
+    identity: (u64, u64),
+    /// `None` until it has been read.
+    stamp: Option<Stamp>,
+    /// When this edition was found, and when the one before it was written.
+    edition: (Timestamp, Timestamp),
+    is_refused: bool,
+    /// Whether it was an earlier process's when it was last read.
+    was_stale: bool,
+}
+
+impl Search {
+    pub(super) fn new(home: Home, kind: Kind) -> Self {
+        Self { home, kind, dump: None, open: None, written: Timestamp::default() }
+    }
+
+    pub(super) fn learn(
+        &mut self,
+        kind: Kind,
+        home: Option<Home>,
+        dump: Option<(Pid, PinnedFile)>,
+    ) {
+        self.kind = kind;
+        // Another process may have its pid by now.
+        if let Some(home) = home.filter(|new| new.start_ticks == self.home.start_ticks) {
+            self.home = home;
+        }
+        // A child has its parent's file mapped too.
+        if let Some((_, dump)) = dump.filter(|(pid, _)| *pid == self.home.pid) {
+            self.dump = Some(dump);
+        }
+    }
+
+    /// Brings `listing` up to date, and says which sites that may concern.
+    pub(super) fn look(&mut self, listing: &RwLock<Listing>, memory: &mut Share) -> Awaits {
+        let began = Timestamp::now();
+        let mut news = Awaits::Lookup;
+        let outcome = self.find().and_then(|()| self.read(listing, memory, began, &mut news));
+        let mut listing = write(listing);
+        if let Err((format, refusal)) = outcome {
+            listing.finding = Finding::Refused(format!("{}: {refusal}", self.describe(format)));
+            if let Some(open) = &mut self.open {
+                // What it goes on to say of its addresses will not be known.
+                open.is_refused = true;
+                let since = listing.complete_until();
+                listing.table.withdraw_all(since);
+            }
+        }
+        listing.checked = began;
+        news
+    }
+
+    fn describe(&self, format: Format) -> String {
+        match format {
+            Format::PerfMap => format!("/tmp/perf-{}.map is not used", self.home.pid),
+            Format::Jitdump => format!("jit-{}.dump is not used", self.home.pid),
+        }
+    }
+
+    /// Opens the process's file, unless that is open already.
+    fn find(&mut self) -> Result<(), (Format, Refusal)> {
+        let map = || match self.home.pin_in_tmp(&format!("perf-{}.map", self.home.pid)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            pinned => pinned.map(Some),
+        };
+        // A jitdump has times, but Node holds its records back and writes its map at once.
+        let map = match &self.dump {
+            None => map(),
+            Some(_) if self.kind == Kind::Node => Ok(map().unwrap_or_default()),
+            Some(_) => Ok(None),
+        };
+        let has_map = self.open.as_ref().is_some_and(|it| it.source.format == Format::PerfMap);
+        let (format, pinned) = match (&map, &self.dump) {
+            (Ok(Some(map)), _) => (Format::PerfMap, map),
+            (_, Some(dump)) if !(has_map && self.kind == Kind::Node) => (Format::Jitdump, dump),
+            // A process goes on writing to a file that has lost its name.
+            _ if self.open.is_some() => return Ok(()),
+            _ => return map.map(drop).map_err(|error| (Format::PerfMap, error.into())),
+        };
+        let identity = (pinned.version.device, pinned.version.inode);
+        if self.open.as_ref().is_some_and(|open| open.identity == identity) {
+            return Ok(());
+        }
+        match self.admit(pinned, format) {
+            Ok(source) => {
+                let edition = Default::default();
+                self.open = Some(Open {
+                    source,
+                    identity,
+                    stamp: None,
+                    edition,
+                    is_refused: false,
+                    was_stale: false,
+                });
+                Ok(())
+            }
+            Err(_) if self.open.is_some() => Ok(()),
+            Err(refusal) => Err((format, refusal)),
+        }
+    }
+
+    fn admit(&self, pinned: &PinnedFile, format: Format) -> Result<Source, Refusal> {
+        let file = pinned.open()?;
+        let metadata = file.metadata()?;
+        Source::check_owner(&metadata, &self.home.users)?;
+        let mut source = Source::new(Arc::new(file), format);
+        if format == Format::PerfMap && self.is_stale(&metadata) {
+            source.skip(metadata.len())?;
+        }
+        Ok(source)
+    }
+
+    /// Whether an earlier process with this pid left it.
+    fn is_stale(&self, metadata: &Metadata) -> bool {
+        let is_earlier = |time: SystemTime| time.checked_add(TICK) < Some(self.home.started);
+        metadata.modified().is_ok_and(is_earlier)
+    }
+
+    fn read(
+        &mut self,
+        listing: &RwLock<Listing>,
+        memory: &mut Share,
+        began: Timestamp,
+        news: &mut Awaits,
+    ) -> Result<(), (Format, Refusal)> {
+        let Some(open) = &self.open else {
+            write(listing).finding = Finding::Absent;
+            return Ok(());
+        };
+        let format = open.source.format;
+        let metadata = open.source.file.metadata().map_err(|error| (format, error.into()))?;
+        if open.stamp == Some(Stamp::of(&metadata)) {
+            return Ok(());
+        }
+        self.read_changes(&metadata, listing, memory, began, news).map_err(|it| (format, it))
+    }
+
+    fn read_changes(
+        &mut self,
+        metadata: &Metadata,
+        listing: &RwLock<Listing>,
+        memory: &mut Share,
+        began: Timestamp,
+        news: &mut Awaits,
+    ) -> Result<(), Refusal> {
+        let is_stale = self.is_stale(metadata);
+        let Some(open) = &mut self.open else { return Ok(()) };
+        let (stamp, format) = (Stamp::of(metadata), open.source.format);
+        // This also keeps the sampling thread from vouching for the file while it is being read.
+        let unchanged = write(listing).stop_watching();
+        let now = Timestamp::now();
+        let written = write_time(metadata).filter(|&at| unchanged <= at + TICK && at <= now);
+        let latest = written.map_or(now, |at| now.min(at + TICK));
+
+        let takes_snapshots = self.kind == Kind::Jvm && format == Format::PerfMap;
+        let was_stale = std::mem::replace(&mut open.was_stale, is_stale);
+        let before = open.stamp.replace(stamp);
+        let is_rewritten = open.source.was_rewritten(stamp.size)?
+            || (takes_snapshots || was_stale && !is_stale)
+                && metadata.nlink() > 0
+                && written.is_some()
+                && before.is_some_and(|before| before.size == stamp.size);
+        if is_rewritten {
+            open.source = Source::new(open.source.file.clone(), format);
+            open.is_refused = false;
+        }
+        if open.is_refused {
+            return Ok(());
+        }
+        *news = Awaits::Entries;
+        if is_rewritten || before.is_none() {
+            *news = Awaits::Rewrite;
+            // A snapshot that is found empty has only just begun.
+            let has_begun = before.is_some_and(|before| before.size == 0);
+            open.edition = (now, if has_begun { open.edition.1 } else { self.written });
+            write(listing).begin_edition(latest);
+        }
+        let is_snapshot = takes_snapshots && now < open.edition.0 + SNAPSHOT_TIME;
+        let earliest = if is_snapshot { open.edition.1 } else { unchanged };
+        let mut entry = Entry {
+            listing,
+            memory,
+            arrival: Arrival { earliest, latest },
+            last_write: written.filter(|_| !is_snapshot),
+            started: now - self.home.started.elapsed().unwrap_or_default() - TICK,
+            compactions: 0,
+        };
+        open.source.read_to(stamp.size, |records, are_last| entry.add(records, are_last))?;
+        self.written = latest;
+
+        let file = &open.source.file;
+        let lags = open.source.is_cut_off() || format == Format::Jitdump && self.kind == Kind::Node;
+        let mut listing = write(listing);
+        listing.finding = if is_stale { Finding::Absent } else { Finding::Read { lags } };
+        listing.watch(file.clone(), stamp, began);
+        Ok(())
+    }
+}
+
+fn write_time(metadata: &Metadata) -> Option<Timestamp> {
+    let age = metadata.modified().ok()?.elapsed().ok()?;
+    Some(Timestamp::now() - age)
+}
+
+/// Enters the records that one look has found.
+struct Entry<'a> {
+    listing: &'a RwLock<Listing>,
+    memory: &'a mut Share,
+    /// Of those that have no time of their own.
+    arrival: Arrival,
+    /// When the last of them was written.
+    last_write: Option<Timestamp>,
+    /// When the process started.
+    started: Timestamp,
+    compactions: u32,
+}
+
+impl Entry<'_> {
+    fn add(&mut self, records: Vec<Record>, are_last: bool) -> Result<(), Refusal> {
+        let (count, now) = (records.len(), Timestamp::now());
+        for (position, Record { range, subject, time }) in (1..).zip(records) {
+            // A time outside the process's life is that of another clock.
+            let arrival =
+                match (time.filter(|it| (self.started..=now).contains(it)), self.last_write) {
+                    (Some(time), _) => Arrival { earliest: time, latest: time },
+                    (None, Some(written)) if are_last && position == count => {
+                        Arrival { earliest: written.max(self.arrival.earliest), ..self.arrival }
+                    }
+                    _ => self.arrival,
+                };
+            let table = &mut write(self.listing).table;
+            let name = match subject {
+                Subject::Named(name) => name,
+                Subject::MovedFrom(address) => match table.find(address, &(now..=now)) {
+                    Answer::Code(code) => code.name.clone(),
+                    Answer::Nothing | Answer::Forgotten => "[jit]".into(),
+                },
+            };
+            table.insert(range, name, arrival);
+            if table.bytes() > 2 * MAX_TABLE_BYTES {
+                return Err(Refusal::NoMemory);
+            }
+        }
+        self.make_room()
+    }
+
+    fn make_room(&mut self) -> Result<(), Refusal> {
+        let bytes = read(self.listing).table.bytes();
+        if bytes <= MAX_TABLE_BYTES && self.memory.resize(bytes) {
+            return Ok(());
+        }
+        let compact = read(self.listing).table.without_past();
+        self.compactions += 1;
+        let has_room = compact.bytes() <= bytes.min(MAX_TABLE_BYTES) / 4 * 3
+            && self.compactions <= MAX_COMPACTIONS
+            && self.memory.resize(compact.bytes());
+        write(self.listing).table = compact;
+        if has_room { Ok(()) } else { Err(Refusal::NoMemory) }
+    }
+}

@@ -1,0 +1,160 @@
+//! The frames in generated code, whose names may come long after their samples.
+//!
+//! An address alone does not say which function a sample was in. So a frame is a *site*: an
+//! address during a period. The sites of a process are numbered, and pass for a binary's addresses.
+
+use std::{
+    collections::hash_map::Entry,
+    hash::{BuildHasher, RandomState},
+    ops::RangeInclusive,
+    sync::{Arc, Mutex},
+};
+
+use foldhash::HashMap;
+use profd_unwind::LinkAddress;
+
+use super::{
+    lock,
+    memory::Share,
+    table::{Answer, Code, Table},
+};
+use crate::{
+    binaries::{Binary, Names},
+    clock::Timestamp,
+    tally::Frame,
+};
+
+const MAX_SITES: usize = 1 << 17;
+const SITE_BYTES: usize = 128;
+/// How many are looked up at a time, while the sampling thread may be waiting.
+const BATCH: usize = 256;
+
+/// The samples at one address that are to share a name.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Period<'a> {
+    /// Those that are known to be in this code.
+    In(&'a Code),
+    /// Those in the slice of time that starts here.
+    From(Timestamp),
+    /// Those that this edition of the file has no name for.
+    Unlisted(u32),
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+enum Key {
+    In(u64),
+    From(Timestamp),
+    Unlisted(u32),
+}
+
+#[derive(Debug)]
+struct Site {
+    address: u64,
+    times: RangeInclusive<Timestamp>,
+    name: Option<Arc<str>>,
+    awaits: Awaits,
+    /// Whether a profile or the history may have its present name.
+    is_shown: bool,
+}
+
+/// What has to happen for a site to be looked up again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Awaits {
+    #[default]
+    Lookup,
+    Entries,
+    Rewrite,
+}
+
+#[derive(Debug)]
+struct List {
+    sites: Vec<Site>,
+    numbers: HashMap<(u64, Key), u32>,
+    memory: Share,
+}
+
+/// The names of a [`Sheet`]'s binary.
+#[derive(Debug)]
+pub(crate) struct Sites(Mutex<List>);
+
+impl Sites {
+    /// The name that a frame has for now. Should it change, so will its binary's revision.
+    pub(crate) fn name(&self, frame: LinkAddress) -> Option<Arc<str>> {
+        let mut list = lock(&self.0);
+        let site = list.sites.get_mut(usize::try_from(frame.0).ok()?)?;
+        site.is_shown = true;
+        site.name.clone()
+    }
+}
+
+/// Sites, and the binary that they make up.
+#[derive(Clone)]
+pub(super) struct Sheet {
+    binary: Arc<Binary>,
+    sites: Arc<Sites>,
+}
+
+impl Sheet {
+    pub(super) fn new(memory: Share) -> Self {
+        let list = List { sites: Vec::new(), numbers: HashMap::default(), memory };
+        let sites = Arc::new(Sites(Mutex::new(list)));
+        let binary = Binary::user("[jit]".into(), Names::Generated(sites.clone()));
+        // No other process may share its names, in this run of the daemon or in a later one.
+        let key = [0, 1].map(|half| RandomState::new().hash_one(half));
+        binary.identify("", &format!("jit-{:016x}{:016x}", key[0], key[1]));
+        Self { binary, sites }
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        lock(&self.sites.0).sites.len() >= MAX_SITES
+    }
+
+    /// `None` if there is no memory for another site.
+    pub(super) fn frame(&self, address: u64, time: Timestamp, period: Period) -> Option<Frame> {
+        let (key, name, awaits) = match period {
+            Period::In(code) => (Key::In(code.serial), Some(&code.name), Awaits::Rewrite),
+            Period::From(start) => (Key::From(start), None, Awaits::Lookup),
+            Period::Unlisted(edition) => (Key::Unlisted(edition), None, Awaits::Entries),
+        };
+        let List { sites, numbers, memory } = &mut *lock(&self.sites.0);
+        let number = match numbers.entry((address, key)) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => {
+                let number = u32::try_from(sites.len()).ok()?;
+                memory.resize((sites.len() + 1) * SITE_BYTES).then_some(())?;
+                let (times, name) = (time..=time, name.cloned());
+                sites.push(Site { address, times, name, awaits, is_shown: false });
+                *new.insert(number)
+            }
+        };
+        let site = &mut sites[number as usize];
+        site.times = time.min(*site.times.start())..=time.max(*site.times.end());
+        site.awaits = site.awaits.min(awaits);
+        Some(Frame::Code(self.binary.clone(), LinkAddress(number.into())))
+    }
+
+    /// Looks up the sites that await `news` or less. The table lacks nothing up to `complete`.
+    /// Says whether a name that was shown has changed.
+    pub(super) fn review(&self, table: &Table, complete: Timestamp, news: Awaits) -> bool {
+        let mut has_changed = false;
+        for first in (0..).step_by(BATCH) {
+            let mut list = lock(&self.sites.0);
+            let Some(rest) = list.sites.get_mut(first..) else { break };
+            for site in rest.iter_mut().take(BATCH).filter(|site| site.awaits <= news) {
+                let name = match table.find(site.address, &site.times) {
+                    Answer::Code(code) => Some(code.name.clone()),
+                    Answer::Nothing => None,
+                    Answer::Forgotten => site.name.clone(),
+                };
+                let is_final = name.is_some() && *site.times.end() <= complete;
+                site.awaits = if is_final { Awaits::Rewrite } else { Awaits::Entries };
+                has_changed |= site.is_shown && site.name != name;
+                site.name = name;
+            }
+        }
+        if has_changed {
+            self.binary.set_names(Names::Generated(self.sites.clone()));
+        }
+        has_changed
+    }
+}

@@ -1,0 +1,53 @@
+//! Where a process leaves files for profilers, as it sees that place itself.
+
+use std::{
+    io,
+    os::fd::OwnedFd,
+    time::{Duration, SystemTime},
+};
+
+use rustix::{
+    fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags},
+    time::{ClockId, clock_gettime},
+};
+
+use super::{live_thread, pin, process, root_of_thread};
+use crate::sampler::{Home, Pid, PinnedFile};
+
+/// No link leads out of the process's root.
+const CONFINED: ResolveFlags = ResolveFlags::IN_ROOT.union(ResolveFlags::NO_MAGICLINKS);
+/// `O_PATH` opens no device and waits for no FIFO.
+const PLACE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+pub(super) fn home(pid: Pid) -> Option<Home> {
+    let root = root_of_thread(live_thread(pid)?)?;
+    let process = process(pid)?;
+    let (status, start_ticks) = (process.status().ok()?, process.stat().ok()?.starttime);
+    let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
+    let start = Duration::from_millis(start_ticks * 1000 / procfs::ticks_per_second());
+    // Mounts come apart with their namespace, so after an exit the root no longer leads to `/tmp`.
+    let flags = PLACE | OFlags::DIRECTORY;
+    let cached = CONFINED | ResolveFlags::CACHED;
+    let open = || rustix::fs::openat2(&root, "tmp", flags, Mode::empty(), cached);
+    let tmp = std::iter::repeat_with(open).take(3).find_map(Result::ok);
+    let inner = status.nspid.and_then(|levels| levels.last().copied());
+    Some(Home {
+        pid: inner.map_or(Some(pid), |inner| inner.try_into().ok())?,
+        users: [status.ruid, status.euid, status.fuid],
+        started: SystemTime::now() - uptime.saturating_sub(start),
+        start_ticks,
+        pin: if tmp.is_some() { pin_in } else { |root, name| pin_in(root, &format!("tmp/{name}")) },
+        directory: tmp.unwrap_or(root),
+    })
+}
+
+fn pin_in(directory: &OwnedFd, path: &str) -> io::Result<PinnedFile> {
+    let flags = PLACE | OFlags::NOFOLLOW;
+    let descriptor = rustix::fs::openat2(directory, path, flags, Mode::empty(), CONFINED)?;
+    let stat = rustix::fs::statx(&descriptor, "", AtFlags::EMPTY_PATH, StatxFlags::BASIC_STATS)?;
+    match FileType::from_raw_mode(stat.stx_mode.into()) {
+        FileType::RegularFile => Ok(pin::pinned(descriptor, &stat)),
+        FileType::Symlink => Err(io::Error::other("it is a symbolic link")),
+        _ => Err(io::Error::other("it is no regular file")),
+    }
+}
