@@ -4,6 +4,8 @@
 
 #![no_std]
 
+pub mod cpython;
+pub mod interpreter;
 pub mod limit;
 pub mod records;
 pub mod rules;

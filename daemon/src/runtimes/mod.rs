@@ -3,6 +3,7 @@
 //! Each is a module with a [`Runtime`], listed in [`all`]. The sampling thread owns and calls them,
 //! so none may wait.
 
+mod cpython;
 mod jit;
 
 use std::sync::Arc;
@@ -23,7 +24,7 @@ use crate::{
 };
 
 pub(crate) fn all(history: &History, problems: &Problems) -> Vec<Box<dyn Runtime>> {
-    vec![Box::new(jit::Jit::new(history, problems))]
+    vec![Box::new(jit::Jit::new(history, problems)), Box::<cpython::CPython>::default()]
 }
 
 pub(crate) trait Runtime {

@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, ops::Range, path::PathBuf};
 
+use profd_ebpf::interpreter::Reader;
 use profd_symbols::Part;
 use profd_unwind::{Action, Cursor, FileOffset, Register, Rule, RuntimeAddress, Saved, Stop};
 
@@ -88,6 +89,7 @@ pub(crate) struct Family(pub u64);
 /// What the sampler read of an interpreter's own stack. Only its runtime knows what the words mean.
 pub(crate) struct Capture {
     pub family: Family,
+    pub reader: Reader,
     pub words: Vec<u64>,
     /// One for each of the native frames.
     pub stack_pointers: Vec<u64>,
@@ -96,6 +98,7 @@ pub(crate) struct Capture {
 /// Something that a family's captures refer to, such as a function's name. It comes before them.
 pub(crate) struct Note {
     pub family: Family,
+    pub reader: Reader,
     pub bytes: Vec<u8>,
 }
 

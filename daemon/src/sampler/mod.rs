@@ -23,6 +23,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use profd_ebpf::interpreter::Interpreter;
 use profd_symbols::Layout;
 use profd_unwind::{LinkAddress, RuntimeAddress};
 
@@ -110,6 +111,11 @@ pub(crate) trait Sampler: Send {
 
     /// Withdraws a process's mappings.
     fn unload_mappings(&mut self, pid: Pid);
+
+    /// Gives the samples of a process, and of all that it forks, a [`Capture`] from now on.
+    fn read_interpreter(&mut self, _: Pid, _: &Interpreter) -> anyhow::Result<()> {
+        anyhow::bail!("reading an interpreter needs Linux")
+    }
 
     fn status(&self) -> SamplerStatus;
 }

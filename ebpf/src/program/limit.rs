@@ -54,7 +54,7 @@ pub(crate) fn admits(task: Task, time: u64, state: &mut State) -> bool {
 }
 
 #[inline]
-fn mix(hash: u64, word: u64) -> u64 {
+pub(crate) fn mix(hash: u64, word: u64) -> u64 {
     let product = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     product ^ product >> 29
 }

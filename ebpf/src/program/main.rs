@@ -5,7 +5,9 @@
 #![allow(unsafe_code, reason = "kernel helpers and map values are reached through raw pointers")]
 
 mod copy;
+mod cpython;
 mod go;
+mod interpreter;
 mod limit;
 #[cfg_attr(bpf_target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(bpf_target_arch = "x86_64", path = "x86_64.rs")]

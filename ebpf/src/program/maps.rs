@@ -6,13 +6,14 @@ use aya_ebpf::{
     maps::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, RingBuf},
 };
 use profd_ebpf::{
+    interpreter::{Interpreter, MAX_FAMILIES},
     limit::{KEY_BYTES, MAX_KEYS},
     records::{Counter, SampleHeader},
     rules::{BLOCK_WORDS, Chunk, MAX_CHUNKS, MAX_PROCESSES, POOL_BLOCKS, ProcessEntry},
     settings::Settings,
 };
 
-use crate::{copy, limit, walk};
+use crate::{copy, cpython, interpreter, limit, walk};
 
 #[map]
 pub(crate) static RING: RingBuf = RingBuf::with_byte_size(0, 0);
@@ -36,6 +37,13 @@ pub(crate) static LIMIT: Array<u64> = Array::with_max_entries(1, 0);
 pub(crate) static CHOSEN: LpmTrie<[u8; KEY_BYTES], u8> = LpmTrie::with_max_entries(2 * MAX_KEYS, 0);
 #[map]
 pub(crate) static VERDICTS: Array<u64> = Array::with_max_entries(limit::VERDICT_SLOTS, 0);
+#[map]
+pub(crate) static INTERPRETERS: LruHashMap<u64, Interpreter> =
+    LruHashMap::with_max_entries(MAX_FAMILIES, 0);
+#[map]
+pub(crate) static PYTHON_THREADS: Array<u64> = Array::with_max_entries(cpython::THREAD_SLOTS, 0);
+#[map]
+pub(crate) static PYTHON_CODE: Array<u64> = Array::with_max_entries(cpython::DESCRIBED_SLOTS, 0);
 #[map]
 static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(Counter::COUNT, 0);
 
@@ -74,6 +82,8 @@ pub(crate) struct Scratch {
     pub walk: walk::State,
     pub record: Record,
     pub limit: limit::State,
+    pub interpreter: interpreter::State,
+    pub cpython: cpython::State,
 }
 
 pub(crate) fn count(counter: Counter, amount: u64) {

@@ -9,7 +9,7 @@ use aya_ebpf::{
 use profd_ebpf::records::{MAX_KERNEL_FRAMES, Outcome, SampleHeader};
 
 use crate::{
-    copy,
+    copy, interpreter,
     maps::{RING, Record, Scratch, ring_fill, settings},
     task::Task,
     walk,
@@ -38,7 +38,9 @@ pub(crate) fn submit_with_user_stack<const HAS_LOOP: bool>(
     let outcome = if has_user_stack { Outcome::Missed } else { Outcome::NoUserStack };
     scratch.record.header.outcome = outcome.pack();
     if has_user_stack && HAS_LOOP {
+        scratch.interpreter.look_up(task);
         walk::walk(task, scratch);
+        interpreter::capture(task, scratch);
     }
     let missed = scratch.record.header.outcome == Outcome::Missed.pack();
     if missed {

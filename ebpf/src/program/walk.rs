@@ -71,12 +71,13 @@ pub(crate) fn walk(task: Task, scratch: &mut Scratch) {
 }
 
 extern "C" fn step(_: u64, walk: &mut Walk) -> u64 {
-    let Scratch { walk: state, record, .. } = walk.scratch;
+    let Scratch { walk: state, record, interpreter, .. } = walk.scratch;
     let pc = record.header.cursor.pc();
     let Some(rule) = find_rule(walk.process, &mut state.mapping, &record.header) else {
         record.header.outcome = Outcome::Missed.pack();
         return 1;
     };
+    interpreter.note_native_frame(&record.header);
     record.frames[record.next_frame()] = rule.frame_address(pc).0;
     record.header.user_frames = record.header.user_frames.wrapping_add(1);
     let word = record.header.cursor.word_size();

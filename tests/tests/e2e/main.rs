@@ -15,5 +15,6 @@ mod packaging;
 mod pressure;
 mod privileges;
 mod programs;
+mod python;
 mod shapes;
 mod supervision;

@@ -4,6 +4,7 @@ mod btf;
 mod chosen;
 mod cpus;
 mod hazard;
+mod interpreters;
 mod load;
 mod pool;
 pub(super) mod privileges;
@@ -18,11 +19,15 @@ use std::{
 
 use anyhow::Result;
 use aya::{Ebpf, programs::ProgramInfo};
+use profd_ebpf::interpreter::Interpreter;
 use profd_symbols::Layout;
 use profd_unwind::LinkAddress;
 use rustix::event::epoll;
 
-use self::{chosen::Chosen, cpus::Cpus, load::Program, ring::Ring, rule_cache::RuleCache};
+use self::{
+    chosen::Chosen, cpus::Cpus, interpreters::Interpreters, load::Program, ring::Ring,
+    rule_cache::RuleCache,
+};
 use super::{
     Code, Event, Incarnation, Limit, Options, Pid, Sampler, SamplerStatus, System,
     linux::{self, Linux},
@@ -34,6 +39,7 @@ pub(super) struct EbpfSampler {
     program: Program,
     ring: Ring,
     chosen: Chosen,
+    interpreters: Interpreters,
     /// `None` if the program walks no stack.
     rules: Option<RuleCache>,
     system: Linux,
@@ -52,13 +58,14 @@ impl EbpfSampler {
         let mut ebpf = load::load(program, ring_bytes, system.pid_namespace())?;
         let ring = Ring::take(&mut ebpf, ring_bytes)?;
         let chosen = Chosen::take(&mut ebpf)?;
+        let interpreters = Interpreters::take(&mut ebpf)?;
         let rules =
             (program == Program::Walking).then(|| RuleCache::take(&mut ebpf)).transpose()?;
         let loaded = program.of(&ebpf)?.fd()?.try_clone()?;
         let cpus = Cpus::open(loaded, options.process_buffer_bytes)?;
         let (nothing, readable) = (epoll::EventData::new_u64(0), epoll::EventFlags::IN);
         epoll::add(&cpus.doorbell, ring.descriptor(), nothing, readable)?;
-        Ok(Self { cpus, ebpf, program, ring, chosen, rules, system })
+        Ok(Self { cpus, ebpf, program, ring, chosen, interpreters, rules, system })
     }
 }
 
@@ -113,6 +120,14 @@ impl Sampler for EbpfSampler {
         if let Some(rules) = &mut self.rules {
             rules.unload_mappings(pid);
         }
+    }
+
+    fn read_interpreter(&mut self, pid: Pid, interpreter: &Interpreter) -> Result<()> {
+        anyhow::ensure!(
+            self.rules.is_some(),
+            "reading an interpreter needs Linux 5.17, and copy_stacks off"
+        );
+        self.interpreters.add(pid, interpreter)
     }
 
     fn status(&self) -> SamplerStatus {

@@ -17,7 +17,7 @@ use profd_ebpf::records::{
 use profd_unwind::{CodeAddress, RuntimeAddress};
 use zerocopy::FromBytes;
 
-use super::load::take_map;
+use super::{interpreters::Captures, load::take_map};
 use crate::{
     clock::Timestamp,
     sampler::{
@@ -40,6 +40,7 @@ pub(super) struct Ring {
     /// By CPU, the pages of the sample that is still to come, and its time.
     copies: HashMap<u32, (u64, StackCopy)>,
     recent_pages: RecentPieces,
+    captures: Captures,
 }
 
 impl Ring {
@@ -52,6 +53,7 @@ impl Ring {
             drained_at: Timestamp::now(),
             copies: HashMap::default(),
             recent_pages: RecentPieces::default(),
+            captures: Captures::default(),
         })
     }
 
@@ -91,7 +93,8 @@ impl Ring {
                     }
                     copy.add(page.address, &page.bytes, &mut self.recent_pages);
                 }
-                _ => events.extend(decode_sample(&record, &mut self.copies)),
+                _ if self.captures.receive(&record, events) => {}
+                _ => events.extend(decode_sample(&record, &mut self.copies, &mut self.captures)),
             }
         }
         // Only a ring that was nearly full can have refused a sample.
@@ -104,7 +107,11 @@ impl Ring {
     }
 }
 
-fn decode_sample(record: &[u8], copies: &mut HashMap<u32, (u64, StackCopy)>) -> Option<Event> {
+fn decode_sample(
+    record: &[u8],
+    copies: &mut HashMap<u32, (u64, StackCopy)>,
+    captures: &mut Captures,
+) -> Option<Event> {
     let (header, frames) = SampleHeader::ref_from_prefix(record).ok()?;
     let frames = <[u64]>::ref_from_bytes(frames).ok()?;
     let (kernel, user) = frames.split_at_checked(header.kernel_frames as usize)?;
@@ -136,7 +143,7 @@ fn decode_sample(record: &[u8], copies: &mut HashMap<u32, (u64, StackCopy)>) -> 
         kernel_frames: kernel.iter().enumerate().map(kernel_frame).chain(cut_off).collect(),
         user: end.map(|end| UserStack {
             leaf_caller: None,
-            capture: None,
+            capture: captures.take(header.cpu, header.time),
             incarnation: Incarnation { start_time, exec_count },
             frames: user.iter().copied().map(RuntimeAddress).collect(),
             end,
@@ -157,7 +164,9 @@ mod tests {
             let header = SampleHeader { kernel_frames: depth, ..SampleHeader::new_zeroed() };
             let mut record = vec![9_u64; size_of::<SampleHeader>() / 8 + depth as usize];
             header.write_to_prefix(record.as_mut_bytes()).unwrap();
-            let event = decode_sample(record.as_bytes(), &mut HashMap::default()).unwrap();
+            let event =
+                decode_sample(record.as_bytes(), &mut HashMap::default(), &mut Captures::default())
+                    .unwrap();
             let EventKind::Sample(sample) = event.kind else { panic!("no sample") };
             assert_eq!(sample.kernel_frames.last(), Some(&RuntimeAddress(outermost)));
         }

@@ -61,6 +61,11 @@ pub(super) fn locked_bytes() -> u64 {
     fs::read_dir("/proc/self/fdinfo").into_iter().flatten().flatten().filter_map(locked).sum()
 }
 
+/// The address at which a process's main stack starts.
+pub(super) fn main_stack(pid: Pid) -> Option<u64> {
+    Some(process(live_thread(pid)?)?.stat().ok()?.startstack).filter(|&address| address != 0)
+}
+
 fn process(pid: Pid) -> Option<Process> {
     Process::new(pid.try_into().ok()?).ok()
 }

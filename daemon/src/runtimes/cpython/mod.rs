@@ -1,0 +1,183 @@
+//! Python's frames, which the sampler reads out of the interpreter at each sample.
+
+mod functions;
+mod interleave;
+mod lines;
+mod offsets;
+#[cfg(all(test, target_os = "linux"))]
+mod tests;
+
+use std::{
+    os::unix::ffi::OsStrExt,
+    sync::{Arc, Weak},
+};
+
+use foldhash::HashMap;
+use profd_ebpf::{
+    cpython::{CUT_OFF, END_OF_CALL, Settings},
+    interpreter::{Interpreter, Reader},
+};
+use profd_proto::v1::RuntimeStatus;
+use profd_symbols::Landmark;
+
+use self::{functions::Functions, interleave::Call, offsets::Build};
+use super::{Interest, Loaded, Runtime, Stack};
+use crate::{
+    binaries::{Binary, BinaryId},
+    clock::Timestamp,
+    labels::Image,
+    sampler::{Capture, CodeMapping, Note, Pid, Sampler, System},
+    tally::{Frame, Marker},
+};
+
+/// `status` lists those with the most samples.
+const MAX_LISTED: usize = 32;
+
+#[derive(Default)]
+pub(super) struct CPython {
+    /// One for each binary that is in use, so they are bounded as those are.
+    installations: HashMap<BinaryId, Installation>,
+    functions: Functions,
+}
+
+/// An executable or library that is an interpreter.
+struct Installation {
+    binary: Weak<Binary>,
+    evaluator: Landmark,
+    status: RuntimeStatus,
+}
+
+impl Installation {
+    fn evaluates_in(&self, frame: &Frame) -> bool {
+        let Frame::Code(binary, address) = frame else { return false };
+        std::ptr::eq(self.binary.as_ptr(), Arc::as_ptr(binary)) && self.evaluator.holds(*address)
+    }
+}
+
+impl Runtime for CPython {
+    /// An interpreter under any other name is found at its first sample, which has no Python frames.
+    fn mapped(
+        &mut self,
+        _: &dyn System,
+        _: &Arc<Image>,
+        mapping: &CodeMapping,
+        _: Timestamp,
+    ) -> Interest {
+        let name = mapping.file.as_ref().and_then(|file| file.name.path.file_name());
+        let name = name.unwrap_or_default().as_bytes();
+        if name.strip_prefix(b"lib").unwrap_or(name).starts_with(b"python") {
+            Interest::AtOnce
+        } else {
+            Interest::OnceSampled
+        }
+    }
+
+    fn loaded(&mut self, sampler: &mut dyn Sampler, pid: Pid, binaries: &[Loaded]) {
+        // An executable's symbols take the place of those of a second copy in a library.
+        let found = binaries.iter().find_map(|it| Some((it, Build::of(it.layout.landmarks())?)));
+        let Some((&Loaded { binary, layout, bias }, build)) = found else { return };
+        let installation = self.installations.entry(binary.id).or_insert_with(|| Installation {
+            binary: Arc::downgrade(binary),
+            evaluator: build.evaluator.clone(),
+            status: RuntimeStatus {
+                name: build.name,
+                path: binary.path.clone(),
+                ..RuntimeStatus::default()
+            },
+        });
+        let outcome = build.readable.and_then(|(runtime, offsets)| {
+            let segments = layout.code_segments().iter();
+            let start = segments.clone().map(|it| it.address.0).min().unwrap_or_default();
+            let end = segments.map(|it| it.address.0 + it.size).max().unwrap_or_default();
+            let settings = Settings { runtime: runtime.0.wrapping_add(bias), offsets };
+            let interpreter = Interpreter {
+                reader: Reader::CPYTHON,
+                code_start: start.wrapping_add(bias),
+                code_length: (end - start).try_into().unwrap_or(u32::MAX),
+                settings: zerocopy::transmute!(settings),
+            };
+            sampler.read_interpreter(pid, &interpreter)
+        });
+        installation.status.problem = outcome
+            .err()
+            .map(|error| format!("it has only native frames: {error:#}"))
+            .unwrap_or_default();
+    }
+
+    fn note(&mut self, note: &Note, now: Timestamp) {
+        if note.reader == Reader::CPYTHON {
+            self.functions.add(note.family, &note.bytes, now);
+        }
+    }
+
+    fn refine(&mut self, _: &dyn System, stack: &mut Stack) {
+        let capture = stack.capture.filter(|capture| capture.reader == Reader::CPYTHON);
+        let calls = capture.map(|capture| self.calls(capture)).unwrap_or_default();
+        let mut installation = self.installation_in(stack.frames);
+        let is_evaluator =
+            |frame: &Frame| installation.as_ref().is_some_and(|it| it.evaluates_in(frame));
+        let is_complete = match capture {
+            Some(capture) if !calls.is_empty() => {
+                let is_named =
+                    |call: &Call| call.frames.iter().all(|it| matches!(it, Frame::Code(..)));
+                let are_named = calls.iter().all(is_named);
+                interleave::interleave(stack, &capture.stack_pointers, calls, is_evaluator)
+                    && are_named
+            }
+            _ if stack.frames.iter().any(is_evaluator) => false,
+            _ => return,
+        };
+        if let Some(Installation { status, .. }) = &mut installation {
+            *if is_complete { &mut status.samples } else { &mut status.incomplete_samples } += 1;
+        }
+    }
+
+    fn sweep(&mut self, _: &dyn System, now: Timestamp) {
+        self.installations.retain(|_, installation| installation.binary.strong_count() > 0);
+        self.functions.sweep(now);
+    }
+
+    fn status(&self) -> Vec<RuntimeStatus> {
+        let mut all: Vec<_> = self.installations.values().map(|it| it.status.clone()).collect();
+        all.sort_by_key(|it| {
+            (std::cmp::Reverse(it.samples + it.incomplete_samples), it.path.clone())
+        });
+        all.truncate(MAX_LISTED);
+        all
+    }
+}
+
+impl CPython {
+    fn installation_in(&mut self, frames: &[Frame]) -> Option<&mut Installation> {
+        let mut previous = None;
+        let id =
+            frames.iter().take_while(|_| !self.installations.is_empty()).find_map(|frame| {
+                let Frame::Code(binary, _) = frame else { return None };
+                let is_new = previous.replace(binary.id) != Some(binary.id);
+                (is_new && self.installations.contains_key(&binary.id)).then_some(binary.id)
+            })?;
+        self.installations.get_mut(&id)
+    }
+
+    fn calls(&self, capture: &Capture) -> Vec<Call> {
+        let (mut calls, mut frames) = (Vec::new(), Vec::new());
+        for &[id, value] in capture.words.as_chunks().0 {
+            match id {
+                END_OF_CALL | CUT_OFF => calls.push(Call {
+                    frames: std::mem::take(&mut frames),
+                    anchor: Some(value).filter(|&address| address != 0),
+                    is_cut_off: id == CUT_OFF,
+                }),
+                _ => match self.functions.get(capture.family, id) {
+                    Some(function) => frames.extend(function.frame(value)),
+                    None => frames.push(Frame::Marker(Marker::Unknown)),
+                },
+            }
+        }
+        // Frames that no call of the evaluator ends are not yet linked to their callers.
+        if !frames.is_empty() {
+            calls.push(Call { frames, anchor: None, is_cut_off: true });
+        }
+        calls
+    }
+}

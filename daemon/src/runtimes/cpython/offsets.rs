@@ -1,0 +1,166 @@
+//! Works out which version a binary is, and where that keeps what the sampler reads.
+
+use anyhow::{Context, Result, bail, ensure};
+use profd_ebpf::cpython::Offsets;
+use profd_symbols::Landmark;
+use profd_unwind::LinkAddress;
+
+pub(super) struct Build<'a> {
+    pub name: String,
+    pub evaluator: &'a Landmark,
+    /// Where `_PyRuntime` is, and the offsets from there on.
+    pub readable: Result<(LinkAddress, Offsets)>,
+}
+
+impl<'a> Build<'a> {
+    /// `None` if the binary is no interpreter.
+    pub(super) fn of(landmarks: &'a [Landmark]) -> Option<Self> {
+        let find = |name| landmarks.iter().find(|landmark| landmark.name() == name);
+        let evaluator = find("_PyEval_EvalFrameDefault").or_else(|| find("PyEval_EvalFrameEx"))?;
+        // Before 3.11, only the functions that it has tell a version.
+        let minor = match find("Py_Version").map(Landmark::contents) {
+            Some(&[_, _, minor, ..]) => Some(minor),
+            _ => find("PyCodec_Unregister").map(|_| 10).or(find("PyCMethod_New").map(|_| 9)),
+        };
+        let readable = || {
+            let runtime = find("_PyRuntime").context(VERSIONS)?;
+            ensure!(runtime.is_64_bit(), "it is a 32-bit build");
+            let offsets = match minor.context(VERSIONS)? {
+                13.. => from_debug_offsets(runtime.contents())?,
+                _ if find("_Py_ForgetReference").is_some() => {
+                    bail!("it was built to trace references")
+                }
+                minor => from_table(minor).context(VERSIONS)?,
+            };
+            Ok((runtime.address(), offsets))
+        };
+        let name = minor.map_or("CPython before 3.9".into(), |minor| format!("CPython 3.{minor}"));
+        Some(Self { name, evaluator, readable: readable() })
+    }
+}
+
+const VERSIONS: &str = "only versions 3.9 to 3.14 can be read";
+
+const V3_9: Offsets = Offsets {
+    minor: 9,
+    runtime_interpreters: 32,
+    interpreter_next: 0,
+    interpreter_threads: 8,
+    thread_next: 8,
+    thread_id: 176,
+    thread_frame: 24,
+    thread_call: 0,
+    call_frame: 0,
+    call_previous: 0,
+    frame_previous: 24,
+    frame_code: 32,
+    frame_instruction: 104,
+    frame_owner: 0,
+    frame_copy: 0,
+    code_copies: 0,
+    code_name: 112,
+    code_file: 104,
+    code_first_line: 40,
+    code_line_table: 120,
+    code_instructions: 0,
+    string_length: 16,
+    string_kind: 2,
+    string_ascii_text: 48,
+    string_other_text: 72,
+    bytes_length: 16,
+    bytes_data: 32,
+    unused: 0,
+};
+
+const V3_10: Offsets =
+    Offsets { minor: 10, thread_call: 48, call_previous: 8, frame_instruction: 96, ..V3_9 };
+
+const V3_11: Offsets = Offsets {
+    minor: 11,
+    runtime_interpreters: 40,
+    interpreter_threads: 16,
+    thread_id: 152,
+    thread_frame: 0,
+    thread_call: 56,
+    call_frame: 8,
+    call_previous: 16,
+    frame_previous: 48,
+    frame_instruction: 56,
+    frame_owner: 68,
+    code_name: 128,
+    code_file: 112,
+    code_first_line: 72,
+    code_line_table: 136,
+    code_instructions: 184,
+    ..V3_10
+};
+
+const V3_12: Offsets = Offsets {
+    minor: 12,
+    interpreter_threads: 72,
+    thread_id: 136,
+    call_frame: 0,
+    call_previous: 8,
+    frame_previous: 8,
+    frame_code: 0,
+    frame_owner: 70,
+    code_first_line: 68,
+    code_instructions: 192,
+    string_ascii_text: 40,
+    string_other_text: 56,
+    ..V3_11
+};
+
+pub(super) fn from_table(minor: u8) -> Option<Offsets> {
+    [V3_9, V3_10, V3_11, V3_12].into_iter().find(|offsets| offsets.minor == u16::from(minor))
+}
+
+/// `_Py_DebugOffsets`, with which `_PyRuntime` begins, is words in groups: one for each structure.
+pub(super) fn from_debug_offsets(runtime: &[u8]) -> Result<Offsets> {
+    const FINAL_RELEASE: u8 = 0xf;
+    let (words, _) = runtime.as_chunks::<8>();
+    let [cookie, [level, _, minor, ..], [is_free_threaded, ..], ..] = words else {
+        bail!(VERSIONS)
+    };
+    // Where the groups start that move from one version to the next.
+    let [thread, frame, code, bytes, string] = match minor {
+        13 => [19, 28, 34, 64, 67],
+        14 => [22, 31, 39, 74, 77],
+        _ => bail!(VERSIONS),
+    };
+    ensure!(cookie == b"xdebugpy", "its _PyRuntime does not begin with debug offsets");
+    ensure!(level >> 4 == FINAL_RELEASE, "it is a pre-release");
+    let at = |index: usize| {
+        let offset =
+            words.get(index).and_then(|word| u16::try_from(u64::from_le_bytes(*word)).ok());
+        offset.context("its debug offsets are out of range")
+    };
+    let has_copies = *minor >= 14 && *is_free_threaded != 0;
+    Ok(Offsets {
+        minor: (*minor).into(),
+        runtime_interpreters: at(5)?,
+        interpreter_next: at(8)?,
+        interpreter_threads: at(9)?,
+        thread_next: at(thread + 2)?,
+        thread_id: at(thread + 5)?,
+        thread_frame: at(thread + 4)?,
+        frame_previous: at(frame + 1)?,
+        frame_code: at(frame + 2)?,
+        frame_instruction: at(frame + 3)?,
+        frame_owner: at(frame + 5)?,
+        frame_copy: if has_copies { at(frame + 7)? } else { 0 },
+        code_copies: if has_copies { at(code + 10)? } else { 0 },
+        code_name: at(code + 3)?,
+        code_file: at(code + 1)?,
+        code_first_line: at(code + 5)?,
+        code_line_table: at(code + 4)?,
+        code_instructions: at(code + 9)?,
+        string_length: at(string + 2)?,
+        string_kind: if has_copies { 8 } else { 2 },
+        string_ascii_text: at(string + 3)?,
+        string_other_text: at(string + 3)?.saturating_add(16),
+        bytes_length: at(bytes + 1)?,
+        bytes_data: at(bytes + 2)?,
+        ..V3_9
+    })
+}

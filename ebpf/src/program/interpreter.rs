@@ -1,0 +1,94 @@
+//! Has an interpreter's own stack read, in the processes that are known to have one.
+
+use core::mem::size_of;
+
+use profd_ebpf::{
+    interpreter::{CAPTURE, CaptureHeader, Interpreter, MAX_WORDS, Reader},
+    records::{Outcome, SampleHeader},
+};
+use profd_unwind::{MAX_FRAMES, Stop, WordSize};
+
+use crate::{
+    cpython, machine,
+    maps::{INTERPRETERS, Scratch, settings},
+    stack,
+    task::{Task, read},
+};
+
+/// A power of two, for masking.
+const WORD_SLOTS: usize = MAX_FRAMES + MAX_WORDS;
+
+/// What a reader works from and on.
+#[repr(C)]
+pub(crate) struct State {
+    /// Whether the native stack has a frame in the interpreter's code.
+    was_entered: u64,
+    pub interpreter: Interpreter,
+    pub thread_pointer: u64,
+    length: usize,
+    pub header: CaptureHeader,
+    words: [u64; WORD_SLOTS],
+}
+
+impl State {
+    /// Comes before the native walk.
+    #[inline]
+    pub(crate) fn look_up(&mut self, task: Task) {
+        let offsets = &settings().offsets;
+        let family = read(task.field(offsets.task_mm), offsets.mm_start_stack);
+        let Some(known) = INTERPRETERS.get_ptr(family) else {
+            self.interpreter.reader = Reader::NONE;
+            return;
+        };
+        // SAFETY: map memory stays valid while the program runs.
+        (self.interpreter, self.header.family, self.was_entered) = (unsafe { *known }, family, 0);
+    }
+
+    /// The native walk is at the frame that it is about to add to `sample`.
+    #[inline]
+    pub(crate) fn note_native_frame(&mut self, sample: &SampleHeader) {
+        if self.interpreter.reader != Reader::NONE {
+            self.words[sample.user_frames as usize % MAX_FRAMES] = sample.cursor.stack_pointer();
+            let offset =
+                sample.cursor.pc().instruction().0.wrapping_sub(self.interpreter.code_start);
+            self.was_entered |= u64::from(offset < self.interpreter.code_length.into());
+        }
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, word: u64) {
+        self.words[core::hint::black_box(self.length) % WORD_SLOTS] = word;
+        self.length = self.length.wrapping_add(1);
+    }
+
+    /// How many words the reader has pushed.
+    #[inline]
+    pub(crate) fn pushed(&self) -> usize {
+        self.length.wrapping_sub(self.header.stack_pointers as usize)
+    }
+}
+
+/// Comes after the native walk.
+#[inline(never)]
+pub(crate) fn capture(task: Task, scratch: &mut Scratch) {
+    let (state, sample) = (&mut scratch.interpreter, &scratch.record.header);
+    let is_whole = sample.outcome == Outcome::Stopped(Stop::Root).pack();
+    let reader = state.interpreter.reader;
+    if reader == Reader::NONE || is_whole && state.was_entered == 0 {
+        return;
+    }
+    let header = &mut state.header;
+    (header.kind, header.cpu, header.time) = (CAPTURE, sample.cpu, sample.time);
+    (header.reader, header.stack_pointers) = (reader, sample.user_frames);
+    state.length = sample.user_frames as usize;
+    state.thread_pointer = machine::thread_pointer(task, WordSize::Eight);
+    if reader == Reader::CPYTHON {
+        cpython::read_frames(scratch);
+    }
+
+    let state = &scratch.interpreter;
+    let length = size_of::<CaptureHeader>() + state.length % WORD_SLOTS * size_of::<u64>();
+    let start = (&raw const *state).cast::<u8>().wrapping_add(core::mem::offset_of!(State, header));
+    // SAFETY: `words` follows the header without padding, and the length is within it.
+    stack::submit(unsafe { core::slice::from_raw_parts(start, length) }, false);
+}

@@ -1,0 +1,224 @@
+//! Real interpreters, whose own view of their stacks is the answer.
+
+use std::{collections::BTreeSet, env, fs, path::PathBuf};
+
+use profd_profile::{Profile, Sample};
+use profd_tests::{Daemon, World, count, project_path, skip, stacks};
+
+/// A world with `tour.py`, its extension, and a copy of an interpreter as `bin/python`.
+struct Setting {
+    world: World,
+    prefix: String,
+}
+
+impl Setting {
+    fn new(version: &str) -> Option<Self> {
+        let world = World::new(&["gcc", "strip", "py-spy"])?;
+        let tools = PathBuf::from(env::var_os("PROFD_TOOLS").unwrap_or_default());
+        let prefix = tools.join(format!("python-{version}"));
+        if !prefix.exists() {
+            return skip(&format!(
+                "Python {version} is not under $PROFD_TOOLS; `make test` installs it"
+            ));
+        }
+        let prefix = prefix.display().to_string();
+        let headers = format!("-I{prefix}/include/python{version}");
+        world.gcc("python/native.c", "native.so", &["-shared", "-fPIC", &headers]);
+        fs::copy(project_path("tests/workloads/python/tour.py"), world.path("tour.py")).unwrap();
+        // A virtual environment. Stripped, it has no symbol for the evaluator's cold part.
+        world.script(&format!("'{prefix}/bin/python' -m venv --without-pip .; rm bin/python*; ln -sfn '{prefix}/lib'/*.so* lib; strip '{prefix}/bin/python' -o bin/python"));
+        Some(Self { world, prefix })
+    }
+
+    /// Compiling an interpreter takes an unoptimized daemon longer than 100 ms.
+    fn daemon(&self, interpreter: &str) -> Daemon<'_> {
+        self.world.profctl(&["cache", "warm", interpreter]).ok();
+        self.world.daemon(&[])
+    }
+}
+
+/// Python's frames and the extension's two entry points, from the root.
+fn mixed(sample: &Sample) -> String {
+    let names = sample.frames().filter(|it| {
+        it.mapping.is_some_and(|it| it.path == "[python]")
+            || ["without_gil", "call_back"].contains(&it.name)
+    });
+    names.map(|frame| format!("{};", frame.name)).collect::<Vec<_>>().concat()
+}
+
+fn has(sample: &Sample, function: &str) -> bool {
+    sample.frames().any(|frame| frame.linkage_name == function)
+}
+
+fn assert_tour(daemon: &Daemon, output: &str, version: &str) {
+    let profile = daemon.profile(&[]);
+    let known: Vec<_> =
+        output.lines().filter_map(|it| Some(format!("{};", it.strip_prefix("stack ")?))).collect();
+    assert_eq!(known.len(), 11, "{output}");
+    let is_steady = |sample: &Sample| sample.label("comm") == Some("steady");
+    let has_stack =
+        |sample: &Sample, stack: &str| !sample.is_truncated() && mixed(sample).starts_with(stack);
+    let is_wrong =
+        |sample: &Sample| is_steady(sample) && !known.iter().any(|it| has_stack(sample, it));
+    let (all, wrong) = (count(&profile, is_steady), count(&profile, is_wrong));
+    println!("{version}: {wrong} wrong of {all}");
+    assert!(wrong * 100 <= all, "{wrong} of {all}:\n{}\n{known:#?}", stacks(&profile, is_wrong));
+    for stack in &known {
+        assert!(count(&profile, |it| has_stack(it, stack)) >= 60, "{stack}");
+    }
+
+    let in_kernel = |sample: &Sample| {
+        has(sample, "in_kernel")
+            && mixed(sample).ends_with(";without_gil;")
+            && sample.frames().any(|it| it.is_kernel())
+    };
+    assert!(count(&profile, in_kernel) >= 100, "{}", stacks(&profile, is_steady));
+    assert_loop_has_its_lines(&profile);
+    assert_reused_addresses_have_new_names(&profile, output);
+
+    let status = daemon.status();
+    let runtime = &status["runtimes"][0];
+    assert_eq!(runtime["name"], format!("CPython {}", version.trim_end_matches('t')), "{status:#}");
+    assert!(runtime["samples"].as_u64() >= Some(all - wrong), "{runtime}");
+}
+
+/// Also that the evaluator's own frame has given way to Python's.
+fn assert_loop_has_its_lines(profile: &Profile) {
+    let source = fs::read_to_string(project_path("tests/workloads/python/tour.py")).unwrap();
+    let (first, _) =
+        (1..).zip(source.lines()).find(|(_, line)| line.starts_with("def spin")).unwrap();
+    let spins = |sample: &Sample| has(sample, "spin") && sample.label("comm") == Some("steady");
+    let is_right = |sample: &Sample| {
+        let is_in_loop = |it: profd_profile::Frame| {
+            it.linkage_name == "spin"
+                && it.file.ends_with("tour.py")
+                && it.start_line == first
+                && (first + 2..=first + 4).contains(&it.line)
+        };
+        sample.frames().any(is_in_loop) && !has(sample, "_PyEval_EvalFrameDefault")
+    };
+    let is_wrong = |sample: &Sample| spins(sample) && !is_right(sample);
+    assert!(
+        count(profile, is_wrong) * 100 <= count(profile, spins),
+        "{}",
+        stacks(profile, is_wrong)
+    );
+}
+
+fn assert_reused_addresses_have_new_names(profile: &Profile, output: &str) {
+    let addresses: u32 = output.split_once("made 100 at ").unwrap().1.trim().parse().unwrap();
+    let frames = profile.samples().flat_map(|sample| sample.frames());
+    let made = frames.filter(|frame| frame.linkage_name.starts_with("made_0"));
+    let made: BTreeSet<_> = made.map(|frame| (frame.linkage_name, frame.file)).collect();
+    assert!(made.iter().all(|(name, file)| *file == format!("{name}.py")), "{made:?}");
+    assert!(addresses <= 50 && made.len() >= 90, "{} names at {addresses} addresses", made.len());
+}
+
+/// Both watch the same run.
+fn assert_agrees_with_py_spy(world: &World, daemon: &Daemon) {
+    world.script(
+        "py-spy record -r 250 -f raw -o spied -- bin/python tour.py shares || [ -s spied ]",
+    );
+    let spied = fs::read_to_string(world.path("spied")).unwrap();
+    let profile = daemon.profile(&[]);
+    let [ours, theirs] = [true, false].map(|is_ours| {
+        let [heavy, light] = ["heavy", "light"].map(|function| {
+            let lines = spied.lines().filter(|line| line.contains(&format!(";{function} (")));
+            let counts = lines.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap());
+            if is_ours { count(&profile, |it| has(it, function)) } else { counts.sum() }
+        });
+        (heavy as f64 / (heavy + light) as f64, (heavy + light) as f64)
+    });
+    println!("heavy's share and the samples: {ours:?}, and by py-spy {theirs:?}");
+    let deviation = (0.75 * 0.25 * (1.0 / ours.1 + 1.0 / theirs.1)).sqrt();
+    assert!(theirs.1 >= 100.0 && (ours.0 - theirs.0).abs() <= 4.5 * deviation);
+}
+
+fn check(version: &str) {
+    let Some(setting) = Setting::new(version) else { return };
+    let daemon = setting.daemon("bin/python");
+    assert_tour(&daemon, &setting.world.script("bin/python tour.py tour").stdout, version);
+    // py-spy cannot read a free-threaded build.
+    if !version.ends_with('t') {
+        assert_agrees_with_py_spy(&setting.world, &daemon);
+    }
+}
+
+#[test]
+fn version_3_9() {
+    check("3.9");
+}
+
+#[test]
+fn version_3_10() {
+    check("3.10");
+}
+
+#[test]
+fn version_3_11() {
+    check("3.11");
+}
+
+#[test]
+fn version_3_12() {
+    check("3.12");
+}
+
+#[test]
+fn version_3_13() {
+    check("3.13");
+}
+
+#[test]
+fn version_3_14() {
+    check("3.14");
+}
+
+#[test]
+fn free_threaded() {
+    check("3.14t");
+}
+
+#[test]
+fn a_shared_build_in_a_container() {
+    let Some(setting @ Setting { world, prefix }) = &Setting::new("3.12") else { return };
+    let library = "libpython3.12.so.1.0";
+    world.script(&format!("mkdir inside; strip -g '{prefix}/lib/{library}' -o {library}"));
+    let headers = format!("-I{prefix}/include/python3.12");
+    world.gcc(
+        "python/shared.c",
+        "bin/server",
+        &[&headers, library, "-Wl,-rpath,$ORIGIN/../inside"],
+    );
+    let daemon = setting.daemon(library);
+    let inside =
+        format!("mount -t tmpfs none inside; cp {library} inside; bin/server tour.py tour");
+    let run = world.run("unshare", &["--pid", "--fork", "--mount-proc", "sh", "-ec", &inside]).ok();
+    assert_tour(&daemon, &run.stdout, "3.12");
+}
+
+#[test]
+fn debians_build_that_ran_before_the_daemon() {
+    let Some(Setting { world, .. }) = &Setting::new("3.11") else { return };
+    world.script("mkfifo go");
+    let start = "import runpy; print('ready', flush=True); open('go'); runpy.run_path('tour.py')";
+    let python =
+        world.spawn(std::process::Command::new("/usr/bin/python3.11").args(["-c", start, "tour"]));
+    python.wait_for("ready");
+    let daemon = world.daemon(&[]);
+    profd_tests::eventually("the interpreter", || daemon.status()["runtimes"].get(0).cloned());
+    world.script(": >go");
+    assert_tour(&daemon, &python.finish().ok().stdout, "3.11");
+}
+
+#[test]
+fn an_unknown_version_has_native_frames_and_is_listed() {
+    let Some(setting) = Setting::new("3.8") else { return };
+    let daemon = setting.daemon("bin/python");
+    setting.world.script("bin/python -c 'for _ in range(10**7): pass'");
+    let profile = daemon.profile(&["--comm", "python"]);
+    let is_native = |it: &Sample| has(it, "_PyEval_EvalFrameDefault") && !it.is_truncated();
+    assert!(count(&profile, is_native) >= 50 && count(&profile, |it| !mixed(it).is_empty()) == 0);
+    let status = setting.world.profctl(&["status"]).ok().stdout;
+    assert!(status.contains("CPython before 3.9") && status.contains("3.9 to 3.14"), "{status}");
+}
