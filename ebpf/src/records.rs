@@ -3,7 +3,7 @@
 //! A sample is a [`SampleHeader`] followed by its frames, eight bytes each: the kernel's, then the
 //! user's, leaf first. A sample that missed is preceded by [`StackPage`]s with its CPU and time.
 
-use profd_unwind::{Cursor, Stop};
+use profd_unwind::{Cursor, Leaf, Stop};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 /// The unit in which stacks are copied.
@@ -60,6 +60,8 @@ pub struct SampleHeader {
     pub user_frames: u32,
     /// After a miss, the frame from which to go on. It is not among the user frames.
     pub cursor: Cursor,
+    /// Set if the innermost user frame is in generated code, or may be.
+    pub leaf: Leaf,
 }
 
 /// A page of a stack that the kernel could not finish.

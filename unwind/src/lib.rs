@@ -11,6 +11,7 @@ mod address;
 #[cfg(feature = "tables")]
 mod compile;
 mod cursor;
+mod leaf;
 mod machine;
 mod register;
 mod rule;
@@ -21,6 +22,9 @@ pub use address::{CodeAddress, FileOffset, LinkAddress, RuntimeAddress};
 #[cfg(feature = "tables")]
 pub use compile::TableBuilder;
 pub use cursor::{Cursor, Stop};
+pub use leaf::Leaf;
+#[cfg(feature = "tables")]
+pub use leaf::LeafStep;
 pub use machine::{Machine, WordSize};
 pub use register::Register;
 pub use rule::{Action, Rule, Saved};

@@ -2,7 +2,10 @@
 
 use std::{rc::Rc, sync::Arc};
 
-use profd_unwind::{CodeAddress, Cursor, LinkAddress, MAX_FRAMES, Rule, RuntimeAddress, Stop};
+use profd_unwind::{
+    Action, CodeAddress, Cursor, LeafStep, LinkAddress, MAX_FRAMES, Register, Rule, RuntimeAddress,
+    Stop,
+};
 
 use super::{
     files::{CodeFile, Compiled, Files},
@@ -85,7 +88,8 @@ impl Walk {
     }
 
     pub(super) fn resume(&mut self, context: &mut Context) -> Halt {
-        match self.advance(context) {
+        let halt = match self.advance(context) {
+            Halt::Waiting => return Halt::Waiting,
             // Its frame pointer was none.
             Halt::Truncated(Truncation::Step(_) | Truncation::UnknownCode)
                 if matches!(self.frames.last(), Some(Frame::Marker(Marker::Jit))) =>
@@ -93,7 +97,34 @@ impl Walk {
                 Halt::Truncated(Truncation::GeneratedCode)
             }
             halt => halt,
+        };
+        if self.mend_leaf(context) { halt } else { Halt::Truncated(Truncation::GeneratedCode) }
+    }
+
+    /// Puts in the caller of a generated leaf that had no frame. Says whether the rest holds.
+    fn mend_leaf(&mut self, context: &mut Context) -> bool {
+        let call = match (self.frames.first(), self.stack.leaf_step) {
+            (Some(Frame::Marker(Marker::Jit)), LeafStep::Fails) => return false,
+            (Some(Frame::Marker(Marker::Jit)), LeafStep::Skips(call)) => call,
+            _ => return true,
+        };
+        // If that is no code, the instructions were misread.
+        let Some(region) = self.space.find(call) else { return true };
+        let mut caller = Vec::new();
+        let mut frames =
+            Frames { space: &self.space, pids: &self.pids, list: &mut caller, context };
+        // The step was in fact made from the caller's frame, which takes a frame pointer there.
+        let keeps_one =
+            |rule: Rule| matches!(rule.action(), Action::Offset { base: Register::BP, .. });
+        let holds = frames.push(call, None).is_ok()
+            && (region.mapping.file.is_none() || frames.rule_at(call).is_some_and(keeps_one));
+        if holds {
+            self.frames.insert(1, caller.remove(0));
+            self.stack.frames.insert(1, call);
+            let pointers = self.stack.capture.as_mut().map(|it| &mut it.stack_pointers);
+            pointers.into_iter().filter(|it| !it.is_empty()).for_each(|it| it.insert(1, it[0]));
         }
+        holds
     }
 
     /// Lets the runtimes put in their frames, once the walk has ended with `halt`.

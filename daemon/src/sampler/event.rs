@@ -4,7 +4,9 @@ use std::{borrow::Cow, ops::Range, path::PathBuf};
 
 use profd_ebpf::interpreter::Reader;
 use profd_symbols::Part;
-use profd_unwind::{Action, Cursor, FileOffset, Register, Rule, RuntimeAddress, Saved, Stop};
+use profd_unwind::{
+    Action, Cursor, FileOffset, LeafStep, Register, Rule, RuntimeAddress, Saved, Stop,
+};
 
 use super::StackCopy;
 use crate::clock::Timestamp;
@@ -78,6 +80,8 @@ pub(crate) struct UserStack {
     pub frames: Vec<RuntimeAddress>,
     /// Only for a stack that was walked by frame pointers.
     pub leaf_caller: Option<LeafCaller>,
+    /// Only for a leaf in generated code, where it is left by its frame pointer.
+    pub leaf_step: LeafStep,
     pub end: WalkEnd,
     pub capture: Option<Box<Capture>>,
 }

@@ -37,6 +37,7 @@ pub(crate) fn submit_with_user_stack<const HAS_LOOP: bool>(
     let has_user_stack = task.read_user_state(&mut scratch.record.header).is_some();
     let outcome = if has_user_stack { Outcome::Missed } else { Outcome::NoUserStack };
     scratch.record.header.outcome = outcome.pack();
+    scratch.record.header.leaf.clear();
     if has_user_stack && HAS_LOOP {
         scratch.interpreter.look_up(task);
         walk::walk(task, scratch);
@@ -44,6 +45,9 @@ pub(crate) fn submit_with_user_stack<const HAS_LOOP: bool>(
     }
     let missed = scratch.record.header.outcome == Outcome::Missed.pack();
     if missed {
+        if scratch.record.header.user_frames == 0 {
+            walk::take_leaf(&mut scratch.record.header);
+        }
         copy::copy_stack::<HAS_LOOP>(task, scratch);
     }
     let record = &scratch.record;

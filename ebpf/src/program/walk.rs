@@ -58,7 +58,11 @@ pub(crate) fn walk(task: Task, scratch: &mut Scratch) {
     }
     header.outcome = Outcome::DepthLimit.pack();
     scratch.walk.stack.starts = [NO_WINDOW; 2];
-    scratch.walk.mapping.length = 0;
+    let leaf = header.cursor.pc().instruction().0;
+    scratch.walk.mapping = *nearest_mapping(process, leaf);
+    if scratch.walk.mapping.table == GENERATED {
+        take_leaf(header);
+    }
     #[allow(clippy::cast_possible_truncation, reason = "a small constant")]
     repeat(MAX_FRAMES as u32, step, &mut Walk { scratch, process });
 
@@ -68,6 +72,17 @@ pub(crate) fn walk(task: Task, scratch: &mut Scratch) {
         (header.user_frames, header.outcome) = (0, Outcome::Missed.pack());
         task.read_user_state(header);
     }
+}
+
+/// The cursor must be on the innermost frame.
+#[inline]
+#[allow(clippy::cast_possible_truncation, reason = "the buffers are a few words long")]
+pub(crate) fn take_leaf(header: &mut SampleHeader) {
+    header.leaf.take(&header.cursor, |address, buffer| {
+        let (start, length) = (buffer.as_mut_ptr().cast(), buffer.len() as u32);
+        // SAFETY: the helper checks the source, and the buffer is this long.
+        unsafe { helpers::bpf_probe_read_user(start, length, address as *const _) == 0 }
+    });
 }
 
 extern "C" fn step(_: u64, walk: &mut Walk) -> u64 {

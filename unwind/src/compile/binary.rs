@@ -11,6 +11,9 @@ use object::{
 
 use crate::{Machine, WordSize};
 
+/// `v8::V8::GetVersion()`.
+const V8_EXPORT: &[u8] = b"_ZN2v82V810GetVersionEv";
+
 /// Bytes of the file, and the link address of the first.
 #[derive(Clone, Copy)]
 pub(super) struct Region<'data> {
@@ -46,6 +49,7 @@ pub(super) struct Binary<'data> {
     pub debug_frame: Option<Cow<'data, [u8]>>,
     /// Addresses at which symbols say that a function starts.
     pub functions: Vec<u64>,
+    pub has_v8: bool,
 }
 
 impl<'data> Binary<'data> {
@@ -74,6 +78,9 @@ impl<'data> Binary<'data> {
                 .section_by_name(".debug_frame")
                 .and_then(|section| section.uncompressed_data().ok()),
             functions: functions(file),
+            has_v8: file
+                .dynamic_symbols()
+                .any(|symbol| symbol.is_definition() && symbol.name_bytes() == Ok(V8_EXPORT)),
         })
     }
 

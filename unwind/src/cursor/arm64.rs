@@ -54,7 +54,7 @@ impl Cursor {
             return Err(Stop::NoProgress);
         }
         let signed = self.callers_value(holder, rule.link(), frame, read)?;
-        let address = RuntimeAddress(signed & (u64::MAX >> (self.signature_bits % 64)));
+        let address = RuntimeAddress(self.without_signature(signed));
         self.known &= 1 << Register::BP.index();
         match self.callers_value(Register::BP, rule.x29(), frame, read) {
             // musl's `_start` clears both registers, and jumps on without leaving a frame.

@@ -146,7 +146,7 @@ impl Cursor {
     }
 
     #[inline]
-    fn machine(&self) -> Machine {
+    pub(crate) fn machine(&self) -> Machine {
         // A kernel program is built for one family, and leaves the other's step out.
         let is_arm = if cfg!(target_arch = "bpf") {
             cfg!(bpf_target_arch = "aarch64")
@@ -159,6 +159,17 @@ impl Cursor {
             (true, WordSize::Eight) => Machine::Arm64,
             (true, WordSize::Four) => Machine::Arm,
         }
+    }
+
+    /// Of the innermost frame, where every register is known.
+    #[inline]
+    pub(crate) fn value(&self, register: Register) -> u64 {
+        self.registers[register.index()]
+    }
+
+    #[inline]
+    pub(crate) fn without_signature(&self, address: u64) -> u64 {
+        address & (u64::MAX >> (self.signature_bits % 64))
     }
 
     #[inline]

@@ -1,6 +1,6 @@
 //! A stack as kperf logs it, and the frames in it.
 
-use profd_unwind::{RuntimeAddress, Stop};
+use profd_unwind::{LeafStep, RuntimeAddress, Stop};
 
 use crate::sampler::{Incarnation, LeafCaller, UserStack, WalkEnd};
 
@@ -62,6 +62,7 @@ impl RawStack {
                 incarnation,
                 frames: Vec::new(),
                 leaf_caller: None,
+                leaf_step: LeafStep::FindsCaller,
                 end,
                 capture: None,
             };
@@ -80,6 +81,7 @@ impl RawStack {
             incarnation,
             frames,
             leaf_caller: call.map(RuntimeAddress).map(last_entry),
+            leaf_step: LeafStep::FindsCaller,
             end,
             capture: None,
         }

@@ -28,6 +28,7 @@ fn config(cases: u32) -> Config {
 fn binary<'a>(machine: Machine, code: &'a [u8], eh_frame: &'a [u8]) -> Binary<'a> {
     let address = generate::CODE_ADDRESS.into();
     Binary {
+        has_v8: false,
         machine,
         entry: address,
         code: vec![Region { address, bytes: code }],
