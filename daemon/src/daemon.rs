@@ -31,6 +31,7 @@ use crate::{
 const GRACE: Duration = Duration::from_secs(3);
 const LOG_INTERVAL: Duration = Duration::from_secs(5);
 const NOT_RELOADED: &str = "the settings were not reloaded";
+const NO_OFF_CPU: &str = "cannot keep off-CPU time, as the setting off_cpu asks";
 const NOT_APPLIED: &str = "these settings take effect only after a restart";
 
 /// The whole of the `profd` program.
@@ -71,6 +72,10 @@ async fn run(flags: &Flags) -> Result<()> {
 
     let mut sampler = sampler::open(&config.sampler)?;
     sampler.set_limit(config.limit.clone()).context("cannot limit the sampling")?;
+    if config.off_cpu {
+        // Now, so that the first window has all of its time.
+        sampler.scheduler().and_then(|scheduler| scheduler.preparation()()).context(NO_OFF_CPU)?;
+    }
     let mut listeners = Vec::new();
     for address in &config.listen {
         listeners.push(Listener::bind(address, Protocol::Grpc).await?);
@@ -93,6 +98,7 @@ async fn run(flags: &Flags) -> Result<()> {
         problems.clone(),
     )?;
     let profiler = Profiler::start(sampler, config.rate, cache, history.clone(), problems.clone())?;
+    profiler.keep_off_cpu(config.off_cpu).await?.context(NO_OFF_CPU)?;
     let mut service = Service::new(profiler.clone(), history.clone(), config.query_bytes);
     let mut servers = JoinSet::new();
     if let Some(receiver) = &config.otlp {
@@ -168,6 +174,9 @@ async fn reload(
             if let Err(error) = profiler.set_limit(config.limit).await? {
                 problems
                     .report(format!("{NOT_RELOADED} in full: cannot change the limit: {error:#}"));
+            }
+            if let Err(error) = profiler.keep_off_cpu(config.off_cpu).await? {
+                problems.report(format!("{NOT_RELOADED} in full: {NO_OFF_CPU}: {error:#}"));
             }
             tracing::info!("reloaded the settings");
         }

@@ -71,6 +71,8 @@ pub(crate) struct Tally {
     /// The period of the highest rate in force.
     pub finest_period: Option<u64>,
     pub lost: u64,
+    /// Whether time off the CPUs was collected, which it may have been although no row has any.
+    pub has_off_cpu: bool,
 }
 
 /// What was counted in a stretch of time.
@@ -116,6 +118,16 @@ impl Tally {
         };
         *weight += Weight { samples, nanoseconds: samples * period };
         self.finest_period = Some(period.min(self.finest_period.unwrap_or(u64::MAX)));
+    }
+
+    /// Adds time off a CPU, whose samples are switches and say nothing of the rate.
+    pub(crate) fn add_wait(&mut self, task: &Task, leaf_first: &[Frame], more: Weight) {
+        self.has_off_cpu = true;
+        let may_grow = self.entries() < MAX_ENTRIES;
+        match self.weight(task, leaf_first, may_grow) {
+            Some(weight) => *weight += more,
+            None => self.lost += 1,
+        }
     }
 
     fn weight(&mut self, task: &Task, leaf_first: &[Frame], may_grow: bool) -> Option<&mut Weight> {

@@ -7,6 +7,7 @@
 pub mod cpython;
 pub mod interpreter;
 pub mod limit;
+pub mod pace;
 pub mod records;
 pub mod rules;
 pub mod settings;

@@ -2,6 +2,8 @@
 //!
 //! A sample is a [`SampleHeader`] followed by its frames, eight bytes each: the kernel's, then the
 //! user's, leaf first. A sample that missed is preceded by [`StackPage`]s with its CPU and time.
+//!
+//! Time off a CPU comes as [`Wait`]s, which follow the sample that says who waits, and where.
 
 use profd_unwind::{Cursor, Leaf, Stop};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
@@ -17,6 +19,8 @@ pub const MAX_KERNEL_FRAMES: usize = 127;
 pub const SAMPLE: u32 = 1;
 /// The first field of a [`StackPage`].
 pub const STACK_PAGE: u32 = 2;
+/// The first field of a [`Wait`].
+pub const WAIT: u32 = 16;
 
 /// One program run by one process. An exec or a reused pid gives another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -28,7 +32,37 @@ pub struct Incarnation {
     pub exec_count: u64,
 }
 
-/// One tick that hit a task.
+/// One stay of one thread off the CPUs.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct WaitId {
+    /// Differs between threads that exist at the same time, and is never 0.
+    pub thread: u64,
+    /// When it left its CPU, or was first seen.
+    pub began: u64,
+}
+
+/// How far a wait has got.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Wait {
+    /// [`WAIT`].
+    pub kind: u32,
+    /// 1 if the thread runs again.
+    pub is_over: u32,
+    /// That of its sample.
+    pub id: WaitId,
+    /// When the thread became runnable, or 0 if it is still blocked.
+    pub woken: u64,
+    /// The time of this record.
+    pub until: u64,
+    /// How many waits it stands for.
+    pub weight: u64,
+    /// 1 if it began with a switch, and 0 if the thread was new or found waiting.
+    pub switches: u64,
+}
+
+/// One tick that hit a task, or the task and stack of a wait.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct SampleHeader {
@@ -40,6 +74,8 @@ pub struct SampleHeader {
     pub time: u64,
     /// The nanoseconds between ticks.
     pub period: u64,
+    /// Its `thread` is 0 for a tick.
+    pub wait: WaitId,
     /// The task's cgroup in the v2 hierarchy.
     pub cgroup_id: u64,
     /// The process, as the daemon's PID namespace numbers it.
@@ -127,11 +163,14 @@ pub enum Counter {
     OutsideNamespace,
     /// Ticks in tasks that the limit leaves out.
     Skipped,
-    /// The time spent on ticks. The kernel's own statistics take `CAP_SYS_ADMIN`.
+    /// The time spent on ticks and recorded switches. The kernel's own statistics take
+    /// `CAP_SYS_ADMIN`.
     Nanoseconds,
+    /// Stacks and ends of waits for which the ring had no room.
+    LostSwitches,
 }
 
 impl Counter {
     /// How many there are.
-    pub const COUNT: u32 = 4;
+    pub const COUNT: u32 = 5;
 }

@@ -17,6 +17,10 @@ pub struct Settings {
     pub ring_bytes: u32,
     /// How many high bits no user address has. On arm64, return addresses are signed in those.
     pub spare_address_bits: u32,
+    /// As its own namespace numbers it.
+    pub daemon_pid: u32,
+    /// The entry of `SCRATCH` that belongs to no CPU.
+    pub census_scratch: u32,
 }
 
 /// Byte offsets of kernel fields, each named `structure_field`. Rust has no CO-RE relocations.
@@ -32,10 +36,15 @@ pub struct KernelOffsets {
     /// In bits: this one is a bit field.
     pub task_in_execve: u32,
     pub task_mm: u32,
+    /// 0 in a kernel for one CPU, which lacks it.
+    pub task_on_cpu: u32,
+    pub task_pid: u32,
     pub task_sas_ss_size: u32,
     pub task_sas_ss_sp: u32,
     pub task_self_exec_id: u32,
     pub task_start_time: u32,
+    pub task_state: u32,
+    pub task_tgid: u32,
     pub task_thread_pid: u32,
     /// Where the thread pointer of a 64-bit thread is saved.
     pub task_thread_pointer: u32,
@@ -59,8 +68,11 @@ pub struct KernelOffsets {
     pub css_set_links: u32,
     pub link_list: u32,
     pub link_cgroup: u32,
+    /// The cgroup in the v2 hierarchy.
+    pub css_set_default: u32,
     pub cgroup_parent: u32,
     /// Its `kernfs_node`.
     pub cgroup_node: u32,
+    pub node_id: u32,
     pub node_name: u32,
 }

@@ -120,6 +120,10 @@ struct Settings {
     /// The share of the machine that sampling may cost, unless a frequency is given [default: 1]
     #[arg(long, env = "PROFD_CPU_BUDGET_PERCENT", value_name = "PCT", value_parser = parse_percent)]
     cpu_budget_percent: Option<Percent>,
+    /// Also keep the time that threads spend blocked or waiting for a CPU
+    #[arg(long, env = "PROFD_OFF_CPU", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    off_cpu: Option<bool>,
     /// Sample only this systemd unit, and what the other --only flags choose; may end in *
     #[arg(long = "only-unit", env = "PROFD_ONLY_UNIT", value_name = "UNIT", value_delimiter = ',', value_parser = parse_text::<Unit>)]
     #[arg(alias = "only-units")]
@@ -184,6 +188,7 @@ pub(crate) struct Config {
     pub cache: CacheOptions,
     pub rate: Rate,
     pub limit: Limit,
+    pub off_cpu: bool,
     pub sampler: sampler::Options,
     pub labels: BTreeMap<String, String>,
 }
@@ -268,6 +273,7 @@ impl Flags {
         Ok(Config {
             history,
             limit,
+            off_cpu: given.off_cpu.or(file.off_cpu) == Some(true),
             query_bytes: given.query_mib.or(file.query_mib).map_or(QUERY_BYTES, Mebibytes::bytes),
             listen,
             http_listen,

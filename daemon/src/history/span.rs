@@ -8,7 +8,7 @@ use std::{
 use profd_profile::ProfileType;
 use profd_proto::v1::TimeRange;
 
-use crate::{labels::State, pipeline::WINDOW, tally::Window};
+use crate::{pipeline::WINDOW, tally::Window};
 
 /// Nanoseconds: a length of time, or a time since the Unix epoch.
 pub(crate) type Nanos = i64;
@@ -102,7 +102,7 @@ impl Numbering {
             duration: nanos(window.duration),
             period: window.tally.finest_period.unwrap_or(0),
             lost: window.tally.lost,
-            has_off_cpu: window.tally.tasks().any(|task| task.state != State::OnCpu),
+            has_off_cpu: window.tally.has_off_cpu,
             ..Span::default()
         }
     }

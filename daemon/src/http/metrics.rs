@@ -2,13 +2,14 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use profd_proto::v1::{Export, StatusResponse, Storage};
+use profd_proto::v1::{Export, OffCpuStatus, StatusResponse, Storage};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, Result, TextEncoder};
 
 pub(super) fn render(status: &StatusResponse) -> Result<String> {
     let page = Page(Registry::new());
     sampling(&page, status)?;
     overhead(&page, status)?;
+    status.off_cpu.iter().try_for_each(|status| off_cpu(&page, status))?;
     status.storage.iter().try_for_each(|storage| history(&page, storage))?;
     status.export.iter().try_for_each(|progress| export(&page, progress))?;
     TextEncoder::new().encode_to_string(&page.0.gather())
@@ -105,6 +106,13 @@ fn sampling(page: &Page, status: &StatusResponse) -> Result<()> {
     let outcomes = [("indexed", binaries.indexed), ("failed", binaries.failed)];
     page.counts(("binaries_total", "Binaries that had samples."), "outcome", outcomes)?;
     page.count("binaries_pending", "Binaries that are being indexed.", binaries.pending)
+}
+
+fn off_cpu(page: &Page, status: &OffCpuStatus) -> Result<()> {
+    page.value("off_cpu_attached", "1 while the scheduler is followed.", status.attached)?;
+    let OffCpuStatus { recorded, passed_over, lost, .. } = *status;
+    let outcomes = [("recorded", recorded), ("passed_over", passed_over), ("lost", lost)];
+    page.counts(("off_cpu_switches_total", "Switches off a CPU."), "outcome", outcomes)
 }
 
 fn overhead(page: &Page, status: &StatusResponse) -> Result<()> {

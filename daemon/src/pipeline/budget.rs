@@ -10,6 +10,9 @@ const INTERVAL: Duration = Duration::from_secs(5);
 /// Following forks costs the same at any rate, so a higher one may fit although it seems not to.
 /// It is tried after this many intervals within the limit.
 const INTERVALS_BEFORE_A_TRY: u32 = 12;
+/// How many switches a second are recorded for each thread, at most and at least.
+pub(super) const FULL_SWITCH_RATE: u32 = 1000;
+const LEAST_SWITCH_RATE: u32 = 10;
 
 /// How fast to sample when no recording asks for more.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,11 +41,21 @@ pub(super) struct Budget {
     was_overruled: bool,
     /// How many intervals in a row were within the limit at this step.
     calm: u32,
+    /// `None` unless switches are being recorded.
+    switch_rate: Option<u32>,
 }
 
 impl Budget {
     pub(super) fn new(rate: Rate, now: Timestamp, spent: Duration) -> Self {
-        Self { rate, step: 0, cost: 0.0, since: (now, spent), was_overruled: false, calm: 0 }
+        Self {
+            rate,
+            step: 0,
+            cost: 0.0,
+            since: (now, spent),
+            was_overruled: false,
+            calm: 0,
+            switch_rate: None,
+        }
     }
 
     pub(super) fn frequency(&self) -> u32 {
@@ -56,6 +69,29 @@ impl Budget {
         self.was_overruled |= in_force != self.frequency();
     }
 
+    /// The rate for switches, which are being recorded. A recording gets the full one.
+    pub(super) fn switch_rate(&mut self, is_recorded: bool) -> u32 {
+        self.was_overruled |= is_recorded;
+        let own = *self.switch_rate.get_or_insert(FULL_SWITCH_RATE);
+        if is_recorded { FULL_SWITCH_RATE } else { own }
+    }
+
+    pub(super) fn forget_switches(&mut self) {
+        self.switch_rate = None;
+    }
+
+    /// Switches give way before ticks do, and come back after them. Says whether their rate fell.
+    fn review_switches(&mut self, limit: f64) -> bool {
+        let Some(rate) = &mut self.switch_rate else { return false };
+        let before = *rate;
+        if self.cost > limit {
+            *rate = (before / 4).max(LEAST_SWITCH_RATE);
+        } else if self.step == 0 && 2.0 * self.cost <= limit {
+            *rate = (before * 2).min(FULL_SWITCH_RATE);
+        }
+        *rate < before
+    }
+
     /// `spent` is the CPU time that sampling has taken so far.
     pub(super) fn review(&mut self, now: Timestamp, spent: Duration, cpus: u32) {
         let elapsed = now.since(self.since.0);
@@ -65,8 +101,11 @@ impl Budget {
         let (_, before) = std::mem::replace(&mut self.since, (now, spent));
         self.cost = 100.0 * spent.saturating_sub(before).div_duration_f64(elapsed * cpus.max(1));
         match (self.rate, std::mem::take(&mut self.was_overruled)) {
-            (Rate::Fixed(_), _) => self.step = 0,
+            (Rate::Fixed(_), _) => (self.step, self.switch_rate) = (0, None),
             (Rate::Within(limit), false) => {
+                if self.review_switches(limit) {
+                    return;
+                }
                 let each = self.cost / f64::from(self.frequency());
                 let affordable = RATES.iter().position(|&hertz| each * f64::from(hertz) <= limit);
                 // Down at once, and up by one step.
@@ -120,6 +159,23 @@ mod tests {
         assert_eq!(pass(500), 7);
         let rates: Vec<_> = (0..5 * INTERVALS_BEFORE_A_TRY).map(|_| pass(9)).collect();
         assert!(rates.is_sorted() && rates.ends_with(&[49]), "{rates:?}");
+    }
+
+    #[test]
+    fn switches_give_way_before_ticks_and_come_back_after_them() {
+        let (mut now, mut spent) = (Timestamp::default(), Duration::ZERO);
+        let mut budget = Budget::new(Rate::Within(1.0), now, spent);
+        budget.switch_rate(false);
+        let mut pass = |permille| {
+            now = now + INTERVAL;
+            spent += INTERVAL * permille / 1000;
+            budget.review(now, spent, 1);
+            (budget.frequency(), budget.switch_rate(false))
+        };
+        let expected =
+            [(49, 250), (49, 62), (49, 15), (49, 10), (37, 10), (49, 10), (49, 20), (49, 20)];
+        assert_eq!([12, 12, 12, 12, 12, 4, 4, 8].map(&mut pass), expected);
+        assert_eq!(budget.switch_rate(true), FULL_SWITCH_RATE);
     }
 
     #[test]

@@ -25,7 +25,7 @@ use crate::{
     binaries::Compiler,
     history::History,
     problems::Problems,
-    sampler::{Limit, Pid, Sampler},
+    sampler::{Limit, Pid, Preparation, Sampler},
     tally::Window,
 };
 
@@ -40,6 +40,7 @@ pub(super) enum Request {
     IsSampling(Reply<bool>),
     SetRate(Rate, Reply<()>),
     SetLimit(Limit, Reply<anyhow::Result<()>>),
+    KeepOffCpu(bool, Reply<anyhow::Result<()>>),
     OpenWindows(Reply<Vec<Window>>),
     Record(Plan, Reply<Result<Started, Refusal>>),
     StopRecording(RecordingId, Reply<bool>),
@@ -61,6 +62,8 @@ pub(crate) enum Refusal {
     NoSuchProcess(Pid),
     #[error("cannot sample at that rate: {0:#}")]
     Sampler(anyhow::Error),
+    #[error("cannot record off-CPU time: {0:#}")]
+    OffCpu(anyhow::Error),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -124,17 +127,20 @@ pub(crate) struct Profiler {
     bell: Arc<Bell>,
     /// Closes when the thread ends.
     alive: watch::Receiver<()>,
+    /// `None` if the sampler cannot follow the scheduler.
+    preparation: Option<Preparation>,
 }
 
 impl Profiler {
     /// Returns once it is sampling.
     pub(crate) fn start(
-        sampler: Box<dyn Sampler>,
+        mut sampler: Box<dyn Sampler>,
         rate: Rate,
         cache: Cache,
         history: History,
         problems: Problems,
     ) -> anyhow::Result<Self> {
+        let preparation = sampler.scheduler().ok().map(|scheduler| scheduler.preparation());
         let (socket, ringer) = nonblocking_pair()?;
         let bell = Arc::new(Bell {
             socket: ringer,
@@ -163,7 +169,7 @@ impl Profiler {
             }
         })?;
         started.recv().context("the sampling thread crashed")??;
-        Ok(Self { requests, bell, alive })
+        Ok(Self { requests, bell, alive, preparation })
     }
 
     /// All but what only the service knows.
@@ -183,12 +189,28 @@ impl Profiler {
         self.ask(|reply| Request::SetLimit(limit, reply)).await
     }
 
+    /// Switches off-CPU time in the history on or off.
+    pub(crate) async fn keep_off_cpu(
+        &self,
+        is_wanted: bool,
+    ) -> Result<anyhow::Result<()>, Stopped> {
+        if is_wanted && let Err(error) = self.prepare_scheduler().await {
+            return Ok(Err(error));
+        }
+        self.ask(|reply| Request::KeepOffCpu(is_wanted, reply)).await
+    }
+
     /// The windows that are not in the history yet, with every sample taken before this call.
     pub(crate) async fn open_windows(&self) -> Result<Vec<Window>, Stopped> {
         self.ask(Request::OpenWindows).await
     }
 
     pub(crate) async fn record(&self, plan: Plan) -> Result<Result<Started, Refusal>, Stopped> {
+        if plan.off_cpu
+            && let Err(error) = self.prepare_scheduler().await
+        {
+            return Ok(Err(Refusal::OffCpu(error)));
+        }
         self.ask(|reply| Request::Record(plan, reply)).await
     }
 
@@ -206,6 +228,12 @@ impl Profiler {
 
     pub(crate) async fn ended(&self) {
         self.alive.clone().changed().await.ok();
+    }
+
+    /// A sampler without a scheduler says why when it is asked to attach.
+    async fn prepare_scheduler(&self) -> anyhow::Result<()> {
+        let Some(prepare) = self.preparation.clone() else { return Ok(()) };
+        tokio::task::spawn_blocking(move || prepare()).await?
     }
 
     async fn ask<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T, Stopped> {

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use foldhash::HashMap;
 use profd_symbols::KernelImage;
 use profd_unwind::{LinkAddress, RuntimeAddress};
 
@@ -22,6 +23,10 @@ const BPF: &str = "[bpf]";
 /// Nothing reports a module that comes or goes, so a frame in one, or in unknown code, calls for
 /// another reading after this long. That is cheap while nothing has changed.
 const PAUSE: Duration = Duration::from_secs(1);
+/// The function that has the tracepoint for switches. Compilers may add a suffix.
+const SCHEDULER: &str = "__schedule";
+/// Tracing puts fewer frames than this on top of it.
+const MAX_TRACING_FRAMES: usize = 12;
 
 struct Part {
     end: RuntimeAddress,
@@ -36,6 +41,8 @@ pub(super) struct Kernel {
     generated: BTreeMap<RuntimeAddress, Part>,
     reading: Option<Arc<OnceLock<Vec<KernelImage>>>>,
     next_reading: Timestamp,
+    /// Whether addresses in the kernel's own code lie in [`SCHEDULER`].
+    in_scheduler: HashMap<RuntimeAddress, bool>,
 }
 
 impl Kernel {
@@ -107,6 +114,33 @@ impl Kernel {
             }
         }
         Some(frames)
+    }
+
+    /// Leaves out the frames that are only there because a switch is being traced.
+    pub(super) fn without_tracing<'a>(
+        &mut self,
+        addresses: &'a [RuntimeAddress],
+    ) -> &'a [RuntimeAddress] {
+        let mut innermost = addresses.iter().take(MAX_TRACING_FRAMES);
+        let tracing = innermost.position(|&address| self.is_in_scheduler(address));
+        // Where the kernel hides its addresses, only generated code is known.
+        let is_generated = |it: &&_| self.find(**it).is_some_and(|(binary, _)| binary.path == BPF);
+        &addresses[tracing.unwrap_or_else(|| addresses.iter().take_while(is_generated).count())..]
+    }
+
+    fn is_in_scheduler(&mut self, address: RuntimeAddress) -> bool {
+        if let Some(&known) = self.in_scheduler.get(&address) {
+            return known;
+        }
+        let Some((core, offset)) = self.find(address).filter(|(it, _)| it.path == CORE) else {
+            return false;
+        };
+        let Names::Indexed(index) = core.names() else { return false };
+        let found = index.lookup(offset).any(|it| it.name.split('.').next() == Some(SCHEDULER));
+        if self.in_scheduler.len() < MAX_PARTS {
+            self.in_scheduler.insert(address, found);
+        }
+        found
     }
 
     fn find(&self, address: RuntimeAddress) -> Option<(&Arc<Binary>, LinkAddress)> {

@@ -7,6 +7,7 @@ mod containers;
 mod files;
 mod handle;
 mod kernel;
+mod off_cpu;
 mod offer;
 mod processes;
 mod quality;
@@ -18,6 +19,7 @@ mod series;
 mod space;
 mod stack;
 mod waiting;
+mod waits;
 
 use std::time::Duration;
 
@@ -29,6 +31,7 @@ use self::{
     files::Files,
     handle::{Inbox, Reply},
     kernel::Kernel,
+    off_cpu::OffCpu,
     processes::Processes,
     quality::Quality,
     recordings::Recordings,
@@ -89,6 +92,7 @@ struct Pipeline {
     missed: HashSet<Pid>,
     windows: Series,
     recordings: Recordings,
+    off_cpu: OffCpu,
     /// Requests for the open windows, each waiting for the samples from before it was made.
     peeks: Vec<(Timestamp, Reply<Vec<Window>>)>,
     history: History,
@@ -131,6 +135,7 @@ impl Pipeline {
             missed: HashSet::default(),
             windows: Series::new(now, Timestamp::NEVER, Cut::Aligned(WINDOW)),
             recordings: Recordings::default(),
+            off_cpu: OffCpu::default(),
             peeks: Vec::new(),
             history,
             quality: Quality::default(),
@@ -161,6 +166,9 @@ impl Pipeline {
             }
             self.sweep();
             self.close_windows((self.now - IN_FLIGHT).min(self.sampler.oldest_withheld()));
+            if let Err(error) = self.tend_scheduler() {
+                self.problems.report(format!("cannot follow the scheduler: {error:#}"));
+            }
             // In this order a round takes one wakeup. A second, at each tick that misses, would
             // make the scheduler switch tasks in step with the clock, and skew their shares.
             std::thread::sleep((self.now + SHORTEST_ROUND).since(Timestamp::now()));
@@ -216,6 +224,7 @@ impl Pipeline {
     fn handle(&mut self, time: Timestamp, kind: EventKind) {
         match kind {
             EventKind::Sample(sample) => self.receive(sample, time),
+            EventKind::Wait(progress) => self.advance_wait(&progress, time),
             EventKind::Fork { parent, child } => self.processes.fork(parent, child, time),
             EventKind::Exec(pid) => self.processes.exec(pid, time),
             EventKind::Exit(pid) => {
@@ -269,20 +278,21 @@ impl Pipeline {
 
     /// Every sample from before `drained` has been counted, but for those that are queued or waiting.
     fn close_windows(&mut self, drained: Timestamp) {
+        self.settle_waits(drained);
         let deferred = self.queue.iter().filter_map(|(_, entry)| match entry {
             Entry::Deferred(_, taken) => Some(*taken),
             _ => None,
         });
         let unnamed = self.containers.oldest_awaited(self.now);
         let drained = deferred.chain(unnamed).fold(drained, Timestamp::min);
-        let settled = drained.min(self.waiting.oldest());
+        let settled = drained.min(self.waiting.oldest()).min(self.off_cpu.settled_in_history());
         while let Some(window) = self.windows.close(settled) {
             self.history.add(window);
         }
         for (_, reply) in self.peeks.extract_if(.., |(asked, _)| *asked <= settled) {
             reply.send(self.windows.peek(self.now)).ok();
         }
-        self.recordings.deliver(drained, &self.waiting);
+        self.recordings.deliver(drained, self.off_cpu.settled(), &self.waiting);
         if let Err(error) = self.set_frequency(0) {
             self.problems.report(format!("cannot change the sampling rate: {error:#}"));
         }
@@ -333,6 +343,7 @@ impl Pipeline {
         let peeks = self.peeks.iter().map(|(asked, _)| *asked);
         let deadlines =
             peeks.chain(names).chain([self.windows.next_close(), self.recordings.next_close()]);
+        let deadlines = deadlines.chain(self.off_cpu.census_end());
         // One that has passed waits for a binary, and the compiler will ring.
         let coming =
             deadlines.map(|deadline| deadline + IN_FLIGHT).filter(|&deadline| deadline > self.now);
@@ -342,6 +353,10 @@ impl Pipeline {
     /// Counts all that has been sampled, with the frames that it has by now.
     fn stop(mut self) {
         let end = self.now;
+        if self.off_cpu.is_attached() {
+            // It is too late to tell anyone.
+            self.take_census().ok();
+        }
         self.drain();
         self.drain();
         self.queue.clear();

@@ -1,18 +1,19 @@
 //! Recordings: windows counted for one client, beside those of the history.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use profd_profile::Selector;
 use tokio::sync::mpsc;
 
 use super::{
     series::{Cut, Series},
-    waiting::Waiting,
+    waiting::{Unfinished, Waiting},
+    waits::{Site, Stretch},
 };
 use crate::{
     clock::Timestamp,
-    labels::Task,
-    sampler::Pid,
+    labels::{State, Task},
+    sampler::{Cause, Pid},
     tally::{Frame, Window},
 };
 
@@ -62,6 +63,16 @@ impl Recording {
             && early.all(|matcher| matcher.matches(&task.label(matcher.label())))
     }
 
+    fn may_take(&self, Unfinished { task, trees, cause, .. }: &Unfinished) -> bool {
+        let takes_as = |state| self.takes(&Task { state, ..task.clone() }, trees);
+        match cause {
+            Cause::Tick { .. } => self.takes(task, trees),
+            Cause::Wait(_) => {
+                self.plan.off_cpu && (takes_as(State::Blocked) || takes_as(State::Runnable))
+            }
+        }
+    }
+
     /// Its oldest window waits for its own samples alone. If another follows, which takes the
     /// late ones, it waits for no longer than an interval.
     fn is_held_up(&self, waiting: &Waiting, now: Timestamp) -> bool {
@@ -69,9 +80,7 @@ impl Recording {
         let may_pass_on = close < self.series.end()
             && self.plan.interval.is_some_and(|interval| now > close + interval);
         !may_pass_on
-            && waiting
-                .iter()
-                .any(|sample| sample.time < close && self.takes(&sample.task, &sample.trees))
+            && waiting.iter().any(|sample| sample.earliest() < close && self.may_take(sample))
     }
 }
 
@@ -136,6 +145,33 @@ impl Recordings {
         }
     }
 
+    pub(super) fn add_wait(&mut self, site: &Site, stretch: &Stretch) {
+        for recording in self.off_cpu().filter(|it| it.takes(&site.task, &site.trees)) {
+            site.count(stretch, &stretch.time, &mut recording.series);
+        }
+    }
+
+    pub(super) fn add_lost_switches(&mut self, switches: u64) {
+        for Recording { series, .. } in self.off_cpu() {
+            if let Some(tally) = series.tally(series.next_close() - Duration::from_nanos(1)) {
+                tally.lost += switches;
+            }
+        }
+    }
+
+    pub(super) fn mark_off_cpu(&mut self, time: &Range<Timestamp>) {
+        self.off_cpu().for_each(|it| it.series.spread(time, |tally, _| tally.has_off_cpu = true));
+    }
+
+    /// When each recording of off-CPU time next closes a window.
+    pub(super) fn off_cpu_closes(&self) -> impl Iterator<Item = Timestamp> {
+        self.active.iter().filter(|it| it.plan.off_cpu).map(|it| it.series.next_close())
+    }
+
+    fn off_cpu(&mut self) -> impl Iterator<Item = &mut Recording> {
+        self.active.iter_mut().filter(|recording| recording.plan.off_cpu)
+    }
+
     /// Losses are noticed late, so a recording that is about to close takes them too.
     pub(super) fn add_lost(&mut self, time: Timestamp, samples: u64) {
         for Recording { series, .. } in &mut self.active {
@@ -146,10 +182,12 @@ impl Recordings {
         }
     }
 
-    /// Sends the windows that are complete, and drops the recordings that have ended.
-    pub(super) fn deliver(&mut self, drained: Timestamp, waiting: &Waiting) {
+    /// Sends the windows that are complete, and drops the recordings that have ended. Waits
+    /// have been reported up to `settled`.
+    pub(super) fn deliver(&mut self, drained: Timestamp, settled: Timestamp, waiting: &Waiting) {
         self.active.retain_mut(|recording| {
-            while recording.series.next_close() <= drained
+            let complete = if recording.plan.off_cpu { drained.min(settled) } else { drained };
+            while recording.series.next_close() <= complete
                 && !recording.is_held_up(waiting, drained)
                 && let Some(window) = recording.series.close(drained)
             {

@@ -24,6 +24,9 @@ impl Pipeline {
             Request::SetLimit(limit, reply) => {
                 reply.send(self.sampler.set_limit(limit)).ok();
             }
+            Request::KeepOffCpu(is_wanted, reply) => {
+                reply.send(self.keep_off_cpu(is_wanted)).ok();
+            }
             Request::OpenWindows(reply) => self.peeks.push((self.now, reply)),
             Request::Record(plan, reply) => drop(reply.send(self.record(plan))),
             Request::StopRecording(wanted, reply) => {
@@ -46,6 +49,9 @@ impl Pipeline {
         if let Some(pid) = required.chain(plan.tree).find(|&pid| system.life(pid) == Life::Ended) {
             return Err(Refusal::NoSuchProcess(pid));
         }
+        if plan.off_cpu {
+            self.attach_to_scheduler().map_err(Refusal::OffCpu)?;
+        }
         self.set_frequency(plan.frequency).map_err(Refusal::Sampler)?;
         let tree = plan.tree;
         let (id, deliveries) = self.recordings.start(plan, Timestamp::now());
@@ -53,6 +59,7 @@ impl Pipeline {
             let recordings = &mut self.processes.entry(pid, self.now).recordings;
             recordings.retain(|&earlier| self.recordings.is_active(earlier));
             recordings.push(id);
+            self.off_cpu.waits.join_tree(pid, recordings);
         }
         Ok(Started { id, frequency: self.frequency, deliveries })
     }
@@ -72,6 +79,7 @@ impl Pipeline {
                     full_frequency: self.budget.rate.highest(),
                 }),
             },
+            off_cpu: Some(self.off_cpu_status()),
             limit: describe(&sampler.limit),
             cpus: self.sampler.cpus(),
             processes: count(self.processes.len()),

@@ -7,11 +7,12 @@ use super::{
     quality::Truncation,
     stack::{Context, Halt, Walk},
     waiting::{KernelPart, Unfinished, UserPart},
+    waits::Site,
 };
 use crate::{
     clock::Timestamp,
     labels::{Image, State, Task},
-    sampler::{Pid, Sample},
+    sampler::{Cause, Pid, Sample},
     tally::{Frame, Marker},
 };
 
@@ -22,6 +23,11 @@ const SNAPSHOT_RETRY: Duration = Duration::from_millis(10);
 impl Pipeline {
     /// Makes sure that the table knows the sample's process, which may take a snapshot first.
     pub(super) fn receive(&mut self, sample: Box<Sample>, time: Timestamp) {
+        if let Cause::Wait(id) = sample.cause
+            && !(self.off_cpu.is_attached() && self.off_cpu.waits.open(id, time))
+        {
+            return;
+        }
         let pid = sample.pid;
         let mut is_stranger = self.processes.get(pid).is_none();
         let process = self.processes.entry(pid, time);
@@ -74,16 +80,8 @@ impl Pipeline {
 
     /// Unless `is_placed`, the table's mappings and executable may be those of another program.
     fn begin(&mut self, sample: Sample, time: Timestamp, is_placed: bool) {
-        let Sample {
-            pid,
-            tid,
-            process_name,
-            thread_name,
-            cgroup_id,
-            period_nanoseconds,
-            kernel_frames,
-            user,
-        } = sample;
+        let Sample { pid, tid, process_name, thread_name, cgroup_id, cause, kernel_frames, user } =
+            sample;
         let process = self.processes.entry(pid, time);
         process.has_samples = true;
         let image = if is_placed { process.image.clone() } else { Image::new(pid) };
@@ -98,7 +96,7 @@ impl Pipeline {
         let task = Task { image, tid, process_name, thread_name, cgroup, state: State::OnCpu };
         let (trees, kernel) = (process.recordings.clone(), KernelPart::Addresses(kernel_frames));
         self.identify_executable(pid);
-        self.finish(Unfinished { time, task, trees, period_nanoseconds, kernel, user }, true);
+        self.finish(Unfinished { time, task, trees, cause, kernel, user }, true);
     }
 
     /// A process with samples needs its executable's build-id, even if no frame lies in it.
@@ -124,6 +122,10 @@ impl Pipeline {
     /// Counts the sample, or has it wait for a binary if it `may_wait`.
     pub(super) fn finish(&mut self, mut sample: Unfinished, may_wait: bool) {
         if let KernelPart::Addresses(addresses) = &sample.kernel {
+            let addresses = match sample.cause {
+                Cause::Tick { .. } => addresses,
+                Cause::Wait(_) => self.kernel.without_tracing(addresses),
+            };
             let frames = self.kernel.frames(addresses, &self.files.compiler, may_wait, self.now);
             let Some(frames) = frames else { return self.waiting.push(sample) };
             sample.kernel = KernelPart::Frames(frames);
@@ -143,7 +145,7 @@ impl Pipeline {
             return self.waiting.push(sample);
         }
 
-        let Unfinished { time, task, trees, period_nanoseconds, kernel, user } = sample;
+        let Unfinished { time, task, trees, cause, kernel, user } = sample;
         let mut frames = if let KernelPart::Frames(frames) = kernel { frames } else { Vec::new() };
         let counts = &mut self.quality.counts;
         counts.total += 1;
@@ -171,6 +173,10 @@ impl Pipeline {
                 process.doubt(self.now);
             }
         }
+        let period_nanoseconds = match cause {
+            Cause::Tick { period_nanoseconds } => period_nanoseconds,
+            Cause::Wait(id) => return self.place_wait(id, Site { task, trees, frames }),
+        };
         if let Some(tally) = self.windows.tally(time) {
             let before = tally.lost;
             tally.add(&task, &frames, period_nanoseconds);

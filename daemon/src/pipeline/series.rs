@@ -2,6 +2,7 @@
 
 use std::{
     collections::VecDeque,
+    ops::Range,
     time::{Duration, SystemTime},
 };
 
@@ -31,12 +32,14 @@ pub(super) struct Series {
     open: VecDeque<Open>,
     /// Where the next window starts: its time on both clocks, and its number.
     next: (Timestamp, SystemTime, u64),
+    start: Timestamp,
     end: Timestamp,
 }
 
 impl Series {
     pub(super) fn new(start: Timestamp, end: Timestamp, cut: Cut) -> Self {
-        let mut series = Self { cut, open: VecDeque::new(), next: (start, start.wall(), 0), end };
+        let mut series =
+            Self { cut, open: VecDeque::new(), next: (start, start.wall(), 0), start, end };
         series.open_next();
         series
     }
@@ -44,13 +47,30 @@ impl Series {
     /// The tally for a sample taken at `time`, if the series covers that.
     pub(super) fn tally(&mut self, time: Timestamp) -> Option<&mut Tally> {
         self.open_through(time);
-        let first_start =
-            self.open.front().filter(|first| first.window.sequence == 0).map(|first| first.start);
-        if time >= self.end || first_start.is_some_and(|start| time < start) {
+        if !(self.start..self.end).contains(&time) {
             return None;
         }
         // One that comes after its window has closed counts in the next.
         self.open.iter_mut().find(|open| time < open.end).map(|open| &mut open.window.tally)
+    }
+
+    /// Calls `add` with each window's part of `time`. What comes too late counts in the next.
+    pub(super) fn spread(
+        &mut self,
+        time: &Range<Timestamp>,
+        mut add: impl FnMut(&mut Tally, Range<Timestamp>),
+    ) {
+        let (mut from, end) = (time.start.max(self.start), time.end.min(self.end));
+        if from < end {
+            self.open_through(end);
+        }
+        for open in &mut self.open {
+            let to = end.min(open.end);
+            if from < to {
+                add(&mut open.window.tally, from..to);
+                from = to;
+            }
+        }
     }
 
     pub(super) fn end_at(&mut self, time: Timestamp) {
@@ -133,6 +153,17 @@ mod tests {
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_stretch_is_split_over_the_windows_that_it_spans(from in 0..50_u64, length in 0..50_u64) {
+            let base = Timestamp::now();
+            let at = |nanoseconds| Timestamp(base.0 + nanoseconds);
+            let mut series = Series::new(at(10), at(45), Cut::Every(Duration::from_nanos(10)));
+            series.spread(&(at(from)..at(from + length)), |tally, part| tally.lost += part.end.0 - part.start.0);
+            let counted: Vec<_> = std::iter::from_fn(|| series.close(Timestamp::NEVER)).map(|it| it.tally.lost).collect();
+            let overlap = |window: Range<u64>| window.filter(|it| (from..from + length).contains(it)).count() as u64;
+            prop_assert_eq!(counted, [10..20, 20..30, 30..40, 40..45].map(overlap));
+        }
 
         #[test]
         fn windows_adjoin_and_count_each_sample_once(

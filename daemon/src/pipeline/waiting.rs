@@ -6,7 +6,12 @@ use foldhash::HashMap;
 use profd_unwind::RuntimeAddress;
 
 use super::{recordings::RecordingId, stack::Walk};
-use crate::{clock::Timestamp, labels::Task, sampler::Pid, tally::Frame};
+use crate::{
+    clock::Timestamp,
+    labels::Task,
+    sampler::{Cause, Pid},
+    tally::Frame,
+};
 
 const MAX_BYTES: usize = 64 << 20;
 /// After this long a sample counts with the frames that it has.
@@ -17,7 +22,7 @@ pub(super) struct Unfinished {
     pub time: Timestamp,
     pub task: Task,
     pub trees: Vec<RecordingId>,
-    pub period_nanoseconds: u64,
+    pub cause: Cause,
     pub kernel: KernelPart,
     pub user: UserPart,
 }
@@ -35,6 +40,11 @@ pub(super) enum UserPart {
 }
 
 impl Unfinished {
+    /// The start of the time that it stands for.
+    pub(super) fn earliest(&self) -> Timestamp {
+        if let Cause::Wait(id) = self.cause { id.began } else { self.time }
+    }
+
     fn bytes(&self) -> usize {
         const WITH_KERNEL_FRAMES: usize = 512;
         WITH_KERNEL_FRAMES + if let UserPart::Walk(walk) = &self.user { walk.bytes() } else { 0 }
@@ -58,7 +68,7 @@ impl Waiting {
     }
 
     pub(super) fn oldest(&self) -> Timestamp {
-        self.samples.iter().map(|sample| sample.time).min().unwrap_or(Timestamp::NEVER)
+        self.samples.iter().map(Unfinished::earliest).min().unwrap_or(Timestamp::NEVER)
     }
 
     pub(super) fn take_all(&mut self) -> Vec<Unfinished> {

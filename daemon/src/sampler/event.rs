@@ -21,6 +21,8 @@ pub(crate) struct Event {
 
 pub(crate) enum EventKind {
     Sample(Box<Sample>),
+    /// How far a wait has got by the time of the event. It comes after that wait's sample.
+    Wait(Progress),
     /// `parent` is 0 if it is outside the daemon's PID namespace.
     Fork {
         parent: Pid,
@@ -60,17 +62,45 @@ impl TaskName {
     }
 }
 
+/// What a sample stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    /// This much CPU time.
+    Tick { period_nanoseconds: u64 },
+    /// The time that is going to be reported for this wait.
+    Wait(WaitId),
+}
+
+/// One stay of one thread off the CPUs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct WaitId {
+    /// Differs between threads that exist at the same time.
+    pub thread: u64,
+    pub began: Timestamp,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Progress {
+    pub id: WaitId,
+    /// When the thread became runnable, unless it is still blocked.
+    pub woken: Option<Timestamp>,
+    /// How many waits it stands for.
+    pub weight: u64,
+    /// Otherwise the thread was new, or was found waiting.
+    pub began_with_a_switch: bool,
+    pub is_over: bool,
+}
+
 pub(crate) struct Sample {
     pub pid: Pid,
     pub tid: u32,
     pub process_name: TaskName,
     pub thread_name: TaskName,
     pub cgroup_id: u64,
-    /// The CPU time that it stands for.
-    pub period_nanoseconds: u64,
+    pub cause: Cause,
     /// Leaf first, each inside the instruction that its frame is executing.
     pub kernel_frames: Vec<RuntimeAddress>,
-    /// `None` for a kernel thread, and a process in exec or exit.
+    /// `None` for a kernel thread, a process in exec or exit, and a thread that was on no CPU.
     pub user: Option<UserStack>,
 }
 

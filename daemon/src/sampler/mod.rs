@@ -80,6 +80,16 @@ pub(crate) trait Sampler: Send {
         Ok(())
     }
 
+    /// What reports time off the CPUs, or why nothing can.
+    fn scheduler(&mut self) -> anyhow::Result<&mut dyn Scheduler> {
+        anyhow::bail!("that needs Linux; on macOS only CPU time can be profiled")
+    }
+
+    /// How many stacks and ends of waits have been dropped so far.
+    fn lost_switches(&self) -> u64 {
+        0
+    }
+
     /// Keeps up with CPUs that go and come, and gives those that it has begun to sample.
     fn follow_cpus(&mut self) -> anyhow::Result<Vec<u32>>;
 
@@ -118,6 +128,26 @@ pub(crate) trait Sampler: Send {
     }
 
     fn status(&self) -> SamplerStatus;
+}
+
+/// Work that may take too long for the sampling thread. Once it has succeeded it takes no time.
+pub(crate) type Preparation = Arc<dyn Fn() -> anyhow::Result<()> + Send + Sync>;
+
+/// While it is attached, the sampler's events include a sample and the end of each wait.
+pub(crate) trait Scheduler {
+    /// What has to be done before anything else.
+    fn preparation(&self) -> Preparation;
+
+    /// Threads that exist already are followed from the first census on.
+    fn attach(&mut self, rate: u32) -> anyhow::Result<()>;
+
+    /// Records this many switches a second of each thread, and samples the rest with weights.
+    fn set_rate(&mut self, rate: u32) -> anyhow::Result<()>;
+
+    /// Appends the progress of every wait that is going on, after its sample if it has had none.
+    fn take_census(&mut self, events: &mut Vec<Event>) -> anyhow::Result<()>;
+
+    fn detach(&mut self) -> anyhow::Result<()>;
 }
 
 /// What can be asked about running processes. Any of them may be gone by then.

@@ -50,7 +50,9 @@ pub(super) async fn record(
     let started = service.profiler.record(plan).await?.map_err(|refusal| match refusal {
         Refusal::TooMany(_) => Status::resource_exhausted(refusal.to_string()),
         Refusal::NoSuchProcess(_) => Status::not_found(refusal.to_string()),
-        Refusal::Sampler(_) => Status::failed_precondition(refusal.to_string()),
+        Refusal::Sampler(_) | Refusal::OffCpu(_) => {
+            Status::failed_precondition(refusal.to_string())
+        }
     })?;
 
     // A live view must keep up, so it waits for only a part of its interval.

@@ -58,3 +58,9 @@ pub(crate) fn thread_pointer(task: Task, _: WordSize) -> u64 {
 pub(crate) fn go_register(saved: &Registers) -> u64 {
     saved.user.regs[28]
 }
+
+/// Nearly always differs between the places at which a thread enters the kernel.
+#[inline]
+pub(crate) fn place(saved: &Registers) -> u64 {
+    saved.user.pc ^ saved.user.sp << 16
+}

@@ -174,8 +174,9 @@ fn copy_page(copier: &mut Copier) -> bool {
         return address <= run.mapped_until;
     }
 
-    let allowed = copier.debt.wrapping_sub(header.time) < MAX_DEBT_NANOSECONDS
-        && ring_fill() < run.ring_share;
+    // Switches can be far more frequent than ticks, and must leave them some of the budget.
+    let most = MAX_DEBT_NANOSECONDS >> u64::from(header.wait.thread != 0);
+    let allowed = copier.debt.wrapping_sub(header.time) < most && ring_fill() < run.ring_share;
     let Some(mut entry) = allowed.then(|| RING.reserve::<StackPage>(0)).flatten() else {
         header.outcome = Outcome::MissedOverBudget.pack();
         return false;

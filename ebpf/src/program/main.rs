@@ -1,9 +1,10 @@
-//! The program that runs on each tick of a CPU's clock.
+//! The program that runs on each tick of a CPU's clock. `scheduler` has those for time off a CPU.
 
 #![no_std]
 #![no_main]
 #![allow(unsafe_code, reason = "kernel helpers and map values are reached through raw pointers")]
 
+mod census;
 mod copy;
 mod cpython;
 mod go;
@@ -13,8 +14,10 @@ mod limit;
 #[cfg_attr(bpf_target_arch = "x86_64", path = "x86_64.rs")]
 mod machine;
 mod maps;
+mod scheduler;
 mod stack;
 mod task;
+mod thread;
 mod walk;
 
 use aya_ebpf::{
@@ -70,7 +73,7 @@ fn take_sample<const HAS_LOOP: bool>(context: &PerfEventContext) -> Option<()> {
         header.period = (*context.ctx).sample_period;
         machine::interrupted_kernel(&*context.ctx)
     };
-    (header.kind, header.cpu, header.time) = (SAMPLE, cpu, time);
+    (header.kind, header.cpu, header.time, header.wait.thread) = (SAMPLE, cpu, time, 0);
     (header.kernel_frames, header.user_frames) = (0, 0);
     if interrupted_kernel {
         stack::read_kernel_stack(context.as_ptr(), &mut scratch.record);

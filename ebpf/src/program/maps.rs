@@ -37,6 +37,9 @@ pub(crate) static LIMIT: Array<u64> = Array::with_max_entries(1, 0);
 pub(crate) static CHOSEN: LpmTrie<[u8; KEY_BYTES], u8> = LpmTrie::with_max_entries(2 * MAX_KEYS, 0);
 #[map]
 pub(crate) static VERDICTS: Array<u64> = Array::with_max_entries(limit::VERDICT_SLOTS, 0);
+/// How many switches a second are recorded for each thread. 0 has a census forget all threads.
+#[map]
+pub(crate) static SWITCH_RATE: Array<u64> = Array::with_max_entries(1, 0);
 #[map]
 pub(crate) static INTERPRETERS: LruHashMap<u64, Interpreter> =
     LruHashMap::with_max_entries(MAX_FAMILIES, 0);
@@ -71,6 +74,14 @@ impl Record {
     #[inline]
     pub(crate) fn next_frame(&self) -> usize {
         self.header.kernel_frames.wrapping_add(self.header.user_frames) as usize % FRAME_SLOTS
+    }
+
+    /// As much of it as is in use.
+    #[inline]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        let length = size_of::<SampleHeader>() + self.next_frame() * size_of::<u64>();
+        // SAFETY: it is plain data without padding, and `next_frame` is within `frames`.
+        unsafe { core::slice::from_raw_parts((&raw const *self).cast::<u8>(), length) }
     }
 }
 

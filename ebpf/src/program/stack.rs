@@ -6,7 +6,7 @@ use aya_ebpf::{
     bindings::{BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
     helpers::generated as helpers,
 };
-use profd_ebpf::records::{MAX_KERNEL_FRAMES, Outcome, SampleHeader};
+use profd_ebpf::records::{MAX_KERNEL_FRAMES, Outcome};
 
 use crate::{
     copy, interpreter,
@@ -16,7 +16,7 @@ use crate::{
 };
 
 #[allow(clippy::cast_possible_truncation, reason = "a small constant")]
-pub(crate) const KERNEL_STACK_BYTES: u32 = (MAX_KERNEL_FRAMES * size_of::<u64>()) as u32;
+const KERNEL_STACK_BYTES: u32 = (MAX_KERNEL_FRAMES * size_of::<u64>()) as u32;
 
 /// `context` is the program's argument.
 #[inline]
@@ -25,6 +25,18 @@ pub(crate) fn read_kernel_stack(context: *mut c_void, record: &mut Record) {
     // SAFETY: `frames` has room for `MAX_KERNEL_FRAMES`.
     let written = unsafe { helpers::bpf_get_stack(context, frames, KERNEL_STACK_BYTES, 0) };
     record.header.kernel_frames = u32::try_from(written).unwrap_or(0) / 8;
+}
+
+/// Finishes the record of a task that is on no CPU, and whose memory is therefore out of reach.
+#[inline]
+pub(crate) fn without_user_stack(task: Task, record: &mut Record) -> &[u8] {
+    let frames = record.frames.as_mut_ptr().cast();
+    // SAFETY: `frames` has room for `MAX_KERNEL_FRAMES`.
+    let written =
+        unsafe { helpers::bpf_get_task_stack(task.as_ptr(), frames, KERNEL_STACK_BYTES, 0) };
+    record.header.kernel_frames = u32::try_from(written).unwrap_or(0) / 8;
+    record.header.outcome = Outcome::NoUserStack.pack();
+    record.bytes()
 }
 
 /// Adds the user stack to a record that has all else, and submits it. `None` if the ring is full.
@@ -50,11 +62,7 @@ pub(crate) fn submit_with_user_stack<const HAS_LOOP: bool>(
         }
         copy::copy_stack::<HAS_LOOP>(task, scratch);
     }
-    let record = &scratch.record;
-    let length = size_of::<SampleHeader>() + record.next_frame() * size_of::<u64>();
-    // SAFETY: `Record` is plain data without padding, and `next_frame` is within `frames`.
-    let bytes = unsafe { core::slice::from_raw_parts((&raw const *record).cast::<u8>(), length) };
-    submit(bytes, missed && HAS_LOOP && may_ask_for_rules)
+    submit(scratch.record.bytes(), missed && HAS_LOOP && may_ask_for_rules)
 }
 
 /// Waking the daemon costs more than the sample did, so it drains in batches if it can.

@@ -1,4 +1,4 @@
-//! Reads the interrupted task out of the kernel's structures.
+//! Reads a task out of the kernel's structures.
 
 use core::mem::{MaybeUninit, size_of};
 
@@ -11,6 +11,10 @@ use crate::{machine, maps::settings};
 const PF_EXITING: u32 = 0x4;
 const PF_IO_WORKER: u32 = 0x10;
 const PF_KTHREAD: u32 = 0x20_0000;
+const TASK_RUNNING: u32 = 0;
+const TASK_UNINTERRUPTIBLE: u32 = 0x2;
+const TASK_DEAD: u32 = 0x80;
+const TASK_NOLOAD: u32 = 0x400;
 /// `MAX_PID_NS_LEVEL`.
 const MAX_NAMESPACE_LEVEL: u32 = 32;
 /// `struct upid` is a number, then a pointer to its namespace.
@@ -19,6 +23,14 @@ const UPID_NAMESPACE: u32 = 8;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Task(*mut task_struct);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Activity {
+    Runnable,
+    Blocked,
+    /// It has ended, or is a kernel thread that waits for work.
+    Idle,
+}
 
 /// Where a task's stacks begin. A field is 0 if there is no such stack.
 pub(crate) struct StackTops {
@@ -49,21 +61,66 @@ impl Task {
         }
     }
 
+    /// `pointer` comes from the program's context.
+    #[inline]
+    pub(crate) fn at(pointer: *const task_struct) -> Self {
+        Self(pointer.cast_mut())
+    }
+
+    #[inline]
+    pub(crate) fn as_ptr(self) -> *mut task_struct {
+        self.0
+    }
+
+    /// Its process and thread, unless it is outside the daemon's PID namespace.
+    #[inline]
+    pub(crate) fn ids(self) -> Option<(u32, u32)> {
+        let offsets = &settings().offsets;
+        if settings().pid_namespace == INITIAL_PID_NAMESPACE {
+            return Some((self.field(offsets.task_tgid), self.field(offsets.task_pid)));
+        }
+        let process_id = read(self.field(offsets.task_group_leader), offsets.task_thread_pid);
+        let number = number_offset(process_id)?;
+        Some((read(process_id, number), read(self.field(offsets.task_thread_pid), number)))
+    }
+
+    /// What it does while it is on no CPU.
+    #[inline]
+    pub(crate) fn activity(self) -> Activity {
+        let offsets = &settings().offsets;
+        let state = self.word(offsets.task_state);
+        if state == TASK_RUNNING {
+            return Activity::Runnable;
+        }
+        let is_held_up = state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD) == TASK_UNINTERRUPTIBLE;
+        let is_kernel_thread = self.word(offsets.task_flags) & PF_KTHREAD != 0;
+        if state & TASK_DEAD != 0 || is_kernel_thread && !is_held_up {
+            Activity::Idle
+        } else {
+            Activity::Blocked
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_on_a_cpu(self) -> bool {
+        let offset = settings().offsets.task_on_cpu;
+        offset != 0 && self.field::<u8>(offset) != 0
+    }
+
+    /// In the v2 hierarchy.
+    #[inline]
+    pub(crate) fn cgroup_id(self) -> u64 {
+        let offsets = &settings().offsets;
+        let cgroup = read(self.field(offsets.task_cgroups), offsets.css_set_default);
+        read(read(cgroup, offsets.cgroup_node), offsets.node_id)
+    }
+
     /// Writes the task's ids and names, unless it is outside the daemon's PID namespace.
     #[inline]
     pub(crate) fn identify(self, header: &mut SampleHeader) -> Option<()> {
+        (header.pid, header.tid) = self.ids()?;
         let offsets = &settings().offsets;
         let leader: u64 = self.field(offsets.task_group_leader);
-        if settings().pid_namespace == INITIAL_PID_NAMESPACE {
-            // SAFETY: the helper takes no arguments.
-            let ids = unsafe { helpers::bpf_get_current_pid_tgid() };
-            (header.pid, header.tid) = ((ids >> 32) as u32, (ids & 0xffff_ffff) as u32);
-        } else {
-            let process_id = read(leader, offsets.task_thread_pid);
-            let number = number_offset(process_id)?;
-            header.pid = read(process_id, number);
-            header.tid = read(self.field(offsets.task_thread_pid), number);
-        }
         header.process_name = read(leader, offsets.task_comm);
         header.thread_name = self.field(offsets.task_comm);
         header.incarnation.start_time = read(leader, offsets.task_start_time);
@@ -110,6 +167,13 @@ impl Task {
     #[inline]
     pub(crate) fn field<T: zerocopy::FromBytes>(self, offset: u32) -> T {
         read(self.0 as u64, offset)
+    }
+
+    /// Like [`Self::field`], without the cost of a helper.
+    #[inline]
+    fn word(self, offset: u32) -> u32 {
+        // SAFETY: the settings are constant, so the verifier checks that there is such a field.
+        unsafe { self.0.wrapping_byte_add(offset as usize).cast::<u32>().read_volatile() }
     }
 }
 

@@ -56,3 +56,9 @@ pub(crate) fn thread_pointer(task: Task, word: WordSize) -> u64 {
 pub(crate) fn go_register(saved: &Registers) -> u64 {
     saved.r14
 }
+
+/// Nearly always differs between the places at which a thread enters the kernel.
+#[inline]
+pub(crate) fn place(saved: &Registers) -> u64 {
+    saved.rip ^ saved.rsp << 16
+}

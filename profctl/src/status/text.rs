@@ -4,7 +4,9 @@ use std::{fmt::Write, time::Duration};
 
 use jiff::Timestamp;
 use profd_profile::printable;
-use profd_proto::v1::{Collector, CpuBudget, Export, NamedCount, RuntimeStatus, StatusResponse};
+use profd_proto::v1::{
+    Collector, CpuBudget, Export, NamedCount, OffCpuStatus, RuntimeStatus, StatusResponse,
+};
 
 use super::{duration, limits, problems, runtime_title};
 use crate::{console::percent, daemon::timestamp, time};
@@ -47,11 +49,30 @@ fn health(status: &StatusResponse, uptime: Option<Duration>) -> Vec<Section> {
     vec![
         ("Daemon", vec![identity("profd", status, uptime)]),
         ("Sampling", vec![format!("{sampling}; {processes} processes, {recordings} recordings")]),
+        ("Off-CPU", status.off_cpu.into_iter().flat_map(off_cpu).collect()),
         ("Limited to", limits(status)),
         ("History", vec![history(status), storage]),
         ("OTLP export", status.export.iter().flat_map(export).collect()),
         ("Problems", problems(status)),
     ]
+}
+
+fn off_cpu(status: OffCpuStatus) -> Vec<String> {
+    let OffCpuStatus { switch_rate, waiting_threads, recorded, passed_over, lost, .. } = status;
+    let why = if status.always_on { "always on" } else { "on for a recording" };
+    let mut lines = vec![if status.attached {
+        format!(
+            "{why}; {waiting_threads} threads wait; sampled past {switch_rate} switches a second"
+        )
+    } else {
+        "off".to_owned()
+    }];
+    if recorded + lost > 0 {
+        lines.push(format!(
+            "{recorded} switches recorded, about {passed_over} passed over, {lost} lost"
+        ));
+    }
+    lines
 }
 
 fn collecting(

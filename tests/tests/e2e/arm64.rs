@@ -5,6 +5,8 @@ use std::{fmt::Write, fs, path::Path, sync::Mutex};
 use profd_profile::{Profile, Sample};
 use profd_tests::{Guest, World, count, matches, project_path, stacks};
 
+use crate::off_cpu::{assert_no_tracing, assert_rested};
+
 const GCC: &str = "arm64-gcc -O2 -fomit-frame-pointer";
 const SIGNING: &str = "arm64-gcc -O2 -mbranch-protection=pac-ret+leaf";
 const NO_TABLES: &str = "arm64-gcc -O2 -fno-unwind-tables -fno-asynchronous-unwind-tables";
@@ -56,6 +58,7 @@ sample() {
     work >/dev/null
     while profctl query --since 1h --timeout 5m -o $1.pb.gz 2>&1 | grep 'being indexed'; do :; done
     profctl status --json >$1.json
+    profctl record --off-cpu --timeout 5m -o $1-rest.pb.gz -- waits rests >$1-rest.out
     kill $daemon
     wait $daemon
     cat /proc/uptime
@@ -77,6 +80,7 @@ fn install_workloads(world: &World) -> String {
         world.script(&format!("{compiler} '{workloads}'/shapes/{source} -o root/bin/{name}"));
         writeln!(work, "{name} {arguments}").unwrap();
     }
+    world.script(&format!("{GCC} -pthread '{workloads}'/waits.c -o root/bin/waits"));
     let go = "GOARCH=arm64 CGO_ENABLED=1 CC=arm64-gcc go build -buildvcs=false -ldflags=-w";
     world.script(&format!("cd '{workloads}/go'; {go} -o '{}/workload'", bin.display()));
     for name in GO.map(|[name, _]| name).into_iter().chain(["runtime"]) {
@@ -129,6 +133,9 @@ fn assert_kernel(series: &str) -> Option<()> {
     let results = guest.run(&(install_workloads(&world) + SCRIPT));
     assert!(check(&results, "walked") > 0.5);
     assert!(check(&results, "copied") < 0.5);
+    for name in ["walked-rest", "copied-rest"] {
+        assert_no_tracing(&assert_rested(&results, name));
+    }
     Some(())
 }
 

@@ -1,9 +1,11 @@
 //! Debian's kernels, in virtual machines.
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, time::Duration};
 
 use profd_profile::{Profile, Sample};
 use profd_tests::{Guest, World, count, matches, stacks};
+
+use crate::off_cpu;
 
 /// Emulation is slow, so each step goes on until the daemon has caught up with it.
 const SCRIPT: &str = r"
@@ -21,6 +23,9 @@ save() {
     profctl status --json >$1.json
     kill $daemon
     wait $daemon
+}
+records_a_rest() {
+    profctl record --off-cpu --timeout 5m -o $1.pb.gz -- waits rests >$1.out
 }
 runs_on_cpu_1() {
     ln /bin/split /bin/$1
@@ -55,12 +60,14 @@ echo 1 >$cpu
 runs_on_cpu_1 returned
 kill -STOP $daemon; echo 0 >$cpu; echo 1 >$cpu; kill -CONT $daemon
 runs_on_cpu_1 unnoticed
+records_a_rest walked
+profctl record --off-cpu --timeout 5m -d 1s -o everyone.pb.gz
 save open
 
 echo 2 >/proc/sys/kernel/kptr_restrict
 mkdir /tmp/v1
 mount -t cgroup -o none,name=systemd cgroup /tmp/v1
-start 2 '--copy-stacks --only-unit split --only-cgroup /batch --only-executable life,/bin/by_path'
+start 2 '--copy-stacks --only-unit split --only-cgroup /batch --only-executable life,waits,/bin/by_path'
 until life enters_kernel && shows life enters_kernel; do :; done
 life enters_kernel
 for name in left_out by_path by_unit by_v1; do ln /bin/split /bin/$name; done
@@ -69,6 +76,7 @@ left_out 300 >/dev/null
 by_path 500 >/dev/null
 sh -c 'echo $$ >/sys/fs/cgroup/system.slice/split.service/cgroup.procs; exec by_unit 500' >/dev/null
 sh -c 'echo $$ >/tmp/v1/batch/job/cgroup.procs; exec by_v1 500' >/dev/null
+records_a_rest copied
 save restricted
 ";
 
@@ -99,13 +107,29 @@ fn has(sample: &Sample, test: impl Fn(&str) -> bool) -> bool {
     sample.frames().any(|frame| test(frame.name))
 }
 
+fn assert_off_cpu(results: &Path) {
+    off_cpu::assert_no_tracing(&off_cpu::assert_rested(results, "walked"));
+    let hidden = off_cpu::assert_rested(results, "copied");
+    assert!(!hidden.samples().any(|sample| has(&sample, |name| name.starts_with("bpf_prog_"))));
+
+    let everyone = read(results, "everyone.pb.gz");
+    let blocked = |comm| {
+        off_cpu::time(&everyone, |sample| {
+            sample.label("comm") == Some(comm) && sample.label("state") == Some("blocked")
+        })
+    };
+    // Both wait all along, the first for its child and the second for work.
+    assert_eq!(["init", "kthreadd"].map(blocked), [everyone.duration(), Duration::ZERO]);
+}
+
 fn assert_kernel(series: &str) -> Option<()> {
     let world = World::new(&Guest::TOOLS)?;
     let guest = Guest::new(&world, series)?;
-    for name in ["split", "life", "kernel_code"] {
+    for name in ["split", "life", "kernel_code", "waits"] {
         guest.install(&world.gcc(&format!("{name}.c"), name, &[]));
     }
     let results = guest.run(SCRIPT);
+    assert_off_cpu(&results);
     let profile = read(&results, "open.pb.gz");
 
     let in_split = |sample: &Sample| sample.label("comm") == Some("split");

@@ -10,6 +10,7 @@ mod history;
 mod jit;
 mod kernels;
 mod life;
+mod off_cpu;
 mod old_kernels;
 mod packaging;
 mod pressure;

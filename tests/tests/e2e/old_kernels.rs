@@ -4,6 +4,8 @@ use std::process::Command;
 
 use profd_tests::{World, assert_whole, built};
 
+use crate::off_cpu::{assert_adds_up, assert_no_tracing, record_wall};
+
 #[test]
 fn stacks_are_whole_when_every_one_is_copied() {
     let Some(world) = World::new(&["gcc"]) else { return };
@@ -15,6 +17,11 @@ fn stacks_are_whole_when_every_one_is_copied() {
     assert_whole(&profile, "_start;*;main;heavy", run.time_in("heavy"));
     let profile = daemon.profile(&["--comm", "life"]);
     assert_whole(&profile, "_start;*;main;enters_kernel", run.time_in("enters_kernel"));
+
+    world.gcc("waits.c", "waits", &["-pthread"]);
+    let (profile, run) = record_wall(&world, "sleeps");
+    assert_adds_up(&profile, &run, "_start;*;main;sleeps");
+    assert_no_tracing(&profile);
 
     let status = daemon.status();
     assert_eq!(status["sampler"], "ebpf-copy");

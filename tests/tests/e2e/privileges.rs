@@ -5,6 +5,8 @@ use std::{fs, process::Command};
 use profd_tests::{Daemon, World, assert_whole, built, count};
 use rustix::thread::CapabilitySet;
 
+use crate::off_cpu::{assert_adds_up, record_wall};
+
 const AS_NOBODY: [&str; 2] = ["--reuid=65534", "--regid=65534"];
 const NEEDED: &str = "+bpf,+perfmon,+sys_ptrace,+dac_read_search,+checkpoint_restore,+syslog";
 
@@ -58,6 +60,9 @@ fn it_profiles_other_users_without_being_root() {
     let profile = daemon.profile(&["--where", "exe=~.*private/life.*"]);
     assert_whole(&profile, "_start;*;main;enters_kernel", run.time_in("enters_kernel"));
     assert!(count(&profile, |it| it.frames().any(|frame| frame.name == "do_syscall_64")) > 0);
+    world.gcc("waits.c", "waits", &["-pthread"]);
+    let (profile, run) = record_wall(&world, "rests");
+    assert_adds_up(&profile, &run, "_start;*;main;rests");
     assert!(of_each_thread(&daemon, "CapAmb:").iter().all(|&held| held == 0));
 }
 

@@ -4,7 +4,10 @@ use profd_profile::{Criteria, Measure, ProfileType};
 use profd_proto::v1::LabelFilter;
 
 use super::*;
-use crate::history::{ReadError, TimelinePlan};
+use crate::{
+    history::{ReadError, TimelinePlan},
+    tally::Weight,
+};
 
 const ON_CPU: u64 = 7;
 const BLOCKED: u64 = 1000;
@@ -16,7 +19,11 @@ impl Rig {
             let mut window = self.window(&[(1, vec![1], ON_CPU)]);
             if has_off_cpu {
                 let task = window.tally.tasks().next().unwrap().clone();
-                window.tally.add_many(&Task { state: State::Blocked, ..task }, &[], 1, BLOCKED);
+                window.tally.add_wait(
+                    &Task { state: State::Blocked, ..task },
+                    &[],
+                    Weight { samples: 1, nanoseconds: BLOCKED },
+                );
             }
             self.history.add(window);
             self.work();

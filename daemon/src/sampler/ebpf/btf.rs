@@ -35,10 +35,14 @@ pub(super) fn kernel_offsets() -> Result<KernelOffsets> {
         task_group_leader: task("group_leader")?,
         task_in_execve: bits("task_struct", "in_execve")?,
         task_mm: task("mm")?,
+        task_on_cpu: task("on_cpu").unwrap_or(0),
+        task_pid: task("pid")?,
         task_sas_ss_size: task("sas_ss_size")?,
         task_sas_ss_sp: task("sas_ss_sp")?,
         task_self_exec_id: task("self_exec_id")?,
         task_start_time: task("start_time")?,
+        task_state: task("__state")?,
+        task_tgid: task("tgid")?,
         task_thread_pid: task("thread_pid")?,
         task_thread_pointer: task(if is_x86 { "thread.fsbase" } else { "thread.uw.tp_value" })?,
         task_tls_array: if is_x86 { task("thread.tls_array")? } else { 0 },
@@ -58,9 +62,11 @@ pub(super) fn kernel_offsets() -> Result<KernelOffsets> {
         css_set_links: bytes("css_set", "cgrp_links")?,
         link_list: bytes("cgrp_cset_link", "cgrp_link")?,
         link_cgroup: bytes("cgrp_cset_link", "cgrp")?,
+        css_set_default: bytes("css_set", "dfl_cgrp")?,
         // `self` comes first, so a pointer to the parent's is one to the parent.
         cgroup_parent: bytes("cgroup", "self.parent")?,
         cgroup_node: bytes("cgroup", "kn")?,
+        node_id: bytes("kernfs_node", "id")?,
         node_name: bytes("kernfs_node", "name")?,
     })
 }

@@ -15,7 +15,7 @@ use zerocopy::IntoBytes;
 
 use super::btf;
 
-/// The object's two programs, of which one is loaded.
+/// The object's two ways to take a stack, of which one is loaded.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Program {
     Walking,
@@ -49,13 +49,23 @@ pub(super) fn load(program: Program, ring_bytes: u32, pid_namespace: u32) -> Res
     let own = Process::myself().and_then(|own| own.stat()).context("cannot read /proc/self")?;
     let spare_address_bits = own.startstack.leading_zeros();
     let offsets = btf::kernel_offsets()?;
-    let settings = Settings { offsets, pid_namespace, ring_bytes, spare_address_bits };
     let possible_cpus = aya::util::nr_cpus().map_err(|(path, error)| anyhow!("{path}: {error}"))?;
     let possible_cpus = u32::try_from(possible_cpus)?;
+    let (daemon_pid, census_scratch) = (std::process::id(), possible_cpus);
+    let settings = Settings {
+        offsets,
+        pid_namespace,
+        ring_bytes,
+        spare_address_bits,
+        daemon_pid,
+        census_scratch,
+    };
     let mut ebpf = EbpfLoader::new()
+        // Task storage, which only the programs touch.
+        .allow_unsupported_maps()
         .override_global("SETTINGS", settings.as_bytes(), true)
         .map_max_entries("RING", ring_bytes)
-        .map_max_entries("SCRATCH", possible_cpus)
+        .map_max_entries("SCRATCH", census_scratch + 1)
         .map_max_entries("RECENT_RULES", possible_cpus * RECENT_RULES)
         .load(profd_ebpf::OBJECT)
         .context("the kernel refused the eBPF maps; a container needs to be privileged")?;
@@ -85,7 +95,7 @@ pub(super) fn explain_perf_error(error: io::Error) -> anyhow::Error {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{super::scheduler, *};
 
     const CALL: u8 = 0x85;
 
@@ -94,8 +104,12 @@ mod tests {
         let mut object = aya_obj::Object::parse(profd_ebpf::OBJECT).unwrap();
         let code = object.functions.keys().map(|&(section, _)| section).collect();
         object.relocate_calls(&code).unwrap();
-        let linked = &object.functions[&object.programs[program.name()].function_key()];
-        let calls = linked.instructions.iter().filter(|it| it.code == CALL && it.src_reg() == 0);
+        let names = scheduler::hooks(program).map(|(name, _)| name);
+        let names = names.into_iter().chain([program.name(), scheduler::CENSUS]);
+        let linked = names.map(|name| &object.functions[&object.programs[name].function_key()]);
+        let calls = linked
+            .flat_map(|it| &it.instructions)
+            .filter(|it| it.code == CALL && it.src_reg() == 0);
         calls.map(|call| call.imm).max().unwrap()
     }
 

@@ -10,6 +10,7 @@ mod pool;
 pub(super) mod privileges;
 mod ring;
 mod rule_cache;
+mod scheduler;
 mod sideband;
 
 use std::{
@@ -18,7 +19,7 @@ use std::{
 };
 
 use anyhow::Result;
-use aya::{Ebpf, programs::ProgramInfo};
+use aya::programs::ProgramInfo;
 use profd_ebpf::interpreter::Interpreter;
 use profd_symbols::Layout;
 use profd_unwind::LinkAddress;
@@ -26,16 +27,16 @@ use rustix::event::epoll;
 
 use self::{
     chosen::Chosen, cpus::Cpus, interpreters::Interpreters, load::Program, ring::Ring,
-    rule_cache::RuleCache,
+    rule_cache::RuleCache, scheduler::Tracepoints,
 };
 use super::{
-    Code, Event, Incarnation, Limit, Options, Pid, Sampler, SamplerStatus, System,
+    Code, Event, Incarnation, Limit, Options, Pid, Sampler, SamplerStatus, Scheduler, System,
     linux::{self, Linux},
 };
 
 pub(super) struct EbpfSampler {
     cpus: Cpus,
-    ebpf: Ebpf,
+    tracepoints: Tracepoints,
     program: Program,
     ring: Ring,
     chosen: Chosen,
@@ -65,7 +66,8 @@ impl EbpfSampler {
         let cpus = Cpus::open(loaded, options.process_buffer_bytes)?;
         let (nothing, readable) = (epoll::EventData::new_u64(0), epoll::EventFlags::IN);
         epoll::add(&cpus.doorbell, ring.descriptor(), nothing, readable)?;
-        Ok(Self { cpus, ebpf, program, ring, chosen, interpreters, rules, system })
+        let tracepoints = Tracepoints::new(ebpf, program)?;
+        Ok(Self { cpus, tracepoints, program, ring, chosen, interpreters, rules, system })
     }
 }
 
@@ -76,6 +78,14 @@ impl Sampler for EbpfSampler {
 
     fn set_limit(&mut self, limit: Limit) -> Result<()> {
         self.chosen.set(limit)
+    }
+
+    fn scheduler(&mut self) -> Result<&mut dyn Scheduler> {
+        Ok(&mut self.tracepoints)
+    }
+
+    fn lost_switches(&self) -> u64 {
+        self.ring.lost_switches()
     }
 
     fn follow_cpus(&mut self) -> Result<Vec<u32>> {
@@ -131,7 +141,8 @@ impl Sampler for EbpfSampler {
     }
 
     fn status(&self) -> SamplerStatus {
-        let info = self.program.of(&self.ebpf).ok().and_then(|program| program.info().ok());
+        let info =
+            self.tracepoints.programs().and_then(|all| self.program.of(&all).ok()?.info().ok());
         SamplerStatus {
             name: if self.rules.is_some() { "ebpf" } else { "ebpf-copy" },
             outside_namespace: self.ring.outside_namespace(),

@@ -12,7 +12,7 @@ use aya::{
 };
 use foldhash::HashMap;
 use profd_ebpf::records::{
-    Counter, MAX_KERNEL_FRAMES, Outcome, STACK_PAGE, SampleHeader, StackPage,
+    Counter, MAX_KERNEL_FRAMES, Outcome, STACK_PAGE, SampleHeader, StackPage, WAIT, Wait,
 };
 use profd_unwind::{CodeAddress, RuntimeAddress};
 use zerocopy::FromBytes;
@@ -21,8 +21,8 @@ use super::{interpreters::Captures, load::take_map};
 use crate::{
     clock::Timestamp,
     sampler::{
-        Event, EventKind, Incarnation, Sample, StackCopy, TaskName, UserStack, WalkEnd,
-        stack_copy::RecentPieces,
+        Cause, Event, EventKind, Incarnation, Progress, Sample, StackCopy, TaskName, UserStack,
+        WaitId, WalkEnd, stack_copy::RecentPieces,
     },
 };
 
@@ -69,6 +69,10 @@ impl Ring {
         self.count(Counter::Skipped)
     }
 
+    pub(super) fn lost_switches(&self) -> u64 {
+        self.count(Counter::LostSwitches)
+    }
+
     pub(super) fn time_in_kernel(&self) -> Duration {
         Duration::from_nanos(self.count(Counter::Nanoseconds))
     }
@@ -93,6 +97,7 @@ impl Ring {
                     }
                     copy.add(page.address, &page.bytes, &mut self.recent_pages);
                 }
+                _ if let Some((wait, _)) = decode_wait(&record) => events.push(wait),
                 _ if self.captures.receive(&record, events) => {}
                 _ => events.extend(decode_sample(&record, &mut self.copies, &mut self.captures)),
             }
@@ -105,6 +110,38 @@ impl Ring {
             events.extend((lost > 0).then(event));
         }
     }
+}
+
+/// The same records as in the ring, one after the other, and with no user stacks.
+pub(super) fn decode_census(mut records: &[u8], events: &mut Vec<Event>) -> Option<()> {
+    while !records.is_empty() {
+        let (event, rest) = decode_wait(records).or_else(|| {
+            let (header, _) = SampleHeader::ref_from_prefix(records).ok()?;
+            let frames = header.kernel_frames as usize * size_of::<u64>();
+            let (sample, rest) = records.split_at_checked(size_of::<SampleHeader>() + frames)?;
+            Some((decode_sample(sample, &mut HashMap::default(), &mut Captures::default())?, rest))
+        })?;
+        events.push(event);
+        records = rest;
+    }
+    Some(())
+}
+
+/// Also gives what follows it.
+fn decode_wait(records: &[u8]) -> Option<(Event, &[u8])> {
+    let (wait, rest) = Wait::ref_from_prefix(records).ok().filter(|(it, _)| it.kind == WAIT)?;
+    let progress = Progress {
+        id: wait_id(wait.id),
+        woken: (wait.woken != 0).then_some(Timestamp(wait.woken)),
+        weight: wait.weight,
+        began_with_a_switch: wait.switches != 0,
+        is_over: wait.is_over != 0,
+    };
+    Some((Event { time: Timestamp(wait.until), kind: EventKind::Wait(progress) }, rest))
+}
+
+fn wait_id(id: profd_ebpf::records::WaitId) -> WaitId {
+    WaitId { thread: id.thread, began: Timestamp(id.began) }
 }
 
 fn decode_sample(
@@ -126,8 +163,11 @@ fn decode_sample(
             Some(WalkEnd::Missed { cursor: header.cursor, stack })
         }
     };
+    let is_tick = header.wait.thread == 0;
+    let tick = Cause::Tick { period_nanoseconds: header.period };
     let kernel_frame = |(depth, &address): (usize, &u64)| {
-        let kind = if depth == 0 { CodeAddress::Interrupted } else { CodeAddress::Return };
+        let kind =
+            if depth == 0 && is_tick { CodeAddress::Interrupted } else { CodeAddress::Return };
         kind(RuntimeAddress(address)).instruction()
     };
     // An address in no code stands for the outer frames, so that the user leaf calls nothing false.
@@ -139,7 +179,7 @@ fn decode_sample(
         process_name: TaskName(header.process_name),
         thread_name: TaskName(header.thread_name),
         cgroup_id: header.cgroup_id,
-        period_nanoseconds: header.period,
+        cause: if is_tick { tick } else { Cause::Wait(wait_id(header.wait)) },
         kernel_frames: kernel.iter().enumerate().map(kernel_frame).chain(cut_off).collect(),
         user: end.map(|end| UserStack {
             leaf_caller: None,

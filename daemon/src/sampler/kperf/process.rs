@@ -6,8 +6,8 @@ use super::{images::Images, shared_cache::SharedCache, waiting::Tick};
 use crate::{
     clock::Timestamp,
     sampler::{
-        CodeMapping, Event, EventKind, FileMapping, Incarnation, LeafCaller, Pid, Sample, Snapshot,
-        TaskName, UserStack,
+        Cause, CodeMapping, Event, EventKind, FileMapping, Incarnation, LeafCaller, Pid, Sample,
+        Snapshot, TaskName, UserStack,
     },
 };
 
@@ -77,7 +77,7 @@ impl Process {
                     thread_name
                 },
                 cgroup_id: 0,
-                period_nanoseconds,
+                cause: Cause::Tick { period_nanoseconds },
                 kernel_frames,
                 user,
             };

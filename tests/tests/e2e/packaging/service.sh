@@ -93,6 +93,7 @@ profiles() {
     eventually profiles_service
     eventually profiles_kernel life
     save installed
+    member profctl record --off-cpu --timeout 5m -d 1s --comm systemd --format folded -o - | has epoll
 }
 
 # It leaves a frequency set, which the CPU budget would otherwise lower under emulation.

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     clock::Timestamp,
-    sampler::{EventKind, Options, Sampler},
+    sampler::{Cause, EventKind, Options, Sampler},
 };
 
 const TICK: Duration = Duration::from_millis(10);
@@ -29,6 +29,12 @@ fn started() -> (Model, KperfSampler, u64) {
 
 fn count(events: &[String], wanted: &str) -> usize {
     events.iter().filter(|event| *event == wanted).count()
+}
+
+#[test]
+fn off_cpu_time_is_refused() {
+    let (_model, mut sampler, _) = started();
+    assert!(sampler.scheduler().err().unwrap().to_string().contains("needs Linux"));
 }
 
 #[test]
@@ -49,10 +55,13 @@ fn a_sample_has_the_time_and_the_period_of_its_tick() {
     for event in events {
         if let EventKind::Sample(sample) = event.kind {
             assert!((before - pause / 2..=after + pause / 2).contains(&event.time));
-            periods.push(sample.period_nanoseconds);
+            periods.push(sample.cause);
         }
     }
-    assert_eq!(periods, [10_000_000, 1_000_000]);
+    assert_eq!(
+        periods,
+        [10_000_000, 1_000_000].map(|period_nanoseconds| Cause::Tick { period_nanoseconds })
+    );
 }
 
 #[test]

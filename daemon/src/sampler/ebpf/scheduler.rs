@@ -1,0 +1,129 @@
+//! The programs that follow threads off their CPUs. They are loaded when they are first wanted.
+
+use std::{
+    io::Read,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use anyhow::{Context, Result};
+use aya::{
+    Btf, Ebpf,
+    maps::{Array, MapData},
+    programs::{BtfTracePoint, Iter, tp_btf::BtfTracePointLink},
+};
+use zerocopy::IntoBytes;
+
+use super::{
+    load::{Program, take_map},
+    ring,
+};
+use crate::sampler::{Event, Preparation, Scheduler};
+
+pub(super) const CENSUS: &str = "census";
+/// The rate that makes a census free what is kept for each thread.
+const FORGET: u32 = 0;
+
+pub(super) struct Tracepoints {
+    /// Locked for long only while they are being loaded, which is before any other use.
+    ebpf: Arc<Mutex<Ebpf>>,
+    program: Program,
+    rate: Array<MapData, u64>,
+    links: Vec<BtfTracePointLink>,
+}
+
+/// Each program's name, and its tracepoint.
+pub(super) fn hooks(program: Program) -> [(&'static str, &'static str); 3] {
+    let on_switch = match program {
+        Program::Walking => "on_switch",
+        Program::Copying => "on_switch_by_copy",
+    };
+    [("on_new_thread", "task_newtask"), ("on_wakeup", "sched_wakeup"), (on_switch, "sched_switch")]
+}
+
+impl Tracepoints {
+    pub(super) fn new(mut ebpf: Ebpf, program: Program) -> Result<Self> {
+        let rate = take_map(&mut ebpf, "SWITCH_RATE")?;
+        Ok(Self { ebpf: Arc::new(ebpf.into()), program, rate, links: Vec::new() })
+    }
+
+    /// All of the object's programs, unless some are being loaded.
+    pub(super) fn programs(&self) -> Option<MutexGuard<'_, Ebpf>> {
+        self.ebpf.try_lock().ok()
+    }
+
+    fn visit_threads(&self) -> Result<Vec<u8>> {
+        let mut ebpf = lock(&self.ebpf);
+        let census: &mut Iter = named(&mut ebpf, CENSUS)?;
+        let (link, mut records) = (census.attach()?, Vec::new());
+        census.take_link(link)?.into_file()?.read_to_end(&mut records)?;
+        Ok(records)
+    }
+}
+
+impl Scheduler for Tracepoints {
+    fn preparation(&self) -> Preparation {
+        let (ebpf, program) = (self.ebpf.clone(), self.program);
+        Arc::new(move || {
+            load(&mut lock(&ebpf), program)
+                .context("the kernel refused the eBPF programs for its scheduler")
+        })
+    }
+
+    fn attach(&mut self, rate: u32) -> Result<()> {
+        // A thread that started during the last detaching may have kept its state.
+        self.detach()?;
+        self.set_rate(rate)?;
+        let mut ebpf = lock(&self.ebpf);
+        let attach = |(name, tracepoint)| {
+            let program: &mut BtfTracePoint = named(&mut ebpf, name)?;
+            let link =
+                program.attach().with_context(|| format!("cannot attach to {tracepoint}"))?;
+            Ok(program.take_link(link)?)
+        };
+        self.links = hooks(self.program).into_iter().map(attach).collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    fn set_rate(&mut self, rate: u32) -> Result<()> {
+        Ok(self.rate.set(0, u64::from(rate), 0)?)
+    }
+
+    fn take_census(&mut self, events: &mut Vec<Event>) -> Result<()> {
+        let bytes = self.visit_threads()?;
+        let mut aligned = vec![0_u64; bytes.len().div_ceil(size_of::<u64>())];
+        aligned.as_mut_bytes()[..bytes.len()].copy_from_slice(&bytes);
+        ring::decode_census(aligned.as_bytes(), events).context("the census is not well formed")
+    }
+
+    fn detach(&mut self) -> Result<()> {
+        self.links.clear();
+        self.set_rate(FORGET)?;
+        self.visit_threads().map(drop)
+    }
+}
+
+fn lock(ebpf: &Mutex<Ebpf>) -> MutexGuard<'_, Ebpf> {
+    ebpf.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn named<'a, Kind>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut Kind>
+where
+    &'a mut Kind: TryFrom<&'a mut aya::programs::Program, Error = aya::programs::ProgramError>,
+{
+    Ok(ebpf.program_mut(name).with_context(|| format!("no eBPF program {name}"))?.try_into()?)
+}
+
+/// The census comes last, so once that is loaded, all are.
+fn load(ebpf: &mut Ebpf, program: Program) -> Result<()> {
+    if named::<Iter>(ebpf, CENSUS)?.fd().is_ok() {
+        return Ok(());
+    }
+    let types = Btf::from_sys_fs()?;
+    for (name, tracepoint) in hooks(program) {
+        let hook: &mut BtfTracePoint = named(ebpf, name)?;
+        if hook.fd().is_err() {
+            hook.load(tracepoint, &types).context(name)?;
+        }
+    }
+    named::<Iter>(ebpf, CENSUS)?.load("task", &types).context(CENSUS)
+}

@@ -1,0 +1,188 @@
+//! Which of a thread's switches are recorded, and what each then counts for.
+//!
+//! Up to a rate, all are. Past it a switch is recorded by chance, and a brief wait counts for the
+//! inverse of that chance, which makes every sum right on average. A long wait would be too large a
+//! stake, so it counts once whether or not its switch was drawn.
+
+const SECOND: u64 = 1_000_000_000;
+/// A thread may be this many switches ahead of the rate.
+const BURST: u64 = 256;
+/// Each time that it gets this many further ahead, the chance halves.
+const STEP: u64 = 16;
+const MAX_HALVINGS: u64 = 20;
+/// The most that a weighted wait adds, in intervals between recorded switches.
+const LARGEST_STAKE: u64 = 64;
+/// A rest of this many such intervals pays for seeing the thread's places anew.
+const REST: u64 = 8;
+
+/// One thread's recent switches.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Pace {
+    /// How far it is ahead of the rate, in billionths of a switch.
+    lead: u64,
+    last_switch: u64,
+    random: u64,
+    /// A Bloom filter of the places at which it has blocked since it passed the rate.
+    places: u64,
+}
+
+/// What was decided at a switch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Draw {
+    /// What the wait counts for if it is brief. 0 if the switch is not recorded.
+    weight: u64,
+    /// A wait of fewer nanoseconds than this is brief.
+    long: u64,
+}
+
+impl Draw {
+    /// Recorded, and standing only for itself.
+    pub const CERTAIN: Self = Self { weight: 1, long: 0 };
+
+    /// Whether the stack is taken.
+    #[inline]
+    pub fn is_recorded(self) -> bool {
+        self.weight != 0
+    }
+
+    /// How many times a wait of this many nanoseconds counts.
+    #[inline]
+    pub fn weight(self, length: u64) -> u64 {
+        if length < self.long { self.weight } else { 1 }
+    }
+}
+
+impl Pace {
+    /// That of a thread that has not switched yet.
+    #[inline]
+    pub fn new(seed: u64) -> Self {
+        Self { lead: 0, last_switch: 0, random: seed, places: 0 }
+    }
+
+    /// Decides on a switch, given the `rate` a second, which is below 2^20.
+    ///
+    /// `place` tells apart the places at which the thread blocks. A new one is always recorded, so
+    /// that the sleep that follows a burst has its stack.
+    #[inline]
+    pub fn draw(&mut self, now: u64, rate: u64, place: impl FnOnce() -> Option<u64>) -> Draw {
+        let elapsed = now.wrapping_sub(self.last_switch).min(1 << 43);
+        self.last_switch = now;
+        let earned = elapsed.wrapping_mul(rate);
+        self.lead = self.lead.saturating_sub(earned);
+        let Some(excess) = self.lead.checked_sub(BURST * SECOND) else {
+            self.places = 0;
+            return self.charge(Draw::CERTAIN);
+        };
+        if earned >= REST * SECOND {
+            self.places = 0;
+        }
+        let bits = place().map_or(0, filter_bits);
+        if self.places & bits != bits {
+            self.places |= bits;
+            return self.charge(Draw::CERTAIN);
+        }
+        let halvings = (1 + excess / (STEP * SECOND)).min(MAX_HALVINGS);
+        let long = (LARGEST_STAKE * SECOND / rate.max(1)) >> halvings;
+        // Knuth's generator, whose high bits are the random ones.
+        self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        if self.random >> (64 - halvings) == 0 {
+            self.charge(Draw { weight: 1 << halvings, long })
+        } else {
+            Draw { weight: 0, long }
+        }
+    }
+
+    #[inline]
+    fn charge(&mut self, draw: Draw) -> Draw {
+        self.lead = self.lead.wrapping_add(SECOND);
+        draw
+    }
+}
+
+#[inline]
+fn filter_bits(place: u64) -> u64 {
+    let hash = place.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    1 << (hash >> 58) | 1 << (hash >> 52 & 63) | 1 << (hash >> 46 & 63) | 1 << (hash >> 40 & 63)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const RATE: u64 = 1000;
+    const MICROSECOND: u64 = 1000;
+
+    struct Thread {
+        pace: Pace,
+        now: u64,
+        recorded: u64,
+    }
+
+    impl Thread {
+        fn new(seed: u64) -> Self {
+            Self { pace: Pace::new(seed), now: SECOND, recorded: 0 }
+        }
+
+        /// Gives whether the wait has a stack, and the time that is counted for it.
+        fn wait(&mut self, place: u64, length: u64) -> (bool, u64) {
+            let draw = self.pace.draw(self.now, RATE, || Some(place));
+            self.now += length + MICROSECOND;
+            self.recorded += u64::from(draw.is_recorded());
+            (draw.is_recorded(), draw.weight(length) * length)
+        }
+
+        fn burst(&mut self) {
+            for _ in 0..20_000 {
+                self.wait(1, 2 * MICROSECOND);
+            }
+        }
+    }
+
+    #[test]
+    fn every_switch_below_the_rate_counts_once() {
+        let mut thread = Thread::new(1);
+        for _ in 0..20 {
+            let lengths = [10 * MICROSECOND; 199].into_iter().chain([SECOND / 5]);
+            lengths.for_each(|length| assert_eq!(thread.wait(1, length), (true, length)));
+        }
+    }
+
+    #[test]
+    fn past_the_rate_few_are_recorded_and_each_place_keeps_its_time() {
+        let (lengths, rounds) = ([MICROSECOND, 9 * MICROSECOND], 1_000_000);
+        let (mut thread, mut sums) = (Thread::new(7), [0; 2]);
+        for _ in 0..rounds {
+            for (place, (length, sum)) in (1..).zip(lengths.iter().zip(&mut sums)) {
+                *sum += thread.wait(place, *length).1;
+            }
+        }
+        for (length, sum) in lengths.into_iter().zip(sums) {
+            assert!(sum.abs_diff(length * rounds) < length * rounds / 20, "{sum} for {length}");
+        }
+        assert!((12_000..12_600).contains(&thread.recorded), "{} in 12 s", thread.recorded);
+    }
+
+    #[test]
+    fn a_long_sleep_after_a_burst_counts_once_and_has_its_stack_if_it_is_elsewhere() {
+        for seed in 0..20 {
+            let mut thread = Thread::new(seed);
+            thread.burst();
+            assert_eq!(thread.wait(1, SECOND).1, SECOND);
+            for _ in 0..3 {
+                thread.burst();
+                assert_eq!(thread.wait(2, SECOND / 50), (true, SECOND / 50));
+            }
+        }
+    }
+
+    #[test]
+    fn a_thread_that_blocks_at_ever_new_places_is_held_to_the_rate_too() {
+        let mut thread = Thread::new(3);
+        for place in 0..500_000 {
+            thread.wait(place * 16, MICROSECOND);
+        }
+        assert!(thread.recorded < 1600, "{} in 1 s", thread.recorded);
+    }
+}

@@ -1,0 +1,81 @@
+//! Reports the waits that are going on, each time that the daemon reads this iterator.
+//!
+//! The daemon counts only time that is reported, so no lost record can leave a wait open for ever.
+
+use aya_ebpf::{
+    bindings::{seq_file, task_struct},
+    helpers::generated as helpers,
+};
+use zerocopy::IntoBytes;
+
+use crate::{
+    limit,
+    maps::{SCRATCH, SWITCH_RATE, settings},
+    stack,
+    task::{Activity, Task},
+    thread::{self, Thread},
+};
+
+/// `struct bpf_iter__task`. Its `bpf_iter_meta` begins with the output.
+#[repr(C)]
+struct Visit {
+    meta: *const *mut seq_file,
+    /// Null after the last.
+    task: *mut task_struct,
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+extern "C" fn census(visit: &Visit) -> u32 {
+    if !visit.task.is_null() {
+        // SAFETY: the kernel gives every visit its `meta`.
+        report(Task::at(visit.task), unsafe { *visit.meta });
+    }
+    0
+}
+
+#[inline]
+fn report(task: Task, output: *mut seq_file) -> Option<()> {
+    if *SWITCH_RATE.get(0)? == 0 {
+        Thread::forget(task);
+        return None;
+    }
+    // SAFETY: the helper takes no arguments.
+    let time = unsafe { helpers::bpf_ktime_get_ns() };
+    let activity = task.activity();
+    let began = if activity == Activity::Idle { 0 } else { time };
+    let thread = Thread::of(task).or_else(|| Thread::follow(task, began))?;
+    let mut wait = thread.wait(task, time);
+    if wait.id.began == 0 || activity == Activity::Idle || task.is_on_a_cpu() {
+        return None;
+    }
+    if wait.switches == 0 && wait.woken == 0 && activity == Activity::Runnable {
+        wait.woken = wait.id.began;
+    }
+    // SAFETY: this entry is for the census alone, and the daemon takes one at a time.
+    let scratch = unsafe { &mut *SCRATCH.get_ptr_mut(settings().census_scratch)? };
+    if !limit::admits(task, time, &mut scratch.limit) {
+        thread.described = 0;
+        return None;
+    }
+    if thread.described == wait.id.began {
+        return write(output, wait.as_bytes());
+    }
+    thread::begin_sample(task, wait.id.began, time, scratch)?;
+    write(output, stack::without_user_stack(task, &mut scratch.record))?;
+    // When the output is full, the kernel drops this task's part of it and visits the task again.
+    write(output, wait.as_bytes())?;
+    if thread.wait(task, time).id.began == wait.id.began {
+        thread.described = wait.id.began;
+    }
+    Some(())
+}
+
+#[inline]
+#[allow(clippy::cast_possible_truncation, reason = "records are short")]
+fn write(output: *mut seq_file, record: &[u8]) -> Option<()> {
+    // SAFETY: the helper reads `record`, and no further.
+    let failed =
+        unsafe { helpers::bpf_seq_write(output, record.as_ptr().cast(), record.len() as u32) };
+    (failed == 0).then_some(())
+}

@@ -1,0 +1,149 @@
+//! Follows threads off their CPUs and back, from the scheduler's tracepoints.
+//!
+//! A thread's own events never overlap, since the scheduler's locks order them. Interrupts are off
+//! during a switch, so it can share a CPU's scratch with the ticks.
+
+use core::ffi::c_void;
+
+use aya_ebpf::{
+    EbpfContext, helpers::generated as helpers, macros::btf_tracepoint,
+    programs::BtfTracePointContext,
+};
+use profd_ebpf::records::Counter;
+use zerocopy::IntoBytes;
+
+use crate::{
+    count_time_since, machine,
+    maps::{SCRATCH, SWITCH_RATE, Scratch, count, ring_fill, settings},
+    stack,
+    task::{Activity, Task},
+    thread::{self, Thread},
+};
+
+#[btf_tracepoint(function = "sched_switch")]
+#[allow(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
+fn on_switch(context: BtfTracePointContext) {
+    switch::<true>(&context);
+}
+
+/// For kernels before 5.17, like `sample_by_copy`.
+#[btf_tracepoint(function = "sched_switch")]
+#[allow(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
+fn on_switch_by_copy(context: BtfTracePointContext) {
+    switch::<false>(&context);
+}
+
+#[btf_tracepoint(function = "sched_wakeup")]
+#[allow(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
+fn on_wakeup(context: BtfTracePointContext) {
+    if let Some(thread) = Thread::of(Task::at(context.arg(0)))
+        && thread.began != 0
+        && thread.woken == 0
+    {
+        thread.woken = now();
+    }
+}
+
+/// Memory cannot safely be allocated under the scheduler's locks, so a thread gets its state here.
+#[btf_tracepoint(function = "task_newtask")]
+#[allow(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
+fn on_new_thread(context: BtfTracePointContext) {
+    Thread::follow(Task::at(context.arg(0)), now());
+}
+
+#[inline]
+fn now() -> u64 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { helpers::bpf_ktime_get_ns() }
+}
+
+/// Only these three arguments are the same in all kernels.
+#[inline]
+fn switch<const HAS_LOOP: bool>(context: &BtfTracePointContext) {
+    let is_preempted = context.arg::<u64>(0) & 1 == 1;
+    let (previous, next) = (Task::at(context.arg(1)), Task::at(context.arg(2)));
+    let mut time = 0;
+    if let Some(thread) = Thread::of(next).filter(|thread| thread.began != 0) {
+        time = now();
+        let weight = thread.draw.weight(time.wrapping_sub(thread.began));
+        if weight == 0 {
+            thread.began = 0;
+        } else {
+            report_end(next, thread, time, weight);
+        }
+    }
+
+    let Some(thread) = Thread::of(previous) else { return };
+    let activity = if is_preempted { Activity::Runnable } else { previous.activity() };
+    if activity == Activity::Idle {
+        thread.began = 0;
+        return;
+    }
+    if time == 0 {
+        time = now();
+    }
+    let is_blocked = activity == Activity::Blocked;
+    let rate = SWITCH_RATE.get(0).copied().unwrap_or(0);
+    let place = || is_blocked.then(|| machine::place(previous.saved_registers()));
+    thread.draw = thread.pace.draw(time, rate, place);
+    (thread.woken, thread.is_first) = (if is_blocked { 0 } else { time }, 0);
+    if thread.draw.is_recorded() {
+        describe::<HAS_LOOP>(context.as_ptr(), previous, thread, time);
+    }
+    thread.begin(time);
+}
+
+#[inline]
+fn scratch() -> Option<&'static mut Scratch> {
+    // SAFETY: each CPU has its own entry, and nothing else runs on it during a switch.
+    unsafe { SCRATCH.get_ptr_mut(helpers::bpf_get_smp_processor_id()).map(|it| &mut *it) }
+}
+
+/// Sends the stack with which the running task begins to wait.
+#[inline(never)]
+fn describe<const HAS_LOOP: bool>(
+    context: *mut c_void,
+    task: Task,
+    thread: &mut Thread,
+    time: u64,
+) {
+    let Some(scratch) = scratch() else { return };
+    if thread::begin_sample(task, time, time, scratch).is_some() {
+        // The daemon preempts threads, and must not be woken for that in turn.
+        let may_ask_for_rules = thread.woken == 0;
+        // The rest of the ring is left to ticks, and to the ends of waits.
+        let has_room = ring_fill() < u64::from(settings().ring_bytes / 8 * 7);
+        let sent = has_room.then(|| {
+            stack::read_kernel_stack(context, &mut scratch.record);
+            stack::submit_with_user_stack::<HAS_LOOP>(task, scratch, may_ask_for_rules)
+        });
+        match sent.flatten() {
+            Some(()) => thread.described = time,
+            None => count(Counter::LostSwitches, 1),
+        }
+    }
+    count_time_since(time);
+}
+
+/// Tells the daemon that `task` is about to run again.
+#[inline(never)]
+fn report_end(task: Task, thread: &mut Thread, time: u64, weight: u64) {
+    let mut wait = thread.wait(task, time);
+    thread.began = 0;
+    (wait.weight, wait.is_over) = (weight, 1);
+    if wait.woken == 0 {
+        wait.woken = if wait.switches == 0 { wait.id.began } else { time };
+    }
+    let Some(scratch) = scratch() else { return };
+    let described = if thread.described == wait.id.began {
+        Some(())
+    } else if thread::begin_sample(task, wait.id.began, time, scratch).is_some() {
+        stack::submit(stack::without_user_stack(task, &mut scratch.record), false)
+    } else {
+        return;
+    };
+    if described.and_then(|()| stack::submit(wait.as_bytes(), false)).is_none() {
+        count(Counter::LostSwitches, 1);
+    }
+    count_time_since(time);
+}

@@ -1,0 +1,127 @@
+//! What is kept for each thread while the scheduler is followed. It lives and dies with its task.
+
+use core::{ffi::c_void, ptr};
+
+use aya_ebpf::{
+    bindings::{
+        BPF_F_NO_PREALLOC, BPF_LOCAL_STORAGE_GET_F_CREATE, bpf_map_type::BPF_MAP_TYPE_TASK_STORAGE,
+    },
+    helpers::generated as helpers,
+    macros::btf_map,
+};
+use profd_ebpf::{
+    pace::{Draw, Pace},
+    records::{SAMPLE, WAIT, Wait, WaitId},
+};
+
+use crate::{
+    limit,
+    maps::{Scratch, settings},
+    task::Task,
+};
+
+/// A map's definition as BTF has it: each number is the length of an array.
+#[repr(C)]
+struct TaskStorage {
+    r#type: *const [i32; BPF_MAP_TYPE_TASK_STORAGE as usize],
+    key: *const i32,
+    value: *const Thread,
+    map_flags: *const [i32; BPF_F_NO_PREALLOC as usize],
+}
+
+// SAFETY: only the types of its fields matter, and nothing reads them.
+unsafe impl Sync for TaskStorage {}
+
+#[btf_map]
+static THREADS: TaskStorage = TaskStorage {
+    r#type: ptr::null(),
+    key: ptr::null(),
+    value: ptr::null(),
+    map_flags: ptr::null(),
+};
+
+#[inline]
+fn map() -> *mut c_void {
+    (&raw const THREADS).cast_mut().cast()
+}
+
+#[repr(C)]
+pub(crate) struct Thread {
+    /// When its wait began. 0 while it runs, or has no work to wait for.
+    pub began: u64,
+    /// When it became runnable. 0 while it is blocked.
+    pub woken: u64,
+    /// The `began` of the last wait of which the daemon has a sample.
+    pub described: u64,
+    /// 1 until it first leaves a CPU. If it runs without a wake-up, it was runnable all along.
+    pub is_first: u64,
+    pub draw: Draw,
+    pub pace: Pace,
+}
+
+impl Thread {
+    #[inline]
+    pub(crate) fn of(task: Task) -> Option<&'static mut Self> {
+        // SAFETY: the value stays valid while the program runs.
+        unsafe {
+            let found = helpers::bpf_task_storage_get(map(), task.as_ptr(), ptr::null_mut(), 0);
+            found.cast::<Self>().as_mut()
+        }
+    }
+
+    /// Starts to follow a task that has been waiting since `began`, unless it is outside the
+    /// daemon's PID namespace. The daemon is left out too: its own waits would keep waking it.
+    #[inline]
+    pub(crate) fn follow(task: Task, began: u64) -> Option<&'static mut Self> {
+        task.ids().filter(|&(pid, _)| pid != settings().daemon_pid)?;
+        // SAFETY: the helper takes no arguments.
+        let pace = Pace::new(unsafe { helpers::bpf_get_prandom_u32() }.into());
+        let mut new =
+            Self { began, woken: 0, described: 0, is_first: 1, draw: Draw::CERTAIN, pace };
+        let (value, flags) = ((&raw mut new).cast(), BPF_LOCAL_STORAGE_GET_F_CREATE.into());
+        // SAFETY: the helper copies `new`, and its copy stays valid while the program runs.
+        unsafe {
+            helpers::bpf_task_storage_get(map(), task.as_ptr(), value, flags)
+                .cast::<Self>()
+                .as_mut()
+        }
+    }
+
+    #[inline]
+    pub(crate) fn forget(task: Task) {
+        // SAFETY: the helper frees the value only once no program can be using it.
+        unsafe { helpers::bpf_task_storage_delete(map(), task.as_ptr()) };
+    }
+
+    /// This is written last and read first, since a census may be looking on from another CPU.
+    #[inline]
+    pub(crate) fn begin(&mut self, time: u64) {
+        core::hint::black_box(&raw mut *self);
+        self.began = time;
+    }
+
+    /// Its wait as it stands.
+    #[inline]
+    pub(crate) fn wait(&self, task: Task, until: u64) -> Wait {
+        // SAFETY: they come from a reference.
+        let [began, woken] = [&raw const self.began, &raw const self.woken]
+            .map(|field| unsafe { field.read_volatile() });
+        let (id, switches) = (WaitId { thread: task.as_ptr() as u64, began }, self.is_first ^ 1);
+        Wait { kind: WAIT, is_over: 0, id, woken, until, weight: 1, switches }
+    }
+}
+
+/// Fills in the header of a sample of the wait that `task` `began`, unless the limit leaves it out.
+#[inline]
+pub(crate) fn begin_sample(task: Task, began: u64, time: u64, scratch: &mut Scratch) -> Option<()> {
+    limit::admits(task, time, &mut scratch.limit).then_some(())?;
+    let header = &mut scratch.record.header;
+    task.identify(header)?;
+    // SAFETY: the helper takes no arguments.
+    header.cpu = unsafe { helpers::bpf_get_smp_processor_id() };
+    (header.kind, header.time, header.period) = (SAMPLE, time, 0);
+    header.wait = WaitId { thread: task.as_ptr() as u64, began };
+    header.cgroup_id = task.cgroup_id();
+    (header.kernel_frames, header.user_frames) = (0, 0);
+    Some(())
+}
