@@ -112,9 +112,35 @@ fn resource_profiles(
 mod tests {
     use std::{collections::BTreeSet, time::Duration};
 
-    use profd_profile::{ProfileBuilder, SourceLine};
+    use profd_profile::{ProfileBuilder, ProfileType, SourceLine};
 
     use super::*;
+
+    #[test]
+    fn time_off_a_cpu_is_a_profile_of_its_own_type() {
+        let mut builder = ProfileBuilder::of(ProfileType::Wall);
+        for (state, count, nanoseconds) in [("blocked", 0, 1234), ("", 3, 30)] {
+            let labels = builder.labels(&[("state", state)]);
+            builder.sample(labels, &[], count, nanoseconds);
+        }
+        let requests = of(&builder.finish(UNIX_EPOCH, Duration::from_secs(10), 10));
+        let describe = |request: &ExportProfilesServiceRequest| {
+            let profile = &request.resource_profiles[0].scope_profiles[0].profiles[0];
+            let name = usize::try_from(profile.sample_type.unwrap().type_strindex).unwrap();
+            let name = &request.dictionary.as_ref().unwrap().string_table[name];
+            let [sample] = &profile.samples[..] else { panic!("{profile:?}") };
+            format!(
+                "{name} {:?} * {}, {} attributes",
+                sample.values,
+                profile.period,
+                sample.attribute_indices.len()
+            )
+        };
+        assert_eq!(
+            requests.iter().map(describe).collect::<Vec<_>>(),
+            ["samples [3] * 10, 0 attributes", "off_cpu [1234] * 1, 1 attributes"]
+        );
+    }
 
     #[test]
     fn a_large_window_is_split_with_nothing_lost_and_slower_samples_weighted() {
