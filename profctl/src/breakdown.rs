@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::HashMap, convert::Infallible, str::FromStr}
 
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
-use profd_profile::{Frame, Profile, Sample};
+use profd_profile::{Frame, Profile, Sample, is_standard_label};
 
 /// What rows are told apart by.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,9 +23,7 @@ impl FromStr for Key {
             "dso" | "binary" => Self::Binary,
             "symbol" | "sym" | "function" => Self::Function,
             "line" | "srcline" => Self::Line,
-            standard if crate::selection::STANDARD_LABELS.contains(&standard) => {
-                Self::Label(standard.to_owned())
-            }
+            standard if is_standard_label(standard) => Self::Label(standard.to_owned()),
             _ => Self::Label(text.trim().to_owned()),
         })
     }

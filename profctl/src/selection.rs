@@ -2,25 +2,9 @@
 
 use anyhow::Result;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use profd_profile::{Criteria, Matcher, Operator, ProfileType, STATE};
-
-/// The labels that the daemon gives samples by itself.
-pub(crate) const STANDARD_LABELS: [&str; 14] = [
-    "host",
-    "pid",
-    "tid",
-    "comm",
-    "thread",
-    "exe",
-    "build_id",
-    "cgroup",
-    "unit",
-    "container",
-    "container_name",
-    "pod",
-    "namespace",
-    STATE,
-];
+use profd_profile::{
+    Criteria, Matcher, Operator, ProfileType, STATE, TASK_LABELS, is_standard_label,
+};
 
 /// The kernel cuts the names of processes and threads to this many bytes.
 const LONGEST_COMM: usize = 15;
@@ -91,9 +75,9 @@ fn likely_mistake(matcher: &Matcher, profile_type: ProfileType) -> Option<String
     let label = matcher.label();
     let is_too_long = matcher.values().iter().any(|value| value.len() > LONGEST_COMM);
     match matcher.operator() {
-        _ if !STANDARD_LABELS.contains(&label) => Some(format!(
-            "; {label} is none of the standard labels ({})",
-            STANDARD_LABELS.join(", ")
+        _ if !is_standard_label(label) => Some(format!(
+            "; {label} is none of the standard labels (host, {})",
+            TASK_LABELS.join(", ")
         )),
         _ if label == STATE && !profile_type.has_off_cpu() => {
             Some("; only time off a CPU has a state, so use --off-cpu or --type wall".to_owned())

@@ -3,13 +3,11 @@
 use std::{fmt, str::FromStr};
 
 use crate::{
+    labels::STATE,
     model::{Measure, Profile, Sample},
     selector::{Matcher, Operator, Selector},
     tables::{LocationId, Weight},
 };
-
-/// The label of time off a CPU: `blocked` or `runnable`. Time on a CPU lacks it.
-pub const STATE: &str = "state";
 
 /// What folded text counts off-CPU and wall time in.
 pub(crate) const MICROSECOND: u64 = 1000;

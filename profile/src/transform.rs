@@ -1,8 +1,8 @@
 //! Deriving one profile from another.
 
 use crate::{
+    labels::STATE,
     model::{Frame, Measure, Profile, Sample, SourceLine, label_file},
-    profile_type::STATE,
     selector::Selector,
     tables::{LabelsId, LocationId, Map, Tables, Weight},
 };

@@ -9,28 +9,13 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+pub(crate) use profd_profile::TASK_LABELS;
+
 pub(crate) use self::{cgroup::Cgroup, node::Node};
 use crate::{
     binaries::Binary,
     sampler::{Pid, TaskName},
 };
-
-/// The labels that come from a [`Task`].
-pub(crate) const TASK_LABELS: [&str; 13] = [
-    "pid",
-    "tid",
-    "comm",
-    "thread",
-    "exe",
-    "build_id",
-    "cgroup",
-    "unit",
-    "container",
-    "container_name",
-    "pod",
-    "namespace",
-    "state",
-];
 
 /// How a task spent the time that is counted for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

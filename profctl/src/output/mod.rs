@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, bail};
-use profd_profile::{Measure, Profile, STATE};
+use profd_profile::{Measure, Profile, STATE, is_standard_label};
 use profd_proto::v1::LabelFilter;
 
 use self::destination::Destination;
@@ -19,7 +19,6 @@ use crate::{
     breakdown::Amount,
     console::{self, UsageError},
     progress::Progress,
-    selection::STANDARD_LABELS,
     summary,
     user::User,
 };
@@ -125,11 +124,6 @@ fn unknown_extension(path: &Path) -> UsageError {
     UsageError(format!("cannot tell the format of {path}; end it in {extensions}, or add --format"))
 }
 
-/// Any other label that is to be dropped may be a typing mistake, and is fetched to find out.
-fn is_standard(label: &str) -> bool {
-    STANDARD_LABELS.contains(&label)
-}
-
 /// Places that were found to be writable.
 pub(crate) struct Outputs<'a> {
     options: &'a OutputOptions,
@@ -139,25 +133,30 @@ pub(crate) struct Outputs<'a> {
 }
 
 impl Outputs<'_> {
-    /// The labels to ask a daemon for. The fewer there are, the smaller its answer is.
+    /// The labels to ask a daemon for. The fewer there are, the smaller its answer is. One that
+    /// is to be dropped and is not standard may be a typing mistake, and is fetched to find out.
     pub(crate) fn labels(&self) -> LabelFilter {
         let OutputOptions { group_by, drop_label, .. } = self.options;
         let formats = self.files.iter().map(|&(_, _, format)| format).chain(self.stdout);
         if let Some(shown) = formats.map(Format::labels).collect::<Option<Vec<_>>>() {
             let shown = shown.concat().into_iter().map(str::to_owned);
             let names = shown.chain(
-                group_by.iter().chain(drop_label.iter().filter(|key| !is_standard(key))).cloned(),
+                group_by
+                    .iter()
+                    .chain(drop_label.iter().filter(|key| !is_standard_label(key)))
+                    .cloned(),
             );
             return LabelFilter { names: names.collect(), exclude: false };
         }
-        let unused = drop_label.iter().filter(|key| is_standard(key) && !group_by.contains(key));
+        let unused =
+            drop_label.iter().filter(|key| is_standard_label(key) && !group_by.contains(key));
         LabelFilter { names: unused.cloned().collect(), exclude: true }
     }
 
     /// Writes every output that it can, and fails if there was one that it could not.
     pub(crate) fn save(&self, profile: &Profile) -> Result<()> {
         let OutputOptions { group_by, drop_label, .. } = self.options;
-        for key in group_by.iter().chain(drop_label.iter().filter(|key| !is_standard(key))) {
+        for key in group_by.iter().chain(drop_label.iter().filter(|key| !is_standard_label(key))) {
             if profile.samples().len() > 0
                 && profile.samples().all(|sample| sample.label(key).is_none())
             {

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use profd_profile::{Criteria, Frame, Profile};
+use profd_profile::{Criteria, Frame, Profile, is_standard_label};
 use regex::Regex;
 use serde_json::json;
 
@@ -22,7 +22,7 @@ use crate::{
     input,
     output::OutputOptions,
     progress::Progress,
-    selection::{self, STANDARD_LABELS, Selection},
+    selection::{self, Selection},
     summary::{self, Column, View},
     table,
     user::User,
@@ -150,7 +150,7 @@ impl Report {
     fn keys(&self, profile: &Profile) -> Result<Vec<Key>> {
         let labels: BTreeSet<_> =
             profile.samples().flat_map(|sample| sample.labels().map(|(key, _)| key)).collect();
-        let is_unknown = |key: &&Key| matches!(key, Key::Label(label) if !labels.contains(&**label) && !STANDARD_LABELS.contains(&&**label));
+        let is_unknown = |key: &&Key| matches!(key, Key::Label(label) if !labels.contains(&**label) && !is_standard_label(label));
         if let Some(key) = self.sort.iter().find(is_unknown) {
             let known: Vec<_> =
                 ["dso", "symbol", "line"].into_iter().chain(labels.iter().copied()).collect();
