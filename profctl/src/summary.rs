@@ -47,7 +47,11 @@ impl Column {
             Self::Total => share(tally.total, whole),
             Self::Samples => tally.own.samples.to_string(),
             Self::Time => show_time(tally.own.value),
-            Self::Load => format!("{:.3}", load(tally.own, duration)),
+            Self::Load => match load(tally.own, duration) {
+                // A fleet has more threads than a column has room for.
+                many @ 1000.0.. => format!("{many:.0}"),
+                few => format!("{few:.3}"),
+            },
         }
     }
 }

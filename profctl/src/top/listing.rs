@@ -3,7 +3,7 @@
 use profd_profile::{Frame, Profile};
 
 use crate::{
-    breakdown::{Amount, Breakdown, Cells, Key, Order},
+    breakdown::{Amount, Breakdown, Cells, Key, Order, Tally},
     calls::{self, Direction, Split},
     summary::{self, Column},
 };
@@ -144,7 +144,7 @@ impl Listing {
                     numbers: [
                         summary::share(amount, total),
                         summary::share(amount, whole),
-                        format!("{:.3}", summary::load(amount, profile.duration())),
+                        Column::Load.cell(Tally { own: amount, total }, whole, profile.duration()),
                     ],
                     cells,
                     share: fraction(amount, total),

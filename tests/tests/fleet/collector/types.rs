@@ -7,7 +7,7 @@ use profd_tests::{Canned, ClickHouse, Fleet, SimulatedHost, eventually};
 use tokio::runtime::Runtime;
 
 use super::{await_samples, status};
-use crate::support::{assert_sum, json, minutes_ago, profctl, query, time};
+use crate::support::{assert_sum, json, minutes_ago, profctl, query, read, time};
 
 const WINDOWS: u64 = 30;
 const SECOND: u64 = 1_000_000_000;
@@ -112,4 +112,22 @@ fn each_type_reads_back_from_samples_totals_and_rollups() {
         clickhouse.sql(shard, "TRUNCATE TABLE profd.samples");
     }
     check(&fleet, &range, &[&both, &plain, &asleep], PER_INSTANCE);
+}
+
+#[test]
+fn hosts_add_up_by_type_and_one_that_answers_with_cpu_time_is_missing() {
+    let runtime = Runtime::new().unwrap();
+    let waits = window("new", ProfileType::OffCpu, &[("blocked", 0, SECOND)]);
+    let plain = window("old", ProfileType::Cpu, &[("", 1, SECOND)]);
+    let hosts = [("new-1", &waits), ("new-2", &waits), ("old", &plain)].map(|(name, profile)| {
+        let host = runtime.block_on(SimulatedHost::start(name));
+        host.add_window(time(minutes_ago(1)), Canned::new(profile));
+        host.address
+    });
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("sum.pb.gz");
+    profctl(&hosts.join(","), &format!("query --since=1h --off-cpu -o {}", file.display()))
+        .fails(3, &["old at", "does not know profiles of off-CPU time"]);
+    assert_eq!(read(&file).measure(), waits.measure());
+    assert_sum(&read(&file), [&waits, &waits]);
 }
