@@ -31,6 +31,9 @@ fn pprof_and_prometheus_read_it() {
     let listing = pprof(&format!("{profile}?seconds=1")).ok().stdout;
     assert!(listing.contains("Type: cpu") && listing.contains(" spin"), "{listing}");
     assert!(pprof(&format!("{profile}?seconds=1&where=comm")).stderr.contains("LABEL=VALUE"));
+    let waits = pprof(&format!("{profile}?seconds=1&type=off-cpu")).ok().stdout;
+    assert!(waits.contains("Type: off_cpu") && waits.contains("schedule"), "{waits}");
+    assert!(pprof(&format!("{profile}?type=heap")).stderr.contains("cpu, off-cpu or wall"));
     let file = world.path("scraped.pb.gz");
     curl(&[
         "-o",

@@ -22,7 +22,7 @@ impl Rig {
                 window.tally.add_wait(
                     &Task { state: State::Blocked, ..task },
                     &[],
-                    Weight { samples: 1, nanoseconds: BLOCKED },
+                    Weight { samples: 0, nanoseconds: BLOCKED },
                 );
             }
             self.history.add(window);

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use profd_profile::{Profile, ProfileBuilder, ProfileType, SourceLine};
-use profd_tests::{Canned, ClickHouse, Fleet, SimulatedHost, eventually};
+use profd_tests::{Canned, ClickHouse, Fleet, SimulatedHost, World, eventually};
 use tokio::runtime::Runtime;
 
 use super::{await_samples, status};
-use crate::support::{assert_sum, json, minutes_ago, profctl, query, read, time};
+use crate::support::{assert_sum, json, minutes_ago, profctl, query, read, target, time};
 
 const WINDOWS: u64 = 30;
 const SECOND: u64 = 1_000_000_000;
@@ -130,4 +130,28 @@ fn hosts_add_up_by_type_and_one_that_answers_with_cpu_time_is_missing() {
         .fails(3, &["old at", "does not know profiles of off-CPU time"]);
     assert_eq!(read(&file).measure(), waits.measure());
     assert_sum(&read(&file), [&waits, &waits]);
+}
+
+#[test]
+fn a_real_daemons_waits_are_collected_once_and_recorded_through_the_collector() {
+    let Some((world, clickhouse)) = World::new(&["gcc"]).zip(ClickHouse::start()) else { return };
+    world.gcc("waits.c", "waits", &["-pthread"]);
+    let daemon = world.daemon(&["--off-cpu"]);
+    let flags = [&clickhouse.arguments()[..], &[format!("--target={}", target(&daemon))]].concat();
+    // Both follow it.
+    let [fleet, _twin] = [(); 2].map(|()| Fleet::start(&flags));
+    world.run("./waits", &["contends"]).ok();
+    let own = |profile_type: ProfileType| {
+        daemon.profile(&["--comm=waits", "--type", profile_type.name()])
+    };
+    let stored = |profile_type| {
+        query(&fleet.address, &format!("--since=1h --comm=waits --type={profile_type}"))
+    };
+    let whole = own(ProfileType::Wall).total_value();
+    eventually("the windows", || (stored(ProfileType::Wall).total_value() >= whole).then_some(()));
+    for profile_type in ProfileType::ALL {
+        assert_sum(&stored(profile_type), [&own(profile_type)]);
+    }
+    let live = json(&profctl(&fleet.address, "top -d 200ms --off-cpu --json").ok());
+    assert!(live["type"] == "off_cpu" && live["value"].as_u64() > Some(0), "{live}");
 }

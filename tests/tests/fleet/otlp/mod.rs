@@ -105,3 +105,27 @@ fn what_is_refused_for_good_is_counted_and_not_sent_again() {
     let problems = daemon.status()["problems"].to_string();
     assert!(problems.contains("as scripted") && problems.contains("one was too old"), "{problems}");
 }
+
+#[test]
+fn off_cpu_time_arrives_as_a_type_of_its_own() {
+    let Some(world) = World::new(&["gcc", "python3"]) else { return };
+    let port = free_port();
+    let receiver = receive(port, &[]);
+    world.gcc("waits.c", "waits", &["-pthread"]);
+    let daemon = world.daemon(&["--off-cpu", &format!("--otlp-endpoint=http://127.0.0.1:{port}")]);
+    world.run("./waits", &["contends"]).ok();
+    let [on_cpu, off_cpu] =
+        ["cpu", "off-cpu"].map(|it| daemon.profile(&["--comm", "waits", "--type", it]));
+    let expected = [on_cpu.total_count(), off_cpu.total_value()];
+    assert!(!expected.contains(&0));
+    // It sends all that it has before it ends.
+    daemon.stop().ok();
+    let requests = requests(&receiver);
+    let sent = ["samples/count", "off_cpu/nanoseconds"].map(|wanted| {
+        let of_type = requests.iter().flat_map(profiles).filter(|it| it["type"] == wanted);
+        let stacks = of_type.flat_map(|profile| profile["stacks"].as_object().unwrap());
+        let own = stacks.filter(|(stack, _)| stack.split(';').next() == Some("waits"));
+        own.map(|(_, value)| value.as_u64().unwrap()).sum::<u64>()
+    });
+    assert_eq!(sent, expected);
+}

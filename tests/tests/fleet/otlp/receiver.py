@@ -80,12 +80,15 @@ def read(request):
                 f"{dictionary.text(it.type_strindex)}/{dictionary.text(it.unit_strindex)}"
                 for it in (profile.sample_type, profile.period_type)
             ]
-            assert types == ["samples/count", "cpu/nanoseconds"]
+            is_off_cpu = types == ["off_cpu/nanoseconds"] * 2
+            assert is_off_cpu or types == ["samples/count", "cpu/nanoseconds"]
             assert len(profile.profile_id) == 16 and any(profile.profile_id)
             stacks, seen, builds = Counter(), set(), set()
             for sample in profile.samples:
                 attributes = dictionary.attributes(sample.attribute_indices)
                 assert isinstance(attributes["process.pid"], int)
+                states = ("blocked", "runnable") if is_off_cpu else (None,)
+                assert attributes.get("thread.state") in states
                 identity = (sample.stack_index, tuple(sample.attribute_indices))
                 assert identity not in seen and not sample.timestamps_unix_nano
                 seen.add(identity)
@@ -99,6 +102,7 @@ def read(request):
             profiles.append(
                 {
                     "id": profile.profile_id.hex(),
+                    "type": types[0],
                     "start": profile.time_unix_nano,
                     "period": profile.period,
                     "resource": labels,
