@@ -7,7 +7,7 @@ use std::{
 };
 
 use aya::sys::{Stats, enable_stats};
-use profd_tests::{World, count, matches};
+use profd_tests::{Spread, World, count, matches};
 use serde_json::Value;
 
 const ROUNDS: usize = 5;
@@ -51,11 +51,9 @@ fn measure_skipping(world: &World) {
     let rounds: Vec<_> = (0..ROUNDS).map(|_| limits.map(each_tick)).collect();
     println!("\neBPF time under a limit, at 49 Hz");
     let [sampled, skipped] = [(0, "sampled"), (1, "skipped")].map(|(position, kind)| {
-        let mut times: Vec<_> = rounds.iter().map(|round| round[position]).collect();
-        times.sort_by(f64::total_cmp);
-        let (least, median, most) = (times[0], times[ROUNDS / 2], times[ROUNDS - 1]);
-        println!("  {kind} tick  {median:.1} µs ({least:.1} to {most:.1})");
-        median
+        let times = Spread::of(rounds.iter().map(|round| round[position]));
+        println!("  {kind} tick  {times:.1} µs");
+        times.median
     });
     println!("  ratio         {:.2}", skipped / sampled);
 }
@@ -92,13 +90,9 @@ fn measure(world: &World, frequency: &str) {
         let rounds = statuses
             .windows(2)
             .map(|pair| 1e6 * growth(pair, pointer) / growth(pair, "/samples/total"));
-        let mut rounds: Vec<_> = rounds.collect();
-        rounds.sort_by(f64::total_cmp);
-        let (least, median, most) = (rounds[0], rounds[ROUNDS / 2], rounds[ROUNDS - 1]);
-        let share = median * frequency.parse::<f64>().unwrap() / 1e4;
-        format!(
-            "{median:.1} µs a sample ({least:.1} to {most:.1}), {share:.3}% of the workload's CPU time"
-        )
+        let times = Spread::of(rounds);
+        let share = times.median * frequency.parse::<f64>().unwrap() / 1e4;
+        format!("{times:.1} µs a sample, {share:.3}% of the workload's CPU time")
     };
     let last = statuses.last().unwrap();
     let profile = daemon.profile(&["--comm", "chain", "--where", "exe!="]);

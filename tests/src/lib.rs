@@ -10,6 +10,7 @@ mod guest;
 mod measure;
 mod process;
 mod simulated;
+mod spread;
 mod systemd;
 mod world;
 
@@ -21,6 +22,7 @@ pub use guest::Guest;
 pub use measure::{FREQUENCY, assert_whole, count, matches, stacks};
 pub use process::{Finished, Running, eventually, run};
 pub use simulated::{Canned, SimulatedHost};
+pub use spread::Spread;
 pub use systemd::SystemdGuest;
 pub use world::World;
 

@@ -5,7 +5,10 @@ use std::{fmt::Write, fs, path::Path, sync::Mutex};
 use profd_profile::{Profile, Sample};
 use profd_tests::{Guest, World, count, matches, project_path, stacks};
 
-use crate::off_cpu::{assert_no_tracing, assert_rested};
+use crate::{
+    off_cpu::{assert_no_tracing, assert_rested},
+    python,
+};
 
 const GCC: &str = "arm64-gcc -O2 -fomit-frame-pointer";
 const SIGNING: &str = "arm64-gcc -O2 -mbranch-protection=pac-ret+leaf";
@@ -49,13 +52,14 @@ const GO: [[&str; 2]; 5] = [
 /// Emulation is slow, so the work starts only once the daemon has named the vDSO.
 const SCRIPT: &str = r"
 grep -q paca /proc/cpuinfo
+shows() { profctl query --since 1h --timeout 5m --comm $1 --format folded -o - | grep -q $2; }
 sample() {
     profd --frequency 199 --cache-dir /cache --state-dir /tmp/$1 $2 2>$1.log &
     daemon=$!
     until grep listening $1.log; do cat $1.log; kill -0 $daemon; sleep 1; done
-    until warm >/dev/null && profctl query --since 1h --timeout 5m --comm warm --format folded -o - |
-        grep -q __kernel_clock_gettime; do cat /proc/uptime; done
+    until warm >/dev/null && shows warm __kernel_clock_gettime; do cat /proc/uptime; done
     work >/dev/null
+    [ $1 = copied ] || until nested && shows python3.11 level3; do :; done
     while profctl query --since 1h --timeout 5m -o $1.pb.gz 2>&1 | grep 'being indexed'; do :; done
     profctl status --json >$1.json
     profctl record --off-cpu --timeout 5m -o $1-rest.pb.gz -- waits rests >$1-rest.out
@@ -86,7 +90,8 @@ fn install_workloads(world: &World) -> String {
     for name in GO.map(|[name, _]| name).into_iter().chain(["runtime"]) {
         writeln!(work, "ln -sf /bin/workload /tmp/go-{name}; /tmp/go-{name} {name}").unwrap();
     }
-    format!("work() {{\n{work}}}")
+    world.script("cp -L $PROFD_TOOLS/arm64/lib/*/lib{expat,z}.so.1 root/lib; cp $PROFD_TOOLS/arm64/usr/bin/python3.11 root/bin");
+    format!("work() {{\n{work}}}\n{}", python::prepare_guest(world, "$PROFD_TOOLS/arm64/usr"))
 }
 
 /// Complains unless nearly all of a program's stacks are whole, and those that reach the last
@@ -111,6 +116,9 @@ fn judge(profile: &Profile, program: &str, pattern: &str) -> Option<String> {
 fn check(results: &Path, name: &str) -> f64 {
     let read = |extension| fs::read(results.join(format!("{name}.{extension}"))).unwrap();
     let profile = Profile::from_pprof(&read("pb.gz")).unwrap();
+    if name == "walked" {
+        python::assert_nested(&profile);
+    }
     let c = C.map(|[name, .., pattern]| judge(&profile, name, pattern));
     let go = GO.map(|[name, frames]| {
         let pattern = format!("runtime.goexit;runtime.main;main.main;main.repeat;{frames}");

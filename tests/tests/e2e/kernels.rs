@@ -5,7 +5,7 @@ use std::{fs, path::Path, time::Duration};
 use profd_profile::{Profile, Sample};
 use profd_tests::{Guest, World, count, matches, stacks};
 
-use crate::off_cpu;
+use crate::{off_cpu, python};
 
 /// Emulation is slow, so each step goes on until the daemon has caught up with it.
 const SCRIPT: &str = r"
@@ -60,6 +60,7 @@ echo 1 >$cpu
 runs_on_cpu_1 returned
 kill -STOP $daemon; echo 0 >$cpu; echo 1 >$cpu; kill -CONT $daemon
 runs_on_cpu_1 unnoticed
+until nested && shows python3.11 level3; do :; done
 records_a_rest walked
 profctl record --off-cpu --timeout 5m -d 1s -o everyone.pb.gz
 save open
@@ -128,9 +129,12 @@ fn assert_kernel(series: &str) -> Option<()> {
     for name in ["split", "life", "kernel_code", "waits"] {
         guest.install(&world.gcc(&format!("{name}.c"), name, &[]));
     }
-    let results = guest.run(SCRIPT);
+    guest.install(Path::new("/usr/bin/python3.11"));
+    let results = guest.run(&(python::prepare_guest(&world, "/usr") + SCRIPT));
     assert_off_cpu(&results);
     let profile = read(&results, "open.pb.gz");
+
+    python::assert_nested(&profile);
 
     let in_split = |sample: &Sample| sample.label("comm") == Some("split");
     assert_mostly(&profile, 200, in_split, |sample| {

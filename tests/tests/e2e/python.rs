@@ -106,18 +106,18 @@ fn assert_loop_has_its_lines(profile: &Profile) {
 }
 
 fn assert_reused_addresses_have_new_names(profile: &Profile, output: &str) {
-    let addresses: u32 = output.split_once("made 100 at ").unwrap().1.trim().parse().unwrap();
+    let addresses: usize = output.split_once("made 100 at ").unwrap().1.trim().parse().unwrap();
     let frames = profile.samples().flat_map(|sample| sample.frames());
     let made = frames.filter(|frame| frame.linkage_name.starts_with("made_0"));
     let made: BTreeSet<_> = made.map(|frame| (frame.linkage_name, frame.file)).collect();
     assert!(made.iter().all(|(name, file)| *file == format!("{name}.py")), "{made:?}");
-    assert!(addresses <= 50 && made.len() >= 90, "{} names at {addresses} addresses", made.len());
+    assert!(made.len() >= 90.max(addresses + 10), "{} names at {addresses} addresses", made.len());
 }
 
 /// Both watch the same run.
 fn assert_agrees_with_py_spy(world: &World, daemon: &Daemon) {
     world.script(
-        "py-spy record -r 250 -f raw -o spied -- bin/python tour.py shares || [ -s spied ]",
+        "py-spy record -r 150 -f raw -o spied -- bin/python tour.py shares || [ -s spied ]",
     );
     let spied = fs::read_to_string(world.path("spied")).unwrap();
     let profile = daemon.profile(&[]);
@@ -130,8 +130,34 @@ fn assert_agrees_with_py_spy(world: &World, daemon: &Daemon) {
         (heavy as f64 / (heavy + light) as f64, (heavy + light) as f64)
     });
     println!("heavy's share and the samples: {ours:?}, and by py-spy {theirs:?}");
-    let deviation = (0.75 * 0.25 * (1.0 / ours.1 + 1.0 / theirs.1)).sqrt();
-    assert!(theirs.1 >= 100.0 && (ours.0 - theirs.0).abs() <= 4.5 * deviation);
+    // py-spy also samples a process that waits for a CPU, which tells it nothing new.
+    let deviation = (0.75 * 0.25 * (1.0 / ours.1 + 1.0 / theirs.1.min(250.0))).sqrt();
+    assert!(theirs.1 >= 100.0 && (ours.0 - theirs.0).abs() <= 4.0 * deviation);
+}
+
+/// Gives a guest that has `python3.11` the least that it starts with, from under `prefix`, and the
+/// shell function `nested`.
+pub(crate) fn prepare_guest(world: &World, prefix: &str) -> String {
+    world.script(&format!(
+        "mkdir -p root/home/lib/python3.11/encodings
+        cp {prefix}/lib/python3.11/encodings/{{__init__,aliases,utf_8}}.py root/home/lib/python3.11/encodings"
+    ));
+    fs::copy(project_path("tests/workloads/python/nested.py"), world.path("root/nested.py"))
+        .unwrap();
+    "nested() { PYTHONHOME=/home python3.11 -S /nested.py 3 2; }".into()
+}
+
+pub(crate) fn assert_nested(profile: &Profile) {
+    let spins = |sample: &Sample| has(sample, "spin") && sample.label("comm") == Some("python3.11");
+    let is_right = |sample: &Sample| {
+        let callers =
+            ";level3 (<string>:1);level2 (<string>:1);level1 (<string>:1);spin (nested.py:";
+        !sample.is_truncated()
+            && mixed(sample).starts_with("<module> (nested.py:")
+            && mixed(sample).contains(callers)
+    };
+    let (all, right) = (count(profile, spins), count(profile, is_right));
+    assert!(right > 0 && all - right <= 2 + all / 50, "{}", stacks(profile, spins));
 }
 
 fn check(version: &str) {

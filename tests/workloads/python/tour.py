@@ -154,6 +154,7 @@ def tour():
 if sys.argv[1] == "tour":
     tour()
 else:
+    os.nice(-20)
     for _ in range(200):
         heavy()
         light()
