@@ -213,7 +213,7 @@ impl Process {
             Finding::Absent | Finding::Refused(_) => {
                 Plan::Provisional(Period::Unlisted(listing.edition))
             }
-            Finding::Read { lags: true } => slice(time.since(follower.since) / 8),
+            Finding::Read { lags: true } => slice(time.since(follower.since) / 16),
             Finding::Read { .. } if listing.is_complete_at(system, time) => Plan::FromTable,
             Finding::Read { .. } | Finding::NotLookedFor => slice(SHORTEST_SLICE),
         }

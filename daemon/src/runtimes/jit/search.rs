@@ -50,8 +50,8 @@ struct Open {
     /// When this edition was found, and when the one before it was written.
     edition: (Timestamp, Timestamp),
     is_refused: bool,
-    /// Whether it was an earlier process's when it was last read.
-    was_stale: bool,
+    /// Whether only an earlier process has written to it.
+    is_stale: bool,
 }
 
 impl Search {
@@ -104,55 +104,56 @@ impl Search {
 
     /// Opens the process's file, unless that is open already.
     fn find(&mut self) -> Result<(), (Format, Refusal)> {
-        let map = || match self.home.pin_in_tmp(&format!("perf-{}.map", self.home.pid)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            pinned => pinned.map(Some),
-        };
         // A jitdump has times, but Node holds its records back and writes its map at once.
-        let map = match &self.dump {
-            None => map(),
-            Some(_) if self.kind == Kind::Node => Ok(map().unwrap_or_default()),
-            Some(_) => Ok(None),
-        };
-        let has_map = self.open.as_ref().is_some_and(|it| it.source.format == Format::PerfMap);
-        let (format, pinned) = match (&map, &self.dump) {
-            (Ok(Some(map)), _) => (Format::PerfMap, map),
-            (_, Some(dump)) if !(has_map && self.kind == Kind::Node) => (Format::Jitdump, dump),
-            // A process goes on writing to a file that has lost its name.
-            _ if self.open.is_some() => return Ok(()),
-            _ => return map.map(drop).map_err(|error| (Format::PerfMap, error.into())),
-        };
-        let identity = (pinned.version.device, pinned.version.inode);
-        if self.open.as_ref().is_some_and(|open| open.identity == identity) {
-            return Ok(());
+        let prefers_map = self.dump.is_none() || self.kind == Kind::Node;
+        let mut found = if prefers_map { self.find_map() } else { Ok(None) };
+        let is_own_map = |open: &Open| open.source.format == Format::PerfMap && !open.is_stale;
+        let new = found.as_ref().ok().and_then(Option::as_ref);
+        if let Some(dump) = &self.dump
+            && !(prefers_map && new.or(self.open.as_ref()).is_some_and(is_own_map))
+        {
+            found = self.admit(dump, Format::Jitdump).map_err(|it| (Format::Jitdump, it));
         }
-        match self.admit(pinned, format) {
-            Ok(source) => {
-                let edition = Default::default();
-                self.open = Some(Open {
-                    source,
-                    identity,
-                    stamp: None,
-                    edition,
-                    is_refused: false,
-                    was_stale: false,
-                });
-                Ok(())
+        match found {
+            Ok(Some(new)) => self.open = Some(new),
+            Err(refused) if self.open.as_ref().is_none_or(|it| it.is_stale) => {
+                self.open = None;
+                return Err(refused);
             }
-            Err(_) if self.open.is_some() => Ok(()),
-            Err(refusal) => Err((format, refusal)),
+            // A process goes on writing to a file that has lost its name.
+            Ok(None) | Err(_) => {}
         }
+        Ok(())
     }
 
-    fn admit(&self, pinned: &PinnedFile, format: Format) -> Result<Source, Refusal> {
+    fn find_map(&self) -> Result<Option<Open>, (Format, Refusal)> {
+        let admitted = match self.home.pin_in_tmp(&format!("perf-{}.map", self.home.pid)) {
+            Ok(pinned) => self.admit(&pinned, Format::PerfMap),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error.into()),
+        };
+        admitted.map_err(|refusal| (Format::PerfMap, refusal))
+    }
+
+    /// `None` if it is the file that is open.
+    fn admit(&self, pinned: &PinnedFile, format: Format) -> Result<Option<Open>, Refusal> {
+        let identity = (pinned.version.device, pinned.version.inode);
+        if self.open.as_ref().is_some_and(|open| open.identity == identity) {
+            return Ok(None);
+        }
         let file = pinned.open()?;
         let metadata = file.metadata()?;
-        Source::check_owner(&metadata, &self.home.users)?;
+        let is_stale = format == Format::PerfMap && self.is_stale(&metadata);
+        if let Err(refusal) = Source::check_owner(&metadata, &self.home.users) {
+            // What another user's process left behind is nothing to report.
+            return if is_stale { Ok(None) } else { Err(refusal) };
+        }
         let mut source = Source::new(Arc::new(file), format);
-        if format == Format::PerfMap && self.is_stale(&metadata) {
+        if is_stale {
             source.skip(metadata.len())?;
         }
-        Ok(source)
+        let edition = Default::default();
+        Ok(Some(Open { source, identity, stamp: None, edition, is_refused: false, is_stale }))
     }
 
     /// Whether an earlier process with this pid left it.
@@ -188,7 +189,7 @@ impl Search {
         began: Timestamp,
         news: &mut Awaits,
     ) -> Result<(), Refusal> {
-        let is_stale = self.is_stale(metadata);
+        let is_stale = self.open.as_ref().is_some_and(|it| it.is_stale) && self.is_stale(metadata);
         let Some(open) = &mut self.open else { return Ok(()) };
         let (stamp, format) = (Stamp::of(metadata), open.source.format);
         // This also keeps the sampling thread from vouching for the file while it is being read.
@@ -198,7 +199,7 @@ impl Search {
         let latest = written.map_or(now, |at| now.min(at + TICK));
 
         let takes_snapshots = self.kind == Kind::Jvm && format == Format::PerfMap;
-        let was_stale = std::mem::replace(&mut open.was_stale, is_stale);
+        let was_stale = std::mem::replace(&mut open.is_stale, is_stale);
         let before = open.stamp.replace(stamp);
         let is_rewritten = open.source.was_rewritten(stamp.size)?
             || (takes_snapshots || was_stale && !is_stale)
@@ -230,8 +231,10 @@ impl Search {
             started: now - self.home.started.elapsed().unwrap_or_default() - TICK,
             compactions: 0,
         };
-        open.source.read_to(stamp.size, |records, are_last| entry.add(records, are_last))?;
-        self.written = latest;
+        if !is_stale {
+            open.source.read_to(stamp.size, |records, are_last| entry.add(records, are_last))?;
+            self.written = latest;
+        }
 
         let file = &open.source.file;
         let lags = open.source.is_cut_off() || format == Format::Jitdump && self.kind == Kind::Node;
