@@ -8,7 +8,7 @@ mod arm64;
 #[cfg(all(test, feature = "tables"))]
 mod tests;
 #[cfg(feature = "tables")]
-pub(crate) mod x86;
+mod x86;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 

@@ -5,7 +5,7 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKi
 const MAX_INSTRUCTIONS: usize = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Frame {
+pub(super) enum Frame {
     /// Or nothing says otherwise.
     Built,
     /// `rbp` is the caller's, and the return address is this many words up the stack.
@@ -14,7 +14,7 @@ pub(crate) enum Frame {
     HalfBuilt,
 }
 
-pub(crate) fn frame_at(code: &[u8]) -> Frame {
+pub(super) fn frame_at(code: &[u8]) -> Frame {
     let mut decoder = Decoder::new(64, code, DecoderOptions::NONE);
     // How far `rsp` will have moved.
     let mut moved = 0_i64;

@@ -13,9 +13,6 @@ pub(super) fn fill(spans: &mut Spans, binary: &Binary, described: Described) {
     spans.fill(described.eh_frame);
     spans.fill(described.debug_frame);
     spans.fill(stubs::recognize(binary, spans));
-    let builtins = v8::builtins(binary, spans);
+    spans.fill(v8::rules(binary, spans));
     spans.fill(infer::rules(binary, spans));
-    if let Some(builtins) = builtins {
-        spans.fill(v8::rules(binary, builtins, spans));
-    }
 }
