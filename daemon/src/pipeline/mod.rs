@@ -314,8 +314,7 @@ impl Pipeline {
             self.next_sweep = self.now + LONGEST_ROUND;
             self.processes.sweep(self.sampler.system(), self.now);
             self.containers.sweep();
-            let system = self.sampler.system();
-            self.runtimes.all.iter_mut().for_each(|runtime| runtime.sweep(system, self.now));
+            self.sweep_runtimes();
             self.files.sweep(self.now);
             self.follow_cpus();
             let spent = thread_cpu_time() + self.sampler.time_in_kernel();

@@ -101,6 +101,11 @@ impl Pipeline {
         let lost = self.sampler.lost_switches() + self.off_cpu.waits.dropped;
         let new = lost.saturating_sub(std::mem::replace(&mut self.off_cpu.lost, lost));
         self.recordings.add_lost_switches(new);
+        if self.off_cpu.is_owed_to_history()
+            && let Some(tally) = self.windows.tally(self.off_cpu.settled)
+        {
+            tally.lost += new;
+        }
         outcome
     }
 

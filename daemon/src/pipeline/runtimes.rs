@@ -59,6 +59,17 @@ impl Pipeline {
         }
     }
 
+    pub(super) fn sweep_runtimes(&mut self) {
+        let (system, mut forgotten) = (self.sampler.system(), Vec::new());
+        for runtime in &mut self.runtimes.all {
+            runtime.sweep(system, self.now);
+            forgotten.extend(runtime.take_forgotten());
+        }
+        for pid in forgotten {
+            self.introduce(pid);
+        }
+    }
+
     pub(super) fn introduce(&mut self, pid: Pid) {
         let Some(process) = self.processes.get(pid) else { return };
         let others = process.space.regions().iter().map(|region| &region.mapping);

@@ -3,8 +3,8 @@
 use std::{rc::Rc, sync::Arc};
 
 use profd_unwind::{
-    Action, CodeAddress, Cursor, LeafStep, LinkAddress, MAX_FRAMES, Register, Rule, RuntimeAddress,
-    Stop,
+    Action, CodeAddress, Cursor, Leaf, LeafStep, LinkAddress, MAX_FRAMES, Register, Rule,
+    RuntimeAddress, Stop,
 };
 
 use super::{
@@ -103,10 +103,11 @@ impl Walk {
 
     /// Puts in the caller of a generated leaf that had no frame. Says whether the rest holds.
     fn mend_leaf(&mut self, context: &mut Context) -> bool {
-        let call = match (self.frames.first(), self.stack.leaf_step) {
-            (Some(Frame::Marker(Marker::Jit)), LeafStep::Fails) => return false,
-            (Some(Frame::Marker(Marker::Jit)), LeafStep::Skips(call)) => call,
-            _ => return true,
+        let is_generated = matches!(self.frames.first(), Some(Frame::Marker(Marker::Jit)));
+        let call = match self.stack.leaf.as_ref().filter(|_| is_generated).map(Leaf::step) {
+            Some(LeafStep::Fails) => return false,
+            Some(LeafStep::Skips(call)) => call,
+            Some(LeafStep::FindsCaller) | None => return true,
         };
         // If that is no code, the instructions were misread.
         let Some(region) = self.space.find(call) else { return true };

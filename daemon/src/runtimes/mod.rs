@@ -51,6 +51,11 @@ pub(crate) trait Runtime {
     /// Puts its own frames into a user stack that has been walked.
     fn refine(&mut self, system: &dyn System, stack: &mut Stack);
 
+    /// Processes that it wants to be told of again, since the sampler seems to have forgotten them.
+    fn take_forgotten(&mut self) -> Vec<Pid> {
+        Vec::new()
+    }
+
     /// A process's main thread has ended. Samples of it may still follow.
     fn exited(&mut self, _: Pid) {}
 

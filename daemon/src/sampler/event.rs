@@ -4,9 +4,7 @@ use std::{borrow::Cow, ops::Range, path::PathBuf};
 
 use profd_ebpf::interpreter::Reader;
 use profd_symbols::Part;
-use profd_unwind::{
-    Action, Cursor, FileOffset, LeafStep, Register, Rule, RuntimeAddress, Saved, Stop,
-};
+use profd_unwind::{Action, Cursor, FileOffset, Leaf, Register, Rule, RuntimeAddress, Saved, Stop};
 
 use super::StackCopy;
 use crate::clock::Timestamp;
@@ -111,7 +109,7 @@ pub(crate) struct UserStack {
     /// Only for a stack that was walked by frame pointers.
     pub leaf_caller: Option<LeafCaller>,
     /// Only for a leaf in generated code, where it is left by its frame pointer.
-    pub leaf_step: LeafStep,
+    pub leaf: Option<Leaf>,
     pub end: WalkEnd,
     pub capture: Option<Box<Capture>>,
 }

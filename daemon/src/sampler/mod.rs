@@ -295,3 +295,8 @@ pub(crate) struct Usage {
     pub resident_bytes: u64,
     pub peak_resident_bytes: u64,
 }
+
+#[cfg(all(test, target_os = "linux"))]
+pub(crate) fn own_home(tmp: OwnedFd) -> Home {
+    Home { directory: tmp, ..linux::Linux::open().unwrap().home(std::process::id()).unwrap() }
+}

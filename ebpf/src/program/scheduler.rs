@@ -108,6 +108,7 @@ fn describe<const HAS_LOOP: bool>(
     time: u64,
 ) {
     let Some(scratch) = scratch() else { return };
+    let start = now();
     if thread::begin_sample(task, time, time, scratch).is_some() {
         // The daemon preempts threads, and must not be woken for that in turn.
         let may_ask_for_rules = thread.woken == 0;
@@ -122,7 +123,7 @@ fn describe<const HAS_LOOP: bool>(
             None => count(Counter::LostSwitches, 1),
         }
     }
-    count_time_since(time);
+    count_time_since(start);
 }
 
 /// Tells the daemon that `task` is about to run again.

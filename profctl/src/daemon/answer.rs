@@ -136,7 +136,7 @@ pub(crate) fn flaws(summary: &ProfileSummary) -> Vec<String> {
     let share = percent(lost, samples.saturating_add(lost));
     if share > TOLERATED_PERCENT {
         flaws.push(format!(
-            "{lost} samples were lost to a full ring buffer or a full window, and this profile has {samples}; try a lower --frequency"
+            "{lost} samples were lost to a full ring buffer or a full window, and this profile has {samples}; try a lower --frequency or a larger sample_buffer_kib"
         ));
     }
     let share = percent(truncated, samples);

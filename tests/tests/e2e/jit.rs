@@ -93,6 +93,12 @@ fn assert_runs(profile: &Profile, names: &[&str]) {
     }
 }
 
+/// Before a compiler has a file, nothing says that it keeps frame pointers.
+#[track_caller]
+fn assert_without_callers(profile: &Profile, name: &str) {
+    assert_share(profile, 90, |_| true, |it| matches(it, &format!("[truncated];{name}")));
+}
+
 fn sample(world: &World, daemon: &Daemon, script: &str) -> Profile {
     let process = start(world, script);
     let pid = process.inner_pid();
@@ -116,6 +122,12 @@ fn each_sample_gets_the_name_that_its_address_had_at_the_time() {
     }
     let profile = sample(&world, &daemon, "exec ./compiler map=jit_a half=jit_b run=200");
     assert_runs(&profile, &["jit_a"]);
+
+    // The second function runs while its line is held back.
+    let profile =
+        sample(&world, &daemon, "exec ./compiler map=jit_a run=200 half=jit_b run=200 end");
+    assert_runs(&profile, &["jit_a"]);
+    assert_share(&profile, 100, |it| has(it, "second_run"), |it| !has(it, "jit_a"));
 }
 
 #[test]
@@ -131,6 +143,7 @@ fn a_file_that_is_not_plainly_the_process_s_own_is_not_read() {
         ("mv planted-$$ $map; chown 1234 $map", "belongs to user 1234"),
         ("ln -s planted-$$ $map", "symbolic link"),
         ("ln planted-$$ $map", "hard link"),
+        ("touch $map; mount --bind planted-$$ $map", "mount point"),
         ("mkfifo $map", "no regular file"),
         ("truncate -s 1G planted-$$; mv planted-$$ $map", "larger than 256 MiB"),
     ] {
@@ -139,17 +152,17 @@ fn a_file_that_is_not_plainly_the_process_s_own_is_not_read() {
         assert!(problems.contains(reason), "{reason} is not in {problems}");
     }
     let stale = "touch -d '1 minute ago' planted-$$; mv planted-$$ $map";
-    assert_runs(&run(stale, "run=150"), &["[jit]"]);
-    assert_runs(&run(stale, "run=150 rewrite=jit_own"), &["jit_own"]);
+    assert_without_callers(&run(stale, "run=300"), "[jit]");
+    assert_runs(&run(stale, "rewrite=jit_own run=150"), &["jit_own"]);
 }
 
 #[test]
 fn a_brief_process_of_another_user_is_named_after_its_namespaces_have_gone() {
     let Some(world) = world(&["gcc", "setpriv"]) else { return };
     let daemon = world.daemon(&[]);
-    let script = format!("mount --bind . /mnt; {CONTAINED} ./compiler run=200 map=jit_at_exit");
+    let script = format!("mount --bind . /mnt; {CONTAINED} ./compiler run=400 map=jit_at_exit");
     start(&world, &script).finish().ok();
-    assert_runs(&daemon.profile(&["--comm", "compiler"]), &["jit_at_exit"]);
+    assert_without_callers(&daemon.profile(&["--comm", "compiler"]), "jit_at_exit");
 }
 
 /// The main thread's samples that have generated code, or might have had.
@@ -217,6 +230,8 @@ fn a_jvm_is_named_by_a_map_that_it_writes_at_exit() {
     let Some(world) = world(&["java", "javac"]) else { return };
     let flags = "-XX:+PreserveFramePointer -XX:+DumpPerfMapAtExit";
     assert_java(&record(&world, &format!("{JAVA} {flags} Hot 1500")));
+    let inlining = JAVA.replace(" -XX:-Inline", "");
+    assert_java(&record(&world, &format!("{inlining} {flags} Hot 1500")));
 }
 
 #[test]

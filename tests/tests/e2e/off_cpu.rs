@@ -271,7 +271,11 @@ fn a_sleep_whose_end_is_lost_does_not_go_on() {
     let total = asleep();
     sleep(Duration::from_millis(200));
     assert_eq!(asleep(), total);
-    assert!(daemon.counter("/off_cpu/lost") > 0);
+    let lost = daemon.counter("/off_cpu/lost");
+    let query = world.profctl(&["query", "--since", "1h", "--off-cpu"]).ok().stderr;
+    let shown =
+        query.split_once(" samples were lost").and_then(|(text, _)| text.rsplit(' ').next());
+    assert!(lost > 0 && shown.unwrap().parse::<u64>().unwrap() >= lost, "{lost}: {query}");
 }
 
 #[test]

@@ -1,9 +1,12 @@
 //! Real interpreters, whose own view of their stacks is the answer.
 
-use std::{collections::BTreeSet, env, fs, path::PathBuf};
+use std::{collections::BTreeSet, env, fs, path::PathBuf, process::Command};
 
+use aya::maps::{HashMap, Map, MapData};
+use profd_ebpf::interpreter::Interpreter;
 use profd_profile::{Profile, Sample};
-use profd_tests::{Daemon, World, count, project_path, skip, stacks};
+use profd_tests::{Daemon, World, count, eventually, project_path, skip, stacks};
+use serde_json::Value;
 
 /// A world with `tour.py`, its extension, and a copy of an interpreter as `bin/python`.
 struct Setting {
@@ -112,12 +115,22 @@ fn assert_reused_addresses_have_new_names(profile: &Profile, output: &str) {
     let made: BTreeSet<_> = made.map(|frame| (frame.linkage_name, frame.file)).collect();
     assert!(made.iter().all(|(name, file)| *file == format!("{name}.py")), "{made:?}");
     assert!(made.len() >= 90.max(addresses + 10), "{} names at {addresses} addresses", made.len());
+    for (line, callee, other) in [(2, "even", "odd"), (3, "odd", "even")] {
+        let calls = |callee: &str| {
+            count(profile, |it| mixed(it).contains(&format!(";twin (twin.py:{line});{callee} (")))
+        };
+        assert!(
+            calls(callee) >= 20 && calls(other) == 0,
+            "{}",
+            stacks(profile, |it| has(it, "twin"))
+        );
+    }
 }
 
 /// Both watch the same run.
 fn assert_agrees_with_py_spy(world: &World, daemon: &Daemon) {
     world.script(
-        "py-spy record -r 150 -f raw -o spied -- bin/python tour.py shares || [ -s spied ]",
+        "nice -n -20 py-spy record -r 150 -f raw -o spied -- bin/python tour.py shares || [ -s spied ]",
     );
     let spied = fs::read_to_string(world.path("spied")).unwrap();
     let profile = daemon.profile(&[]);
@@ -228,13 +241,46 @@ fn debians_build_that_ran_before_the_daemon() {
     let Some(Setting { world, .. }) = &Setting::new("3.11") else { return };
     world.script("mkfifo go");
     let start = "import runpy; print('ready', flush=True); open('go'); runpy.run_path('tour.py')";
-    let python =
-        world.spawn(std::process::Command::new("/usr/bin/python3.11").args(["-c", start, "tour"]));
+    let python = world.spawn(Command::new("/usr/bin/python3.11").args(["-c", start, "tour"]));
     python.wait_for("ready");
     let daemon = world.daemon(&[]);
-    profd_tests::eventually("the interpreter", || daemon.status()["runtimes"].get(0).cloned());
+    eventually("the interpreter", || daemon.status()["runtimes"].get(0).cloned());
     world.script(": >go");
     assert_tour(&daemon, &python.finish().ok().stdout, "3.11");
+}
+
+#[test]
+fn a_waiting_thread_has_its_frames() {
+    let Some(setting) = Setting::new("3.12") else { return };
+    setting.world.profctl(&["cache", "warm", "bin/python"]).ok();
+    let daemon = setting.world.daemon(&["--off-cpu"]);
+    let script = "import time\ndef nap(): time.sleep(0.02)\nfor _ in range(100): nap()";
+    setting.world.run("bin/python", &["-c", script]).ok();
+    let profile = daemon.profile(&["--off-cpu", "--comm", "python"]);
+    let naps = count(&profile, |it| mixed(it) == "<module> (<string>:3);nap (<string>:2);");
+    assert!(naps >= 50, "{}", stacks(&profile, |_| true));
+}
+
+#[test]
+fn an_interpreter_that_the_kernel_had_no_room_for_is_read_again() {
+    let Some(setting @ Setting { world, .. }) = &Setting::new("3.12") else { return };
+    let daemon = setting.daemon("bin/python");
+    let _python = world.spawn(Command::new("bin/python").args(["-c", "while True: pass"]));
+    let samples = || daemon.status().pointer("/runtimes/0/samples").and_then(Value::as_u64);
+    eventually("Python's frames", || samples().filter(|&count| count > 500));
+
+    let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", daemon.process.id())).unwrap();
+    let ids = descriptors.filter_map(|entry| {
+        let text = fs::read_to_string(entry.ok()?.path()).ok()?;
+        text.lines().find_map(|line| line.strip_prefix("map_id:")?.trim().parse().ok())
+    });
+    let mut maps = ids.map(|id| MapData::from_id(id).unwrap());
+    let map = maps.find(|map| map.info().unwrap().name() == b"INTERPRETERS").unwrap();
+    let mut map: HashMap<_, u64, [u8; size_of::<Interpreter>()]> =
+        Map::LruHashMap(map).try_into().unwrap();
+    let family = map.keys().next().unwrap().unwrap();
+    map.remove(&family).unwrap();
+    eventually("the interpreter", || map.get(&family, 0).ok());
 }
 
 #[test]

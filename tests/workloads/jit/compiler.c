@@ -3,7 +3,7 @@
 //   map=NAME      add a line to the perf map      half=TEXT   add a line without its line feed
 //   rewrite=NAME  write the map anew              dump=NAME   add a record to the jitdump
 //   flush         flush the jitdump               run=MS      spend CPU time in the code
-//   wait          say "waiting", and wait to be killed
+//   end           finish that line                wait        say "waiting", and wait to be killed
 #define _GNU_SOURCE
 #include <stdint.h>
 #include <stdio.h>
@@ -42,7 +42,8 @@ static void write_map(const char *mode, const char *name, const char *end) {
     char path[64];
     sprintf(path, "/tmp/perf-%d.map", getpid());
     FILE *map = fopen(path, mode);
-    fprintf(map, "%lx %zx %s%s", (uintptr_t)code, sizeof CODE, name, end);
+    if (name) fprintf(map, "%lx %zx %s", (uintptr_t)code, sizeof CODE, name);
+    fputs(end, map);
     fclose(map);
 }
 
@@ -80,6 +81,7 @@ int main(int count, char **steps) {
         char *value = steps[index], *step = strsep(&value, "=");
         if (!strcmp(step, "map")) write_map("a", value, "\n");
         if (!strcmp(step, "half")) write_map("a", value, "");
+        if (!strcmp(step, "end")) write_map("a", NULL, "\n");
         if (!strcmp(step, "rewrite")) write_map("w", value, "\n");
         if (!strcmp(step, "dump")) write_dump(value);
         if (!strcmp(step, "flush")) fflush(dump);

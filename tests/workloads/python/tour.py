@@ -122,12 +122,30 @@ def made_and_freed():
     print("made 100 at", len(addresses))
 
 
+def remade():
+    """Two functions in turn, which differ only in the line that spins."""
+    for number in range(40):
+        names = {"odd": odd, "even": even}
+        gap, callee = ("\n\n", "odd") if number % 2 else ("\n", "even")
+        exec(compile(f"def twin():{gap} {callee}()", "twin.py", "exec"), names)  # noqa: S102
+        names["twin"]()
+        names.clear()
+
+
+def odd():
+    spin(4)
+
+
+def even():
+    spin(4)
+
+
 def heavy():
-    spin(random.uniform(3, 9))
+    spin(random.uniform(1.5, 4.5))
 
 
 def light():
-    spin(random.uniform(1, 3))
+    spin(random.uniform(0.5, 1.5))
 
 
 def tour():
@@ -149,12 +167,14 @@ def tour():
     rename("forking")
     in_worker()
     made_and_freed()
+    remade()
 
 
 if sys.argv[1] == "tour":
     tour()
 else:
-    os.nice(-20)
-    for _ in range(200):
+    # Above other tests, and below py-spy.
+    os.setpriority(os.PRIO_PROCESS, 0, -10)
+    for _ in range(400):
         heavy()
         light()

@@ -79,8 +79,9 @@ impl Functions {
         let Some(function) = Function::new(&description, rest, now) else { return };
         let key = (family, description.id);
         // One that stays the same stays one frame in the window. A smaller one lacks its lines.
-        if let Some(known) = self.known.get_mut(&key).filter(|known| known.bytes >= function.bytes)
-        {
+        let stands =
+            |known: &Function| known.lines == function.lines || known.bytes > function.bytes;
+        if let Some(known) = self.known.get_mut(&key).filter(|known| stands(known)) {
             known.described = now;
             return;
         }

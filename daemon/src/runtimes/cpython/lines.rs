@@ -4,6 +4,7 @@
 /// Each run of instructions, as its length in bytes and how far the line moves before it.
 type Run = (u32, i32);
 
+#[derive(PartialEq, Eq)]
 pub(super) struct Lines {
     first: u32,
     /// The end of each run of instructions, and its line.

@@ -12,7 +12,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use profd_ebpf::{
     cpython::{CUT_OFF, END_OF_CALL, Settings},
     interpreter::{Interpreter, Reader},
@@ -32,12 +32,14 @@ use crate::{
 
 /// `status` lists those with the most samples.
 const MAX_LISTED: usize = 32;
+const MAX_FORGOTTEN: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct CPython {
     /// One for each binary that is in use, so they are bounded as those are.
     installations: HashMap<BinaryId, Installation>,
     functions: Functions,
+    forgotten: HashSet<Pid>,
 }
 
 /// An executable or library that is an interpreter.
@@ -129,7 +131,15 @@ impl Runtime for CPython {
         };
         if let Some(Installation { status, .. }) = &mut installation {
             *if is_complete { &mut status.samples } else { &mut status.incomplete_samples } += 1;
+            let is_forgotten = capture.is_none() && status.problem.is_empty();
+            if is_forgotten && self.forgotten.len() < MAX_FORGOTTEN {
+                self.forgotten.insert(stack.image.pid);
+            }
         }
+    }
+
+    fn take_forgotten(&mut self) -> Vec<Pid> {
+        self.forgotten.drain().collect()
     }
 
     fn sweep(&mut self, _: &dyn System, now: Timestamp) {

@@ -1,11 +1,11 @@
-//! The memory that the names of all processes share.
+//! Memory that all processes share.
 
 use std::sync::{
     Arc,
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-const MAX_BYTES: usize = 256 << 20;
+pub(super) const MAX_BYTES: usize = 128 << 20;
 
 /// A part of it, which is given back when this is dropped.
 #[derive(Debug, Default)]

@@ -72,7 +72,9 @@ pub(super) struct Jit {
     running: HashMap<Pid, Arc<Image>>,
     followed: Vec<Arc<Image>>,
     reader: Arc<Reader>,
-    memory: Share,
+    table_memory: Share,
+    /// Apart from the tables', so that no file can take the frames of other processes away.
+    site_memory: Share,
     problems: Problems,
     next_routine: Timestamp,
 }
@@ -86,7 +88,8 @@ impl Jit {
             running: HashMap::default(),
             followed: Vec::new(),
             reader,
-            memory: Share::default(),
+            table_memory: Share::default(),
+            site_memory: Share::default(),
             problems: problems.clone(),
             next_routine: Timestamp::default(),
         }
@@ -113,10 +116,18 @@ impl Jit {
         };
         let process = self.processes.get_mut(image).filter(|it| is_due(it))?;
         process.next_try = now + ROUTINE;
-        let home = system.home(image.pid)?;
+        let Some(home) = system.home(image.pid) else {
+            let is_refused = process.kind != Kind::Other && system.life(image.pid) != Life::Ended;
+            if is_refused && process.sampled.is_some() && cfg!(target_os = "linux") {
+                self.problems.report(
+                    "generated code has no names: reaching a process's /tmp needs CAP_SYS_PTRACE",
+                );
+            }
+            return None;
+        };
         self.make_room(now)?;
         let process = self.processes.get_mut(image)?;
-        let follower = Follower::new(image.pid, home, process.kind, self.memory.another());
+        let follower = Follower::new(image.pid, home, process.kind, self.table_memory.another());
         self.reader.add(process.follower.insert(Arc::new(follower)));
         self.followed.push(image.clone());
         process.is_followed = true;
@@ -146,7 +157,7 @@ impl Jit {
         process.stop_following(&self.reader);
         process.next_try = Timestamp::default();
         if !process.has_lost_main_thread {
-            process.follower = None;
+            process.forget_follower();
         }
         Some(())
     }
@@ -201,7 +212,7 @@ impl Runtime for Jit {
         if !stack.frames.iter().any(is_generated) {
             let process = self.processes.get_mut(stack.image);
             if let Some(node) = process.filter(|it| it.kind == Kind::Node) {
-                node.give_sites(system, stack, &self.reader, &self.memory);
+                node.give_sites(system, stack, &self.reader, &self.site_memory);
             }
             return;
         }
@@ -209,7 +220,7 @@ impl Runtime for Jit {
         self.entry(stack.image);
         self.follow(system, stack.image, stack.time);
         if let Some(process) = self.processes.get_mut(stack.image) {
-            process.refine(system, stack, &self.reader, &self.memory);
+            process.refine(system, stack, &self.reader, &self.site_memory);
         }
     }
 

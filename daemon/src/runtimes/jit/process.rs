@@ -67,11 +67,19 @@ impl Process {
 
     pub(super) fn frame_pointers(&self) -> FramePointers {
         match self.flags() {
+            _ if self.kind == Kind::Other && self.lacks_file() => FramePointers::InDoubt,
             _ if self.kind != Kind::Jvm => FramePointers::Kept,
             None => FramePointers::InDoubt,
             Some(Ok(flags)) if flags.preserves_frame_pointer => FramePointers::Kept,
             Some(_) => FramePointers::Omitted,
         }
+    }
+
+    /// A compiler that does not write for profilers is unlikely to keep frame pointers for them.
+    fn lacks_file(&self) -> bool {
+        self.follower.is_some()
+            && self.dump.is_none()
+            && matches!(self.finding, Finding::Absent | Finding::NotLookedFor)
     }
 
     /// Tells the follower what it does not know yet.
@@ -114,6 +122,12 @@ impl Process {
         self.is_followed = false;
     }
 
+    /// A probe that the follower had not yet run ends with it.
+    pub(super) fn forget_follower(&mut self) {
+        self.follower = None;
+        self.flags.take_if(|slot| slot.get().is_none());
+    }
+
     pub(super) fn update_finding(&mut self) {
         if let Some(listing) = self.follower.as_ref().and_then(|it| it.listing.try_read().ok()) {
             self.finding.clone_from(&listing.finding);
@@ -129,6 +143,14 @@ impl Process {
     ) {
         let time = stack.time;
         let (first, last) = self.sampled.unwrap_or((time, time));
+        // A JVM maps its code before it has settled all its flags.
+        if self.sampled.is_none()
+            && self.frame_pointers() == FramePointers::Omitted
+            && self.is_followed
+        {
+            self.flags = None;
+            self.brief(system, stack.image.pid, reader);
+        }
         self.sampled = Some((first.min(time), last.max(time)));
         let is_named = self.give_sites(system, stack, reader, memory).is_some();
         let expects_names = matches!(self.finding, Finding::Read { .. } | Finding::NotLookedFor)
@@ -183,6 +205,11 @@ impl Process {
             && self.finding != (Finding::Read { lags: true });
         if is_unread {
             reader.ask(follower);
+        }
+        if !has_all {
+            reader
+                .problems
+                .report("some generated code has no names: its frames take too much memory");
         }
         has_all.then_some(())
     }

@@ -46,7 +46,7 @@ pub(super) struct Reader {
     has_work: Condvar,
     has_looked: Condvar,
     renamings: AtomicU64,
-    problems: Problems,
+    pub problems: Problems,
 }
 
 impl Schedule {

@@ -49,6 +49,8 @@ struct Open {
     stamp: Option<Stamp>,
     /// When this edition was found, and when the one before it was written.
     edition: (Timestamp, Timestamp),
+    /// While it ends in half a record, the last time at which that had surely not been begun.
+    whole_until: Option<Timestamp>,
     is_refused: bool,
     /// Whether only an earlier process has written to it.
     is_stale: bool,
@@ -84,6 +86,10 @@ impl Search {
         let mut listing = write(listing);
         if let Err((format, refusal)) = outcome {
             listing.finding = Finding::Refused(format!("{}: {refusal}", self.describe(format)));
+            if matches!(refusal, Refusal::NoMemory) {
+                listing.table.empty();
+                memory.resize(0);
+            }
             if let Some(open) = &mut self.open {
                 // What it goes on to say of its addresses will not be known.
                 open.is_refused = true;
@@ -152,8 +158,16 @@ impl Search {
         if is_stale {
             source.skip(metadata.len())?;
         }
-        let edition = Default::default();
-        Ok(Some(Open { source, identity, stamp: None, edition, is_refused: false, is_stale }))
+        let (edition, whole_until) = Default::default();
+        Ok(Some(Open {
+            source,
+            identity,
+            stamp: None,
+            edition,
+            whole_until,
+            is_refused: false,
+            is_stale,
+        }))
     }
 
     /// Whether an earlier process with this pid left it.
@@ -222,12 +236,14 @@ impl Search {
             write(listing).begin_edition(latest);
         }
         let is_snapshot = takes_snapshots && now < open.edition.0 + SNAPSHOT_TIME;
-        let earliest = if is_snapshot { open.edition.1 } else { unchanged };
+        // A writer that holds entries back may have been running their code all along.
+        let held_since = open.whole_until.filter(|_| !is_rewritten);
+        let earliest = if is_snapshot { open.edition.1 } else { held_since.unwrap_or(unchanged) };
         let mut entry = Entry {
             listing,
             memory,
             arrival: Arrival { earliest, latest },
-            last_write: written.filter(|_| !is_snapshot),
+            last_write: written.filter(|_| !is_snapshot && held_since.is_none()),
             started: now - self.home.started.elapsed().unwrap_or_default() - TICK,
             compactions: 0,
         };
@@ -236,6 +252,7 @@ impl Search {
             self.written = latest;
         }
 
+        open.whole_until = open.source.is_cut_off().then_some(unchanged);
         let file = &open.source.file;
         let lags = open.source.is_cut_off() || format == Format::Jitdump && self.kind == Kind::Node;
         let mut listing = write(listing);
@@ -304,5 +321,37 @@ impl Entry<'_> {
             && self.memory.resize(compact.bytes());
         write(self.listing).table = compact;
         if has_room { Ok(()) } else { Err(Refusal::NoMemory) }
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::{fs, path::Path};
+
+    use super::{super::memory::MAX_BYTES, *};
+
+    #[test]
+    fn a_file_that_is_refused_for_its_names_holds_no_memory() {
+        let directory = tempfile::tempdir().unwrap();
+        let home = crate::sampler::own_home(fs::File::open(&directory).unwrap().into());
+        let map = directory.path().join(format!("perf-{}.map", home.pid));
+        let write_map = |path: &Path, names| {
+            let lines: Vec<_> = (1..=names).map(|at| format!("{at:x} 1 name\n")).collect();
+            fs::write(path, lines.concat()).unwrap();
+        };
+        let (mut search, listing) = (Search::new(home, Kind::Other), RwLock::default());
+        let mut others = Share::default();
+        let mut memory = others.another();
+        assert!(others.resize(MAX_BYTES - 10_000));
+
+        write_map(&map, 10);
+        search.look(&listing, &mut memory);
+        assert!(read(&listing).table.bytes() > 0);
+        write_map(&map, 1000);
+        search.look(&listing, &mut memory);
+        let listing = read(&listing);
+        assert!(matches!(&listing.finding, Finding::Refused(reason) if reason.contains("memory")));
+        assert!(listing.table.bytes() == 0 && others.resize(MAX_BYTES));
+        assert!(matches!(listing.table.find(1, &(Timestamp(0)..=Timestamp(0))), Answer::Forgotten));
     }
 }

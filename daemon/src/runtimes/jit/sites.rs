@@ -71,6 +71,8 @@ struct List {
     sites: Vec<Site>,
     numbers: HashMap<(u64, Key), u32>,
     memory: Share,
+    /// A sheet that can grow no further is let go of, which in time frees its memory.
+    is_full: bool,
 }
 
 /// The names of a [`Sheet`]'s binary.
@@ -96,7 +98,7 @@ pub(super) struct Sheet {
 
 impl Sheet {
     pub(super) fn new(memory: Share) -> Self {
-        let list = List { sites: Vec::new(), numbers: HashMap::default(), memory };
+        let list = List { sites: Vec::new(), numbers: HashMap::default(), memory, is_full: false };
         let sites = Arc::new(Sites(Mutex::new(list)));
         let binary = Binary::user("[jit]".into(), Names::Generated(sites.clone()));
         // No other process may share its names, in this run of the daemon or in a later one.
@@ -106,7 +108,7 @@ impl Sheet {
     }
 
     pub(super) fn is_full(&self) -> bool {
-        lock(&self.sites.0).sites.len() >= MAX_SITES
+        lock(&self.sites.0).is_full
     }
 
     /// `None` if there is no memory for another site.
@@ -116,12 +118,14 @@ impl Sheet {
             Period::From(start) => (Key::From(start), None, Awaits::Lookup),
             Period::Unlisted(edition) => (Key::Unlisted(edition), None, Awaits::Entries),
         };
-        let List { sites, numbers, memory } = &mut *lock(&self.sites.0);
+        let List { sites, numbers, memory, is_full } = &mut *lock(&self.sites.0);
         let number = match numbers.entry((address, key)) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => {
                 let number = u32::try_from(sites.len()).ok()?;
-                memory.resize((sites.len() + 1) * SITE_BYTES).then_some(())?;
+                let has_room = memory.resize((sites.len() + 1) * SITE_BYTES);
+                *is_full = if has_room { sites.len() + 1 >= MAX_SITES } else { !sites.is_empty() };
+                has_room.then_some(())?;
                 let (times, name) = (time..=time, name.cloned());
                 sites.push(Site { address, times, name, awaits, is_shown: false });
                 *new.insert(number)
@@ -156,5 +160,22 @@ impl Sheet {
             self.binary.set_names(Names::Generated(self.sites.clone()));
         }
         has_changed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::memory::MAX_BYTES, *};
+
+    #[test]
+    fn a_sheet_that_was_refused_memory_is_full_unless_it_is_empty() {
+        let mut others = Share::default();
+        let [used, empty] = [0, 1].map(|_| Sheet::new(others.another()));
+        let frame =
+            |sheet: &Sheet, address| sheet.frame(address, Timestamp(0), Period::Unlisted(0));
+        assert!(frame(&used, 1).is_some() && !used.is_full());
+        assert!(others.resize(MAX_BYTES - SITE_BYTES));
+        assert!(frame(&used, 2).is_none() && frame(&empty, 2).is_none());
+        assert!(used.is_full() && !empty.is_full());
     }
 }

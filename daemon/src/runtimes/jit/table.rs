@@ -63,6 +63,8 @@ pub(super) struct Table {
     codes: Vec<Code>,
     name_bytes: usize,
     serial: u64,
+    /// Whether addresses without a segment may once have had one.
+    was_emptied: bool,
 }
 
 fn push<T>(list: &mut Vec<T>, entry: T) -> u32 {
@@ -116,7 +118,9 @@ impl Table {
     /// The code that samples at `address` were in, at all of `times`.
     pub(super) fn find(&self, address: u64, times: &RangeInclusive<Timestamp>) -> Answer<'_> {
         let segment = self.segments.range(..=address).next_back();
-        let mut next = segment.filter(|(_, it)| address < it.end).map_or(NO_USE, |it| it.1.newest);
+        let unlisted = if self.was_emptied { FORGOTTEN } else { NO_USE };
+        let mut next =
+            segment.filter(|(_, it)| address < it.end).map_or(unlisted, |it| it.1.newest);
         let mut found: Option<&Code> = None;
         for _ in 0..MAX_USES {
             let Some(&Use { code, earlier }) = self.uses.get(next as usize) else { break };
@@ -135,9 +139,15 @@ impl Table {
         if next == NO_USE { found.map_or(Answer::Nothing, Answer::Code) } else { Answer::Forgotten }
     }
 
+    /// Gives its memory back. Sites keep the names that they have.
+    pub(super) fn empty(&mut self) {
+        *self = Self { serial: self.serial, was_emptied: true, ..Self::default() };
+    }
+
     /// A copy with only the newest code at each address.
     pub(super) fn without_past(&self) -> Self {
-        let mut new = Self { serial: self.serial, ..Self::default() };
+        let mut new =
+            Self { serial: self.serial, was_emptied: self.was_emptied, ..Self::default() };
         let mut kept = HashMap::default();
         let mut last: Option<(u64, u32)> = None;
         for (&start, segment) in &self.segments {

@@ -184,7 +184,7 @@ fn decode_sample(
         user: end.map(|end| UserStack {
             leaf_caller: None,
             capture: captures.take(header.cpu, header.time),
-            leaf_step: header.leaf.step(),
+            leaf: Some(header.leaf),
             incarnation: Incarnation { start_time, exec_count },
             frames: user.iter().copied().map(RuntimeAddress).collect(),
             end,

@@ -1,6 +1,6 @@
 //! A stack as kperf logs it, and the frames in it.
 
-use profd_unwind::{LeafStep, RuntimeAddress, Stop};
+use profd_unwind::{RuntimeAddress, Stop};
 
 use crate::sampler::{Incarnation, LeafCaller, UserStack, WalkEnd};
 
@@ -62,7 +62,7 @@ impl RawStack {
                 incarnation,
                 frames: Vec::new(),
                 leaf_caller: None,
-                leaf_step: LeafStep::FindsCaller,
+                leaf: None,
                 end,
                 capture: None,
             };
@@ -81,7 +81,7 @@ impl RawStack {
             incarnation,
             frames,
             leaf_caller: call.map(RuntimeAddress).map(last_entry),
-            leaf_step: LeafStep::FindsCaller,
+            leaf: None,
             end,
             capture: None,
         }

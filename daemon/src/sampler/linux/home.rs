@@ -8,6 +8,7 @@ use std::{
 
 use rustix::{
     fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags},
+    io::Errno,
     time::{ClockId, clock_gettime},
 };
 
@@ -26,24 +27,35 @@ pub(super) fn home(pid: Pid) -> Option<Home> {
     let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
     let start = Duration::from_millis(start_ticks * 1000 / procfs::ticks_per_second());
     // Mounts come apart with their namespace, so after an exit the root no longer leads to `/tmp`.
-    let flags = PLACE | OFlags::DIRECTORY;
-    let cached = CONFINED | ResolveFlags::CACHED;
-    let open = || rustix::fs::openat2(&root, "tmp", flags, Mode::empty(), cached);
-    let tmp = std::iter::repeat_with(open).take(3).find_map(Result::ok);
+    let tmp = std::iter::repeat_with(|| open_tmp(&root, ResolveFlags::CACHED))
+        .take(3)
+        .find_map(Result::ok);
     let inner = status.nspid.and_then(|levels| levels.last().copied());
     Some(Home {
         pid: inner.map_or(Some(pid), |inner| inner.try_into().ok())?,
         users: [status.ruid, status.euid, status.fuid],
         started: SystemTime::now() - uptime.saturating_sub(start),
         start_ticks,
-        pin: if tmp.is_some() { pin_in } else { |root, name| pin_in(root, &format!("tmp/{name}")) },
+        pin: if tmp.is_some() { pin_in } else { pin_under_root },
         directory: tmp.unwrap_or(root),
     })
 }
 
-fn pin_in(directory: &OwnedFd, path: &str) -> io::Result<PinnedFile> {
-    let flags = PLACE | OFlags::NOFOLLOW;
-    let descriptor = rustix::fs::openat2(directory, path, flags, Mode::empty(), CONFINED)?;
+fn open_tmp(root: &OwnedFd, how: ResolveFlags) -> rustix::io::Result<OwnedFd> {
+    rustix::fs::openat2(root, "tmp", PLACE | OFlags::DIRECTORY, Mode::empty(), CONFINED | how)
+}
+
+fn pin_under_root(root: &OwnedFd, name: &str) -> io::Result<PinnedFile> {
+    pin_in(&open_tmp(root, ResolveFlags::empty())?, name)
+}
+
+fn pin_in(tmp: &OwnedFd, name: &str) -> io::Result<PinnedFile> {
+    // In a user namespace, anyone can mount a file that they cannot read over one of their own.
+    let (flags, how) = (PLACE | OFlags::NOFOLLOW, CONFINED | ResolveFlags::NO_XDEV);
+    let descriptor = match rustix::fs::openat2(tmp, name, flags, Mode::empty(), how) {
+        Err(Errno::XDEV) => return Err(io::Error::other("it is a mount point")),
+        opened => opened?,
+    };
     let stat = rustix::fs::statx(&descriptor, "", AtFlags::EMPTY_PATH, StatxFlags::BASIC_STATS)?;
     match FileType::from_raw_mode(stat.stx_mode.into()) {
         FileType::RegularFile => Ok(pin::pinned(descriptor, &stat)),

@@ -23,6 +23,8 @@ const TEXT_BYTES: usize = 1024;
 const TABLE_BYTES: usize = 16 << 10;
 /// A string that has not been hashed is told by this much of its end.
 const TAIL_WORDS: usize = 8;
+/// A line table is told by its length and this much of its start.
+const TABLE_WORDS: usize = 4;
 
 #[repr(C)]
 pub(super) struct State {
@@ -31,6 +33,8 @@ pub(super) struct State {
     fields: Fields,
     name: Text,
     file: Text,
+    /// Its length, its hash and its start.
+    table: [u64; 2 + TABLE_WORDS],
     note: Note,
 }
 
@@ -90,11 +94,33 @@ impl State {
         description.first_line = (self.fields.at(offsets.code_first_line) & 0xffff_ffff) as u32;
         let table = self.fields.at(offsets.code_line_table);
         // The allocator gives a new object's strings the old one's addresses too.
-        let parts = [self.name.fingerprint, self.file.fingerprint, description.first_line.into()];
-        description.id =
+        let first_line = description.first_line.into();
+        let parts = [
+            self.name.fingerprint,
+            self.file.fingerprint,
+            first_line,
+            self.read_table(table, offsets),
+        ];
+        self.note.description.id =
             parts.into_iter().fold(mix(mix(capture.family, code), table), mix) | 1 << 63;
         self.describe_if_new(table, offsets, capture);
         Some(())
+    }
+
+    /// Gives its fingerprint.
+    #[inline(never)]
+    fn read_table(&mut self, table: u64, offsets: &Offsets) -> u64 {
+        let head = table.wrapping_add(offsets.bytes_length.into());
+        // SAFETY: it is given its own size. A read that fails leaves zeros.
+        unsafe { copy(head, self.table.as_mut_ptr().cast(), size_of_val(&self.table)) };
+        let [length, _, start @ ..] = &self.table;
+        let (mut fingerprint, mut bytes) = (*length, *length);
+        for word in start {
+            // What follows a short table is another object's.
+            let mask = if bytes < 8 { (1 << (8 * bytes)) - 1 } else { u64::MAX };
+            (fingerprint, bytes) = (mix(fingerprint, word & mask), bytes.saturating_sub(8));
+        }
+        fingerprint
     }
 
     #[inline]
