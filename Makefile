@@ -46,6 +46,7 @@ lint: tools
 
 bench: tools
 	@source scripts/env.sh
+	scripts/install-tools peers
 	cargo build --release --locked
 	cargo_as_root bench --workspace --locked --bench '*'
 

@@ -1,6 +1,7 @@
 //! Counts stacks by task. Frames are addresses here; the history names them.
 
 use std::{
+    hash::{BuildHasher, Hasher},
     ops::AddAssign,
     sync::Arc,
     time::{Duration, SystemTime},
@@ -45,6 +46,15 @@ pub(crate) enum Place {
     Marker(Marker),
 }
 
+impl Place {
+    fn of(frame: &Frame) -> Self {
+        match frame {
+            Frame::Code(binary, address) => Self::Code(binary.id, *address),
+            Frame::Marker(marker) => Self::Marker(*marker),
+        }
+    }
+}
+
 /// A stack, as its leaf in the tally's tree of callers. `None` is the empty stack.
 pub(crate) type StackId = Option<u32>;
 
@@ -66,6 +76,8 @@ pub(crate) struct Tally {
     binaries: HashMap<BinaryId, Arc<Binary>>,
     /// Each frame with its caller's stack.
     nodes: IndexSet<(StackId, Place), RandomState>,
+    /// By a hash of their addresses, which spares a known stack a lookup for each frame.
+    stacks: HashMap<u64, StackId>,
     tasks: IndexSet<Task, RandomState>,
     counts: HashMap<(usize, StackId), Weight>,
     /// The period of the highest rate in force.
@@ -131,24 +143,7 @@ impl Tally {
     }
 
     fn weight(&mut self, task: &Task, leaf_first: &[Frame], may_grow: bool) -> Option<&mut Weight> {
-        let mut stack = None;
-        for frame in leaf_first.iter().rev() {
-            let place = match frame {
-                Frame::Code(binary, address) => Place::Code(binary.id, *address),
-                Frame::Marker(marker) => Place::Marker(*marker),
-            };
-            let node = match self.nodes.get_index_of(&(stack, place)) {
-                Some(node) => node,
-                None if may_grow => {
-                    if let Frame::Code(binary, _) = frame {
-                        self.binaries.entry(binary.id).or_insert_with(|| binary.clone());
-                    }
-                    self.nodes.insert_full((stack, place)).0
-                }
-                None => return None,
-            };
-            stack = Some(node.try_into().ok()?);
-        }
+        let stack = self.stack(leaf_first, may_grow)?;
         let known = self.tasks.get_index_of(task);
         let task = known.or_else(|| may_grow.then(|| self.tasks.insert_full(task.clone()).0))?;
         if may_grow {
@@ -158,8 +153,46 @@ impl Tally {
         }
     }
 
+    /// `None` if it is new and there is no room.
+    fn stack(&mut self, leaf_first: &[Frame], may_grow: bool) -> Option<StackId> {
+        let mut hasher = self.stacks.hasher().build_hasher();
+        for frame in leaf_first {
+            hasher.write_u64(if let Frame::Code(_, address) = frame { address.0 } else { 0 });
+        }
+        let hash = hasher.finish();
+        if let Some(&known) = self.stacks.get(&hash).filter(|&&it| self.is(it, leaf_first)) {
+            return Some(known);
+        }
+        let mut stack = None;
+        for frame in leaf_first.iter().rev() {
+            let node = match self.nodes.get_index_of(&(stack, Place::of(frame))) {
+                Some(node) => node,
+                None if may_grow => {
+                    if let Frame::Code(binary, _) = frame {
+                        self.binaries.entry(binary.id).or_insert_with(|| binary.clone());
+                    }
+                    self.nodes.insert_full((stack, Place::of(frame))).0
+                }
+                None => return None,
+            };
+            stack = Some(node.try_into().ok()?);
+        }
+        if may_grow {
+            self.stacks.insert(hash, stack);
+        }
+        Some(stack)
+    }
+
+    fn is(&self, stack: StackId, leaf_first: &[Frame]) -> bool {
+        let caller = |stack: StackId, frame| {
+            let (caller, place) = self.nodes[stack? as usize];
+            (place == Place::of(frame)).then_some(caller)
+        };
+        leaf_first.iter().try_fold(stack, caller) == Some(None)
+    }
+
     fn entries(&self) -> usize {
-        self.nodes.len() + self.counts.len() + 4 * self.tasks.len()
+        self.nodes.len() + self.counts.len() + self.stacks.len() / 2 + 4 * self.tasks.len()
     }
 
     /// An estimate of the memory that it holds.
@@ -235,6 +268,16 @@ mod tests {
             let counted = tally.rows().map(|row| ((tids[row.task], places(row.stack)), row.weight));
             prop_assert_eq!(counted.collect::<HashMap<_, _>>(), expected);
         }
+    }
+
+    #[test]
+    fn the_same_addresses_in_other_binaries_are_another_stack() {
+        let binaries = ["a", "b"].map(|path| Binary::user(path.into(), Names::Unavailable));
+        let (mut tally, task) = (Tally::default(), task(&Image::new(1), 1));
+        for binary in binaries.iter().cycle().take(6) {
+            tally.add(&task, &[Frame::Code(binary.clone(), LinkAddress(1))], 1);
+        }
+        assert_eq!(Vec::from_iter(tally.rows().map(|row| row.weight.samples)), [3, 3]);
     }
 
     #[test]

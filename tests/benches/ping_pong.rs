@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use profd_tests::World;
+use profd_tests::{Spread, World};
 
 const ROUNDS: usize = 15;
 const TARGET_PERCENT: f64 = 15.0;
@@ -25,10 +25,7 @@ fn main() {
         };
         let rounds: Vec<_> = (0..ROUNDS).map(|_| [trip(&[]), trip(&["--off-cpu"])]).collect();
         let show = |name: &str, unit: &str, figure: fn(&[Duration; 2]) -> f64| {
-            let mut figures: Vec<_> = rounds.iter().map(figure).collect();
-            figures.sort_by(f64::total_cmp);
-            let (least, median, most) = (figures[0], figures[ROUNDS / 2], figures[ROUNDS - 1]);
-            println!("  {name:10}{median:.2}{unit} ({least:.2} to {most:.2})");
+            println!("  {name:10}{:.2}{unit}", Spread::of(rounds.iter().map(figure)));
         };
         println!("\n{title}");
         show("without", " µs", |[without, _]| 1e6 * without.as_secs_f64());

@@ -1,7 +1,7 @@
 //! How soon a new interpreter's frames are read, and what reading them costs.
 
 use std::{
-    env, fs,
+    fs,
     process::Command,
     thread::{available_parallelism, sleep},
     time::Duration,
@@ -9,7 +9,7 @@ use std::{
 
 use aya::sys::{Stats, enable_stats};
 use profd_profile::Sample;
-use profd_tests::{Spread, World, project_path};
+use profd_tests::{Spread, World, installed, project_path};
 
 const ROUNDS: usize = 5;
 const ROUND: Duration = Duration::from_secs(4);
@@ -18,12 +18,12 @@ const DEBIANS: &str = "/usr/bin/python3.11";
 fn main() {
     let Some(world) = World::new(&[]) else { return };
     fs::copy(project_path("tests/workloads/python/nested.py"), world.path("nested.py")).unwrap();
-    let tools = env::var("PROFD_TOOLS").expect("`make bench` sets PROFD_TOOLS");
+    let tools = installed("");
     println!("Median (least to most) of {ROUNDS} rounds");
     println!("\nThe age of a process from which all samples have Python's frames, in ms");
-    let installed = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"]
-        .map(|it| format!("{tools}/python-{it}/bin/python"));
-    for python in installed.iter().map(String::as_str).chain([DEBIANS]) {
+    let pythons = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"]
+        .map(|it| format!("{tools}python-{it}/bin/python"));
+    for python in pythons.iter().map(String::as_str).chain([DEBIANS]) {
         let rounds: Vec<_> = (0..ROUNDS).map(|_| first_frames(&world, python)).collect();
         let [cold, warm] = [0, 1].map(|run| Spread::of(rounds.iter().map(|round| round[run])));
         println!("  {}: empty cache {cold:.0}, warm {warm:.0}", python.trim_start_matches(&tools));

@@ -1,6 +1,6 @@
 //! A running `profd`.
 
-use std::{ffi::OsString, fs, process::Command};
+use std::{ffi::OsString, fs, process::Command, thread::sleep, time::Duration};
 
 use profd_profile::Profile;
 use rustix::process::Signal;
@@ -13,6 +13,23 @@ pub struct Daemon<'a> {
     world: &'a World,
     /// The process itself.
     pub process: Running,
+}
+
+/// What a daemon used and did in some time. The eBPF figures need the kernel's statistics on.
+#[allow(missing_docs, reason = "they are named after the status")]
+pub struct Spent {
+    pub ebpf_seconds: f64,
+    /// The daemon's and its workers'.
+    pub process_seconds: f64,
+    pub ticks: f64,
+    pub samples: f64,
+}
+
+impl Spent {
+    /// All CPU time.
+    pub fn seconds(&self) -> f64 {
+        self.ebpf_seconds + self.process_seconds
+    }
 }
 
 impl<'a> Daemon<'a> {
@@ -55,6 +72,25 @@ impl<'a> Daemon<'a> {
     /// A number in the status, such as `/samples/lost`.
     pub fn counter(&self, pointer: &str) -> u64 {
         self.status().pointer(pointer).and_then(Value::as_u64).unwrap()
+    }
+
+    /// Waits for that long. The cost includes one answer to `status`.
+    pub fn spent_in(&self, time: Duration) -> Spent {
+        let before = self.status();
+        sleep(time);
+        let after = self.status();
+        let growth = |pointer: &str| {
+            let [before, after] =
+                [&before, &after].map(|it| it.pointer(pointer).unwrap().as_f64().unwrap());
+            after - before
+        };
+        Spent {
+            ebpf_seconds: growth("/overhead/ebpf_time_seconds"),
+            process_seconds: growth("/overhead/daemon_cpu_seconds")
+                + growth("/overhead/worker_cpu_seconds"),
+            ticks: growth("/overhead/ebpf_runs"),
+            samples: growth("/samples/total"),
+        }
     }
 
     /// All that it has sampled so far, once every frame is named. `selection` is like `["--comm", "xz"]`.

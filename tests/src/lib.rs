@@ -7,6 +7,7 @@
 mod clickhouse;
 mod daemon;
 mod guest;
+mod load;
 mod measure;
 mod process;
 mod simulated;
@@ -17,8 +18,9 @@ mod world;
 use std::{env, path::PathBuf};
 
 pub use clickhouse::{ClickHouse, Fleet, free_port, sql_at};
-pub use daemon::Daemon;
+pub use daemon::{Daemon, Spent};
 pub use guest::Guest;
+pub use load::{Load, cpus, installed, is_chosen, pgbench, start_postgres};
 pub use measure::{FREQUENCY, assert_whole, count, matches, stacks};
 pub use process::{Finished, Running, eventually, run};
 pub use simulated::{Canned, SimulatedHost};

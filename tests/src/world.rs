@@ -100,6 +100,11 @@ impl World {
         self.daemon_from(Command::new(built("profd")).args(arguments))
     }
 
+    /// Like [`Self::daemon`], at the rate that it has when nobody asks for one.
+    pub fn usual_daemon(&self) -> Daemon<'_> {
+        self.daemon_from(Command::new(built("profd")).env_remove("PROFD_FREQUENCY"))
+    }
+
     /// Like [`Self::daemon`], for a command that ends up as `profd`.
     pub fn daemon_from(&self, command: &mut Command) -> Daemon<'_> {
         Daemon::start(self, command)

@@ -1,7 +1,16 @@
-// chain: spins for ever, 35 frames deep, each a function of its own with a frame of its own size.
+// chain [LAPS MILLISECONDS]: spins 35 frames deep, each a function of its own with a frame of its
+// own size. Each further lap adds 31 frames.
 #include "workload.h"
 
-FRAME void link00(void) { spin(1e12); }
+static int laps = 1;
+static double milliseconds = 1e12;
+
+void link30(void);
+
+FRAME void link00(void) {
+    if (--laps > 0) link30();
+    else spin(milliseconds);
+}
 
 #define LINK(number, callee)                              \
     FRAME void link##number(void) {                       \
@@ -18,7 +27,8 @@ TEN_LINKS(0, 1)
 TEN_LINKS(1, 2)
 TEN_LINKS(2, 3)
 
-FRAME int main(void) {
+FRAME int main(int count, char **arguments) {
+    if (count > 2) laps = atoi(arguments[1]), milliseconds = atof(arguments[2]);
     link30();
     return 0;
 }

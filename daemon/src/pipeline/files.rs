@@ -90,6 +90,12 @@ impl CodeFile {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Novelty {
+    New,
+    MappedLately,
+}
+
 pub(super) struct Files {
     pub compiler: Compiler,
     problems: Problems,
@@ -104,16 +110,24 @@ impl Files {
     }
 
     /// Keeps a file that has just been mapped from vanishing with its process.
-    pub(super) fn hold(&mut self, system: &dyn System, pids: &[Pid], file: &FileMapping) {
+    pub(super) fn hold(
+        &mut self,
+        system: &dyn System,
+        pids: &[Pid],
+        file: &FileMapping,
+    ) -> Novelty {
         if let Some((_, last_mapped)) = self.held.get_mut(&file.name) {
             *last_mapped = file.seen;
-        } else if let Ok(pinned) = system.pin(pids, file) {
+            return Novelty::MappedLately;
+        }
+        if let Ok(pinned) = system.pin(pids, file) {
             if self.held.len() >= MAX_HELD {
                 let oldest = self.held.values().map(|(_, last_mapped)| *last_mapped).min();
                 self.held.retain(|_, (_, last_mapped)| Some(*last_mapped) != oldest);
             }
             self.held.insert(file.name.clone(), (pinned, file.seen));
         }
+        Novelty::New
     }
 
     /// The file that one of `pids` has mapped. If it is new, compiling it starts.

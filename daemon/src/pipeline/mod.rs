@@ -9,6 +9,7 @@ mod handle;
 mod kernel;
 mod off_cpu;
 mod offer;
+mod pace;
 mod processes;
 mod quality;
 mod recordings;
@@ -28,10 +29,11 @@ use foldhash::HashSet;
 use self::{
     budget::Budget,
     containers::Containers,
-    files::Files,
+    files::{Files, Novelty},
     handle::{Inbox, Reply},
     kernel::Kernel,
     off_cpu::OffCpu,
+    pace::{Pace, SHORTEST_ROUND},
     processes::Processes,
     quality::Quality,
     recordings::Recordings,
@@ -58,8 +60,6 @@ use crate::{
 pub(crate) const WINDOW: Duration = Duration::from_secs(10);
 /// A sample can be stamped this long before it shows in the sampler's buffer.
 const IN_FLIGHT: Duration = Duration::from_millis(20);
-/// However busy the machine is, a round handles at least this much time's events.
-const SHORTEST_ROUND: Duration = Duration::from_millis(1);
 /// How long waiting samples are worked on before new ones are taken in.
 const LONGEST_BACKLOG_SLICE: Duration = Duration::from_millis(10);
 const LONGEST_ROUND: Duration = Duration::from_secs(1);
@@ -80,6 +80,7 @@ struct Pipeline {
     queue: Vec<(Timestamp, Entry)>,
     /// When the current round began.
     now: Timestamp,
+    pace: Pace,
     next_sweep: Timestamp,
     next_trim: Timestamp,
     processes: Processes,
@@ -124,6 +125,7 @@ impl Pipeline {
             frequency,
             queue,
             now,
+            pace: Pace::default(),
             next_sweep: now,
             next_trim: now,
             processes: Processes::default(),
@@ -171,12 +173,20 @@ impl Pipeline {
             }
             // In this order a round takes one wakeup. A second, at each tick that misses, would
             // make the scheduler switch tasks in step with the clock, and skew their shares.
-            std::thread::sleep((self.now + SHORTEST_ROUND).since(Timestamp::now()));
+            std::thread::sleep(self.rest_until().since(Timestamp::now()));
             if self.queue.is_empty() {
                 let timeout = self.next_round().since(Timestamp::now());
                 inbox.wait(self.sampler.doorbell(), timeout);
             }
         }
+    }
+
+    fn rest_until(&mut self) -> Timestamp {
+        // Switches can fill the ring far sooner than ticks.
+        if self.off_cpu.is_attached() {
+            self.pace.hurry();
+        }
+        self.pace.next(self.now, self.frequency)
     }
 
     /// A backlog can take longer than the ring has room for. So each process's first sample in it
@@ -236,8 +246,10 @@ impl Pipeline {
             }
             EventKind::Mapped(pid, mapping) => {
                 let process = self.processes.entry(pid, time);
-                if let Some(file) = &mapping.file {
-                    self.files.hold(self.sampler.system(), &process.pids(), file);
+                if let Some(file) = &mapping.file
+                    && self.files.hold(self.sampler.system(), &process.pids(), file) == Novelty::New
+                {
+                    self.pace.hurry();
                 }
                 let copy = process.map(mapping.clone(), Timestamp::now());
                 self.unload_if(copy, pid);

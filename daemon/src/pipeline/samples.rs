@@ -161,7 +161,8 @@ impl Pipeline {
                 }
                 halt =
                     walk.refine(&mut self.runtimes.all, self.sampler.system(), &task.image, halt);
-                frames.append(&mut walk.frames);
+                walk.frames.splice(..0, frames);
+                frames = walk.frames;
             }
         }
         if let Halt::Truncated(reason) = halt {

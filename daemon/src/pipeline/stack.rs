@@ -180,6 +180,7 @@ impl Walk {
             {
                 self.stack.frames.insert(1, caller.call());
             }
+            frames.push_neighbours(address, &self.stack.frames[frames.list.len()..]);
         }
         match &mut self.stack.end {
             WalkEnd::Stopped(stop) => halt_for(*stop),
@@ -272,6 +273,29 @@ impl Frames<'_, '_> {
         let offset = space::file_offset(file, address).unwrap_or_default();
         self.list.push(Frame::Code(code.unnamed(), LinkAddress(offset.0)));
         Err(Halt::Truncated(reason))
+    }
+
+    /// Adds the first of `callers` for as long as they lie in the segment of the last frame, which
+    /// executes `address`. Most do, and then need no lookups.
+    fn push_neighbours(
+        &mut self,
+        address: RuntimeAddress,
+        callers: &[RuntimeAddress],
+    ) -> Option<()> {
+        let region = self
+            .space
+            .find(address)
+            .filter(|it| callers.first().is_some_and(|next| it.range.contains(next)))?;
+        let code = region.mapping.code.borrow();
+        let code = code.as_ref()?;
+        let Compiled::Ready(layout) = code.compiled() else { return None };
+        let mut segments = space::segments(region.mapping.file.as_ref()?, layout);
+        let (segment, first) = segments.find(|(range, _)| range.contains(&address))?;
+        let near =
+            callers.iter().take_while(|it| segment.contains(it) && region.range.contains(it));
+        let link = |address: &RuntimeAddress| LinkAddress(first.0 + (address.0 - segment.start.0));
+        self.list.extend(near.map(|address| Frame::Code(code.binary.clone(), link(address))));
+        Some(())
     }
 
     fn rule_at(&self, address: RuntimeAddress) -> Option<Rule> {

@@ -16,6 +16,8 @@ const CONTAINED: &str = "unshare --pid --fork --kill-child --mount-proc sh -c 'c
 /// Every method has a frame, and is compiled as early on a busy machine as on a quiet one.
 const JAVA: &str =
     "java -Xmx32m -XX:+UseSerialGC -XX:-Inline -Xbatch -XX:+UnlockDiagnosticVMOptions -cp .";
+/// Likewise.
+const NODE: &str = "node --no-concurrent-recompilation";
 /// The binaries that hold each runtime.
 const ENGINES: [(&str, &str); 2] = [
     ("node", r"$(command -v node) $(ldd $(command -v node) | grep -o '/\S*libnode\S*')"),
@@ -182,15 +184,15 @@ fn assert_node(profile: &Profile) {
 #[test]
 fn node_is_named_by_either_flag() {
     let Some(world) = world(&["node", "setpriv"]) else { return };
-    assert_node(&record(&world, "node --perf-prof hot.js 1000"));
+    assert_node(&record(&world, &format!("{NODE} --perf-prof hot.js 1500")));
     let daemon = world.daemon(&[]);
-    let node = "node --perf-basic-prof --logfile=/dev/null --no-logfile-per-isolate hot.js 1000";
+    let node = format!("{NODE} --perf-basic-prof --logfile=/dev/null --no-logfile-per-isolate hot.js 1500");
     start(&world, &format!("mount --bind . /mnt; {CONTAINED} {node}")).finish().ok();
     assert_node(&daemon.profile(&["--where", "exe=~.*/node(js)?"]));
 
     // Node's map is preferred to its jitdump, but not one that an earlier process left.
     let stale = "echo 0 ffffffffffff stale >perf-$$.map; touch -d '1 minute ago' perf-$$.map";
-    assert_node(&sample(&world, &daemon, &format!("{stale}; exec node --perf-prof hot.js 1000")));
+    assert_node(&sample(&world, &daemon, &format!("{stale}; exec {NODE} --perf-prof hot.js 1500")));
 
     let plain = start(&world, "exec node hot.js 300 wait");
     plain.wait_for("spent");

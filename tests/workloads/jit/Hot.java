@@ -16,7 +16,7 @@ public class Hot {
     }
 
     static void outer() {
-        for (int round = 0; round < 200; round++) total += inner(12);
+        for (int round = 0; round < 5000; round++) total += inner(12);
     }
 
     public static void main(String[] arguments) throws Exception {

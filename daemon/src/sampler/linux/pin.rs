@@ -3,14 +3,17 @@
 use std::{
     fs::{self, File},
     io::{self, Write},
+    ops::Range,
     os::{
         fd::{AsFd, AsRawFd, OwnedFd},
         unix::fs::FileExt,
     },
     path::Path,
+    sync::OnceLock,
     time::{Duration, SystemTime},
 };
 
+use profd_unwind::RuntimeAddress;
 use rustix::{
     fs::{
         AtFlags, FileType, MemfdFlags, Mode, OFlags, ResolveFlags, Statx, StatxFlags,
@@ -31,7 +34,7 @@ const MAX_VDSO_BYTES: u64 = 1 << 20;
 pub(super) fn pin(pids: &[Pid], file: &FileMapping) -> Result<PinnedFile, PinError> {
     let threads = || pids.iter().filter_map(|&pid| live_thread(pid));
     if file.name.path == Path::new(maps::VDSO) {
-        return pin_vdso(threads().next(), file);
+        return pin_vdso(|| threads().next(), file);
     }
     // The first try nearly always works, and is the cheapest.
     let mut tids = pids.iter().copied().take(1).chain(threads());
@@ -158,14 +161,21 @@ fn reopen(pinned: &OwnedFd) -> io::Result<File> {
 }
 
 /// The vDSO is no file. The daemon's own copy serves, unless the process has another word size.
-fn pin_vdso(tid: Option<Pid>, file: &FileMapping) -> Result<PinnedFile, PinError> {
-    let (tid, range) = if file.name.inode == u64::from(usize::BITS) {
-        let own = maps::snapshot(std::process::id()).into_iter().flat_map(|own| own.mappings);
-        let vdso = own.filter_map(|mapping| mapping.file).find(|own| own.name == file.name);
-        (std::process::id(), vdso.ok_or(PinError::Gone)?.range)
-    } else {
-        (tid.ok_or(PinError::Gone)?, file.range.clone())
-    };
+fn pin_vdso(tid: impl Fn() -> Option<Pid>, file: &FileMapping) -> Result<PinnedFile, PinError> {
+    static OWN: OnceLock<PinnedFile> = OnceLock::new();
+    if file.name.inode != u64::from(usize::BITS) {
+        return copy_vdso(tid().ok_or(PinError::Gone)?, &file.range);
+    }
+    if let Some(own) = OWN.get() {
+        return pin_again(own, file);
+    }
+    let own = maps::snapshot(std::process::id()).into_iter().flat_map(|own| own.mappings);
+    let vdso = own.filter_map(|mapping| mapping.file).find(|own| own.name == file.name);
+    let copy = copy_vdso(std::process::id(), &vdso.ok_or(PinError::Gone)?.range)?;
+    pin_again(OWN.get_or_init(|| copy), file)
+}
+
+fn copy_vdso(tid: Pid, range: &Range<RuntimeAddress>) -> Result<PinnedFile, PinError> {
     let size = (range.end.0 - range.start.0).min(MAX_VDSO_BYTES);
     let mut image = vec![0; usize::try_from(size).unwrap_or_default()];
     File::open(format!("/proc/{tid}/mem"))?.read_exact_at(&mut image, range.start.0)?;
@@ -185,7 +195,7 @@ fn pin_vdso(tid: Option<Pid>, file: &FileMapping) -> Result<PinnedFile, PinError
 mod tests {
     use std::os::unix::fs::MetadataExt;
 
-    use profd_unwind::{FileOffset, RuntimeAddress};
+    use profd_unwind::FileOffset;
     use tempfile::NamedTempFile;
 
     use super::*;
