@@ -277,7 +277,7 @@ mod tests {
         for binary in binaries.iter().cycle().take(6) {
             tally.add(&task, &[Frame::Code(binary.clone(), LinkAddress(1))], 1);
         }
-        assert_eq!(Vec::from_iter(tally.rows().map(|row| row.weight.samples)), [3, 3]);
+        assert_eq!(tally.rows().map(|row| row.weight.samples).collect::<Vec<_>>(), [3, 3]);
     }
 
     #[test]

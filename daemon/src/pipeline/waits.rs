@@ -99,7 +99,9 @@ impl Waits {
         mut count: impl FnMut(&mut Site, &Stretch),
     ) {
         let Some(wait) = self.table.get_mut(&id) else { return };
-        std::mem::take(&mut wait.owed).iter().for_each(|stretch| count(&mut site, stretch));
+        for stretch in std::mem::take(&mut wait.owed) {
+            count(&mut site, &stretch);
+        }
         if wait.is_over {
             self.table.remove(&id);
             return;

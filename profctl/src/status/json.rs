@@ -15,7 +15,6 @@ pub(super) fn to_json(status: &StatusResponse) -> Value {
             .map(|NamedCount { name, count }| json!({ "name": name, "count": count }))
             .collect()
     };
-    let samples = status.samples.unwrap_or_default();
     let binaries = status.binaries.unwrap_or_default();
     let overhead = status.overhead.unwrap_or_default();
     json!({
@@ -48,17 +47,7 @@ pub(super) fn to_json(status: &StatusResponse) -> Value {
         "processes": status.processes,
         "recordings": status.recordings,
         "history": status.history.map(|range| json!({ "start": time(range.start), "end": time(range.end) })),
-        "samples": {
-            "total": samples.total,
-            "finished_in_kernel": samples.finished_in_kernel,
-            "finished_in_daemon": samples.finished_in_daemon,
-            "without_user_stack": samples.without_user_stack,
-            "truncated": samples.truncated,
-            "lost": samples.lost,
-            "outside_namespace": samples.outside_namespace,
-            "skipped": samples.skipped,
-            "lost_process_records": samples.lost_process_records,
-        },
+        "samples": samples_to_json(status),
         "truncation_reasons": counts(&status.truncation_reasons),
         "truncating_binaries": counts(&status.truncating_binaries),
         "binaries": {
@@ -111,5 +100,20 @@ pub(super) fn to_json(status: &StatusResponse) -> Value {
             "expired_seconds": seconds(collector.expired),
         })),
         "problems": status.problems,
+    })
+}
+
+fn samples_to_json(status: &StatusResponse) -> Value {
+    let samples = status.samples.unwrap_or_default();
+    json!({
+        "total": samples.total,
+        "finished_in_kernel": samples.finished_in_kernel,
+        "finished_in_daemon": samples.finished_in_daemon,
+        "without_user_stack": samples.without_user_stack,
+        "truncated": samples.truncated,
+        "lost": samples.lost,
+        "outside_namespace": samples.outside_namespace,
+        "skipped": samples.skipped,
+        "lost_process_records": samples.lost_process_records,
     })
 }

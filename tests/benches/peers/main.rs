@@ -44,8 +44,8 @@ fn compare(load: Load, duration: Duration, profilers: &[Profiler]) {
     for profiler in profilers {
         run(&world, load, *profiler, SHORT / 4);
     }
-    let round = |_| Vec::from_iter(profilers.iter().map(|it| run(&world, load, *it, duration)));
-    let rounds: Vec<_> = (0..ROUNDS).map(round).collect();
+    let round = |_| profilers.iter().map(|it| run(&world, load, *it, duration)).collect();
+    let rounds: Vec<Vec<_>> = (0..ROUNDS).map(round).collect();
 
     println!("\n{load:?}, {duration:?}");
     let show = |title: &str, is_cost: bool, figure: fn(&Run) -> Option<f64>| {
@@ -84,7 +84,7 @@ fn run(world: &World, load: Load, profiler: Profiler, duration: Duration) -> Run
     let profile = profiler.take_profile(&directory);
     let is_whole = |sample: &Sample| {
         load.commands().contains(&profiler.command(sample))
-            && sample.frames().take(3).any(|it| ROOTS.iter().any(|root| it.name.starts_with(root)))
+            && sample.frames().take(5).any(|it| ROOTS.iter().any(|root| it.name.starts_with(root)))
     };
     let ticks = duration.as_secs_f64() * f64::from(HERTZ) * cpus() as f64;
     Run { cost, whole: 100.0 * count(&profile, is_whole) as f64 / ticks }

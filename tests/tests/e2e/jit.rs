@@ -186,7 +186,9 @@ fn node_is_named_by_either_flag() {
     let Some(world) = world(&["node", "setpriv"]) else { return };
     assert_node(&record(&world, &format!("{NODE} --perf-prof hot.js 1500")));
     let daemon = world.daemon(&[]);
-    let node = format!("{NODE} --perf-basic-prof --logfile=/dev/null --no-logfile-per-isolate hot.js 1500");
+    let node = format!(
+        "{NODE} --perf-basic-prof --logfile=/dev/null --no-logfile-per-isolate hot.js 1500"
+    );
     start(&world, &format!("mount --bind . /mnt; {CONTAINED} {node}")).finish().ok();
     assert_node(&daemon.profile(&["--where", "exe=~.*/node(js)?"]));
 

@@ -25,7 +25,7 @@ pub(super) fn frame_at(code: &[u8]) -> Frame {
             (Mnemonic::Mov, Register::None, Register::RBP)
                 if next.memory_base() == Register::RSP => {}
             (Mnemonic::Sub, Register::RSP, _) if let Some(bytes) = immediate(&next) => {
-                moved -= bytes
+                moved -= bytes;
             }
             // HotSpot makes room first, and then points `rbp` at the top of it.
             (Mnemonic::Mov, Register::RBP, Register::RSP) => {

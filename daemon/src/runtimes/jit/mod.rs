@@ -136,6 +136,7 @@ impl Jit {
     }
 
     fn make_room(&mut self, now: Timestamp) -> Option<()> {
+        #[allow(clippy::mutable_key_type, reason = "an image is hashed by its address")]
         let processes = &mut self.processes;
         self.followed.retain(|image| processes.get(image).is_some_and(|it| it.is_followed));
         if self.followed.len() < MAX_FOLLOWED {
@@ -194,8 +195,9 @@ impl Runtime for Jit {
                 None => process.has_generated_code = true,
             }
             if process.is_followed {
-                let process = self.processes.get_mut(image);
-                process.into_iter().for_each(|it| it.brief(system, image.pid, &self.reader));
+                if let Some(process) = self.processes.get_mut(image) {
+                    process.brief(system, image.pid, &self.reader);
+                }
             } else if process.has_generated_code || process.dump.is_some() {
                 self.follow(system, image, time);
             }
@@ -263,7 +265,9 @@ impl Runtime for Jit {
             }
             true
         });
-        ended.into_iter().for_each(|pid| self.end(pid, now));
+        for pid in ended {
+            self.end(pid, now);
+        }
         self.reader.staff(now);
     }
 
