@@ -68,7 +68,7 @@ impl Cgroup {
 }
 
 fn is_hex(word: &str) -> bool {
-    word.bytes().all(|byte| byte.is_ascii_hexdigit())
+    !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 impl PartialEq for Cgroup {
@@ -124,6 +124,7 @@ mod tests {
             // The kubelet, with containerd and CRI-O.
             ("/kubepods/burstable/podUID/ID", "", true, true),
             ("/kubepods/podUID/crio-ID", "", true, true),
+            ("/kubepods/podUID/ID/libpod_parent/libpod-ID", "", true, true),
             ("/kubepods/podUID/crio-conmon-ID", "", false, true),
             (
                 "/kubepods.slice/kubepods-podU_ID.slice/crio-ID.scope/container",

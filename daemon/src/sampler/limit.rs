@@ -1,6 +1,9 @@
 //! The processes to which sampling is limited.
 
-use std::fmt::{self, Display};
+use std::{
+    fmt::{self, Display},
+    fs::canonicalize,
+};
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
@@ -102,14 +105,14 @@ impl TryFrom<String> for Unit {
         }
         match pattern.text.rsplit_once('.') {
             _ if pattern.is_prefix => {}
-            Some((template, "service")) if template.ends_with('@') => {
-                pattern = Pattern { text: template.to_owned(), is_prefix: true };
-            }
             Some((_, kind)) if UNIT_TYPES.contains(&kind) => {}
             Some((_, "target" | "timer" | "path" | "device" | "automount")) => {
                 return Err(format!("{given:?} has no processes; name the service that it starts"));
             }
             _ => pattern.text.push_str(".service"),
+        }
+        if let Some(template) = pattern.text.strip_suffix("@.service") {
+            pattern = Pattern { text: format!("{template}@"), is_prefix: true };
         }
         Ok(Self(pattern))
     }
@@ -140,8 +143,14 @@ pub(crate) struct Executable(pub Pattern);
 
 impl Executable {
     fn target(&self) -> Option<Self> {
-        let path = Some(&self.0.text).filter(|_| self.0.is_path() && !self.0.is_prefix)?;
-        std::fs::canonicalize(path).ok()?.into_os_string().into_string().ok()?.try_into().ok()
+        let Pattern { text, is_prefix } = Some(&self.0).filter(|it| it.is_path())?;
+        let target = if *is_prefix {
+            let (directory, start) = text.rsplit_once('/')?;
+            canonicalize(directory).ok()?.join(format!("{start}*"))
+        } else {
+            canonicalize(text).ok()?
+        };
+        target.into_os_string().into_string().ok()?.try_into().ok()
     }
 }
 
@@ -167,6 +176,7 @@ mod tests {
             ("php8.2-fpm", "php8.2-fpm.service"),
             ("user.slice", "user.slice"),
             ("getty@.service", "getty@*"),
+            ("getty@", "getty@*"),
             ("docker-*", "docker-*"),
         ] {
             assert_eq!(Unit::try_from(given.to_owned()).unwrap().0.to_string(), expected);
@@ -178,6 +188,18 @@ mod tests {
         for (given, expected) in [("/", "/"), ("/a/", "/a"), ("/a/*", "/a/*"), ("/a/.*", "/a/.*")] {
             assert_eq!(CgroupPath::try_from(given.to_owned()).unwrap().0.to_string(), expected);
         }
+    }
+
+    #[test]
+    fn a_link_before_a_wildcard_is_followed() {
+        let scratch = tempfile::tempdir().unwrap();
+        let root = canonicalize(scratch.path()).unwrap();
+        std::fs::create_dir(root.join("usr")).unwrap();
+        std::os::unix::fs::symlink("usr", root.join("bin")).unwrap();
+        let [given, target] = ["bin/python*", "usr/python*"]
+            .map(|path| Executable::try_from(root.join(path).display().to_string()).unwrap());
+        let limit = Limit::new(vec![], vec![], vec![given.clone()]).unwrap();
+        assert_eq!(limit.executables, [given, target]);
     }
 
     #[test]

@@ -36,7 +36,9 @@ pub(crate) fn admits(task: Task, time: u64, state: &mut State) -> bool {
     let process = mix(0, read(task.field(offsets.task_group_leader), offsets.task_start_time));
     let (cgroups, execs) =
         (task.field(offsets.task_cgroups), task.field(offsets.task_self_exec_id));
-    let case = mix(mix(mix(mix(process, cgroups), execs), limit), time >> VERDICT_AGE_BITS) & !1;
+    // A thread that is exiting has let go of the executable, so it cannot speak for the others.
+    let running = mix(mix(process, task.field(offsets.task_mm)), execs);
+    let case = mix(mix(mix(running, cgroups), limit), time >> VERDICT_AGE_BITS) & !1;
 
     // The case and its verdict share one word, so CPUs need no lock.
     let Some(slot) = VERDICTS.get_ptr_mut((process >> 32) as u32 % VERDICT_SLOTS) else {

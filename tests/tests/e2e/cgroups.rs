@@ -1,6 +1,7 @@
 //! Labels from cgroups, and sampling that is limited to chosen processes.
 
 use std::{
+    collections::HashSet,
     fs,
     path::{Path, PathBuf},
     process::Command,
@@ -158,6 +159,44 @@ fn a_running_process_counts_once_it_is_moved_into_a_chosen_cgroup() {
         fs::write(subtree.directory.join("cgroup.procs"), moved.id().to_string()).unwrap();
         eventually("samples", || (daemon.counter("/samples/total") > 50).then_some(()));
     }
+}
+
+#[test]
+fn samples_from_before_a_move_do_not_get_the_new_cgroup() {
+    let Some(world) = world_with("before after") else { return };
+    let is_v2 = |subtree: &Subtree| subtree.directory.join("cgroup.type").exists();
+    let Some(subtree) = Subtree::in_each_hierarchy(&world).into_iter().find(is_v2) else {
+        return skip("cgroup v2 is not mounted").unwrap_or_default();
+    };
+    let daemon = world.daemon(&[]);
+    daemon.process.signal(Signal::STOP);
+    let script = format!(
+        "mkdir {0}/old {0}/new; echo 0 >{0}/old/cgroup.procs
+        exec ./before 200 sh -c 'echo 0 >{0}/new/cgroup.procs; echo moved; exec ./after 600000'",
+        subtree.directory.display()
+    );
+    let moving = world.spawn(Command::new("bash").args(["-ec", &script]));
+    moving.wait_for("moved");
+    daemon.process.signal(Signal::CONT);
+
+    let selection = format!("cgroup={}/new", subtree.path);
+    let in_new = || Some(daemon.profile(&["--where", &selection]));
+    let in_new = eventually("samples", || in_new().filter(|it| samples_of(it, "after") > 0));
+    assert_eq!(samples_of(&in_new, "before"), 0);
+    assert!(samples_of(&daemon.profile(&[]), "before") > 100);
+}
+
+#[test]
+fn a_thread_that_is_exiting_does_not_rule_out_its_process() {
+    const CHILDREN: usize = 100;
+    let Some(world) = World::new(&["gcc"]) else { return };
+    world.gcc("thread_churn.c", "thread_churn", &["-pthread"]);
+    let daemon = world.daemon(&["--only-executable", "thread_churn"]);
+    world.run("./thread_churn", &[&CHILDREN.to_string()]).ok();
+    let profile = daemon.profile(&["--comm", "thread_churn"]);
+    let working = profile.samples().filter(|it| it.frames().any(|frame| frame.name == "work"));
+    let sampled: HashSet<_> = working.map(|it| it.label("pid").unwrap()).collect();
+    assert_eq!(sampled.len(), CHILDREN);
 }
 
 #[test]

@@ -49,9 +49,17 @@ impl Cgroups {
             }
             let remembered = self.paths.entry(id).or_insert_with(|| Some(path.clone()));
             remembered.take_if(|_| *v2 != *path);
+        } else if v2.is_some_and(|v2| holds_whole_processes(v2)) {
+            return None;
         }
         Some(path)
     }
+}
+
+/// Otherwise a thread can have another id than its process, without any move.
+fn holds_whole_processes(v2: &str) -> bool {
+    let kind = |mount| fs::read_to_string(format!("{mount}{v2}/cgroup.type")).ok();
+    V2_MOUNTS.into_iter().find_map(kind).is_some_and(|kind| kind == "domain\n")
 }
 
 /// Under v1 a process has a path in each hierarchy. A runtime may then leave v2 alone, where its
