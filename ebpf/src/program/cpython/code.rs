@@ -191,6 +191,7 @@ impl Text {
         self.fingerprint = mix(length, hash);
         if hash == u64::MAX {
             self.tail = [0; TAIL_WORDS];
+            #[allow(clippy::cast_possible_truncation, reason = "it is one byte")]
             let bytes =
                 black_box(bytes.min(8 * TAIL_WORDS as u64 - 1) & 0xff) as usize % (8 * TAIL_WORDS);
             // SAFETY: the tail has room.
