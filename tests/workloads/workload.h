@@ -30,11 +30,14 @@ INLINE void report(const char *function, long long nanoseconds) {
 }
 
 // Keeps the CPU busy for this much of the thread's own time, and gives the time really taken.
+// A stall of a virtual CPU can count as the thread's time, but has no ticks, so it is left out.
 INLINE long long spin(double milliseconds) {
-    long long start = thread_nanoseconds(), spent;
+    long long before = thread_nanoseconds(), spent = 0;
     do {
         for (int round = 0; round < 100000; round++) __asm__ volatile("");
-        spent = thread_nanoseconds() - start;
+        long long taken = thread_nanoseconds() - before;
+        before += taken;
+        spent += taken < 20000000 ? taken : 1000000;
     } while (spent < milliseconds * 1e6);
     return spent;
 }

@@ -78,7 +78,7 @@ pub(crate) fn walk(task: Task, scratch: &mut Scratch) {
 #[inline]
 #[allow(clippy::cast_possible_truncation, reason = "the buffers are a few words long")]
 pub(crate) fn take_leaf(header: &mut SampleHeader) {
-    header.leaf.take(&header.cursor, |address, buffer| {
+    header.leaf.take(&mut header.cursor, |address, buffer| {
         let (start, length) = (buffer.as_mut_ptr().cast(), buffer.len() as u32);
         // SAFETY: the helper checks the source, and the buffer is this long.
         unsafe { helpers::bpf_probe_read_user(start, length, address as *const _) == 0 }

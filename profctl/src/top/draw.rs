@@ -68,16 +68,20 @@ impl Screen {
             When::Paused(time) => (" PAUSED ", Some(time::show(time))),
             When::Past(period) => (" HISTORY ", Some(time::show_range(period.start(), period.end))),
         };
+        // A range tells its own length, and leaves little room.
+        let length = match self.when {
+            When::Past(_) => String::new(),
+            _ => format!(" in {}", time::show_duration(self.duration())),
+        };
         let totals = match self.shown {
             None if self.past_failure.is_some() => String::new(),
             None if range.is_some() => "reading...".to_owned(),
             None => "waiting for samples...".to_owned(),
             Some(_) => format!(
-                "{:.2} {}, {} in {}",
+                "{:.2} {}, {}{length}",
                 summary::load(self.amount, self.duration()),
                 self.criteria.profile_type.load_unit(),
                 summary::show_amount(self.amount, &self.criteria.profile_type.measure()),
-                time::show_duration(self.duration())
             ),
         };
         let style = self.theme.badge(self.when == When::Live && self.live_failure.is_none());

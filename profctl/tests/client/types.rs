@@ -131,7 +131,7 @@ fn the_live_view_counts_threads() {
         let top = Terminal::open(&place, "\"$PROFCTL\" top --off-cpu");
         top.shows("▼SELF TOTAL THREADS BINARY FUNCTION\n60.00% 60.00%").shows("of off-CPU time in");
         top.press("2").shows("SHARE THREADS WAITS").press("4").shows("threads all\n");
-        top.press("[").shows("HISTORY").shows("1.00 threads, 10s of off-CPU time in 10s");
+        top.press("[").shows("HISTORY").shows("1.00 threads, 10s of off-CPU time\n");
         assert_eq!(daemon.last_query().profile_type(), ProfileType::OffCpu);
     }
 }

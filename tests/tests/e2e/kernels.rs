@@ -148,6 +148,7 @@ fn assert_kernel(series: &str) -> Option<()> {
     );
     let status: serde_json::Value =
         serde_json::from_slice(&fs::read(results.join("open.json")).unwrap()).unwrap();
+    println!("{}", status["truncation_reasons"]);
     assert!(
         status["samples"]["finished_in_kernel"].as_u64()
             > status["samples"]["finished_in_daemon"].as_u64(),

@@ -181,7 +181,7 @@ impl Cursor {
     }
 
     #[inline]
-    fn set_pc(&mut self, pc: CodeAddress) {
+    pub(crate) fn set_pc(&mut self, pc: CodeAddress) {
         (self.pc, self.pc_is_return) = match pc {
             CodeAddress::Interrupted(address) => (address.0, 0),
             CodeAddress::Return(address) => (address.0, 1),

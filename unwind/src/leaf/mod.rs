@@ -12,9 +12,7 @@ mod x86;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-#[cfg(feature = "tables")]
-use crate::RuntimeAddress;
-use crate::{CodeAddress, Cursor, Machine, Register};
+use crate::{CodeAddress, Cursor, Machine, Register, RuntimeAddress};
 
 const NOTHING: u64 = 0;
 const X86_64: u64 = 1;
@@ -50,8 +48,10 @@ impl Leaf {
     }
 
     /// Takes the frame at `cursor`. `read` fills a buffer from an address, or says that it cannot.
+    ///
+    /// If one instruction is missing from the frame, the cursor is moved past it.
     #[inline]
-    pub fn take(&mut self, cursor: &Cursor, read: impl Fn(u64, &mut [u8]) -> bool) {
+    pub fn take(&mut self, cursor: &mut Cursor, read: impl Fn(u64, &mut [u8]) -> bool) {
         let (CodeAddress::Interrupted(pc) | CodeAddress::Return(pc)) = cursor.pc();
         let machine = match cursor.machine() {
             Machine::X86_64 if read(cursor.stack_pointer(), self.words.as_mut_bytes()) => X86_64,
@@ -62,6 +62,15 @@ impl Leaf {
             _ => NOTHING,
         };
         self.machine = if read(pc.0, &mut self.code) { machine } else { NOTHING };
+        // HotSpot points `rbp` at the bottom of the frame, and then adds the frame's size.
+        if let [0x48, 0x83, 0xc5, size @ 0..0x80, ..] = self.code
+            && self.machine == X86_64
+            && cursor.value(Register::BP) == cursor.stack_pointer()
+        {
+            cursor.set(Register::BP, cursor.stack_pointer().wrapping_add(size.into()));
+            cursor.set_pc(CodeAddress::Interrupted(RuntimeAddress(pc.0.wrapping_add(4))));
+            self.clear();
+        }
     }
 
     /// What its instructions show.

@@ -64,6 +64,28 @@ fn hotspot() {
 }
 
 #[test]
+fn the_last_step_of_a_hotspot_prologue_is_taken_for_it() {
+    const CODE: u64 = 0x1000;
+    const STACK: u64 = 0x8000;
+    let at = |address| CodeAddress::Interrupted(RuntimeAddress(address));
+    for (before, after, pc, step) in
+        [(STACK, STACK + 16, CODE + 4, FRAMED), (STACK + 8, STACK + 8, CODE, LeafStep::Fails)]
+    {
+        let (mut leaf, mut cursor) = (Leaf::new_zeroed(), Cursor::new_zeroed());
+        cursor.reset(at(CODE), Machine::X86_64);
+        cursor.set(Register::SP, STACK);
+        cursor.set(Register::BP, before);
+        leaf.take(&mut cursor, |address, buffer| {
+            if address == CODE {
+                buffer[..4].copy_from_slice(b"\x48\x83\xc5\x10"); // add rbp, 16
+            }
+            true
+        });
+        assert_eq!((cursor.value(Register::BP), cursor.pc(), leaf.step()), (after, at(pc), step));
+    }
+}
+
+#[test]
 fn arm64() {
     check(
         ARM64,

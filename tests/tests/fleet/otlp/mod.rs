@@ -118,14 +118,16 @@ fn off_cpu_time_arrives_as_a_type_of_its_own() {
         ["cpu", "off-cpu"].map(|it| daemon.profile(&["--comm", "waits", "--type", it]));
     let expected = [on_cpu.total_count(), off_cpu.total_value()];
     assert!(!expected.contains(&0));
-    // It sends all that it has before it ends.
-    daemon.stop().ok();
-    let requests = requests(&receiver);
-    let sent = ["samples/count", "off_cpu/nanoseconds"].map(|wanted| {
+    let total = |wanted: &str| {
+        let requests = requests(&receiver);
         let of_type = requests.iter().flat_map(profiles).filter(|it| it["type"] == wanted);
         let stacks = of_type.flat_map(|profile| profile["stacks"].as_object().unwrap());
         let own = stacks.filter(|(stack, _)| stack.split(';').next() == Some("waits"));
         own.map(|(_, value)| value.as_u64().unwrap()).sum::<u64>()
+    };
+    let sent = eventually("the export", || {
+        Some(["samples/count", "off_cpu/nanoseconds"].map(total))
+            .filter(|sent| sent.iter().zip(&expected).all(|(sent, expected)| sent >= expected))
     });
     assert_eq!(sent, expected);
 }
