@@ -184,17 +184,17 @@ fn assert_node(profile: &Profile) {
 #[test]
 fn node_is_named_by_either_flag() {
     let Some(world) = world(&["node", "setpriv"]) else { return };
-    assert_node(&record(&world, &format!("{NODE} --perf-prof hot.js 1500")));
+    assert_node(&record(&world, &format!("{NODE} --perf-prof hot.js 3000")));
     let daemon = world.daemon(&[]);
     let node = format!(
-        "{NODE} --perf-basic-prof --logfile=/dev/null --no-logfile-per-isolate hot.js 1500"
+        "{NODE} --perf-basic-prof --logfile=/dev/null --no-logfile-per-isolate hot.js 3000"
     );
     start(&world, &format!("mount --bind . /mnt; {CONTAINED} {node}")).finish().ok();
     assert_node(&daemon.profile(&["--where", "exe=~.*/node(js)?"]));
 
     // Node's map is preferred to its jitdump, but not one that an earlier process left.
     let stale = "echo 0 ffffffffffff stale >perf-$$.map; touch -d '1 minute ago' perf-$$.map";
-    assert_node(&sample(&world, &daemon, &format!("{stale}; exec {NODE} --perf-prof hot.js 1500")));
+    assert_node(&sample(&world, &daemon, &format!("{stale}; exec {NODE} --perf-prof hot.js 3000")));
 
     let plain = start(&world, "exec node hot.js 300 wait");
     plain.wait_for("spent");

@@ -148,7 +148,7 @@ fn assert_kernel(series: &str) -> Option<()> {
     );
     let status: serde_json::Value =
         serde_json::from_slice(&fs::read(results.join("open.json")).unwrap()).unwrap();
-    println!("{}", status["truncation_reasons"]);
+    println!("{} in {}", status["truncation_reasons"], status["truncating_binaries"]);
     assert!(
         status["samples"]["finished_in_kernel"].as_u64()
             > status["samples"]["finished_in_daemon"].as_u64(),
@@ -169,8 +169,10 @@ fn assert_kernel(series: &str) -> Option<()> {
     assert_mostly(&profile, 1, in_module, |sample| has(sample, |name| name.starts_with("brd_")));
 
     for filter in ["_early_filter", "_one_filter", "_other_filter"] {
+        // Under emulation the daemon can fall so far behind that a new process's copies find no room.
         let in_filter = |sample: &Sample| {
-            has(sample, |name| name.starts_with("bpf_prog_") && name.ends_with(filter))
+            !sample.is_truncated()
+                && has(sample, |name| name.starts_with("bpf_prog_") && name.ends_with(filter))
         };
         assert_mostly(&profile, 5, in_filter, |sample| matches(sample, "_start;*;main;filter"));
     }
