@@ -43,6 +43,9 @@ fn measure(load: Load) {
     let [all, truncated, lost] =
         ["total", "truncated", "lost"].map(|it| daemon.counter(&format!("/samples/{it}")));
     println!("  {all} samples, {truncated} truncated and {lost} lost");
+    let [resident, maps] = ["peak_resident_bytes", "ebpf_map_bytes"]
+        .map(|it| daemon.counter(&format!("/overhead/{it}")) >> 20);
+    println!("  {resident} MiB resident at the peak, and {maps} MiB of eBPF maps");
 }
 
 /// The load inside a limit and outside one. Each kind of choice is tried on it.

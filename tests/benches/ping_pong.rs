@@ -1,29 +1,39 @@
 //! What following the scheduler costs two threads that do nothing but wake each other.
 
-use std::time::Duration;
+use std::{fs, process::Command, thread::sleep, time::Duration};
 
-use profd_tests::{Spread, World};
+use profd_tests::{Spread, World, built, eventually};
+use rustix::process::Signal;
 
-const ROUNDS: usize = 15;
+/// Many short ones, since a machine's speed can change from one second to the next.
+const ROUNDS: usize = 75;
 const TARGET_PERCENT: f64 = 15.0;
 
 fn main() {
     let Some(world) = World::new(&["gcc"]) else { return };
     world.gcc("waits.c", "waits", &["-pthread"]);
+    fs::write(world.path("profd.toml"), "").unwrap();
+    let daemon = world.daemon_from(
+        Command::new(built("profd")).env("PROFD_CONFIG", "profd.toml").env("PROFD_FREQUENCY", "49"),
+    );
     println!("A byte there and back through pipes: median (least to most) of {ROUNDS} rounds");
     for (placement, trips, title) in
-        [("pinned", 300_000, "On one CPU"), ("free", 50_000, "Where the scheduler puts them")]
+        [("pinned", 200_000, "On one CPU"), ("free", 25_000, "Where the scheduler puts them")]
     {
-        let trip = |options: &[&str]| {
-            let daemon = world.daemon(&[&["--frequency", "49"], options].concat());
-            // So that nothing is being compiled meanwhile.
-            world.run("./waits", &["plays", "20000", placement]).ok();
-            daemon.profile(&[]);
+        let trip = |is_on: bool| {
+            fs::write(world.path("profd.toml"), format!("off_cpu = {is_on}")).unwrap();
+            daemon.process.signal(Signal::HUP);
+            let is_applied = || daemon.status()["off_cpu"]["attached"] == is_on;
+            eventually("the setting", || is_applied().then_some(()));
+            // The daemon first takes in the threads that were already waiting.
+            sleep(Duration::from_millis(200));
             let run = world.run("./waits", &["plays", &trips.to_string(), placement]).ok();
-            daemon.stop().ok();
             run.time_in("plays") / trips
         };
-        let rounds: Vec<_> = (0..ROUNDS).map(|_| [trip(&[]), trip(&["--off-cpu"])]).collect();
+        // So that nothing is being compiled meanwhile.
+        trip(true);
+        daemon.profile(&[]);
+        let rounds: Vec<_> = (0..ROUNDS).map(|_| [false, true].map(trip)).collect();
         let show = |name: &str, unit: &str, figure: fn(&[Duration; 2]) -> f64| {
             println!("  {name:10}{:.2}{unit}", Spread::of(rounds.iter().map(figure)));
         };
