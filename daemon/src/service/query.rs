@@ -25,11 +25,11 @@ pub(super) async fn query(
 ) -> Result<Responses<QueryResponse>> {
     let view = super::view(request.profile_type, request.matchers, request.labels)?;
     let admitted = service.streams.admit()?;
-    let deadline = Instant::now() + PATIENCE;
+    let (range, deadline) = (on_arrival(request.range)?, Instant::now() + PATIENCE);
     let mut may_wait = true;
     loop {
         let view = view.clone();
-        let attempt = read(service, request.range, move |reading, range| {
+        let attempt = read(service, range, move |reading, range| {
             Ok(Attempt::new(reading.profile(range, &view)?, may_wait))
         });
         if let Some(answer) = service.builders.finish(attempt.await?, deadline).await? {
@@ -50,7 +50,7 @@ pub(super) async fn list_labels(
     let limit = request::limit(request.limit, request::MAX_LABEL_ENTRIES);
     let list =
         move |reading: &Reading, range| reading.labels(range, &criteria, label.as_deref(), limit);
-    read(service, request.range, list).await
+    read(service, on_arrival(request.range)?, list).await
 }
 
 pub(super) async fn timeline(
@@ -63,24 +63,28 @@ pub(super) async fn timeline(
         group_by: request::label(request.group_by),
         most_series: request::limit(request.limit, request::MAX_SERIES),
     };
-    read(service, request.range, move |reading, range| reading.timeline(range, &plan)).await
+    read(service, on_arrival(request.range)?, move |reading, range| reading.timeline(range, &plan))
+        .await
+}
+
+/// A range that ends at the present still does so after the call has had to wait.
+fn on_arrival(range: Option<TimeRange>) -> Result<Range> {
+    let (start, end) = request::range(range)?;
+    let now = since_epoch(SystemTime::now());
+    Ok(Range { start: start.map(since_epoch), end: end.map(since_epoch), now })
 }
 
 async fn read<T: Send + 'static>(
     service: &Service,
-    range: Option<TimeRange>,
+    range: Range,
     work: impl FnOnce(&Reading, Range) -> Result<T, ReadError> + Send + 'static,
 ) -> Result<T> {
-    let (start, end) = request::range(range)?;
     // Taken first, so that those who wait for a turn hold no copy of the open windows.
     let turn = service.builders.turn().await;
-    let now = SystemTime::now();
     // After the clock has stepped back, an open window can start before the last closed one ends.
-    let closed_until =
-        service.history.closed_until().unwrap_or(service.started).min(now - 2 * WINDOW);
-    let is_past = end.is_some_and(|end| end <= closed_until);
+    let closed_until = service.history.closed_until().unwrap_or(service.started);
+    let closed_until = since_epoch(closed_until.min(SystemTime::now() - 2 * WINDOW));
+    let is_past = range.end.is_some_and(|end| end <= closed_until);
     let open = if is_past { Vec::new() } else { service.profiler.open_windows().await? };
-    let range =
-        Range { start: start.map(since_epoch), end: end.map(since_epoch), now: since_epoch(now) };
     turn.run(move |history, budget| work(&history.read(open, budget)?, range)).await
 }

@@ -1,12 +1,16 @@
 //! The service on days of made-up history: limits, deadlines and clients that misbehave.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::{
+    net::TcpListener,
+    process::Command,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
 
 use profd::synthetic::Host;
 use profd_proto::v1::{
     ListLabelsRequest, QueryRequest, TimelineRequest, watch_request::Start, watch_response::Event,
 };
-use profd_tests::{World, assert_whole, eventually};
+use profd_tests::{World, assert_whole, built, eventually};
 use tonic::{Code, Request};
 
 use super::rpc::{Rpc, Watch};
@@ -101,4 +105,19 @@ fn clients_that_stall_or_give_up_cost_no_samples_and_hold_nobody_up() {
     assert_whole(&daemon.profile(&["--comm", "work"]), "_start;*;main;work", run.time_in("work"));
     assert_eq!(daemon.counter("/samples/lost"), 0);
     assert_eq!(stalled[0].window().unwrap().1.samples, 8 * 490);
+}
+
+#[test]
+fn a_query_up_to_the_present_keeps_the_open_window_while_it_waits_for_names() {
+    let Some(world) = World::new(&["gcc"]) else { return };
+    world.gcc("work.c", "work", &["-s", "-Wl,--build-id"]);
+    let silent_server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("DEBUGINFOD_URLS=http://{}", silent_server.local_addr().unwrap());
+    let _daemon = world.daemon_from(Command::new("env").arg(url).arg(built("profd")));
+    world.run("./work", &["300"]).ok();
+    let query = ["query", "--since", "1h", "--until", "1ms", "--comm", "work", "--json"];
+    let answer = world.profctl(&query).ok();
+    assert!(answer.stderr.contains("being indexed"), "{answer:?}");
+    let answer: serde_json::Value = serde_json::from_str(&answer.stdout).unwrap();
+    assert!(answer["samples"].as_u64().unwrap() >= 150, "{answer}");
 }
