@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 
+use crc32fast::Hasher as Crc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use zerocopy::little_endian::U64;
@@ -13,7 +14,7 @@ use crate::bytes::{Bytes, anonymous_file};
 
 const MAGIC: [u8; 8] = *b"profdsym";
 /// Raise this when a format changes, or when the same input would now compile to something better.
-const VERSION: u64 = 4;
+const VERSION: u64 = 5;
 const LARGEST_SUMMARY: u64 = 16 << 20;
 
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -80,14 +81,14 @@ impl<S: DeserializeOwned> Entry<S> {
         {
             return Err(io::Error::other("another version wrote it"));
         }
-        let mut hasher = hasher(path);
-        let body_length = copy(file.take(header.body_length.get()), io::sink(), &mut hasher)?;
+        let mut crc = Crc::new();
+        let body_length = copy(file.take(header.body_length.get()), io::sink(), &mut crc)?;
         let mut summary = Vec::new();
-        copy(file.take(header.summary_length.get()), &mut summary, &mut hasher)?;
+        copy(file.take(header.summary_length.get()), &mut summary, &mut crc)?;
         let bytes = Bytes::map(file)?;
         let range = HEADER_LENGTH..HEADER_LENGTH + body_length;
         let stated = header.body_length.get().checked_add(header.summary_length.get());
-        if hasher.finalize() != header.checksum
+        if checksum(path, crc) != header.checksum
             || stated != bytes.len().checked_sub(HEADER_LENGTH).map(|length| length as u64)
         {
             return Err(io::Error::other("its checksum is wrong"));
@@ -104,28 +105,29 @@ pub(super) fn write(
 ) -> io::Result<()> {
     body.rewind()?;
     let summary = serde_json::to_vec(summary)?;
-    let mut hasher = hasher(path);
+    let mut crc = Crc::new();
     file.write_all(Header::new_zeroed().as_bytes())?;
     let header = Header {
         magic: MAGIC,
         version: VERSION.into(),
-        body_length: (copy(body, file, &mut hasher)? as u64).into(),
-        summary_length: (copy(&*summary, file, &mut hasher)? as u64).into(),
-        checksum: hasher.finalize().into(),
+        body_length: (copy(body, file, &mut crc)? as u64).into(),
+        summary_length: (copy(&*summary, file, &mut crc)? as u64).into(),
+        checksum: checksum(path, crc),
     };
     file.rewind()?;
     file.write_all(header.as_bytes())
 }
 
 /// Keyed by the release, so that an upgrade never trusts what an older compiler made, and by the
-/// entry's name, so that one entry cannot pass for another.
-fn hasher(path: &Path) -> blake3::Hasher {
+/// entry's name, so that one entry cannot pass for another. The contents only have to be guarded
+/// against damage, for which a CRC is several times as fast.
+fn checksum(path: &Path, contents: Crc) -> [u8; 32] {
     let mut hasher = blake3::Hasher::new_derive_key(env!("CARGO_PKG_VERSION"));
     hasher.update(path.file_name().unwrap_or_default().as_encoded_bytes());
-    hasher
+    hasher.update(&contents.finalize().to_le_bytes()).finalize().into()
 }
 
-fn copy(mut from: impl Read, mut to: impl Write, hasher: &mut blake3::Hasher) -> io::Result<usize> {
+fn copy(mut from: impl Read, mut to: impl Write, crc: &mut Crc) -> io::Result<usize> {
     let mut buffer = vec![0; 64 << 10];
     let mut total = 0;
     loop {
@@ -133,7 +135,7 @@ fn copy(mut from: impl Read, mut to: impl Write, hasher: &mut blake3::Hasher) ->
         if length == 0 {
             return Ok(total);
         }
-        hasher.update(&buffer[..length]);
+        crc.update(&buffer[..length]);
         to.write_all(&buffer[..length])?;
         total += length;
     }
