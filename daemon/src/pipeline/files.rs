@@ -205,10 +205,16 @@ impl Files {
         pids: &[Pid],
         file: &FileMapping,
     ) -> Result<PinnedFile, PinError> {
-        system.pin(pids, file).or_else(|error| match self.held.get(&file.name) {
-            Some((held, _)) => system.pin_again(held, file),
-            None => Err(error),
-        })
+        let Some((held, _)) = self.held.get(&file.name) else { return system.pin(pids, file) };
+        // On a stacked file system, files in different layers can be mapped under the same numbers.
+        let is_unique =
+            (held.version.device, held.version.inode) == (file.name.device, file.name.inode);
+        if is_unique {
+            // This spares the search through a process that has most likely gone.
+            system.pin_again(held, file).or_else(|error| system.pin(pids, file).or(Err(error)))
+        } else {
+            system.pin(pids, file).or_else(|_| system.pin_again(held, file))
+        }
     }
 }
 

@@ -67,7 +67,10 @@ pub(super) fn main_stack(pid: Pid) -> Option<u64> {
 }
 
 fn process(pid: Pid) -> Option<Process> {
-    Process::new(pid.try_into().ok()?).ok()
+    let pid = rustix::process::Pid::from_raw(pid.try_into().ok()?)?;
+    // Most that are asked about have gone, and `/proc` takes many times as long to say so.
+    let is_gone = rustix::process::test_kill_process(pid) == Err(rustix::io::Errno::SRCH);
+    if is_gone { None } else { Process::new(pid.as_raw_pid()).ok() }
 }
 
 /// A thread through which the process's memory shows. Once the main thread ends, it is another.
