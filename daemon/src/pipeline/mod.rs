@@ -72,6 +72,17 @@ enum Entry {
     Deferred(Box<Sample>, Timestamp),
 }
 
+impl Entry {
+    /// Whether it may stay queued until the next routine round.
+    fn can_wait(&self) -> bool {
+        match self {
+            Self::Event(EventKind::Sample(sample)) => !sample.missed(),
+            Self::Event(EventKind::Wait(_)) => true,
+            _ => false,
+        }
+    }
+}
+
 struct Pipeline {
     sampler: Box<dyn Sampler>,
     budget: Budget,
@@ -174,7 +185,7 @@ impl Pipeline {
             // In this order a round takes one wakeup. A second, at each tick that misses, would
             // make the scheduler switch tasks in step with the clock, and skew their shares.
             std::thread::sleep(self.rest_until().since(Timestamp::now()));
-            if self.queue.is_empty() {
+            if self.queue.iter().all(|(_, entry)| entry.can_wait()) {
                 let timeout = self.next_round().since(Timestamp::now());
                 inbox.wait(self.sampler.doorbell(), timeout);
             }
@@ -358,7 +369,7 @@ impl Pipeline {
         // One that has passed waits for a binary, and the compiler will ring.
         let coming =
             deadlines.map(|deadline| deadline + IN_FLIGHT).filter(|&deadline| deadline > self.now);
-        coming.fold(self.next_sweep, Timestamp::min)
+        coming.fold(self.next_sweep.min(self.sampler.drain_by()), Timestamp::min)
     }
 
     /// Counts all that has been sampled, with the frames that it has by now.

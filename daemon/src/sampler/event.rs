@@ -102,6 +102,13 @@ pub(crate) struct Sample {
     pub user: Option<UserStack>,
 }
 
+impl Sample {
+    /// Whether the daemon has to finish its stack.
+    pub(crate) fn missed(&self) -> bool {
+        self.user.as_ref().is_some_and(|user| matches!(user.end, WalkEnd::Missed { .. }))
+    }
+}
+
 pub(crate) struct UserStack {
     pub incarnation: Incarnation,
     /// Like [`Sample::kernel_frames`].

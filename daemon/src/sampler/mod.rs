@@ -102,6 +102,11 @@ pub(crate) trait Sampler: Send {
     /// Becomes readable when there are events that should not wait for the next routine drain.
     fn doorbell(&self) -> BorrowedFd<'_>;
 
+    /// When such events may have come although the doorbell has not rung.
+    fn drain_by(&self) -> Timestamp {
+        Timestamp::NEVER
+    }
+
     /// Appends all events so far, in no particular order.
     fn drain(&mut self, events: &mut Vec<Event>);
 

@@ -89,6 +89,8 @@ impl Record {
 /// contents of maps, and so sees every iteration as the same.
 #[repr(C)]
 pub(crate) struct Scratch {
+    /// When a miss on this CPU last woke the daemon.
+    pub woke_at: u64,
     pub copy: copy::Plan,
     pub walk: walk::State,
     pub record: Record,

@@ -6,7 +6,7 @@ use aya_ebpf::{
     bindings::{BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
     helpers::generated as helpers,
 };
-use profd_ebpf::records::{MAX_KERNEL_FRAMES, Outcome};
+use profd_ebpf::records::{MAX_KERNEL_FRAMES, Outcome, QUIET_NANOSECONDS};
 
 use crate::{
     copy, interpreter,
@@ -62,7 +62,18 @@ pub(crate) fn submit_with_user_stack<const HAS_LOOP: bool>(
         }
         copy::copy_stack::<HAS_LOOP>(task, scratch);
     }
-    submit(scratch.record.bytes(), missed && HAS_LOOP && may_ask_for_rules)
+    let wants_rules = missed && HAS_LOOP && may_ask_for_rules && take_turn_to_wake(scratch);
+    submit(scratch.record.bytes(), wants_rules)
+}
+
+#[inline]
+fn take_turn_to_wake(scratch: &mut Scratch) -> bool {
+    let time = scratch.record.header.time;
+    let is_due = time.wrapping_sub(scratch.woke_at) >= QUIET_NANOSECONDS;
+    if is_due {
+        scratch.woke_at = time;
+    }
+    is_due
 }
 
 /// Waking the daemon costs more than the sample did, so it drains in batches if it can.

@@ -134,3 +134,34 @@ fn stacks_that_a_full_window_sheds_are_counted_as_lost() {
     });
     assert!(daemon.counter("/samples/lost") as f64 + 1.0 >= shed);
 }
+
+/// Wakeups in step with the clock make the scheduler switch tasks in step with it too, and then
+/// a process on a shared CPU gets far more or fewer ticks than its time is worth.
+#[test]
+fn the_daemon_is_not_woken_at_each_tick() {
+    let Some(world) = World::new(&["gcc"]) else { return };
+    world.gcc("chain.c", "chain", &[]);
+    let daemon = world.daemon(&[]);
+    let _busy = [(); 2].map(|()| world.spawn(&mut Command::new("./chain")));
+    let pass = |samples| {
+        let goal = daemon.counter("/samples/total") + samples;
+        eventually("samples", || {
+            std::thread::sleep(std::time::Duration::from_millis(500));
+            (daemon.counter("/samples/total") >= goal).then_some(())
+        });
+    };
+    let sleeps = || -> u64 {
+        let threads = fs::read_dir(format!("/proc/{}/task", daemon.process.id())).unwrap();
+        let status = |thread: fs::DirEntry| fs::read_to_string(thread.path().join("status")).ok();
+        let mut statuses = threads.flatten().filter_map(status);
+        let sampling = statuses.find(|it| it.starts_with("Name:\tsampling")).unwrap();
+        let (_, rest) = sampling.split_once("\nvoluntary_ctxt_switches:\t").unwrap();
+        rest.lines().next().unwrap().parse().unwrap()
+    };
+    pass(200);
+    daemon.profile(&[]);
+    let before = (sleeps(), daemon.counter("/samples/total"));
+    pass(2000);
+    let (woken, samples) = (sleeps() - before.0, daemon.counter("/samples/total") - before.1);
+    assert!(woken * 5 < samples, "woken {woken} times for {samples} samples");
+}

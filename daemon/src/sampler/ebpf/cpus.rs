@@ -10,7 +10,10 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use aya::programs::ProgramFd;
 use perf_event::{Builder, Counter, events::Software};
-use rustix::event::epoll;
+use rustix::{
+    buffer::spare_capacity,
+    event::{Timespec, epoll},
+};
 
 use super::{load::explain_perf_error, sideband::Sideband};
 use crate::{
@@ -82,6 +85,13 @@ impl Cpus {
         }
         self.hertz = Some(hertz);
         Ok(())
+    }
+
+    /// Takes back what has rung the doorbell so far.
+    pub(super) fn silence_doorbell(&self) {
+        let mut rung = Vec::with_capacity(self.sampled.len() + 1);
+        // If this fails, the next round only comes early.
+        epoll::wait(&self.doorbell, spare_capacity(&mut rung), Some(&Timespec::default())).ok();
     }
 
     pub(super) fn drain(&mut self, events: &mut Vec<Event>) {

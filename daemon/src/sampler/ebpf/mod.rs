@@ -33,6 +33,7 @@ use super::{
     Code, Event, Incarnation, Limit, Options, Pid, Sampler, SamplerStatus, Scheduler, System,
     linux::{self, Linux},
 };
+use crate::clock::Timestamp;
 
 pub(super) struct EbpfSampler {
     cpus: Cpus,
@@ -64,8 +65,9 @@ impl EbpfSampler {
             (program == Program::Walking).then(|| RuleCache::take(&mut ebpf)).transpose()?;
         let loaded = program.of(&ebpf)?.fd()?.try_clone()?;
         let cpus = Cpus::open(loaded, options.process_buffer_bytes)?;
-        let (nothing, readable) = (epoll::EventData::new_u64(0), epoll::EventFlags::IN);
-        epoll::add(&cpus.doorbell, ring.descriptor(), nothing, readable)?;
+        // A busy ring is never empty, so by its level it would ring for ever.
+        let woken = epoll::EventFlags::IN | epoll::EventFlags::ET;
+        epoll::add(&cpus.doorbell, ring.descriptor(), epoll::EventData::new_u64(0), woken)?;
         let tracepoints = Tracepoints::new(ebpf, program)?;
         Ok(Self { cpus, tracepoints, program, ring, chosen, interpreters, rules, system })
     }
@@ -104,7 +106,12 @@ impl Sampler for EbpfSampler {
         self.cpus.doorbell.as_fd()
     }
 
+    fn drain_by(&self) -> Timestamp {
+        self.ring.drain_by()
+    }
+
     fn drain(&mut self, events: &mut Vec<Event>) {
+        self.cpus.silence_doorbell();
         // In this order, each sample comes with the mappings that it ran in.
         self.ring.drain(events);
         self.cpus.drain(events);

@@ -12,7 +12,8 @@ use aya::{
 };
 use foldhash::HashMap;
 use profd_ebpf::records::{
-    Counter, MAX_KERNEL_FRAMES, Outcome, STACK_PAGE, SampleHeader, StackPage, WAIT, Wait,
+    Counter, MAX_KERNEL_FRAMES, Outcome, QUIET_NANOSECONDS, STACK_PAGE, SampleHeader, StackPage,
+    WAIT, Wait,
 };
 use profd_unwind::{CodeAddress, RuntimeAddress};
 use zerocopy::FromBytes;
@@ -37,6 +38,8 @@ pub(super) struct Ring {
     counters: PerCpuArray<MapData, u64>,
     reported_lost: u64,
     drained_at: Timestamp,
+    /// Up to this time, misses may come without a wakeup.
+    quiet_until: Timestamp,
     /// By CPU, the pages of the sample that is still to come, and its time.
     copies: HashMap<u32, (u64, StackCopy)>,
     recent_pages: RecentPieces,
@@ -51,6 +54,7 @@ impl Ring {
             counters: take_map(ebpf, "COUNTERS")?,
             reported_lost: 0,
             drained_at: Timestamp::now(),
+            quiet_until: Timestamp::default(),
             copies: HashMap::default(),
             recent_pages: RecentPieces::default(),
             captures: Captures::default(),
@@ -59,6 +63,10 @@ impl Ring {
 
     pub(super) fn descriptor(&self) -> BorrowedFd<'_> {
         self.records.as_fd()
+    }
+
+    pub(super) fn drain_by(&self) -> Timestamp {
+        if self.quiet_until > self.drained_at { self.quiet_until } else { Timestamp::NEVER }
     }
 
     pub(super) fn outside_namespace(&self) -> u64 {
@@ -82,7 +90,7 @@ impl Ring {
     }
 
     pub(super) fn drain(&mut self, events: &mut Vec<Event>) {
-        let (start, mut drained) = (self.drained_at, 0);
+        let (start, first, mut drained) = (self.drained_at, events.len(), 0);
         self.drained_at = Timestamp::now();
         // One ring's worth holds everything that was there when the drain began.
         while drained < self.capacity
@@ -102,6 +110,8 @@ impl Ring {
                 _ => events.extend(decode_sample(&record, &mut self.copies, &mut self.captures)),
             }
         }
+        let quiet = events[first..].iter().filter_map(quiet_after);
+        self.quiet_until = quiet.fold(self.quiet_until, Timestamp::max);
         // Only a ring that was nearly full can have refused a sample.
         if drained + size_of::<SampleHeader>() + (16 << 10) >= self.capacity / 2 {
             let lost = self.count(Counter::Lost).saturating_sub(self.reported_lost);
@@ -110,6 +120,16 @@ impl Ring {
             events.extend((lost > 0).then(event));
         }
     }
+}
+
+/// The end of the quiet that a miss may have begun, if another sample can fall into it.
+fn quiet_after(event: &Event) -> Option<Timestamp> {
+    let EventKind::Sample(sample) = &event.kind else { return None };
+    let is_rare = matches!(
+        sample.cause,
+        Cause::Tick { period_nanoseconds } if period_nanoseconds > QUIET_NANOSECONDS
+    );
+    (sample.missed() && !is_rare).then(|| event.time + Duration::from_nanos(QUIET_NANOSECONDS))
 }
 
 /// The same records as in the ring, one after the other, and with no user stacks.
