@@ -2,8 +2,7 @@
 
 use std::{fs, process::Command, thread::sleep, time::Duration};
 
-use profd_tests::{Spread, World, built, eventually};
-use rustix::process::Signal;
+use profd_tests::{Spread, World, built};
 
 /// Many short ones, since a machine's speed can change from one second to the next.
 const ROUNDS: usize = 75;
@@ -21,10 +20,7 @@ fn main() {
         [("pinned", 200_000, "On one CPU"), ("free", 25_000, "Where the scheduler puts them")]
     {
         let trip = |is_on: bool| {
-            fs::write(world.path("profd.toml"), format!("off_cpu = {is_on}")).unwrap();
-            daemon.process.signal(Signal::HUP);
-            let is_applied = || daemon.status()["off_cpu"]["attached"] == is_on;
-            eventually("the setting", || is_applied().then_some(()));
+            daemon.reload(&format!("off_cpu = {is_on}"), |it| it["off_cpu"]["attached"] == is_on);
             // The daemon first takes in the threads that were already waiting.
             sleep(Duration::from_millis(200));
             let run = world.run("./waits", &["plays", &trips.to_string(), placement]).ok();

@@ -102,6 +102,13 @@ impl<'a> Daemon<'a> {
         Profile::from_pprof(&fs::read(self.world.path("query.pb.gz")).unwrap()).unwrap()
     }
 
+    /// Rewrites `profd.toml`, has it read again, and waits until the status shows that.
+    pub fn reload(&self, settings: &str, is_applied: impl Fn(&Value) -> bool) {
+        fs::write(self.world.path("profd.toml"), settings).unwrap();
+        self.process.signal(Signal::HUP);
+        eventually("the new settings", || is_applied(&self.status()).then_some(()));
+    }
+
     /// Sends SIGTERM, and waits for the end.
     pub fn stop(self) -> Finished {
         self.process.signal(Signal::TERM);

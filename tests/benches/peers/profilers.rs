@@ -16,6 +16,11 @@ pub(crate) enum Profiler {
 /// Builds what the scripts need.
 pub(crate) fn prepare(world: &World) {
     world.gcc("no_modules.c", "no_modules.so", &["-shared", "-fPIC"]);
+    // Every profiler meets itself. The packages have no DWARF, and neither have the peers.
+    fs::create_dir(world.path("bin")).unwrap();
+    for program in ["profd", "profctl"] {
+        world.script(&format!("objcopy --strip-debug '{}' bin/{program}", built(program).display()));
+    }
 }
 
 impl Profiler {
@@ -34,12 +39,11 @@ impl Profiler {
     /// It leaves a file called `profile`, and its cache.
     pub(crate) fn script(self, load: Load, hertz: u32, duration: Duration) -> String {
         let (seconds, commands) = (duration.as_secs(), load.commands().join(","));
-        let [profd, profctl] = ["profd", "profctl"].map(|it| built(it).display().to_string());
         match self {
             Self::Profd => format!(
                 "trap 'kill $!; wait; rm -r state' EXIT
-                PROFD_CONFIG=/dev/null '{profd}' --frequency {hertz} --state-dir state --cache-dir cache &
-                sleep {seconds}; '{profctl}' query --since 1h -o profile.pb.gz; mv profile.pb.gz profile"
+                PROFD_CONFIG=/dev/null ../bin/profd --frequency {hertz} --state-dir state --cache-dir cache &
+                sleep {seconds}; ../bin/profctl query --since 1h -o profile.pb.gz; mv profile.pb.gz profile"
             ),
             Self::Lightswitch => format!(
                 "mkdir -p cache; LD_PRELOAD=../no_modules.so lightswitch --sample-freq {hertz} \

@@ -237,10 +237,7 @@ fn a_reload_changes_the_limit_and_clients_are_told_of_it() {
     fs::write(world.path("profd.toml"), "only_executables = ['one']").unwrap();
     let daemon = world.daemon_from(Command::new(built("profd")).env("PROFD_CONFIG", "profd.toml"));
     let reload = |settings: &str, executables: serde_json::Value| {
-        fs::write(world.path("profd.toml"), settings).unwrap();
-        daemon.process.signal(Signal::HUP);
-        let is_applied = || daemon.status()["limit"]["executables"] == executables;
-        eventually("the new limit", || is_applied().then_some(()));
+        daemon.reload(settings, |status| status["limit"]["executables"] == executables);
     };
     let status = world.profctl(&["status"]).ok().stdout;
     assert!(status.contains("only_executables: one") && status.contains("skipped"), "{status}");

@@ -201,11 +201,9 @@ fn the_history_has_it_while_the_setting_is_on() {
     let daemon = world.daemon_from(Command::new(built("profd")).env("PROFD_CONFIG", &config));
     let reload = |is_on: bool| {
         let limit = "only_executables = ['sleeper', 'before', 'after']";
-        fs::write(&config, format!("off_cpu = {is_on}\n{limit}")).unwrap();
-        daemon.process.signal(Signal::HUP);
-        let status = || daemon.status()["off_cpu"].clone();
-        eventually("the reload", || (status()["attached"] == is_on).then_some(()));
-        assert_eq!(status()["always_on"], is_on);
+        let settings = format!("off_cpu = {is_on}\n{limit}");
+        daemon.reload(&settings, |status| status["off_cpu"]["attached"] == is_on);
+        assert_eq!(daemon.status()["off_cpu"]["always_on"], is_on);
     };
     let asleep = || time(&daemon.profile(&["--off-cpu"]), of("sleeper"));
     let _sleeper = listener(&world, "sleeper");
