@@ -8,6 +8,7 @@ mod embed;
 mod history;
 mod http;
 mod labels;
+mod locks;
 mod log;
 mod otlp;
 mod paths;

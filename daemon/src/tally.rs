@@ -12,7 +12,7 @@ use indexmap::IndexSet;
 use profd_unwind::LinkAddress;
 
 use crate::{
-    binaries::{Binary, BinaryId},
+    binaries::{Binary, BinaryId, LocalBinary},
     labels::Task,
 };
 
@@ -22,7 +22,7 @@ const ENTRY_BYTES: usize = 48;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Frame {
-    Code(Arc<Binary>, LinkAddress),
+    Code(LocalBinary, LinkAddress),
     Marker(Marker),
 }
 
@@ -169,7 +169,7 @@ impl Tally {
                 Some(node) => node,
                 None if may_grow => {
                     if let Frame::Code(binary, _) = frame {
-                        self.binaries.entry(binary.id).or_insert_with(|| binary.clone());
+                        self.binaries.entry(binary.id).or_insert_with(|| binary.shared());
                     }
                     self.nodes.insert_full((stack, Place::of(frame))).0
                 }
@@ -255,7 +255,7 @@ mod tests {
             let mut expected = HashMap::<_, Weight>::default();
             for (tid, addresses, period) in samples {
                 let addresses = addresses.into_iter().map(LinkAddress);
-                let frames: Vec<_> = addresses.clone().map(|at| Frame::Code(binary.clone(), at)).collect();
+                let frames: Vec<_> = addresses.clone().map(|at| Frame::Code(binary.clone().into(), at)).collect();
                 tally.add(&task(&image, tid), &frames, period);
                 let places: Vec<_> = addresses.map(|at| Place::Code(binary.id, at)).collect();
                 let weight = expected.entry((tid, places)).or_default();
@@ -275,7 +275,7 @@ mod tests {
         let binaries = ["a", "b"].map(|path| Binary::user(path.into(), Names::Unavailable));
         let (mut tally, task) = (Tally::default(), task(&Image::new(1), 1));
         for binary in binaries.iter().cycle().take(6) {
-            tally.add(&task, &[Frame::Code(binary.clone(), LinkAddress(1))], 1);
+            tally.add(&task, &[Frame::Code(binary.clone().into(), LinkAddress(1))], 1);
         }
         assert_eq!(tally.rows().map(|row| row.weight.samples).collect::<Vec<_>>(), [3, 3]);
     }
@@ -284,7 +284,7 @@ mod tests {
     fn a_full_tally_counts_known_stacks_and_reports_new_ones_as_lost() {
         let (binary, task) =
             (Binary::user("a".into(), Names::Unavailable), task(&Image::new(1), 1));
-        let stack = |leaf: u64| vec![Frame::Code(binary.clone(), LinkAddress(leaf)); 1024];
+        let stack = |leaf: u64| vec![Frame::Code(binary.clone().into(), LinkAddress(leaf)); 1024];
         let mut tally = Tally::default();
         (0..1100).for_each(|leaf| tally.add(&task, &stack(leaf), 1));
         let lost = tally.lost;

@@ -70,7 +70,7 @@ impl ProfileType {
     }
 
     /// The condition on [`STATE`] that picks it out of wall time.
-    pub fn matcher(self) -> Option<Matcher> {
+    fn matcher(self) -> Option<Matcher> {
         let operator = match self {
             Self::Cpu => Operator::Equal,
             Self::OffCpu => Operator::NotEqual,

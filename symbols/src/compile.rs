@@ -138,10 +138,8 @@ fn check_match(binary: &Elf<'_>, debug: &Elf<'_>) -> Result<(), String> {
             None => Err(format!("it has no build-id, but the binary's is {wanted}")),
         };
     }
-    let mut checksum = flate2::Crc::new();
-    checksum.update(debug.data);
     match binary.object.gnu_debuglink() {
-        Ok(Some((_, wanted))) if wanted == checksum.sum() => Ok(()),
+        Ok(Some((_, wanted))) if wanted == crc32fast::hash(debug.data) => Ok(()),
         _ => Err("its checksum is not the one in the binary's .gnu_debuglink".into()),
     }
 }

@@ -6,7 +6,7 @@ use profd_profile::Profile;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::{FREQUENCY, Finished, Running, World, process::eventually};
+use crate::{FREQUENCY, Finished, Running, World, process::eventually, read_profile};
 
 /// It keeps its state and cache in its world's directory, so a second start finds them.
 pub struct Daemon<'a> {
@@ -99,7 +99,7 @@ impl<'a> Daemon<'a> {
             [&["query", "--since", "1h", "--timeout", "5m", "-o", "query.pb.gz"], selection]
                 .concat();
         eventually("names", || (!self.ask(&query).stderr.contains("being indexed")).then_some(()));
-        Profile::from_pprof(&fs::read(self.world.path("query.pb.gz")).unwrap()).unwrap()
+        read_profile(self.world.path("query.pb.gz"))
     }
 
     /// Rewrites `profd.toml`, has it read again, and waits until the status shows that.

@@ -21,7 +21,7 @@ pub use clickhouse::{ClickHouse, Fleet, free_port, sql_at};
 pub use daemon::{Daemon, Spent};
 pub use guest::Guest;
 pub use load::{Load, cpus, installed, is_chosen, pgbench, start_postgres};
-pub use measure::{FREQUENCY, assert_whole, count, matches, stacks};
+pub use measure::{FREQUENCY, assert_whole, count, matches, read_profile, stacks};
 pub use process::{Finished, Running, eventually, run};
 pub use simulated::{Canned, SimulatedHost};
 pub use spread::Spread;

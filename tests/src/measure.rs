@@ -1,11 +1,16 @@
 //! Whether a profile has the stacks that a workload is known to have had.
 
-use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, fs, path::Path, time::Duration};
 
 use profd_profile::{Profile, Sample};
 
 /// The rate at which a test's daemon samples.
 pub const FREQUENCY: u32 = 997;
+
+/// The profile in a pprof file.
+pub fn read_profile(path: impl AsRef<Path>) -> Profile {
+    Profile::from_pprof(&fs::read(path).unwrap()).unwrap()
+}
 
 /// Whether a stack, from its root, begins with the `;`-separated frames of `pattern`.
 ///

@@ -3,16 +3,20 @@
 mod compiler;
 mod lanes;
 
-use std::sync::{
-    Arc, Mutex, OnceLock, PoisonError,
-    atomic::{AtomicU32, AtomicU64, Ordering},
+use std::{
+    ops::Deref,
+    rc::Rc,
+    sync::{
+        Arc, Mutex, OnceLock,
+        atomic::{AtomicU32, AtomicU64, Ordering},
+    },
 };
 
 use profd_symbols::Index;
 use profd_unwind::LinkAddress;
 
 pub(crate) use self::compiler::{Compiler, LayoutSlot, OpenFile};
-use crate::runtimes::Sites;
+use crate::{locks::lock, runtimes::Sites};
 
 /// Unique for as long as the daemon runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,6 +32,31 @@ pub(crate) struct Binary {
     key: OnceLock<String>,
     names: Mutex<Names>,
     revision: AtomicU32,
+}
+
+/// A binary as frames hold it. Counting atomically for each frame would be a fifth of a sample's cost.
+#[derive(Clone, Debug)]
+#[expect(clippy::redundant_allocation, reason = "the outer count is the cheap one")]
+pub(crate) struct LocalBinary(Rc<Arc<Binary>>);
+
+impl LocalBinary {
+    pub(crate) fn shared(&self) -> Arc<Binary> {
+        Arc::clone(self)
+    }
+}
+
+impl From<Arc<Binary>> for LocalBinary {
+    fn from(binary: Arc<Binary>) -> Self {
+        Self(binary.into())
+    }
+}
+
+impl Deref for LocalBinary {
+    type Target = Arc<Binary>;
+
+    fn deref(&self) -> &Arc<Binary> {
+        &self.0
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -96,7 +125,7 @@ impl Binary {
     }
 
     pub(crate) fn names(&self) -> Names {
-        self.names.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        lock(&self.names).clone()
     }
 
     /// Also while its names are pending.
@@ -109,7 +138,7 @@ impl Binary {
     }
 
     pub(crate) fn set_names(&self, names: Names) {
-        let mut current = self.names.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut current = lock(&self.names);
         *current = names;
         self.revision.fetch_add(1, Ordering::SeqCst);
     }

@@ -7,12 +7,13 @@ use profd_proto::v1::TimeRange;
 use profd_rpc::server::request::NOT_COLLECTED;
 
 use super::{
-    History, lock,
+    History,
     profile::{Draft, View},
     reading::{Reading, Result},
     selection::{Range, Selection},
     span::{Nanos, Span, since_epoch, time_range},
 };
+use crate::locks::lock;
 
 /// A place between two windows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -16,10 +16,9 @@ use super::{
     database::{Database, addition_ids, is_corruption},
     dictionary::{Dictionary, Part},
     directory::Directory,
-    lock,
     span::{Span, wall},
 };
-use crate::problems::Problems;
+use crate::{locks::lock, problems::Problems};
 
 /// Someone who steps through old windows needs the same dictionary again and again.
 const KEEP_LOADED: Duration = Duration::from_secs(30);

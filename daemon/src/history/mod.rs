@@ -30,7 +30,7 @@ mod writer;
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     path::Path,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     thread,
     time::{Duration, SystemTime},
 };
@@ -55,7 +55,7 @@ use self::{
     span::{Numbering, Packed},
     writer::{Now, Writer},
 };
-use crate::{problems::Problems, tally::Window};
+use crate::{locks::lock, problems::Problems, tally::Window};
 
 /// What may wait for the writer, and again what may wait for the disk: an hour, or this much.
 const MAX_WAITING_WINDOWS: usize = 360;
@@ -148,10 +148,6 @@ pub(crate) struct Progress {
     awaited: BTreeSet<String>,
     oldest: Option<SystemTime>,
     storage: Storage,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn with_host(mut labels: HostLabels) -> HostLabels {

@@ -4,7 +4,7 @@ use std::{
     cell::RefCell,
     ops,
     sync::{
-        Arc, PoisonError, RwLockReadGuard,
+        Arc, RwLockReadGuard,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
@@ -19,12 +19,14 @@ use super::{
     database::Database,
     dictionary::{Dictionary, Part},
     disk::Disk,
-    lock,
     naming::Namer,
     selection::{Range, Selection},
     span::{Nanos, Packed, Span},
 };
-use crate::tally::Window;
+use crate::{
+    locks::{self, lock},
+    tally::Window,
+};
 
 /// The volume of the windows that the writer has not seen. Each reading names those for itself.
 const FRESH: i64 = i64::MAX;
@@ -94,7 +96,7 @@ impl History {
     pub(crate) fn read(&self, open: Vec<Window>, budget: Budget) -> Result<Reading<'_>> {
         let shared = &*self.shared;
         let usable = shared.disk.as_ref().and_then(|disk| {
-            let guard = disk.is_usable.read().unwrap_or_else(PoisonError::into_inner);
+            let guard = locks::read(&disk.is_usable);
             guard.then_some((disk, guard))
         });
         let last_open = open.last().map(|window| shared.numbering.span(window));

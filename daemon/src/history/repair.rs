@@ -1,15 +1,50 @@
-//! Copies what can still be read out of a database whose structure is broken.
+//! Opens the database, and copies what can still be read out of one whose structure is broken.
 
-use anyhow::Result;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::{Context, Result};
 use rusqlite::{params_from_iter, types::Value};
 
 use super::{
     database::{self, Database, TABLES, is_corruption},
     directory::{DAMAGED, Directory, Old},
+    disk::Disk,
 };
+use crate::locks;
+
+/// Opens the database, after creating or repairing it if need be.
+pub(super) fn connect(disk: &Disk) -> Result<Database> {
+    let mut is_usable = locks::write(&disk.is_usable);
+    *is_usable = false;
+    let path = disk.directory.database();
+    if !path.exists() {
+        disk.directory.replace(|draft| Ok(Database::create(draft).map(|_| Old::Discard)?))?;
+    }
+    let open = || {
+        let database = Database::open(&path)?;
+        database.start_log()?;
+        database.saved()?;
+        database.spans("1", []).map(|_| database)
+    };
+    if disk.needs_repair.load(Relaxed) || disk.tolerate(open())?.is_none() {
+        // Without room for a copy, what can be read of the old file has to do.
+        let outcome = repair(&disk.directory);
+        let failure = |error| format!("the history is damaged, and cannot be rebuilt: {error:#}");
+        let outcome = outcome.map_err(failure);
+        if let Err(failure) = &outcome {
+            open().with_context(|| format!("{failure}; free some space, or move it away"))?;
+        }
+        disk.problems.report(outcome.unwrap_or_else(|failure| failure));
+        disk.needs_repair.store(false, Relaxed);
+        disk.unload();
+    }
+    let database = open()?;
+    *is_usable = true;
+    Ok(database)
+}
 
 /// Replaces the database, which nobody may have open. Gives a report for the operator.
-pub(super) fn repair(directory: &Directory) -> Result<String> {
+fn repair(directory: &Directory) -> Result<String> {
     let mut report = String::new();
     directory.replace(|draft| {
         let new = Database::create(draft)?;

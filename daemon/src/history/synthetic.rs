@@ -112,8 +112,8 @@ impl Host {
             [0, 1, 2, 3].map(|thread| Task {
                 image: image.clone(),
                 tid: pid + thread,
-                process_name: task_name(&program),
-                thread_name: task_name(&format!("worker{thread}")),
+                process_name: TaskName::new(&program),
+                thread_name: TaskName::new(format!("worker{thread}")),
                 cgroup: cgroup.clone(),
                 state: State::OnCpu,
             })
@@ -132,7 +132,7 @@ impl Host {
             let names = self.index.clone().map_or(Names::Unavailable, Names::Indexed);
             let binary = Binary::user(format!("/usr/bin/service{number}"), names);
             binary.identify(&format!("{number:040x}"), &number.to_string());
-            let frame = |_| Frame::Code(binary.clone(), own[random.below(own.len())]);
+            let frame = |_| Frame::Code(binary.clone().into(), own[random.below(own.len())]);
             (0..ADDRESSES).map(frame).collect::<Vec<_>>()
         });
         let programs: Vec<_> = programs.collect();
@@ -150,10 +150,4 @@ impl Host {
         }
         stacks
     }
-}
-
-pub(super) fn task_name(text: &str) -> TaskName {
-    let mut name = TaskName::default();
-    name.0[..text.len()].copy_from_slice(text.as_bytes());
-    name
 }

@@ -15,7 +15,7 @@ use super::{
     span::{Nanos, Span, duration, nanos, wall},
 };
 
-const MAX_STEPS: i64 = 2000;
+const MAX_STEPS: i64 = profd_rpc::server::request::MAX_STEPS as i64;
 
 pub(crate) struct TimelinePlan {
     pub criteria: Criteria,

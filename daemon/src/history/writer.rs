@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     hash::{BuildHasher, RandomState},
     path::Path,
-    sync::{Arc, Mutex, PoisonError, atomic::Ordering::Relaxed},
+    sync::{Arc, Mutex, atomic::Ordering::Relaxed},
     time::{Duration, Instant, SystemTime},
 };
 
@@ -21,17 +21,16 @@ use super::{
     counts::Counts,
     database::{Database, LOG_BYTES, Saved, is_corruption},
     dictionary::Part,
-    directory::{Directory, Old},
+    directory::Directory,
     disk::Disk,
     late::Late,
-    lock,
     renaming::Followed,
-    repair::repair,
+    repair::connect,
     span::{Nanos, Numbering, Packed, Span, nanos, since_epoch, wall},
     upkeep::Upkeep,
     volume::{self, Volume},
 };
-use crate::{pipeline::WINDOW, problems::Problems, tally::Window};
+use crate::{locks::lock, pipeline::WINDOW, problems::Problems, tally::Window};
 
 const POLL_NAMES: Duration = Duration::from_millis(50);
 /// How long a shutdown waits for the binaries that are being indexed.
@@ -375,35 +374,4 @@ fn last_saved(database: &Database) -> rusqlite::Result<Option<Saved>> {
         (Some(saved), Some(newest)) if saved.last < newest.last => inferred,
         (saved, _) => saved.or(inferred),
     })
-}
-
-/// Opens the database, after creating or repairing it if need be.
-fn connect(disk: &Disk) -> Result<Database> {
-    let mut is_usable = disk.is_usable.write().unwrap_or_else(PoisonError::into_inner);
-    *is_usable = false;
-    let path = disk.directory.database();
-    if !path.exists() {
-        disk.directory.replace(|draft| Ok(Database::create(draft).map(|_| Old::Discard)?))?;
-    }
-    let open = || {
-        let database = Database::open(&path)?;
-        database.start_log()?;
-        database.saved()?;
-        database.spans("1", []).map(|_| database)
-    };
-    if disk.needs_repair.load(Relaxed) || disk.tolerate(open())?.is_none() {
-        // Without room for a copy, what can be read of the old file has to do.
-        let outcome = repair(&disk.directory);
-        let failure = |error| format!("the history is damaged, and cannot be rebuilt: {error:#}");
-        let outcome = outcome.map_err(failure);
-        if let Err(failure) = &outcome {
-            open().with_context(|| format!("{failure}; free some space, or move it away"))?;
-        }
-        disk.problems.report(outcome.unwrap_or_else(|failure| failure));
-        disk.needs_repair.store(false, Relaxed);
-        disk.unload();
-    }
-    let database = open()?;
-    *is_usable = true;
-    Ok(database)
 }

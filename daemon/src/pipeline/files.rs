@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use profd_symbols::{Layout, Part};
 
 use crate::{
-    binaries::{Binary, Compiler, LayoutSlot, Names, OpenFile},
+    binaries::{Binary, Compiler, LayoutSlot, LocalBinary, Names, OpenFile},
     clock::Timestamp,
     problems::Problems,
     sampler::{FileMapping, FileName, FileVersion, Pid, PinError, PinnedFile, System},
@@ -34,11 +34,11 @@ const RAREST_REVIEW: Duration = Duration::from_mins(1);
 
 /// One content of one file.
 pub(super) struct CodeFile {
-    pub binary: Arc<Binary>,
+    pub binary: LocalBinary,
     layout: LayoutSlot,
     version: Option<FileVersion>,
     /// Stands for the binary in frames that could not wait for its layout.
-    unnamed: OnceCell<Arc<Binary>>,
+    unnamed: OnceCell<LocalBinary>,
     found: Timestamp,
     last_used: Cell<Timestamp>,
     next_review: Cell<Timestamp>,
@@ -60,7 +60,7 @@ impl CodeFile {
     ) -> Rc<Self> {
         let (last_used, next_review) = (Cell::new(now), Cell::new(now + FIRST_REVIEW));
         Rc::new(Self {
-            binary,
+            binary: binary.into(),
             layout,
             version,
             unnamed: OnceCell::new(),
@@ -77,9 +77,9 @@ impl CodeFile {
     }
 
     /// For frames of which only the file offset is known, which must never be looked up as an address.
-    pub(super) fn unnamed(&self) -> Arc<Binary> {
+    pub(super) fn unnamed(&self) -> LocalBinary {
         self.unnamed
-            .get_or_init(|| Binary::user(self.binary.path.clone(), Names::Unavailable))
+            .get_or_init(|| Binary::user(self.binary.path.clone(), Names::Unavailable).into())
             .clone()
     }
 

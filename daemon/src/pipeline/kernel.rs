@@ -12,7 +12,7 @@ use profd_symbols::KernelImage;
 use profd_unwind::{LinkAddress, RuntimeAddress};
 
 use crate::{
-    binaries::{Binary, Compiler, Names},
+    binaries::{Binary, Compiler, LocalBinary, Names},
     clock::Timestamp,
     tally::{Frame, Marker},
 };
@@ -30,7 +30,7 @@ const MAX_TRACING_FRAMES: usize = 12;
 
 struct Part {
     end: RuntimeAddress,
-    binary: Arc<Binary>,
+    binary: LocalBinary,
 }
 
 #[derive(Default)]
@@ -62,8 +62,9 @@ impl Kernel {
         for KernelImage { name, build_id, range, index } in reading.get().into_iter().flatten() {
             let same =
                 before.remove(&range.start).filter(|part| part.binary.build_id() == build_id);
-            let new =
-                || Binary::kernel(name.clone(), build_id.clone(), Names::Indexed(index.clone()));
+            let new = || {
+                Binary::kernel(name.clone(), build_id.clone(), Names::Indexed(index.clone())).into()
+            };
             let binary = same.map_or_else(new, |part| part.binary);
             self.images.insert(range.start, Part { end: range.end, binary });
         }
@@ -78,7 +79,7 @@ impl Kernel {
         self.generated.remove(&range.start);
         if let Some(name) = name.filter(|_| self.generated.len() < MAX_PARTS) {
             let binary = Binary::kernel(BPF.into(), String::new(), Names::Function(name.into()));
-            self.generated.insert(range.start, Part { end: range.end, binary });
+            self.generated.insert(range.start, Part { end: range.end, binary: binary.into() });
         }
     }
 
@@ -143,7 +144,7 @@ impl Kernel {
         found
     }
 
-    fn find(&self, address: RuntimeAddress) -> Option<(&Arc<Binary>, LinkAddress)> {
+    fn find(&self, address: RuntimeAddress) -> Option<(&LocalBinary, LinkAddress)> {
         [&self.generated, &self.images].into_iter().find_map(|parts| {
             let (start, part) = parts.range(..=address).next_back()?;
             (address < part.end).then_some((&part.binary, LinkAddress(address.0 - start.0)))

@@ -182,8 +182,7 @@ impl Pipeline {
             if let Err(error) = self.tend_scheduler() {
                 self.problems.report(format!("cannot follow the scheduler: {error:#}"));
             }
-            // In this order a round takes one wakeup. A second, at each tick that misses, would
-            // make the scheduler switch tasks in step with the clock, and skew their shares.
+            // In this order a busy machine's round takes one wakeup, and not two.
             std::thread::sleep(self.rest_until().since(Timestamp::now()));
             if self.queue.iter().all(|(_, entry)| entry.can_wait()) {
                 let timeout = self.next_round().since(Timestamp::now());

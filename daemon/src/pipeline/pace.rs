@@ -6,13 +6,13 @@ use crate::clock::Timestamp;
 
 /// However busy the machine is, a round handles at least this much time's events.
 pub(super) const SHORTEST_ROUND: Duration = Duration::from_millis(1);
-const LONGEST_REST: Duration = Duration::from_millis(20);
-/// How many rounds may come early before they are held to one for each tick.
+const LONGEST_REST: Duration = Duration::from_millis(50);
+/// How many rounds may come early before they are held to two for five ticks.
 const BURST: u32 = 64;
 
 #[derive(Default)]
 pub(super) struct Pace {
-    /// Each round takes a tick's time. This is when those so far will be paid off.
+    /// Each round takes its rest's time. This is when those so far will be paid off.
     paid_at: Timestamp,
 }
 
@@ -24,9 +24,9 @@ impl Pace {
 
     /// When the round after the one that began at `now` may begin.
     pub(super) fn next(&mut self, now: Timestamp, hertz: u32) -> Timestamp {
-        let tick = (Duration::from_secs(1) / hertz.max(1)).clamp(SHORTEST_ROUND, LONGEST_REST);
-        let burst = BURST * tick;
-        self.paid_at = (self.paid_at.max(now) + tick).min(now + burst + tick);
+        let rest = (Duration::from_millis(2500) / hertz.max(1)).clamp(SHORTEST_ROUND, LONGEST_REST);
+        let burst = BURST * rest;
+        self.paid_at = (self.paid_at.max(now) + rest).min(now + burst + rest);
         now + self.paid_at.since(now + burst).max(SHORTEST_ROUND)
     }
 }
@@ -45,10 +45,10 @@ mod tests {
     #[test]
     fn after_a_burst_rounds_follow_the_ticks_until_there_is_a_reason_to_hurry() {
         let mut pace = Pace::default();
-        assert!((110..120).contains(&rounds(&mut pace, 1..2, 50)));
-        assert!((50..53).contains(&rounds(&mut pace, 2..3, 50)));
+        assert!((80..90).contains(&rounds(&mut pace, 1..2, 50)));
+        assert!((19..23).contains(&rounds(&mut pace, 2..3, 50)));
         pace.hurry();
-        assert!((110..120).contains(&rounds(&mut pace, 3..4, 50)));
+        assert!((80..90).contains(&rounds(&mut pace, 3..4, 50)));
         assert_eq!(rounds(&mut pace, 4..5, 10_000), 1000);
     }
 }

@@ -80,7 +80,7 @@ impl Pipeline {
                 layout.landmarks().first()?;
                 let (range, first) = space::segments(mapping.file.as_ref()?, layout).next()?;
                 Some((
-                    code.as_ref()?.binary.clone(),
+                    code.as_ref()?.binary.shared(),
                     layout.clone(),
                     range.start.0.wrapping_sub(first.0),
                 ))

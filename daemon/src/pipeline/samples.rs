@@ -115,7 +115,7 @@ impl Pipeline {
             process
                 .image
                 .binary
-                .get_or_init(|| context.code(&process.pids(), mapping, file).binary.clone());
+                .get_or_init(|| context.code(&process.pids(), mapping, file).binary.shared());
         }
     }
 

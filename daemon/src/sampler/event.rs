@@ -55,6 +55,14 @@ pub(crate) struct Incarnation {
 pub(crate) struct TaskName(pub [u8; 16]);
 
 impl TaskName {
+    /// The first 16 bytes of a name, which ends at a NUL.
+    pub(crate) fn new(bytes: impl AsRef<[u8]>) -> Self {
+        let mut name = Self::default();
+        let text = bytes.as_ref().iter().take_while(|&&byte| byte != 0);
+        name.0.iter_mut().zip(text).for_each(|(place, &byte)| *place = byte);
+        name
+    }
+
     pub(crate) fn text(&self) -> Cow<'_, str> {
         String::from_utf8_lossy(self.0.split(|&byte| byte == 0).next().unwrap_or_default())
     }

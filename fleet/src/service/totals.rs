@@ -12,7 +12,7 @@ use crate::{
     time::{self, Nanos, SECOND, SLICE, Seconds, wall},
 };
 
-const MAX_STEPS: u64 = 2000;
+const MAX_STEPS: u64 = profd_rpc::server::request::MAX_STEPS as u64;
 
 /// Rows of `step`, `text` and `spent`, to go after `FROM`. `text` is an expression on `series`.
 fn by_text(store: &Store, scope: &Scope, step: &str, text: &str) -> String {

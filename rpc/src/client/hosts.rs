@@ -127,9 +127,9 @@ impl Hosts {
 /// Who answered, and who did not.
 #[derive(Default)]
 pub struct Roll {
-    pub answered: usize,
+    answered: usize,
     /// In no order.
-    pub failures: Vec<HostFailure>,
+    pub(super) failures: Vec<HostFailure>,
     first_error: Option<anyhow::Error>,
 }
 

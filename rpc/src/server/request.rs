@@ -10,6 +10,8 @@ use tonic::{Result, Status};
 pub const MAX_LABEL_ENTRIES: u32 = 10_000;
 /// The most series in a `TimelineResponse`.
 pub const MAX_SERIES: u32 = 100;
+/// The most steps in each of them.
+pub const MAX_STEPS: u32 = 2000;
 const MAX_MATCHERS: usize = 64;
 /// Leaves room under the 4 MiB that clients accept.
 const MAX_ENTRIES_BYTES: usize = 3 << 20;

@@ -19,7 +19,8 @@ pub(crate) fn prepare(world: &World) {
     // Every profiler meets itself. The packages have no DWARF, and neither have the peers.
     fs::create_dir(world.path("bin")).unwrap();
     for program in ["profd", "profctl"] {
-        world.script(&format!("objcopy --strip-debug '{}' bin/{program}", built(program).display()));
+        world
+            .script(&format!("objcopy --strip-debug '{}' bin/{program}", built(program).display()));
     }
 }
 

@@ -8,7 +8,9 @@ use std::{
 };
 
 use profd_profile::Profile;
-use profd_tests::{Daemon, Finished, World, assert_whole, built, count, eventually, skip};
+use profd_tests::{
+    Daemon, Finished, World, assert_whole, built, count, eventually, read_profile, skip,
+};
 use rustix::process::Signal;
 
 const ID: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
@@ -112,7 +114,7 @@ fn pods_and_containers_get_their_names_from_files_on_the_node() {
         let script = format!("mkdir -p {inside}; echo 0 >{inside}/cgroup.procs; exec ./work 300");
         let record = ["record", "--where", "container_name=app", "-o", "app.pb.gz", "--"];
         let recorded = world.profctl(&[&record[..], &["sh", "-c", &script]].concat()).ok();
-        let profile = Profile::from_pprof(&fs::read(world.path("app.pb.gz")).unwrap()).unwrap();
+        let profile = read_profile(world.path("app.pb.gz"));
         assert_whole(&profile, IN_WORK, recorded.time_in("work"));
         daemon.stop().ok();
     }

@@ -3,7 +3,9 @@
 use std::{fs, os::unix::fs::MetadataExt, process::Command};
 
 use profd_profile::Profile;
-use profd_tests::{Running, World, assert_whole, built, count, matches, project_path};
+use profd_tests::{
+    Running, World, assert_whole, built, count, matches, project_path, read_profile,
+};
 use rustix::process::Signal;
 
 const SOCKET: &str = "unix:/run/profd/profd.sock";
@@ -13,7 +15,7 @@ fn busy(world: &World) -> Running {
 }
 
 fn read(world: &World, name: &str) -> Profile {
-    Profile::from_pprof(&fs::read(world.path(name)).unwrap()).unwrap()
+    read_profile(world.path(name))
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::{fs, os::unix::fs::PermissionsExt, process::Command};
 
 use profd_profile::{Profile, Sample};
 use profd_tests::{
-    Daemon, Running, World, built, count, eventually, matches, project_path, stacks,
+    Daemon, Running, World, built, count, eventually, matches, project_path, read_profile, stacks,
 };
 
 /// Worlds have the same pids, so each gives its workloads another `/tmp`, and runs them in it.
@@ -54,7 +54,7 @@ fn start(world: &World, script: &str) -> Running {
 fn record(world: &World, command: &str) -> Profile {
     let words: Vec<_> = command.split(' ').collect();
     world.profctl(&[&["record", "-o", "out.pb.gz", "--"], &IN_OWN_TMP[..], &words].concat()).ok();
-    Profile::from_pprof(&fs::read(world.path("out.pb.gz")).unwrap()).unwrap()
+    read_profile(world.path("out.pb.gz"))
 }
 
 fn has(sample: &Sample, text: &str) -> bool {

@@ -3,7 +3,7 @@
 use std::{fs, path::Path, time::Duration};
 
 use profd_profile::{Profile, Sample};
-use profd_tests::{Guest, World, count, matches, stacks};
+use profd_tests::{Guest, World, count, matches, read_profile, stacks};
 
 use crate::{off_cpu, python};
 
@@ -82,7 +82,7 @@ save restricted
 ";
 
 fn read(directory: &Path, name: &str) -> Profile {
-    Profile::from_pprof(&fs::read(directory.join(name)).unwrap()).unwrap()
+    read_profile(directory.join(name))
 }
 
 /// Checks that there are `least` samples that are `relevant`, and that 99% of them are `right`.

@@ -10,7 +10,9 @@ use std::{
 };
 
 use profd_profile::{Profile, Sample};
-use profd_tests::{Daemon, Finished, Running, World, built, count, eventually, matches, stacks};
+use profd_tests::{
+    Daemon, Finished, Running, World, built, count, eventually, matches, read_profile, stacks,
+};
 use rustix::process::Signal;
 
 fn world() -> Option<World> {
@@ -20,7 +22,7 @@ fn world() -> Option<World> {
 }
 
 fn saved(world: &World) -> Profile {
-    Profile::from_pprof(&fs::read(world.path("profile.pb.gz")).unwrap()).unwrap()
+    read_profile(world.path("profile.pb.gz"))
 }
 
 /// The wall time of one way to wait, and what the workload printed.

@@ -18,13 +18,13 @@ use tempfile::TempDir;
 use super::{
     Budget, Cursor, Draft, History, HostLabels, Limits, Next, Range, Reading, View,
     span::{Nanos, duration, wall},
-    synthetic::task_name,
     writer::{Now, Writer},
 };
 use crate::{
     binaries::{Binary, Names},
     labels::{Image, State, Task},
     problems::Problems,
+    sampler::TaskName,
     tally::{Frame, Tally, Window},
 };
 
@@ -105,7 +105,7 @@ impl Rig {
     fn window(&mut self, samples: &[Sample]) -> Window {
         let mut tally = Tally::default();
         for (pid, stack, period) in samples {
-            let name = task_name(&format!("p{pid}"));
+            let name = TaskName::new(format!("p{pid}"));
             let (image, tid) = (Image::new(*pid), *pid);
             let task = Task {
                 image,
@@ -115,7 +115,8 @@ impl Rig {
                 cgroup: None,
                 state: State::OnCpu,
             };
-            let frame = |&address: &u64| Frame::Code(self.binary.clone(), LinkAddress(address));
+            let frame =
+                |&address: &u64| Frame::Code(self.binary.clone().into(), LinkAddress(address));
             tally.add(&task, &stack.iter().rev().map(frame).collect::<Vec<_>>(), *period);
         }
         let (start, length) = (wall(self.now.wall), 10 * SECOND - self.now.wall % (10 * SECOND));

@@ -1,6 +1,6 @@
 //! The code objects that the sampler has described lately.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use foldhash::HashMap;
 use profd_ebpf::{
@@ -12,7 +12,7 @@ use zerocopy::FromBytes;
 
 use super::lines::Lines;
 use crate::{
-    binaries::{Binary, Names, ScriptFunction},
+    binaries::{Binary, LocalBinary, Names, ScriptFunction},
     clock::Timestamp,
     sampler::Family,
     tally::Frame,
@@ -34,7 +34,7 @@ pub(super) struct Functions {
 
 pub(super) struct Function {
     /// `None` for the interpreter's own trampolines.
-    binary: Option<Arc<Binary>>,
+    binary: Option<LocalBinary>,
     lines: Lines,
     bytes: usize,
     described: Timestamp,
@@ -57,7 +57,7 @@ impl Function {
         let is_trampoline = name == "__init__" && file == name;
         let function = ScriptFunction { name, file, first_line: description.first_line };
         let binary = Binary::user("[python]".into(), Names::Script(function.into()));
-        Some(Self { binary: (!is_trampoline).then_some(binary), lines, bytes, described: now })
+        Some(Self { binary: (!is_trampoline).then(|| binary.into()), lines, bytes, described: now })
     }
 }
 

@@ -91,7 +91,9 @@ mod tests {
         let binary = Binary::user(String::new(), Names::Unavailable);
         let frames = |text: &str| -> Vec<_> {
             let letters = text.bytes().filter(|&letter| letter != b'!');
-            letters.map(|letter| Frame::Code(binary.clone(), LinkAddress(letter.into()))).collect()
+            letters
+                .map(|letter| Frame::Code(binary.clone().into(), LinkAddress(letter.into())))
+                .collect()
         };
         let letter = |frame: &Frame| match frame {
             Frame::Code(_, address) => char::from(u8::try_from(address.0).unwrap()),

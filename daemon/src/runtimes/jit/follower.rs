@@ -12,15 +12,13 @@ use super::{
     Kind,
     hotspot::Probe,
     listing::{Finding, Listing},
-    lock,
     memory::Share,
-    read,
     search::Search,
     sites::Sheet,
-    write,
 };
 use crate::{
     clock::Timestamp,
+    locks::{lock, read, write},
     problems::Problems,
     sampler::{Home, Pid, PinnedFile},
 };

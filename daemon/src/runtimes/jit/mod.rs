@@ -18,10 +18,7 @@ mod source;
 mod status;
 mod table;
 
-use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use profd_proto::v1::RuntimeStatus;
@@ -33,6 +30,7 @@ use crate::{
     clock::Timestamp,
     history::History,
     labels::Image,
+    locks::lock,
     problems::Problems,
     sampler::{CodeMapping, FileMapping, Life, Pid, System},
     tally::{Frame, Marker},
@@ -280,16 +278,4 @@ impl Drop for Jit {
     fn drop(&mut self) {
         self.reader.stop();
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn read<T>(shared: &RwLock<T>) -> RwLockReadGuard<'_, T> {
-    shared.read().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn write<T>(shared: &RwLock<T>) -> RwLockWriteGuard<'_, T> {
-    shared.write().unwrap_or_else(PoisonError::into_inner)
 }

@@ -7,7 +7,6 @@ use super::{
     follower::Follower,
     hotspot::{Flags, FlagsSlot, Probe},
     listing::{Finding, Listing},
-    lock,
     memory::Share,
     reader::Reader,
     sites::{Period, Sheet},
@@ -15,6 +14,7 @@ use super::{
 };
 use crate::{
     clock::{Timestamp, nanoseconds},
+    locks::lock,
     runtimes::{FramePointers, Stack},
     sampler::{FileMapping, Origin, Pid, System},
     tally::{Frame, Marker},

@@ -9,10 +9,11 @@ use std::{
     time::Duration,
 };
 
-use super::{follower::Follower, lock};
+use super::follower::Follower;
 use crate::{
     clock::{Timestamp, thread_cpu_time},
     history::LateNames,
+    locks::lock,
     problems::Problems,
 };
 

@@ -12,15 +12,14 @@ use super::{
     Kind,
     listing::{Finding, Listing},
     memory::Share,
-    read,
     record::{Record, Subject},
     sites::Awaits,
     source::{Format, Refusal, Source, Stamp},
     table::{Answer, Arrival},
-    write,
 };
 use crate::{
     clock::Timestamp,
+    locks::{read, write},
     sampler::{Home, Pid, PinnedFile},
 };
 

@@ -14,13 +14,13 @@ use foldhash::HashMap;
 use profd_unwind::LinkAddress;
 
 use super::{
-    lock,
     memory::Share,
     table::{Answer, Code, Table},
 };
 use crate::{
     binaries::{Binary, Names},
     clock::Timestamp,
+    locks::lock,
     tally::Frame,
 };
 
@@ -134,7 +134,7 @@ impl Sheet {
         let site = &mut sites[number as usize];
         site.times = time.min(*site.times.start())..=time.max(*site.times.end());
         site.awaits = site.awaits.min(awaits);
-        Some(Frame::Code(self.binary.clone(), LinkAddress(number.into())))
+        Some(Frame::Code(self.binary.clone().into(), LinkAddress(number.into())))
     }
 
     /// Looks up the sites that await `news` or less. The table lacks nothing up to `complete`.

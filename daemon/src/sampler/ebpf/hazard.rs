@@ -20,7 +20,7 @@ pub(super) fn refuse_a_kernel_that_can_hang() -> Result<()> {
         !can_hang(version),
         "on Linux {version}, reading a stack from eBPF can hang the host; upgrade to 6.1.36, \
          6.3.10 or 6.4, or if this kernel has the fix (commit d319f344561d), start profd with \
-         --allow-unsafe-kernel"
+         --allow-unsafe-kernel, or set PROFD_ALLOW_UNSAFE_KERNEL=true"
     );
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::{
     io::Read,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
 };
 
 use anyhow::{Context, Result};
@@ -17,7 +17,10 @@ use super::{
     load::{Program, take_map},
     ring,
 };
-use crate::sampler::{Event, Preparation, Scheduler};
+use crate::{
+    locks::lock,
+    sampler::{Event, Preparation, Scheduler},
+};
 
 pub(super) const CENSUS: &str = "census";
 /// The rate that makes a census free what is kept for each thread.
@@ -100,10 +103,6 @@ impl Scheduler for Tracepoints {
         self.set_rate(FORGET)?;
         self.visit_threads().map(drop)
     }
-}
-
-fn lock(ebpf: &Mutex<Ebpf>) -> MutexGuard<'_, Ebpf> {
-    ebpf.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn named<'a, Kind>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut Kind>

@@ -93,7 +93,7 @@ impl Decoder {
     pub(super) fn decode(&mut self, record: &Record) -> Option<Report> {
         let [first, second, third, _] = record.arguments;
         let (uuid, name) =
-            (field(record.arguments.as_bytes(), 0), task_name(record.arguments.as_bytes()));
+            (field(record.arguments.as_bytes(), 0), TaskName::new(record.arguments.as_bytes()));
         Some(match record.id & !(START | END) {
             record::TEXT => {
                 self.add_text(record);
@@ -208,11 +208,4 @@ fn begin<T>(unfinished: &mut HashMap<u64, T>, thread: u64, new: T) {
 
 pub(super) fn pid(number: u64) -> Option<Pid> {
     number.try_into().ok().filter(|&pid| pid <= MAX_PID)
-}
-
-/// The first 16 bytes of a name.
-pub(super) fn task_name(bytes: &[u8]) -> TaskName {
-    let mut name = TaskName::default();
-    name.0.iter_mut().zip(until_nul(bytes)).for_each(|(place, &byte)| *place = byte);
-    name
 }

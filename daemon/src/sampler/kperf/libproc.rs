@@ -6,7 +6,7 @@ use profd_symbols::Part;
 use profd_unwind::{FileOffset, RuntimeAddress};
 
 use super::{
-    decode::{self, task_name},
+    decode,
     xnu::{Kdebug, Operand, USAGE_BYTES, Xnu, field, until_nul},
 };
 use crate::{
@@ -48,13 +48,13 @@ pub(super) fn short_info(xnu: &dyn Xnu, pid: Pid) -> Option<ShortInfo> {
     let info = ask::<64>(xnu, pid, SHORT_INFO, 0)?;
     Some(ShortInfo {
         parent: field(&info, 4),
-        name: task_name(&info[16..32]),
+        name: TaskName::new(&info[16..32]),
         flags: field(&info, 32),
     })
 }
 
 pub(super) fn thread_name(xnu: &dyn Xnu, pid: Pid, thread: u64) -> Option<TaskName> {
-    ask::<112>(xnu, pid, THREAD_INFO, thread).map(|info| task_name(&info[48..]))
+    ask::<112>(xnu, pid, THREAD_INFO, thread).map(|info| TaskName::new(&info[48..]))
 }
 
 /// Whether the process has the daemon's shared cache, at the same address.
@@ -105,7 +105,7 @@ pub(super) fn threads(xnu: &dyn Xnu) -> io::Result<Vec<LiveThread>> {
         }
     };
     let thread = |entry: &[u8]| {
-        let (id, process_name) = (field(entry, 0), task_name(&entry[12..]));
+        let (id, process_name) = (field(entry, 0), TaskName::new(&entry[12..]));
         let pid = match decode::pid(field::<u32>(entry, 8).into())? {
             // It shares that number with launchd.
             1 if process_name.text() == "kernel_task" => 0,

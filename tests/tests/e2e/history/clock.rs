@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use profd_profile::Profile;
-use profd_tests::{Guest, World};
+use profd_tests::{Guest, World, read_profile};
 use serde_json::Value;
 
 const START: &str = "
@@ -37,7 +37,7 @@ stop
 ";
 
 fn read(directory: &Path, name: &str) -> Profile {
-    Profile::from_pprof(&fs::read(directory.join(name)).unwrap()).unwrap()
+    read_profile(directory.join(name))
 }
 
 #[test]

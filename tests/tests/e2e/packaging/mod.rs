@@ -14,8 +14,7 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
-use profd_profile::Profile;
-use profd_tests::{World, assert_whole, built, eventually, project_path};
+use profd_tests::{World, assert_whole, built, eventually, project_path, read_profile};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const PACKAGING_TOOLS: [&str; 5] = ["dpkg-deb", "dpkg-shlibdeps", "rpmbuild", "objcopy", "gcc"];
@@ -32,10 +31,6 @@ fn package(world: &World, format: &'static str, revision: u8) -> &'static [u8] {
         build.env("DPKG_DEB_COMPRESSOR_TYPE", "gzip").env("DPKG_DEB_COMPRESSOR_LEVEL", "1");
         fs::read(world.spawn(&mut build).finish().ok().stdout.trim_end()).unwrap().leak()
     })
-}
-
-fn read_profile(path: &Path) -> Profile {
-    Profile::from_pprof(&fs::read(path).unwrap()).unwrap()
 }
 
 /// Profiles a workload with the programs in `bin`, while the checkout and its build are hidden.
@@ -55,6 +50,6 @@ fn assert_profiles(world: &World, bin: &Path) {
         let answer = world.run(bin.join("profctl"), &query).ok();
         (!answer.stderr.contains("being indexed")).then_some(())
     });
-    let profile = read_profile(&world.path("split.pb.gz"));
+    let profile = read_profile(world.path("split.pb.gz"));
     assert_whole(&profile, "_start;*;main;heavy", workload.time_in("heavy"));
 }

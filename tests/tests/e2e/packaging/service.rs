@@ -2,7 +2,6 @@
 
 use std::fs;
 
-use profd_profile::Profile;
 use profd_tests::{SystemdGuest, World, count, matches, stacks};
 
 use super::{PACKAGING_TOOLS, package, read_profile};
@@ -43,8 +42,8 @@ fn assert_service(series: &str, formats: &[&'static str]) -> Option<()> {
         world.gcc("split.c", &format!("root/{name}"), &[&format!("-Dheavy={name}")]);
     }
     let results = guest.run(&script);
-    assert_workloads(&read_profile(&results.join("installed.pb.gz")));
-    assert_workloads(&read_profile(&results.join("upgraded.pb.gz")));
+    assert_workloads(&read_profile(results.join("installed.pb.gz")));
+    assert_workloads(&read_profile(results.join("upgraded.pb.gz")));
     Some(())
 }
 

@@ -1,0 +1,139 @@
+//! Questions about running processes and their files.
+
+use std::{
+    fs::File,
+    io,
+    os::{fd::OwnedFd, unix::fs::MetadataExt},
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use super::{FileMapping, Pid, Snapshot};
+
+/// What can be asked about running processes. Any of them may be gone by then.
+pub(crate) trait System {
+    fn pids(&self) -> Vec<Pid>;
+
+    fn snapshot(&self, pid: Pid) -> Option<Snapshot>;
+
+    fn life(&self, pid: Pid) -> Life;
+
+    fn parent(&self, pid: Pid) -> Option<Pid>;
+
+    /// The path of the cgroup that a sample of `pid` gave as `id`.
+    fn cgroup(&mut self, pid: Pid, id: u64) -> Option<Arc<str>>;
+
+    /// Keeps a mapped file from vanishing. It is looked for in each of `pids` in turn.
+    fn pin(&self, pids: &[Pid], file: &FileMapping) -> Result<PinnedFile, PinError>;
+
+    /// The file that `held` keeps in existence, if it still holds what `file` mapped.
+    fn pin_again(&self, held: &PinnedFile, file: &FileMapping) -> Result<PinnedFile, PinError>;
+
+    /// The directory that a process sees as `/`.
+    fn root(&self, pid: Pid) -> Option<OwnedFd>;
+
+    /// Where a process leaves files for profilers.
+    fn home(&self, _: Pid) -> Option<Home> {
+        None
+    }
+
+    /// A process's memory, for reading. That may block, so it is left to another thread.
+    fn memory(&self, _: Pid) -> Option<File> {
+        None
+    }
+
+    /// What the kernel remembers of an open file. It asks no disk and no server.
+    fn cached_version(&self, _: &File) -> Option<FileVersion> {
+        None
+    }
+
+    /// Hands the daemon's freed memory back to the system.
+    fn trim_memory(&self);
+
+    /// The daemon's own use of the machine.
+    fn usage(&self) -> Usage;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Life {
+    Running,
+    /// Its exit has been reported, but other threads go on.
+    WithoutMainThread,
+    Ended,
+}
+
+/// A file that stays in existence. Opening it for reading may block, so that is left for later.
+pub(crate) struct PinnedFile {
+    pub version: FileVersion,
+    pub descriptor: OwnedFd,
+    pub reopen: fn(&OwnedFd) -> io::Result<File>,
+}
+
+impl PinnedFile {
+    pub(crate) fn open(&self) -> io::Result<File> {
+        (self.reopen)(&self.descriptor)
+    }
+
+    /// Whether `opened` has been written since it was pinned. Deleting it does not count.
+    pub(crate) fn was_rewritten(&self, opened: &File) -> io::Result<bool> {
+        let (now, (seconds, nanoseconds)) = (opened.metadata()?, self.version.modified);
+        Ok((now.size(), now.mtime(), now.mtime_nsec())
+            != (self.version.size, seconds, nanoseconds.into()))
+    }
+}
+
+/// A process as it sees itself, and its `/tmp`, which stays within reach after it has ended.
+pub(crate) struct Home {
+    /// In its own PID namespace.
+    pub pid: Pid,
+    pub users: [u32; 3],
+    pub started: SystemTime,
+    /// Tells it from another process with its pid.
+    pub start_ticks: u64,
+    pub(super) directory: OwnedFd,
+    pub(super) pin: fn(&OwnedFd, &str) -> io::Result<PinnedFile>,
+}
+
+impl Home {
+    /// Passes only a regular file. This may block.
+    pub(crate) fn pin_in_tmp(&self, name: &str) -> io::Result<PinnedFile> {
+        (self.pin)(&self.directory, name)
+    }
+}
+
+/// One file with one content.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct FileVersion {
+    pub device: u64,
+    pub inode: u64,
+    pub size: u64,
+    pub modified: (i64, u32),
+    /// The inode's change time, which unlike that of its content cannot be set.
+    pub changed: (i64, u32),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum PinError {
+    #[error("it was gone before it could be opened")]
+    Gone,
+    #[error("it was rewritten before it could be opened")]
+    Rewritten,
+    #[error("it cannot be opened: {0}")]
+    Other(#[from] io::Error),
+}
+
+#[derive(Default)]
+pub(crate) struct Usage {
+    pub cpu: Duration,
+    pub worker_cpu: Duration,
+    pub resident_bytes: u64,
+    pub peak_resident_bytes: u64,
+}
+
+#[cfg(all(test, target_os = "linux"))]
+pub(crate) fn own_home(tmp: OwnedFd) -> Home {
+    Home {
+        directory: tmp,
+        ..super::linux::Linux::open().unwrap().home(std::process::id()).unwrap()
+    }
+}
