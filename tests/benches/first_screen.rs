@@ -2,23 +2,31 @@
 
 use std::{fs, process::Command, time::Instant};
 
-use profd_tests::{Load, Spread, World, built};
+use profd_tests::{Load, Spread, World, built, eventually, run};
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 9;
 
 fn main() {
-    let Some(world) = World::new(&["gcc", "script"]) else { return };
+    if World::new(&["gcc", "tmux"]).is_some() {
+        let times = Spread::of((0..ROUNDS).filter_map(|_| time_to_a_name()));
+        println!("From `profctl top` to a name: {times:.2} s");
+    }
+}
+
+/// Only changed cells are drawn, so it takes a terminal to tell what the screen says.
+fn time_to_a_name() -> Option<f64> {
+    let world = World::new(&[])?;
     let _busy = Load::Chain.start(&world);
-    let top = format!("stty rows 40 cols 120; exec '{}' top", built("profctl").display());
-    let round = |round| {
-        let cache = world.path(format!("cache-{round}"));
-        fs::create_dir(&cache).unwrap();
-        let mut terminal = Command::new("script");
-        terminal.args(["-qfc", &top, "/dev/null"]).env("PROFCTL_CACHE_DIR", cache);
-        terminal.env("TERM", "xterm").stdin(std::process::Stdio::piped());
-        let start = Instant::now();
-        world.spawn(&mut terminal).wait_for("link00");
-        start.elapsed().as_secs_f64()
+    fs::create_dir(world.path("cache")).unwrap();
+    let tmux = |arguments: &str| {
+        let mut command = Command::new("tmux");
+        command.args(["-f", "/dev/null", "-S"]).arg(world.path("tmux")).args(arguments.split(' '));
+        command.env("PROFCTL_CACHE_DIR", world.path("cache"));
+        command
     };
-    println!("From `profctl top` to a name: {:.2} s", Spread::of((0..ROUNDS).map(round)));
+    let start = Instant::now();
+    world.spawn(tmux("new -d -x 120 -y 40").arg(built("profctl")).arg("top")).finish().ok();
+    let shows_it = || run(&mut tmux("capture-pane -p")).stdout.contains("link00");
+    eventually("a name", || shows_it().then_some(()));
+    Some(start.elapsed().as_secs_f64())
 }

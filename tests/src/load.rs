@@ -4,11 +4,12 @@ use std::{env, process::Command, thread::available_parallelism};
 
 use crate::{Running, World, project_path};
 
-/// PostgreSQL refuses to run as root. Its only socket is in the scratch directory.
-const POSTGRES: &str = "mkdir -p data; chown nobody data; cd data
-    as_nobody() { setpriv --reuid nobody --regid nogroup --clear-groups \"$@\"; }
-    as_nobody initdb -D cluster -U bench >/dev/null
-    as_nobody pg_ctl -D cluster -l log -w -o \"-k $PWD -h ''\" start
+/// PostgreSQL refuses to run as root, so it is shown another user. Its only socket is in the
+/// scratch directory.
+const POSTGRES: &str = "mkdir -p data; cd data
+    disguised() { unshare --map-user=nobody \"$@\"; }
+    disguised initdb -D cluster -U bench >/dev/null
+    disguised pg_ctl -D cluster -l log -w -o \"-k $PWD -h ''\" start
     pgbench -i -q -s 5 -h \"$PWD\" -U bench postgres";
 
 /// What a host is busy with.
@@ -87,11 +88,7 @@ pub fn installed(path: &str) -> String {
 
 /// Starts a server with pgbench's tables. It runs until `world` is dropped.
 pub fn start_postgres(world: &World) {
-    // Another user may not get through the home directory.
-    let programs = installed("postgres");
-    world.script(&format!(
-        "mkdir /run/postgres; mount --bind '{programs}' /run/postgres; PATH=/run/postgres/bin:$PATH; {POSTGRES}"
-    ));
+    world.script(&format!("PATH='{}':$PATH; {POSTGRES}", installed("postgres/bin")));
 }
 
 /// Asks that server for rows, with two clients for each CPU.
