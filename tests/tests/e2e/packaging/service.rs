@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use profd_profile::Profile;
 use profd_tests::{SystemdGuest, World, count, matches, stacks};
 
 use super::{PACKAGING_TOOLS, package, read_profile};
