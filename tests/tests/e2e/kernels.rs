@@ -7,10 +7,12 @@ use profd_tests::{Guest, World, count, matches, read_profile, stacks};
 
 use crate::{off_cpu, python};
 
-/// Emulation is slow, so each step goes on until the daemon has caught up with it.
+/// Emulation is slow, so each step goes on until the daemon has caught up with it. Meanwhile
+/// the ring has to hold many seconds of stack copies.
 const SCRIPT: &str = r"
 start() {
-    profd --frequency 97 --cache-dir /cache --state-dir /tmp/state$1 ${2:-} 2>$1.log &
+    profd --frequency 97 --sample-buffer-kib 65536 \
+        --cache-dir /cache --state-dir /tmp/state$1 ${2:-} 2>$1.log &
     daemon=$!
     until grep listening $1.log; do cat $1.log; kill -0 $daemon; sleep 2; done
 }
@@ -133,6 +135,9 @@ fn assert_kernel(series: &str) -> Option<()> {
     let results = guest.run(&(python::prepare_guest(&world, "/usr") + SCRIPT));
     assert_off_cpu(&results);
     let profile = read(&results, "open.pb.gz");
+    let status: serde_json::Value =
+        serde_json::from_slice(&fs::read(results.join("open.json")).unwrap()).unwrap();
+    println!("{} in {}", status["truncation_reasons"], status["truncating_binaries"]);
 
     python::assert_nested(&profile);
 
@@ -146,9 +151,6 @@ fn assert_kernel(series: &str) -> Option<()> {
         |sample| in_split(sample) && has(sample, |name| name == "heavy"),
         |sample| matches(sample, "_start;*;main;heavy;spin"),
     );
-    let status: serde_json::Value =
-        serde_json::from_slice(&fs::read(results.join("open.json")).unwrap()).unwrap();
-    println!("{} in {}", status["truncation_reasons"], status["truncating_binaries"]);
     assert!(
         status["samples"]["finished_in_kernel"].as_u64()
             > status["samples"]["finished_in_daemon"].as_u64(),
@@ -169,10 +171,8 @@ fn assert_kernel(series: &str) -> Option<()> {
     assert_mostly(&profile, 1, in_module, |sample| has(sample, |name| name.starts_with("brd_")));
 
     for filter in ["_early_filter", "_one_filter", "_other_filter"] {
-        // Under emulation the daemon can fall so far behind that a new process's copies find no room.
         let in_filter = |sample: &Sample| {
-            !sample.is_truncated()
-                && has(sample, |name| name.starts_with("bpf_prog_") && name.ends_with(filter))
+            has(sample, |name| name.starts_with("bpf_prog_") && name.ends_with(filter))
         };
         assert_mostly(&profile, 5, in_filter, |sample| matches(sample, "_start;*;main;filter"));
     }
