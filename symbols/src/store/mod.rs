@@ -118,7 +118,7 @@ impl Store {
             // It serves this process from its unlinked file, and pushes nothing else out.
             return Ok(partial.into_file());
         }
-        let file = partial.persist(self.path(kind, name))?;
+        // Room is made first, so that finished entries never take more than the limit.
         if self
             .allowance
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(size))
@@ -126,7 +126,13 @@ impl Store {
         {
             self.evict();
         }
-        Ok(file)
+        match partial.persist(self.path(kind, name)) {
+            // It was evicted itself.
+            Err(failed) if failed.error.kind() == io::ErrorKind::NotFound => {
+                Ok(failed.file.into_file())
+            }
+            persisted => Ok(persisted?),
+        }
     }
 
     fn evict(&self) {
@@ -229,6 +235,16 @@ mod tests {
         );
         assert_eq!(*entries[1].body, [2; 1000]);
         assert!(foreign.exists());
+    }
+
+    #[test]
+    fn an_entry_for_which_no_room_can_be_made_is_still_given() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store::new(directory.path().into(), 32 * 4096);
+        put(&store, 1, 10_000);
+        let write = |mut file: &File| io::Write::write_all(&mut file, &vec![2; 32 * 4096]);
+        let file = store.write_atomically(Kind::Download, Digest::of(&2), write).unwrap();
+        assert_eq!((file.metadata().unwrap().len(), store.files().unwrap().len()), (32 * 4096, 0));
     }
 
     #[test]

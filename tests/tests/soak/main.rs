@@ -36,7 +36,11 @@ impl Usage {
         let mib = |pointer| status.pointer(pointer).unwrap().as_u64().unwrap().div_ceil(MIB);
         let on_disk = |directory| {
             let files = fs::read_dir(world.path(directory)).unwrap();
-            let sizes = files.filter_map(|file| Some(file.ok()?.metadata().ok()?.len()));
+            let finished =
+                |file: &fs::DirEntry| file.path().extension() != Some("partial".as_ref());
+            // Listed first, so that none is counted beside one that has made room for it.
+            let files: Vec<_> = files.flatten().filter(finished).collect();
+            let sizes = files.iter().filter_map(|file| Some(file.metadata().ok()?.len()));
             sizes.sum::<u64>().div_ceil(MIB)
         };
         self.memory_mib = self.memory_mib.max(mib("/overhead/resident_bytes"));
