@@ -85,9 +85,7 @@ async fn run(flags: &Flags) -> Result<()> {
         None => None,
     };
     let cache = Cache::open(config.cache.clone()).context("choose another --cache-dir")?;
-    // Naming the eBPF programs that are loaded already takes a privilege that is about to go. If
-    // this fails, the sampling thread's own try will say why.
-    cache.kernel_images().ok();
+    cache.note_ebpf_programs();
     sampler::shed_privileges().context("cannot give up privileges")?;
 
     let problems = Problems::default();

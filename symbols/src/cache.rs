@@ -163,6 +163,17 @@ impl Cache {
         })
     }
 
+    /// The first of [`Self::kernel_images`], if it has been indexed before. That takes far less time.
+    pub fn cached_kernel(&self) -> Option<KernelImage> {
+        crate::kernel::cached_core(|name| self.stored_index(name))
+    }
+
+    /// Lets [`Self::kernel_images`] name the eBPF programs that are loaded now, even after the
+    /// process has given up `CAP_SYS_ADMIN`.
+    pub fn note_ebpf_programs(&self) {
+        self.kernel.note_programs();
+    }
+
     /// The headers and tables of a binary, as a worker read them.
     pub fn inspect(&self, source: &Source) -> Result<Inspection, Error> {
         let mut worker = self.start(source, Pace::Urgent)?;

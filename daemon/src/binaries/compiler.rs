@@ -89,7 +89,11 @@ impl Compiler {
         }
     }
 
-    /// Reads the kernel's symbols again. `None` if too many files are waiting.
+    pub(crate) fn cached_kernel(&self) -> Option<KernelImage> {
+        self.shared.cache.cached_kernel()
+    }
+
+    /// Reads the kernel's symbols. `None` if too many files are waiting.
     pub(crate) fn read_kernel(&self) -> Option<Arc<OnceLock<Vec<KernelImage>>>> {
         let slot = Arc::new(OnceLock::new());
         self.urgent.push(u64::MAX, UrgentJob::Kernel(slot.clone())).then_some(slot)

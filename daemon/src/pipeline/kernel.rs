@@ -46,8 +46,18 @@ pub(super) struct Kernel {
 }
 
 impl Kernel {
+    /// If the cache has the kernel itself, the symbols are only read for a frame outside it.
+    pub(super) fn start(compiler: &Compiler) -> Self {
+        let mut kernel = Self::default();
+        match compiler.cached_kernel() {
+            Some(core) => kernel.adopt(&[core]),
+            None => kernel.read(compiler, Timestamp::now()),
+        }
+        kernel
+    }
+
     /// Starts reading the kernel's symbols, unless that is under way or was just done.
-    pub(super) fn read(&mut self, compiler: &Compiler, now: Timestamp) {
+    fn read(&mut self, compiler: &Compiler, now: Timestamp) {
         if self.reading.is_none() && now >= self.next_reading {
             self.reading = compiler.read_kernel();
         }
@@ -58,8 +68,13 @@ impl Kernel {
         let Some(reading) = self.reading.take_if(|reading| reading.get().is_some()) else {
             return;
         };
+        self.adopt(reading.get().map_or(&[], Vec::as_slice));
+        self.next_reading = now + PAUSE;
+    }
+
+    fn adopt(&mut self, images: &[KernelImage]) {
         let mut before = std::mem::take(&mut self.images);
-        for KernelImage { name, build_id, range, index } in reading.get().into_iter().flatten() {
+        for KernelImage { name, build_id, range, index } in images {
             let same =
                 before.remove(&range.start).filter(|part| part.binary.build_id() == build_id);
             let new = || {
@@ -68,7 +83,6 @@ impl Kernel {
             let binary = same.map_or_else(new, |part| part.binary);
             self.images.insert(range.start, Part { end: range.end, binary });
         }
-        self.next_reading = now + PAUSE;
     }
 
     pub(super) fn set_generated(&mut self, range: Range<RuntimeAddress>, name: Option<String>) {

@@ -120,8 +120,7 @@ impl Pipeline {
         history: History,
         problems: Problems,
     ) -> anyhow::Result<Self> {
-        let mut kernel = Kernel::default();
-        kernel.read(&compiler, Timestamp::now());
+        let kernel = Kernel::start(&compiler);
         // Processes without samples matter too: their children inherit their mappings.
         let system = sampler.system();
         let snapshot = |pid| Some((Timestamp::now(), Entry::Snapshot(pid, system.snapshot(pid)?)));

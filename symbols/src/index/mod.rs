@@ -134,6 +134,12 @@ impl Index {
         ranges.filter(|(_, frames)| !frames.is_empty())
     }
 
+    /// Where its last function ends.
+    pub(crate) fn end(&self) -> Option<LinkAddress> {
+        let view = self.view();
+        view.start(view.find(u64::MAX)?).map(LinkAddress)
+    }
+
     /// Whether the binary's addresses have 32 bits.
     pub fn is_32_bit(&self) -> bool {
         self.summary().findings.is_32_bit

@@ -4,10 +4,32 @@
 use std::collections::BTreeMap;
 use std::io;
 
-/// Each function's length by its address. This needs `CAP_SYS_ADMIN`.
+use crate::digest::hex;
+
+/// How the symbol of each begins.
+pub(super) const PREFIX: &str = "bpf_prog_";
+
+/// By address.
+pub(crate) type Functions = BTreeMap<u64, Function>;
+
+#[derive(serde::Serialize)]
+pub(crate) struct Function {
+    pub(super) length: u32,
+    /// Hashes of its own instructions and of its program's. Kernels differ in which they name it by.
+    pub(super) tags: [[u8; 8]; 2],
+}
+
+impl Function {
+    /// Another program may have taken its address since.
+    pub(super) fn is_called(&self, symbol: &str) -> bool {
+        self.tags.iter().any(|tag| symbol.starts_with(&format!("{PREFIX}{}", hex(tag))))
+    }
+}
+
+/// This needs `CAP_SYS_ADMIN`.
 #[cfg(target_os = "linux")]
 #[expect(unsafe_code, reason = "the `bpf` system call has no safe wrapper")]
-pub(super) fn function_lengths() -> io::Result<BTreeMap<u64, u32>> {
+pub(super) fn functions() -> io::Result<Functions> {
     use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
     const PROG_GET_NEXT_ID: libc::c_int = 11;
@@ -20,11 +42,16 @@ pub(super) fn function_lengths() -> io::Result<BTreeMap<u64, u32>> {
     #[derive(Default)]
     #[repr(C)]
     struct ProgramInfo {
-        unused: [u64; 13],
+        kind_and_id: u64,
+        tag: [u8; 8],
+        unused: [u64; 11],
         address_count: u32,
         length_count: u32,
         addresses: u64,
         lengths: u64,
+        also_unused: [u32; 13],
+        tag_count: u32,
+        tags: u64,
     }
 
     /// The start of `union bpf_attr`, as these three commands lay it out.
@@ -65,7 +92,10 @@ pub(super) fn function_lengths() -> io::Result<BTreeMap<u64, u32>> {
 
         let (mut addresses, mut lengths) =
             ([0_u64; MOST_FUNCTIONS as usize], [0_u32; MOST_FUNCTIONS as usize]);
+        let mut tags = [[0_u8; 8]; MOST_FUNCTIONS as usize];
         let mut info = ProgramInfo {
+            tag_count: MOST_FUNCTIONS,
+            tags: tags.as_mut_ptr() as u64,
             address_count: MOST_FUNCTIONS,
             length_count: MOST_FUNCTIONS,
             addresses: addresses.as_mut_ptr() as u64,
@@ -75,18 +105,17 @@ pub(super) fn function_lengths() -> io::Result<BTreeMap<u64, u32>> {
         let size = size_of::<ProgramInfo>().try_into().map_err(io::Error::other)?;
         let mut request =
             Attributes(program.as_raw_fd().cast_unsigned(), size, (&raw mut info) as u64);
-        // SAFETY: `info` and the two arrays that it points to are live, and as large as it says.
+        // SAFETY: `info` and the three arrays that it points to are live, and as large as it says.
         unsafe { bpf(OBJ_GET_INFO_BY_FD, &mut request) }?;
-        functions.extend(
-            addresses
-                .into_iter()
-                .zip(lengths)
-                .filter(|&(address, length)| address != 0 && length != 0),
-        );
+        for ((address, length), tag) in addresses.into_iter().zip(lengths).zip(tags) {
+            if address != 0 && length != 0 {
+                functions.insert(address, Function { length, tags: [tag, info.tag] });
+            }
+        }
     }
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(super) fn function_lengths() -> io::Result<BTreeMap<u64, u32>> {
+pub(super) fn functions() -> io::Result<Functions> {
     Err(io::ErrorKind::Unsupported.into())
 }

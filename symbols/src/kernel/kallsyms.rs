@@ -1,9 +1,9 @@
 //! The text of `/proc/kallsyms`.
 
-use std::collections::BTreeMap;
 use std::io::{self, BufRead};
 use std::ops::Range;
 
+use super::bpf;
 use crate::index::{Binding, IndexBuilder};
 
 const PAGE: u64 = 4096;
@@ -91,12 +91,14 @@ impl Listing {
         }
     }
 
-    /// Each module's code, and each eBPF program.
-    pub(crate) fn parts(&self, bpf_lengths: &BTreeMap<u64, u32>) -> Vec<Part<'_>> {
+    /// Each module's code, and each eBPF function whose length is known.
+    pub(crate) fn parts(&self, bpf_functions: &bpf::Functions) -> Vec<Part<'_>> {
         let mut parts: Vec<Part<'_>> = Vec::new();
         for (mut range, symbol) in functions(&self.loaded) {
-            if let Some(&length) = bpf_lengths.get(&range.start) {
-                range.end = range.start.saturating_add(length.into());
+            if symbol.owner == "[bpf]" && symbol.name.starts_with(bpf::PREFIX) {
+                let known = bpf_functions.get(&range.start).filter(|it| it.is_called(&symbol.name));
+                let Some(known) = known else { continue };
+                range.end = range.start.saturating_add(known.length.into());
             }
             let function = (range, symbol.name.as_str(), symbol.kind);
             match parts.last_mut() {
@@ -216,8 +218,10 @@ ffffffff82000000 D jiffies
 ffffffffc0002000 d table\t[ext4]
 ffffffffc0000040 t ext4_write\t[ext4]
 ffffffffc0000000 t ext4_read\t[ext4]
-ffffffffc0010000 t bpf_prog_1_first\t[bpf]
-ffffffffc0010400 t bpf_prog_2_second\t[bpf]
+ffffffffc0010000 t bpf_prog_0101010101010101_first\t[bpf]
+ffffffffc0010400 t bpf_prog_0202020202020202_second\t[bpf]
+ffffffffc0010800 t bpf_prog_0303030303030303_in_anothers_place\t[bpf]
+ffffffffc0010c00 t bpf_prog_0404040404040404_of_unknown_length\t[bpf]
 ";
 
     /// Each function as `name start..end`.
@@ -243,21 +247,24 @@ ffffffffc0010400 t bpf_prog_2_second\t[bpf]
     #[test]
     fn each_module_and_program_is_a_part() {
         let listing = Listing::read(TEXT.as_bytes()).unwrap();
-        let parts = listing
-            .parts(&BTreeMap::from([(0xffff_ffff_c001_0000, 0x80), (0xffff_ffff_c001_0400, 0x10)]));
+        let noted = [(0, 0x80, [1, 9]), (0x400, 0x10, [9, 2]), (0x800, 0x10, [9, 9])];
+        let noted = noted.map(|(offset, length, tags)| {
+            (0xffff_ffff_c001_0000 + offset, bpf::Function { length, tags: tags.map(|it| [it; 8]) })
+        });
+        let parts = listing.parts(&noted.into());
         assert_eq!(
             parts.iter().map(|part| part.owner).collect::<Vec<_>>(),
             ["[ext4]", "[bpf]", "[bpf]"]
         );
         assert_eq!(functions(parts[0].compile().1), ["ext4_read 0..40", "ext4_write 40..1000"]);
         assert_eq!(parts[1].compile().0, 0xffff_ffff_c001_0000..0xffff_ffff_c001_0080);
-        assert_eq!(functions(parts[2].compile().1), ["bpf_prog_2_second 0..10"]);
+        assert_eq!(functions(parts[2].compile().1), ["bpf_prog_0202020202020202_second 0..10"]);
     }
 
     #[test]
     fn hidden_addresses_give_nothing() {
         let hidden: Vec<_> = TEXT.lines().map(|line| "0".repeat(16) + &line[16..]).collect();
         let listing = Listing::read(hidden.join("\n").as_bytes()).unwrap();
-        assert!(listing.core.is_empty() && listing.parts(&BTreeMap::new()).is_empty());
+        assert!(listing.core.is_empty() && listing.parts(&bpf::Functions::new()).is_empty());
     }
 }

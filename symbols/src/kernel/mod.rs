@@ -3,11 +3,11 @@
 mod bpf;
 pub(crate) mod kallsyms;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{self, BufReader};
+use std::io::{self, BufReader, Read};
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use profd_unwind::RuntimeAddress;
@@ -19,8 +19,13 @@ use crate::error::{Context, Error};
 use crate::index::{Detail, Findings, Index, Summary};
 
 const KALLSYMS: &str = "/proc/kallsyms";
-/// Trampolines come and go without a trace in the lists of modules and programs.
-const LONGEST_REUSE: Duration = Duration::from_mins(1);
+const CORE_NOTES: &str = "/sys/kernel/notes";
+/// `_stext` lies within this much of the listing.
+const HEAD_BYTES: u64 = 64 << 10;
+/// Trampolines come and go without a trace in the lists of modules and programs. So a reading
+/// holds for a time, which doubles whenever the next one finds the same.
+const SHORTEST_REUSE: Duration = Duration::from_mins(1);
+const LONGEST_REUSE: Duration = Duration::from_mins(30);
 
 /// The kernel itself, a module, or an eBPF program.
 #[derive(Clone, Debug)]
@@ -42,10 +47,12 @@ pub(crate) struct Kernel(Mutex<Known>);
 struct Known {
     /// By a digest of their symbols.
     images: HashMap<Digest, KernelImage>,
-    /// When they were read, and a digest of what was loaded then.
+    /// Until when they hold, and a digest of what was loaded when they were read.
     loaded: Option<(Instant, Digest)>,
+    /// For how long the last reading was to hold.
+    reuse: Duration,
     /// From when the process last had the privilege to ask.
-    bpf_lengths: BTreeMap<u64, u32>,
+    bpf_functions: bpf::Functions,
 }
 
 /// Gives the kernel's own index, from the cache or from an unread `/proc/kallsyms`.
@@ -53,25 +60,48 @@ pub(crate) trait IndexCore: FnOnce(Digest, &Summary, &File) -> Result<Index, Err
 impl<F: FnOnce(Digest, &Summary, &File) -> Result<Index, Error>> IndexCore for F {}
 
 impl Kernel {
+    pub(crate) fn note_programs(&self) {
+        if let Ok(functions) = bpf::functions() {
+            self.known().bpf_functions = functions;
+        }
+    }
+
     pub(crate) fn images(&self, index_core: impl IndexCore) -> Result<Vec<KernelImage>, Error> {
-        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        self.note_programs();
+        let mut known = self.known();
         // The kernel takes some 50 ms to write out its symbols, so first see whether they can have changed.
-        let are_lengths_fresh = bpf::function_lengths().map(|it| known.bpf_lengths = it).is_ok();
-        let loaded = what_is_loaded(&known.bpf_lengths);
-        if !known
-            .loaded
-            .is_some_and(|(time, before)| before == loaded && time.elapsed() < LONGEST_REUSE)
-        {
-            known.images = read_images(&known, are_lengths_fresh, index_core)?;
-            known.loaded = Some((Instant::now(), loaded));
+        let loaded = what_is_loaded(&known.bpf_functions);
+        if !known.loaded.is_some_and(|(until, before)| before == loaded && Instant::now() < until) {
+            let images = read_images(&known, index_core)?;
+            let is_same = images.len() == known.images.len()
+                && images.keys().all(|name| known.images.contains_key(name));
+            known.reuse = if is_same { 2 * known.reuse } else { Duration::ZERO }
+                .clamp(SHORTEST_REUSE, LONGEST_REUSE);
+            (known.images, known.loaded) = (images, Some((Instant::now() + known.reuse, loaded)));
         }
         let mut images: Vec<_> = known.images.values().cloned().collect();
         images.sort_by_key(|image| image.range.start);
         Ok(images)
     }
+
+    fn known(&self) -> MutexGuard<'_, Known> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
-fn what_is_loaded(bpf_lengths: &BTreeMap<u64, u32>) -> Digest {
+pub(crate) fn cached_core(stored: impl FnOnce(Digest) -> Option<Index>) -> Option<KernelImage> {
+    let index = stored(core_name(&build_id(CORE_NOTES)?, None))?;
+    let head = File::open(KALLSYMS).ok()?.take(HEAD_BYTES);
+    let start = Some(Listing::read(BufReader::new(head)).ok()?.core.start).filter(|&it| it != 0)?;
+    Some(image(start..start.checked_add(index.end()?.0)?, index))
+}
+
+/// Without a build-id, the `shape` of its symbols has to tell one kernel from another.
+fn core_name(build_id: &str, shape: Option<(u64, usize)>) -> Digest {
+    Digest::of(&(build_id, rustix::system::uname().version().to_string_lossy(), shape))
+}
+
+fn what_is_loaded(bpf_functions: &bpf::Functions) -> Digest {
     let read = |path| fs::read_to_string(path).unwrap_or_default();
     let modules = read("/proc/modules");
     // Name, size, state and address, but not who uses it.
@@ -79,12 +109,11 @@ fn what_is_loaded(bpf_lengths: &BTreeMap<u64, u32>) -> Digest {
         .lines()
         .flat_map(|line| [0, 1, 4, 5].map(|field| line.split(' ').nth(field)))
         .collect();
-    Digest::of(&(bpf_lengths, modules, read("/proc/sys/kernel/kptr_restrict")))
+    Digest::of(&(bpf_functions, modules, read("/proc/sys/kernel/kptr_restrict")))
 }
 
 fn read_images(
     known: &Known,
-    are_lengths_fresh: bool,
     index_core: impl IndexCore,
 ) -> Result<HashMap<Digest, KernelImage>, Error> {
     let mut images = HashMap::new();
@@ -93,14 +122,12 @@ fn read_images(
         result => result.to("read /proc/kallsyms")?,
     };
     if !listing.core.is_empty() {
-        let build_id = build_id("/sys/kernel/notes");
-        let version = rustix::system::uname().version().to_string_lossy().into_owned();
-        let name = Digest::of(&(
-            &build_id,
-            version,
-            listing.core.end - listing.core.start,
-            listing.core_symbols,
-        ));
+        let build_id = build_id(CORE_NOTES);
+        let shape = (listing.core.end - listing.core.start, listing.core_symbols);
+        let name = match &build_id {
+            Some(build_id) => core_name(build_id, None),
+            None => core_name("", Some(shape)),
+        };
         let index = if let Some(image) = known.images.get(&name) {
             image.index.clone()
         } else {
@@ -109,11 +136,9 @@ fn read_images(
         };
         images.insert(name, image(listing.core.clone(), index));
     }
-    for part in listing.parts(&known.bpf_lengths) {
+    for part in listing.parts(&known.bpf_functions) {
         let name = Digest::of(&part);
-        // An old length holds only for the very program that it was read for.
-        let new = || (are_lengths_fresh || part.owner != "[bpf]").then(|| compile(&part));
-        images.extend(known.images.get(&name).cloned().or_else(new).map(|image| (name, image)));
+        images.insert(name, known.images.get(&name).cloned().unwrap_or_else(|| compile(&part)));
     }
     Ok(images)
 }
