@@ -115,10 +115,14 @@ impl<'a> Guest<'a> {
         qemu.args("-accel tcg -smp 2 -m 1024 -nic none -display none -no-reboot".split(' '));
         let parameters = format!("console={} quiet panic=-1 no_timer_check", board.console);
         qemu.args(board.options.split(' ')).args(["-initrd", "initrd", "-append", &parameters]);
-        world.spawn(qemu.arg("-kernel").arg(kernel)).finish().ok();
+        // Sooner than a test gives up, so that the console shows where it was.
+        let mut limited = Command::new("timeout");
+        limited.arg("570").arg(qemu.get_program()).args(qemu.get_args()).arg("-kernel").arg(kernel);
+        let ended = world.spawn(&mut limited).finish();
         world.run("sh", &["-c", board.receive]);
         let console = fs::read(world.path("console")).unwrap();
         println!("{}", String::from_utf8_lossy(&console));
+        ended.ok();
         assert!(world.path("out/succeeded").exists(), "the guest's script failed");
         world.path("out")
     }
