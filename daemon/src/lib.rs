@@ -19,6 +19,8 @@ mod sampler;
 mod service;
 mod systemd;
 mod tally;
+#[cfg(all(test, target_os = "linux"))]
+mod testing;
 
 #[doc(hidden)]
 pub use daemon::main;

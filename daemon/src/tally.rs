@@ -53,6 +53,14 @@ impl Place {
             Frame::Marker(marker) => Self::Marker(*marker),
         }
     }
+
+    /// Builds of one program share most addresses, so the binary has to count too.
+    fn digest(self) -> u64 {
+        match self {
+            Self::Code(binary, address) => address.0 ^ u64::from(binary).rotate_right(24),
+            Self::Marker(marker) => marker as u64,
+        }
+    }
 }
 
 /// A stack, as its leaf in the tally's tree of callers. `None` is the empty stack.
@@ -76,7 +84,7 @@ pub(crate) struct Tally {
     binaries: HashMap<BinaryId, Arc<Binary>>,
     /// Each frame with its caller's stack.
     nodes: IndexSet<(StackId, Place), RandomState>,
-    /// By a hash of their addresses, which spares a known stack a lookup for each frame.
+    /// By a hash of their frames, which spares a known stack a lookup for each frame.
     stacks: HashMap<u64, StackId>,
     tasks: IndexSet<Task, RandomState>,
     counts: HashMap<(usize, StackId), Weight>,
@@ -156,9 +164,7 @@ impl Tally {
     /// `None` if it is new and there is no room.
     fn stack(&mut self, leaf_first: &[Frame], may_grow: bool) -> Option<StackId> {
         let mut hasher = self.stacks.hasher().build_hasher();
-        for frame in leaf_first {
-            hasher.write_u64(if let Frame::Code(_, address) = frame { address.0 } else { 0 });
-        }
+        leaf_first.iter().for_each(|frame| hasher.write_u64(Place::of(frame).digest()));
         let hash = hasher.finish();
         if let Some(&known) = self.stacks.get(&hash).filter(|&&it| self.is(it, leaf_first)) {
             return Some(known);
@@ -278,6 +284,7 @@ mod tests {
             tally.add(&task, &[Frame::Code(binary.clone().into(), LinkAddress(1))], 1);
         }
         assert_eq!(tally.rows().map(|row| row.weight.samples).collect::<Vec<_>>(), [3, 3]);
+        assert_eq!(tally.stacks.len(), 2, "each is found again by its hash");
     }
 
     #[test]

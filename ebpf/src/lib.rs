@@ -9,6 +9,7 @@ pub mod interpreter;
 pub mod limit;
 pub mod pace;
 pub mod records;
+pub mod routine;
 pub mod rules;
 pub mod settings;
 

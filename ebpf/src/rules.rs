@@ -1,8 +1,7 @@
 //! The kernel's cache of unwind rules, which the daemon fills.
 //!
 //! ```text
-//! pid --PROCESSES--> mapping --> (table, offset) --RECENT_RULES--> rule
-//!                                       \--CHUNKS--> rows in POOL --^
+//! pid --PROCESSES--> mapping --> (table, offset) --CHUNKS--> rows in POOL --> rule
 //! ```
 //!
 //! A chunk holds the rows of [`CHUNK_BYTES`] of one table's code, as consecutive words of the pool:
@@ -25,8 +24,6 @@ pub const BLOCK_WORDS: usize = 64;
 pub const POOL_BLOCKS: u32 = 8192;
 /// The most chunks in `CHUNKS`.
 pub const MAX_CHUNKS: u32 = 4096;
-/// The entries of `RECENT_RULES` for each CPU. A power of two.
-pub const RECENT_RULES: u32 = 4096;
 /// [`Mapping::table`] for code that is known to have no rules, so that copying the stack is no use.
 pub const NO_TABLE: u32 = 0;
 /// [`Mapping::table`] for generated code, which is left by its frame pointer.

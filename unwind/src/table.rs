@@ -78,10 +78,17 @@ impl<'a> Table<'a> {
     }
 
     fn rows_up_to(&self, address: LinkAddress) -> usize {
-        address
-            .0
-            .checked_sub(self.base)
-            .map_or(0, |offset| self.starts.partition_point(|&start| u64::from(start) <= offset))
+        let Some(offset) = address.0.checked_sub(self.base) else { return 0 };
+        let has_begun = |start: &u32| u64::from(*start) <= offset;
+        let (mut first, mut size) = (0, self.starts.len());
+        // Far from one another the rows are cold, and the probes of one step wait for memory together.
+        while size > 128 {
+            let eighth = size / 8;
+            first +=
+                eighth * (1..8).filter(|it| has_begun(&self.starts[first + it * eighth])).count();
+            size -= 7 * eighth;
+        }
+        first + self.starts[first..first + size].partition_point(has_begun)
     }
 }
 

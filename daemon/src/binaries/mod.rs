@@ -22,6 +22,12 @@ use crate::{locks::lock, runtimes::Sites};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct BinaryId(u64);
 
+impl From<BinaryId> for u64 {
+    fn from(id: BinaryId) -> Self {
+        id.0
+    }
+}
+
 /// A file or a part of the kernel. Its build-id and names arrive after its first samples.
 #[derive(Debug)]
 pub(crate) struct Binary {

@@ -33,7 +33,7 @@ use self::{
     handle::{Inbox, Reply},
     kernel::Kernel,
     off_cpu::OffCpu,
-    pace::{Pace, SHORTEST_ROUND},
+    pace::{Pace, Rest, SHORTEST_ROUND},
     processes::Processes,
     quality::Quality,
     recordings::Recordings,
@@ -89,6 +89,8 @@ struct Pipeline {
     frequency: u32,
     /// What is too recent to be handled, since earlier events may still arrive.
     queue: Vec<(Timestamp, Entry)>,
+    /// How many events the last round had.
+    last_drained: usize,
     /// When the current round began.
     now: Timestamp,
     pace: Pace,
@@ -100,7 +102,7 @@ struct Pipeline {
     kernel: Kernel,
     runtimes: Runtimes,
     waiting: Waiting,
-    /// Processes that had a miss in this round.
+    /// Processes that had a miss in this round, and have not ended since.
     missed: HashSet<Pid>,
     windows: Series,
     recordings: Recordings,
@@ -134,6 +136,7 @@ impl Pipeline {
             budget,
             frequency,
             queue,
+            last_drained: 0,
             now,
             pace: Pace::default(),
             next_sweep: now,
@@ -181,21 +184,29 @@ impl Pipeline {
             if let Err(error) = self.tend_scheduler() {
                 self.problems.report(format!("cannot follow the scheduler: {error:#}"));
             }
-            // In this order a busy machine's round takes one wakeup, and not two.
-            std::thread::sleep(self.rest_until().since(Timestamp::now()));
-            if self.queue.iter().all(|(_, entry)| entry.can_wait()) {
-                let timeout = self.next_round().since(Timestamp::now());
-                inbox.wait(self.sampler.doorbell(), timeout);
-            }
+            self.rest(inbox);
         }
     }
 
-    fn rest_until(&mut self) -> Timestamp {
+    fn rest(&mut self, inbox: &Inbox) {
         // Switches can fill the ring far sooner than ticks.
         if self.off_cpu.is_attached() {
-            self.pace.hurry();
+            self.pace.hurry(self.now);
         }
-        self.pace.next(self.now, self.frequency)
+        let Rest { until, doze_until } =
+            self.pace.next(self.now, self.frequency, self.sampler.alarm().is_some());
+        self.sampler.set_routine(doze_until.map(|_| self.pace.routine).unwrap_or_default());
+        let (next_round, left) = (self.next_round(), |end: Timestamp| end.since(Timestamp::now()));
+        // In these orders a busy machine's round takes one wakeup, and not two.
+        if let Some((end, alarm)) = doze_until.zip(self.sampler.alarm()) {
+            inbox.wait(alarm, left(end.min(next_round)));
+            std::thread::sleep(left(until));
+        } else {
+            std::thread::sleep(left(until));
+            if self.queue.iter().all(|(_, entry)| entry.can_wait()) {
+                inbox.wait(self.sampler.doorbell(), left(next_round));
+            }
+        }
     }
 
     /// A backlog can take longer than the ring has room for. So each process's first sample in it
@@ -225,11 +236,13 @@ impl Pipeline {
     /// Whatever caused an event was reported before it, so all before `now` can be put in order.
     fn drain(&mut self) {
         self.now = Timestamp::now();
-        let mut events = Vec::new();
+        let mut events = Vec::with_capacity(self.last_drained + self.last_drained / 4);
         self.sampler.drain(&mut events);
+        self.last_drained = events.len();
         let mut due = std::mem::take(&mut self.queue);
         due.extend(events.into_iter().map(|Event { time, kind }| (time, Entry::Event(kind))));
-        due.sort_by_key(|(time, _)| *time);
+        // Entries are large, and nearly in order.
+        due.sort_by_cached_key(|(time, _)| *time);
         self.queue = due.split_off(due.partition_point(|(time, _)| *time <= self.now));
         for (time, entry) in due {
             match entry {
@@ -244,10 +257,19 @@ impl Pipeline {
         match kind {
             EventKind::Sample(sample) => self.receive(sample, time),
             EventKind::Wait(progress) => self.advance_wait(&progress, time),
-            EventKind::Fork { parent, child } => self.processes.fork(parent, child, time),
+            EventKind::Fork { parent, child } => {
+                self.processes.fork(parent, child, time);
+                self.pace.note_start();
+            }
             EventKind::Exec(pid) => self.processes.exec(pid, time),
             EventKind::Exit(pid) => {
                 self.processes.exit(pid, time);
+                self.missed.remove(&pid);
+                if let Some(process) = self.processes.get(pid)
+                    && let Some(name) = process.sampled_as
+                {
+                    self.pace.note_end(name, time.since(process.since), self.now);
+                }
                 self.runtimes.all.iter_mut().for_each(|runtime| runtime.exited(pid));
             }
             EventKind::Note(note) => {
@@ -258,7 +280,7 @@ impl Pipeline {
                 if let Some(file) = &mapping.file
                     && self.files.hold(self.sampler.system(), &process.pids(), file) == Novelty::New
                 {
-                    self.pace.hurry();
+                    self.pace.hurry(self.now);
                 }
                 let copy = process.map(mapping.clone(), Timestamp::now());
                 self.unload_if(copy, pid);

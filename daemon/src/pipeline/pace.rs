@@ -2,32 +2,73 @@
 
 use std::time::Duration;
 
-use crate::clock::Timestamp;
+use crate::{
+    clock::Timestamp,
+    sampler::{RoutineNames, TaskName},
+};
 
 /// However busy the machine is, a round handles at least this much time's events.
 pub(super) const SHORTEST_ROUND: Duration = Duration::from_millis(1);
 const LONGEST_REST: Duration = Duration::from_millis(50);
 /// How many rounds may come early before they are held to two for five ticks.
 const BURST: u32 = 64;
+/// A doze lasts this many rests.
+const DOZE: u32 = 4;
+/// There is none for this long after news.
+const WATCH: Duration = Duration::from_secs(2);
+/// A program whose processes end within this time is routine.
+const BRIEF_LIFE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Pace {
     /// Each round takes its rest's time. This is when those so far will be paid off.
     paid_at: Timestamp,
+    watchful_until: Timestamp,
+    /// The processes that have started in this round.
+    started: u32,
+    pub routine: RoutineNames,
+}
+
+/// When the next round may begin.
+pub(super) struct Rest {
+    pub until: Timestamp,
+    /// In a storm that brings nothing new, it need not begin before this.
+    pub doze_until: Option<Timestamp>,
 }
 
 impl Pace {
     /// A new file has to be opened before it is gone, and others tend to follow it.
-    pub(super) fn hurry(&mut self) {
+    pub(super) fn hurry(&mut self, now: Timestamp) {
         self.paid_at = Timestamp::default();
+        self.watch(now);
     }
 
-    /// When the round after the one that began at `now` may begin.
-    pub(super) fn next(&mut self, now: Timestamp, hertz: u32) -> Timestamp {
+    /// Something has happened that should not have to wait for a doze to end.
+    pub(super) fn watch(&mut self, now: Timestamp) {
+        (self.watchful_until, self.routine) = (now + WATCH, RoutineNames::default());
+    }
+
+    pub(super) fn note_start(&mut self) {
+        self.started = self.started.saturating_add(1);
+    }
+
+    /// A process that had samples has ended, after running its program for `life`.
+    pub(super) fn note_end(&mut self, name: TaskName, life: Duration, now: Timestamp) {
+        if life < BRIEF_LIFE && now > self.watchful_until {
+            self.routine.insert(&name.0);
+        }
+    }
+
+    /// What follows the round that began at `now`.
+    pub(super) fn next(&mut self, now: Timestamp, hertz: u32, may_doze: bool) -> Rest {
         let rest = (Duration::from_millis(2500) / hertz.max(1)).clamp(SHORTEST_ROUND, LONGEST_REST);
-        let burst = BURST * rest;
-        self.paid_at = (self.paid_at.max(now) + rest).min(now + burst + rest);
-        now + self.paid_at.since(now + burst).max(SHORTEST_ROUND)
+        let held = now + BURST * rest;
+        let is_storm = std::mem::take(&mut self.started) > 0 && self.paid_at + rest > held;
+        let dozes = is_storm && may_doze && now > self.watchful_until;
+        let price = if dozes { DOZE * rest } else { rest };
+        self.paid_at = (self.paid_at.max(now) + price).min(held + price);
+        let pause = self.paid_at.since(held).max(SHORTEST_ROUND);
+        Rest { until: now + pause.min(rest), doze_until: dozes.then(|| now + pause) }
     }
 }
 
@@ -35,20 +76,47 @@ impl Pace {
 mod tests {
     use super::*;
 
-    /// The rounds that fit into some seconds in which there is always news.
-    fn rounds(pace: &mut Pace, seconds: std::ops::Range<u64>, hertz: u32) -> usize {
-        let [start, end] = [seconds.start, seconds.end].map(|it| Timestamp(it * 1_000_000_000));
-        let starts = std::iter::successors(Some(start), |&now| Some(pace.next(now, hertz)));
-        starts.take_while(|&now| now < end).count()
+    fn at(seconds: u64) -> Timestamp {
+        Timestamp(seconds * 1_000_000_000)
+    }
+
+    /// The rounds that fit into one second of a storm.
+    fn rounds(pace: &mut Pace, second: u64, hertz: u32, may_doze: bool) -> usize {
+        let starts = std::iter::successors(Some(at(second)), |&now| {
+            pace.note_start();
+            let rest = pace.next(now, hertz, may_doze);
+            Some(rest.doze_until.unwrap_or(rest.until))
+        });
+        starts.take_while(|&now| now < at(second + 1)).count()
     }
 
     #[test]
     fn after_a_burst_rounds_follow_the_ticks_until_there_is_a_reason_to_hurry() {
         let mut pace = Pace::default();
-        assert!((80..90).contains(&rounds(&mut pace, 1..2, 50)));
-        assert!((19..23).contains(&rounds(&mut pace, 2..3, 50)));
-        pace.hurry();
-        assert!((80..90).contains(&rounds(&mut pace, 3..4, 50)));
-        assert_eq!(rounds(&mut pace, 4..5, 10_000), 1000);
+        assert!((80..90).contains(&rounds(&mut pace, 1, 50, false)));
+        assert!((19..23).contains(&rounds(&mut pace, 2, 50, false)));
+        pace.hurry(at(3));
+        assert!((80..90).contains(&rounds(&mut pace, 3, 50, false)));
+        assert_eq!(rounds(&mut pace, 4, 10_000, false), 1000);
+    }
+
+    #[test]
+    fn a_storm_is_dozed_through_until_it_brings_news() {
+        let (mut pace, name) = (Pace::default(), TaskName::new("cc1"));
+        rounds(&mut pace, 1, 50, true);
+        assert!((5..8).contains(&rounds(&mut pace, 2, 50, true)));
+        pace.note_end(name, BRIEF_LIFE, at(3));
+        assert!(!pace.routine.contains(&name.0));
+        pace.note_end(name, BRIEF_LIFE / 2, at(3));
+        assert!(pace.routine.contains(&name.0));
+
+        pace.watch(at(3));
+        pace.note_end(name, BRIEF_LIFE / 2, at(4));
+        assert!(!pace.routine.contains(&name.0));
+        for second in [3, 4] {
+            assert!((19..23).contains(&rounds(&mut pace, second, 50, true)));
+        }
+        assert!((5..9).contains(&rounds(&mut pace, 5, 50, true)));
+        assert!(pace.next(at(6), 50, true).doze_until.is_none(), "the storm is over");
     }
 }

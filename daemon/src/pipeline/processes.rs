@@ -12,7 +12,7 @@ use super::{
 use crate::{
     clock::Timestamp,
     labels::{Cgroup, Image},
-    sampler::{CodeMapping, Incarnation, Life, Pid, Snapshot, System},
+    sampler::{CodeMapping, Incarnation, Life, Pid, Snapshot, System, TaskName},
 };
 
 const MAX_PROCESSES: usize = 1 << 18;
@@ -39,7 +39,8 @@ pub(super) struct Process {
     pub reread_at: Timestamp,
     /// A snapshot failed, and none is tried before this time.
     pub unreadable_until: Timestamp,
-    pub has_samples: bool,
+    /// Its name at its last sample.
+    pub sampled_as: Option<TaskName>,
     /// The recordings of a process tree that it belongs to.
     pub recordings: Vec<RecordingId>,
     membership: Option<Membership>,

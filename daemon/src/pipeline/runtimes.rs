@@ -38,6 +38,9 @@ impl Pipeline {
         let system = self.sampler.system();
         let runtimes = self.runtimes.all.iter_mut();
         let interest = runtimes.map(|it| it.mapped(system, &process.image, new, time)).max();
+        if interest == Some(Interest::AtOnce) || new.file.is_none() {
+            self.pace.watch(self.now);
+        }
         if interest == Some(Interest::AtOnce)
             && self.runtimes.expected.len() < MAX_EXPECTED
             && let Some(region) = process.space.find(new.range.start)

@@ -83,7 +83,7 @@ impl Pipeline {
         let Sample { pid, tid, process_name, thread_name, cgroup_id, cause, kernel_frames, user } =
             sample;
         let process = self.processes.entry(pid, time);
-        process.has_samples = true;
+        process.sampled_as = Some(process_name);
         let image = if is_placed { process.image.clone() } else { Image::new(pid) };
         let cgroup = process.cgroup(self.sampler.system(), &mut self.containers, cgroup_id, time);
         let user = match user {
@@ -102,7 +102,7 @@ impl Pipeline {
     /// A process with samples needs its executable's build-id, even if no frame lies in it.
     pub(super) fn identify_executable(&mut self, pid: Pid) {
         if let Some(process) = self.processes.get(pid)
-            && process.has_samples
+            && process.sampled_as.is_some()
             && let Some(mapping) = &process.executable
             && let Some(file) = &mapping.file
         {

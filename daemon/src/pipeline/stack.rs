@@ -16,9 +16,12 @@ use crate::{
     clock::Timestamp,
     labels::Image,
     runtimes::{FramePointers, Runtime, Stack},
-    sampler::{FileMapping, Pid, Sampler, StackCopy, System, UserStack, WalkEnd},
+    sampler::{FileMapping, Miss, Pid, Sampler, StackCopy, System, UserStack, WalkEnd},
     tally::{Frame, Marker},
 };
+
+/// How many frames a miss is expected to add.
+const USUAL_FRAMES: usize = 40;
 
 /// What a walk needs from the rest of the pipeline.
 pub(super) struct Context<'a> {
@@ -70,17 +73,18 @@ pub(super) struct Walk {
 }
 
 impl Walk {
-    pub(super) fn new(stack: UserStack, space: Space, pids: [Pid; 2], time: Timestamp) -> Self {
-        Self { frames: Vec::with_capacity(stack.frames.len() + 1), stack, space, pids, time }
+    pub(super) fn new(mut stack: UserStack, space: Space, pids: [Pid; 2], time: Timestamp) -> Self {
+        let room = if matches!(stack.end, WalkEnd::Missed(_)) { USUAL_FRAMES } else { 1 };
+        stack.frames.reserve_exact(room - 1);
+        Self { frames: Vec::with_capacity(stack.frames.len() + room), stack, space, pids, time }
     }
 
     pub(super) fn missed(&self) -> bool {
-        matches!(self.stack.end, WalkEnd::Missed { .. })
+        matches!(self.stack.end, WalkEnd::Missed(_))
     }
 
     pub(super) fn bytes(&self) -> usize {
-        let copy =
-            if let WalkEnd::Missed { stack, .. } = &self.stack.end { stack.bytes() } else { 0 };
+        let copy = if let WalkEnd::Missed(miss) = &self.stack.end { miss.stack.bytes() } else { 0 };
         let capture =
             self.stack.capture.as_ref().map_or(0, |it| it.words.len() + it.stack_pointers.len());
         copy + capture * size_of::<u64>()
@@ -104,7 +108,7 @@ impl Walk {
     /// Puts in the caller of a generated leaf that had no frame. Says whether the rest holds.
     fn mend_leaf(&mut self, context: &mut Context) -> bool {
         let is_generated = matches!(self.frames.first(), Some(Frame::Marker(Marker::Jit)));
-        let call = match self.stack.leaf.as_ref().filter(|_| is_generated).map(Leaf::step) {
+        let call = match self.stack.leaf.as_deref().filter(|_| is_generated).map(Leaf::step) {
             Some(LeafStep::Fails) => return false,
             Some(LeafStep::Skips(call)) => call,
             Some(LeafStep::FindsCaller) | None => return true,
@@ -185,7 +189,8 @@ impl Walk {
         match &mut self.stack.end {
             WalkEnd::Stopped(stop) => halt_for(*stop),
             WalkEnd::DepthLimit => Halt::Truncated(Truncation::DepthLimit),
-            WalkEnd::Missed { cursor, stack } => {
+            WalkEnd::Missed(miss) => {
+                let Miss { cursor, stack } = &mut **miss;
                 let mut previous = None;
                 loop {
                     let (pc, sp) = (cursor.pc(), cursor.stack_pointer());
@@ -291,10 +296,11 @@ impl Frames<'_, '_> {
         let Compiled::Ready(layout) = code.compiled() else { return None };
         let mut segments = space::segments(region.mapping.file.as_ref()?, layout);
         let (segment, first) = segments.find(|(range, _)| range.contains(&address))?;
-        let near =
-            callers.iter().take_while(|it| segment.contains(it) && region.range.contains(it));
+        let both = segment.start.max(region.range.start)..segment.end.min(region.range.end);
+        let near = &callers[..callers.iter().take_while(|it| both.contains(it)).count()];
         let link = |address: &RuntimeAddress| LinkAddress(first.0 + (address.0 - segment.start.0));
-        self.list.extend(near.map(|address| Frame::Code(code.binary.clone(), link(address))));
+        self.list
+            .extend(near.iter().map(|address| Frame::Code(code.binary.clone(), link(address))));
         Some(())
     }
 

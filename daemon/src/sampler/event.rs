@@ -113,7 +113,7 @@ pub(crate) struct Sample {
 impl Sample {
     /// Whether the daemon has to finish its stack.
     pub(crate) fn missed(&self) -> bool {
-        self.user.as_ref().is_some_and(|user| matches!(user.end, WalkEnd::Missed { .. }))
+        self.user.as_ref().is_some_and(|user| matches!(user.end, WalkEnd::Missed(_)))
     }
 }
 
@@ -124,7 +124,7 @@ pub(crate) struct UserStack {
     /// Only for a stack that was walked by frame pointers.
     pub leaf_caller: Option<LeafCaller>,
     /// Only for a leaf in generated code, where it is left by its frame pointer.
-    pub leaf: Option<Leaf>,
+    pub leaf: Option<Box<Leaf>>,
     pub end: WalkEnd,
     pub capture: Option<Box<Capture>>,
 }
@@ -176,11 +176,13 @@ impl LeafCaller {
 pub(crate) enum WalkEnd {
     Stopped(Stop),
     DepthLimit,
-    /// It had no rule for the frame at `cursor`, which is not among the frames.
-    Missed {
-        cursor: Cursor,
-        stack: StackCopy,
-    },
+    Missed(Box<Miss>),
+}
+
+/// The sampler had no rule for the frame at `cursor`, which is not among the frames.
+pub(crate) struct Miss {
+    pub cursor: Cursor,
+    pub stack: StackCopy,
 }
 
 /// Executable memory.

@@ -14,6 +14,7 @@ mod system;
 use std::{ops::Range, os::fd::BorrowedFd, path::PathBuf, sync::Arc, time::Duration};
 
 use profd_ebpf::interpreter::Interpreter;
+pub(crate) use profd_ebpf::routine::RoutineNames;
 use profd_symbols::Layout;
 use profd_unwind::{LinkAddress, RuntimeAddress};
 
@@ -91,6 +92,14 @@ pub(crate) trait Sampler: Send {
 
     /// Becomes readable when there are events that should not wait for the next routine drain.
     fn doorbell(&self) -> BorrowedFd<'_>;
+
+    /// Like the doorbell, but deaf to process events. `None` if they come too fast to be left alone.
+    fn alarm(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+
+    /// From now on, misses in processes with these names ring neither.
+    fn set_routine(&mut self, _: RoutineNames) {}
 
     /// When such events may have come although the doorbell has not rung.
     fn drain_by(&self) -> Timestamp {

@@ -10,9 +10,9 @@ use profd_unwind::{MAX_FRAMES, Stop, WordSize};
 
 use crate::{
     cpython, machine,
-    maps::{INTERPRETERS, Scratch, settings},
+    maps::{INTERPRETERS, Scratch},
     stack,
-    task::{Task, read},
+    task::Task,
 };
 
 /// A power of two, for masking.
@@ -34,8 +34,7 @@ impl State {
     /// Comes before the native walk.
     #[inline]
     pub(crate) fn look_up(&mut self, task: Task) {
-        let offsets = &settings().offsets;
-        let family = read(task.field(offsets.task_mm), offsets.mm_start_stack);
+        let family = task.main_stack();
         let Some(known) = INTERPRETERS.get_ptr(family) else {
             self.interpreter.reader = Reader::NONE;
             return;

@@ -14,6 +14,7 @@ mod limit;
 #[cfg_attr(bpf_target_arch = "x86_64", path = "x86_64.rs")]
 mod machine;
 mod maps;
+mod recent;
 mod scheduler;
 mod stack;
 mod task;

@@ -9,11 +9,12 @@ use profd_ebpf::{
     interpreter::{Interpreter, MAX_FAMILIES},
     limit::{KEY_BYTES, MAX_KEYS},
     records::{Counter, SampleHeader},
+    routine::RoutineNames,
     rules::{BLOCK_WORDS, Chunk, MAX_CHUNKS, MAX_PROCESSES, POOL_BLOCKS, ProcessEntry},
     settings::Settings,
 };
 
-use crate::{copy, cpython, interpreter, limit, walk};
+use crate::{copy, cpython, interpreter, limit, recent::RecentRules, walk};
 
 #[map]
 pub(crate) static RING: RingBuf = RingBuf::with_byte_size(0, 0);
@@ -24,13 +25,13 @@ pub(crate) static PROCESSES: LruHashMap<u32, ProcessEntry> =
 pub(crate) static CHUNKS: HashMap<u64, Chunk> = HashMap::with_max_entries(MAX_CHUNKS, 0);
 #[map]
 pub(crate) static POOL: Array<[u64; BLOCK_WORDS]> = Array::with_max_entries(POOL_BLOCKS, 0);
-// These two are per CPU by index: a real per-CPU array costs each lookup one more cache line.
-#[map]
-pub(crate) static RECENT_RULES: Array<walk::RecentRule> = Array::with_max_entries(0, 0);
+/// Per CPU by index, since it is too large for a real per-CPU array.
 #[map]
 pub(crate) static SCRATCH: Array<Scratch> = Array::with_max_entries(0, 0);
 #[map]
 pub(crate) static COPY_DEBTS: Array<u64> = Array::with_max_entries(copy::DEBT_SLOTS, 0);
+#[map]
+pub(crate) static ROUTINE: Array<RoutineNames> = Array::with_max_entries(1, 0);
 #[map]
 pub(crate) static LIMIT: Array<u64> = Array::with_max_entries(1, 0);
 #[map]
@@ -97,6 +98,7 @@ pub(crate) struct Scratch {
     pub limit: limit::State,
     pub interpreter: interpreter::State,
     pub cpython: cpython::State,
+    pub recent: RecentRules,
 }
 
 pub(crate) fn count(counter: Counter, amount: u64) {

@@ -6,11 +6,11 @@ use aya_ebpf::{
     bindings::{BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
     helpers::generated as helpers,
 };
-use profd_ebpf::records::{MAX_KERNEL_FRAMES, Outcome, QUIET_NANOSECONDS};
+use profd_ebpf::records::{MAX_KERNEL_FRAMES, Outcome, QUIET_NANOSECONDS, SampleHeader};
 
 use crate::{
     copy, interpreter,
-    maps::{RING, Record, Scratch, ring_fill, settings},
+    maps::{RING, ROUTINE, Record, Scratch, ring_fill, settings},
     task::Task,
     walk,
 };
@@ -68,10 +68,11 @@ pub(crate) fn submit_with_user_stack<const HAS_LOOP: bool>(
 
 #[inline]
 fn take_turn_to_wake(scratch: &mut Scratch) -> bool {
-    let time = scratch.record.header.time;
-    let is_due = time.wrapping_sub(scratch.woke_at) >= QUIET_NANOSECONDS;
+    let SampleHeader { time, process_name, .. } = &scratch.record.header;
+    let is_due = time.wrapping_sub(scratch.woke_at) >= QUIET_NANOSECONDS
+        && !ROUTINE.get(0).is_some_and(|routine| routine.contains(process_name));
     if is_due {
-        scratch.woke_at = time;
+        scratch.woke_at = *time;
     }
     is_due
 }

@@ -77,7 +77,7 @@ impl Task {
     pub(crate) fn ids(self) -> Option<(u32, u32)> {
         let offsets = &settings().offsets;
         if settings().pid_namespace == INITIAL_PID_NAMESPACE {
-            return Some((self.field(offsets.task_tgid), self.field(offsets.task_pid)));
+            return Some((self.load(offsets.task_tgid), self.load(offsets.task_pid)));
         }
         let process_id = read(self.field(offsets.task_group_leader), offsets.task_thread_pid);
         let number = number_offset(process_id)?;
@@ -88,12 +88,12 @@ impl Task {
     #[inline]
     pub(crate) fn activity(self) -> Activity {
         let offsets = &settings().offsets;
-        let state = self.word(offsets.task_state);
+        let state = self.load::<u32>(offsets.task_state);
         if state == TASK_RUNNING {
             return Activity::Runnable;
         }
         let is_held_up = state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD) == TASK_UNINTERRUPTIBLE;
-        let is_kernel_thread = self.word(offsets.task_flags) & PF_KTHREAD != 0;
+        let is_kernel_thread = self.load::<u32>(offsets.task_flags) & PF_KTHREAD != 0;
         if state & TASK_DEAD != 0 || is_kernel_thread && !is_held_up {
             Activity::Idle
         } else {
@@ -120,25 +120,38 @@ impl Task {
     pub(crate) fn identify(self, header: &mut SampleHeader) -> Option<()> {
         (header.pid, header.tid) = self.ids()?;
         let offsets = &settings().offsets;
-        let leader: u64 = self.field(offsets.task_group_leader);
-        header.process_name = read(leader, offsets.task_comm);
-        header.thread_name = self.field(offsets.task_comm);
-        header.incarnation.start_time = read(leader, offsets.task_start_time);
+        let leader = Self(self.load(offsets.task_group_leader));
+        leader.read_name(&mut header.process_name);
+        self.read_name(&mut header.thread_name);
+        header.incarnation.start_time = leader.load(offsets.task_start_time);
         Some(())
+    }
+
+    #[inline]
+    fn read_name(self, name: &mut [u8; 16]) {
+        let offset = settings().offsets.task_comm;
+        *name = zerocopy::transmute!([self.load::<u64>(offset), self.load(offset.wrapping_add(8))]);
+    }
+
+    /// Where its process's main stack starts.
+    #[inline]
+    pub(crate) fn main_stack(self) -> u64 {
+        let offsets = &settings().offsets;
+        load(self.load(offsets.task_mm), offsets.mm_start_stack)
     }
 
     /// Puts the cursor on the leaf of the user stack, if there is one.
     #[inline]
     pub(crate) fn read_user_state(self, header: &mut SampleHeader) -> Option<()> {
         let offsets = &settings().offsets;
-        let flags: u32 = self.field(offsets.task_flags);
+        let flags: u32 = self.load(offsets.task_flags);
         // During exec the registers are the old program's, and the memory may be the new one's.
-        let exec_bits: u8 = self.field(offsets.task_in_execve / 8);
+        let exec_bits: u8 = self.load(offsets.task_in_execve / 8);
         let in_exec = exec_bits >> (offsets.task_in_execve % 8) & 1 == 1;
         if in_exec || flags & (PF_EXITING | PF_IO_WORKER | PF_KTHREAD) != 0 {
             return None;
         }
-        header.incarnation.exec_count = self.field(offsets.task_self_exec_id);
+        header.incarnation.exec_count = self.load(offsets.task_self_exec_id);
 
         machine::place_cursor(self.saved_registers(), &mut header.cursor)
     }
@@ -149,7 +162,7 @@ impl Task {
         let signal_base: u64 = self.field(offsets.task_sas_ss_sp);
         let thread_pointer = machine::thread_pointer(self, word);
         StackTops {
-            main: read(self.field(offsets.task_mm), offsets.mm_start_stack),
+            main: self.main_stack(),
             thread_pointer,
             signal: signal_base..signal_base.wrapping_add(self.field(offsets.task_sas_ss_size)),
         }
@@ -169,12 +182,19 @@ impl Task {
         read(self.0 as u64, offset)
     }
 
-    /// Like [`Self::field`], without the cost of a helper.
+    /// Like [`Self::field`], for what has one field's size.
     #[inline]
-    fn word(self, offset: u32) -> u32 {
-        // SAFETY: the settings are constant, so the verifier checks that there is such a field.
-        unsafe { self.0.wrapping_byte_add(offset as usize).cast::<u32>().read_volatile() }
+    fn load<T>(self, offset: u32) -> T {
+        load(self.0.cast(), offset)
     }
+}
+
+/// Like [`read`], without the cost of a helper. The verifier has to know the structure's type.
+#[inline]
+fn load<T>(structure: *const u8, offset: u32) -> T {
+    // SAFETY: the settings are constant, so the verifier checks that there is such a field. A load
+    // that faults gives 0.
+    unsafe { structure.wrapping_add(offset as usize).cast::<T>().read_volatile() }
 }
 
 /// Where a `struct pid` has its number in the daemon's namespace.

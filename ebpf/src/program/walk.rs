@@ -8,7 +8,8 @@ use profd_ebpf::{
 use profd_unwind::{MAX_FRAMES, Rule, WordSize};
 
 use crate::{
-    maps::{CHUNKS, POOL, PROCESSES, RECENT_RULES, Scratch, repeat},
+    maps::{CHUNKS, POOL, PROCESSES, Scratch, repeat},
+    recent::RecentRules,
     task::Task,
 };
 
@@ -32,13 +33,6 @@ struct StackWindows {
     starts: [u64; 2],
 }
 
-/// The rule last looked up for one instruction. Keyed by table, it serves every process.
-#[repr(C)]
-pub(crate) struct RecentRule {
-    key: u64,
-    rule: Rule,
-}
-
 struct Walk<'a> {
     scratch: &'a mut Scratch,
     process: &'a ProcessEntry,
@@ -57,6 +51,7 @@ pub(crate) fn walk(task: Task, scratch: &mut Scratch) {
         return;
     }
     header.outcome = Outcome::DepthLimit.pack();
+    scratch.recent.prefetch();
     scratch.walk.stack.starts = [NO_WINDOW; 2];
     let leaf = header.cursor.pc().instruction().0;
     scratch.walk.mapping = *nearest_mapping(process, leaf);
@@ -86,9 +81,9 @@ pub(crate) fn take_leaf(header: &mut SampleHeader) {
 }
 
 extern "C" fn step(_: u64, walk: &mut Walk) -> u64 {
-    let Scratch { walk: state, record, interpreter, .. } = walk.scratch;
+    let Scratch { walk: state, record, interpreter, recent, .. } = walk.scratch;
     let pc = record.header.cursor.pc();
-    let Some(rule) = find_rule(walk.process, &mut state.mapping, &record.header) else {
+    let Some(rule) = find_rule(walk.process, &mut state.mapping, recent, &record.header) else {
         record.header.outcome = Outcome::Missed.pack();
         return 1;
     };
@@ -106,8 +101,13 @@ extern "C" fn step(_: u64, walk: &mut Walk) -> u64 {
 }
 
 #[inline]
-fn find_rule(process: &ProcessEntry, mapping: &mut Mapping, header: &SampleHeader) -> Option<Rule> {
-    let (address, cpu) = (header.cursor.pc().instruction().0, header.cpu);
+fn find_rule(
+    process: &ProcessEntry,
+    mapping: &mut Mapping,
+    recent: &mut RecentRules,
+    header: &SampleHeader,
+) -> Option<Rule> {
+    let address = header.cursor.pc().instruction().0;
     if address.wrapping_sub(mapping.start) >= mapping.length {
         *mapping = *nearest_mapping(process, address);
         if address.wrapping_sub(mapping.start) >= mapping.length {
@@ -122,19 +122,11 @@ fn find_rule(process: &ProcessEntry, mapping: &mut Mapping, header: &SampleHeade
     }
     let offset =
         mapping.offset.wrapping_add((address.wrapping_sub(mapping.start) & 0xffff_ffff) as u32);
-    let key = u64::from(mapping.table) << 32 | u64::from(offset);
-    let hash = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
-        >> (32 - rules::RECENT_RULES.ilog2());
-    // SAFETY: these entries are this CPU's own.
-    let recent =
-        unsafe { &mut *RECENT_RULES.get_ptr_mut(cpu.wrapping_mul(rules::RECENT_RULES) | hash)? };
-    if recent.key != key {
+    recent.get(mapping.table, offset, || {
         // SAFETY: map memory stays valid while the program runs, and `find_rule` notices stale values.
         let chunk = unsafe { *CHUNKS.get_ptr(rules::chunk_key(mapping.table, offset))? };
-        recent.rule = rules::find_rule(chunk, mapping.table, offset, pool_word)?;
-        recent.key = key;
-    }
-    Some(recent.rule)
+        rules::find_rule(chunk, mapping.table, offset, pool_word)
+    })
 }
 
 /// The last mapping that starts at or before `address`, else the first.
@@ -143,6 +135,9 @@ fn nearest_mapping(process: &ProcessEntry, address: u64) -> &Mapping {
     let at = |index: u32| &process.mappings[core::hint::black_box(index) as usize % MAX_MAPPINGS];
     let (mut index, mut remaining) = (0_u32, process.count);
     for _ in 0..MAX_MAPPINGS.ilog2() {
+        if remaining <= 1 {
+            break;
+        }
         let half = remaining / 2;
         index = index.wrapping_add(half & at_most(at(index.wrapping_add(half)).start, address));
         remaining -= half;

@@ -3,7 +3,7 @@
 use std::{fs, process::Command};
 
 use profd_profile::Profile;
-use profd_tests::{FREQUENCY, World, assert_whole, built, count, eventually, matches};
+use profd_tests::{Daemon, FREQUENCY, World, assert_whole, built, count, eventually, matches};
 use rustix::process::Signal;
 
 #[test]
@@ -150,18 +150,42 @@ fn the_daemon_is_not_woken_at_each_tick() {
             (daemon.counter("/samples/total") >= goal).then_some(())
         });
     };
-    let sleeps = || -> u64 {
-        let threads = fs::read_dir(format!("/proc/{}/task", daemon.process.id())).unwrap();
-        let status = |thread: fs::DirEntry| fs::read_to_string(thread.path().join("status")).ok();
-        let mut statuses = threads.flatten().filter_map(status);
-        let sampling = statuses.find(|it| it.starts_with("Name:\tsampling")).unwrap();
-        let (_, rest) = sampling.split_once("\nvoluntary_ctxt_switches:\t").unwrap();
-        rest.lines().next().unwrap().parse().unwrap()
-    };
     pass(200);
     daemon.profile(&[]);
-    let before = (sleeps(), daemon.counter("/samples/total"));
+    let before = (wakeups(&daemon), daemon.counter("/samples/total"));
     pass(2000);
-    let (woken, samples) = (sleeps() - before.0, daemon.counter("/samples/total") - before.1);
+    let (woken, samples) =
+        (wakeups(&daemon) - before.0, daemon.counter("/samples/total") - before.1);
     assert!(woken * 5 < samples, "woken {woken} times for {samples} samples");
+}
+
+#[test]
+fn a_storm_with_nothing_new_is_dozed_through_and_what_is_new_keeps_its_names() {
+    let Some(world) = World::new(&["gcc"]) else { return };
+    world.gcc("chain.c", "chain", &[]);
+    world.gcc("work.c", "work", &[]);
+    let daemon = world.daemon(&["--frequency", "49"]);
+    let storm = "while :; do ./chain 1 1; printf . >>runs; done";
+    let _storm = world.spawn(Command::new("bash").args(["-c", storm]));
+    let runs = || fs::metadata(world.path("runs")).map_or(0, |file| file.len());
+    // Otherwise it takes 20 rounds a second, or one for each process if there are fewer.
+    eventually("a doze", || {
+        let before = (wakeups(&daemon), runs());
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        (wakeups(&daemon) - before.0 < 25 && runs() - before.1 > 50).then_some(())
+    });
+    world.script("./work 500; rm work");
+    let profile = daemon.profile(&["--comm", "work"]);
+    let whole = count(&profile, |sample| matches(sample, "_start;*;main;work"));
+    assert!(whole >= 10 && !profile.samples().any(|it| it.is_truncated()), "{whole}");
+}
+
+/// Of its sampling thread.
+fn wakeups(daemon: &Daemon) -> u64 {
+    let threads = fs::read_dir(format!("/proc/{}/task", daemon.process.id())).unwrap();
+    let status = |thread: fs::DirEntry| fs::read_to_string(thread.path().join("status")).ok();
+    let mut statuses = threads.flatten().filter_map(status);
+    let sampling = statuses.find(|it| it.starts_with("Name:\tsampling")).unwrap();
+    let (_, rest) = sampling.split_once("\nvoluntary_ctxt_switches:\t").unwrap();
+    rest.lines().next().unwrap().parse().unwrap()
 }

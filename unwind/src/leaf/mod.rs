@@ -47,6 +47,11 @@ impl Leaf {
         self.machine = NOTHING;
     }
 
+    /// Whether it says anything.
+    pub fn is_taken(&self) -> bool {
+        self.machine != NOTHING
+    }
+
     /// Takes the frame at `cursor`. `read` fills a buffer from an address, or says that it cannot.
     ///
     /// If one instruction is missing from the frame, the cursor is moved past it.

@@ -31,6 +31,9 @@ pub(super) struct Cpus {
     sideband_bytes: Option<u32>,
     /// An epoll set with every side-band buffer.
     pub doorbell: OwnedFd,
+    /// Whether a side-band buffer would fill within a second, at its last pace.
+    pub is_crowded: bool,
+    drained_at: Timestamp,
     checks: usize,
     /// What CPUs that have gone left in their buffers, and news of the records that were missed.
     backlog: Vec<Event>,
@@ -64,8 +67,18 @@ fn unless_offline<T>(opened: io::Result<T>) -> Result<Option<T>> {
 impl Cpus {
     pub(super) fn open(program: ProgramFd, sideband_bytes: Option<u32>) -> Result<Self> {
         let doorbell = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        let (sampled, hertz, checks, backlog) = Default::default();
-        let mut cpus = Self { sampled, program, hertz, sideband_bytes, doorbell, checks, backlog };
+        let (sampled, hertz, is_crowded, drained_at, checks, backlog) = Default::default();
+        let mut cpus = Self {
+            sampled,
+            program,
+            hertz,
+            sideband_bytes,
+            doorbell,
+            is_crowded,
+            drained_at,
+            checks,
+            backlog,
+        };
         online()?.into_iter().try_for_each(|number| cpus.add(number))?;
         Ok(cpus)
     }
@@ -96,7 +109,10 @@ impl Cpus {
 
     pub(super) fn drain(&mut self, events: &mut Vec<Event>) {
         events.append(&mut self.backlog);
-        self.sampled.values_mut().for_each(|cpu| cpu.sideband.drain(events));
+        let shares = self.sampled.values_mut().map(|cpu| cpu.sideband.drain(events));
+        let (fullest, now) = (shares.fold(0.0, f64::max), Timestamp::now());
+        self.is_crowded = fullest > now.since(self.drained_at).as_secs_f64();
+        self.drained_at = now;
     }
 
     /// Gives the CPUs that were online without being sampled, and now are.

@@ -10,7 +10,7 @@ use aya::{
     sys::{BpfHelper, is_helper_supported},
 };
 use procfs::process::Process;
-use profd_ebpf::{rules::RECENT_RULES, settings::Settings};
+use profd_ebpf::settings::Settings;
 use zerocopy::IntoBytes;
 
 use super::btf;
@@ -66,7 +66,6 @@ pub(super) fn load(program: Program, ring_bytes: u32, pid_namespace: u32) -> Res
         .override_global("SETTINGS", settings.as_bytes(), true)
         .map_max_entries("RING", ring_bytes)
         .map_max_entries("SCRATCH", census_scratch + 1)
-        .map_max_entries("RECENT_RULES", possible_cpus * RECENT_RULES)
         .load(profd_ebpf::OBJECT)
         .context("the kernel refused the eBPF maps; a container needs to be privileged")?;
     let program: &mut PerfEvent =

@@ -1,5 +1,6 @@
 //! The Linux sampler: an eBPF program on every CPU's clock, and perf's side-band records.
 
+mod alarm;
 mod btf;
 mod chosen;
 mod cpus;
@@ -26,11 +27,12 @@ use profd_unwind::LinkAddress;
 use rustix::event::epoll;
 
 use self::{
-    chosen::Chosen, cpus::Cpus, interpreters::Interpreters, load::Program, ring::Ring,
-    rule_cache::RuleCache, scheduler::Tracepoints,
+    alarm::Alarm, chosen::Chosen, cpus::Cpus, interpreters::Interpreters, load::Program,
+    ring::Ring, rule_cache::RuleCache, scheduler::Tracepoints,
 };
 use super::{
-    Code, Event, Incarnation, Limit, Options, Pid, Sampler, SamplerStatus, Scheduler, System,
+    Code, Event, Incarnation, Limit, Options, Pid, RoutineNames, Sampler, SamplerStatus, Scheduler,
+    System,
     linux::{self, Linux},
 };
 use crate::clock::Timestamp;
@@ -40,6 +42,7 @@ pub(super) struct EbpfSampler {
     tracepoints: Tracepoints,
     program: Program,
     ring: Ring,
+    alarm: Alarm,
     chosen: Chosen,
     interpreters: Interpreters,
     /// `None` if the program walks no stack.
@@ -65,11 +68,11 @@ impl EbpfSampler {
             (program == Program::Walking).then(|| RuleCache::take(&mut ebpf)).transpose()?;
         let loaded = program.of(&ebpf)?.fd()?.try_clone()?;
         let cpus = Cpus::open(loaded, options.process_buffer_bytes)?;
-        // A busy ring is never empty, so by its level it would ring for ever.
-        let woken = epoll::EventFlags::IN | epoll::EventFlags::ET;
-        epoll::add(&cpus.doorbell, ring.descriptor(), epoll::EventData::new_u64(0), woken)?;
+        let alarm = Alarm::take(&mut ebpf, ring.descriptor())?;
+        let (nothing, readable) = (epoll::EventData::new_u64(0), epoll::EventFlags::IN);
+        epoll::add(&cpus.doorbell, alarm.descriptor(), nothing, readable)?;
         let tracepoints = Tracepoints::new(ebpf, program)?;
-        Ok(Self { cpus, tracepoints, program, ring, chosen, interpreters, rules, system })
+        Ok(Self { cpus, tracepoints, program, ring, alarm, chosen, interpreters, rules, system })
     }
 }
 
@@ -106,11 +109,21 @@ impl Sampler for EbpfSampler {
         self.cpus.doorbell.as_fd()
     }
 
+    fn alarm(&self) -> Option<BorrowedFd<'_>> {
+        // A program that walks no stack asks for no rules.
+        (self.rules.is_some() && !self.cpus.is_crowded).then(|| self.alarm.descriptor())
+    }
+
+    fn set_routine(&mut self, names: RoutineNames) {
+        self.alarm.set_routine(names);
+    }
+
     fn drain_by(&self) -> Timestamp {
         self.ring.drain_by()
     }
 
     fn drain(&mut self, events: &mut Vec<Event>) {
+        self.alarm.silence();
         self.cpus.silence_doorbell();
         // In this order, each sample comes with the mappings that it ran in.
         self.ring.drain(events);

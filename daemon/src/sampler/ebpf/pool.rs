@@ -24,6 +24,8 @@ pub(super) struct Pool {
     order: VecDeque<(u64, u32)>,
     resident: HashSet<u64>,
     next_block: u32,
+    /// Whether chunks have had to make room.
+    pub is_full: bool,
 }
 
 impl Pool {
@@ -67,6 +69,7 @@ impl Pool {
                 || taken.contains(&first)
                 || self.order.len() >= MAX_CHUNKS as usize)
         {
+            self.is_full = true;
             maps.withdraw(key);
             self.order.pop_front();
             self.resident.remove(&key);

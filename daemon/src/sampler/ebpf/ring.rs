@@ -22,8 +22,8 @@ use super::{interpreters::Captures, load::take_map};
 use crate::{
     clock::Timestamp,
     sampler::{
-        Cause, Event, EventKind, Incarnation, Progress, Sample, StackCopy, TaskName, UserStack,
-        WaitId, WalkEnd, stack_copy::RecentPieces,
+        Cause, Event, EventKind, Incarnation, Miss, Progress, Sample, StackCopy, TaskName,
+        UserStack, WaitId, WalkEnd, stack_copy::RecentPieces,
     },
 };
 
@@ -180,7 +180,7 @@ fn decode_sample(
             let copy = copies.remove(&header.cpu).filter(|(time, _)| *time == header.time);
             let (_, mut stack) = copy.unwrap_or_default();
             stack.over_budget = missed == Outcome::MissedOverBudget;
-            Some(WalkEnd::Missed { cursor: header.cursor, stack })
+            Some(WalkEnd::Missed(Box::new(Miss { cursor: header.cursor, stack })))
         }
     };
     let is_tick = header.wait.thread == 0;
@@ -204,7 +204,7 @@ fn decode_sample(
         user: end.map(|end| UserStack {
             leaf_caller: None,
             capture: captures.take(header.cpu, header.time),
-            leaf: Some(header.leaf),
+            leaf: header.leaf.is_taken().then(|| header.leaf.into()),
             incarnation: Incarnation { start_time, exec_count },
             frames: user.iter().copied().map(RuntimeAddress).collect(),
             end,

@@ -25,7 +25,7 @@ use crate::sampler::{Code, Incarnation, Pid, Rules};
 /// A table up to this size, an eighth of the pool, is loaded whole at its first miss.
 const SMALL_TABLE_ROWS: usize = 50_000;
 const SMALL_TABLE_BYTES: u32 = 4 << 20;
-/// Otherwise a miss loads this much, since hot code lies near hot code.
+/// Otherwise a miss loads this much while there is room, since hot code lies near hot code.
 const NEIGHBOURHOOD_BYTES: u32 = 4 * CHUNK_BYTES;
 /// Beyond this many tables, all get new numbers, and their rules are loaded again as needed.
 const MAX_TABLES: usize = 16_384;
@@ -60,7 +60,9 @@ impl RuleCache {
         let table = layout.unwind_table();
         let Some(offset) = table_offset(table, address) else { return };
         let id = self.table_id(layout);
-        if !self.pool.holds(id, offset) {
+        if self.pool.is_full {
+            self.pool.load(&mut self.maps, table, id, offset);
+        } else if !self.pool.holds(id, offset) {
             let first = offset - offset % NEIGHBOURHOOD_BYTES;
             for offset in (first..=first + (NEIGHBOURHOOD_BYTES - 1)).step_by(CHUNK_BYTES as usize)
             {

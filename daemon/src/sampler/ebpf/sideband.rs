@@ -8,7 +8,11 @@ use std::{
 
 use perf_event::{
     Clock, SampleFlag,
-    data::{KSymbolFlags, Mmap2, Record},
+    data::{
+        Comm, Exit, KSymbol, KSymbolFlags, Lost, Mmap2,
+        endian::Native,
+        parse::{Parse, ParseConfig, Parser},
+    },
     events::Software,
 };
 use profd_unwind::{FileOffset, RuntimeAddress};
@@ -23,6 +27,12 @@ use crate::{
 const DEFAULT_BYTES: u32 = 256 << 10;
 /// A buffer with less room than this may have refused a record with an ordinary path.
 const RECORD_BYTES: usize = 1024;
+const PERF_RECORD_LOST: u32 = 2;
+const PERF_RECORD_COMM: u32 = 3;
+const PERF_RECORD_EXIT: u32 = 4;
+const PERF_RECORD_FORK: u32 = 7;
+const PERF_RECORD_MMAP2: u32 = 10;
+const PERF_RECORD_KSYMBOL: u32 = 17;
 const PERF_RECORD_MISC_COMM_EXEC: u16 = 1 << 13;
 
 /// Those of one CPU.
@@ -64,7 +74,8 @@ impl Sideband {
         self.buffer.read_full().ok().and_then(|data| data.time_enabled()).unwrap_or_default()
     }
 
-    pub(super) fn drain(&mut self, events: &mut Vec<Event>) {
+    /// Gives the share of the buffer that was in use.
+    pub(super) fn drain(&mut self, events: &mut Vec<Event>) -> f64 {
         let (mut drained, mut time) = (0, Timestamp::default());
         while drained < self.capacity
             && let Some(record) = self.buffer.next_record()
@@ -72,39 +83,49 @@ impl Sideband {
             drained += record.len() + size_of::<u64>();
             let bytes = record.to_contiguous();
             // `sample_id_all` ends each record with the time.
-            let Some(&stamp) = bytes.last_chunk() else { continue };
+            let Some((body, &stamp)) = bytes.split_last_chunk() else { continue };
             time = Timestamp(u64::from_ne_bytes(stamp));
-            let kind =
-                record.parse_record().ok().and_then(|parsed| decode(parsed, record.misc(), time));
+            let kind = decode(record.ty(), record.misc(), body, time);
             events.extend(kind.map(|kind| Event { time, kind }));
         }
         // The kernel reports a loss only with its next record, which may be long in coming.
         if drained + RECORD_BYTES > self.capacity {
             events.push(Event { time, kind: EventKind::LostProcessEvents(0) });
         }
+        drained as f64 / self.capacity as f64
     }
 }
 
+/// The crate's own way to parse a whole record takes several times as long.
+fn parse<'a, Body: Parse<'a>>(body: &'a [u8]) -> Option<Body> {
+    Parser::new(body, ParseConfig::<Native>::default()).parse().ok()
+}
+
 /// Tasks outside the daemon's PID namespace have pid 0.
-fn decode(record: Record, misc: u16, time: Timestamp) -> Option<EventKind> {
-    Some(match record {
-        Record::Fork(task) if task.pid != 0 && task.pid == task.tid => {
-            EventKind::Fork { parent: task.ppid, child: task.pid }
+fn decode(kind: u32, misc: u16, body: &[u8], time: Timestamp) -> Option<EventKind> {
+    let main_thread = || parse::<Exit>(body).filter(|task| task.pid != 0 && task.pid == task.tid);
+    match kind {
+        PERF_RECORD_FORK => {
+            main_thread().map(|it| EventKind::Fork { parent: it.ppid, child: it.pid })
         }
-        Record::Exit(task) if task.pid != 0 && task.pid == task.tid => EventKind::Exit(task.pid),
-        Record::Comm(comm) if comm.pid != 0 && misc & PERF_RECORD_MISC_COMM_EXEC != 0 => {
-            EventKind::Exec(comm.pid)
+        PERF_RECORD_EXIT => main_thread().map(|it| EventKind::Exit(it.pid)),
+        PERF_RECORD_COMM if misc & PERF_RECORD_MISC_COMM_EXEC != 0 => {
+            parse::<Comm>(body).filter(|comm| comm.pid != 0).map(|comm| EventKind::Exec(comm.pid))
         }
-        Record::Mmap2(mmap) if mmap.pid != 0 => EventKind::Mapped(mmap.pid, mapping(&mmap, time)?),
-        Record::KSymbol(symbol) => EventKind::KernelCode {
-            range: RuntimeAddress(symbol.addr)
-                ..RuntimeAddress(symbol.addr.checked_add(symbol.len.into())?),
-            name: (!symbol.flags.contains(KSymbolFlags::UNREGISTER))
-                .then(|| String::from_utf8_lossy(&symbol.name).into_owned()),
-        },
-        Record::Lost(lost) => EventKind::LostProcessEvents(lost.lost),
-        _ => return None,
-    })
+        PERF_RECORD_MMAP2 => {
+            let mmap = parse::<Mmap2>(body).filter(|mmap| mmap.pid != 0)?;
+            Some(EventKind::Mapped(mmap.pid, mapping(&mmap, time)?))
+        }
+        PERF_RECORD_KSYMBOL => {
+            let KSymbol { addr, len, flags, name, .. } = parse(body)?;
+            let range = RuntimeAddress(addr)..RuntimeAddress(addr.checked_add(len.into())?);
+            let is_new = !flags.contains(KSymbolFlags::UNREGISTER);
+            let name = is_new.then(|| String::from_utf8_lossy(&name).into_owned());
+            Some(EventKind::KernelCode { range, name })
+        }
+        PERF_RECORD_LOST => parse::<Lost>(body).map(|it| EventKind::LostProcessEvents(it.lost)),
+        _ => None,
+    }
 }
 
 fn mapping(mmap: &Mmap2, time: Timestamp) -> Option<CodeMapping> {

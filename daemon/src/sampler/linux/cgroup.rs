@@ -1,9 +1,9 @@
 //! The cgroup that a process is in.
 
-use std::{fs, os::unix::fs::MetadataExt, sync::Arc};
+use std::{fs, io::Read, os::unix::fs::MetadataExt, sync::Arc};
 
 use foldhash::HashMap;
-use procfs::{ProcessCGroup, process::StatFlags};
+use procfs::{FromBufRead, ProcessCGroup, ProcessCGroups, process::StatFlags};
 
 use crate::sampler::Pid;
 
@@ -16,6 +16,15 @@ pub(super) struct Cgroups {
     /// `None` if processes with that id differ under v1.
     paths: HashMap<u64, Option<Arc<str>>>,
     has_v1: bool,
+    /// A storm's processes are nearly all in one place, and under v1 each has to be read.
+    last: Option<Reading>,
+}
+
+/// What a process's list of cgroups turned out to mean.
+struct Reading {
+    id: u64,
+    listing: Vec<u8>,
+    path: Arc<str>,
 }
 
 impl Cgroups {
@@ -28,11 +37,18 @@ impl Cgroups {
     }
 
     fn read(&mut self, pid: Pid, id: u64) -> Option<Arc<str>> {
-        let process = super::process(pid)?;
-        let mut cgroups = process.cgroups().ok()?.0;
+        let listing = listing(pid)?;
+        if let Some(last) = self.last.as_ref().filter(|it| it.id == id && it.listing == listing) {
+            return Some(last.path.clone());
+        }
+        let mut cgroups = ProcessCGroups::from_buf_read(&*listing).ok()?.0;
         self.has_v1 = cgroups.iter().any(|cgroup| cgroup.hierarchy != 0);
         // Under v1, a thread that is exiting shows as being in the root.
-        if self.has_v1 && process.stat().ok()?.flags & StatFlags::PF_EXITING.bits() != 0 {
+        let mut is_telling = cgroups.iter().any(|it| it.hierarchy != 0 && it.pathname != "/");
+        if self.has_v1
+            && super::process(pid)?.stat().ok()?.flags & StatFlags::PF_EXITING.bits() != 0
+        {
+            is_telling = false;
             let other = super::live_thread(pid).filter(|&thread| thread != pid)?;
             cgroups = super::process(other)?.cgroups().ok()?.0;
         }
@@ -52,8 +68,17 @@ impl Cgroups {
         } else if v2.is_some_and(|v2| holds_whole_processes(v2)) {
             return None;
         }
+        self.last = is_telling.then(|| Reading { id, listing, path: path.clone() });
         Some(path)
     }
+}
+
+fn listing(pid: Pid) -> Option<Vec<u8>> {
+    super::existing(pid)?;
+    let mut listing = Vec::with_capacity(1000);
+    // `take` keeps it from asking for the file's size and position.
+    let file = fs::File::open(format!("/proc/{pid}/cgroup")).ok()?;
+    file.take(u64::MAX).read_to_end(&mut listing).ok().map(|_| listing)
 }
 
 /// Otherwise a thread can have another id than its process, without any move.
@@ -75,8 +100,6 @@ fn most_telling(cgroups: &[ProcessCGroup]) -> &str {
 
 #[cfg(test)]
 mod tests {
-    use procfs::{FromBufRead, ProcessCGroups};
-
     use super::*;
 
     #[test]

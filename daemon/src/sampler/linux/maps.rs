@@ -21,6 +21,7 @@ use crate::{
 };
 
 pub(super) const VDSO: &str = "[vdso]";
+const DELETED: &[u8] = b" (deleted)";
 /// Names under which the kernel shows anonymous memory as a file.
 const ANONYMOUS: [&str; 3] = ["/anon_hugepage", "/dev/zero", "/SYSV"];
 /// A JIT compiler shares such a file with a writable mapping. A loader never maps a binary so.
@@ -40,7 +41,9 @@ pub(crate) fn code_mapping(
     let is_among = |prefixes: &[&str]| prefixes.iter().any(|it| path.starts_with(it.as_bytes()));
     let is_file = name.inode != 0 && !is_among(&ANONYMOUS) && !(is_shared && is_among(&IN_MEMORY));
     let is_vdso = name.inode == 0 && path == VDSO.as_bytes();
-    name.path = without_deleted_mark(&name.path);
+    if path.ends_with(DELETED) {
+        name.path = without_deleted_mark(&name.path);
+    }
     if is_vdso {
         // There is one image for each word size, which serves as its inode.
         name.inode = if u32::try_from(range.start.0).is_ok() { 32 } else { 64 };
@@ -52,7 +55,7 @@ pub(crate) fn code_mapping(
 
 fn without_deleted_mark(path: &Path) -> PathBuf {
     let bytes = path.as_os_str().as_bytes();
-    OsStr::from_bytes(bytes.strip_suffix(b" (deleted)").unwrap_or(bytes)).into()
+    OsStr::from_bytes(bytes.strip_suffix(DELETED).unwrap_or(bytes)).into()
 }
 
 pub(super) fn snapshot(tid: Pid) -> Option<Snapshot> {

@@ -66,11 +66,14 @@ pub(super) fn main_stack(pid: Pid) -> Option<u64> {
     Some(process(live_thread(pid)?)?.stat().ok()?.startstack).filter(|&address| address != 0)
 }
 
-fn process(pid: Pid) -> Option<Process> {
+/// Most that are asked about have gone, and `/proc` takes many times as long to say so.
+fn existing(pid: Pid) -> Option<rustix::process::Pid> {
     let pid = rustix::process::Pid::from_raw(pid.try_into().ok()?)?;
-    // Most that are asked about have gone, and `/proc` takes many times as long to say so.
-    let is_gone = rustix::process::test_kill_process(pid) == Err(rustix::io::Errno::SRCH);
-    if is_gone { None } else { Process::new(pid.as_raw_pid()).ok() }
+    (rustix::process::test_kill_process(pid) != Err(rustix::io::Errno::SRCH)).then_some(pid)
+}
+
+fn process(pid: Pid) -> Option<Process> {
+    Process::new(existing(pid)?.as_raw_pid()).ok()
 }
 
 /// A thread through which the process's memory shows. Once the main thread ends, it is another.

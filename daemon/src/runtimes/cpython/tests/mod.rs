@@ -28,14 +28,9 @@ fn describe(version: &str) -> Option<(PathBuf, Vec<u8>, Vec<Code>)> {
     let tools = PathBuf::from(env::var_os("PROFD_TOOLS").unwrap_or_default());
     let prefix = tools.join(format!("python-{version}"));
     if !prefix.exists() {
-        let reason = format!("Python {version} is not under $PROFD_TOOLS; `make test` installs it");
-        assert!(env::var("CI").as_deref() != Ok("true"), "cannot run: {reason}");
-        std::io::Write::write_all(
-            &mut std::io::stderr(),
-            format!("skipping: {reason}\n").as_bytes(),
-        )
-        .ok();
-        return None;
+        return crate::testing::skip(&format!(
+            "Python {version} is not under $PROFD_TOOLS; `make test` installs it"
+        ));
     }
     let json =
         output(Command::new(prefix.join("bin/python")).args(["-c", include_str!("describe.py")]));
