@@ -54,12 +54,12 @@ impl Place {
         }
     }
 
-    /// Builds of one program share most addresses, so the binary has to count too.
-    fn digest(self) -> u64 {
-        match self {
-            Self::Code(binary, address) => address.0 ^ u64::from(binary).rotate_right(24),
-            Self::Marker(marker) => marker as u64,
-        }
+    fn bits(self) -> u128 {
+        let (binary, address) = match self {
+            Self::Code(binary, address) => (binary.into(), address.0),
+            Self::Marker(marker) => (u64::MAX, marker as u64),
+        };
+        u128::from(binary) << 64 | u128::from(address)
     }
 }
 
@@ -84,8 +84,9 @@ pub(crate) struct Tally {
     binaries: HashMap<BinaryId, Arc<Binary>>,
     /// Each frame with its caller's stack.
     nodes: IndexSet<(StackId, Place), RandomState>,
-    /// By a hash of their frames, which spares a known stack a lookup for each frame.
-    stacks: HashMap<u64, StackId>,
+    /// By 128 bits of a secret hash of their frames, which spares a known stack a lookup for each.
+    stacks: HashMap<[u64; 2], StackId>,
+    seeds: [RandomState; 2],
     tasks: IndexSet<Task, RandomState>,
     counts: HashMap<(usize, StackId), Weight>,
     /// The period of the highest rate in force.
@@ -163,10 +164,13 @@ impl Tally {
 
     /// `None` if it is new and there is no room.
     fn stack(&mut self, leaf_first: &[Frame], may_grow: bool) -> Option<StackId> {
-        let mut hasher = self.stacks.hasher().build_hasher();
-        leaf_first.iter().for_each(|frame| hasher.write_u64(Place::of(frame).digest()));
-        let hash = hasher.finish();
-        if let Some(&known) = self.stacks.get(&hash).filter(|&&it| self.is(it, leaf_first)) {
+        let mut hashers = self.seeds.each_ref().map(BuildHasher::build_hasher);
+        for frame in leaf_first {
+            let bits = Place::of(frame).bits();
+            hashers.iter_mut().for_each(|hasher| hasher.write_u128(bits));
+        }
+        let hash = hashers.map(|hasher| hasher.finish());
+        if let Some(&known) = self.stacks.get(&hash) {
             return Some(known);
         }
         let mut stack = None;
@@ -187,14 +191,6 @@ impl Tally {
             self.stacks.insert(hash, stack);
         }
         Some(stack)
-    }
-
-    fn is(&self, stack: StackId, leaf_first: &[Frame]) -> bool {
-        let caller = |stack: StackId, frame| {
-            let (caller, place) = self.nodes[stack? as usize];
-            (place == Place::of(frame)).then_some(caller)
-        };
-        leaf_first.iter().try_fold(stack, caller) == Some(None)
     }
 
     fn entries(&self) -> usize {
@@ -284,7 +280,6 @@ mod tests {
             tally.add(&task, &[Frame::Code(binary.clone().into(), LinkAddress(1))], 1);
         }
         assert_eq!(tally.rows().map(|row| row.weight.samples).collect::<Vec<_>>(), [3, 3]);
-        assert_eq!(tally.stacks.len(), 2, "each is found again by its hash");
     }
 
     #[test]

@@ -10,6 +10,8 @@ const ROUNDS: usize = 3;
 const ROUND: Duration = Duration::from_secs(10);
 /// Of 256 busy cores at 49 Hz.
 const SAMPLES_A_SECOND: usize = 256 * 49;
+/// What such a host gets by default.
+const RING_KIB: &str = "32768";
 
 /// How many of each there are.
 #[derive(Clone, Copy, Debug)]
@@ -46,7 +48,7 @@ fn measure(host @ Host { processes, binaries, stacks }: Host) -> Option<f64> {
         );
     }
     let hertz = (SAMPLES_A_SECOND / profd_tests::cpus()).min(10_000).to_string();
-    let daemon = world.daemon(&["--frequency", &hertz]);
+    let daemon = world.daemon(&["--frequency", &hertz, "--sample-buffer-kib", RING_KIB]);
     // Below the daemon and its workers, as on a host that has cores to spare.
     world.script(&format!(
         "for process in $(seq {processes}); do nice -19 ./branches$((process % {binaries})) {stacks} & done"

@@ -67,7 +67,7 @@ const LONGEST_ROUND: Duration = Duration::from_secs(1);
 /// What is handled in order of time.
 enum Entry {
     Event(EventKind),
-    Snapshot(Pid, Snapshot),
+    Snapshot(Pid, Box<Snapshot>),
     /// A sample, and when it was taken, that was put behind a snapshot of its process.
     Deferred(Box<Sample>, Timestamp),
 }
@@ -125,7 +125,8 @@ impl Pipeline {
         let kernel = Kernel::start(&compiler);
         // Processes without samples matter too: their children inherit their mappings.
         let system = sampler.system();
-        let snapshot = |pid| Some((Timestamp::now(), Entry::Snapshot(pid, system.snapshot(pid)?)));
+        let snapshot =
+            |pid| Some((Timestamp::now(), Entry::Snapshot(pid, system.snapshot(pid)?.into())));
         let queue = system.pids().into_iter().filter_map(snapshot).collect();
         let now = Timestamp::now();
         let budget = Budget::new(rate, now, thread_cpu_time());
@@ -241,14 +242,13 @@ impl Pipeline {
         self.last_drained = events.len();
         let mut due = std::mem::take(&mut self.queue);
         due.extend(events.into_iter().map(|Event { time, kind }| (time, Entry::Event(kind))));
-        // Entries are large, and nearly in order.
         due.sort_by_cached_key(|(time, _)| *time);
         self.queue = due.split_off(due.partition_point(|(time, _)| *time <= self.now));
         for (time, entry) in due {
             match entry {
                 Entry::Event(kind) => self.handle(time, kind),
                 Entry::Deferred(sample, taken) => self.admit(*sample, taken),
-                Entry::Snapshot(pid, snapshot) => self.apply(pid, snapshot, time),
+                Entry::Snapshot(pid, snapshot) => self.apply(pid, *snapshot, time),
             }
         }
     }
@@ -282,12 +282,12 @@ impl Pipeline {
                 {
                     self.pace.hurry(self.now);
                 }
-                let copy = process.map(mapping.clone(), Timestamp::now());
+                let copy = process.map((*mapping).clone(), Timestamp::now());
                 self.unload_if(copy, pid);
                 self.identify_executable(pid);
                 self.announce(pid, &mapping, time);
             }
-            EventKind::Found(pid, snapshot) => self.apply(pid, snapshot, time),
+            EventKind::Found(pid, snapshot) => self.apply(pid, *snapshot, time),
             EventKind::KernelCode { range, name } => self.kernel.set_generated(range, name),
             EventKind::LostSamples(samples) => {
                 self.quality.counts.lost += samples;

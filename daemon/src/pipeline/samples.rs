@@ -52,7 +52,7 @@ impl Pipeline {
                     .snapshot(pid)
                     .filter(|it| it.name == sample.process_name.text());
                 if let Some(snapshot) = snapshot {
-                    self.queue.push((taken, Entry::Snapshot(pid, snapshot)));
+                    self.queue.push((taken, Entry::Snapshot(pid, snapshot.into())));
                     process.reread_at = Timestamp::now();
                 } else {
                     process.unreadable_until = taken + SNAPSHOT_RETRY;

@@ -142,7 +142,8 @@ impl Walk {
     ) -> Halt {
         // Frame pointers that lead nowhere, or that the code does not keep, name no caller surely.
         let is_generated = |frame: &Frame| matches!(frame, Frame::Marker(Marker::Jit));
-        if let Some(first) = self.frames.iter().position(is_generated)
+        let generated = self.frames.iter().position(is_generated);
+        if let Some(first) = generated
             && (halt == Halt::Truncated(Truncation::GeneratedCode)
                 || FramePointers::of(runtimes, image) != FramePointers::Kept)
         {
@@ -155,6 +156,7 @@ impl Walk {
             addresses: &self.stack.frames[..self.frames.len()],
             frames: &mut self.frames,
             capture: self.stack.capture.as_deref(),
+            has_generated_code: generated.is_some(),
             is_whole: halt == Halt::Root,
         };
         for runtime in runtimes {

@@ -104,6 +104,8 @@ pub(crate) struct Stack<'a> {
     /// Of the native frames. So runtimes that add frames come after those that only rename them.
     pub addresses: &'a [RuntimeAddress],
     pub capture: Option<&'a Capture>,
+    /// Whether a native frame lies in no file.
+    pub has_generated_code: bool,
     /// Whether the last frame is the root. A runtime that has to cut the stack clears it.
     pub is_whole: bool,
 }

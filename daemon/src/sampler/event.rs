@@ -29,9 +29,9 @@ pub(crate) enum EventKind {
     Exec(Pid),
     /// The main thread ended. Others may go on.
     Exit(Pid),
-    Mapped(Pid, CodeMapping),
+    Mapped(Pid, Box<CodeMapping>),
     /// Mappings that the process turned out to have, besides those reported before.
-    Found(Pid, Snapshot),
+    Found(Pid, Box<Snapshot>),
     /// The kernel generated code, or freed it if there is no name.
     KernelCode {
         range: Range<RuntimeAddress>,

@@ -112,6 +112,7 @@ mod tests {
             frames: &mut list,
             addresses: &[],
             capture: None,
+            has_generated_code: false,
             is_whole: !native.ends_with('!'),
         };
         interleave(&mut stack, &stack_pointers, calls.iter().map(call).collect(), |it| {

@@ -126,7 +126,7 @@ impl Runtime for CPython {
                 interleave::interleave(stack, &capture.stack_pointers, calls, is_evaluator)
                     && are_named
             }
-            _ if stack.frames.iter().any(is_evaluator) => false,
+            _ if installation.is_some() && stack.frames.iter().any(is_evaluator) => false,
             _ => return,
         };
         if let Some(Installation { status, .. }) = &mut installation {

@@ -33,7 +33,6 @@ use crate::{
     locks::lock,
     problems::Problems,
     sampler::{CodeMapping, FileMapping, Life, Pid, System},
-    tally::{Frame, Marker},
 };
 
 /// Each holds up to three descriptors.
@@ -208,8 +207,7 @@ impl Runtime for Jit {
     }
 
     fn refine(&mut self, system: &dyn System, stack: &mut Stack) {
-        let is_generated = |frame: &Frame| matches!(frame, Frame::Marker(Marker::Jit));
-        if !stack.frames.iter().any(is_generated) {
+        if !stack.has_generated_code {
             let process = self.processes.get_mut(stack.image);
             if let Some(node) = process.filter(|it| it.kind == Kind::Node) {
                 node.give_sites(system, stack, &self.reader, &self.site_memory);

@@ -114,7 +114,7 @@ fn decode(kind: u32, misc: u16, body: &[u8], time: Timestamp) -> Option<EventKin
         }
         PERF_RECORD_MMAP2 => {
             let mmap = parse::<Mmap2>(body).filter(|mmap| mmap.pid != 0)?;
-            Some(EventKind::Mapped(mmap.pid, mapping(&mmap, time)?))
+            Some(EventKind::Mapped(mmap.pid, mapping(&mmap, time)?.into()))
         }
         PERF_RECORD_KSYMBOL => {
             let KSymbol { addr, len, flags, name, .. } = parse(body)?;

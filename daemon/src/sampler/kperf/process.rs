@@ -64,7 +64,7 @@ impl Process {
                 );
             }
             if !std::mem::replace(&mut self.is_introduced, true) || !new.is_empty() {
-                events.push(Event { time, kind: EventKind::Found(pid, self.snapshot(new)) });
+                events.push(Event { time, kind: EventKind::Found(pid, self.snapshot(new).into()) });
             }
             let sample = Sample {
                 pid,

@@ -21,6 +21,8 @@ use crate::{
 };
 
 pub(super) const VDSO: &str = "[vdso]";
+/// A page that the kernel emulates. Every process may show it, and none has generated it.
+const VSYSCALL: &str = "[vsyscall]";
 const DELETED: &[u8] = b" (deleted)";
 /// Names under which the kernel shows anonymous memory as a file.
 const ANONYMOUS: [&str; 3] = ["/anon_hugepage", "/dev/zero", "/SYSV"];
@@ -72,7 +74,10 @@ pub(super) fn snapshot(tid: Pid) -> Option<Snapshot> {
         mappings: Vec::new(),
         executable: None,
     };
-    for (map, name) in all.iter().filter(|(map, _)| map.perms.contains(MMPermissions::EXECUTE)) {
+    let is_code = |(map, name): &&(MemoryMap, FileName)| {
+        map.perms.contains(MMPermissions::EXECUTE) && name.path != Path::new(VSYSCALL)
+    };
+    for (map, name) in all.iter().filter(is_code) {
         let (offset, is_shared) =
             (FileOffset(map.offset), map.perms.contains(MMPermissions::SHARED));
         let mut mapping = code_mapping(range(map), name.clone(), offset, is_shared, seen);
@@ -110,4 +115,16 @@ fn parse_line(line: &[u8]) -> Option<(MemoryMap, FileName)> {
         ..FileName::default()
     };
     Some((map, name))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_ordinary_process_has_no_generated_code() {
+        let mappings = super::snapshot(std::process::id()).unwrap().mappings;
+        assert!(
+            !mappings.is_empty() && mappings.iter().all(|it| it.file.is_some()),
+            "{mappings:#?}"
+        );
+    }
 }
