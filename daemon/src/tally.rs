@@ -167,7 +167,9 @@ impl Tally {
         let mut hashers = self.seeds.each_ref().map(BuildHasher::build_hasher);
         for frame in leaf_first {
             let bits = Place::of(frame).bits();
-            hashers.iter_mut().for_each(|hasher| hasher.write_u128(bits));
+            for hasher in &mut hashers {
+                hasher.write_u128(bits);
+            }
         }
         let hash = hashers.map(|hasher| hasher.finish());
         if let Some(&known) = self.stacks.get(&hash) {

@@ -29,5 +29,6 @@ fn position(name: &[u8; 16]) -> (usize, u64) {
     const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
     let [head, tail]: [u64; 2] = zerocopy::transmute!(*name);
     let hash = (head.wrapping_mul(ODD).rotate_left(32) ^ tail).wrapping_mul(ODD);
-    ((hash >> (64 - WORDS.ilog2())) as usize, 1 << (hash >> 48 & 63))
+    let [.., bit, word] = hash.to_le_bytes();
+    (usize::from(word) % WORDS, 1 << (bit % 64))
 }

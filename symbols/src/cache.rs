@@ -163,6 +163,12 @@ impl Cache {
         })
     }
 
+    /// Says that generated code may have changed, so that [`Self::kernel_images`] gives no answer
+    /// that is more than a minute old.
+    pub fn doubt_kernel_images(&self) {
+        self.kernel.doubt();
+    }
+
     /// The first of [`Self::kernel_images`], if it has been indexed before. That takes far less time.
     pub fn cached_kernel(&self) -> Option<KernelImage> {
         crate::kernel::cached_core(|name| self.stored_index(name))

@@ -31,7 +31,7 @@ pub(crate) struct OpenFile {
 /// Samples wait for these.
 enum UrgentJob {
     Layout(OpenFile, LayoutSlot),
-    Kernel(Arc<OnceLock<Vec<KernelImage>>>),
+    Kernel { slot: Arc<OnceLock<Vec<KernelImage>>>, is_in_doubt: bool },
 }
 
 struct IndexJob(OpenFile, Layout);
@@ -94,9 +94,10 @@ impl Compiler {
     }
 
     /// Reads the kernel's symbols. `None` if too many files are waiting.
-    pub(crate) fn read_kernel(&self) -> Option<Arc<OnceLock<Vec<KernelImage>>>> {
+    pub(crate) fn read_kernel(&self, is_in_doubt: bool) -> Option<Arc<OnceLock<Vec<KernelImage>>>> {
         let slot = Arc::new(OnceLock::new());
-        self.urgent.push(u64::MAX, UrgentJob::Kernel(slot.clone())).then_some(slot)
+        // It takes about as long as a small file.
+        self.urgent.push(0, UrgentJob::Kernel { slot: slot.clone(), is_in_doubt }).then_some(slot)
     }
 
     pub(crate) fn counts(&self) -> BinaryCounts {
@@ -110,7 +111,10 @@ impl Compiler {
 impl Shared {
     fn run_urgent(&self, job: UrgentJob, background: &Lanes<IndexJob>) {
         match job {
-            UrgentJob::Kernel(slot) => {
+            UrgentJob::Kernel { slot, is_in_doubt } => {
+                if is_in_doubt {
+                    self.cache.doubt_kernel_images();
+                }
                 let images = self.cache.kernel_images();
                 let report = |error: &_| {
                     self.problems.report(format!("kernel frames have no names: {error}"));

@@ -41,6 +41,8 @@ pub(super) struct Containers {
     /// The first looks that windows wait for, each with the time of the sample that needs it.
     awaited: VecDeque<(Timestamp, Weak<()>)>,
     problems: Problems,
+    /// Set by each cgroup that was not known.
+    pub has_news: bool,
 }
 
 impl Containers {
@@ -50,7 +52,13 @@ impl Containers {
         thread::Builder::new()
             .name("containers".into())
             .spawn(move || run(&received, &reported))?;
-        Ok(Self { known: HashMap::default(), searches, awaited: VecDeque::new(), problems })
+        Ok(Self {
+            known: HashMap::default(),
+            searches,
+            awaited: VecDeque::new(),
+            problems,
+            has_news: false,
+        })
     }
 
     /// The cgroup of a sample that was taken at `time`.
@@ -58,6 +66,7 @@ impl Containers {
         if let Some(known) = self.known.get(&path) {
             return known.clone();
         }
+        self.has_news = true;
         let cgroup = Cgroup::new(path.clone());
         let has_room = self.known.len() < MAX_CGROUPS;
         if has_room {

@@ -41,6 +41,8 @@ pub(super) struct Kernel {
     generated: BTreeMap<RuntimeAddress, Part>,
     reading: Option<Arc<OnceLock<Vec<KernelImage>>>>,
     next_reading: Timestamp,
+    /// Whether code that the last reading found may have been freed.
+    is_in_doubt: bool,
     /// Whether addresses in the kernel's own code lie in [`SCHEDULER`].
     in_scheduler: HashMap<RuntimeAddress, bool>,
 }
@@ -59,7 +61,8 @@ impl Kernel {
     /// Starts reading the kernel's symbols, unless that is under way or was just done.
     fn read(&mut self, compiler: &Compiler, now: Timestamp) {
         if self.reading.is_none() && now >= self.next_reading {
-            self.reading = compiler.read_kernel();
+            self.reading = compiler.read_kernel(self.is_in_doubt);
+            self.is_in_doubt &= self.reading.is_none();
         }
     }
 
@@ -89,7 +92,8 @@ impl Kernel {
         let is_replaced = |start: &RuntimeAddress, part: &Part| {
             *start < range.end && range.start < part.end && part.binary.path != CORE
         };
-        self.images.retain(|start, part| !is_replaced(start, part));
+        self.is_in_doubt |=
+            self.images.extract_if(.., |start, part| is_replaced(start, part)).count() > 0;
         self.generated.remove(&range.start);
         if let Some(name) = name.filter(|_| self.generated.len() < MAX_PARTS) {
             let binary = Binary::kernel(BPF.into(), String::new(), Names::Function(name.into()));
@@ -100,6 +104,7 @@ impl Kernel {
     /// Some of the reports that [`Self::set_generated`] gets are missing.
     pub(super) fn lose_events(&mut self) {
         self.generated.clear();
+        self.is_in_doubt = true;
     }
 
     /// Leaf first, like `addresses`. `None` while `may_wait` and a reading may yet explain one.

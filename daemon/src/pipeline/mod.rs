@@ -14,6 +14,7 @@ mod processes;
 mod quality;
 mod recordings;
 mod requests;
+mod rest;
 mod runtimes;
 mod samples;
 mod series;
@@ -33,7 +34,7 @@ use self::{
     handle::{Inbox, Reply},
     kernel::Kernel,
     off_cpu::OffCpu,
-    pace::{Pace, Rest, SHORTEST_ROUND},
+    pace::{Pace, SHORTEST_ROUND},
     processes::Processes,
     quality::Quality,
     recordings::Recordings,
@@ -72,17 +73,6 @@ enum Entry {
     Deferred(Box<Sample>, Timestamp),
 }
 
-impl Entry {
-    /// Whether it may stay queued until the next routine round.
-    fn can_wait(&self) -> bool {
-        match self {
-            Self::Event(EventKind::Sample(sample)) => !sample.missed(),
-            Self::Event(EventKind::Wait(_)) => true,
-            _ => false,
-        }
-    }
-}
-
 struct Pipeline {
     sampler: Box<dyn Sampler>,
     budget: Budget,
@@ -94,6 +84,8 @@ struct Pipeline {
     /// When the current round began.
     now: Timestamp,
     pace: Pace,
+    /// When the current round would have begun if nothing had rung.
+    routine_round: Timestamp,
     next_sweep: Timestamp,
     next_trim: Timestamp,
     processes: Processes,
@@ -140,6 +132,7 @@ impl Pipeline {
             last_drained: 0,
             now,
             pace: Pace::default(),
+            routine_round: now,
             next_sweep: now,
             next_trim: now,
             processes: Processes::default(),
@@ -186,27 +179,6 @@ impl Pipeline {
                 self.problems.report(format!("cannot follow the scheduler: {error:#}"));
             }
             self.rest(inbox);
-        }
-    }
-
-    fn rest(&mut self, inbox: &Inbox) {
-        // Switches can fill the ring far sooner than ticks.
-        if self.off_cpu.is_attached() {
-            self.pace.hurry(self.now);
-        }
-        let Rest { until, doze_until } =
-            self.pace.next(self.now, self.frequency, self.sampler.alarm().is_some());
-        self.sampler.set_routine(doze_until.map(|_| self.pace.routine).unwrap_or_default());
-        let (next_round, left) = (self.next_round(), |end: Timestamp| end.since(Timestamp::now()));
-        // In these orders a busy machine's round takes one wakeup, and not two.
-        if let Some((end, alarm)) = doze_until.zip(self.sampler.alarm()) {
-            inbox.wait(alarm, left(end.min(next_round)));
-            std::thread::sleep(left(until));
-        } else {
-            std::thread::sleep(left(until));
-            if self.queue.iter().all(|(_, entry)| entry.can_wait()) {
-                inbox.wait(self.sampler.doorbell(), left(next_round));
-            }
         }
     }
 
@@ -300,6 +272,7 @@ impl Pipeline {
                 self.quality.counts.lost_process_records += records;
                 self.processes.lose_events(Timestamp::now());
                 self.kernel.lose_events();
+                self.pace.watch(self.now);
             }
         }
     }
@@ -377,19 +350,6 @@ impl Pipeline {
             )),
             Err(error) => self.problems.report(format!("cannot sample every CPU: {error:#}")),
         }
-    }
-
-    fn next_round(&mut self) -> Timestamp {
-        // Nothing rings when a container's names have come.
-        let names = self.containers.oldest_awaited(self.now).map(|_| self.now);
-        let peeks = self.peeks.iter().map(|(asked, _)| *asked);
-        let deadlines =
-            peeks.chain(names).chain([self.windows.next_close(), self.recordings.next_close()]);
-        let deadlines = deadlines.chain(self.off_cpu.census_end());
-        // One that has passed waits for a binary, and the compiler will ring.
-        let coming =
-            deadlines.map(|deadline| deadline + IN_FLIGHT).filter(|&deadline| deadline > self.now);
-        coming.fold(self.next_sweep.min(self.sampler.drain_by()), Timestamp::min)
     }
 
     /// Counts all that has been sampled, with the frames that it has by now.

@@ -60,11 +60,11 @@ impl Pace {
     }
 
     /// What follows the round that began at `now`.
-    pub(super) fn next(&mut self, now: Timestamp, hertz: u32, may_doze: bool) -> Rest {
+    pub(super) fn next(&mut self, now: Timestamp, hertz: u32) -> Rest {
         let rest = (Duration::from_millis(2500) / hertz.max(1)).clamp(SHORTEST_ROUND, LONGEST_REST);
         let held = now + BURST * rest;
         let is_storm = std::mem::take(&mut self.started) > 0 && self.paid_at + rest > held;
-        let dozes = is_storm && may_doze && now > self.watchful_until;
+        let dozes = is_storm && now > self.watchful_until;
         let price = if dozes { DOZE * rest } else { rest };
         self.paid_at = (self.paid_at.max(now) + price).min(held + price);
         let pause = self.paid_at.since(held).max(SHORTEST_ROUND);
@@ -80,11 +80,11 @@ mod tests {
         Timestamp(seconds * 1_000_000_000)
     }
 
-    /// The rounds that fit into one second of a storm.
-    fn rounds(pace: &mut Pace, second: u64, hertz: u32, may_doze: bool) -> usize {
+    /// The rounds that fit into a second in which there are always events.
+    fn rounds(pace: &mut Pace, second: u64, hertz: u32, has_forks: bool) -> usize {
         let starts = std::iter::successors(Some(at(second)), |&now| {
-            pace.note_start();
-            let rest = pace.next(now, hertz, may_doze);
+            pace.started = has_forks.into();
+            let rest = pace.next(now, hertz);
             Some(rest.doze_until.unwrap_or(rest.until))
         });
         starts.take_while(|&now| now < at(second + 1)).count()
@@ -117,6 +117,6 @@ mod tests {
             assert!((19..23).contains(&rounds(&mut pace, second, 50, true)));
         }
         assert!((5..9).contains(&rounds(&mut pace, 5, 50, true)));
-        assert!(pace.next(at(6), 50, true).doze_until.is_none(), "the storm is over");
+        assert!(pace.next(at(6), 50).doze_until.is_none(), "the storm is over");
     }
 }

@@ -86,6 +86,10 @@ impl Pipeline {
         process.sampled_as = Some(process_name);
         let image = if is_placed { process.image.clone() } else { Image::new(pid) };
         let cgroup = process.cgroup(self.sampler.system(), &mut self.containers, cgroup_id, time);
+        // A cgroup has to be read while a process is in it.
+        if std::mem::take(&mut self.containers.has_news) || cgroup.is_none() {
+            self.pace.watch(self.now);
+        }
         let user = match user {
             None => UserPart::Absent,
             Some(_) if !is_placed => UserPart::Unplaced,

@@ -47,9 +47,9 @@ pub(crate) struct Kernel(Mutex<Known>);
 struct Known {
     /// By a digest of their symbols.
     images: HashMap<Digest, KernelImage>,
-    /// Until when they hold, and a digest of what was loaded when they were read.
+    /// When they were read, and a digest of what was loaded then.
     loaded: Option<(Instant, Digest)>,
-    /// For how long the last reading was to hold.
+    /// For how long that reading holds.
     reuse: Duration,
     /// From when the process last had the privilege to ask.
     bpf_functions: bpf::Functions,
@@ -71,17 +71,25 @@ impl Kernel {
         let mut known = self.known();
         // The kernel takes some 50 ms to write out its symbols, so first see whether they can have changed.
         let loaded = what_is_loaded(&known.bpf_functions);
-        if !known.loaded.is_some_and(|(until, before)| before == loaded && Instant::now() < until) {
+        if !known
+            .loaded
+            .is_some_and(|(time, before)| before == loaded && time.elapsed() < known.reuse)
+        {
             let images = read_images(&known, index_core)?;
             let is_same = images.len() == known.images.len()
                 && images.keys().all(|name| known.images.contains_key(name));
             known.reuse = if is_same { 2 * known.reuse } else { Duration::ZERO }
                 .clamp(SHORTEST_REUSE, LONGEST_REUSE);
-            (known.images, known.loaded) = (images, Some((Instant::now() + known.reuse, loaded)));
+            (known.images, known.loaded) = (images, Some((Instant::now(), loaded)));
         }
         let mut images: Vec<_> = known.images.values().cloned().collect();
         images.sort_by_key(|image| image.range.start);
         Ok(images)
+    }
+
+    pub(crate) fn doubt(&self) {
+        let mut known = self.known();
+        known.reuse = known.reuse.min(SHORTEST_REUSE);
     }
 
     fn known(&self) -> MutexGuard<'_, Known> {

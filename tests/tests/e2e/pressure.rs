@@ -160,12 +160,11 @@ fn the_daemon_is_not_woken_at_each_tick() {
 }
 
 #[test]
-fn a_storm_with_nothing_new_is_dozed_through_and_what_is_new_keeps_its_names() {
+fn a_storm_with_nothing_new_is_dozed_through_with_whole_stacks() {
     let Some(world) = World::new(&["gcc"]) else { return };
     world.gcc("chain.c", "chain", &[]);
-    world.gcc("work.c", "work", &[]);
     let daemon = world.daemon(&["--frequency", "49"]);
-    let storm = "while :; do ./chain 1 1; printf . >>runs; done";
+    let storm = "while :; do ./chain 1 3; printf . >>runs; done";
     let _storm = world.spawn(Command::new("bash").args(["-c", storm]));
     let runs = || fs::metadata(world.path("runs")).map_or(0, |file| file.len());
     // Otherwise it takes 20 rounds a second, or one for each process if there are fewer.
@@ -174,10 +173,10 @@ fn a_storm_with_nothing_new_is_dozed_through_and_what_is_new_keeps_its_names() {
         std::thread::sleep(std::time::Duration::from_secs(2));
         (wakeups(&daemon) - before.0 < 25 && runs() - before.1 > 50).then_some(())
     });
-    world.script("./work 500; rm work");
-    let profile = daemon.profile(&["--comm", "work"]);
-    let whole = count(&profile, |sample| matches(sample, "_start;*;main;work"));
-    assert!(whole >= 10 && !profile.samples().any(|it| it.is_truncated()), "{whole}");
+    let profile = daemon.profile(&["--comm", "chain"]);
+    let spinning = count(&profile, |sample| sample.frames().any(|frame| frame.name == "link00"));
+    let whole = count(&profile, |sample| matches(sample, "_start;*;main;link30;*;link00"));
+    assert!(spinning > 0 && whole == spinning, "{whole} of {spinning}");
 }
 
 /// Of its sampling thread.

@@ -62,22 +62,26 @@ mod tests {
     fn rings_for(sampler: &mut EbpfSampler, shell: &Path) -> bool {
         let is_miss = |it: &Event| matches!(&it.kind, EventKind::Sample(sample) if sample.missed());
         let (mut events, mut has_rung) = (Vec::new(), false);
-        while events.iter().filter(|it| is_miss(it)).count() < 5 {
+        for _ in 0..5000 {
             let busy = ["-c", "i=0; while [ $i -lt 5000 ]; do i=$((i+1)); done"];
             assert!(Command::new(shell).args(busy).status().unwrap().success());
             let mut alarm = [PollFd::from_borrowed_fd(sampler.alarm.descriptor(), PollFlags::IN)];
             has_rung |= poll(&mut alarm, Some(&Timespec::default())).unwrap() > 0;
             sampler.drain(&mut events);
+            if events.iter().filter(|it| is_miss(it)).count() >= 5 {
+                return has_rung;
+            }
         }
-        has_rung
+        panic!("{} has had no misses", shell.display());
     }
 
     #[test]
     fn only_a_miss_outside_the_routine_rings_it() {
-        if !rustix::process::geteuid().is_root() {
-            return skip("sampling needs root").unwrap_or(());
-        }
-        let mut sampler = EbpfSampler::open(&Options::default()).unwrap();
+        let mut sampler = match EbpfSampler::open(&Options::default()) {
+            Ok(sampler) if sampler.rules.is_some() => sampler,
+            Ok(_) => return skip("misses ring only from Linux 5.17 on").unwrap_or(()),
+            Err(error) => return skip(&format!("{error:#}")).unwrap_or(()),
+        };
         let directory = tempfile::tempdir().unwrap();
         let [usual, new] = ["usual", "new"].map(|name| directory.path().join(name));
         for shell in [&usual, &new] {

@@ -9,6 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use aya::programs::ProgramFd;
+use foldhash::HashSet;
 use perf_event::{Builder, Counter, events::Software};
 use rustix::{
     buffer::spare_capacity,
@@ -115,15 +116,16 @@ impl Cpus {
         self.drained_at = now;
     }
 
-    /// Gives the CPUs that were online without being sampled, and now are.
-    pub(super) fn follow(&mut self) -> Result<Vec<u32>> {
+    /// Gives the CPUs that were online without being sampled, and now are. Those that have
+    /// `ticked` since the last call need no check.
+    pub(super) fn follow(&mut self, ticked: &HashSet<u32>) -> Result<Vec<u32>> {
         let online = online()?;
         let (turns, mut position) = (self.sampled.len().div_ceil(CHECKS_AT_A_TIME), 0);
         self.checks += 1;
         self.sampled.retain(|number, cpu| {
             position += 1;
             // One that left and came back since the last look is only known by its dead events.
-            let is_due = position % turns == self.checks % turns;
+            let is_due = position % turns == self.checks % turns && !ticked.contains(number);
             let is_alive = online.binary_search(number).is_ok()
                 && cpu.clock.is_some()
                 && (!is_due || cpu.has_aged());

@@ -94,7 +94,7 @@ impl Sampler for EbpfSampler {
     }
 
     fn follow_cpus(&mut self) -> Result<Vec<u32>> {
-        self.cpus.follow()
+        self.cpus.follow(&std::mem::take(&mut self.ring.ticked))
     }
 
     fn cpus(&self) -> u32 {

@@ -10,7 +10,7 @@ use aya::{
     Ebpf,
     maps::{MapData, PerCpuArray, RingBuf},
 };
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use profd_ebpf::records::{
     Counter, MAX_KERNEL_FRAMES, Outcome, QUIET_NANOSECONDS, STACK_PAGE, SampleHeader, StackPage,
     WAIT, Wait,
@@ -44,6 +44,8 @@ pub(super) struct Ring {
     copies: HashMap<u32, (u64, StackCopy)>,
     recent_pages: RecentPieces,
     captures: Captures,
+    /// The CPUs whose clocks have given samples.
+    pub ticked: HashSet<u32>,
 }
 
 impl Ring {
@@ -58,6 +60,7 @@ impl Ring {
             copies: HashMap::default(),
             recent_pages: RecentPieces::default(),
             captures: Captures::default(),
+            ticked: HashSet::default(),
         })
     }
 
@@ -107,7 +110,12 @@ impl Ring {
                 }
                 _ if let Some((wait, _)) = decode_wait(&record) => events.push(wait),
                 _ if self.captures.receive(&record, events) => {}
-                _ => events.extend(decode_sample(&record, &mut self.copies, &mut self.captures)),
+                _ => {
+                    let header = SampleHeader::ref_from_prefix(&record).ok();
+                    self.ticked
+                        .extend(header.filter(|it| it.0.wait.thread == 0).map(|it| it.0.cpu));
+                    events.extend(decode_sample(&record, &mut self.copies, &mut self.captures));
+                }
             }
         }
         let quiet = events[first..].iter().filter_map(quiet_after);

@@ -21,8 +21,8 @@ use crate::{
 };
 
 pub(super) const VDSO: &str = "[vdso]";
-/// A page that the kernel emulates. Every process may show it, and none has generated it.
-const VSYSCALL: &str = "[vsyscall]";
+/// Executable pages that the kernel puts into any process. None has generated them.
+const KERNEL_PAGES: [&str; 2] = ["[vsyscall]", "[uprobes]"];
 const DELETED: &[u8] = b" (deleted)";
 /// Names under which the kernel shows anonymous memory as a file.
 const ANONYMOUS: [&str; 3] = ["/anon_hugepage", "/dev/zero", "/SYSV"];
@@ -55,6 +55,10 @@ pub(crate) fn code_mapping(
     CodeMapping { range, file: (is_file || is_vdso).then_some(file) }
 }
 
+pub(crate) fn is_kernel_page(path: &Path) -> bool {
+    KERNEL_PAGES.iter().any(|page| path.as_os_str() == *page)
+}
+
 fn without_deleted_mark(path: &Path) -> PathBuf {
     let bytes = path.as_os_str().as_bytes();
     OsStr::from_bytes(bytes.strip_suffix(DELETED).unwrap_or(bytes)).into()
@@ -75,7 +79,7 @@ pub(super) fn snapshot(tid: Pid) -> Option<Snapshot> {
         executable: None,
     };
     let is_code = |(map, name): &&(MemoryMap, FileName)| {
-        map.perms.contains(MMPermissions::EXECUTE) && name.path != Path::new(VSYSCALL)
+        map.perms.contains(MMPermissions::EXECUTE) && !is_kernel_page(&name.path)
     };
     for (map, name) in all.iter().filter(is_code) {
         let (offset, is_shared) =
