@@ -7,7 +7,8 @@ use aya::sys::{Stats, enable_stats};
 use profd_tests::{Load, Spent, Spread, World, cpus, is_chosen};
 
 const ROUNDS: usize = 3;
-const ROUND: Duration = Duration::from_secs(20);
+/// Long, since it includes the cost of one answer to `status`.
+const ROUND: Duration = Duration::from_mins(1);
 const SHORT_ROUND: Duration = Duration::from_secs(5);
 
 fn main() {

@@ -68,14 +68,19 @@ impl State {
 }
 
 /// Comes after the native walk.
-#[inline(never)]
+#[inline]
 pub(crate) fn capture(task: Task, scratch: &mut Scratch) {
-    let (state, sample) = (&mut scratch.interpreter, &scratch.record.header);
-    let is_whole = sample.outcome == Outcome::Stopped(Stop::Root).pack();
-    let reader = state.interpreter.reader;
-    if reader == Reader::NONE || is_whole && state.was_entered == 0 {
-        return;
+    let state = &scratch.interpreter;
+    let is_whole = scratch.record.header.outcome == Outcome::Stopped(Stop::Root).pack();
+    if state.interpreter.reader != Reader::NONE && !(is_whole && state.was_entered == 0) {
+        read_and_submit(task, scratch);
     }
+}
+
+#[inline(never)]
+fn read_and_submit(task: Task, scratch: &mut Scratch) {
+    let (state, sample) = (&mut scratch.interpreter, &scratch.record.header);
+    let reader = state.interpreter.reader;
     let header = &mut state.header;
     (header.kind, header.cpu, header.time) = (CAPTURE, sample.cpu, sample.time);
     (header.reader, header.stack_pointers) = (reader, sample.user_frames);

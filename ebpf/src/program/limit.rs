@@ -31,7 +31,11 @@ pub(crate) struct State {
 
 #[inline]
 pub(crate) fn admits(task: Task, time: u64, state: &mut State) -> bool {
-    let Some(&limit) = LIMIT.get(0).filter(|&&limit| limit != NO_LIMIT) else { return true };
+    LIMIT.get(0).is_none_or(|&limit| limit == NO_LIMIT || is_within(limit, task, time, state))
+}
+
+#[inline(never)]
+fn is_within(limit: u64, task: Task, time: u64, state: &mut State) -> bool {
     let offsets = &settings().offsets;
     let process = mix(0, read(task.field(offsets.task_group_leader), offsets.task_start_time));
     let (cgroups, execs) =

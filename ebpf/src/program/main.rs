@@ -68,9 +68,9 @@ fn take_sample<const HAS_LOOP: bool>(context: &PerfEventContext) -> Option<()> {
         count(Counter::OutsideNamespace, 1);
         return None;
     }
-    // SAFETY: the context is valid while the program runs, and the helper takes no arguments.
+    header.cgroup_id = task.cgroup_id();
+    // SAFETY: the context is valid while the program runs.
     let interrupted_kernel = unsafe {
-        header.cgroup_id = helpers::bpf_get_current_cgroup_id();
         header.period = (*context.ctx).sample_period;
         machine::interrupted_kernel(&*context.ctx)
     };

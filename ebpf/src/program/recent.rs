@@ -46,6 +46,7 @@ impl RecentRules {
         self.trail_length = self.trail_length.wrapping_add(1);
         let slot = &mut self.slots[usize::from(hash)];
         if slot.key != key {
+            core::hint::cold_path();
             *slot = Slot { key, rule: search()? };
         }
         Some(slot.rule)

@@ -57,6 +57,7 @@ pub(crate) fn submit_with_user_stack<const HAS_LOOP: bool>(
     }
     let missed = scratch.record.header.outcome == Outcome::Missed.pack();
     if missed {
+        core::hint::cold_path();
         if scratch.record.header.user_frames == 0 {
             walk::take_leaf(&mut scratch.record.header);
         }

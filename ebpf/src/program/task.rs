@@ -54,11 +54,9 @@ impl Task {
     /// The running task, unless the CPU is idle.
     #[inline]
     pub(crate) fn current() -> Option<Self> {
-        // SAFETY: the helpers take no arguments.
-        unsafe {
-            (helpers::bpf_get_current_pid_tgid() != 0)
-                .then(|| Self(helpers::bpf_get_current_task_btf()))
-        }
+        // SAFETY: the helper takes no arguments.
+        let task = Self(unsafe { helpers::bpf_get_current_task_btf() });
+        (task.load::<u32>(settings().offsets.task_pid) != 0).then_some(task)
     }
 
     /// `pointer` comes from the program's context.
@@ -111,8 +109,8 @@ impl Task {
     #[inline]
     pub(crate) fn cgroup_id(self) -> u64 {
         let offsets = &settings().offsets;
-        let cgroup = read(self.field(offsets.task_cgroups), offsets.css_set_default);
-        read(read(cgroup, offsets.cgroup_node), offsets.node_id)
+        let cgroup = load(self.load(offsets.task_cgroups), offsets.css_set_default);
+        load(load(cgroup, offsets.cgroup_node), offsets.node_id)
     }
 
     /// Writes the task's ids and names, unless it is outside the daemon's PID namespace.

@@ -134,7 +134,8 @@ fn find_rule(
 fn nearest_mapping(process: &ProcessEntry, address: u64) -> &Mapping {
     let at = |index: u32| &process.mappings[core::hint::black_box(index) as usize % MAX_MAPPINGS];
     let (mut index, mut remaining) = (0_u32, process.count);
-    for _ in 0..MAX_MAPPINGS.ilog2() {
+    // Unrolled, it would be more code to fetch.
+    for _ in 0..core::hint::black_box(MAX_MAPPINGS.ilog2()) {
         if remaining <= 1 {
             break;
         }

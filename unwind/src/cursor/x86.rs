@@ -13,6 +13,10 @@ impl Cursor {
         let sp = self.stack_pointer();
         let mut return_address = None;
         let mut may_switch_stacks = false;
+        // A tick finds its own code out of the cache, so the usual path should lie in one piece.
+        if !matches!(rule.action(), Action::Offset { .. }) {
+            core::hint::cold_path();
+        }
         let cfa = match rule.action() {
             Action::Missing => return Err(Stop::NoRule),
             Action::Unsupported => return Err(Stop::UnsupportedRule),
