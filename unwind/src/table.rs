@@ -22,7 +22,7 @@ struct Header {
 }
 
 /// The unwind rules of one binary.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct Table<'a> {
     base: u64,
     starts: &'a [u32],

@@ -1,4 +1,4 @@
-//! The parts of an ELF file that rules are made from.
+//! The parts of a binary that rules are made from.
 
 use std::{borrow::Cow, ops::Range};
 
@@ -9,6 +9,7 @@ use object::{
     read::elf::{ElfFile, FileHeader, ProgramHeader},
 };
 
+use super::spans::Spans;
 use crate::{Machine, WordSize};
 
 /// `v8::V8::GetVersion()`.
@@ -92,6 +93,13 @@ impl<'data> Binary<'data> {
     pub(super) fn code_from(&self, address: u64) -> Option<Region<'data>> {
         let next = self.code.partition_point(|region| region.address <= address);
         self.code.get(next.checked_sub(1)?)?.slice(address..u64::MAX)
+    }
+
+    /// The runs of code that `known` leaves out.
+    pub(super) fn undescribed(&self, known: &Spans) -> impl Iterator<Item = Region<'data>> {
+        let gaps =
+            |&code: &Region<'data>| known.gaps(code.range()).filter_map(move |gap| code.slice(gap));
+        self.code.iter().flat_map(gaps)
     }
 }
 

@@ -18,7 +18,8 @@ use crate::{
 };
 
 /// Gathers a binary's rules. Where sources overlap, the first of these wins: rules from
-/// [`Self::add`], `.eh_frame`, `.debug_frame`, well-known stubs, and what the machine code shows.
+/// [`Self::add`] and [`Self::trace`], corrections of tables that are known to be wrong,
+/// `.eh_frame`, `.debug_frame`, well-known stubs, and what the machine code shows.
 pub struct TableBuilder<'data> {
     binary: Option<Binary<'data>>,
     added: Vec<Span>,

@@ -150,8 +150,7 @@ pub(super) fn entry_point(binary: &Binary) -> Option<Span> {
     let last =
         code.find(|it| !matches!(it.flow(), Flow::Next | Flow::Branch(_) | Flow::Call(_)))?;
     let is_root = clears_link(first) || matches!(first.flow(), Flow::Call(_));
-    (is_root && last.flow() != Flow::Return)
-        .then(|| span(binary.entry..last.address + BYTES, Action::Root))
+    (is_root && last.flow() != Flow::Return).then(|| span(binary.entry..last.end(), Action::Root))
 }
 
 /// The constant that an instruction adds to the stack pointer.

@@ -57,10 +57,8 @@ pub(super) fn undescribed(binary: &Binary, known: &Spans) -> Vec<Span> {
     for start in starts.into_iter().chain(callees) {
         tracer.function(start, Start::Certain);
     }
-    for code in &binary.code {
-        for gap in known.gaps(code.range()).filter_map(|gap| code.slice(gap)) {
-            tracer.search(instructions(gap));
-        }
+    for gap in binary.undescribed(known) {
+        tracer.search(instructions(gap));
     }
     tracer.finish()
 }
@@ -166,8 +164,8 @@ impl<'a> Tracer<'a> {
         loop {
             let path = trace.resumes.pop().or_else(|| {
                 let frame = trace.dispatch?;
-                let mut ends = std::iter::from_fn(|| trace.block_ends.pop_first());
-                let mut blocks = ends.by_ref().filter_map(|end| self.skip_padding(end));
+                let ends = std::iter::from_fn(|| trace.block_ends.pop_first());
+                let mut blocks = ends.filter_map(|end| self.skip_padding(end));
                 let address = blocks.find(|block| !trace.frames.contains_key(block))?;
                 Some(Path { address, frame, guess: Some(address) })
             })?;

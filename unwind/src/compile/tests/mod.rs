@@ -107,12 +107,12 @@ fn system_libraries_unwind_as_gimli_evaluates_them() {
 /// The addresses of those that are no padding.
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 fn instructions(code: Region, machine: Machine) -> Vec<u64> {
-    use super::{arm64::instruction, x86::infer};
+    use super::{arm64::instruction as arm64, x86::instruction as x86};
     if machine == Machine::Arm64 {
-        instruction::instructions(code).filter(|it| !it.is_padding()).map(|it| it.address).collect()
+        arm64::instructions(code).filter(|it| !it.is_padding()).map(|it| it.address).collect()
     } else {
-        let all = infer::instructions(code, machine.word_size());
-        all.filter(|it| !infer::is_padding(it)).map(|it| it.ip()).collect()
+        let all = x86::instructions(code, machine.word_size());
+        all.filter(|it| !x86::is_padding(it)).map(|it| it.ip()).collect()
     }
 }
 

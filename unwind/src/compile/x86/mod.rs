@@ -1,6 +1,7 @@
 //! What x86 needs beyond its tables.
 
-pub(super) mod infer;
+mod infer;
+pub(super) mod instruction;
 pub(super) mod stubs;
 mod v8;
 

@@ -1,10 +1,10 @@
-//! Rules for well-known pieces of code that no function calls, and that tables leave out.
+//! Rules for well-known pieces of code that tables leave out, or get wrong.
 
 use std::ops::Range;
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind};
 
-use super::infer::instructions;
+use super::instruction::instructions;
 use crate::{
     Action, Register, Rule, Saved, WordSize,
     compile::{
@@ -77,13 +77,11 @@ pub(super) fn recognize(binary: &Binary, known: &Spans) -> Vec<Span> {
     for table in &binary.linkage_tables {
         linkage_table(*table, binary.word(), &mut spans);
     }
-    for code in &binary.code {
-        for gap in known.gaps(code.range()).filter_map(|gap| code.slice(gap)) {
-            if binary.word() == WordSize::Eight {
-                spans.extend(signal_returns(gap).chain(clone_tail(gap, known)));
-            } else if gap.bytes.starts_with(START_CONTEXT_32) {
-                spans.push(span(gap.range(), Action::PlantedRoot));
-            }
+    for gap in binary.undescribed(known) {
+        if binary.word() == WordSize::Eight {
+            spans.extend(signal_returns(gap).chain(clone_tail(gap, known)));
+        } else if gap.bytes.starts_with(START_CONTEXT_32) {
+            spans.push(span(gap.range(), Action::PlantedRoot));
         }
     }
     spans

@@ -5,9 +5,9 @@
 
 use std::{collections::HashMap, ops::Range};
 
-use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register as X86};
+use iced_x86::{FlowControl, Instruction, Mnemonic, Register as X86};
 
-use super::infer::instructions;
+use super::instruction::{instructions, operand};
 use crate::{
     Action, Machine, Register, Rule, Saved, WordSize,
     compile::{
@@ -169,12 +169,6 @@ fn holder(register: X86) -> Option<Register> {
         }
         _ => return None,
     })
-}
-
-fn operand(instruction: &Instruction, number: u32) -> X86 {
-    let is_register =
-        number < instruction.op_count() && instruction.op_kind(number) == OpKind::Register;
-    if is_register { instruction.op_register(number).full_register() } else { X86::None }
 }
 
 fn is(instruction: &Instruction, mnemonic: Mnemonic, target: X86) -> bool {

@@ -1,10 +1,13 @@
 //! What one instruction does to its function's frame.
 
 use iced_x86::{
-    FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register as X86,
+    FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register as X86,
 };
 
-use crate::{Action, Register, Rule, Saved, WordSize};
+use crate::{
+    Action, Register, Rule, Saved, WordSize,
+    compile::x86::instruction::{is_self_locating, operand},
+};
 
 /// A frame's layout before an instruction runs. Depths are in bytes below the CFA.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,7 +97,7 @@ impl Frame {
         info: &mut InstructionInfoFactory,
     ) -> Self {
         if matches!(instruction.flow_control(), FlowControl::Call | FlowControl::IndirectCall) {
-            if super::is_self_locating(instruction) {
+            if is_self_locating(instruction) {
                 self.grow(self.word.bytes().into());
             }
             // Only a callee that spares the holder can come before it is saved.
@@ -113,12 +116,7 @@ impl Frame {
 
     /// Recovers what is known about the registers that `instruction` wrote.
     fn follow(&mut self, instruction: &Instruction, before: &Self) {
-        let operand = |n| {
-            let is_register =
-                n < instruction.op_count() && instruction.op_kind(n) == OpKind::Register;
-            if is_register { instruction.op_register(n).full_register() } else { X86::None }
-        };
-        let (target, source) = (operand(0), operand(1));
+        let (target, source) = (operand(instruction, 0), operand(instruction, 1));
         let word = i32::from(self.word.bytes());
         match (instruction.mnemonic(), target) {
             (Mnemonic::Leave, _) => {

@@ -10,55 +10,24 @@ mod trace;
 
 use std::{collections::BTreeMap, ops::Range};
 
-use iced_x86::{Decoder, DecoderOptions, Instruction, InstructionInfoFactory, Mnemonic};
+use iced_x86::{Instruction, InstructionInfoFactory};
 
 use self::{
     frame::Frame,
     survey::Survey,
     trace::{Start, Step, Trace},
 };
+use super::instruction::{instructions, is_padding};
 use crate::{
-    WordSize,
-    compile::{
-        binary::{Binary, Region},
-        spans::Spans,
-    },
+    compile::{binary::Binary, spans::Spans},
     table::Span,
 };
 
 /// The most instructions decoded for one binary, which is about 30 MB of code.
 const MAX_INSTRUCTIONS: usize = 8 << 20;
 
-pub(in crate::compile) fn instructions(
-    code: Region,
-    word: WordSize,
-) -> impl Iterator<Item = Instruction> {
-    let bits = u32::from(word.bytes()) * 8;
-    Decoder::with_ip(bits, code.bytes, code.address, DecoderOptions::NONE).into_iter()
-}
-
-pub(in crate::compile) fn is_padding(instruction: &Instruction) -> bool {
-    match instruction.mnemonic() {
-        Mnemonic::Nop | Mnemonic::Int3 => true,
-        // 32-bit assemblers pad with `lea esi, [esi]`.
-        Mnemonic::Lea => {
-            instruction.op0_register() == instruction.memory_base()
-                && instruction.memory_index() == iced_x86::Register::None
-                && instruction.memory_displacement64() == 0
-        }
-        _ => false,
-    }
-}
-
-/// 32-bit code calls the next instruction to learn its own address.
-fn is_self_locating(instruction: &Instruction) -> bool {
-    instruction.is_call_near() && instruction.near_branch_target() == instruction.next_ip()
-}
-
 pub(super) fn rules(binary: &Binary, known: &Spans) -> Vec<Span> {
-    let gaps: Vec<_> = (binary.code.iter())
-        .flat_map(|code| known.gaps(code.range()).filter_map(|gap| code.slice(gap)))
-        .collect();
+    let gaps: Vec<_> = binary.undescribed(known).collect();
     let mut analysis = Analysis {
         binary,
         known,

@@ -2,10 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{FlowControl, Instruction, Mnemonic, Register};
 
-use super::{MAX_INSTRUCTIONS, instructions, is_padding, is_self_locating};
-use crate::compile::binary::{Binary, Region};
+use super::MAX_INSTRUCTIONS;
+use crate::compile::{
+    binary::{Binary, Region},
+    x86::instruction::{callee, instructions, is_padding, operand},
+};
 
 /// Unless they optimize for size, compilers start functions at multiples of this.
 const FUNCTION_ALIGNMENT: u64 = 16;
@@ -65,20 +68,11 @@ impl Survey {
     }
 }
 
-pub(super) fn callee(instruction: &Instruction) -> Option<u64> {
-    (instruction.is_call_near() && !is_self_locating(instruction))
-        .then(|| instruction.near_branch_target())
-}
-
 /// `push bp; mov bp, sp`.
 fn is_prologue(first: &Instruction, second: &Instruction) -> bool {
-    let operand = |instruction: &Instruction, n| {
-        (instruction.op_kind(n) == OpKind::Register)
-            .then(|| instruction.op_register(n).full_register())
-    };
     (first.mnemonic(), second.mnemonic()) == (Mnemonic::Push, Mnemonic::Mov)
         && [operand(first, 0), operand(second, 0), operand(second, 1)]
-            == [Register::RBP, Register::RBP, Register::RSP].map(Some)
+            == [Register::RBP, Register::RBP, Register::RSP]
 }
 
 fn computed_address(instruction: &Instruction) -> Option<u64> {

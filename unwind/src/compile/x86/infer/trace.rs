@@ -4,8 +4,11 @@ use std::collections::HashMap;
 
 use iced_x86::{FlowControl, Instruction, Mnemonic};
 
-use super::{Analysis, frame::Frame, is_self_locating, survey::callee};
-use crate::Rule;
+use super::{Analysis, frame::Frame};
+use crate::{
+    Rule,
+    compile::x86::instruction::{callee, is_self_locating},
+};
 
 /// The ABI's stack alignment at a call.
 const CALL_ALIGNMENT: i32 = 16;
