@@ -2,9 +2,9 @@
 
 use profd_unwind::TableBuilder;
 
-use crate::compile::{self, Files, Found, Reach};
-use crate::elf::Elf;
-use crate::index::Findings;
+use crate::elf::{self, Elf};
+use crate::files::{Files, Found};
+use crate::index::{Findings, Reach};
 use crate::inspect::{self, Inspection};
 use crate::layout::Identity;
 use crate::macho::{self, MachO};
@@ -44,14 +44,14 @@ impl<'a> Binary<'a> {
 
     pub(crate) fn unwind_table(&self) -> Vec<u8> {
         match self {
-            Self::Elf(binary) => compile::unwind_table(binary),
+            Self::Elf(binary) => elf::unwind_table(binary),
             Self::MachO(binary) => TableBuilder::for_binary(&binary.object).finish(),
         }
     }
 
     pub(crate) fn index(&self, files: &mut dyn Files, reach: Reach) -> (Findings, Vec<u8>) {
         match self {
-            Self::Elf(binary) => compile::index(binary, files, reach),
+            Self::Elf(binary) => elf::index(binary, files, reach),
             Self::MachO(binary) => macho::index(binary, files, reach),
         }
     }

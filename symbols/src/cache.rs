@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
+use std::sync::Mutex;
 
 use profd_unwind::Table;
 use serde::de::DeserializeOwned;
@@ -12,7 +13,7 @@ use crate::digest::{Digest, Stamp};
 use crate::error::{Context, Error};
 use crate::index::{Findings, Index, Summary};
 use crate::inspect::Inspection;
-use crate::kernel::{Kernel, KernelImage};
+use crate::kernel::Kernel;
 use crate::layout::{Identity, Layout};
 use crate::part::Part;
 use crate::search::{Debuginfod, Input, Search, Source, Want};
@@ -47,7 +48,7 @@ pub struct Cache {
     debug_dirs: Vec<PathBuf>,
     debuginfod: Debuginfod,
     worker_program: PathBuf,
-    kernel: Kernel,
+    pub(crate) kernel: Mutex<Kernel>,
 }
 
 impl Cache {
@@ -72,7 +73,7 @@ impl Cache {
             debug_dirs: options.debug_dirs,
             debuginfod: Debuginfod::new(options.debuginfod_urls),
             worker_program,
-            kernel: Kernel::default(),
+            kernel: Mutex::default(),
         })
     }
 
@@ -86,7 +87,7 @@ impl Cache {
     /// A binary's identity, code segments and unwind table. Blocks, but never for the network.
     pub fn layout(&self, source: &Source) -> Result<Layout, Error> {
         let (identity, worker) = self.identify(source)?;
-        let name = identity.key.0;
+        let name = identity.key;
         if let Some(layout) = self
             .store
             .get::<String>(Kind::Layout, name)
@@ -111,7 +112,7 @@ impl Cache {
     /// The names in the binary that `layout` was made from. Blocks, and compiles at a low priority.
     pub fn index(&self, source: &Source, layout: &Layout) -> Result<Index, Error> {
         let (identity, _) = self.identify(source)?;
-        if identity.key != layout.key() {
+        if identity.key != layout.key().0 {
             return Err(Error::Refused(format!(
                 "the file has changed: it had build-id {}, and now has other contents with build-id {}",
                 layout.build_id(),
@@ -150,36 +151,6 @@ impl Cache {
         Ok((index.detail() >= current.detail()).then_some(index))
     }
 
-    /// The running kernel, its modules and its eBPF programs, in order of address. Empty when the
-    /// kernel hides its addresses. Cheap while no module or program has come or gone.
-    pub fn kernel_images(&self) -> Result<Vec<KernelImage>, Error> {
-        self.kernel.images(|name, summary: &Summary, kallsyms: &File| {
-            if let Some(index) = self.stored_index(name) {
-                return Ok(index);
-            }
-            let Output { summary: (), body } =
-                self.start_on_file(kallsyms)?.run(Job::IndexKernel)?;
-            self.keep_index(name, summary, body)
-        })
-    }
-
-    /// Says that generated code may have changed, so that [`Self::kernel_images`] gives no answer
-    /// that is more than a minute old.
-    pub fn doubt_kernel_images(&self) {
-        self.kernel.doubt();
-    }
-
-    /// The first of [`Self::kernel_images`], if it has been indexed before. That takes far less time.
-    pub fn cached_kernel(&self) -> Option<KernelImage> {
-        crate::kernel::cached_core(|name| self.stored_index(name))
-    }
-
-    /// Lets [`Self::kernel_images`] name the eBPF programs that are loaded now, even after the
-    /// process has given up `CAP_SYS_ADMIN`.
-    pub fn note_ebpf_programs(&self) {
-        self.kernel.note_programs();
-    }
-
     /// The headers and tables of a binary, as a worker read them.
     pub fn inspect(&self, source: &Source) -> Result<Inspection, Error> {
         let mut worker = self.start(source, Pace::Urgent)?;
@@ -216,7 +187,7 @@ impl Cache {
 
     fn index_as(&self, source: &Source, identity: &Identity) -> Result<Index, Error> {
         let name = if identity.key_covers_dwarf {
-            identity.key.0
+            identity.key
         } else {
             Digest::of(&(identity.key, Stamp::of(&source.file).to("examine the file")?))
         };
@@ -263,11 +234,16 @@ impl Cache {
         Ok((output, inputs))
     }
 
-    fn stored_index(&self, name: Digest) -> Option<Index> {
+    pub(crate) fn stored_index(&self, name: Digest) -> Option<Index> {
         Index::new(self.store.get(Kind::Index, name)?, true)
     }
 
-    fn keep_index(&self, name: Digest, summary: &Summary, body: File) -> Result<Index, Error> {
+    pub(crate) fn keep_index(
+        &self,
+        name: Digest,
+        summary: &Summary,
+        body: File,
+    ) -> Result<Index, Error> {
         Index::new(self.store.put(Kind::Index, name, summary, body).to("keep an index")?, false)
             .ok_or_else(invalid_output)
     }
@@ -298,7 +274,7 @@ impl Cache {
         Worker::start(&self.worker_program, &source.file, &source.part, pace)
     }
 
-    fn start_on_file<'a>(&self, file: &'a File) -> Result<Worker<'a>, Error> {
+    pub(crate) fn start_on_file<'a>(&self, file: &'a File) -> Result<Worker<'a>, Error> {
         Worker::start(&self.worker_program, file, &Part::Whole, Pace::Urgent)
     }
 }

@@ -8,8 +8,8 @@ use profd_unwind::LinkAddress;
 
 use crate::binary::Binary;
 use crate::bytes::{Bytes, anonymous_file};
-use crate::compile::{Files, Found, Reach};
-use crate::index::{Index, Summary};
+use crate::files::{Files, Found};
+use crate::index::{Index, Reach, Summary};
 use crate::kernel::kallsyms::{Listing, index_core};
 use crate::part::Part;
 use crate::search::Want;
@@ -105,8 +105,7 @@ mod tests {
     use proptest::sample::Index as Position;
 
     use super::*;
-    use crate::compile;
-    use crate::elf::Elf;
+    use crate::elf::{self, Elf};
     use crate::testing::config;
 
     type Damage = Vec<(Position, u8)>;
@@ -177,8 +176,7 @@ mod tests {
     fn damaged_indexes_never_panic() {
         let binary = build("-shared -g");
         let no_files = &mut Mirror(std::iter::repeat_n(&[], 0));
-        let (_, original) =
-            compile::index(&Elf::parse(&binary).unwrap(), no_files, Reach::Everything);
+        let (_, original) = elf::index(&Elf::parse(&binary).unwrap(), no_files, Reach::Everything);
         proptest!(config(4000), |(damage in damage())| index(&damaged(&original, &damage)));
     }
 

@@ -9,7 +9,7 @@ use crate::digest::Digest;
 use crate::store::Body;
 
 /// Tells builds apart by their contents. A build-id alone is only the file's claim.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct BuildKey(pub(crate) Digest);
 
 impl std::fmt::Display for BuildKey {
@@ -52,7 +52,7 @@ impl Landmark {
     pub(crate) const MOST_RANGES: usize = 16;
     pub(crate) const MOST_CONTENTS: usize = 1024;
 
-    /// The symbol's.
+    /// The symbol's name.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -72,7 +72,7 @@ impl Landmark {
         &self.contents
     }
 
-    /// Whether its binary is.
+    /// Whether its binary has 64-bit addresses.
     pub fn is_64_bit(&self) -> bool {
         self.is_64_bit
     }
@@ -86,7 +86,7 @@ impl Landmark {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Identity {
-    pub(crate) key: BuildKey,
+    pub(crate) key: Digest,
     /// False if there were too many names to hash while samples wait.
     pub(crate) key_covers_dwarf: bool,
     pub(crate) build_id: String,
@@ -97,12 +97,17 @@ pub(crate) struct Identity {
 
 impl Identity {
     pub(crate) const LONGEST_BUILD_ID: usize = 2048;
-    pub(crate) const MOST_SEGMENTS: usize = 1024;
+    const MOST_SEGMENTS: usize = 1024;
+
+    /// Those of a file's `segments` that an identity can hold.
+    pub(crate) fn usable_segments(
+        segments: impl IntoIterator<Item = (u64, u64, u64)>,
+    ) -> Vec<(u64, u64, u64)> {
+        let usable = segments.into_iter().filter(|segment| segment.2 > 0 && fits(segment));
+        usable.take(Self::MOST_SEGMENTS).collect()
+    }
 
     pub(crate) fn is_valid(&self) -> bool {
-        let fits = |&(offset, address, size): &(u64, u64, u64)| {
-            offset.max(address).checked_add(size).is_some()
-        };
         self.build_id.len() <= Self::LONGEST_BUILD_ID
             && self.build_id.bytes().all(|byte| byte.is_ascii_graphic())
             && self.segments.len() <= Self::MOST_SEGMENTS
@@ -110,6 +115,10 @@ impl Identity {
             && self.landmarks.len() <= Landmark::NAMES.len()
             && self.landmarks.iter().all(Landmark::is_valid)
     }
+}
+
+fn fits(&(offset, address, size): &(u64, u64, u64)) -> bool {
+    offset.max(address).checked_add(size).is_some()
 }
 
 /// A binary's identity, code segments and unwind table. Cheap to clone; holds no file descriptor.
@@ -134,7 +143,7 @@ impl Layout {
         };
         let segments = identity.segments.iter().map(segment).collect();
         Some(Self(Arc::new(Inner {
-            key: identity.key,
+            key: BuildKey(identity.key),
             build_id: identity.build_id.clone(),
             segments,
             landmarks: identity.landmarks.clone(),

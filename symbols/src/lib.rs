@@ -23,13 +23,13 @@ mod binary;
 mod bytes;
 mod cache;
 mod code;
-mod compile;
 mod compression;
 mod demangle;
 mod digest;
 mod dwarf;
 mod elf;
 mod error;
+mod files;
 #[cfg(any(test, feature = "fuzz"))]
 #[doc(hidden)]
 pub mod fuzz;

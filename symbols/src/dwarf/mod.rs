@@ -14,9 +14,9 @@ use self::functions::Functions;
 use self::lines::FileTable;
 use self::split::{Package, Shared};
 use crate::code::Code;
-use crate::compile::{Files, first_usable};
 use crate::compression::decompress;
 use crate::elf::Elf;
+use crate::files::{Files, first_usable};
 use crate::index::{Detail, Findings, IndexBuilder};
 use crate::macho::MachO;
 use crate::search::Want;
@@ -60,7 +60,7 @@ impl DwarfReader<'_> {
         let sections = Sections::load(file, name)?;
         let supplement = split::find_supplement(file, path, self.files, self.findings);
         let supplement =
-            supplement.as_ref().map(|found| Sections::load(&found.parse()?, name)).transpose()?;
+            supplement.as_ref().map(|found| Sections::load(&found.elf()?, name)).transpose()?;
         self.read_units(&sections, supplement.as_ref())
     }
 
@@ -91,7 +91,7 @@ impl DwarfReader<'_> {
         }
 
         let package = first_usable(self.files, [Want::Package], self.findings, |_| Ok(()));
-        let package = package.as_ref().map(|found| Package::load(&found.parse()?)).transpose()?;
+        let package = package.as_ref().map(|found| Package::load(&found.elf()?)).transpose()?;
         let shared = Shared { main: sections, package: package.as_ref().and_then(Package::open) };
         for header in skeletons {
             let result = dwarf.unit(header).and_then(|unit| {

@@ -8,9 +8,9 @@ use gimli::{DwarfPackageSections, Reader as _};
 use object::Object;
 
 use super::{Dwarf, Reader, Sections, UnitRef};
-use crate::compile::{Files, Found, first_usable};
 use crate::digest::hex;
 use crate::elf::Elf;
+use crate::files::{Files, Found, first_usable};
 use crate::index::Findings;
 use crate::search::Want;
 

@@ -6,7 +6,7 @@ use object::{Object, ObjectSection};
 
 use super::Elf;
 use crate::digest::{Digest, hex};
-use crate::layout::{BuildKey, Identity};
+use crate::layout::Identity;
 
 /// With more DWARF than this, reading it would keep samples waiting, so the key leaves it out.
 const MOST_DWARF_TO_HASH: usize = 64 << 20;
@@ -29,7 +29,7 @@ impl Elf<'_> {
         }
         let key = Digest::from(&*hasher.update(&self.data[position..]));
         Identity {
-            key: BuildKey(key),
+            key,
             key_covers_dwarf: skipped.is_empty(),
             build_id: claimed_id.unwrap_or_else(|| key.to_string()),
             segments: self.code_segments(),
@@ -47,7 +47,7 @@ impl Elf<'_> {
     }
 
     /// The address and size of `.text`, which a debug file keeps.
-    pub(crate) fn text(&self) -> Option<(u64, u64)> {
+    pub(super) fn text(&self) -> Option<(u64, u64)> {
         self.object.section_by_name(".text").map(|text| (text.address(), text.size()))
     }
 
@@ -80,11 +80,7 @@ impl Elf<'_> {
         if segments.is_empty() || self.segments_contradict_sections() {
             segments = self.section_segments().collect();
         }
-        segments.retain(|&(offset, address, size)| {
-            size > 0 && offset.max(address).checked_add(size).is_some()
-        });
-        segments.truncate(Identity::MOST_SEGMENTS);
-        segments
+        Identity::usable_segments(segments)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Reading ELF files. Only workers run this.
 
+mod compile;
 mod identity;
 mod landmarks;
 mod plt;
@@ -9,8 +10,7 @@ mod symbols;
 
 use object::{Object, ObjectKind, ObjectSection, ObjectSegment, SectionFlags, SegmentFlags, elf};
 
-pub(crate) use self::plt::add_stubs;
-pub(crate) use self::symbols::SymbolTable;
+pub(crate) use self::compile::{index, unwind_table};
 use crate::code::Code;
 
 pub(crate) struct Elf<'a> {
@@ -102,7 +102,7 @@ impl<'a> Elf<'a> {
     }
 
     /// The addresses that hold code.
-    pub(crate) fn code(&self) -> Code {
+    fn code(&self) -> Code {
         let span = |address: u64, size| address..address.saturating_add(size);
         let mut ranges: Vec<_> =
             self.code_sections().map(|section| span(section.address(), section.size())).collect();

@@ -9,10 +9,11 @@ use object::{
     RelocationTarget, elf,
 };
 
-use super::{Elf, SymbolTable};
+use super::Elf;
+use super::symbols::SymbolTable;
 use crate::index::{Binding, IndexBuilder};
 
-pub(crate) fn add_stubs<'a>(
+pub(super) fn add_stubs<'a>(
     builder: &mut IndexBuilder,
     file: &Elf<'a>,
     functions: &SymbolTable<'a>,

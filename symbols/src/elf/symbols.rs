@@ -26,14 +26,14 @@ impl Symbol<'_> {
 
 /// The functions of one binary, gathered from it and from its debug files.
 #[derive(Default)]
-pub(crate) struct SymbolTable<'a> {
+pub(super) struct SymbolTable<'a> {
     functions: Vec<Symbol<'a>>,
     /// By the address of their resolver.
     ifuncs: HashMap<u64, Symbol<'a>>,
 }
 
 impl<'a> SymbolTable<'a> {
-    pub(crate) fn read(&mut self, file: &Elf<'a>) {
+    pub(super) fn read(&mut self, file: &Elf<'a>) {
         let is_arm = file.object.architecture() == Architecture::Arm;
         let code_sections: HashSet<_> =
             file.code_sections().map(|section| section.index()).collect();
@@ -78,7 +78,7 @@ impl<'a> SymbolTable<'a> {
         }
     }
 
-    pub(crate) fn ranges(&self) -> impl Iterator<Item = std::ops::Range<u64>> {
+    pub(super) fn ranges(&self) -> impl Iterator<Item = std::ops::Range<u64>> {
         self.functions.iter().map(|it| it.address..it.address.saturating_add(it.size))
     }
 
@@ -86,7 +86,7 @@ impl<'a> SymbolTable<'a> {
         self.ifuncs.get(&resolver).map(|symbol| symbol.name)
     }
 
-    pub(crate) fn add_to(mut self, builder: &mut IndexBuilder, binary: &Elf<'_>, code: &Code) {
+    pub(super) fn add_to(mut self, builder: &mut IndexBuilder, binary: &Elf<'_>, code: &Code) {
         // In a stripped file, functions without a name may come before the next symbol.
         let unwound = std::cell::LazyCell::new(|| binary.unwound_functions());
         let next_unwound =

@@ -6,9 +6,8 @@ use super::{
     Program,
     table::{Function, InlinedCall, Run},
 };
-use crate::compile::Reach;
 use crate::elf::Elf;
-use crate::index::{self, Binding, Detail, Findings, IndexBuilder, LocationId, ScopeId};
+use crate::index::{self, Binding, Detail, Findings, IndexBuilder, LocationId, Reach, ScopeId};
 
 /// How many inline trees have to make sense before an address is taken to be their base.
 const TREES_TO_TRY: usize = 16;

@@ -8,9 +8,9 @@ use proptest::{prelude::*, sample::Index as Position};
 
 use super::Program;
 use crate::{
-    compile::{self, Files, Found, Reach},
-    elf::Elf,
-    index::{Detail, Index, Summary},
+    elf::{self, Elf},
+    files::{Files, Found},
+    index::{Detail, Index, Reach, Summary},
     search::Want,
     testing::config,
 };
@@ -46,7 +46,7 @@ fn build(directory: &Path, go: &str, flags: &[&str], strip: [&str; 2]) -> Vec<u8
 
 fn index(bytes: &[u8]) -> Index {
     let (findings, bytes) =
-        compile::index(&Elf::parse(bytes).unwrap(), &mut NoFiles, Reach::Everything);
+        elf::index(&Elf::parse(bytes).unwrap(), &mut NoFiles, Reach::Everything);
     Index::in_memory(bytes, Summary { findings, ..Summary::default() })
 }
 
@@ -100,7 +100,7 @@ fn check_names(directory: &Path, stripped: &Index, full: &Index) {
 /// Where a rule counts from the stack pointer, it agrees with `.debug_frame`.
 fn check_rules(stripped: &Elf, full: &Elf) {
     let (ours, stated) =
-        (compile::unwind_table(stripped), TableBuilder::for_binary(&full.object).finish());
+        (elf::unwind_table(stripped), TableBuilder::for_binary(&full.object).finish());
     let (ours, stated) = (Table::parse(&ours).unwrap(), Table::parse(&stated).unwrap());
     let mut compared = 0;
     for function in Program::find(stripped).unwrap().unwrap().table.functions() {
@@ -123,7 +123,7 @@ fn the_runtimes_special_functions_are_recognized() {
         let directory = tempfile::tempdir().unwrap();
         let bytes = build(directory.path(), go, &["-ldflags=-linkmode=external"], STRIP);
         let binary = Elf::parse(&bytes).unwrap();
-        let (rules, program) = (compile::unwind_table(&binary), Program::find(&binary));
+        let (rules, program) = (elf::unwind_table(&binary), Program::find(&binary));
         let (rules, program) = (Table::parse(&rules).unwrap(), program.unwrap().unwrap());
         let has = |name: &str, wanted: fn(Action) -> bool| {
             let named = program.table.functions().filter(|it| it.name() == name.as_bytes());
@@ -165,7 +165,7 @@ fn arm64_rules_agree_with_the_machine_code() {
         for function in program.table.functions() {
             traced.trace(LinkAddress(function.code.start)..LinkAddress(function.code.end));
         }
-        let (ours, traced) = (compile::unwind_table(&binary), traced.finish());
+        let (ours, traced) = (elf::unwind_table(&binary), traced.finish());
         let (ours, traced) = (Table::parse(&ours).unwrap(), Table::parse(&traced).unwrap());
 
         let (mut same, mut different) = (0, 0);
@@ -274,7 +274,7 @@ fn damaged_tables_never_panic() {
                 bytes[table.start + offset] = byte;
             }
         }
-        let rules = compile::unwind_table(&Elf::parse(&bytes).unwrap());
+        let rules = elf::unwind_table(&Elf::parse(&bytes).unwrap());
         prop_assert!(Table::parse(&rules).unwrap().is_valid());
         crate::fuzz::binary(&bytes);
     });

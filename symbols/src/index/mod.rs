@@ -49,6 +49,13 @@ pub enum Detail {
     Lines,
 }
 
+/// How much of a binary is read for its index.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reach {
+    SymbolTables,
+    Everything,
+}
+
 /// What the worker says about the index that it made.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Findings {

@@ -2,30 +2,30 @@
 
 mod bpf;
 pub(crate) mod kallsyms;
+mod reuse;
 
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read};
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::{MutexGuard, PoisonError};
+use std::time::Instant;
 
 use profd_unwind::RuntimeAddress;
 
 pub(crate) use self::kallsyms::index_core;
 use self::kallsyms::{Listing, Part};
+use self::reuse::Reuse;
+use crate::cache::Cache;
 use crate::digest::{Digest, hex};
 use crate::error::{Context, Error};
 use crate::index::{Detail, Findings, Index, Summary};
+use crate::worker::{Job, Output};
 
 const KALLSYMS: &str = "/proc/kallsyms";
 const CORE_NOTES: &str = "/sys/kernel/notes";
 /// `_stext` lies within this much of the listing.
 const HEAD_BYTES: u64 = 64 << 10;
-/// Trampolines come and go without a trace in the lists of modules and programs. So a reading
-/// holds for a time, which doubles whenever the next one finds the same.
-const SHORTEST_REUSE: Duration = Duration::from_mins(1);
-const LONGEST_REUSE: Duration = Duration::from_mins(30);
 
 /// The kernel itself, a module, or an eBPF program.
 #[derive(Clone, Debug)]
@@ -40,68 +40,62 @@ pub struct KernelImage {
     pub index: Index,
 }
 
+/// What the last reading found.
 #[derive(Default)]
-pub(crate) struct Kernel(Mutex<Known>);
-
-#[derive(Default)]
-struct Known {
+pub(crate) struct Kernel {
     /// By a digest of their symbols.
     images: HashMap<Digest, KernelImage>,
-    /// When they were read, and a digest of what was loaded then.
-    loaded: Option<(Instant, Digest)>,
-    /// For how long that reading holds.
-    reuse: Duration,
+    reuse: Reuse,
     /// From when the process last had the privilege to ask.
     bpf_functions: bpf::Functions,
 }
 
-/// Gives the kernel's own index, from the cache or from an unread `/proc/kallsyms`.
-pub(crate) trait IndexCore: FnOnce(Digest, &Summary, &File) -> Result<Index, Error> {}
-impl<F: FnOnce(Digest, &Summary, &File) -> Result<Index, Error>> IndexCore for F {}
-
-impl Kernel {
-    pub(crate) fn note_programs(&self) {
-        if let Ok(functions) = bpf::functions() {
-            self.known().bpf_functions = functions;
-        }
-    }
-
-    pub(crate) fn images(&self, index_core: impl IndexCore) -> Result<Vec<KernelImage>, Error> {
-        self.note_programs();
-        let mut known = self.known();
+impl Cache {
+    /// The running kernel, its modules and its eBPF programs, in order of address. Empty when the
+    /// kernel hides its addresses. Cheap while no module or program has come or gone.
+    pub fn kernel_images(&self) -> Result<Vec<KernelImage>, Error> {
+        self.note_ebpf_programs();
+        let mut known = self.kernel();
         // The kernel takes some 50 ms to write out its symbols, so first see whether they can have changed.
         let loaded = what_is_loaded(&known.bpf_functions);
-        if !known
-            .loaded
-            .is_some_and(|(time, before)| before == loaded && time.elapsed() < known.reuse)
-        {
-            let images = read_images(&known, index_core)?;
+        if !known.reuse.holds(loaded, Instant::now()) {
+            let images = read_images(self, &known)?;
             let is_same = images.len() == known.images.len()
                 && images.keys().all(|name| known.images.contains_key(name));
-            known.reuse = if is_same { 2 * known.reuse } else { Duration::ZERO }
-                .clamp(SHORTEST_REUSE, LONGEST_REUSE);
-            (known.images, known.loaded) = (images, Some((Instant::now(), loaded)));
+            known.reuse.renew(loaded, Instant::now(), is_same);
+            known.images = images;
         }
         let mut images: Vec<_> = known.images.values().cloned().collect();
         images.sort_by_key(|image| image.range.start);
         Ok(images)
     }
 
-    pub(crate) fn doubt(&self) {
-        let mut known = self.known();
-        known.reuse = known.reuse.min(SHORTEST_REUSE);
+    /// Says that generated code may have changed, so that [`Self::kernel_images`] gives no answer
+    /// that is more than a minute old.
+    pub fn doubt_kernel_images(&self) {
+        self.kernel().reuse.doubt();
     }
 
-    fn known(&self) -> MutexGuard<'_, Known> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    /// The first of [`Self::kernel_images`], if it has been indexed before. That takes far less time.
+    pub fn cached_kernel(&self) -> Option<KernelImage> {
+        let index = self.stored_index(core_name(&build_id(CORE_NOTES)?, None))?;
+        let head = File::open(KALLSYMS).ok()?.take(HEAD_BYTES);
+        let start =
+            Some(Listing::read(BufReader::new(head)).ok()?.core.start).filter(|&it| it != 0)?;
+        Some(image(start..start.checked_add(index.end()?.0)?, index))
     }
-}
 
-pub(crate) fn cached_core(stored: impl FnOnce(Digest) -> Option<Index>) -> Option<KernelImage> {
-    let index = stored(core_name(&build_id(CORE_NOTES)?, None))?;
-    let head = File::open(KALLSYMS).ok()?.take(HEAD_BYTES);
-    let start = Some(Listing::read(BufReader::new(head)).ok()?.core.start).filter(|&it| it != 0)?;
-    Some(image(start..start.checked_add(index.end()?.0)?, index))
+    /// Lets [`Self::kernel_images`] name the eBPF programs that are loaded now, even after the
+    /// process has given up `CAP_SYS_ADMIN`.
+    pub fn note_ebpf_programs(&self) {
+        if let Ok(functions) = bpf::functions() {
+            self.kernel().bpf_functions = functions;
+        }
+    }
+
+    fn kernel(&self) -> MutexGuard<'_, Kernel> {
+        self.kernel.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 /// Without a build-id, the `shape` of its symbols has to tell one kernel from another.
@@ -120,10 +114,7 @@ fn what_is_loaded(bpf_functions: &bpf::Functions) -> Digest {
     Digest::of(&(bpf_functions, modules, read("/proc/sys/kernel/kptr_restrict")))
 }
 
-fn read_images(
-    known: &Known,
-    index_core: impl IndexCore,
-) -> Result<HashMap<Digest, KernelImage>, Error> {
+fn read_images(cache: &Cache, known: &Kernel) -> Result<HashMap<Digest, KernelImage>, Error> {
     let mut images = HashMap::new();
     let listing = match File::open(KALLSYMS).and_then(|file| Listing::read(BufReader::new(file))) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(images),
@@ -138,9 +129,14 @@ fn read_images(
         };
         let index = if let Some(image) = known.images.get(&name) {
             image.index.clone()
+        } else if let Some(index) = cache.stored_index(name) {
+            index
         } else {
             let summary = summary("[kernel]", build_id.unwrap_or_else(|| name.to_string()));
-            index_core(name, &summary, &File::open(KALLSYMS).to("read /proc/kallsyms")?)?
+            let kallsyms = File::open(KALLSYMS).to("read /proc/kallsyms")?;
+            let Output { summary: (), body } =
+                cache.start_on_file(&kallsyms)?.run(Job::IndexKernel)?;
+            cache.keep_index(name, &summary, body)?
         };
         images.insert(name, image(listing.core.clone(), index));
     }

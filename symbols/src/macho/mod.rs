@@ -13,7 +13,7 @@ pub(crate) use self::shared_cache::{is_shared_cache, subcaches};
 pub(crate) use self::slices::is_macho;
 use crate::code::Code;
 use crate::digest::{Digest, hex};
-use crate::layout::{BuildKey, Identity};
+use crate::layout::Identity;
 
 /// Apple's 64-bit machines are all little-endian.
 pub(crate) const ENDIAN: Endianness = Endianness::Little;
@@ -79,7 +79,7 @@ impl<'a> MachO<'a> {
         let key = Digest::from(&hasher);
         Identity {
             landmarks: Vec::new(),
-            key: BuildKey(key),
+            key,
             key_covers_dwarf: matches!(self.place, Place::AtOffset(_)),
             build_id: self.uuid().unwrap_or_else(|| key.to_string()),
             segments: self.code_segments(),
@@ -92,12 +92,10 @@ impl<'a> MachO<'a> {
         let start = if let Place::AtOffset(offset) = self.place { offset } else { 0 };
         let describe = |segment: &SegmentCommand64<Endianness>| {
             let offset = segment.fileoff(ENDIAN).checked_add(start)?;
-            let (address, size) = (segment.vmaddr(ENDIAN), segment.filesize(ENDIAN));
-            offset.max(address).checked_add(size)?;
-            (size > 0).then_some((offset, address, size))
+            Some((offset, segment.vmaddr(ENDIAN), segment.filesize(ENDIAN)))
         };
         let segments = self.segments().filter(|segment| is_code(segment) && !is_dsym);
-        segments.filter_map(describe).take(Identity::MOST_SEGMENTS).collect()
+        Identity::usable_segments(segments.filter_map(describe))
     }
 
     fn code(&self) -> Code {

@@ -6,9 +6,9 @@ use object::{Endianness, Object, SymbolIndex};
 
 use super::{ENDIAN, MachO};
 use crate::code::Code;
-use crate::compile::{Files, Found, Reach};
 use crate::dwarf::DwarfReader;
-use crate::index::{Binding, Detail, Findings, IndexBuilder};
+use crate::files::{Files, Found, usable};
+use crate::index::{Binding, Detail, Findings, IndexBuilder, Reach};
 use crate::part::Part;
 use crate::search::Want;
 
@@ -51,10 +51,7 @@ fn find_dsym(binary: &MachO<'_>, files: &mut dyn Files, findings: &mut Findings)
     if binary.object.has_debug_symbols() {
         return None;
     }
-    files.find(Want::Dsym).into_iter().find(|found| {
-        let warn = |reason| findings.warn(format!("{} is not used: {reason}", found.path));
-        matching(binary, found).map_err(warn).is_ok()
-    })
+    usable(files, [Want::Dsym], findings, |found| matching(binary, found).map(drop)).next()
 }
 
 fn matching<'a>(binary: &MachO<'_>, dsym: &'a Found) -> Result<MachO<'a>, String> {

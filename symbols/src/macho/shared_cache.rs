@@ -4,7 +4,7 @@ use object::Endianness;
 use object::read::macho::{DyldCache, Segment};
 
 use super::{ENDIAN, MachO, Place};
-use crate::compile::{Files, Found};
+use crate::files::{Files, Found};
 use crate::part::Part;
 use crate::search::Want;
 

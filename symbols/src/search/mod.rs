@@ -168,8 +168,12 @@ impl Search<'_> {
         candidates
     }
 
+    fn root(&self) -> Option<BorrowedFd<'_>> {
+        self.source.root.as_ref().map(AsFd::as_fd)
+    }
+
     fn places(&self, want: &Want) -> Vec<Place<'_>> {
-        let root = self.source.root.as_ref().map(AsFd::as_fd);
+        let root = self.root();
         let directory = self.source.path.parent().unwrap_or(Path::new("/"));
         match want {
             Want::BuildId(id) if is_build_id(id) => {
@@ -219,7 +223,7 @@ impl Search<'_> {
         let mut bundles = Vec::new();
         for bundle in dsym::bundles(binary) {
             let name = bundle.file_name().unwrap_or_default().to_owned();
-            bundles.push((self.source.root.as_ref().map(AsFd::as_fd), bundle));
+            bundles.push((self.root(), bundle));
             bundles.extend(self.debug_dirs.iter().map(|directory| (None, directory.join(&name))));
         }
         let mut places = Vec::new();
@@ -235,8 +239,7 @@ impl Search<'_> {
     /// The last part of `path`, beside the binary and directly in each given debug directory.
     fn by_file_name(&self, path: &Path) -> Vec<Place<'_>> {
         let Some(name) = path.file_name() else { return Vec::new() };
-        let beside =
-            (self.source.root.as_ref().map(AsFd::as_fd), self.source.path.with_file_name(name));
+        let beside = (self.root(), self.source.path.with_file_name(name));
         std::iter::once(beside)
             .chain(self.debug_dirs.iter().map(|directory| (None, directory.join(name))))
             .collect()

@@ -1,37 +1,16 @@
-//! What a worker makes of an ELF file, and how it gets further files.
+//! The unwind table and the index of an ELF file.
 
 use object::Object;
 use profd_unwind::TableBuilder;
 
-use crate::bytes::Bytes;
+use super::Elf;
+use super::plt::add_stubs;
+use super::symbols::SymbolTable;
 use crate::dwarf::DwarfReader;
-use crate::elf::{Elf, SymbolTable, add_stubs};
+use crate::files::{Files, Found, usable};
 use crate::go;
-use crate::index::{Detail, Findings, IndexBuilder};
+use crate::index::{Detail, Findings, IndexBuilder, Reach};
 use crate::search::Want;
-
-/// The way to further files.
-pub(crate) trait Files {
-    fn find(&mut self, want: Want) -> Vec<Found>;
-}
-
-/// A file's contents, or why they were not handed over.
-pub(crate) struct Found {
-    pub(crate) path: String,
-    pub(crate) bytes: Result<Bytes, String>,
-}
-
-impl Found {
-    pub(crate) fn parse(&self) -> Result<Elf<'_>, String> {
-        Elf::parse(self.bytes.as_ref()?)
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reach {
-    SymbolTables,
-    Everything,
-}
 
 pub(crate) fn unwind_table(binary: &Elf<'_>) -> Vec<u8> {
     let mut builder = TableBuilder::for_binary(&binary.object);
@@ -46,7 +25,7 @@ pub(crate) fn index(binary: &Elf<'_>, files: &mut dyn Files, reach: Reach) -> (F
     let mut builder = IndexBuilder::new();
     let mut code = binary.code();
     let debug_file = find_debug_file(binary, files, &mut findings);
-    let debug = debug_file.as_ref().and_then(|found| found.parse().ok());
+    let debug = debug_file.as_ref().and_then(|found| found.elf().ok());
     let embedded = binary.embedded_symbols().unwrap_or_else(|reason| {
         findings.warn(format!(".gnu_debugdata is not used: {reason}"));
         None
@@ -74,30 +53,6 @@ pub(crate) fn index(binary: &Elf<'_>, files: &mut dyn Files, reach: Reach) -> (F
     (findings, builder.finish())
 }
 
-/// The first file that passes `check`. Later wants are not asked for; each refusal is a warning.
-pub(crate) fn first_usable(
-    files: &mut dyn Files,
-    wants: impl IntoIterator<Item = Want>,
-    findings: &mut Findings,
-    check: impl FnMut(&Elf<'_>) -> Result<(), String>,
-) -> Option<Found> {
-    usable(files, wants, findings, check).next()
-}
-
-fn usable(
-    files: &mut dyn Files,
-    wants: impl IntoIterator<Item = Want>,
-    findings: &mut Findings,
-    mut check: impl FnMut(&Elf<'_>) -> Result<(), String>,
-) -> impl Iterator<Item = Found> {
-    wants.into_iter().flat_map(|want| files.find(want)).filter(move |found| {
-        let verdict = found.parse().and_then(|file| check(&file));
-        verdict
-            .map_err(|reason| findings.warn(format!("{} is not used: {reason}", found.path)))
-            .is_ok()
-    })
-}
-
 /// The first matching file with DWARF, else the first matching file.
 fn find_debug_file(
     binary: &Elf<'_>,
@@ -114,10 +69,9 @@ fn find_debug_file(
         binary.gnu_build_id().map(Want::Download),
     ];
     let mut fallback = None;
-    for found in
-        usable(files, wants.into_iter().flatten(), findings, |debug| check_match(binary, debug))
-    {
-        if found.parse().is_ok_and(|debug| debug.has_section(".debug_info")) {
+    let check = |found: &Found| check_match(binary, &found.elf()?);
+    for found in usable(files, wants.into_iter().flatten(), findings, check) {
+        if found.elf().is_ok_and(|debug| debug.has_section(".debug_info")) {
             return Some(found);
         }
         fallback.get_or_insert(found);
