@@ -138,6 +138,5 @@ fn mapping(mmap: &Mmap2, time: Timestamp) -> Option<CodeMapping> {
         ..FileName::default()
     };
     let is_shared = mmap.flags & libc::MAP_SHARED.cast_unsigned() != 0;
-    (!linux::is_kernel_page(&name.path))
-        .then(|| linux::code_mapping(range, name, FileOffset(mmap.pgoff), is_shared, time))
+    linux::code_mapping(range, name, FileOffset(mmap.pgoff), is_shared, time)
 }

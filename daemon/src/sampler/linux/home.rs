@@ -12,13 +12,15 @@ use rustix::{
     time::{ClockId, clock_gettime},
 };
 
-use super::{live_thread, pin, process, root_of_thread};
+use super::{
+    live_thread,
+    pin::{self, PIN},
+    process, root_of_thread,
+};
 use crate::sampler::{Home, Pid, PinnedFile};
 
 /// No link leads out of the process's root.
 const CONFINED: ResolveFlags = ResolveFlags::IN_ROOT.union(ResolveFlags::NO_MAGICLINKS);
-/// `O_PATH` opens no device and waits for no FIFO.
-const PLACE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 pub(super) fn home(pid: Pid) -> Option<Home> {
     let root = root_of_thread(live_thread(pid)?)?;
@@ -42,7 +44,7 @@ pub(super) fn home(pid: Pid) -> Option<Home> {
 }
 
 fn open_tmp(root: &OwnedFd, how: ResolveFlags) -> rustix::io::Result<OwnedFd> {
-    rustix::fs::openat2(root, "tmp", PLACE | OFlags::DIRECTORY, Mode::empty(), CONFINED | how)
+    rustix::fs::openat2(root, "tmp", PIN | OFlags::DIRECTORY, Mode::empty(), CONFINED | how)
 }
 
 fn pin_under_root(root: &OwnedFd, name: &str) -> io::Result<PinnedFile> {
@@ -51,7 +53,7 @@ fn pin_under_root(root: &OwnedFd, name: &str) -> io::Result<PinnedFile> {
 
 fn pin_in(tmp: &OwnedFd, name: &str) -> io::Result<PinnedFile> {
     // In a user namespace, anyone can mount a file that they cannot read over one of their own.
-    let (flags, how) = (PLACE | OFlags::NOFOLLOW, CONFINED | ResolveFlags::NO_XDEV);
+    let (flags, how) = (PIN | OFlags::NOFOLLOW, CONFINED | ResolveFlags::NO_XDEV);
     let descriptor = match rustix::fs::openat2(tmp, name, flags, Mode::empty(), how) {
         Err(Errno::XDEV) => return Err(io::Error::other("it is a mount point")),
         opened => opened?,

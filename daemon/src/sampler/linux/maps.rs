@@ -1,13 +1,6 @@
 //! A process's executable mappings.
 
-use std::{
-    ffi::OsStr,
-    fs,
-    io::Read,
-    ops::Range,
-    os::unix::ffi::OsStrExt,
-    path::{Path, PathBuf},
-};
+use std::{ffi::OsStr, fs, io::Read, ops::Range, os::unix::ffi::OsStrExt};
 
 use procfs::{
     FromBufRead,
@@ -31,20 +24,23 @@ const IN_MEMORY: [&str; 2] = ["/memfd:", "/dev/shm/"];
 /// `vm.max_map_count` lines of ordinary length.
 const MAX_MAPS_BYTES: u64 = 16 << 20;
 
-/// A mapping as `/proc` or a perf record describes it.
+/// A mapping as `/proc` or a perf record describes it, unless it is one of the kernel's own pages.
 pub(crate) fn code_mapping(
     range: Range<RuntimeAddress>,
     mut name: FileName,
     mut offset: FileOffset,
     is_shared: bool,
     seen: Timestamp,
-) -> CodeMapping {
+) -> Option<CodeMapping> {
     let path = name.path.as_os_str().as_bytes();
+    if KERNEL_PAGES.iter().any(|page| path == page.as_bytes()) {
+        return None;
+    }
     let is_among = |prefixes: &[&str]| prefixes.iter().any(|it| path.starts_with(it.as_bytes()));
     let is_file = name.inode != 0 && !is_among(&ANONYMOUS) && !(is_shared && is_among(&IN_MEMORY));
     let is_vdso = name.inode == 0 && path == VDSO.as_bytes();
-    if path.ends_with(DELETED) {
-        name.path = without_deleted_mark(&name.path);
+    if let Some(path) = path.strip_suffix(DELETED) {
+        name.path = OsStr::from_bytes(path).into();
     }
     if is_vdso {
         // There is one image for each word size, which serves as its inode.
@@ -52,16 +48,7 @@ pub(crate) fn code_mapping(
         offset = FileOffset(0);
     }
     let file = FileMapping { name, range: range.clone(), origin: Origin::Offset(offset), seen };
-    CodeMapping { range, file: (is_file || is_vdso).then_some(file) }
-}
-
-pub(crate) fn is_kernel_page(path: &Path) -> bool {
-    KERNEL_PAGES.iter().any(|page| path.as_os_str() == *page)
-}
-
-fn without_deleted_mark(path: &Path) -> PathBuf {
-    let bytes = path.as_os_str().as_bytes();
-    OsStr::from_bytes(bytes.strip_suffix(DELETED).unwrap_or(bytes)).into()
+    Some(CodeMapping { range, file: (is_file || is_vdso).then_some(file) })
 }
 
 pub(super) fn snapshot(tid: Pid) -> Option<Snapshot> {
@@ -78,13 +65,13 @@ pub(super) fn snapshot(tid: Pid) -> Option<Snapshot> {
         mappings: Vec::new(),
         executable: None,
     };
-    let is_code = |(map, name): &&(MemoryMap, FileName)| {
-        map.perms.contains(MMPermissions::EXECUTE) && !is_kernel_page(&name.path)
-    };
-    for (map, name) in all.iter().filter(is_code) {
+    for (map, name) in all.iter().filter(|(map, _)| map.perms.contains(MMPermissions::EXECUTE)) {
         let (offset, is_shared) =
             (FileOffset(map.offset), map.perms.contains(MMPermissions::SHARED));
-        let mut mapping = code_mapping(range(map), name.clone(), offset, is_shared, seen);
+        let Some(mut mapping) = code_mapping(range(map), name.clone(), offset, is_shared, seen)
+        else {
+            continue;
+        };
         if map.address.0 < stat.endcode && stat.startcode < map.address.1 {
             // Programs move their own code onto huge pages. The rest of the file stays mapped.
             let origin = Origin::CodeStart(RuntimeAddress(stat.startcode));
@@ -101,7 +88,7 @@ pub(super) fn snapshot(tid: Pid) -> Option<Snapshot> {
 fn executable(tid: Pid, all: &[(MemoryMap, FileName)], seen: Timestamp) -> Option<FileMapping> {
     let path = fs::read_link(format!("/proc/{tid}/exe")).ok()?;
     let (map, name) = all.iter().find(|(_, name)| name.path == path)?;
-    code_mapping(range(map), name.clone(), FileOffset(map.offset), false, seen).file
+    code_mapping(range(map), name.clone(), FileOffset(map.offset), false, seen)?.file
 }
 
 fn range(map: &MemoryMap) -> Range<RuntimeAddress> {
@@ -123,9 +110,32 @@ fn parse_line(line: &[u8]) -> Option<(MemoryMap, FileName)> {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    fn mapping_of(path: &str, inode: u64) -> Option<CodeMapping> {
+        let name = FileName { path: path.into(), inode, ..FileName::default() };
+        code_mapping(RuntimeAddress(0)..RuntimeAddress(1), name, FileOffset(0), false, Timestamp(0))
+    }
+
+    #[test]
+    fn the_kernels_own_pages_are_not_taken_for_generated_code() {
+        for page in ["[vsyscall]", "[uprobes]"] {
+            assert!(mapping_of(page, 0).is_none(), "{page}");
+        }
+        for anonymous in ["", "//anon", "[anon:code]"] {
+            assert!(mapping_of(anonymous, 0).unwrap().file.is_none(), "{anonymous}");
+        }
+    }
+
+    #[test]
+    fn a_deleted_file_keeps_its_path() {
+        let file = mapping_of("/bin/app (deleted)", 7).unwrap().file.unwrap();
+        assert_eq!(file.name.path.as_os_str(), "/bin/app");
+    }
+
     #[test]
     fn an_ordinary_process_has_no_generated_code() {
-        let mappings = super::snapshot(std::process::id()).unwrap().mappings;
+        let mappings = snapshot(std::process::id()).unwrap().mappings;
         assert!(
             !mappings.is_empty() && mappings.iter().all(|it| it.file.is_some()),
             "{mappings:#?}"

@@ -20,7 +20,7 @@ use rustix::{
 };
 
 use self::cgroup::Cgroups;
-pub(super) use self::maps::{code_mapping, is_kernel_page};
+pub(super) use self::maps::code_mapping;
 use super::{
     FileMapping, FileVersion, Home, Life, Pid, PinError, PinnedFile, Snapshot, System, Usage,
 };

@@ -26,7 +26,7 @@ use super::{live_thread, maps, root_of_thread};
 use crate::sampler::{FileMapping, FileVersion, Pid, PinError, PinnedFile};
 
 /// `O_PATH` opens no device and waits for no FIFO, whatever a process has put in the file's place.
-const PIN: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+pub(super) const PIN: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 const OVERLAYFS: u64 = 0x794c_7630;
 const BTRFS: u64 = 0x9123_683e;
 const MAX_VDSO_BYTES: u64 = 1 << 20;
