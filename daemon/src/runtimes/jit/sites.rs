@@ -70,6 +70,8 @@ pub(super) enum Awaits {
 struct List {
     sites: Vec<Site>,
     numbers: HashMap<(u64, Key), u32>,
+    /// No site before this one awaits a lookup, so a look that brings no news can start here.
+    first_unreviewed: usize,
     memory: Share,
     /// A sheet that can grow no further is let go of, which in time frees its memory.
     is_full: bool,
@@ -98,7 +100,13 @@ pub(super) struct Sheet {
 
 impl Sheet {
     pub(super) fn new(memory: Share) -> Self {
-        let list = List { sites: Vec::new(), numbers: HashMap::default(), memory, is_full: false };
+        let list = List {
+            sites: Vec::new(),
+            numbers: HashMap::default(),
+            first_unreviewed: 0,
+            memory,
+            is_full: false,
+        };
         let sites = Arc::new(Sites(Mutex::new(list)));
         let binary = Binary::user("[jit]".into(), Names::Generated(sites.clone()));
         // No other process may share its names, in this run of the daemon or in a later one.
@@ -118,7 +126,7 @@ impl Sheet {
             Period::From(start) => (Key::From(start), None, Awaits::Lookup),
             Period::Unlisted(edition) => (Key::Unlisted(edition), None, Awaits::Entries),
         };
-        let List { sites, numbers, memory, is_full } = &mut *lock(&self.sites.0);
+        let List { sites, numbers, first_unreviewed, memory, is_full } = &mut *lock(&self.sites.0);
         let number = match numbers.entry((address, key)) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => {
@@ -134,14 +142,22 @@ impl Sheet {
         let site = &mut sites[number as usize];
         site.times = time.min(*site.times.start())..=time.max(*site.times.end());
         site.awaits = site.awaits.min(awaits);
+        if awaits == Awaits::Lookup {
+            *first_unreviewed = (number as usize).min(*first_unreviewed);
+        }
         Some(Frame::Code(self.binary.clone().into(), LinkAddress(number.into())))
     }
 
     /// Looks up the sites that await `news` or less. The table lacks nothing up to `complete`.
     /// Says whether a name that was shown has changed.
     pub(super) fn review(&self, table: &Table, complete: Timestamp, news: Awaits) -> bool {
+        let unreviewed = {
+            let list = &mut *lock(&self.sites.0);
+            std::mem::replace(&mut list.first_unreviewed, list.sites.len())
+        };
+        let start = if news == Awaits::Lookup { unreviewed } else { 0 };
         let mut has_changed = false;
-        for first in (0..).step_by(BATCH) {
+        for first in (start..).step_by(BATCH) {
             let mut list = lock(&self.sites.0);
             let Some(rest) = list.sites.get_mut(first..) else { break };
             for site in rest.iter_mut().take(BATCH).filter(|site| site.awaits <= news) {
@@ -165,7 +181,31 @@ impl Sheet {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::memory::MAX_BYTES, *};
+    use super::{
+        super::{memory::MAX_BYTES, table::Arrival},
+        *,
+    };
+
+    #[test]
+    fn a_look_without_news_reviews_the_sites_that_were_hit_since_the_last() {
+        let (sheet, mut table, time) =
+            (Sheet::new(Share::default()), Table::default(), Timestamp(1));
+        let hit = |address| sheet.frame(address, time, Period::From(time)).unwrap();
+        let named_after = |table: &Table, news| {
+            sheet.review(table, time, news);
+            [0, 1, 2, 3].map(|site| sheet.sites.name(LinkAddress(site)).is_some())
+        };
+        for address in 0..3 {
+            hit(address);
+        }
+        assert_eq!(named_after(&table, Awaits::Lookup), [false; 4]);
+
+        table.insert(0..4, "f".into(), Arrival { earliest: time, latest: time });
+        hit(3);
+        hit(1);
+        assert_eq!(named_after(&table, Awaits::Lookup), [false, true, false, true]);
+        assert_eq!(named_after(&table, Awaits::Entries), [true; 4]);
+    }
 
     #[test]
     fn a_sheet_that_was_refused_memory_is_full_unless_it_is_empty() {
