@@ -1,4 +1,6 @@
-//! Finds a process's file, and enters what is new in it in a table. Only reading threads run this.
+//! Finds a process's file, and reads what is new in it. Only reading threads run this.
+
+mod intake;
 
 use std::{
     fs::Metadata,
@@ -8,18 +10,18 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use self::intake::Intake;
 use super::{
     Kind,
     listing::{Finding, Listing},
     memory::Share,
-    record::{Record, Subject},
     sites::Awaits,
     source::{Format, Refusal, Source, Stamp},
-    table::{Answer, Arrival},
+    table::Arrival,
 };
 use crate::{
     clock::Timestamp,
-    locks::{read, write},
+    locks::write,
     sampler::{Home, Pid, PinnedFile},
 };
 
@@ -27,9 +29,6 @@ use crate::{
 const TICK: Duration = Duration::from_millis(10);
 /// What a JVM adds to a map within this time of starting it belongs to one snapshot.
 const SNAPSHOT_TIME: Duration = Duration::from_secs(5);
-const MAX_TABLE_BYTES: usize = 64 << 20;
-/// Bounds the work that one look at a file can cause.
-const MAX_COMPACTIONS: u32 = 32;
 
 pub(super) struct Search {
     home: Home,
@@ -238,7 +237,7 @@ impl Search {
         // A writer that holds entries back may have been running their code all along.
         let held_since = open.whole_until.filter(|_| !is_rewritten);
         let earliest = if is_snapshot { open.edition.1 } else { held_since.unwrap_or(unchanged) };
-        let mut entry = Entry {
+        let mut intake = Intake {
             listing,
             memory,
             arrival: Arrival { earliest, latest },
@@ -247,7 +246,7 @@ impl Search {
             compactions: 0,
         };
         if !is_stale {
-            open.source.read_to(stamp.size, |records, are_last| entry.add(records, are_last))?;
+            open.source.read_to(stamp.size, |records, are_last| intake.add(records, are_last))?;
             self.written = latest;
         }
 
@@ -266,68 +265,15 @@ fn write_time(metadata: &Metadata) -> Option<Timestamp> {
     Some(Timestamp::now() - age)
 }
 
-/// Enters the records that one look has found.
-struct Entry<'a> {
-    listing: &'a RwLock<Listing>,
-    memory: &'a mut Share,
-    /// Of those that have no time of their own.
-    arrival: Arrival,
-    /// When the last of them was written.
-    last_write: Option<Timestamp>,
-    /// When the process started.
-    started: Timestamp,
-    compactions: u32,
-}
-
-impl Entry<'_> {
-    fn add(&mut self, records: Vec<Record>, are_last: bool) -> Result<(), Refusal> {
-        let (count, now) = (records.len(), Timestamp::now());
-        for (position, Record { range, subject, time }) in (1..).zip(records) {
-            // A time outside the process's life is that of another clock.
-            let arrival =
-                match (time.filter(|it| (self.started..=now).contains(it)), self.last_write) {
-                    (Some(time), _) => Arrival { earliest: time, latest: time },
-                    (None, Some(written)) if are_last && position == count => {
-                        Arrival { earliest: written.max(self.arrival.earliest), ..self.arrival }
-                    }
-                    _ => self.arrival,
-                };
-            let table = &mut write(self.listing).table;
-            let name = match subject {
-                Subject::Named(name) => name,
-                Subject::MovedFrom(address) => match table.find(address, &(now..=now)) {
-                    Answer::Code(code) => code.name.clone(),
-                    Answer::Nothing | Answer::Forgotten => "[jit]".into(),
-                },
-            };
-            table.insert(range, name, arrival);
-            if table.bytes() > 2 * MAX_TABLE_BYTES {
-                return Err(Refusal::NoMemory);
-            }
-        }
-        self.make_room()
-    }
-
-    fn make_room(&mut self) -> Result<(), Refusal> {
-        let bytes = read(self.listing).table.bytes();
-        if bytes <= MAX_TABLE_BYTES && self.memory.resize(bytes) {
-            return Ok(());
-        }
-        let compact = read(self.listing).table.without_past();
-        self.compactions += 1;
-        let has_room = compact.bytes() <= bytes.min(MAX_TABLE_BYTES) / 4 * 3
-            && self.compactions <= MAX_COMPACTIONS
-            && self.memory.resize(compact.bytes());
-        write(self.listing).table = compact;
-        if has_room { Ok(()) } else { Err(Refusal::NoMemory) }
-    }
-}
-
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
     use std::{fs, path::Path};
 
-    use super::{super::memory::MAX_BYTES, *};
+    use super::{
+        super::{memory::MAX_BYTES, table::Answer},
+        *,
+    };
+    use crate::locks::read;
 
     #[test]
     fn a_file_that_is_refused_for_its_names_holds_no_memory() {
