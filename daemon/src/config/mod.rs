@@ -14,8 +14,8 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::BoolishValueParser;
-use profd_rpc::LOCAL_SOCKET;
 use profd_rpc::{
+    LOCAL_SOCKET,
     server::{Address, Protection},
     tls::TlsFiles,
 };
@@ -101,12 +101,12 @@ struct Settings {
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     insecure: Option<bool>,
     /// Send each window to this OTLP/gRPC receiver: http://HOST:PORT or https://HOST:PORT
-    #[arg(long, env = "PROFD_OTLP_ENDPOINT", value_name = "URL")]
+    #[arg(long, env = "PROFD_OTLP_ENDPOINT", value_name = "URL", value_parser = parse_text::<otlp::Url>)]
     #[allow(clippy::doc_markdown, reason = "it is the help text")]
     otlp_endpoint: Option<otlp::Url>,
     /// A header for that receiver, such as a tenant or a token
     #[arg(long = "otlp-header", env = "PROFD_OTLP_HEADER", value_name = "KEY=VALUE")]
-    #[arg(value_delimiter = ',', hide_env_values = true)]
+    #[arg(value_delimiter = ',', hide_env_values = true, value_parser = parse_text::<otlp::Header>)]
     otlp_headers: Option<Vec<otlp::Header>>,
     #[arg(help = format!("Where the history is kept [default: {STATE_DIR}]"))]
     #[arg(long, env = "PROFD_STATE_DIR", value_name = "DIR")]

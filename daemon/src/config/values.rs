@@ -75,7 +75,7 @@ impl TryFrom<u32> for Mebibytes {
     }
 }
 
-pub(super) fn parse_text<T: TryFrom<String, Error = String>>(text: &str) -> Result<T, String> {
+pub(super) fn parse_text<T: TryFrom<String>>(text: &str) -> Result<T, T::Error> {
     text.to_owned().try_into()
 }
 

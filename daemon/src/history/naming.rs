@@ -79,7 +79,7 @@ impl Quality {
         match names {
             Names::Pending | Names::Unavailable => Self::NOTHING,
             Names::Function(_) => Self::FUNCTIONS,
-            // Generated frames count for less, so that each revision is tried on them all.
+            // Generated frames are stored as `FUNCTIONS`, so each revision is tried on them all.
             Names::Script(_) | Names::Generated(_) => Self::LINES,
             Names::Indexed(index) => match index.detail() {
                 Detail::Exports => Self::EXPORTS,

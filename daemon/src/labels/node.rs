@@ -66,8 +66,8 @@ impl Node<'_> {
         if let Some((pod, name)) = self.kubelet_container(id) {
             cgroup.pod.get_or_init(|| pod);
             cgroup.container_name.get_or_init(|| name);
-        // In a pod, a runtime's own name for a container is not the one that people know.
         } else if uid.is_none() {
+            // In a pod, a runtime's own name for a container is not the one that people know.
             let user = cgroup.user().and_then(|uid| User::from_uid(uid.into()).ok()?);
             let name = self.docker(id, user.as_ref()).or_else(|| self.podman(id, user.as_ref()));
             if let Some(name) = name {

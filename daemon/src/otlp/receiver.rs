@@ -1,6 +1,6 @@
 //! Where OTLP requests go.
 
-use std::{fmt, str::FromStr, time::Duration};
+use std::{fmt, time::Duration};
 
 use anyhow::{Context, Result};
 use opentelemetry_proto::tonic::collector::profiles::v1development::{
@@ -26,10 +26,10 @@ pub(crate) struct Receiver {
 #[serde(try_from = "String")]
 pub(crate) struct Url(Uri);
 
-impl FromStr for Url {
-    type Err = &'static str;
+impl TryFrom<String> for Url {
+    type Error = &'static str;
 
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
+    fn try_from(text: String) -> Result<Self, Self::Error> {
         let uri = text.trim().parse::<Uri>().ok().filter(|uri| {
             matches!(uri.scheme_str(), Some("http" | "https"))
                 && uri.authority().is_some_and(|it| !it.as_str().contains('@'))
@@ -44,14 +44,6 @@ impl FromStr for Url {
     }
 }
 
-impl TryFrom<String> for Url {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
-    }
-}
-
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
@@ -62,22 +54,14 @@ impl fmt::Display for Url {
 #[serde(try_from = "String")]
 pub(crate) struct Header(AsciiMetadataKey, AsciiMetadataValue);
 
-impl FromStr for Header {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let parse = |(name, value): (&str, &str)| {
-            Some(Self(name.trim().parse().ok()?, value.trim().parse().ok()?))
-        };
-        text.split_once('=').and_then(parse).ok_or("expected a header as KEY=VALUE, in ASCII")
-    }
-}
-
 impl TryFrom<String> for Header {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
+        let parse = |(name, value): (&str, &str)| {
+            Some(Self(name.trim().parse().ok()?, value.trim().parse().ok()?))
+        };
+        text.split_once('=').and_then(parse).ok_or("expected a header as KEY=VALUE, in ASCII")
     }
 }
 

@@ -12,6 +12,7 @@ use profd_profile::{Measure, Profile, Sample};
 use prost::Message;
 
 use super::{attributes, dictionary::Dictionary};
+use crate::clock::nanoseconds;
 
 /// Stock gRPC servers take 4 MiB.
 const MAX_BYTES: usize = 3 << 20;
@@ -56,7 +57,6 @@ fn request(window: &Profile, samples: &[Sample<'_>]) -> ExportProfilesServiceReq
             ..otlp::Sample::default()
         });
     }
-    let nanoseconds = |time: std::time::Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
     let start = window.start().and_then(|start| start.duration_since(UNIX_EPOCH).ok());
     let [sample_type, period_type] = [values, worth]
         .map(Measure::name_and_unit)

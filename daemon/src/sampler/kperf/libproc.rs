@@ -15,9 +15,9 @@ use crate::{
 };
 
 /// Flavors of `proc_pidinfo`.
-pub(super) const SHORT_INFO: i32 = 13;
-pub(super) const THREAD_INFO: i32 = 15;
-pub(super) const NEXT_FILE_REGION: i32 = 22;
+const SHORT_INFO: i32 = 13;
+const THREAD_INFO: i32 = 15;
+const NEXT_FILE_REGION: i32 = 22;
 
 pub(super) const MAX_THREADS: usize = 1 << 17;
 const MAX_REGIONS: usize = 16_384;
