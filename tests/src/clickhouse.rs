@@ -10,7 +10,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use crate::{Running, built, eventually, run, tool};
+use crate::{Running, built, curl, eventually, tool};
 
 const USERS: &str = "<yandex><profiles><default/></profiles><quotas><default/></quotas>
     <users><default><password/><profile>default</profile><quota>default</quota>
@@ -109,8 +109,7 @@ impl ClickHouse {
 
 /// What the server at `url` answers.
 pub fn sql_at(url: &str, sql: &str) -> String {
-    let curl = ["-sS", "--noproxy", "*", "--fail-with-body", "--data-binary", sql, url];
-    run(Command::new("curl").args(curl)).ok().stdout.trim().to_owned()
+    curl(&["--data-binary", sql, url]).ok().stdout.trim().to_owned()
 }
 
 /// A running `profd-fleet`.

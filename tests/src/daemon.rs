@@ -6,7 +6,7 @@ use profd_profile::Profile;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::{FREQUENCY, Finished, Running, World, process::eventually, read_profile};
+use crate::{FREQUENCY, Finished, Running, World, eventually, read_profile, run};
 
 /// It keeps its state and cache in its world's directory, so a second start finds them.
 pub struct Daemon<'a> {
@@ -56,17 +56,21 @@ impl<'a> Daemon<'a> {
         format!("/proc/{}/root/run/profd/profd.sock", self.process.id())
     }
 
+    /// That socket as a client's target.
+    pub fn target(&self) -> String {
+        format!("unix:{}", self.socket())
+    }
+
     /// Runs `profctl` from outside the world, where it gets no samples of its own.
     fn ask(&self, arguments: &[&str]) -> Finished {
         let mut command = self.world.profctl_command(arguments);
-        let target = format!("unix:{}", self.socket());
-        command.env("PROFCTL_TARGET", target).current_dir(self.world.path(""));
-        Running::start(&mut command, Command::spawn).finish().ok()
+        command.env("PROFCTL_TARGET", self.target()).current_dir(self.world.path(""));
+        run(&mut command).ok()
     }
 
     /// What `profctl status --json` prints.
     pub fn status(&self) -> Value {
-        serde_json::from_str(&self.ask(&["status", "--json"]).stdout).unwrap()
+        self.ask(&["status", "--json"]).json()
     }
 
     /// A number in the status, such as `/samples/lost`.

@@ -6,7 +6,7 @@ use std::{
     process::Command,
 };
 
-use crate::{World, built, skip};
+use crate::{World, built, if_installed, skip};
 
 const INIT: &str = "#!/bin/busybox sh
 /bin/busybox --install -s /bin
@@ -56,18 +56,15 @@ impl<'a> Guest<'a> {
 
     /// `None`, with the reason printed, if that series of kernel is not installed.
     pub fn new(world: &'a World, series: &str) -> Option<Self> {
-        let kernels = PathBuf::from(env::var_os("PROFD_TOOLS").unwrap_or_default()).join("kernels");
-        let kernel = kernels.join(format!("vmlinuz-{series}"));
-        if !kernel.exists() {
-            return skip(&format!(
-                "Linux {series} is not under $PROFD_TOOLS; `make test` installs it"
-            ));
-        }
+        let kernel = if_installed(&format!("kernels/vmlinuz-{series}"))?;
         world.script(
             "mkdir -p root/{bin,dev,out,proc,run,sys,tmp} out; cp $(which busybox) root/bin",
         );
-        fs::copy(kernels.join(format!("module-{series}.ko")), world.path("root/module.ko"))
-            .unwrap();
+        fs::copy(
+            kernel.with_file_name(format!("module-{series}.ko")),
+            world.path("root/module.ko"),
+        )
+        .unwrap();
         let guest = Self { world, kernel, board: X86_64 };
         for program in ["profd", "profctl"] {
             guest.install(&built(program));
@@ -111,14 +108,13 @@ impl<'a> Guest<'a> {
             "find root/bin root/lib* -type f | xargs '{profctl}' cache warm --cache-dir root/cache"
         ));
         world.script("chmod +x root/init; cd root; find . | cpio -o -H newc --quiet >../initrd");
-        let mut qemu = Command::new(board.qemu);
+        // Sooner than a test gives up, so that the console shows where it was.
+        let mut qemu = Command::new("timeout");
+        qemu.args(["570", board.qemu]);
         qemu.args("-accel tcg -smp 2 -m 1024 -nic none -display none -no-reboot".split(' '));
         let parameters = format!("console={} quiet panic=-1 no_timer_check", board.console);
         qemu.args(board.options.split(' ')).args(["-initrd", "initrd", "-append", &parameters]);
-        // Sooner than a test gives up, so that the console shows where it was.
-        let mut limited = Command::new("timeout");
-        limited.arg("570").arg(qemu.get_program()).args(qemu.get_args()).arg("-kernel").arg(kernel);
-        let ended = world.spawn(&mut limited).finish();
+        let ended = world.spawn(qemu.arg("-kernel").arg(kernel)).finish();
         world.run("sh", &["-c", board.receive]);
         let console = fs::read(world.path("console")).unwrap();
         println!("{}", String::from_utf8_lossy(&console));

@@ -15,14 +15,17 @@ mod spread;
 mod systemd;
 mod world;
 
-use std::{env, path::PathBuf};
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+};
 
 pub use clickhouse::{ClickHouse, Fleet, free_port, sql_at};
 pub use daemon::{Daemon, Spent};
 pub use guest::Guest;
 pub use load::{Load, cpus, installed, is_chosen, pgbench, start_postgres};
-pub use measure::{FREQUENCY, assert_whole, count, matches, read_profile, stacks};
-pub use process::{Finished, Running, eventually, run};
+pub use measure::{FREQUENCY, assert_whole, count, has_frame, matches, read_profile, stacks};
+pub use process::{Finished, Running, curl, eventually, run};
 pub use simulated::{Canned, SimulatedHost};
 pub use spread::Spread;
 pub use systemd::SystemdGuest;
@@ -44,6 +47,20 @@ pub fn tool(name: &str) -> Option<PathBuf> {
     let found =
         env::split_paths(&path).map(|directory| directory.join(name)).find(|it| it.is_file());
     found.or_else(|| skip(&format!("{name} is not on PATH; `make test` installs it")))
+}
+
+/// A path under `$PROFD_TOOLS`. `None`, with the reason printed, if nothing is there.
+pub fn if_installed(path: &str) -> Option<PathBuf> {
+    let found = PathBuf::from(env::var_os("PROFD_TOOLS").unwrap_or_default()).join(path);
+    if !found.exists() {
+        return skip(&format!("{path} is not under $PROFD_TOOLS; `make test` installs it"));
+    }
+    Some(found)
+}
+
+/// What a JSON file holds.
+pub fn read_json(path: impl AsRef<Path>) -> serde_json::Value {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }
 
 /// A file or folder of the project.

@@ -28,6 +28,11 @@ fn begins_with(names: &[&str], pattern: &[&str]) -> bool {
         || (0..=skippable).any(|skipped| begins_with(&rest[skipped..], &pattern[literal + 1..]))
 }
 
+/// Whether any frame of a stack has this name.
+pub fn has_frame(sample: &Sample, name: &str) -> bool {
+    sample.frames().any(|frame| frame.name == name)
+}
+
 /// The samples that pass `test`.
 pub fn count(profile: &Profile, test: impl Fn(&Sample) -> bool) -> u64 {
     profile.samples().filter(test).map(|sample| sample.count).sum()
@@ -61,8 +66,7 @@ pub fn stacks(profile: &Profile, test: impl Fn(&Sample) -> bool) -> String {
 pub fn assert_whole(profile: &Profile, pattern: &str, cpu_time: Duration) -> u64 {
     let function = pattern.rsplit(';').next().unwrap();
     let is_wrong = |sample: &Sample| {
-        !matches(sample, pattern)
-            && (sample.is_truncated() || sample.frames().any(|frame| frame.name == function))
+        !matches(sample, pattern) && (sample.is_truncated() || has_frame(sample, function))
     };
     let (right, wrong) =
         (count(profile, |sample| matches(sample, pattern)), count(profile, is_wrong));

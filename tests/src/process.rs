@@ -8,6 +8,7 @@ use std::{
 };
 
 use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
 use tempfile::NamedTempFile;
 
 /// Only a hang takes this long.
@@ -46,6 +47,11 @@ pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
 /// Runs a command outside any world, to its end.
 pub fn run(command: &mut Command) -> Finished {
     Running::spawn(command).finish()
+}
+
+/// Runs curl past any proxy. An HTTP error fails it, and is printed all the same.
+pub fn curl(arguments: &[&str]) -> Finished {
+    run(Command::new("curl").args(["-sS", "--noproxy", "*", "--fail-with-body"]).args(arguments))
 }
 
 impl Running {
@@ -161,6 +167,11 @@ impl Finished {
             words.iter().all(|word| self.stderr.contains(word)),
             "expected {words:?} in {self:#?}"
         );
+    }
+
+    /// Its standard output, which has to be JSON.
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:#?}"))
     }
 
     /// The CPU time that a workload spent in `function`: the sum of its lines `FUNCTION NANOSECONDS`.

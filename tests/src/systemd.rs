@@ -1,12 +1,12 @@
 //! A virtual machine in which systemd runs on one of Debian's kernels.
 
 use std::{
-    env, fs,
+    fs,
     path::{Path, PathBuf},
     process::Command,
 };
 
-use crate::{World, project_path, skip};
+use crate::{World, if_installed, project_path};
 
 /// Its disk holds a small Debian with dpkg and rpm, and nothing of profd but a warm cache.
 pub struct SystemdGuest<'a> {
@@ -21,13 +21,7 @@ impl<'a> SystemdGuest<'a> {
 
     /// `None`, with the reason printed, if that series of kernel is not installed.
     pub fn new(world: &'a World, series: &str) -> Option<Self> {
-        let tools = PathBuf::from(env::var_os("PROFD_TOOLS").unwrap_or_default());
-        let kernel = tools.join(format!("kernels/vmlinuz-{series}"));
-        if !kernel.exists() {
-            return skip(&format!(
-                "Linux {series} is not under $PROFD_TOOLS; `make test` installs it"
-            ));
-        }
+        let kernel = if_installed(&format!("kernels/vmlinuz-{series}"))?;
         world.run(project_path("scripts/make-systemd-root"), &["root"]).ok();
         Some(Self { world, kernel })
     }

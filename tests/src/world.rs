@@ -12,7 +12,7 @@ use std::{
 use rustix::thread::{UnshareFlags, move_into_link_name_space, unshare_unsafe};
 use tempfile::TempDir;
 
-use crate::{Daemon, Finished, Running, built, project_path, skip, tool};
+use crate::{Daemon, Finished, Running, built, project_path, run, skip, tool};
 
 /// The namespace's first process. It reaps orphans, and takes all others with it when its input closes.
 const INIT: &str = "mount -t tmpfs -o mode=755 run /run && echo ready && cat; exit";
@@ -34,7 +34,7 @@ impl World {
         fs::set_permissions(&directory, fs::Permissions::from_mode(0o755)).unwrap();
         let mut unshare = Command::new(tool("unshare")?);
         unshare.args(["--pid", "--fork", "--mount-proc", "--kill-child", "bash", "-c", INIT]);
-        let init = Running::start(unshare.stdin(Stdio::piped()), Command::spawn);
+        let init = Running::spawn(unshare.stdin(Stdio::piped()));
         init.wait_for("ready");
         Some(Self { init, directory })
     }
@@ -48,7 +48,7 @@ impl World {
     pub fn compile(&self, compiler: &str, source: &str, output: &str, flags: &[&str]) -> PathBuf {
         let mut command = Command::new(compiler);
         command.arg(project_path("tests/workloads").join(source)).arg("-o").arg(output).args(flags);
-        Running::start(command.current_dir(self.path("")), Command::spawn).finish().ok();
+        run(command.current_dir(self.path(""))).ok();
         self.path(output)
     }
 

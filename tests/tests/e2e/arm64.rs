@@ -1,9 +1,11 @@
 //! The cross-built daemon on Debian's arm64 kernels, in virtual machines that sign return addresses.
 
-use std::{fmt::Write, fs, path::Path, sync::Mutex};
+use std::{fmt::Write, path::Path, sync::Mutex};
 
 use profd_profile::{Profile, Sample};
-use profd_tests::{Guest, World, count, matches, project_path, stacks};
+use profd_tests::{
+    Guest, World, count, has_frame, matches, project_path, read_json, read_profile, stacks,
+};
 
 use crate::{
     off_cpu::{assert_no_tracing, assert_rested},
@@ -100,7 +102,7 @@ fn judge(profile: &Profile, program: &str, pattern: &str) -> Option<String> {
     let function = pattern.rsplit(';').next().unwrap();
     let is_its = |sample: &Sample| sample.label("comm") == Some(program);
     let is_wrong = |sample: &Sample| {
-        let is_there = sample.frames().any(|frame| frame.name == function);
+        let is_there = has_frame(sample, function);
         // Every workload also reads its CPU time, through the vDSO and a system call.
         let is_shared = ["__kernel_clock_gettime", "el0_svc"].contains(&function);
         let is_elsewhere = is_there && !is_shared && !matches(sample, pattern);
@@ -114,8 +116,7 @@ fn judge(profile: &Profile, program: &str, pattern: &str) -> Option<String> {
 
 /// Gives the share of stacks that the kernel finished.
 fn check(results: &Path, name: &str) -> f64 {
-    let read = |extension| fs::read(results.join(format!("{name}.{extension}"))).unwrap();
-    let profile = Profile::from_pprof(&read("pb.gz")).unwrap();
+    let profile = read_profile(results.join(format!("{name}.pb.gz")));
     if name == "walked" {
         python::assert_nested(&profile);
     }
@@ -128,7 +129,7 @@ fn check(results: &Path, name: &str) -> f64 {
     let complaints: Vec<_> = c.into_iter().chain(go).chain([runtime]).flatten().collect();
     assert!(complaints.is_empty(), "{name}:\n{}", complaints.join("\n"));
 
-    let status: serde_json::Value = serde_json::from_slice(&read("json")).unwrap();
+    let status = read_json(results.join(format!("{name}.json")));
     println!("{}", status["samples"]);
     let [kernel, daemon] = ["finished_in_kernel", "finished_in_daemon"]
         .map(|key| status["samples"][key].as_f64().unwrap());

@@ -9,7 +9,7 @@ use std::{
 
 use profd_profile::Profile;
 use profd_tests::{
-    Daemon, Finished, World, assert_whole, built, count, eventually, read_profile, skip,
+    Daemon, Finished, World, assert_whole, built, count, eventually, has_frame, read_profile, skip,
 };
 use rustix::process::Signal;
 
@@ -196,7 +196,7 @@ fn a_thread_that_is_exiting_does_not_rule_out_its_process() {
     let daemon = world.daemon(&["--only-executable", "thread_churn"]);
     world.run("./thread_churn", &[&CHILDREN.to_string()]).ok();
     let profile = daemon.profile(&["--comm", "thread_churn"]);
-    let working = profile.samples().filter(|it| it.frames().any(|frame| frame.name == "work"));
+    let working = profile.samples().filter(|it| has_frame(it, "work"));
     let sampled: HashSet<_> = working.map(|it| it.label("pid").unwrap()).collect();
     assert_eq!(sampled.len(), CHILDREN);
 }
@@ -228,7 +228,7 @@ fn chosen_executables_count_across_upgrades_mounts_and_links() {
     world.run("./other", &["100", "./by_name", "200", "./by_name_not", "100"]).ok();
     let profile = daemon.profile(&[]);
     assert!(samples_of(&profile, "by_name") > before + 100);
-    let is_working = |sample: &profd_profile::Sample| sample.frames().any(|it| it.name == "spin");
+    let is_working = |sample: &profd_profile::Sample| has_frame(sample, "spin");
     let is_other = |comm: Option<&str>| matches!(comm, Some("other" | "by_name_not"));
     assert_eq!(count(&profile, |it| is_other(it.label("comm")) && is_working(it)), 0);
 }

@@ -2,7 +2,6 @@
 
 use std::{fs, os::unix::fs::MetadataExt, process::Command};
 
-use profd_profile::Profile;
 use profd_tests::{
     Running, World, assert_whole, built, count, matches, project_path, read_profile,
 };
@@ -12,10 +11,6 @@ const SOCKET: &str = "unix:/run/profd/profd.sock";
 
 fn busy(world: &World) -> Running {
     world.spawn(Command::new(world.gcc("work.c", "work", &[])).arg("3600000"))
-}
-
-fn read(world: &World, name: &str) -> Profile {
-    read_profile(world.path(name))
 }
 
 #[test]
@@ -29,7 +24,7 @@ fn record_follows_a_command_and_its_descendants_alone() {
     let run = world.profctl(&[&["record"], &outputs[..], &command].concat());
     assert_eq!(run.status.code(), Some(7), "{run:?}");
 
-    let profile = read(&world, "a.pb.gz");
+    let profile = read_profile(world.path("a.pb.gz"));
     assert_whole(&profile, "_start;*;main;heavy", run.time_in("heavy"));
     assert_eq!(count(&profile, |sample| sample.label("comm") == Some("work")), 0);
     assert!(fs::read_to_string(world.path("a.folded")).unwrap().contains(";main;heavy;spin "));
@@ -63,7 +58,11 @@ fn record_under_sudo_samples_by_itself_and_runs_the_command_as_the_caller() {
     );
     assert!(run.stdout.contains("uid 65534") && run.stderr.contains("No daemon"), "{run:?}");
     assert_eq!(fs::metadata(world.path("home/profile.pb.gz")).unwrap().uid(), 65534);
-    assert_whole(&read(&world, "home/profile.pb.gz"), "_start;*;main;work", run.time_in("work"));
+    assert_whole(
+        &read_profile(world.path("home/profile.pb.gz")),
+        "_start;*;main;work",
+        run.time_in("work"),
+    );
 }
 
 #[test]
@@ -99,7 +98,7 @@ fn the_python_example_pulls_a_profile() {
         .env("PYTHONPATH", "stubs");
     world.spawn(&mut unanswered).finish().fails(1, &["missing.sock"]);
 
-    let profile = read(&world, "out.pb.gz");
+    let profile = read_profile(world.path("out.pb.gz"));
     assert!(
         count(&profile, |sample| matches(sample, "_start;*;main;work")
             && sample.label("region") == Some("north"))
@@ -131,7 +130,7 @@ fn sigterm_delivers_the_recordings_and_removes_the_socket() {
     daemon.profile(&[]);
     daemon.stop().ok();
     record.finish().ok();
-    assert_whole(&read(&world, "a.pb.gz"), "_start;*;main;work", run.time_in("work"));
+    assert_whole(&read_profile(world.path("a.pb.gz")), "_start;*;main;work", run.time_in("work"));
     world.script("test ! -e /run/profd/profd.sock");
 }
 

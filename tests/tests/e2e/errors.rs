@@ -76,17 +76,8 @@ fn bad_requests_are_refused_before_recording() {
         .profctl(&["record", "-o", "missing/a.svg", "--", "touch", "ran"])
         .fails(1, &["missing/a.svg"]);
     assert!(!world.path("ran").exists());
-    let nested = [
-        "--pid",
-        "--fork",
-        "--mount-proc",
-        built("profctl").to_str().unwrap(),
-        "record",
-        "--",
-        "true",
-    ]
-    .map(str::to_owned);
-    world
-        .run("unshare", &nested.each_ref().map(String::as_str))
-        .fails(1, &["another PID namespace"]);
+    let profctl = built("profctl");
+    let nested =
+        ["--pid", "--fork", "--mount-proc", profctl.to_str().unwrap(), "record", "--", "true"];
+    world.run("unshare", &nested).fails(1, &["another PID namespace"]);
 }

@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command, thread::sleep, time::Duration};
 
-use profd_tests::{World, assert_whole, built, count, eventually, matches, stacks};
+use profd_tests::{World, assert_whole, built, count, eventually, has_frame, matches, stacks};
 use rustix::process::Signal;
 
 use crate::life::build_twins;
@@ -51,8 +51,7 @@ fn a_binary_rewritten_before_it_is_compiled_never_gets_the_new_ones_names() {
     );
     for (run, other) in [("as-first", "second"), ("as-second", "first")] {
         let profile = daemon.profile(&["--comm", run]);
-        let is_wrong =
-            |sample: &profd_profile::Sample| sample.frames().any(|frame| frame.name == other);
+        let is_wrong = |sample: &profd_profile::Sample| has_frame(sample, other);
         assert!(profile.total_count() > 100);
         assert_eq!(count(&profile, is_wrong), 0, "{}", stacks(&profile, is_wrong));
     }

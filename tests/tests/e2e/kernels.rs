@@ -1,9 +1,9 @@
 //! Debian's kernels, in virtual machines.
 
-use std::{fs, path::Path, time::Duration};
+use std::{path::Path, time::Duration};
 
 use profd_profile::{Profile, Sample};
-use profd_tests::{Guest, World, count, matches, read_profile, stacks};
+use profd_tests::{Guest, World, count, matches, read_json, read_profile, stacks};
 
 use crate::{off_cpu, python};
 
@@ -83,10 +83,6 @@ records_a_rest copied
 save restricted
 ";
 
-fn read(directory: &Path, name: &str) -> Profile {
-    read_profile(directory.join(name))
-}
-
 /// Checks that there are `least` samples that are `relevant`, and that 99% of them are `right`.
 #[track_caller]
 fn assert_mostly(
@@ -115,7 +111,7 @@ fn assert_off_cpu(results: &Path) {
     let hidden = off_cpu::assert_rested(results, "copied");
     assert!(!hidden.samples().any(|sample| has(&sample, |name| name.starts_with("bpf_prog_"))));
 
-    let everyone = read(results, "everyone.pb.gz");
+    let everyone = read_profile(results.join("everyone.pb.gz"));
     let blocked = |comm| {
         off_cpu::time(&everyone, |sample| {
             sample.label("comm") == Some(comm) && sample.label("state") == Some("blocked")
@@ -134,9 +130,8 @@ fn assert_kernel(series: &str) -> Option<()> {
     guest.install(Path::new("/usr/bin/python3.11"));
     let results = guest.run(&(python::prepare_guest(&world, "/usr") + SCRIPT));
     assert_off_cpu(&results);
-    let profile = read(&results, "open.pb.gz");
-    let status: serde_json::Value =
-        serde_json::from_slice(&fs::read(results.join("open.json")).unwrap()).unwrap();
+    let profile = read_profile(results.join("open.pb.gz"));
+    let status = read_json(results.join("open.json"));
     println!("{} in {}", status["truncation_reasons"], status["truncating_binaries"]);
 
     python::assert_nested(&profile);
@@ -185,7 +180,7 @@ fn assert_kernel(series: &str) -> Option<()> {
         matches(sample, "_start;*;main;interrupts;interrupted")
     });
 
-    let restricted = read(&results, "restricted.pb.gz");
+    let restricted = read_profile(results.join("restricted.pb.gz"));
     let in_kernel = |sample: &Sample| {
         has(sample, |name| name == "enters_kernel")
             && sample.frames().any(|frame| frame.is_kernel())

@@ -3,16 +3,12 @@
 use std::{collections::BTreeSet, process::Command, time::Duration};
 
 use profd_profile::{Profile, Sample};
-use profd_tests::{FREQUENCY, World, assert_whole, count, eventually, matches, stacks};
+use profd_tests::{FREQUENCY, World, assert_whole, count, eventually, has_frame, matches, stacks};
 
 /// Builds `first` and `second`, whose functions of those names lie at the same addresses.
 pub(crate) fn build_twins(world: &World, flags: &[&str]) {
     world.gcc("work.c", "first", &[&["-DNAME=first", "-DLOCALS=200"], flags].concat());
     world.gcc("work.c", "second", &[&["-DNAME=second", "-DLOCALS=4000"], flags].concat());
-}
-
-fn has_frame(sample: &Sample, name: &str) -> bool {
-    sample.frames().any(|frame| frame.name == name)
 }
 
 /// Checks that each twin's function has samples only in the process that runs that twin.

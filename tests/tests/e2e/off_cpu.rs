@@ -56,9 +56,8 @@ pub(crate) fn assert_adds_up(profile: &Profile, run: &Finished, pattern: &str) {
 /// Checks a guest's off-CPU recording of `waits rests`, which is NAME.pb.gz and printed NAME.out.
 #[track_caller]
 pub(crate) fn assert_rested(results: &Path, name: &str) -> Profile {
-    let read = |extension| fs::read(results.join(format!("{name}.{extension}"))).unwrap();
-    let profile = Profile::from_pprof(&read("pb.gz")).unwrap();
-    let printed = String::from_utf8(read("out")).unwrap();
+    let profile = read_profile(results.join(format!("{name}.pb.gz")));
+    let printed = fs::read_to_string(results.join(format!("{name}.out"))).unwrap();
     let wall = printed.lines().find_map(|line| line.strip_prefix("rests ")).unwrap();
     let rested = time(&profile, |sample| matches(sample, "_start;*;main;rests;usleep"));
     // Under emulation, a good part of the wall time can be on a CPU.

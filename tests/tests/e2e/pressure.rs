@@ -2,8 +2,10 @@
 
 use std::{fs, process::Command};
 
-use profd_profile::Profile;
-use profd_tests::{Daemon, FREQUENCY, World, assert_whole, built, count, eventually, matches};
+use profd_tests::{
+    Daemon, FREQUENCY, World, assert_whole, built, count, eventually, has_frame, matches,
+    read_profile,
+};
 use rustix::process::Signal;
 
 #[test]
@@ -81,7 +83,7 @@ fn processes_that_always_miss_with_large_stacks_leave_room_for_the_others() {
 
     assert_whole(&daemon.profile(&["--comm", "work"]), "_start;*;main;work", run.time_in("work"));
     let greedy = daemon.profile(&["--comm", "greedy"]);
-    let with_frames = count(&greedy, |sample| sample.frames().any(|frame| frame.name == "storm"));
+    let with_frames = count(&greedy, |sample| has_frame(sample, "storm"));
     let status = daemon.status();
     assert!(with_frames * 2 > greedy.total_count());
     assert!(status["truncation_reasons"].to_string().contains("copy budget used up"));
@@ -115,8 +117,7 @@ fn the_cpu_budget_lowers_the_rate_and_keeps_the_weights() {
     assert!((ticks - worth).abs() < 4.5 * worth.sqrt(), "{ticks} for {worth}");
 
     world.profctl(&["record", "-F", "499", "-o", "asked.pb.gz", "--", "./work", "500"]).ok();
-    let asked = fs::read(world.path("asked.pb.gz")).unwrap();
-    assert!(Profile::from_pprof(&asked).unwrap().total_count() > 150);
+    assert!(read_profile(world.path("asked.pb.gz")).total_count() > 150);
 }
 
 #[test]
@@ -127,8 +128,7 @@ fn stacks_that_a_full_window_sheds_are_counted_as_lost() {
     let _endless = world.spawn(Command::new("./overload").args(["stacks", "1000"]));
     let shed = eventually("a full window", || {
         let taken = daemon.counter("/samples/total");
-        let listing = world.profctl(&["labels", "host", "--json", "--timeout=5m"]).ok().stdout;
-        let hosts: serde_json::Value = serde_json::from_str(&listing).unwrap();
+        let hosts = world.profctl(&["labels", "host", "--json", "--timeout=5m"]).ok().json();
         let kept = hosts["values"][0]["cpu_seconds"].as_f64()? * f64::from(FREQUENCY);
         Some(taken as f64 - kept).filter(|&shed| shed > 100.0)
     });
@@ -174,7 +174,7 @@ fn a_storm_with_nothing_new_is_dozed_through_with_whole_stacks() {
         (wakeups(&daemon) - before.0 < 25 && runs() - before.1 > 50).then_some(())
     });
     let profile = daemon.profile(&["--comm", "chain"]);
-    let spinning = count(&profile, |sample| sample.frames().any(|frame| frame.name == "link00"));
+    let spinning = count(&profile, |sample| has_frame(sample, "link00"));
     let whole = count(&profile, |sample| matches(sample, "_start;*;main;link30;*;link00"));
     assert!(spinning > 0 && whole == spinning, "{whole} of {spinning}");
 }

@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use profd_tests::{Daemon, World, assert_whole, built, count};
+use profd_tests::{Daemon, World, assert_whole, built, count, has_frame};
 use rustix::thread::CapabilitySet;
 
 use crate::off_cpu::{assert_adds_up, record_wall};
@@ -59,7 +59,7 @@ fn it_profiles_other_users_without_being_root() {
     );
     let profile = daemon.profile(&["--where", "exe=~.*private/life.*"]);
     assert_whole(&profile, "_start;*;main;enters_kernel", run.time_in("enters_kernel"));
-    assert!(count(&profile, |it| it.frames().any(|frame| frame.name == "do_syscall_64")) > 0);
+    assert!(count(&profile, |it| has_frame(it, "do_syscall_64")) > 0);
     world.gcc("waits.c", "waits", &["-pthread"]);
     let (profile, run) = record_wall(&world, "rests");
     assert_adds_up(&profile, &run, "_start;*;main;rests");

@@ -1,11 +1,11 @@
 //! Real interpreters, whose own view of their stacks is the answer.
 
-use std::{collections::BTreeSet, env, fs, path::PathBuf, process::Command};
+use std::{collections::BTreeSet, fs, process::Command};
 
 use aya::maps::{HashMap, Map, MapData};
 use profd_ebpf::interpreter::Interpreter;
 use profd_profile::{Profile, Sample};
-use profd_tests::{Daemon, World, count, eventually, project_path, skip, stacks};
+use profd_tests::{Daemon, World, count, eventually, if_installed, project_path, stacks};
 use serde_json::Value;
 
 /// A world with `tour.py`, its extension, and a copy of an interpreter as `bin/python`.
@@ -17,14 +17,7 @@ struct Setting {
 impl Setting {
     fn new(version: &str) -> Option<Self> {
         let world = World::new(&["gcc", "strip", "py-spy"])?;
-        let tools = PathBuf::from(env::var_os("PROFD_TOOLS").unwrap_or_default());
-        let prefix = tools.join(format!("python-{version}"));
-        if !prefix.exists() {
-            return skip(&format!(
-                "Python {version} is not under $PROFD_TOOLS; `make test` installs it"
-            ));
-        }
-        let prefix = prefix.display().to_string();
+        let prefix = if_installed(&format!("python-{version}"))?.display().to_string();
         let headers = format!("-I{prefix}/include/python{version}");
         world.gcc("python/native.c", "native.so", &["-shared", "-fPIC", &headers]);
         fs::copy(project_path("tests/workloads/python/tour.py"), world.path("tour.py")).unwrap();

@@ -4,12 +4,12 @@ use std::{fs, process::Command, time::Duration};
 
 use profd_proto::v1::RecordRequest;
 use profd_rpc::client::{Dialer, Hosts, resolve};
-use profd_tests::{Daemon, Running, World, built, eventually, run};
+use profd_tests::{Daemon, Running, World, built, eventually, read_profile, run};
 use rustix::process::Signal;
 
 use crate::{
     certificates::Authority,
-    support::{assert_sum, json, make_up_history, minutes_ago, profctl, query, read, target},
+    support::{assert_sum, make_up_history, minutes_ago, profctl, query},
 };
 
 fn worlds<const N: usize>(tools: &[&str]) -> Option<[World; N]> {
@@ -86,7 +86,7 @@ fn a_host_that_is_cut_off_midway_is_named_and_the_others_add_up() {
     }
     let parts = daemons.each_ref().map(|daemon| daemon.profile(&["--comm", "work"]));
     hub.profctl(&format!("query --since=1h {pool} {output}")).finish().ok();
-    assert_sum(&read(&file), &parts);
+    assert_sum(&read_profile(&file), &parts);
     let by_host =
         hub.profctl(&format!("top --since=1h --group-by=host {pool}")).finish().ok().stdout;
     assert!(["h0", "h1", "h2"].iter().all(|host| by_host.contains(host)), "{by_host}");
@@ -94,10 +94,10 @@ fn a_host_that_is_cut_off_midway_is_named_and_the_others_add_up() {
     hub.sh(&format!("nsenter -t {} -n ip link set eth0 down", daemons[2].process.id()));
     recording.signal(Signal::INT);
     recording.finish().fails(3, &["1 host did not answer: pool:7979 (10.9.2.2)", "h2 at"]);
-    assert_sum(&read(&file), &parts[..2]);
+    assert_sum(&read_profile(&file), &parts[..2]);
     fs::remove_file(&file).unwrap();
     hub.profctl(&format!("query --since=1h {pool} {output}")).finish().fails(3, &["10.9.2.2"]);
-    assert_sum(&read(&file), &parts[..2]);
+    assert_sum(&read_profile(&file), &parts[..2]);
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn every_command_merges_exactly_and_a_diff_takes_only_hosts_with_both_ranges() {
     make_up_history(&worlds[1], start, 12, 2);
     make_up_history(&worlds[2], middle, 6, 4);
     let daemons = worlds.each_ref().map(|world| world.daemon(&["--frequency=19"]));
-    let targets = daemons.each_ref().map(target);
+    let targets = daemons.each_ref().map(Daemon::target);
     let alias = targets[0].replace("/run/", "/run/./");
     let all = format!("{},{alias}", targets.join(","));
     let range = format!("--since={start} --until={end}");
@@ -121,10 +121,10 @@ fn every_command_merges_exactly_and_a_diff_takes_only_hosts_with_both_ranges() {
         .fails(3, &[&targets[2], "covers 50.0%"]);
 
     let timeline =
-        json(&profctl(&all, &format!("timeline {range} --step=1m --group-by=comm --json")).ok());
+        profctl(&all, &format!("timeline {range} --step=1m --group-by=comm --json")).ok().json();
     let cores = |step: usize| timeline["steps"][step]["cores"].as_f64().unwrap();
     assert!((cores(0) - 3.0).abs() < 1e-3 && (cores(1) - 7.0).abs() < 1e-3, "{timeline}");
-    let labels = json(&profctl(&all, &format!("labels host {range} --json")).ok());
+    let labels = profctl(&all, &format!("labels host {range} --json")).ok().json();
     let seconds = labels["values"][0]["cpu_seconds"].as_f64().unwrap();
     assert!((seconds - merged.total_value() as f64 / 1e9).abs() < 1e-6, "{labels}");
 
@@ -147,7 +147,7 @@ fn every_command_merges_exactly_and_a_diff_takes_only_hosts_with_both_ranges() {
     let file = format!("--targets-file={}", list.display());
     let status = profctl(&targets[0], &format!("status --json {file}"));
     status.fails(3, &["unix:/nowhere is missing: no daemon is running"]);
-    assert_eq!(json(&status)["hosts"].as_array().unwrap().len(), 2);
+    assert_eq!(status.json()["hosts"].as_array().unwrap().len(), 2);
     assert_eq!(profctl(&all, "status").ok().stdout.lines().count(), 4);
     let (diff, top) =
         (format!("diff {start}..{middle} {middle}..{end}"), "top --once -d 100ms".to_owned());

@@ -2,9 +2,7 @@
 
 use std::process::Command;
 
-use profd_tests::{World, count, matches, run};
-
-use crate::support::{curl, read};
+use profd_tests::{World, count, curl, matches, read_profile, run};
 
 #[test]
 fn pprof_and_prometheus_read_it() {
@@ -41,7 +39,7 @@ fn pprof_and_prometheus_read_it() {
         &format!("{profile}?seconds=2&where=comm%3Dwork&debug=0"),
     ])
     .ok();
-    let scraped = read(&file);
+    let scraped = read_profile(&file);
     assert_eq!(scraped.duration().as_secs(), 2);
     assert!(count(&scraped, |sample| matches(sample, "_start;*;main;work")) > 0);
     assert_eq!(count(&scraped, |sample| sample.label("comm") != Some("work")), 0);

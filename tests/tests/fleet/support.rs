@@ -2,16 +2,13 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
-    path::Path,
     process::Command,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use profd::synthetic::Host;
 use profd_profile::Profile;
-use profd_tests::{Daemon, Finished, World, built, run};
-use serde_json::Value;
+use profd_tests::{Finished, World, built, read_profile, run};
 
 /// A multiple of 5 minutes, in Unix seconds, with at least this many minutes of the past after it.
 pub(crate) fn minutes_ago(minutes: u64) -> u64 {
@@ -29,21 +26,9 @@ pub(crate) fn make_up_history(world: &World, start: u64, windows: u32, busy_cpus
     host.record(&world.path("state"), time(start), windows).unwrap();
 }
 
-pub(crate) fn target(daemon: &Daemon<'_>) -> String {
-    format!("unix:{}", daemon.socket())
-}
-
 /// `arguments` are separated by blanks.
 pub(crate) fn profctl(targets: &str, arguments: &str) -> Finished {
     run(Command::new(built("profctl")).args(arguments.split(' ')).env("PROFCTL_TARGET", targets))
-}
-
-pub(crate) fn json(finished: &Finished) -> Value {
-    serde_json::from_str(&finished.stdout).unwrap_or_else(|_| panic!("{finished:?}"))
-}
-
-pub(crate) fn read(path: &Path) -> Profile {
-    Profile::from_pprof(&fs::read(path).unwrap()).unwrap()
 }
 
 /// The profile of a query that has to succeed.
@@ -51,13 +36,11 @@ pub(crate) fn query(targets: &str, arguments: &str) -> Profile {
     let directory = tempfile::tempdir().unwrap();
     let file = directory.path().join("query.pb.gz");
     profctl(targets, &format!("query {arguments} -o {}", file.display())).ok();
-    read(&file)
+    read_profile(&file)
 }
 
 /// The count and the value of each stack with its labels, to the last detail of each frame.
-pub(crate) fn contents<'a>(
-    profiles: impl IntoIterator<Item = &'a Profile>,
-) -> BTreeMap<String, [u64; 2]> {
+fn contents<'a>(profiles: impl IntoIterator<Item = &'a Profile>) -> BTreeMap<String, [u64; 2]> {
     let mut contents = BTreeMap::<_, [u64; 2]>::new();
     for sample in profiles.into_iter().flat_map(Profile::samples) {
         let key = (sample.labels().collect::<Vec<_>>(), sample.frames().collect::<Vec<_>>());
@@ -75,8 +58,4 @@ pub(crate) fn assert_sum<'a>(sum: &Profile, parts: impl IntoIterator<Item = &'a 
     let differs = |&(key, weight): &(&String, &[u64; 2])| found.get(key) != Some(weight);
     assert_eq!(expected.iter().find(differs), None, "among {} samples", sum.total_count());
     assert_eq!(found.len(), expected.len());
-}
-
-pub(crate) fn curl(arguments: &[&str]) -> Finished {
-    run(Command::new("curl").args(["-sS", "--noproxy", "*", "--fail-with-body"]).args(arguments))
 }

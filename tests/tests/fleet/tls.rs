@@ -2,11 +2,11 @@
 
 use std::{fs, net::TcpStream};
 
-use profd_tests::{Daemon, World};
+use profd_tests::{Daemon, World, curl};
 
 use crate::{
     certificates::{Authority, Identity},
-    support::{curl, profctl},
+    support::profctl,
 };
 
 /// With its gRPC and its HTTP address.

@@ -40,7 +40,7 @@ pub(super) struct Clients {
 
 impl Clients {
     pub(super) fn start(daemon: &Daemon, count: usize) -> Self {
-        let (target, is_over) = (format!("unix:{}", daemon.socket()), Arc::<AtomicBool>::default());
+        let (target, is_over) = (daemon.target(), Arc::<AtomicBool>::default());
         let flag = is_over.clone();
         let all = async move {
             let clients = (0..count).map(|number| client(target.clone(), number, flag.clone()));

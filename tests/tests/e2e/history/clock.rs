@@ -1,10 +1,6 @@
 //! Steps of the wall clock, in a virtual machine.
 
-use std::{fs, path::Path};
-
-use profd_profile::Profile;
-use profd_tests::{Guest, World, read_profile};
-use serde_json::Value;
+use profd_tests::{Guest, World, read_json, read_profile};
 
 const START: &str = "
 start() {
@@ -36,10 +32,6 @@ profctl timeline --since 2001-01-01T00:00:00Z --json >timeline.json
 stop
 ";
 
-fn read(directory: &Path, name: &str) -> Profile {
-    read_profile(directory.join(name))
-}
-
 #[test]
 fn steps_of_the_clock_neither_lose_nor_double_a_window() {
     let Some(world) = World::new(&Guest::TOOLS) else { return };
@@ -47,7 +39,8 @@ fn steps_of_the_clock_neither_lose_nor_double_a_window() {
     guest.install(&world.gcc("work.c", "work", &[]));
     let results = guest.run(&format!("{START}{STEPS}"));
 
-    let [before, after] = ["before.pb.gz", "after.pb.gz"].map(|name| read(&results, name));
+    let [before, after] =
+        ["before.pb.gz", "after.pb.gz"].map(|name| read_profile(results.join(name)));
     assert_eq!(before.total_value(), after.total_value());
     let mut by_pid = std::collections::BTreeMap::<_, f64>::new();
     for sample in after.samples() {
@@ -55,8 +48,7 @@ fn steps_of_the_clock_neither_lose_nor_double_a_window() {
     }
     // An emulated CPU misses ticks when the host is busy, but never gets one twice.
     assert!(by_pid.len() == 4 && by_pid.values().all(|&seconds| seconds < 1.7), "{by_pid:?}");
-    let timeline: Value =
-        serde_json::from_slice(&fs::read(results.join("timeline.json")).unwrap()).unwrap();
+    let timeline = read_json(results.join("timeline.json"));
     let steps = timeline["steps"].as_array().unwrap().iter();
     let covered = steps.filter(|step| step["covered_seconds"].as_f64().unwrap() > 0.0);
     assert_eq!(covered.count(), 3, "one step for each year");

@@ -20,8 +20,7 @@ pub(super) struct Rpc {
 impl Rpc {
     pub(super) fn connect(daemon: &Daemon) -> Self {
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
-        let socket = format!("unix:{}", daemon.socket());
-        Self { client: runtime.block_on(Client::connect(socket)).unwrap(), runtime }
+        Self { client: runtime.block_on(Client::connect(daemon.target())).unwrap(), runtime }
     }
 
     pub(super) fn call<T>(&self, call: impl AsyncFnOnce(Client) -> T) -> T {

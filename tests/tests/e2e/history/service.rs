@@ -45,8 +45,7 @@ fn old_windows_merge_and_go_and_cursors_into_them_expire() {
     let daemon = world.daemon(&["--history-days", "1", "--full-resolution-hours", "5"]);
     eventually("the merging", || (daemon.counter("/storage/windows") < 30).then_some(()));
     let query = [&["query", "--since", "9d", "--json"], &MADE_UP[..]].concat();
-    let answer: serde_json::Value =
-        serde_json::from_str(&world.profctl(&query).ok().stdout).unwrap();
+    let answer = world.profctl(&query).ok().json();
     assert_eq!((&answer["samples"], &answer["resolution_seconds"]), (&kept.into(), &300.0.into()));
 
     let mut watch = Watch::start(&daemon, Some(cursor)).unwrap();
@@ -118,6 +117,6 @@ fn a_query_up_to_the_present_keeps_the_open_window_while_it_waits_for_names() {
     let query = ["query", "--since", "1h", "--until", "1ms", "--comm", "work", "--json"];
     let answer = world.profctl(&query).ok();
     assert!(answer.stderr.contains("being indexed"), "{answer:?}");
-    let answer: serde_json::Value = serde_json::from_str(&answer.stdout).unwrap();
+    let answer = answer.json();
     assert!(answer["samples"].as_u64().unwrap() >= 150, "{answer}");
 }

@@ -11,7 +11,7 @@ use tonic::Code;
 use super::{in_work, rpc::Watch};
 
 fn json(world: &World, arguments: &[&str]) -> Value {
-    serde_json::from_str(&world.profctl(&[arguments, &["--json"]].concat()).ok().stdout).unwrap()
+    world.profctl(&[arguments, &["--json"]].concat()).ok().json()
 }
 
 #[test]

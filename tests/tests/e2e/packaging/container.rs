@@ -1,8 +1,8 @@
 //! The Dockerfile's last stage, run as the Kubernetes manifest has it run.
 
-use std::{fs, process::Command};
+use std::process::Command;
 
-use profd_tests::{World, assert_whole, built, project_path};
+use profd_tests::{World, assert_whole, built, project_path, read_json};
 use serde_json::Value;
 
 /// No registry is asked: this machine's libraries stand in for the base image, and the programs
@@ -39,8 +39,7 @@ fn the_image_profiles_its_host_from_a_read_only_root() {
     let mut build = Command::new("unshare");
     build.args(["--net", "--mount", "bash", "-euo", "pipefail", "-c", BUILD]);
     world.spawn(build.arg(project_path("")).arg(built("profd").parent().unwrap())).finish().ok();
-    let image: Value =
-        serde_json::from_slice(&fs::read(world.path("image.json")).unwrap()).unwrap();
+    let image = read_json(world.path("image.json"));
     let words = |pointer| -> Vec<_> {
         let list = image["Docker"]["config"].pointer(pointer).and_then(Value::as_array).unwrap();
         list.iter().map(|word| word.as_str().unwrap()).collect()

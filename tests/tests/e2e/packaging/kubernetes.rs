@@ -3,7 +3,6 @@
 use std::fs;
 
 use profd_tests::{World, built, project_path};
-use serde_json::Value;
 
 use super::VERSION;
 
@@ -15,7 +14,7 @@ fn the_api_server_admits_the_daemon_set_and_its_pod() {
     let script = include_str!("kubernetes.sh");
     let applied = world.run("unshare", &["--net", "bash", "-euo", "pipefail", "-c", script]).ok();
 
-    let pod: Value = serde_json::from_str(&applied.stdout).unwrap();
+    let pod = applied.json();
     assert_eq!(pod["spec"]["hostPID"], true);
     let container = &pod["spec"]["containers"][0];
     assert!(container["image"].as_str().unwrap().ends_with(&format!("/profd:{VERSION}")));

@@ -5,17 +5,18 @@ use std::{process::Command, time::Duration};
 use profd_profile::{Matcher, Profile, ProfileBuilder, SourceLine};
 use profd_proto::v1::{WatchRequest, watch_request::Start, watch_response::Event};
 use profd_rpc::client::{Assembler, Dialer, resolve};
-use profd_tests::{Canned, ClickHouse, Fleet, SimulatedHost, built, eventually, run, sql_at, tool};
+use profd_tests::{
+    Canned, ClickHouse, Fleet, SimulatedHost, built, eventually, read_profile, run, sql_at, tool,
+};
 use tokio::runtime::Runtime;
 
-use super::{await_samples, front, samples, status};
-use crate::support::{assert_sum, json, minutes_ago, profctl, query, read, time};
+use super::{PER_INSTANCE, await_samples, front, samples, status};
+use crate::support::{assert_sum, minutes_ago, profctl, query, time};
 
 const HOSTS: [&str; 4] = ["web-1", "web-2", "db-1", "o'host\\"];
 const HOSTILE: &str = "x') OR 1=1 -- \\ ? `\n{a:String}é";
 /// Eleven minutes: two rollups of five, and some slices.
 const WINDOWS: u64 = 66;
-const PER_INSTANCE: &str = "host,pid,tid,thread,cgroup,container,pod,unit";
 
 fn window(host: usize, number: u64) -> Profile {
     let mut builder = ProfileBuilder::new();
@@ -108,7 +109,7 @@ impl Scene {
                 let dropped: Vec<_> = dropped.split(',').map(str::to_owned).collect();
                 let parts: Vec<_> =
                     parts.iter().map(|part| part.without_labels(&dropped)).collect();
-                assert_sum(&read(&file), &parts);
+                assert_sum(&read_profile(&file), &parts);
             }
         }
     }
@@ -117,7 +118,7 @@ impl Scene {
         let (range, whole) =
             (self.range(0, WINDOWS), query(&fleet.address, &self.range(0, WINDOWS)));
         let ask = |command: &str| {
-            json(&profctl(&fleet.address, &format!("{command} {range} --json")).ok())
+            profctl(&fleet.address, &format!("{command} {range} --json")).ok().json()
         };
         let nanoseconds = |seconds: &serde_json::Value| {
             Duration::from_secs_f64(seconds.as_f64().unwrap()).as_nanos()

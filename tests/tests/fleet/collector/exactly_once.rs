@@ -5,7 +5,7 @@ use profd_tests::{ClickHouse, Fleet, World, eventually, run, sql_at};
 use super::{await_samples, front, samples, status};
 use crate::{
     certificates::Authority,
-    support::{assert_sum, json, make_up_history, minutes_ago, profctl, query, target},
+    support::{assert_sum, make_up_history, minutes_ago, profctl, query},
 };
 
 const WINDOWS: u32 = 20;
@@ -20,7 +20,7 @@ fn a_crash_after_any_write_loses_and_repeats_nothing() {
     let range = format!("--since={start} --until={}", start + 300);
     make_up_history(&world, start, WINDOWS, 1);
     let daemon = world.daemon(&["--frequency=19"]);
-    let whole = query(&target(&daemon), &range);
+    let whole = query(&daemon.target(), &range);
 
     let tables = ["frames", "stacks", "series", "samples", "totals", "windows"];
     let landed = (1..).zip(tables).map(|(number, table)| (number, table, "landed"));
@@ -33,7 +33,7 @@ fn a_crash_after_any_write_loses_and_repeats_nothing() {
                 servers,
                 database,
                 "--cluster=test".to_owned(),
-                format!("--target={}", target(&daemon)),
+                format!("--target={}", daemon.target()),
             ]
         };
         let doomed = Fleet::start(&flags(&url));
@@ -48,7 +48,7 @@ fn a_crash_after_any_write_loses_and_repeats_nothing() {
         sql_at(&url, "release");
         proxy.wait_for("landed with 200");
         assert_sum(&query(&fleet.address, &range), [&whole]);
-        let labels = json(&profctl(&fleet.address, &format!("labels host {range} --json")).ok());
+        let labels = profctl(&fleet.address, &format!("labels host {range} --json")).ok().json();
         assert_eq!(labels["values"][0]["percent"], 100.0, "{labels}");
     }
 }
@@ -104,7 +104,7 @@ fn an_outage_and_a_restart_of_a_daemon_lose_and_repeat_nothing() {
     clickhouse.revive(0);
 
     let selection = "--since=1h --where=comm=~work|service.*";
-    let whole = query(&target(&daemon), selection);
+    let whole = query(&daemon.target(), selection);
     await_samples(&fleet, selection, whole.total_count());
     assert_sum(&query(&fleet.address, selection), [&whole]);
     assert_eq!(status(&fleet)["collector"]["expired_seconds"], 0.0);

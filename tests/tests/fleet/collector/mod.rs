@@ -9,7 +9,10 @@ use std::{path::Path, process::Command};
 use profd_tests::{Fleet, Running, eventually, project_path};
 use serde_json::Value;
 
-use crate::support::{json, profctl};
+use crate::support::profctl;
+
+/// The labels that rollups lack.
+const PER_INSTANCE: &str = "host,pid,tid,thread,cgroup,container,pod,unit";
 
 /// Starts `front.py`, and gives its address.
 fn front(directory: &Path, arguments: &[&str]) -> (Running, String) {
@@ -21,12 +24,12 @@ fn front(directory: &Path, arguments: &[&str]) -> (Running, String) {
 }
 
 fn status(fleet: &Fleet) -> Value {
-    json(&profctl(&fleet.address, "status --json"))
+    profctl(&fleet.address, "status --json").json()
 }
 
 /// `range` is `--since` and `--until`, and may go on with a selector.
 fn samples(fleet: &Fleet, range: &str) -> u64 {
-    json(&profctl(&fleet.address, &format!("query {range} --json")).ok())["samples"]
+    profctl(&fleet.address, &format!("query {range} --json")).ok().json()["samples"]
         .as_u64()
         .unwrap()
 }

@@ -3,15 +3,14 @@
 use std::time::Duration;
 
 use profd_profile::{Profile, ProfileBuilder, ProfileType, SourceLine};
-use profd_tests::{Canned, ClickHouse, Fleet, SimulatedHost, World, eventually};
+use profd_tests::{Canned, ClickHouse, Fleet, SimulatedHost, World, eventually, read_profile};
 use tokio::runtime::Runtime;
 
-use super::{await_samples, status};
-use crate::support::{assert_sum, json, minutes_ago, profctl, query, read, target, time};
+use super::{PER_INSTANCE, await_samples, status};
+use crate::support::{assert_sum, minutes_ago, profctl, query, time};
 
 const WINDOWS: u64 = 30;
 const SECOND: u64 = 1_000_000_000;
-const PER_INSTANCE: &str = "host,pid,tid,thread,cgroup,container,pod,unit";
 
 /// Rows are a state, a count and nanoseconds. All have one stack, which only the state tells apart.
 fn window(host: &str, profile_type: ProfileType, rows: &[(&str, u64, u64)]) -> Profile {
@@ -87,8 +86,8 @@ fn each_type_reads_back_from_samples_totals_and_rollups() {
         ("--type=wall", "wall_seconds", 17),
         ("--type=wall --where=state!=blocked", "wall_seconds", 2),
     ] {
-        let labels = json(&ask(&format!("labels comm {range} {selection} --json")).ok());
-        let steps = json(&ask(&format!("timeline {range} --step=5m {selection} --json")).ok());
+        let labels = ask(&format!("labels comm {range} {selection} --json")).ok().json();
+        let steps = ask(&format!("timeline {range} --step=5m {selection} --json")).ok().json();
         let expected = (each * WINDOWS) as f64;
         assert!(
             labels["values"][0][key] == expected && steps["steps"][0][key] == expected,
@@ -128,8 +127,8 @@ fn hosts_add_up_by_type_and_one_that_answers_with_cpu_time_is_missing() {
     let file = directory.path().join("sum.pb.gz");
     profctl(&hosts.join(","), &format!("query --since=1h --off-cpu -o {}", file.display()))
         .fails(3, &["old at", "does not know profiles of off-CPU time"]);
-    assert_eq!(read(&file).measure(), waits.measure());
-    assert_sum(&read(&file), [&waits, &waits]);
+    assert_eq!(read_profile(&file).measure(), waits.measure());
+    assert_sum(&read_profile(&file), [&waits, &waits]);
 }
 
 #[test]
@@ -137,7 +136,7 @@ fn a_real_daemons_waits_are_collected_once_and_recorded_through_the_collector() 
     let Some((world, clickhouse)) = World::new(&["gcc"]).zip(ClickHouse::start()) else { return };
     world.gcc("waits.c", "waits", &["-pthread"]);
     let daemon = world.daemon(&["--off-cpu"]);
-    let flags = [&clickhouse.arguments()[..], &[format!("--target={}", target(&daemon))]].concat();
+    let flags = [&clickhouse.arguments()[..], &[format!("--target={}", daemon.target())]].concat();
     // Both follow it.
     let [fleet, _twin] = [(); 2].map(|()| Fleet::start(&flags));
     world.run("./waits", &["contends"]).ok();
@@ -152,6 +151,6 @@ fn a_real_daemons_waits_are_collected_once_and_recorded_through_the_collector() 
     for profile_type in ProfileType::ALL {
         assert_sum(&stored(profile_type), [&own(profile_type)]);
     }
-    let live = json(&profctl(&fleet.address, "top -d 200ms --off-cpu --json").ok());
+    let live = profctl(&fleet.address, "top -d 200ms --off-cpu --json").ok().json();
     assert!(live["type"] == "off_cpu" && live["value"].as_u64() > Some(0), "{live}");
 }
