@@ -47,6 +47,7 @@ pub(crate) struct Collector {
     dialer: Dialer,
     problems: Problems,
     pub board: Board,
+    own_hosts: Vec<Host>,
     /// Those of every part.
     pub hosts: watch::Sender<Hosts>,
 }
@@ -55,7 +56,7 @@ impl Collector {
     /// Fails if the file of targets cannot be read.
     pub(crate) async fn new(config: &Config, problems: Problems) -> Result<Self> {
         let dialer = config.dialer(problems.clone())?;
-        let collector = Self {
+        let mut collector = Self {
             targets: config.target.clone(),
             targets_file: config.targets_file.clone(),
             part: config.part,
@@ -63,6 +64,7 @@ impl Collector {
             dialer,
             problems,
             board: Board::default(),
+            own_hosts: Vec::new(),
         };
         collector.find_hosts().await?;
         Ok(collector)
@@ -72,8 +74,7 @@ impl Collector {
         self.targets_file.is_some() || !self.targets.is_empty()
     }
 
-    /// Gives those of this part.
-    async fn find_hosts(&self) -> Result<Vec<Host>> {
+    async fn find_hosts(&mut self) -> Result<()> {
         let mut targets = self.targets.clone();
         if let Some(path) = &self.targets_file {
             targets.extend(read_targets(path)?);
@@ -81,11 +82,12 @@ impl Collector {
         let mut hosts = resolve(targets, self.dialer.timeout).await;
         self.hosts.send_replace(Hosts::new(hosts.clone(), self.dialer.clone(), RECORDINGS_AT_ONCE));
         hosts.retain(|host| self.part.holds(&host.name));
-        Ok(hosts)
+        self.own_hosts = hosts;
+        Ok(())
     }
 
     /// It only ends by failing.
-    pub(crate) async fn run(self, store: Store) -> Result<()> {
+    pub(crate) async fn run(mut self, store: Store) -> Result<()> {
         let (windows, unbatched) = mpsc::channel(1);
         let (batches, unwritten) = mpsc::channel(1);
         let mut tasks = JoinSet::new();
@@ -106,24 +108,21 @@ impl Collector {
         });
         let mut followers = HashMap::<Host, AbortHandle>::default();
         loop {
-            match self.find_hosts().await {
-                Ok(hosts) => {
-                    self.problems.withdraw(NOT_REFRESHED);
-                    let mut old = std::mem::take(&mut followers);
-                    for host in hosts {
-                        let start = || tasks.spawn(follower::run(host.clone(), shared.clone()));
-                        let follower = old.remove(&host).unwrap_or_else(start);
-                        followers.insert(host, follower);
-                    }
-                    old.values().for_each(AbortHandle::abort);
-                }
-                Err(error) => self.problems.report(format!("{NOT_REFRESHED}: {error:#}")),
+            let mut old = std::mem::take(&mut followers);
+            for host in &self.own_hosts {
+                let start = || tasks.spawn(follower::run(host.clone(), shared.clone()));
+                followers.insert(host.clone(), old.remove(host).unwrap_or_else(start));
             }
+            old.values().for_each(AbortHandle::abort);
             sleep(REFRESH).await;
             while let Some(ended) = tasks.try_join_next() {
                 if !ended.is_err_and(|error| error.is_cancelled()) {
                     bail!("collecting has crashed");
                 }
+            }
+            match self.find_hosts().await {
+                Ok(()) => self.problems.withdraw(NOT_REFRESHED),
+                Err(error) => self.problems.report(format!("{NOT_REFRESHED}: {error:#}")),
             }
         }
     }
