@@ -2,7 +2,7 @@
 
 use std::{
     borrow::Cow,
-    fmt::{Display, Write as _},
+    fmt::Display,
     io::{self, Write},
     process::ExitCode,
 };
@@ -58,18 +58,38 @@ pub(crate) fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
-/// JSON itself escapes only the first 32 control characters, and a terminal obeys more.
 pub(crate) fn print_json(value: &serde_json::Value) -> Result<()> {
-    let mut text = String::new();
-    for character in format!("{value:#}\n").chars() {
-        if character > '~' && matches!(printable(character.encode_utf8(&mut [0; 4])), Cow::Owned(_))
-        {
-            write!(text, "\\u{:04x}", u32::from(character))?;
-        } else {
-            text.push(character);
-        }
-    }
+    let mut text = Vec::new();
+    write_json(&mut text, value)?;
     print(text)
+}
+
+pub(crate) fn write_json(out: &mut impl Write, value: &impl serde::Serialize) -> io::Result<()> {
+    serde_json::to_writer_pretty(Escaping(&mut *out), value)?;
+    writeln!(out)
+}
+
+/// JSON itself escapes only the first 32 control characters, and a terminal obeys more.
+struct Escaping<W>(W);
+
+impl<W: Write> Write for Escaping<W> {
+    /// `serde_json` never cuts a character in two.
+    fn write(&mut self, json: &[u8]) -> io::Result<usize> {
+        if json.iter().all(|&byte| byte <= b'~') {
+            return self.0.write(json);
+        }
+        for character in String::from_utf8_lossy(json).chars() {
+            match printable(character.encode_utf8(&mut [0; 4])) {
+                Cow::Owned(_) => write!(self.0, "\\u{:04x}", u32::from(character))?,
+                Cow::Borrowed(harmless) => self.0.write_all(harmless.as_bytes())?,
+            }
+        }
+        Ok(json.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
 /// Tells the user something, which may quote untrusted text.

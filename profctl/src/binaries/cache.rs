@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::options::{Choice, Lookup, indexing, warn_about};
 use super::{print_table, stdout};
-use crate::console::warn;
+use crate::console::{warn, write_json};
 
 #[derive(clap::Args)]
 #[command(mut_args = |option: clap::Arg| option.global(true), after_help = "\
@@ -58,11 +58,7 @@ pub(super) fn run(args: &Args) -> Result<ExitCode> {
     match &args.action {
         Action::List { json: true } => {
             let describe = |it: &CacheEntry| json!({"kind": it.kind, "size": it.size, "last_used": last_used(it), "build_id": it.build_id, "path": it.path});
-            writeln!(
-                out,
-                "{:#}",
-                cache.entries()?.iter().map(describe).collect::<serde_json::Value>()
-            )?;
+            write_json(&mut out, &cache.entries()?.iter().map(describe).collect::<Vec<_>>())?;
         }
         Action::List { json: false } => {
             let entries = cache.entries()?;

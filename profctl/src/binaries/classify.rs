@@ -11,7 +11,7 @@ use profd_symbols::demangle;
 
 use super::address::{self, Line};
 use super::{counter::Counter, options::Executable, stdout};
-use crate::console::warn;
+use crate::console::{warn, write_json};
 
 const UNKNOWN: &str = "[unknown]";
 
@@ -62,7 +62,7 @@ pub(super) fn run(args: &Args) -> Result<()> {
     }
     let mut out = stdout();
     if args.json {
-        writeln!(out, "{}", serde_json::to_string_pretty(&counts)?)?;
+        write_json(&mut out, &counts)?;
     } else {
         let total: u64 = counts.values().sum();
         let mut rows = Vec::from_iter(counts);

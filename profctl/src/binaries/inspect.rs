@@ -15,6 +15,7 @@ use super::options::{Choice, Lookup, cannot_read, indexing, warn_about};
 use super::readiness::Readiness;
 use super::scopes::{self, Scope};
 use super::{names::Names, stdout};
+use crate::console::write_json;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -64,8 +65,7 @@ pub(super) fn run(args: &Args) -> Result<ExitCode> {
 
     let mut out = stdout();
     if args.json {
-        serde_json::to_writer_pretty(&mut out, &report).map_err(io::Error::from)?;
-        writeln!(out)?;
+        write_json(&mut out, &report)?;
     } else if let Some(scopes) = &report.scopes {
         warn_about(&index);
         scopes::print(&mut out, scopes, &mut Names::new(true), 0)?;
@@ -86,7 +86,7 @@ fn print_matches(file: &Inspection, pattern: &Regex, json: bool) -> Result<ExitC
     let matches: BTreeSet<_> = names.filter(is_match).collect();
     let mut out = stdout();
     if json {
-        writeln!(out, "{}", serde_json::to_string_pretty(&matches)?)?;
+        write_json(&mut out, &matches)?;
     } else {
         matches.iter().try_for_each(|name| writeln!(out, "{}", printable(name)))?;
     }

@@ -209,3 +209,20 @@ fn names_cannot_steer_a_terminal_or_forge_a_line() {
         assert!(output.contains(r"a\u{1b}[2J\nb") && !output.contains('\x1b'), "{output}");
     }
 }
+
+#[test]
+fn names_in_json_cannot_steer_a_terminal() {
+    const NAME: &str = "a\u{9b}2J\u{202e}é";
+    let scratch = scratch!();
+    scratch.sh(&format!("gcc -O2 chain.c -o app; objcopy --redefine-sym 'outer={NAME}' app sly"));
+    let mark = scratch.address("app", "mark");
+    for command in [
+        format!("classify -e sly <<< {mark:x}"),
+        "inspect sly".into(),
+        "inspect sly --has-symbol 2J".into(),
+    ] {
+        let output = scratch.sh(&format!("profctl {command} --json"));
+        assert!(output.contains(r"a\u009b2J\u202eé") && !output.contains(NAME), "{output}");
+    }
+    assert_eq!(scratch.json("profctl inspect sly --has-symbol 2J --json")[0], NAME);
+}
