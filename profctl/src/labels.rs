@@ -93,6 +93,6 @@ impl Labels {
             vec![format!("{share:.2}%"), time::show_duration(spent), text.clone()]
         });
         let header = ["SHARE", profile_type.name(), key.unwrap_or("label")].map(str::to_uppercase);
-        console::print(table::render(&header, 2, &rows.collect::<Vec<_>>()))
+        console::print(table::render(&header, 2, rows))
     }
 }

@@ -151,8 +151,7 @@ impl View {
                 .map(|column| column.cell(tally, breakdown.whole, profile.duration()));
             numbers.chain(cells.iter().map(|cell| or_dash(cell).to_owned())).collect()
         };
-        let table =
-            table::render(&header, columns.len(), &rows.iter().map(line).collect::<Vec<_>>());
+        let table = table::render(&header, columns.len(), rows.iter().map(line));
         let footer =
             if left_out > 0 { format!("... and {left_out} more\n") } else { String::new() };
         console::print(format!("{}\n\n{table}{footer}", headline(profile)))
@@ -183,7 +182,7 @@ pub(crate) fn json_document(profile: &Profile, name: &str, list: Vec<Value>) -> 
         "unit": unit,
         "samples": profile.total_count(),
         "value": profile.total_value(),
-        "truncated_samples": truncated(profile),
+        "truncated_samples": profile.truncated_count(),
         "start_time": start(profile).map(|start| start.to_string()),
         "duration_seconds": profile.duration().as_secs_f64(),
     });
@@ -238,12 +237,4 @@ fn states(profile: &Profile) -> Option<String> {
 
 fn start(profile: &Profile) -> Option<Timestamp> {
     profile.start()?.try_into().ok()
-}
-
-fn truncated(profile: &Profile) -> u64 {
-    profile
-        .samples()
-        .filter(profd_profile::Sample::is_truncated)
-        .map(|sample| sample.count)
-        .fold(0, u64::saturating_add)
 }

@@ -7,15 +7,20 @@ use ratatui::{style::Style, text::Span};
 const WIDEST_PADDING: usize = 60;
 
 /// The first `numeric` columns are aligned right, the rest left. No cell is ever cut.
-pub(crate) fn render(header: &[String], numeric: usize, rows: &[Vec<String>]) -> String {
-    let lines = || [header].into_iter().chain(rows.iter().map(Vec::as_slice));
+pub(crate) fn render(
+    header: &[impl AsRef<str>],
+    numeric: usize,
+    rows: impl Iterator<Item = Vec<String>>,
+) -> String {
+    let headings = header.iter().map(|heading| heading.as_ref().to_owned()).collect();
+    let lines: Vec<Vec<_>> = [headings].into_iter().chain(rows).collect();
     let widths: Vec<_> = (0..header.len())
         .map(|column| {
-            lines().map(|line| width(&line[column])).max().unwrap_or(0).min(WIDEST_PADDING)
+            lines.iter().map(|line| width(&line[column])).max().unwrap_or(0).min(WIDEST_PADDING)
         })
         .collect();
     let mut text = String::new();
-    for line in lines() {
+    for line in &lines {
         for (column, cell) in line.iter().enumerate() {
             let padding = " ".repeat(widths[column].saturating_sub(width(cell)));
             let cell = &*printable(cell);

@@ -118,7 +118,7 @@ impl Timeline {
         let numeric = header.len();
         header.push(String::new());
         header.extend(self.group_by.as_ref().map(|key| key.to_uppercase()));
-        let table = table::render(&header, numeric, &rows.iter().map(line).collect::<Vec<_>>());
+        let table = table::render(&header, numeric, rows.iter().map(line));
         let Some(spike) = busiest(steps) else { return table };
         let leaders = self.group_by.as_ref().map(|_| format!(" ({})", leaders(timeline, spike)));
         let option = profile_type.has_off_cpu().then(|| format!(" --type {profile_type}"));

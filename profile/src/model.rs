@@ -121,6 +121,12 @@ impl Profile {
         self.samples().map(|sample| sample.value).fold(0, u64::saturating_add)
     }
 
+    /// The sum of the counts of the samples that are [truncated](Sample::is_truncated).
+    pub fn truncated_count(&self) -> u64 {
+        let truncated = self.samples().filter(Sample::is_truncated);
+        truncated.map(|sample| sample.count).fold(0, u64::saturating_add)
+    }
+
     /// What the values stand for.
     pub fn measure(&self) -> &Measure {
         &self.header.measure
@@ -139,11 +145,6 @@ impl Profile {
     /// The value of one sample at the highest rate that was in force, or 0 if that is not known.
     pub fn period(&self) -> u64 {
         self.header.period
-    }
-
-    /// Free text about the profile.
-    pub fn comments(&self) -> &[String] {
-        &self.header.comments
     }
 
     /// Adds free text about the profile.

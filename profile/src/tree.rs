@@ -19,8 +19,7 @@ pub enum Role {
 }
 
 impl Frame<'_> {
-    /// What its name stands for.
-    pub fn role(&self) -> Role {
+    fn role(&self) -> Role {
         match self {
             _ if !self.is_code() => Role::Marker,
             _ if self.is_kernel() => Role::Kernel,

@@ -28,10 +28,10 @@ pub fn length(range: &TimeRange) -> Duration {
     ends(range).and_then(|(start, end)| end.duration_since(start).ok()).unwrap_or_default()
 }
 
-/// How much of the time from `start` to `end` lies in the gaps.
-pub fn missing(gaps: &[TimeRange], (start, end): (SystemTime, SystemTime)) -> Duration {
+/// How much of the time from `start` to `end` lies outside the gaps.
+pub fn covered((start, end): (SystemTime, SystemTime), gaps: &[TimeRange]) -> Duration {
     let overlap =
         |(from, to): (SystemTime, SystemTime)| to.min(end).duration_since(from.max(start));
-    let parts = gaps.iter().filter_map(ends).filter_map(|gap| overlap(gap).ok());
-    parts.fold(Duration::ZERO, Duration::saturating_add)
+    let missing = gaps.iter().filter_map(ends).filter_map(|gap| overlap(gap).ok());
+    missing.fold(end.duration_since(start).unwrap_or_default(), Duration::saturating_sub)
 }

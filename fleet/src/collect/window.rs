@@ -74,7 +74,7 @@ impl Window {
             sequence: origin.sequence,
             cursor: origin.cursor,
         };
-        let host_id = id_of(&["host", &row.host]);
+        let host_id = rows::host_id(&row.host);
         let mut ids = Ids::default();
         let sample = |sample: Sample<'_>| {
             let (series, kind) = ids.series_and_kind(&sample);

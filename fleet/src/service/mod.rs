@@ -22,7 +22,7 @@ use self::{record::Recorder, scope::Scope};
 use crate::{
     collect::{Board, Collector},
     store::{Store, Table},
-    time::{Nanos, wall},
+    time::{Nanos, time_range},
 };
 
 /// Answers that are built, or held for their clients, at one time.
@@ -80,11 +80,7 @@ impl Service {
         let (windows, kept) = (self.store.name(Table::Windows), self.store.oldest_kept());
         let sql = format!("SELECT min(start_ns), max(end_ns) FROM {windows} WHERE slice >= {kept}");
         let ends = self.store.server().all::<(Nanos, Nanos)>(&sql).await?.pop();
-        let range = |(start, end)| TimeRange {
-            start: Some(wall(start).into()),
-            end: Some(wall(end).into()),
-        };
-        Ok(ends.filter(|&(_, end)| end > 0).map(range))
+        Ok(ends.filter(|&(_, end)| end > 0).map(|(start, end)| time_range(start..end)))
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use clickhouse::{RowOwned, RowRead};
 use foldhash::{HashMap, HashSet};
-use profd_profile::{LabelsId, LocationId, ProfileBuilder, ProfileType, Sample, SourceLine};
+use profd_profile::{LabelsId, LocationId, ProfileBuilder, ProfileType, SourceLine};
 use profd_proto::v1::{LabelFilter, ProfileSummary};
 use profd_rpc::{
     client::Packed,
@@ -60,11 +60,7 @@ pub(super) async fn read(
         let summary = ProfileSummary {
             range: coverage.extent().map(time_range),
             samples,
-            truncated_samples: profile
-                .samples()
-                .filter(Sample::is_truncated)
-                .map(|it| it.count)
-                .sum(),
+            truncated_samples: profile.truncated_count(),
             lost_samples: coverage.slices.iter().map(|slice| slice.lost).sum::<u64>() + vanished,
             gaps: coverage.gaps(),
             resolution: Duration::from_secs(coverage.resolution()).try_into().ok(),

@@ -8,7 +8,11 @@ use std::{ops::Range, time::SystemTime};
 use profd_profile::{Criteria, Matcher, Operator, ProfileType, Selector};
 
 use crate::{
-    store::{Error, Result, Store, Table, id_of, rows::is_part_of_kind, sql},
+    store::{
+        Error, Result, Store, Table,
+        rows::{host_id, is_part_of_kind},
+        sql,
+    },
     time::{self, DAY, Nanos, SECOND, SLICE, Seconds, floor, nanos},
 };
 
@@ -130,10 +134,7 @@ impl Scope {
         let only = only.unwrap_or_default();
         // The copies decide that too, but this lets the index skip the other hosts.
         let hosts = self.hosts.iter().map(|it| {
-            it.condition(&sql::has_number(
-                "host_id",
-                it.list.iter().map(|host| id_of(&["host", host])),
-            ))
+            it.condition(&sql::has_number("host_id", it.list.iter().map(|host| host_id(host))))
         });
         let (slices, hosts) = (sql::in_slices(&self.slices), hosts.collect::<String>());
         let committed = store.is_committed(&(self.windows() + &only));

@@ -57,6 +57,10 @@ pub(crate) fn id_of(texts: &[&str]) -> u64 {
     texts.iter().fold(&mut IdHasher::default(), |hasher, text| hasher.text(text)).finish()
 }
 
+pub(crate) fn host_id(host: &str) -> u64 {
+    id_of(&["host", host])
+}
+
 /// The first of a run of ids that no other write uses.
 pub(crate) fn new_ids() -> u64 {
     use std::hash::{BuildHasher, RandomState};

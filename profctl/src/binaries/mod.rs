@@ -55,6 +55,5 @@ fn print_table<const N: usize>(
     headings: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
 ) -> io::Result<()> {
-    let rows: Vec<_> = rows.map(Vec::from).collect();
-    out.write_all(crate::table::render(&headings.map(String::from), 0, &rows).as_bytes())
+    out.write_all(crate::table::render(&headings, 0, rows.map(Vec::from)).as_bytes())
 }

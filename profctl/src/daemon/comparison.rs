@@ -11,7 +11,7 @@ use profd_proto::v1::{
 use profd_rpc::{
     client::{Answer, Client, Hosts, Packed, Reply, Roll, Sum, in_parallel},
     server::request::criteria,
-    summary::{ends, missing},
+    summary::{covered, ends},
 };
 
 use crate::console::{self, some_of};
@@ -44,7 +44,7 @@ async fn covering_both(
     requests: [QueryRequest; 2],
 ) -> Result<(Hosts, Vec<HostFailure>)> {
     let mut replies = hosts.ask(move |client, _| async move {
-        Ok([covered(&client, &requests[0]).await?, covered(&client, &requests[1]).await?])
+        Ok([history_in(&client, &requests[0]).await?, history_in(&client, &requests[1]).await?])
     });
     let (mut times, mut roll) = (BTreeMap::new(), Roll::default());
     while let Some(Reply { host, outcome, .. }) = replies.next().await {
@@ -80,13 +80,11 @@ pub(super) async fn query_collector(
             labels: Some(<_>::default()),
         };
         let summary = client.query(query).await?.summary;
-        let Some(whole @ (start, end)) = summary.range.as_ref().and_then(ends) else { continue };
+        let Some(whole) = summary.range.as_ref().and_then(ends) else { continue };
         for LabelEntry { text: host, .. } in hosts.entries {
             let gaps = summary.host_gaps.iter().find(|it| it.host == host);
-            let lacking = gaps.map(|it| missing(&it.gaps, whole)).unwrap_or_default();
-            let covered = end.duration_since(start).unwrap_or_default().saturating_sub(lacking);
-            times.entry(host).or_default()[side] =
-                covered.as_nanos().try_into().unwrap_or(u64::MAX);
+            let time = covered(whole, gaps.map_or(&[], |it| &it.gaps));
+            times.entry(host).or_default()[side] = time.as_nanos().try_into().unwrap_or(u64::MAX);
         }
     }
     let others = if times.is_empty() { Vec::new() } else { partition(&times)?.1 };
@@ -125,7 +123,7 @@ fn partition(times: &BTreeMap<String, [u64; 2]>) -> Result<(Vec<&str>, Vec<&str>
 }
 
 /// In nanoseconds.
-async fn covered(client: &Client, query: &QueryRequest) -> Result<u64> {
+async fn history_in(client: &Client, query: &QueryRequest) -> Result<u64> {
     let step = Some(prost_types::Duration { seconds: 86_400, nanos: 0 });
     let QueryRequest { range, profile_type, .. } = *query;
     let timeline = client.timeline(TimelineRequest { range, profile_type, step, ..<_>::default() });

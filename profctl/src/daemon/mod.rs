@@ -4,13 +4,14 @@ mod absent;
 mod answer;
 mod comparison;
 mod connect;
+mod gaps;
 mod timeline;
+mod times;
 mod totals;
 
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use jiff::Timestamp;
 use profd_profile::{Criteria, STATE};
 use profd_proto::v1;
 use profd_rpc::{
@@ -18,14 +19,14 @@ use profd_rpc::{
     server::request,
 };
 
+use self::times::time_range;
 pub(crate) use self::{
     absent::Absent,
-    answer::{
-        Answer, Coverage, MOST_NANOSECONDS, TOO_MUCH_TIME, flaws, gaps_to_json, show_gaps,
-        timestamp,
-    },
+    answer::{Answer, MOST_NANOSECONDS, TOO_MUCH_TIME, flaws},
     connect::Connection,
+    gaps::{Coverage, gaps_to_json, show_gaps},
     timeline::{Step, Timeline},
+    times::{duration, ends, timestamp},
 };
 use crate::{
     console::{self, UsageError},
@@ -237,14 +238,6 @@ fn query_request(range: Range, criteria: &Criteria, labels: v1::LabelFilter) -> 
         profile_type: request::encode_type(criteria.profile_type),
         labels: Some(with_state(labels, criteria)),
     }
-}
-
-fn time_range(range: Range) -> v1::TimeRange {
-    let encode = |time: Timestamp| {
-        prost_types::Timestamp { seconds: time.as_second(), nanos: time.subsec_nanosecond() }
-            .normalized()
-    };
-    v1::TimeRange { start: Some(encode(range.start)), end: range.end.map(encode) }
 }
 
 fn matchers(criteria: &Criteria) -> Vec<v1::Matcher> {

@@ -73,8 +73,7 @@ impl<'a> Ranking<'a> {
             let [before, after] = [whole.before, whole.after].map(|it| self.diff.show(it));
             format!("In all:  {before} to {after} ({}, {})\n\n", relative(&whole), verdict(&whole))
         };
-        text +=
-            &table::render(&header, 4, &self.rows.iter().take(limit).map(line).collect::<Vec<_>>());
+        text += &table::render(&header, 4, self.rows.iter().take(limit).map(line));
         if let Some(rest) = self.rows.get(limit..).filter(|rest| !rest.is_empty()) {
             let real = rest.iter().filter(|(_, change)| change.is_beyond_noise).count();
             let _ = writeln!(text, "... and {} more, {real} of them beyond noise", rest.len());

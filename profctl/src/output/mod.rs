@@ -53,6 +53,12 @@ impl OutputOptions {
         self.json || self.paths().contains(&Path::new("-"))
     }
 
+    /// The labels that the profile has to be searched for. One that is to be dropped and is not
+    /// standard may be a typing mistake.
+    fn expected_labels(&self) -> impl Iterator<Item = &String> {
+        self.group_by.iter().chain(self.drop_label.iter().filter(|key| !is_standard_label(key)))
+    }
+
     fn paths(&self) -> Vec<&Path> {
         if self.output.is_empty() && self.format.is_some() {
             return vec![Path::new("-")];
@@ -133,19 +139,13 @@ pub(crate) struct Outputs<'a> {
 }
 
 impl Outputs<'_> {
-    /// The labels to ask a daemon for. The fewer there are, the smaller its answer is. One that
-    /// is to be dropped and is not standard may be a typing mistake, and is fetched to find out.
+    /// The labels to ask a daemon for. The fewer there are, the smaller its answer is.
     pub(crate) fn labels(&self) -> LabelFilter {
         let OutputOptions { group_by, drop_label, .. } = self.options;
         let formats = self.files.iter().map(|&(_, _, format)| format).chain(self.stdout);
         if let Some(shown) = formats.map(Format::labels).collect::<Option<Vec<_>>>() {
             let shown = shown.concat().into_iter().map(str::to_owned);
-            let names = shown.chain(
-                group_by
-                    .iter()
-                    .chain(drop_label.iter().filter(|key| !is_standard_label(key)))
-                    .cloned(),
-            );
+            let names = shown.chain(self.options.expected_labels().cloned());
             return LabelFilter { names: names.collect(), exclude: false };
         }
         let unused =
@@ -155,15 +155,16 @@ impl Outputs<'_> {
 
     /// Writes every output that it can, and fails if there was one that it could not.
     pub(crate) fn save(&self, profile: &Profile) -> Result<()> {
-        let OutputOptions { group_by, drop_label, .. } = self.options;
-        for key in group_by.iter().chain(drop_label.iter().filter(|key| !is_standard_label(key))) {
+        for key in self.options.expected_labels() {
             if profile.samples().len() > 0
                 && profile.samples().all(|sample| sample.label(key).is_none())
             {
                 console::warn(format_args!("no sample has the label {key}"));
             }
         }
-        if *profile.measure() == Measure::Wall && drop_label.iter().any(|key| key == STATE) {
+        if *profile.measure() == Measure::Wall
+            && self.options.drop_label.iter().any(|key| key == STATE)
+        {
             console::warn("wall time keeps the label state, which tells its parts apart");
         }
         if self.files.is_empty() && self.stdout.is_none() {

@@ -53,8 +53,8 @@ pub(super) fn print(
         ];
         numbers.into_iter().chain([summary::or_dash(binary), name].map(String::from)).collect()
     });
-    let header = ["SHARE", "TOTAL", size.heading(measure), "BINARY", heading].map(String::from);
-    let table = table::render(&header, 3, &rows.collect::<Vec<_>>());
+    let header = ["SHARE", "TOTAL", size.heading(measure), "BINARY", heading];
+    let table = table::render(&header, 3, rows);
     let (name, share) = (printable(function), summary::share(total, whole));
     let total = summary::show_amount(total, measure);
     console::print(format!("{name}: {share} of the profile, {total}\n\n{table}"))

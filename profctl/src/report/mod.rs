@@ -212,9 +212,5 @@ fn print_build_ids(profile: &Profile, json: bool) -> Result<()> {
     let rows = binaries
         .iter()
         .map(|&((path, id), _)| vec![summary::or_dash(id).to_owned(), path.to_owned()]);
-    console::print(table::render(
-        &["BUILD-ID", "PATH"].map(String::from),
-        0,
-        &rows.collect::<Vec<_>>(),
-    ))
+    console::print(table::render(&["BUILD-ID", "PATH"], 0, rows))
 }

@@ -43,8 +43,8 @@ pub(super) async fn show(hosts: &Hosts, as_json: bool) -> Result<()> {
             "HISTORY SINCE",
             "PROBLEMS",
         ];
-        let rows: Vec<_> = statuses.iter().map(|(target, status)| row(target, status)).collect();
-        console::print(table::render(&header.map(str::to_owned), 4, &rows))
+        let rows = statuses.iter().map(|(target, status)| row(target, status));
+        console::print(table::render(&header, 4, rows))
     };
     let idle: Vec<_> = statuses.iter().filter(|it| !it.1.sampling).map(|it| &it.0).collect();
     match idle.len() {

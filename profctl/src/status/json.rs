@@ -3,8 +3,7 @@
 use profd_proto::v1::{NamedCount, StatusResponse};
 use serde_json::{Value, json};
 
-use super::duration;
-use crate::daemon::timestamp;
+use crate::daemon::{duration, timestamp};
 
 pub(super) fn to_json(status: &StatusResponse) -> Value {
     let time = |time| timestamp(time).map(|time| time.to_string());

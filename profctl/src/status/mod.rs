@@ -4,15 +4,13 @@ mod hosts;
 mod json;
 mod text;
 
-use std::time::Duration;
-
 use anyhow::{Result, ensure};
 use profd_proto::v1::{CpuBudget, RuntimeStatus, SamplingLimit, StatusResponse, Storage};
 
 use self::{json::to_json, text::to_text};
 use crate::{
     console,
-    daemon::{Connection, Reach},
+    daemon::{Connection, Reach, duration},
     time,
 };
 
@@ -53,10 +51,6 @@ impl Status {
         );
         printed
     }
-}
-
-fn duration(duration: Option<prost_types::Duration>) -> Option<Duration> {
-    duration?.try_into().ok()
 }
 
 /// The settings that limit the daemon's sampling, if any do.

@@ -8,8 +8,12 @@ use profd_proto::v1::{
     Collector, CpuBudget, Export, NamedCount, OffCpuStatus, RuntimeStatus, StatusResponse,
 };
 
-use super::{duration, limits, problems, runtime_title};
-use crate::{console::percent, daemon::timestamp, time};
+use super::{limits, problems, runtime_title};
+use crate::{
+    console::percent,
+    daemon::{duration, ends, timestamp},
+    time,
+};
 
 pub(super) fn to_text(status: &StatusResponse) -> String {
     let uptime = timestamp(status.start_time)
@@ -96,7 +100,7 @@ fn identity(program: &str, status: &StatusResponse, uptime: Option<Duration>) ->
 }
 
 fn history(status: &StatusResponse) -> String {
-    let ends = status.history.and_then(|range| timestamp(range.start).zip(timestamp(range.end)));
+    let ends = status.history.as_ref().and_then(ends);
     ends.map_or_else(|| "none yet".to_owned(), |(start, end)| time::show_range(start, end))
 }
 

@@ -3,26 +3,25 @@
 use std::{
     fs,
     os::unix::net::UnixListener,
-    pin::Pin,
     sync::{Arc, Mutex},
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use profd_profile::{Matcher, Operator, Profile, ProfileType, Selector};
+use profd_profile::{Profile, ProfileType};
 use profd_proto::v1::{
     self,
     profiler_service_server::{ProfilerService, ProfilerServiceServer},
     record_response::Event,
 };
-use profd_rpc::server::request::{encode_type, profile_type};
+use profd_rpc::server::{
+    Responses,
+    request::{criteria, encode_type, profile_type},
+};
 use tokio::{
     runtime::Runtime,
     sync::{Notify, mpsc},
 };
-use tokio_stream::{
-    Stream,
-    wrappers::{ReceiverStream, UnixListenerStream},
-};
+use tokio_stream::wrappers::{ReceiverStream, UnixListenerStream};
 use tonic::{Request, Response, Result, Status, transport::Server};
 
 use crate::{run::Place, workload};
@@ -124,7 +123,7 @@ impl Script {
                 workload::waiting(1, cpu.start().unwrap(), cpu.duration()).into_type(other).unwrap()
             }
         };
-        whole.selected(&selector(matchers))
+        whole.selected(&criteria(asked, matchers.to_vec()).unwrap().selector)
     }
 
     fn chunks(&self, profile: &Profile, labels: Option<&v1::LabelFilter>) -> Vec<v1::ProfileChunk> {
@@ -151,19 +150,6 @@ impl Script {
     }
 }
 
-fn selector(matchers: &[v1::Matcher]) -> Selector {
-    let decode = |matcher: &v1::Matcher| {
-        let operator = match matcher.operator() {
-            v1::matcher::Operator::Unspecified | v1::matcher::Operator::Equal => Operator::Equal,
-            v1::matcher::Operator::NotEqual => Operator::NotEqual,
-            v1::matcher::Operator::Regex => Operator::Regex,
-            v1::matcher::Operator::NotRegex => Operator::NotRegex,
-        };
-        Matcher::new(&matcher.label, operator, matcher.values.clone()).unwrap()
-    };
-    matchers.iter().map(decode).collect()
-}
-
 /// History has `parse` where a recording has `render`.
 fn history(range: Option<v1::TimeRange>) -> Profile {
     let start = SystemTime::try_from(range.unwrap().start.unwrap()).unwrap();
@@ -171,8 +157,6 @@ fn history(range: Option<v1::TimeRange>) -> Profile {
     let count = if start == UNIX_EPOCH + Duration::from_secs(SPIKE) { 1200 } else { 600 };
     workload::machine(("parse", count), start, end.duration_since(start).unwrap())
 }
-
-type Responses<T> = Pin<Box<dyn Stream<Item = Result<T>> + Send>>;
 
 #[tonic::async_trait]
 impl ProfilerService for Service {

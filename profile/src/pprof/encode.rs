@@ -209,7 +209,7 @@ impl<'a> Encoder<'a> {
         let since_epoch = profile.start().and_then(|start| start.duration_since(UNIX_EPOCH).ok());
         self.out.start_nanoseconds = clamp(since_epoch.unwrap_or_default().as_nanos());
         self.out.duration_nanoseconds = clamp(profile.duration().as_nanos());
-        self.out.comments = profile.comments().iter().map(|comment| self.string(comment)).collect();
+        self.out.comments = profile.header.comments.iter().map(|it| self.string(it)).collect();
     }
 
     fn string(&mut self, text: impl Into<Cow<'a, str>>) -> u64 {

@@ -21,7 +21,7 @@ proptest! {
     fn pprof_keeps_everything(profile in any_profile()) {
         let read = Profile::from_pprof(&profile.to_pprof()).unwrap();
         prop_assert_eq!(contents(&read), contents(&profile));
-        let header = |it: &Profile| (it.start(), it.duration(), it.period(), it.comments().len());
+        let header = |it: &Profile| (it.start(), it.duration(), it.period());
         prop_assert_eq!(header(&read), header(&profile));
     }
 

@@ -1,15 +1,12 @@
 //! A profile as it arrives.
 
-use std::{
-    mem,
-    time::{Duration, SystemTime},
-};
+use std::{mem, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use profd_profile::{Pprof, Profile};
 use profd_proto::v1::{ProfileChunk, ProfileSummary};
 
-use crate::summary::{ends, missing};
+use crate::summary::{covered, ends};
 
 const MAX_BYTES: usize = 512 << 20;
 
@@ -50,11 +47,8 @@ impl Packed {
 impl Parsed {
     /// Without the gaps, or the time when the daemon was down would count as idle.
     pub(super) fn covered(&self) -> Duration {
-        let without_gaps = |range @ (start, end): (SystemTime, SystemTime)| {
-            let length = end.duration_since(start).unwrap_or_default();
-            length.saturating_sub(missing(&self.summary.gaps, range))
-        };
-        let most = self.summary.range.as_ref().and_then(ends).map_or(Duration::MAX, without_gaps);
+        let range = self.summary.range.as_ref().and_then(ends);
+        let most = range.map_or(Duration::MAX, |range| covered(range, &self.summary.gaps));
         self.pprof.duration().min(most)
     }
 }
