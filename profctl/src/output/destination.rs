@@ -12,6 +12,9 @@ use tempfile::NamedTempFile;
 
 use crate::user::User;
 
+/// As many as Linux follows.
+const MAX_LINKS: usize = 40;
+
 pub(crate) enum Destination {
     /// Replaced in one step.
     File { path: PathBuf, keeps_old: bool },
@@ -37,7 +40,7 @@ impl Destination {
                 return Ok(Self::Stream(path.to_owned()));
             }
         }
-        let path = if keeps_old { path.to_owned() } else { through_own_link(path, owner)? };
+        let path = if keeps_old { path.to_owned() } else { through_own_links(path, owner)? };
         temporary_in(directory(&path))?;
         Ok(Self::File { path, keeps_old })
     }
@@ -86,18 +89,22 @@ fn filled(
     Ok(file)
 }
 
-/// Follows a symbolic link, unless a stranger could have put it there to steer root's write.
-fn through_own_link(path: &Path, owner: Option<&User>) -> io::Result<PathBuf> {
+/// Follows symbolic links, up to one that a stranger could have put there to steer root's write.
+fn through_own_links(path: &Path, owner: Option<&User>) -> io::Result<PathBuf> {
     let is_own = |uid| {
         uid == rustix::process::geteuid().as_raw() || owner.is_some_and(|owner| owner.uid == uid)
     };
-    match fs::symlink_metadata(path) {
-        Ok(link) if link.is_symlink() && is_own(link.uid()) => {
-            Ok(directory(path).join(fs::read_link(path)?))
+    let mut path = path.to_owned();
+    for _ in 0..MAX_LINKS {
+        match fs::symlink_metadata(&path) {
+            Ok(link) if link.is_symlink() && is_own(link.uid()) => {
+                path = directory(&path).join(fs::read_link(&path)?);
+            }
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            _ => return Ok(path),
         }
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-        _ => Ok(path.to_owned()),
     }
+    Err(rustix::io::Errno::LOOP.into())
 }
 
 fn directory(path: &Path) -> &Path {
@@ -116,4 +123,24 @@ fn temporary_in(directory: &Path) -> io::Result<NamedTempFile> {
         }
         kind => kind.into(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn a_chain_of_links_is_written_through_and_a_loop_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let at = |name| folder.path().join(name);
+        for (link, target) in [("first", "second"), ("second", "file"), ("loop", "loop")] {
+            symlink(target, at(link)).unwrap();
+        }
+        Destination::check(&at("first"), false, None).unwrap().write(b"new", None).unwrap();
+        assert_eq!(fs::read(at("file")).unwrap(), b"new");
+        assert!(at("first").is_symlink() && at("second").is_symlink());
+        assert!(Destination::check(&at("loop"), false, None).is_err());
+    }
 }
