@@ -15,7 +15,8 @@ use crate::{
 
 pub(super) const VDSO: &str = "[vdso]";
 /// Executable pages that the kernel puts into any process. None has generated them.
-const KERNEL_PAGES: [&str; 2] = ["[vsyscall]", "[uprobes]"];
+const KERNEL_PAGES: [&str; 5] =
+    ["[vsyscall]", "[uprobes]", "[uprobes-trampoline]", "[vectors]", "[sigpage]"];
 const DELETED: &[u8] = b" (deleted)";
 /// Names under which the kernel shows anonymous memory as a file.
 const ANONYMOUS: [&str; 3] = ["/anon_hugepage", "/dev/zero", "/SYSV"];
@@ -119,7 +120,7 @@ mod tests {
 
     #[test]
     fn the_kernels_own_pages_are_not_taken_for_generated_code() {
-        for page in ["[vsyscall]", "[uprobes]"] {
+        for page in ["[vsyscall]", "[uprobes]", "[uprobes-trampoline]", "[vectors]", "[sigpage]"] {
             assert!(mapping_of(page, 0).is_none(), "{page}");
         }
         for anonymous in ["", "//anon", "[anon:code]"] {
