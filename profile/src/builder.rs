@@ -13,7 +13,6 @@ use crate::{
 pub struct ProfileBuilder {
     profile_type: ProfileType,
     tables: Tables,
-    comments: Vec<String>,
 }
 
 impl ProfileBuilder {
@@ -103,20 +102,15 @@ impl ProfileBuilder {
         self.tables.bytes()
     }
 
-    /// Adds free text about the profile.
-    pub fn comment(&mut self, text: String) {
-        self.comments.push(text);
-    }
-
     /// Where rates were mixed, `period_nanoseconds` is that of the highest.
     pub fn finish(self, start: SystemTime, duration: Duration, period_nanoseconds: u64) -> Profile {
-        let Self { profile_type, tables, comments } = self;
+        let Self { profile_type, tables } = self;
         let header = Header {
             measure: profile_type.measure(),
             start: Some(start),
             duration,
             period: profile_type.period(period_nanoseconds),
-            comments,
+            comments: Vec::new(),
         };
         Profile { tables, header }
     }

@@ -54,7 +54,8 @@ impl Register {
     }
 
     /// The register that DWARF calls `number`, if rules can name it.
-    pub fn from_dwarf(number: u16, machine: Machine) -> Option<Self> {
+    #[cfg(feature = "tables")]
+    pub(crate) fn from_dwarf(number: u16, machine: Machine) -> Option<Self> {
         use Register as R;
         match (u8::try_from(number).ok()?, machine) {
             (number @ 0..8, Machine::X86_64) => {

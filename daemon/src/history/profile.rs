@@ -54,7 +54,7 @@ impl Reading<'_> {
             counts.each(|_| true, |_, counts| sums.add(counts))?;
             merger.add(dictionary, &sums, view, &self.budget)
         })?;
-        let Merger { mut builder, summary, mut unnamed, .. } = merger;
+        let Merger { builder, summary, mut unnamed, .. } = merger;
         let is_indexing = |key: &str| indexing.iter().any(|binary| binary.key() == Some(key));
         unnamed.retain(|(key, _)| self.memory.awaited.contains(key) || is_indexing(key));
         let (awaited, paths): (BTreeSet<_>, BTreeSet<_>) = unnamed.into_iter().unzip();
@@ -71,12 +71,12 @@ impl Reading<'_> {
             ..summary
         };
         let covered = selection.read().map(|span| span.duration).sum();
-        for comment in comments(&summary, duration(covered), &view.criteria.selector) {
-            builder.comment(comment);
-        }
         let start = extent.map_or_else(SystemTime::now, |extent| wall(extent.start));
         let period = finest(selection.read().map(|span| span.period));
-        let profile = builder.finish(start, duration(covered), period);
+        let mut profile = builder.finish(start, duration(covered), period);
+        for comment in comments(&summary, duration(covered), &view.criteria.selector) {
+            profile.add_comment(comment);
+        }
         Ok(Draft { profile, summary, awaited, indexing })
     }
 }
