@@ -30,7 +30,7 @@ mod writer;
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     path::Path,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, mpsc},
     thread,
     time::{Duration, SystemTime},
 };
@@ -83,7 +83,7 @@ impl Default for Limits {
 #[derive(Clone)]
 pub(crate) struct History {
     shared: Arc<Shared>,
-    bell: crossbeam_channel::Sender<Bell>,
+    bell: mpsc::SyncSender<Bell>,
     progress: watch::Receiver<Progress>,
 }
 

@@ -42,8 +42,8 @@ impl Upkeep {
             age_clock.saturating_sub(span.closed).min(wall.saturating_sub(span.end()).abs())
                 > nanos(age)
         };
-        let oldest =
-            database.spans("1 ORDER BY id LIMIT ?", [i64::try_from(BATCH).unwrap_or(0)])?;
+        // SQLite compiles a statement again each time that its limit is bound.
+        let oldest = database.spans(&format!("1 ORDER BY id LIMIT {BATCH}"), [])?;
         if let Some(expired) = oldest.iter().take_while(|span| is_older(span, limits.age)).last() {
             return self.delete_through(database, expired, current).map(|()| true);
         }

@@ -4,12 +4,15 @@ use std::{
     collections::BTreeMap,
     hash::{BuildHasher, RandomState},
     path::Path,
-    sync::{Arc, Mutex, atomic::Ordering::Relaxed},
+    sync::{
+        Arc, Mutex,
+        atomic::Ordering::Relaxed,
+        mpsc::{self, Receiver, RecvTimeoutError},
+    },
     time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::{Context, Result};
-use crossbeam_channel::{Receiver, RecvTimeoutError};
 use profd_proto::v1::Storage;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::watch;
@@ -108,7 +111,8 @@ impl Writer {
             disk,
             late: Late::default(),
         });
-        let (ringer, bell) = crossbeam_channel::bounded(1);
+        // Unlike crossbeam's, this channel sleeps without first yielding the CPU several times.
+        let (ringer, bell) = mpsc::sync_channel(1);
         let (progress, followed_progress) = watch::channel(Progress::default());
         let mut writer = Self {
             database,
@@ -228,7 +232,7 @@ impl Writer {
     /// Runs `change` on a database that is open and sound, if one can be had, and reports.
     fn write(&mut self, now: Now, change: impl FnOnce(&mut Self) -> rusqlite::Result<()>) {
         let shared = self.shared.clone();
-        let mut storage = self.progress.borrow().storage.clone();
+        let mut storage = Storage::default();
         let mut oldest = None;
         if let Some(disk) = &shared.disk {
             let repaired = self.reconnect(disk, now);
@@ -250,7 +254,7 @@ impl Writer {
                 max_age: self.shared.limits().age.try_into().ok(),
                 windows: self.upkeep.windows,
                 write_error: self.write_error.clone(),
-                ..storage
+                ..Storage::default()
             };
         }
         self.shed();
