@@ -16,9 +16,9 @@ use crate::{
     labels::Task,
 };
 
-/// About 50 MiB. Samples past it are counted as lost.
+/// About 64 MiB. Samples past it are counted as lost.
 const MAX_ENTRIES: usize = 1 << 20;
-const ENTRY_BYTES: usize = 48;
+const ENTRY_BYTES: usize = 64;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Frame {
@@ -83,9 +83,10 @@ impl AddAssign for Weight {
 pub(crate) struct Tally {
     binaries: HashMap<BinaryId, Arc<Binary>>,
     /// Each frame with its caller's stack.
-    nodes: IndexSet<(StackId, Place), RandomState>,
-    /// By 128 bits of a secret hash of their frames, which spares a known stack a lookup for each.
-    stacks: HashMap<[u64; 2], StackId>,
+    nodes: Vec<(StackId, Place)>,
+    /// The nodes by 128 bits of a secret hash of the frames from the root to them. So a known stack
+    /// takes one lookup, and not one for each frame.
+    stacks: HashMap<[u64; 2], u32>,
     seeds: [RandomState; 2],
     tasks: IndexSet<Task, RandomState>,
     counts: HashMap<(usize, StackId), Weight>,
@@ -164,39 +165,45 @@ impl Tally {
 
     /// `None` if it is new and there is no room.
     fn stack(&mut self, leaf_first: &[Frame], may_grow: bool) -> Option<StackId> {
-        let mut hashers = self.seeds.each_ref().map(BuildHasher::build_hasher);
-        for frame in leaf_first {
-            let bits = Place::of(frame).bits();
-            for hasher in &mut hashers {
-                hasher.write_u128(bits);
+        let Some(whole) = self.hashes(leaf_first).last() else { return Some(None) };
+        if let Some(&known) = self.stacks.get(&whole) {
+            return Some(Some(known));
+        }
+        may_grow.then(|| self.grow(leaf_first))?
+    }
+
+    /// Adds the frames that lie beyond the longest known stack of callers.
+    fn grow(&mut self, leaf_first: &[Frame]) -> Option<StackId> {
+        let mut hashes: Vec<_> = self.hashes(leaf_first).collect();
+        hashes.reverse();
+        let known = |(depth, hash)| Some((depth, Some(*self.stacks.get(hash)?)));
+        let (new, mut stack) =
+            hashes.iter().enumerate().find_map(known).unwrap_or((hashes.len(), None));
+        for (frame, hash) in leaf_first.iter().zip(hashes).take(new).rev() {
+            if let Frame::Code(binary, _) = frame {
+                self.binaries.entry(binary.id).or_insert_with(|| binary.shared());
             }
-        }
-        let hash = hashers.map(|hasher| hasher.finish());
-        if let Some(&known) = self.stacks.get(&hash) {
-            return Some(known);
-        }
-        let mut stack = None;
-        for frame in leaf_first.iter().rev() {
-            let node = match self.nodes.get_index_of(&(stack, Place::of(frame))) {
-                Some(node) => node,
-                None if may_grow => {
-                    if let Frame::Code(binary, _) = frame {
-                        self.binaries.entry(binary.id).or_insert_with(|| binary.shared());
-                    }
-                    self.nodes.insert_full((stack, Place::of(frame))).0
-                }
-                None => return None,
-            };
-            stack = Some(node.try_into().ok()?);
-        }
-        if may_grow {
-            self.stacks.insert(hash, stack);
+            let node = self.nodes.len().try_into().ok()?;
+            self.nodes.push((stack.replace(node), Place::of(frame)));
+            self.stacks.insert(hash, node);
         }
         Some(stack)
     }
 
+    /// That of each frame with its callers, from the root on.
+    fn hashes(&self, leaf_first: &[Frame]) -> impl Iterator<Item = [u64; 2]> {
+        let mut hashers = self.seeds.each_ref().map(BuildHasher::build_hasher);
+        leaf_first.iter().rev().map(move |frame| {
+            let bits = Place::of(frame).bits();
+            hashers.each_mut().map(|hasher| {
+                hasher.write_u128(bits);
+                hasher.finish()
+            })
+        })
+    }
+
     fn entries(&self) -> usize {
-        self.nodes.len() + self.counts.len() + self.stacks.len() / 2 + 4 * self.tasks.len()
+        self.nodes.len() + self.counts.len() + 4 * self.tasks.len()
     }
 
     /// An estimate of the memory that it holds.
