@@ -80,8 +80,13 @@ impl<'a> Daemon<'a> {
 
     /// Waits for that long. The cost includes one answer to `status`.
     pub fn spent_in(&self, time: Duration) -> Spent {
+        self.spent_during(|| sleep(time))
+    }
+
+    /// Like [`Self::spent_in`], for as long as `work` takes.
+    pub fn spent_during(&self, work: impl FnOnce()) -> Spent {
         let before = self.status();
-        sleep(time);
+        work();
         let after = self.status();
         let growth = |pointer: &str| {
             let [before, after] =
