@@ -2,7 +2,8 @@
 //!
 //! The daemon puts an [`Interpreter`] in `INTERPRETERS`, under the address at which a process's main
 //! stack starts. That is kept by a fork and changed by an exec, so it stands for a whole family of
-//! processes. A sample of one of them is then preceded by a capture, and that by any notes.
+//! processes. A sample of one of them is then preceded by a capture, and that by any notes, unless
+//! its stack is whole and has no frame in code that [may interpret](crate::rules::MAY_INTERPRET).
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -24,8 +25,6 @@ pub const NOTE: u32 = 4;
 pub struct Reader(u32);
 
 impl Reader {
-    /// For a process without an interpreter.
-    pub const NONE: Self = Self(0);
     /// See [`crate::cpython`].
     pub const CPYTHON: Self = Self(1);
 }
@@ -36,12 +35,16 @@ impl Reader {
 pub struct Interpreter {
     /// Which it is.
     pub reader: Reader,
-    /// The size of its code. A whole stack without a frame there gets no capture.
-    pub code_length: u32,
-    /// Where its code starts.
-    pub code_start: u64,
+    padding: u32,
     /// What the reader has to know.
     pub settings: [u64; 8],
+}
+
+impl Interpreter {
+    /// One that `reader` reads with these settings.
+    pub const fn new(reader: Reader, settings: [u64; 8]) -> Self {
+        Self { reader, padding: 0, settings }
+    }
 }
 
 /// Followed by a stack pointer for each of the sample's user frames, and then the reader's words.

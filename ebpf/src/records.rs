@@ -1,7 +1,8 @@
 //! What the program sends through the `RING` map, and counts in `COUNTERS`.
 //!
 //! A sample is a [`SampleHeader`] followed by its frames, eight bytes each: the kernel's, then the
-//! user's, leaf first. A sample that missed is preceded by [`StackPage`]s with its CPU and time.
+//! user's, leaf first. If the daemon has work to do on its stack, the record begins with a
+//! [`Handover`]. A sample that missed is preceded by [`StackPage`]s with its CPU and time.
 //!
 //! Time off a CPU comes as [`Wait`]s, which follow the sample that says who waits, and where.
 
@@ -19,10 +20,15 @@ pub const MAX_KERNEL_FRAMES: usize = 127;
 /// each tick would have the scheduler switch tasks in step with the clocks, and skew their shares.
 pub const QUIET_NANOSECONDS: u64 = 16_000_000;
 
+/// A CPU adds to [`Counter::Nanoseconds`] once it has spent this much, which spares it cache misses.
+pub const UNCOUNTED_NANOSECONDS: u64 = 250_000;
+
 /// The first field of a [`SampleHeader`].
 pub const SAMPLE: u32 = 1;
 /// The first field of a [`StackPage`].
 pub const STACK_PAGE: u32 = 2;
+/// The first field of a [`Handover`].
+pub const HANDOVER: u32 = 5;
 /// The first field of a [`Wait`].
 pub const WAIT: u32 = 16;
 
@@ -98,6 +104,15 @@ pub struct SampleHeader {
     pub kernel_frames: u32,
     /// How many user frames follow those.
     pub user_frames: u32,
+}
+
+/// What the daemon needs to finish a stack. Most samples go without, since it is twice their header.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Handover {
+    /// [`HANDOVER`].
+    pub kind: u32,
+    _padding: u32,
     /// After a miss, the frame from which to go on. It is not among the user frames.
     pub cursor: Cursor,
     /// Set if the innermost user frame is in generated code, or may be.
@@ -167,8 +182,8 @@ pub enum Counter {
     OutsideNamespace,
     /// Ticks in tasks that the limit leaves out.
     Skipped,
-    /// The time spent on ticks and recorded switches. The kernel's own statistics take
-    /// `CAP_SYS_ADMIN`.
+    /// The time spent on ticks and recorded switches, but for each CPU's last [`UNCOUNTED_NANOSECONDS`].
+    /// The kernel's own statistics take `CAP_SYS_ADMIN`.
     Nanoseconds,
     /// Stacks and ends of waits for which the ring had no room.
     LostSwitches,

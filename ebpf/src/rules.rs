@@ -27,7 +27,9 @@ pub const MAX_CHUNKS: u32 = 4096;
 /// [`Mapping::table`] for code that is known to have no rules, so that copying the stack is no use.
 pub const NO_TABLE: u32 = 0;
 /// [`Mapping::table`] for generated code, which is left by its frame pointer.
-pub const GENERATED: u32 = u32::MAX;
+pub const GENERATED: u32 = MAY_INTERPRET - 1;
+/// A bit of [`Mapping::table`], set for a binary that may be an interpreter.
+pub const MAY_INTERPRET: u32 = 1 << 31;
 
 /// A value of `PROCESSES`.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]

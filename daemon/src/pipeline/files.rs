@@ -192,6 +192,10 @@ impl Files {
         }
     }
 
+    pub(super) fn holds_any(&self) -> bool {
+        !self.held.is_empty()
+    }
+
     pub(super) fn sweep(&mut self, now: Timestamp) {
         self.held.retain(|_, (_, last_mapped)| now < *last_mapped + HOLD);
         let keep = if self.known.len() > MAX_FILES { HOLD } else { KEEP_UNUSED };

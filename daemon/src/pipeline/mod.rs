@@ -54,7 +54,7 @@ use crate::{
     history::History,
     problems::Problems,
     runtimes::FramePointers,
-    sampler::{Event, EventKind, Pid, Sample, Sampler, Snapshot},
+    sampler::{Drained, Event, EventKind, Pid, Sample, Sampler, Snapshot},
     tally::Window,
 };
 
@@ -63,7 +63,7 @@ pub(crate) const WINDOW: Duration = Duration::from_secs(10);
 const IN_FLIGHT: Duration = Duration::from_millis(20);
 /// How long waiting samples are worked on before new ones are taken in.
 const LONGEST_BACKLOG_SLICE: Duration = Duration::from_millis(10);
-const LONGEST_ROUND: Duration = Duration::from_secs(1);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What is handled in order of time.
 enum Entry {
@@ -79,8 +79,6 @@ struct Pipeline {
     frequency: u32,
     /// What is too recent to be handled, since earlier events may still arrive.
     queue: Vec<(Timestamp, Entry)>,
-    /// How many events the last round had.
-    last_drained: usize,
     /// When the current round began.
     now: Timestamp,
     pace: Pace,
@@ -129,7 +127,6 @@ impl Pipeline {
             budget,
             frequency,
             queue,
-            last_drained: 0,
             now,
             pace: Pace::default(),
             routine_round: now,
@@ -209,13 +206,19 @@ impl Pipeline {
     /// Whatever caused an event was reported before it, so all before `now` can be put in order.
     fn drain(&mut self) {
         self.now = Timestamp::now();
-        let mut events = Vec::with_capacity(self.last_drained + self.last_drained / 4);
-        self.sampler.drain(&mut events);
-        self.last_drained = events.len();
+        let mut events = Vec::new();
+        while let Drained::UpTo(reached) = self.sampler.drain(&mut events) {
+            self.handle_up_to(self.now.min(reached - IN_FLIGHT), &mut events);
+        }
+        self.handle_up_to(self.now, &mut events);
+    }
+
+    /// Takes in new events, and handles all that precede `end`.
+    fn handle_up_to(&mut self, end: Timestamp, new: &mut Vec<Event>) {
         let mut due = std::mem::take(&mut self.queue);
-        due.extend(events.into_iter().map(|Event { time, kind }| (time, Entry::Event(kind))));
+        due.extend(new.drain(..).map(|Event { time, kind }| (time, Entry::Event(kind))));
         due.sort_by_cached_key(|(time, _)| *time);
-        self.queue = due.split_off(due.partition_point(|(time, _)| *time <= self.now));
+        self.queue = due.split_off(due.partition_point(|(time, _)| *time <= end));
         for (time, entry) in due {
             match entry {
                 Entry::Event(kind) => self.handle(time, kind),
@@ -327,7 +330,7 @@ impl Pipeline {
 
     fn sweep(&mut self) {
         if self.now >= self.next_sweep {
-            self.next_sweep = self.now + LONGEST_ROUND;
+            self.next_sweep = self.now + SWEEP_INTERVAL;
             self.processes.sweep(self.sampler.system(), self.now);
             self.containers.sweep();
             self.sweep_runtimes();

@@ -16,6 +16,8 @@ const BURST: u32 = 64;
 const DOZE: u32 = 4;
 /// There is none for this long after news.
 const WATCH: Duration = Duration::from_secs(2);
+/// With neither news nor chores, a sweep waits this much longer.
+const LULL: Duration = Duration::from_secs(4);
 /// A program whose processes end within this time is routine.
 const BRIEF_LIFE: Duration = Duration::from_secs(1);
 
@@ -24,8 +26,8 @@ pub(super) struct Pace {
     /// Each round takes its rest's time. This is when those so far will be paid off.
     paid_at: Timestamp,
     watchful_until: Timestamp,
-    /// The processes that have started in this round.
-    started: u32,
+    /// Whether a process has started in this round.
+    has_seen_a_start: bool,
     pub routine: RoutineNames,
 }
 
@@ -49,7 +51,7 @@ impl Pace {
     }
 
     pub(super) fn note_start(&mut self) {
-        self.started = self.started.saturating_add(1);
+        self.has_seen_a_start = true;
     }
 
     /// A process that had samples has ended, after running its program for `life`.
@@ -59,11 +61,16 @@ impl Pace {
         }
     }
 
+    /// When a sweep that is `due` needs a round of its own.
+    pub(super) fn postpone(&self, due: Timestamp, has_chores: bool) -> Timestamp {
+        if has_chores || due <= self.watchful_until { due } else { due + LULL }
+    }
+
     /// What follows the round that began at `now`.
     pub(super) fn next(&mut self, now: Timestamp, hertz: u32) -> Rest {
         let rest = (Duration::from_millis(2500) / hertz.max(1)).clamp(SHORTEST_ROUND, LONGEST_REST);
         let held = now + BURST * rest;
-        let is_storm = std::mem::take(&mut self.started) > 0 && self.paid_at + rest > held;
+        let is_storm = std::mem::take(&mut self.has_seen_a_start) && self.paid_at + rest > held;
         let dozes = is_storm && now > self.watchful_until;
         let price = if dozes { DOZE * rest } else { rest };
         self.paid_at = (self.paid_at.max(now) + price).min(held + price);
@@ -83,7 +90,7 @@ mod tests {
     /// The rounds that fit into a second in which there are always events.
     fn rounds(pace: &mut Pace, second: u64, hertz: u32, has_forks: bool) -> usize {
         let starts = std::iter::successors(Some(at(second)), |&now| {
-            pace.started = has_forks.into();
+            pace.has_seen_a_start = has_forks;
             let rest = pace.next(now, hertz);
             Some(rest.doze_until.unwrap_or(rest.until))
         });
@@ -98,6 +105,15 @@ mod tests {
         pace.hurry(at(3));
         assert!((80..90).contains(&rounds(&mut pace, 3, 50, false)));
         assert_eq!(rounds(&mut pace, 4, 10_000, false), 1000);
+    }
+
+    #[test]
+    fn a_sweep_is_put_off_only_without_news_and_chores() {
+        let mut pace = Pace::default();
+        pace.watch(at(1));
+        assert_eq!(pace.postpone(at(2), false), at(2));
+        assert_eq!(pace.postpone(at(4), true), at(4));
+        assert_eq!(pace.postpone(at(4), false), at(8));
     }
 
     #[test]

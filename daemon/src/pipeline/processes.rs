@@ -217,6 +217,10 @@ impl Processes {
         self.lost_until = self.lost_until.max(until);
     }
 
+    pub(super) fn has_ending(&self) -> bool {
+        !self.ending.is_empty()
+    }
+
     /// Forgets the processes that have ended.
     pub(super) fn sweep(&mut self, system: &dyn System, now: Timestamp) {
         if self.checked_at < self.lost_until && now > self.checked_at + 5 * LINGER {

@@ -58,6 +58,15 @@ impl Pipeline {
         // One that has passed waits for a binary, and the compiler will ring.
         let coming =
             deadlines.map(|deadline| deadline + IN_FLIGHT).filter(|&deadline| deadline > self.now);
-        coming.fold(self.next_sweep.min(self.sampler.drain_by()), Timestamp::min)
+        let sweep = self.pace.postpone(self.next_sweep, self.has_chores());
+        coming.fold(sweep.min(self.sampler.drain_by()), Timestamp::min)
+    }
+
+    /// Whether anything waits for time to pass.
+    fn has_chores(&self) -> bool {
+        self.processes.has_ending()
+            || self.files.holds_any()
+            || self.waiting.iter().next().is_some()
+            || self.runtimes.all.iter().any(|runtime| runtime.has_chores())
     }
 }

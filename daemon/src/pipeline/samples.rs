@@ -165,7 +165,9 @@ impl Pipeline {
                 }
                 halt =
                     walk.refine(&mut self.runtimes.all, self.sampler.system(), &task.image, halt);
-                walk.frames.splice(..0, frames);
+                if !frames.is_empty() {
+                    walk.frames.splice(..0, frames);
+                }
                 frames = walk.frames;
             }
         }

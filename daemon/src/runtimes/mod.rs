@@ -59,7 +59,12 @@ pub(crate) trait Runtime {
     /// A process's main thread has ended. Samples of it may still follow.
     fn exited(&mut self, _: Pid) {}
 
-    /// Called about once a second.
+    /// Whether its sweeps must not be put off.
+    fn has_chores(&self) -> bool {
+        false
+    }
+
+    /// Called about once a second, or in a lull every five.
     fn sweep(&mut self, system: &dyn System, now: Timestamp);
 
     fn status(&self) -> Vec<RuntimeStatus>;

@@ -106,8 +106,8 @@ pub(crate) trait Sampler: Send {
         Timestamp::NEVER
     }
 
-    /// Appends all events so far, in no particular order.
-    fn drain(&mut self, events: &mut Vec<Event>);
+    /// Appends the events so far, in no particular order. If it leaves some, it must be called again.
+    fn drain(&mut self, events: &mut Vec<Event>) -> Drained;
 
     /// The time of the oldest sample that has been taken, but is left for a later drain.
     fn oldest_withheld(&self) -> Timestamp {
@@ -132,6 +132,14 @@ pub(crate) trait Sampler: Send {
     }
 
     fn status(&self) -> SamplerStatus;
+}
+
+/// How far a drain has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Drained {
+    All,
+    /// To an event of this time. Those that are left were reported after it.
+    UpTo(Timestamp),
 }
 
 /// Work that may take too long for the sampling thread. Once it has succeeded it takes no time.

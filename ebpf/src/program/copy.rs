@@ -78,9 +78,9 @@ pub(crate) fn copy_stack<const HAS_LOOP: bool>(task: Task, scratch: &mut Scratch
 #[inline]
 fn plan(task: Task, scratch: &mut Scratch) {
     let Scratch { copy: plan, record, .. } = scratch;
-    let header = &record.header;
-    let (sp, is_main_thread) = (header.cursor.stack_pointer(), header.pid == header.tid);
-    let tops = task.stack_tops(header.cursor.word_size());
+    let (header, cursor) = (&record.header, &record.handover.cursor);
+    let (sp, is_main_thread) = (cursor.stack_pointer(), header.pid == header.tid);
+    let tops = task.stack_tops(cursor.word_size());
     (plan.planned, plan.finished, plan.copied_pages) = (0, 0, 0);
 
     let on_signal_stack = tops.signal.contains(&sp);

@@ -4,7 +4,7 @@ use core::mem::size_of;
 
 use profd_ebpf::{
     interpreter::{CAPTURE, CaptureHeader, Interpreter, MAX_WORDS, Reader},
-    records::{Outcome, SampleHeader},
+    records::Outcome,
 };
 use profd_unwind::{MAX_FRAMES, Stop, WordSize};
 
@@ -21,8 +21,6 @@ const WORD_SLOTS: usize = MAX_FRAMES + MAX_WORDS;
 /// What a reader works from and on.
 #[repr(C)]
 pub(crate) struct State {
-    /// Whether the native stack has a frame in the interpreter's code.
-    was_entered: u64,
     pub interpreter: Interpreter,
     pub thread_pointer: u64,
     length: usize,
@@ -31,27 +29,10 @@ pub(crate) struct State {
 }
 
 impl State {
-    /// Comes before the native walk.
+    /// It is only known after the native walk whether these are needed.
     #[inline]
-    pub(crate) fn look_up(&mut self, task: Task) {
-        let family = task.main_stack();
-        let Some(known) = INTERPRETERS.get_ptr(family) else {
-            self.interpreter.reader = Reader::NONE;
-            return;
-        };
-        // SAFETY: map memory stays valid while the program runs.
-        (self.interpreter, self.header.family, self.was_entered) = (unsafe { *known }, family, 0);
-    }
-
-    /// The native walk is at the frame that it is about to add to `sample`.
-    #[inline]
-    pub(crate) fn note_native_frame(&mut self, sample: &SampleHeader) {
-        if self.interpreter.reader != Reader::NONE {
-            self.words[sample.user_frames as usize % MAX_FRAMES] = sample.cursor.stack_pointer();
-            let offset =
-                sample.cursor.pc().instruction().0.wrapping_sub(self.interpreter.code_start);
-            self.was_entered |= u64::from(offset < self.interpreter.code_length.into());
-        }
+    pub(crate) fn note_native_frame(&mut self, depth: u32, stack_pointer: u64) {
+        self.words[depth as usize % MAX_FRAMES] = stack_pointer;
     }
 
     #[inline]
@@ -70,9 +51,9 @@ impl State {
 /// Comes after the native walk.
 #[inline]
 pub(crate) fn capture(task: Task, scratch: &mut Scratch) {
-    let state = &scratch.interpreter;
     let is_whole = scratch.record.header.outcome == Outcome::Stopped(Stop::Root).pack();
-    if state.interpreter.reader != Reader::NONE && !(is_whole && state.was_entered == 0) {
+    if !is_whole || scratch.walk.may_have_met_an_interpreter() {
+        core::hint::cold_path();
         read_and_submit(task, scratch);
     }
 }
@@ -80,6 +61,10 @@ pub(crate) fn capture(task: Task, scratch: &mut Scratch) {
 #[inline(never)]
 fn read_and_submit(task: Task, scratch: &mut Scratch) {
     let (state, sample) = (&mut scratch.interpreter, &scratch.record.header);
+    let family = task.main_stack();
+    let Some(known) = INTERPRETERS.get_ptr(family) else { return };
+    // SAFETY: map memory stays valid while the program runs.
+    (state.interpreter, state.header.family) = (unsafe { *known }, family);
     let reader = state.interpreter.reader;
     let header = &mut state.header;
     (header.kind, header.cpu, header.time) = (CAPTURE, sample.cpu, sample.time);

@@ -60,7 +60,7 @@ fn take_sample<const HAS_LOOP: bool>(context: &PerfEventContext) -> Option<()> {
     let scratch: &mut Scratch = unsafe { &mut *SCRATCH.get_ptr_mut(cpu)? };
     if !limit::admits(task, time, &mut scratch.limit) {
         count(Counter::Skipped, 1);
-        count_time_since(time);
+        scratch.count_time_since(time);
         return None;
     }
     let header = &mut scratch.record.header;
@@ -82,13 +82,8 @@ fn take_sample<const HAS_LOOP: bool>(context: &PerfEventContext) -> Option<()> {
     if stack::submit_with_user_stack::<HAS_LOOP>(task, scratch, true).is_none() {
         count(Counter::Lost, 1);
     }
-    count_time_since(time);
+    scratch.count_time_since(time);
     Some(())
-}
-
-fn count_time_since(start: u64) {
-    // SAFETY: the helper takes no arguments.
-    count(Counter::Nanoseconds, unsafe { helpers::bpf_ktime_get_ns() }.wrapping_sub(start));
 }
 
 #[panic_handler]

@@ -1,5 +1,7 @@
 //! The program's maps and settings. The daemon sizes those that depend on the number of CPUs.
 
+use core::{mem::offset_of, slice};
+
 use aya_ebpf::{
     bindings::BPF_RB_AVAIL_DATA,
     macros::map,
@@ -8,7 +10,7 @@ use aya_ebpf::{
 use profd_ebpf::{
     interpreter::{Interpreter, MAX_FAMILIES},
     limit::{KEY_BYTES, MAX_KEYS},
-    records::{Counter, SampleHeader},
+    records::{Counter, HANDOVER, Handover, SampleHeader, UNCOUNTED_NANOSECONDS},
     routine::RoutineNames,
     rules::{BLOCK_WORDS, Chunk, MAX_CHUNKS, MAX_PROCESSES, POOL_BLOCKS, ProcessEntry},
     settings::Settings,
@@ -67,6 +69,7 @@ const FRAME_SLOTS: usize = 2048;
 /// A sample as it goes into the ring.
 #[repr(C)]
 pub(crate) struct Record {
+    pub handover: Handover,
     pub header: SampleHeader,
     pub frames: [u64; FRAME_SLOTS],
 }
@@ -77,12 +80,23 @@ impl Record {
         self.header.kernel_frames.wrapping_add(self.header.user_frames) as usize % FRAME_SLOTS
     }
 
-    /// As much of it as is in use.
+    /// As much of it as is in use, without the handover.
     #[inline]
     pub(crate) fn bytes(&self) -> &[u8] {
-        let length = size_of::<SampleHeader>() + self.next_frame() * size_of::<u64>();
+        self.bytes_from(size_of::<Handover>())
+    }
+
+    #[inline]
+    pub(crate) fn bytes_with_handover(&mut self) -> &[u8] {
+        self.handover.kind = HANDOVER;
+        self.bytes_from(0)
+    }
+
+    #[inline]
+    fn bytes_from(&self, start: usize) -> &[u8] {
+        let end = offset_of!(Self, frames) + self.next_frame() * size_of::<u64>();
         // SAFETY: it is plain data without padding, and `next_frame` is within `frames`.
-        unsafe { core::slice::from_raw_parts((&raw const *self).cast::<u8>(), length) }
+        unsafe { slice::from_raw_parts((&raw const *self).cast::<u8>().add(start), end - start) }
     }
 }
 
@@ -94,11 +108,25 @@ pub(crate) struct Scratch {
     pub woke_at: u64,
     pub copy: copy::Plan,
     pub walk: walk::State,
+    uncounted_nanoseconds: u64,
     pub record: Record,
     pub limit: limit::State,
     pub interpreter: interpreter::State,
     pub cpython: cpython::State,
     pub recent: RecentRules,
+}
+
+impl Scratch {
+    #[inline]
+    pub(crate) fn count_time_since(&mut self, start: u64) {
+        // SAFETY: the helper takes no arguments.
+        let spent = unsafe { aya_ebpf::helpers::generated::bpf_ktime_get_ns() }.wrapping_sub(start);
+        self.uncounted_nanoseconds = self.uncounted_nanoseconds.wrapping_add(spent);
+        if self.uncounted_nanoseconds >= UNCOUNTED_NANOSECONDS {
+            core::hint::cold_path();
+            count(Counter::Nanoseconds, core::mem::take(&mut self.uncounted_nanoseconds));
+        }
+    }
 }
 
 pub(crate) fn count(counter: Counter, amount: u64) {

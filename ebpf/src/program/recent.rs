@@ -1,16 +1,19 @@
 //! The rules that one CPU has looked up lately.
+//!
+//! They lie in the order in which they were first needed, so a caller's rule mostly follows its
+//! callee's. A walk then waits for memory at a few frames, and not at each.
 
 use profd_unwind::Rule;
 
-/// Powers of two, for masking.
+/// A power of two, for masking.
 const SLOTS: usize = 4096;
-const TRAIL_SLOTS: usize = 128;
 
 #[repr(C)]
 pub(crate) struct RecentRules {
-    trail_length: usize,
-    /// The slots that the last walk used.
-    trail: [u16; TRAIL_SLOTS],
+    last_used: usize,
+    last_filled: usize,
+    /// By the hash of a key, the slot that it may be in.
+    index: [u16; SLOTS],
     slots: [Slot; SLOTS],
 }
 
@@ -22,18 +25,9 @@ struct Slot {
 }
 
 impl RecentRules {
-    /// A walk waits for memory at each frame in turn, and mostly needs the last walk's rules.
-    /// Loads that do not depend on one another wait together.
-    #[inline]
-    pub(crate) fn prefetch(&mut self) {
-        for &slot in self.trail.iter().take(core::mem::take(&mut self.trail_length)) {
-            // SAFETY: it comes from a reference.
-            unsafe { (&raw const self.slots[usize::from(slot) % SLOTS].key).read_volatile() };
-        }
-    }
-
     /// The rule for `offset` in `table`, for which it may have to `search`.
     #[inline]
+    #[allow(clippy::cast_possible_truncation, reason = "the values are masked")]
     pub(crate) fn get(
         &mut self,
         table: u32,
@@ -41,14 +35,19 @@ impl RecentRules {
         search: impl FnOnce() -> Option<Rule>,
     ) -> Option<Rule> {
         let key = u64::from(table) << 32 | u64::from(offset);
-        let hash = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as u16 >> (16 - SLOTS.ilog2());
-        self.trail[self.trail_length % TRAIL_SLOTS] = hash;
-        self.trail_length = self.trail_length.wrapping_add(1);
-        let slot = &mut self.slots[usize::from(hash)];
-        if slot.key != key {
-            core::hint::cold_path();
-            *slot = Slot { key, rule: search()? };
+        let mut position = self.last_used.wrapping_add(1) % SLOTS;
+        if self.slots[position].key != key {
+            let hash = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOTS.ilog2())) as usize;
+            position = usize::from(self.index[hash]) % SLOTS;
+            if self.slots[position].key != key {
+                core::hint::cold_path();
+                let rule = search()?;
+                position = self.last_filled.wrapping_add(1) % SLOTS;
+                self.slots[position] = Slot { key, rule };
+                (self.index[hash], self.last_filled) = (position as u16, position);
+            }
         }
-        Some(slot.rule)
+        self.last_used = position;
+        Some(self.slots[position].rule)
     }
 }

@@ -13,7 +13,7 @@ use profd_ebpf::records::Counter;
 use zerocopy::IntoBytes;
 
 use crate::{
-    count_time_since, machine,
+    machine,
     maps::{SCRATCH, SWITCH_RATE, Scratch, count, ring_fill, settings},
     stack,
     task::{Activity, Task},
@@ -123,7 +123,7 @@ fn describe<const HAS_LOOP: bool>(
             None => count(Counter::LostSwitches, 1),
         }
     }
-    count_time_since(start);
+    scratch.count_time_since(start);
 }
 
 /// Tells the daemon that `task` is about to run again.
@@ -146,5 +146,5 @@ fn report_end(task: Task, thread: &mut Thread, time: u64, weight: u64) {
     if described.and_then(|()| stack::submit(wait.as_bytes(), false)).is_none() {
         count(Counter::LostSwitches, 1);
     }
-    count_time_since(time);
+    scratch.count_time_since(time);
 }

@@ -46,12 +46,11 @@ pub(crate) fn submit_with_user_stack<const HAS_LOOP: bool>(
     scratch: &mut Scratch,
     may_ask_for_rules: bool,
 ) -> Option<()> {
-    let has_user_stack = task.read_user_state(&mut scratch.record.header).is_some();
+    let has_user_stack = task.read_user_state(&mut scratch.record).is_some();
     let outcome = if has_user_stack { Outcome::Missed } else { Outcome::NoUserStack };
     scratch.record.header.outcome = outcome.pack();
-    scratch.record.header.leaf.clear();
+    scratch.record.handover.leaf.clear();
     if has_user_stack && HAS_LOOP {
-        scratch.interpreter.look_up(task);
         walk::walk(task, scratch);
         interpreter::capture(task, scratch);
     }
@@ -59,12 +58,14 @@ pub(crate) fn submit_with_user_stack<const HAS_LOOP: bool>(
     if missed {
         core::hint::cold_path();
         if scratch.record.header.user_frames == 0 {
-            walk::take_leaf(&mut scratch.record.header);
+            walk::take_leaf(&mut scratch.record.handover);
         }
         copy::copy_stack::<HAS_LOOP>(task, scratch);
     }
     let wants_rules = missed && HAS_LOOP && may_ask_for_rules && take_turn_to_wake(scratch);
-    submit(scratch.record.bytes(), wants_rules)
+    let record = &mut scratch.record;
+    let is_finished = !missed && !record.handover.leaf.is_taken();
+    submit(if is_finished { record.bytes() } else { record.bytes_with_handover() }, wants_rules)
 }
 
 #[inline]

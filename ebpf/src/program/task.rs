@@ -6,7 +6,10 @@ use aya_ebpf::{bindings::task_struct, helpers::generated as helpers};
 use profd_ebpf::{records::SampleHeader, settings::INITIAL_PID_NAMESPACE};
 use profd_unwind::WordSize;
 
-use crate::{machine, maps::settings};
+use crate::{
+    machine,
+    maps::{Record, settings},
+};
 
 const PF_EXITING: u32 = 0x4;
 const PF_IO_WORKER: u32 = 0x10;
@@ -140,7 +143,7 @@ impl Task {
 
     /// Puts the cursor on the leaf of the user stack, if there is one.
     #[inline]
-    pub(crate) fn read_user_state(self, header: &mut SampleHeader) -> Option<()> {
+    pub(crate) fn read_user_state(self, record: &mut Record) -> Option<()> {
         let offsets = &settings().offsets;
         let flags: u32 = self.load(offsets.task_flags);
         // During exec the registers are the old program's, and the memory may be the new one's.
@@ -149,9 +152,9 @@ impl Task {
         if in_exec || flags & (PF_EXITING | PF_IO_WORKER | PF_KTHREAD) != 0 {
             return None;
         }
-        header.incarnation.exec_count = self.load(offsets.task_self_exec_id);
+        record.header.incarnation.exec_count = self.load(offsets.task_self_exec_id);
 
-        machine::place_cursor(self.saved_registers(), &mut header.cursor)
+        machine::place_cursor(self.saved_registers(), &mut record.handover.cursor)
     }
 
     #[inline]

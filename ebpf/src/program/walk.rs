@@ -2,13 +2,16 @@
 
 use aya_ebpf::helpers::generated as helpers;
 use profd_ebpf::{
-    records::{Outcome, SampleHeader},
-    rules::{self, BLOCK_WORDS, GENERATED, MAX_MAPPINGS, Mapping, NO_TABLE, ProcessEntry, at_most},
+    records::{Handover, Outcome},
+    rules::{
+        self, BLOCK_WORDS, GENERATED, MAX_MAPPINGS, MAY_INTERPRET, Mapping, NO_TABLE, ProcessEntry,
+        at_most,
+    },
 };
-use profd_unwind::{MAX_FRAMES, Rule, WordSize};
+use profd_unwind::{Cursor, MAX_FRAMES, Rule, WordSize};
 
 use crate::{
-    maps::{CHUNKS, POOL, PROCESSES, Scratch, repeat},
+    maps::{CHUNKS, POOL, PROCESSES, Record, Scratch, repeat},
     recent::RecentRules,
     task::Task,
 };
@@ -24,6 +27,16 @@ pub(crate) struct State {
     stack: StackWindows,
     /// The previous frame's mapping, which is usually the next one's too.
     mapping: Mapping,
+    /// The bits of the tables of all frames so far.
+    tables: u32,
+}
+
+impl State {
+    /// Of a walk that has reached the root.
+    #[inline]
+    pub(crate) fn may_have_met_an_interpreter(&self) -> bool {
+        self.tables & MAY_INTERPRET != 0
+    }
 }
 
 /// Copies of two neighbouring stretches of the stack, so that a frame may straddle them.
@@ -41,7 +54,7 @@ struct Walk<'a> {
 /// Appends user frames to a record whose outcome so far is a miss, and sets its outcome.
 #[inline]
 pub(crate) fn walk(task: Task, scratch: &mut Scratch) {
-    let header = &mut scratch.record.header;
+    let Record { handover, header, .. } = &mut scratch.record;
     let Some(process) = PROCESSES.get_ptr(header.pid) else { return };
     // SAFETY: map memory stays valid while the program runs. That the entry was not given to
     // another process meanwhile is checked below.
@@ -51,12 +64,12 @@ pub(crate) fn walk(task: Task, scratch: &mut Scratch) {
         return;
     }
     header.outcome = Outcome::DepthLimit.pack();
-    scratch.recent.prefetch();
     scratch.walk.stack.starts = [NO_WINDOW; 2];
-    let leaf = header.cursor.pc().instruction().0;
+    let leaf = handover.cursor.pc().instruction().0;
     scratch.walk.mapping = *nearest_mapping(process, leaf);
+    scratch.walk.tables = 0;
     if scratch.walk.mapping.table == GENERATED {
-        take_leaf(header);
+        take_leaf(handover);
     }
     #[allow(clippy::cast_possible_truncation, reason = "a small constant")]
     repeat(MAX_FRAMES as u32, step, &mut Walk { scratch, process });
@@ -65,15 +78,15 @@ pub(crate) fn walk(task: Task, scratch: &mut Scratch) {
     if unsafe { (&raw const process.generation).read_volatile() } != generation {
         let header = &mut scratch.record.header;
         (header.user_frames, header.outcome) = (0, Outcome::Missed.pack());
-        task.read_user_state(header);
+        task.read_user_state(&mut scratch.record);
     }
 }
 
 /// The cursor must be on the innermost frame.
 #[inline]
 #[allow(clippy::cast_possible_truncation, reason = "the buffers are a few words long")]
-pub(crate) fn take_leaf(header: &mut SampleHeader) {
-    header.leaf.take(&mut header.cursor, |address, buffer| {
+pub(crate) fn take_leaf(handover: &mut Handover) {
+    handover.leaf.take(&mut handover.cursor, |address, buffer| {
         let (start, length) = (buffer.as_mut_ptr().cast(), buffer.len() as u32);
         // SAFETY: the helper checks the source, and the buffer is this long.
         unsafe { helpers::bpf_probe_read_user(start, length, address as *const _) == 0 }
@@ -82,16 +95,18 @@ pub(crate) fn take_leaf(header: &mut SampleHeader) {
 
 extern "C" fn step(_: u64, walk: &mut Walk) -> u64 {
     let Scratch { walk: state, record, interpreter, recent, .. } = walk.scratch;
-    let pc = record.header.cursor.pc();
-    let Some(rule) = find_rule(walk.process, &mut state.mapping, recent, &record.header) else {
+    let cursor = &record.handover.cursor;
+    let pc = cursor.pc();
+    let Some(rule) = find_rule(walk.process, &mut state.mapping, recent, cursor) else {
         record.header.outcome = Outcome::Missed.pack();
         return 1;
     };
-    interpreter.note_native_frame(&record.header);
+    state.tables |= state.mapping.table;
+    interpreter.note_native_frame(record.header.user_frames, cursor.stack_pointer());
     record.frames[record.next_frame()] = rule.frame_address(pc).0;
     record.header.user_frames = record.header.user_frames.wrapping_add(1);
-    let word = record.header.cursor.word_size();
-    match record.header.cursor.step(rule, &mut |address| state.stack.read(address, word)) {
+    let word = record.handover.cursor.word_size();
+    match record.handover.cursor.step(rule, &mut |address| state.stack.read(address, word)) {
         Ok(()) => 0,
         Err(stop) => {
             record.header.outcome = Outcome::Stopped(stop).pack();
@@ -105,9 +120,9 @@ fn find_rule(
     process: &ProcessEntry,
     mapping: &mut Mapping,
     recent: &mut RecentRules,
-    header: &SampleHeader,
+    cursor: &Cursor,
 ) -> Option<Rule> {
-    let address = header.cursor.pc().instruction().0;
+    let address = cursor.pc().instruction().0;
     if address.wrapping_sub(mapping.start) >= mapping.length {
         *mapping = *nearest_mapping(process, address);
         if address.wrapping_sub(mapping.start) >= mapping.length {
@@ -118,7 +133,7 @@ fn find_rule(
         return Some(Rule::MISSING);
     }
     if mapping.table == GENERATED {
-        return Some(header.cursor.frame_pointer_rule());
+        return Some(cursor.frame_pointer_rule());
     }
     let offset =
         mapping.offset.wrapping_add((address.wrapping_sub(mapping.start) & 0xffff_ffff) as u32);

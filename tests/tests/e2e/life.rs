@@ -1,5 +1,6 @@
 //! Processes, threads and libraries that come and go.
 
+use rustix::process::Signal;
 use std::{collections::BTreeSet, process::Command, time::Duration};
 
 use profd_profile::{Profile, Sample};
@@ -121,6 +122,19 @@ fn exec_into_a_binary_at_the_same_addresses() {
     assert_whole(&profile, "_start;*;main;first", run.time_in("first"));
     assert_whole(&profile, "_start;*;main;second", run.time_in("second"));
     assert_twins_apart(&profile);
+}
+
+#[test]
+fn a_backlog_of_many_portions_keeps_its_order_with_the_execs() {
+    let Some(world) = World::new(&["gcc"]) else { return };
+    build_twins(&world, &["-static"]);
+    let daemon = world.daemon(&["--sample-buffer-kib", "131072"]);
+    daemon.process.signal(Signal::STOP);
+    let run = world.script(&"./first 20 ./second 20 ".repeat(50));
+    daemon.process.signal(Signal::CONT);
+    let profile = daemon.profile(&["--comm", "first", "--comm", "second"]);
+    assert_whole(&profile, "_start;*;main;first", run.time_in("first"));
+    assert_whole(&profile, "_start;*;main;second", run.time_in("second"));
 }
 
 #[test]

@@ -48,6 +48,7 @@ impl Leaf {
     }
 
     /// Whether it says anything.
+    #[inline]
     pub fn is_taken(&self) -> bool {
         self.machine != NOTHING
     }

@@ -77,7 +77,7 @@ impl Runtime for CPython {
     fn loaded(&mut self, sampler: &mut dyn Sampler, pid: Pid, binaries: &[Loaded]) {
         // An executable's symbols take the place of those of a second copy in a library.
         let found = binaries.iter().find_map(|it| Some((it, Build::of(it.layout.landmarks())?)));
-        let Some((&Loaded { binary, layout, bias }, build)) = found else { return };
+        let Some((&Loaded { binary, bias, .. }, build)) = found else { return };
         let installation = self.installations.entry(binary.id).or_insert_with(|| Installation {
             binary: Arc::downgrade(binary),
             evaluator: build.evaluator.clone(),
@@ -88,16 +88,8 @@ impl Runtime for CPython {
             },
         });
         let outcome = build.readable.and_then(|(runtime, offsets)| {
-            let segments = layout.code_segments().iter();
-            let start = segments.clone().map(|it| it.address.0).min().unwrap_or_default();
-            let end = segments.map(|it| it.address.0 + it.size).max().unwrap_or_default();
             let settings = Settings { runtime: runtime.0.wrapping_add(bias), offsets };
-            let interpreter = Interpreter {
-                reader: Reader::CPYTHON,
-                code_start: start.wrapping_add(bias),
-                code_length: (end - start).try_into().unwrap_or(u32::MAX),
-                settings: zerocopy::transmute!(settings),
-            };
+            let interpreter = Interpreter::new(Reader::CPYTHON, zerocopy::transmute!(settings));
             sampler.read_interpreter(pid, &interpreter)
         });
         installation.status.problem = outcome

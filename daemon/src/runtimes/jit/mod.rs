@@ -229,6 +229,11 @@ impl Runtime for Jit {
         }
     }
 
+    /// A perf map has no times, so it must be read soon after a sample.
+    fn has_chores(&self) -> bool {
+        !self.processes.is_empty()
+    }
+
     fn sweep(&mut self, system: &dyn System, now: Timestamp) {
         let is_routine = now >= self.next_routine;
         if is_routine {

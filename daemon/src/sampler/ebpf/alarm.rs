@@ -7,7 +7,7 @@ use aya::{
     Ebpf,
     maps::{Array, MapData},
 };
-use rustix::event::{Timespec, epoll};
+use rustix::event::epoll;
 use zerocopy::transmute;
 
 use super::load::take_map;
@@ -32,12 +32,6 @@ impl Alarm {
         self.epoll.as_fd()
     }
 
-    pub(super) fn silence(&self) {
-        // If this fails, the next round only comes early.
-        let mut rung = [std::mem::MaybeUninit::uninit()];
-        epoll::wait(&self.epoll, &mut rung, Some(&Timespec::default())).ok();
-    }
-
     pub(super) fn set_routine(&mut self, names: RoutineNames) {
         let bytes: [u8; size_of::<RoutineNames>()] = transmute!(names);
         if names != self.routine && self.map.set(0, bytes, 0).is_ok() {
@@ -50,11 +44,13 @@ impl Alarm {
 mod tests {
     use std::{path::Path, process::Command};
 
-    use rustix::event::{PollFd, PollFlags, poll};
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
     use super::*;
     use crate::{
-        sampler::{Event, EventKind, Limit, Options, Sampler, TaskName, ebpf::EbpfSampler},
+        sampler::{
+            Drained, Event, EventKind, Limit, Options, Sampler, TaskName, ebpf::EbpfSampler,
+        },
         testing::skip,
     };
 
@@ -67,7 +63,7 @@ mod tests {
             assert!(Command::new(shell).args(busy).status().unwrap().success());
             let mut alarm = [PollFd::from_borrowed_fd(sampler.alarm.descriptor(), PollFlags::IN)];
             has_rung |= poll(&mut alarm, Some(&Timespec::default())).unwrap() > 0;
-            sampler.drain(&mut events);
+            while sampler.drain(&mut events) != Drained::All {}
             if events.iter().filter(|it| is_miss(it)).count() >= 5 {
                 return has_rung;
             }

@@ -11,10 +11,7 @@ use anyhow::{Context, Result, anyhow};
 use aya::programs::ProgramFd;
 use foldhash::HashSet;
 use perf_event::{Builder, Counter, events::Software};
-use rustix::{
-    buffer::spare_capacity,
-    event::{Timespec, epoll},
-};
+use rustix::event::epoll;
 
 use super::{load::explain_perf_error, sideband::Sideband};
 use crate::{
@@ -84,6 +81,10 @@ impl Cpus {
         Ok(cpus)
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.sampled.len()
+    }
+
     /// How many have a clock.
     pub(super) fn ticking(&self) -> usize {
         self.sampled.values().filter(|cpu| cpu.clock.is_some()).count()
@@ -99,13 +100,6 @@ impl Cpus {
         }
         self.hertz = Some(hertz);
         Ok(())
-    }
-
-    /// Takes back what has rung the doorbell so far.
-    pub(super) fn silence_doorbell(&self) {
-        let mut rung = Vec::with_capacity(self.sampled.len() + 1);
-        // If this fails, the next round only comes early.
-        epoll::wait(&self.doorbell, spare_capacity(&mut rung), Some(&Timespec::default())).ok();
     }
 
     pub(super) fn drain(&mut self, events: &mut Vec<Event>) {

@@ -11,6 +11,7 @@ mod pool;
 pub(super) mod privileges;
 mod ring;
 mod rule_cache;
+mod sample;
 mod scheduler;
 mod sideband;
 
@@ -24,15 +25,18 @@ use aya::programs::ProgramInfo;
 use profd_ebpf::interpreter::Interpreter;
 use profd_symbols::Layout;
 use profd_unwind::LinkAddress;
-use rustix::event::epoll;
+use rustix::{
+    buffer::spare_capacity,
+    event::{Timespec, epoll},
+};
 
 use self::{
     alarm::Alarm, chosen::Chosen, cpus::Cpus, interpreters::Interpreters, load::Program,
     ring::Ring, rule_cache::RuleCache, scheduler::Tracepoints,
 };
 use super::{
-    Code, Event, Incarnation, Limit, Options, Pid, RoutineNames, Sampler, SamplerStatus, Scheduler,
-    System,
+    Code, Drained, Event, Incarnation, Limit, Options, Pid, RoutineNames, Sampler, SamplerStatus,
+    Scheduler, System,
     linux::{self, Linux},
 };
 use crate::clock::Timestamp;
@@ -74,6 +78,13 @@ impl EbpfSampler {
         let tracepoints = Tracepoints::new(ebpf, program)?;
         Ok(Self { cpus, tracepoints, program, ring, alarm, chosen, interpreters, rules, system })
     }
+}
+
+/// Takes back what the `members` of an epoll set have rung so far.
+fn silence(set: BorrowedFd, members: usize) {
+    let mut rung = Vec::with_capacity(members);
+    // If this fails, the next round only comes early.
+    epoll::wait(set, spare_capacity(&mut rung), Some(&Timespec::default())).ok();
 }
 
 impl Sampler for EbpfSampler {
@@ -122,12 +133,16 @@ impl Sampler for EbpfSampler {
         self.ring.drain_by()
     }
 
-    fn drain(&mut self, events: &mut Vec<Event>) {
-        self.alarm.silence();
-        self.cpus.silence_doorbell();
-        // In this order, each sample comes with the mappings that it ran in.
-        self.ring.drain(events);
+    fn drain(&mut self, events: &mut Vec<Event>) -> Drained {
+        if self.ring.is_half_drained() {
+            return self.ring.drain(events);
+        }
+        silence(self.alarm.descriptor(), 1);
+        silence(self.cpus.doorbell.as_fd(), self.cpus.len() + 1);
+        // In this order, each sample so far comes with the mappings that it ran in.
+        let drained = self.ring.drain(events);
         self.cpus.drain(events);
+        drained
     }
 
     fn system(&mut self) -> &mut dyn System {

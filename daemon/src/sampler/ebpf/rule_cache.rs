@@ -10,7 +10,9 @@ use aya::{
 use foldhash::HashMap;
 use profd_ebpf::{
     records,
-    rules::{CHUNK_BYTES, Chunk, GENERATED, MAX_MAPPINGS, Mapping, NO_TABLE, ProcessEntry},
+    rules::{
+        CHUNK_BYTES, Chunk, GENERATED, MAX_MAPPINGS, MAY_INTERPRET, Mapping, NO_TABLE, ProcessEntry,
+    },
 };
 use profd_symbols::{BuildKey, Layout};
 use profd_unwind::{LinkAddress, Table};
@@ -121,7 +123,8 @@ impl RuleCache {
             self.table_ids.clear();
         }
         self.last_table_id = self.last_table_id % (GENERATED - 1) + 1;
-        let (id, table) = (self.last_table_id, layout.unwind_table());
+        let mark = if layout.landmarks().is_empty() { 0 } else { MAY_INTERPRET };
+        let (id, table) = (self.last_table_id | mark, layout.unwind_table());
         self.table_ids.insert(layout.key(), id);
         let bytes = table_offset(table, table.addresses().end).unwrap_or(u32::MAX);
         if table.len() <= SMALL_TABLE_ROWS && bytes <= SMALL_TABLE_BYTES {

@@ -38,7 +38,9 @@ use self::{
     tracker::Tracker,
     xnu::Xnu,
 };
-use super::{Code, Event, EventKind, Incarnation, Options, Pid, Sampler, SamplerStatus, System};
+use super::{
+    Code, Drained, Event, EventKind, Incarnation, Options, Pid, Sampler, SamplerStatus, System,
+};
 use crate::clock::{Timestamp, nanoseconds};
 
 const BUFFER_BYTES_FOR_EACH_CPU: u32 = 1 << 20;
@@ -159,7 +161,7 @@ impl Sampler for KperfSampler {
         self.doorbell.descriptor()
     }
 
-    fn drain(&mut self, events: &mut Vec<Event>) {
+    fn drain(&mut self, events: &mut Vec<Event>) -> Drained {
         self.read();
         self.doorbell.answer();
         self.handle_records();
@@ -178,6 +180,7 @@ impl Sampler for KperfSampler {
         }
         self.tracker.report(surveys, now);
         events.append(&mut self.tracker.events);
+        Drained::All
     }
 
     fn oldest_withheld(&self) -> Timestamp {

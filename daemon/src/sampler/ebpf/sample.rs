@@ -1,0 +1,124 @@
+//! Decodes the record of one sample, and joins it to the records that went before it.
+
+use foldhash::HashMap;
+use profd_ebpf::records::{
+    self, HANDOVER, Handover, MAX_KERNEL_FRAMES, Outcome, SampleHeader, StackPage,
+};
+use profd_unwind::{CodeAddress, RuntimeAddress};
+use zerocopy::FromBytes;
+
+use super::interpreters::Captures;
+use crate::{
+    clock::Timestamp,
+    sampler::{
+        Cause, Event, EventKind, Incarnation, Miss, Sample, StackCopy, TaskName, UserStack,
+        WalkEnd, stack_copy::RecentPieces,
+    },
+};
+
+#[derive(Default)]
+pub(super) struct Copies {
+    /// By CPU, the pages of the sample that is still to come, and its time.
+    pending: HashMap<u32, (u64, StackCopy)>,
+    recent_pages: RecentPieces,
+}
+
+impl Copies {
+    pub(super) fn add(&mut self, page: &StackPage) {
+        let (time, copy) = self.pending.entry(page.cpu).or_default();
+        if std::mem::replace(time, page.time) != page.time {
+            *copy = StackCopy::default();
+        }
+        copy.add(page.address, &page.bytes, &mut self.recent_pages);
+    }
+
+    fn take(&mut self, header: &SampleHeader) -> StackCopy {
+        let copy = self.pending.remove(&header.cpu).filter(|(time, _)| *time == header.time);
+        copy.unwrap_or_default().1
+    }
+}
+
+pub(super) struct SampleRecord<'a> {
+    handover: Option<&'a Handover>,
+    pub header: &'a SampleHeader,
+    kernel: &'a [u64],
+    user: &'a [u64],
+}
+
+impl<'a> SampleRecord<'a> {
+    pub(super) fn parse(record: &'a [u8]) -> Option<Self> {
+        let (handover, rest) = match Handover::ref_from_prefix(record) {
+            Ok((handover, rest)) if handover.kind == HANDOVER => (Some(handover), rest),
+            _ => (None, record),
+        };
+        let (header, frames) = SampleHeader::ref_from_prefix(rest).ok()?;
+        let frames = <[u64]>::ref_from_bytes(frames).ok()?;
+        let (kernel, user) = frames.split_at_checked(header.kernel_frames as usize)?;
+        Some(Self { handover, header, kernel, user })
+    }
+
+    pub(super) fn is_tick(&self) -> bool {
+        self.header.wait.thread == 0
+    }
+
+    pub(super) fn decode(&self, copies: &mut Copies, captures: &mut Captures) -> Option<Event> {
+        let header = self.header;
+        let end = match Outcome::unpack(header.outcome)? {
+            Outcome::NoUserStack => None,
+            Outcome::Stopped(stop) => Some(WalkEnd::Stopped(stop)),
+            Outcome::DepthLimit => Some(WalkEnd::DepthLimit),
+            missed @ (Outcome::Missed | Outcome::MissedOverBudget) => {
+                let mut stack = copies.take(header);
+                stack.over_budget = missed == Outcome::MissedOverBudget;
+                Some(WalkEnd::Missed(Box::new(Miss { cursor: self.handover?.cursor, stack })))
+            }
+        };
+        let tick = Cause::Tick { period_nanoseconds: header.period };
+        let records::Incarnation { start_time, exec_count } = header.incarnation;
+        let sample = Sample {
+            pid: header.pid,
+            tid: header.tid,
+            process_name: TaskName(header.process_name),
+            thread_name: TaskName(header.thread_name),
+            cgroup_id: header.cgroup_id,
+            cause: if self.is_tick() { tick } else { Cause::Wait(header.wait.into()) },
+            kernel_frames: self.kernel_frames(),
+            user: end.map(|end| UserStack {
+                leaf_caller: None,
+                capture: captures.take(header.cpu, header.time),
+                leaf: self.handover.filter(|it| it.leaf.is_taken()).map(|it| it.leaf.into()),
+                incarnation: Incarnation { start_time, exec_count },
+                frames: self.user.iter().copied().map(RuntimeAddress).collect(),
+                end,
+            }),
+        };
+        Some(Event { time: Timestamp(header.time), kind: EventKind::Sample(Box::new(sample)) })
+    }
+
+    fn kernel_frames(&self) -> Vec<RuntimeAddress> {
+        let frame = |(depth, &address): (usize, &u64)| {
+            let was_interrupted = depth == 0 && self.is_tick();
+            let kind = if was_interrupted { CodeAddress::Interrupted } else { CodeAddress::Return };
+            kind(RuntimeAddress(address)).instruction()
+        };
+        // An address in no code stands for the outer frames, so that the user leaf calls nothing false.
+        let cut_off = (self.kernel.len() >= MAX_KERNEL_FRAMES).then_some(RuntimeAddress(0));
+        self.kernel.iter().enumerate().map(frame).chain(cut_off).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use zerocopy::FromZeros;
+
+    use super::*;
+
+    #[test]
+    fn a_kernel_stack_at_the_limit_ends_in_an_unknown_frame() {
+        for (depth, outermost) in [(126, 8), (127, 0)] {
+            let (header, kernel) = (&SampleHeader::new_zeroed(), &vec![9; depth]);
+            let record = SampleRecord { handover: None, header, kernel, user: &[] };
+            assert_eq!(record.kernel_frames().last(), Some(&RuntimeAddress(outermost)));
+        }
+    }
+}
