@@ -127,8 +127,14 @@ pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
-fn misfit(certificate: &Pem, key: &Pem) -> String {
-    format!("{} cannot be used with {}", certificate.path.display(), key.path.display())
+fn misfit(error: rustls::Error, certificate: &Pem, key: &Pem) -> anyhow::Error {
+    let (certificate, key) = (certificate.path.display(), key.path.display());
+    let cause = if matches!(error, rustls::Error::InvalidCertificate(_)) {
+        format!("{certificate} is no valid certificate of X.509 version 3")
+    } else {
+        format!("{certificate} cannot be used with {key}")
+    };
+    anyhow::Error::new(error).context(cause)
 }
 
 pub(crate) fn server(files: &TlsFiles) -> Result<Option<Arc<Renewing<ServerConfig>>>> {
@@ -146,7 +152,7 @@ pub(crate) fn server(files: &TlsFiles) -> Result<Option<Arc<Renewing<ServerConfi
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(verifier))
         .with_single_cert(certificate.certificates()?, key.key()?)
-        .with_context(|| misfit(certificate, key))?;
+        .map_err(|error| misfit(error, certificate, key))?;
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         // A resumed session would let in a certificate that has expired since.
         config.session_storage = Arc::new(NoServerSessionStorage {});
@@ -167,7 +173,7 @@ pub(crate) fn client(files: &TlsFiles) -> Result<Option<Arc<Renewing<ClientConfi
         let mut config = match &contents.certificate_and_key {
             Some((certificate, key)) => builder
                 .with_client_auth_cert(certificate.certificates()?, key.key()?)
-                .with_context(|| misfit(certificate, key))?,
+                .map_err(|error| misfit(error, certificate, key))?,
             None => builder.with_no_client_auth(),
         };
         config.alpn_protocols = vec![b"h2".to_vec()];

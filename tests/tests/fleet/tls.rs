@@ -78,3 +78,15 @@ fn renewed_files_take_effect_at_once_and_half_renewed_ones_do_not() {
     assert!(!status(&new_client, &new).ok().stdout.contains("not reloaded"));
     daemon.stop().ok();
 }
+
+#[test]
+fn a_certificate_that_cannot_be_read_is_not_blamed_on_its_key() {
+    let Some(world) = World::new(&[]) else { return };
+    let authority = Authority::new(&world.path(""), "ours");
+    let client = authority.issue("client", &[], 2999);
+    let garbled = "-----BEGIN CERTIFICATE-----\nMAMCAQE=\n-----END CERTIFICATE-----\n";
+    fs::write(&client.certificate, garbled).unwrap();
+    let (_daemon, grpc, _) = serve(&world, &authority);
+    let refused = profctl(&grpc, &format!("status {}", client.client_flags(&authority)));
+    assert!(refused.stderr.contains("client.pem is no valid certificate"), "{refused:#?}");
+}
