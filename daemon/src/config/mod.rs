@@ -269,6 +269,11 @@ impl Flags {
             given.only_cgroups.or(file.only_cgroups).unwrap_or_default(),
             given.only_executables.or(file.only_executables).unwrap_or_default(),
         )?;
+        let record_dump = given.dump_records.or(file.dump_records);
+        ensure!(
+            cfg!(target_os = "macos") || record_dump.is_none(),
+            "--dump-records is for macOS; leave it out"
+        );
         let bytes = |kib: BufferKib| kib.0 << 10;
         Ok(Config {
             history,
@@ -294,7 +299,7 @@ impl Flags {
                     .process_buffer_kib
                     .or(file.process_buffer_kib)
                     .map(bytes),
-                record_dump: given.dump_records.or(file.dump_records),
+                record_dump,
                 copies_stacks: given.copy_stacks.or(file.copy_stacks) == Some(true),
                 allows_unsafe_kernel: given.allow_unsafe_kernel.or(file.allow_unsafe_kernel)
                     == Some(true),

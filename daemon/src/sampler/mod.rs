@@ -40,10 +40,7 @@ pub(crate) fn open(options: &Options) -> anyhow::Result<Box<dyn Sampler>> {
     // Each CPU takes three descriptors, which on a large machine is past the usual soft limit.
     profd_rpc::allow_many_descriptors();
     #[cfg(target_os = "linux")]
-    let sampler = {
-        anyhow::ensure!(options.record_dump.is_none(), "--dump-records is for macOS; leave it out");
-        ebpf::EbpfSampler::open(options)?
-    };
+    let sampler = ebpf::EbpfSampler::open(options)?;
     #[cfg(target_os = "macos")]
     let sampler = kperf::open(options)?;
     Ok(Box::new(sampler))

@@ -27,6 +27,13 @@ fn no_privileges() {
 }
 
 #[test]
+fn a_setting_for_macos() {
+    let Some(world) = World::new(&[]) else { return };
+    let checked = profd(&world, &["--check-config", "--dump-records", "records"]);
+    assert!(!checked.status.success() && checked.stderr.contains("is for macOS"), "{checked:#?}");
+}
+
+#[test]
 fn no_btf() {
     let Some(world) = World::new(&[]) else { return };
     world.script("mount -t tmpfs empty /sys/kernel/btf");
