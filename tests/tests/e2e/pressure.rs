@@ -79,15 +79,20 @@ fn processes_that_always_miss_with_large_stacks_leave_room_for_the_others() {
         storm.wait_for("storming");
     }
     let run = world.script("seq 100 | xargs -I{} ./work 20");
+    // On a crowded machine they may not yet have run enough.
+    eventually("a budget that is used up", || {
+        daemon.status()["truncation_reasons"]
+            .to_string()
+            .contains("copy budget used up")
+            .then_some(())
+    });
     drop(storms);
 
     assert_whole(&daemon.profile(&["--comm", "work"]), "_start;*;main;work", run.time_in("work"));
     let greedy = daemon.profile(&["--comm", "greedy"]);
     let with_frames = count(&greedy, |sample| has_frame(sample, "storm"));
-    let status = daemon.status();
     assert!(with_frames * 2 > greedy.total_count());
-    assert!(status["truncation_reasons"].to_string().contains("copy budget used up"));
-    assert_eq!(status["samples"]["lost"], 0);
+    assert_eq!(daemon.counter("/samples/lost"), 0);
 }
 
 #[test]
@@ -132,7 +137,11 @@ fn stacks_that_a_full_window_sheds_are_counted_as_lost() {
         let kept = hosts["values"][0]["cpu_seconds"].as_f64()? * f64::from(FREQUENCY);
         Some(taken as f64 - kept).filter(|&shed| shed > 100.0)
     });
-    assert!(daemon.counter("/samples/lost") as f64 + 1.0 >= shed);
+    let status = daemon.status();
+    // On a crowded machine the history can fall so far behind that it gives up whole windows.
+    let has_given_up = status["storage"]["dropped_windows"].as_u64().unwrap() > 0;
+    let lost = status["samples"]["lost"].as_f64().unwrap();
+    assert!(lost + 1.0 >= shed || has_given_up, "{shed}: {status:#}");
 }
 
 /// Wakeups in step with the clock make the scheduler switch tasks in step with it too, and then

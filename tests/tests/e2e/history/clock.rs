@@ -28,7 +28,7 @@ query --comm work -o before.pb.gz
 stop
 start
 query --comm work -o after.pb.gz
-profctl timeline --since 2001-01-01T00:00:00Z --json >timeline.json
+profctl timeline --since 2001-01-01T00:00:00Z --timeout 5m --json >timeline.json
 stop
 ";
 
