@@ -16,9 +16,9 @@ use crate::{
     labels::Task,
 };
 
-/// About 64 MiB. Samples past it are counted as lost.
+/// About 50 MiB, and half as much again while the window is open. Samples past it are counted as lost.
 const MAX_ENTRIES: usize = 1 << 20;
-const ENTRY_BYTES: usize = 64;
+const ENTRY_BYTES: usize = 48;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Frame {
@@ -206,7 +206,12 @@ impl Tally {
         self.nodes.len() + self.counts.len() + 4 * self.tasks.len()
     }
 
-    /// An estimate of the memory that it holds.
+    /// Frees what only serves to add more.
+    pub(crate) fn close(&mut self) {
+        self.stacks = HashMap::default();
+    }
+
+    /// An estimate of the memory that it holds once it is closed.
     pub(crate) fn bytes(&self) -> usize {
         size_of::<Self>() + self.entries() * ENTRY_BYTES
     }

@@ -208,7 +208,10 @@ impl Pipeline {
         self.now = Timestamp::now();
         let mut events = Vec::new();
         while let Drained::UpTo(reached) = self.sampler.drain(&mut events) {
-            self.handle_up_to(self.now.min(reached - IN_FLIGHT), &mut events);
+            // Otherwise a long queue would be sorted again for each portion.
+            if events.len() >= self.queue.len() {
+                self.handle_up_to(self.now.min(reached - IN_FLIGHT), &mut events);
+            }
         }
         self.handle_up_to(self.now, &mut events);
     }

@@ -87,15 +87,19 @@ impl Series {
     /// The oldest open window, if every sample before `settled` being counted completes it.
     pub(super) fn close(&mut self, settled: Timestamp) -> Option<Window> {
         self.open_through(settled);
-        self.open.pop_front_if(|open| open.end <= settled).map(|open| open.window)
+        let mut window = self.open.pop_front_if(|open| open.end <= settled)?.window;
+        window.tally.close();
+        Some(window)
     }
 
     /// Copies of the open windows as they stand at `now`.
     pub(super) fn peek(&mut self, now: Timestamp) -> Vec<Window> {
         self.open_through(now);
-        let so_far = |open: &Open| Window {
-            duration: now.min(open.end).since(open.start),
-            ..open.window.clone()
+        let so_far = |open: &Open| {
+            let mut copy = open.window.clone();
+            copy.duration = now.min(open.end).since(open.start);
+            copy.tally.close();
+            copy
         };
         self.open.iter().map(so_far).collect()
     }
