@@ -47,7 +47,8 @@ fn health(status: &StatusResponse, uptime: Option<Duration>) -> Vec<Section> {
         |storage| {
             let [used, most] = [storage.disk_bytes, storage.max_disk_bytes].map(mebibytes);
             let age = time::show_duration(duration(storage.max_age).unwrap_or_default());
-            format!("{} windows in {used} on disk; at most {most} and {age}", storage.windows)
+            let windows = if storage.windows == 1 { "window" } else { "windows" };
+            format!("{} {windows} in {used} on disk; at most {most} and {age}", storage.windows)
         },
     );
     vec![
