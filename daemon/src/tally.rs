@@ -16,7 +16,7 @@ use crate::{
     labels::Task,
 };
 
-/// About 50 MiB, and half as much again while the window is open. Samples past it are counted as lost.
+/// About 50 MiB, and up to twice that while the window is open. Samples past it are counted as lost.
 const MAX_ENTRIES: usize = 1 << 20;
 const ENTRY_BYTES: usize = 48;
 
@@ -209,6 +209,18 @@ impl Tally {
     /// Frees what only serves to add more.
     pub(crate) fn close(&mut self) {
         self.stacks = HashMap::default();
+    }
+
+    pub(crate) fn closed_copy(&self) -> Self {
+        Self {
+            binaries: self.binaries.clone(),
+            nodes: self.nodes.clone(),
+            stacks: HashMap::default(),
+            seeds: self.seeds.clone(),
+            tasks: self.tasks.clone(),
+            counts: self.counts.clone(),
+            ..*self
+        }
     }
 
     /// An estimate of the memory that it holds once it is closed.

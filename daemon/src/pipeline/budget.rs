@@ -7,6 +7,8 @@ use crate::clock::Timestamp;
 /// The default, and the rates below it. None keeps step with a round timer.
 const RATES: [u32; 6] = [49, 37, 29, 19, 13, 7];
 const INTERVAL: Duration = Duration::from_secs(5);
+/// In a lull the reviews come an interval apart, give or take a little.
+const LEEWAY: Duration = Duration::from_millis(100);
 /// Following forks costs the same at any rate, so a higher one may fit although it seems not to.
 /// It is tried after this many intervals within the limit.
 const INTERVALS_BEFORE_A_TRY: u32 = 12;
@@ -95,7 +97,7 @@ impl Budget {
     /// `spent` is the CPU time that sampling has taken so far.
     pub(super) fn review(&mut self, now: Timestamp, spent: Duration, cpus: u32) {
         let elapsed = now.since(self.since.0);
-        if elapsed < INTERVAL {
+        if elapsed + LEEWAY < INTERVAL {
             return;
         }
         let (_, before) = std::mem::replace(&mut self.since, (now, spent));
@@ -176,6 +178,16 @@ mod tests {
             [(49, 250), (49, 62), (49, 15), (49, 10), (37, 10), (49, 10), (49, 20), (49, 20)];
         assert_eq!([12, 12, 12, 12, 12, 4, 4, 8].map(&mut pass), expected);
         assert_eq!(budget.switch_rate(true), FULL_SWITCH_RATE);
+    }
+
+    #[test]
+    fn a_review_that_is_a_moment_early_counts() {
+        let start = Timestamp::default();
+        let mut budget = Budget::new(Rate::Within(1.0), start, Duration::ZERO);
+        budget.review(start + INTERVAL / 2, INTERVAL, 1);
+        assert_eq!(budget.frequency(), 49);
+        budget.review(start + INTERVAL * 999 / 1000, INTERVAL, 1);
+        assert_eq!(budget.frequency(), 7);
     }
 
     #[test]

@@ -64,7 +64,8 @@ impl Pipeline {
 
     /// Whether anything waits for time to pass.
     fn has_chores(&self) -> bool {
-        self.processes.has_ending()
+        self.recordings.len() > 0
+            || self.processes.has_ending()
             || self.files.holds_any()
             || self.waiting.iter().next().is_some()
             || self.runtimes.all.iter().any(|runtime| runtime.has_chores())

@@ -95,11 +95,10 @@ impl Series {
     /// Copies of the open windows as they stand at `now`.
     pub(super) fn peek(&mut self, now: Timestamp) -> Vec<Window> {
         self.open_through(now);
-        let so_far = |open: &Open| {
-            let mut copy = open.window.clone();
-            copy.duration = now.min(open.end).since(open.start);
-            copy.tally.close();
-            copy
+        let so_far = |open: &Open| Window {
+            duration: now.min(open.end).since(open.start),
+            tally: open.window.tally.closed_copy(),
+            ..open.window
         };
         self.open.iter().map(so_far).collect()
     }

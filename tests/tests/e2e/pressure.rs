@@ -131,17 +131,18 @@ fn stacks_that_a_full_window_sheds_are_counted_as_lost() {
     world.gcc("overload.c", "overload", &[]);
     let daemon = world.daemon(&[]);
     let _endless = world.spawn(Command::new("./overload").args(["stacks", "1000"]));
+    let ticks_in_a_window = 10.0 * f64::from(FREQUENCY) * profd_tests::cpus() as f64;
     let shed = eventually("a full window", || {
         let taken = daemon.counter("/samples/total");
         let hosts = world.profctl(&["labels", "host", "--json", "--timeout=5m"]).ok().json();
         let kept = hosts["values"][0]["cpu_seconds"].as_f64()? * f64::from(FREQUENCY);
-        Some(taken as f64 - kept).filter(|&shed| shed > 100.0)
+        // On a crowded machine the history can fall so far behind that it gives up whole windows.
+        let given_up = daemon.counter("/storage/dropped_windows") as f64 * ticks_in_a_window;
+        Some(taken as f64 - kept - given_up).filter(|&shed| shed > 100.0)
     });
     let status = daemon.status();
-    // On a crowded machine the history can fall so far behind that it gives up whole windows.
-    let has_given_up = status["storage"]["dropped_windows"].as_u64().unwrap() > 0;
     let lost = status["samples"]["lost"].as_f64().unwrap();
-    assert!(lost + 1.0 >= shed || has_given_up, "{shed}: {status:#}");
+    assert!(lost + 1.0 >= shed, "{shed}: {status:#}");
 }
 
 /// Wakeups in step with the clock make the scheduler switch tasks in step with it too, and then
