@@ -26,7 +26,8 @@ fn time_to_a_name() -> Option<f64> {
     };
     let start = Instant::now();
     world.spawn(tmux("new -d -x 120 -y 40").arg(built("profctl")).arg("top")).finish().ok();
-    let shows_it = || run(&mut tmux("capture-pane -p")).stdout.contains("link00");
+    // Its callers have no time of their own, and may be below the last row.
+    let shows_it = || run(&mut tmux("capture-pane -p")).stdout.contains(" spin\n");
     eventually("a name", || shows_it().then_some(()));
     Some(start.elapsed().as_secs_f64())
 }
