@@ -42,7 +42,9 @@ impl Pipeline {
             if self.now < self.routine_round {
                 std::thread::sleep(left(until));
             }
-            inbox.wait(self.sampler.doorbell(), left(next_round));
+            if let Some(doorbell) = self.sampler.doorbell() {
+                inbox.wait(doorbell, left(next_round));
+            }
         }
         self.routine_round = next_round;
         std::thread::sleep(left(until));

@@ -88,7 +88,8 @@ pub(crate) trait Sampler: Send {
     fn time_in_kernel(&self) -> Duration;
 
     /// Becomes readable when there are events that should not wait for the next routine drain.
-    fn doorbell(&self) -> BorrowedFd<'_>;
+    /// `None` if there are some already. Ask for it just before each wait.
+    fn doorbell(&mut self) -> Option<BorrowedFd<'_>>;
 
     /// Like the doorbell, but deaf to process events. `None` if they come too fast to be left alone.
     fn alarm(&self) -> Option<BorrowedFd<'_>> {

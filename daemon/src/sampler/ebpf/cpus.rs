@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     io,
-    os::fd::{AsFd, AsRawFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
     time::Duration,
 };
 
@@ -13,7 +13,7 @@ use foldhash::HashSet;
 use perf_event::{Builder, Counter, events::Software};
 use rustix::event::epoll;
 
-use super::{load::explain_perf_error, sideband::Sideband};
+use super::{load::explain_perf_error, process_bell::ProcessBell, sideband::Sideband};
 use crate::{
     clock::Timestamp,
     sampler::{Event, EventKind},
@@ -27,7 +27,7 @@ pub(super) struct Cpus {
     program: ProgramFd,
     hertz: Option<u32>,
     sideband_bytes: Option<u32>,
-    /// An epoll set with every side-band buffer.
+    /// An epoll set with every CPU's bell.
     pub doorbell: OwnedFd,
     /// Whether a side-band buffer would fill within a second, at its last pace.
     pub is_crowded: bool,
@@ -41,6 +41,7 @@ struct Cpu {
     /// Dropping it stops the sampling.
     clock: Option<Counter>,
     sideband: Sideband,
+    bell: ProcessBell,
     age_at_last_check: Duration,
 }
 
@@ -110,6 +111,20 @@ impl Cpus {
         self.drained_at = now;
     }
 
+    /// Has the next records ring the doorbell, unless some have come already.
+    pub(super) fn armed_doorbell(&mut self) -> Option<BorrowedFd<'_>> {
+        if self.has_records() {
+            return None;
+        }
+        self.sampled.values_mut().for_each(|cpu| cpu.bell.arm());
+        // One that came just now may have found its bell full.
+        (!self.has_records()).then(|| self.doorbell.as_fd())
+    }
+
+    fn has_records(&mut self) -> bool {
+        self.sampled.values_mut().any(|cpu| cpu.sideband.has_records())
+    }
+
     /// Gives the CPUs that were online without being sampled, and now are. Those that have
     /// `ticked` since the last call need no check.
     pub(super) fn follow(&mut self, ticked: &HashSet<u32>) -> Result<Vec<u32>> {
@@ -140,14 +155,17 @@ impl Cpus {
     }
 
     fn add(&mut self, number: u32) -> Result<()> {
+        // The kernel serves the newest event first, so a record is there when its bell rings.
+        let Some(bell) = unless_offline(ProcessBell::open(number))? else { return Ok(()) };
         let Some(sideband) = unless_offline(Sideband::open(number, self.sideband_bytes))? else {
             return Ok(());
         };
         let (nothing, readable) = (epoll::EventData::new_u64(0), epoll::EventFlags::IN);
-        epoll::add(&self.doorbell, sideband.descriptor(), nothing, readable)?;
+        epoll::add(&self.doorbell, bell.descriptor(), nothing, readable)?;
         let mut clock = self.hertz.map_or(Ok(None), |hertz| self.open_clock(number, hertz))?;
         clock.as_mut().map(Counter::enable).transpose()?;
-        self.sampled.insert(number, Cpu { clock, sideband, age_at_last_check: Duration::ZERO });
+        self.sampled
+            .insert(number, Cpu { clock, sideband, bell, age_at_last_check: Duration::ZERO });
         Ok(())
     }
 

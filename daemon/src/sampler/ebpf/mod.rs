@@ -9,6 +9,7 @@ mod interpreters;
 mod load;
 mod pool;
 pub(super) mod privileges;
+mod process_bell;
 mod ring;
 mod rule_cache;
 mod sample;
@@ -116,8 +117,8 @@ impl Sampler for EbpfSampler {
         self.ring.time_in_kernel()
     }
 
-    fn doorbell(&self) -> BorrowedFd<'_> {
-        self.cpus.doorbell.as_fd()
+    fn doorbell(&mut self) -> Option<BorrowedFd<'_>> {
+        self.cpus.armed_doorbell()
     }
 
     fn alarm(&self) -> Option<BorrowedFd<'_>> {

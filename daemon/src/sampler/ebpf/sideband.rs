@@ -1,13 +1,9 @@
 //! Forks, execs, exits and mappings, from the records that perf sends beside samples.
 
-use std::{
-    io,
-    os::fd::{AsRawFd, BorrowedFd},
-    time::Duration,
-};
+use std::{io, time::Duration};
 
 use perf_event::{
-    Clock, SampleFlag,
+    Builder, Clock, SampleFlag,
     data::{
         Comm, Exit, KSymbol, KSymbolFlags, Lost, Mmap2,
         endian::Native,
@@ -35,6 +31,13 @@ const PERF_RECORD_MMAP2: u32 = 10;
 const PERF_RECORD_KSYMBOL: u32 = 17;
 const PERF_RECORD_MISC_COMM_EXEC: u16 = 1 << 13;
 
+/// An event that has no samples, and only these records.
+pub(super) fn records_of(cpu: u32) -> Builder<'static> {
+    let mut builder = on_cpu(Software::DUMMY, cpu);
+    builder.mmap(true).comm(true).comm_exec(true).task(true).ksymbol(true);
+    builder
+}
+
 /// Those of one CPU.
 pub(super) struct Sideband {
     buffer: perf_event::Sampler,
@@ -45,28 +48,20 @@ impl Sideband {
     pub(super) fn open(cpu: u32, bytes: Option<u32>) -> io::Result<Self> {
         let capacity = bytes.unwrap_or(DEFAULT_BYTES) as usize;
         // No `build_id`: it would take the place of the device and inode.
-        let mut buffer = on_cpu(Software::DUMMY, cpu)
-            .mmap(true)
+        let mut buffer = records_of(cpu)
             .mmap2(true)
-            .comm(true)
-            .comm_exec(true)
-            .task(true)
-            .ksymbol(true)
             .sample_id_all(true)
             .sample(SampleFlag::TIME)
             .clockid(Clock::MONOTONIC)
-            // Files have to be opened before their process is gone.
-            .wakeup_watermark(1)
             .build()?
             .sampled(capacity)?;
         buffer.enable()?;
         Ok(Self { buffer, capacity })
     }
 
-    #[allow(unsafe_code, reason = "the perf crate offers only raw descriptors")]
-    pub(super) fn descriptor(&self) -> BorrowedFd<'_> {
-        // SAFETY: the descriptor is open for as long as its buffer, which the result borrows.
-        unsafe { BorrowedFd::borrow_raw(self.buffer.as_raw_fd()) }
+    pub(super) fn has_records(&mut self) -> bool {
+        // Dropping a record would take it out of the buffer.
+        self.buffer.next_record().map(std::mem::forget).is_some()
     }
 
     /// It stops growing for good when the CPU goes offline.

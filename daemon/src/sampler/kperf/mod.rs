@@ -157,8 +157,8 @@ impl Sampler for KperfSampler {
         Duration::ZERO
     }
 
-    fn doorbell(&self) -> BorrowedFd<'_> {
-        self.doorbell.descriptor()
+    fn doorbell(&mut self) -> Option<BorrowedFd<'_>> {
+        Some(self.doorbell.descriptor())
     }
 
     fn drain(&mut self, events: &mut Vec<Event>) -> Drained {

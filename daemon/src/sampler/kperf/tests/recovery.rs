@@ -68,7 +68,7 @@ fn a_sample_has_the_time_and_the_period_of_its_tick() {
 fn the_doorbell_rings_again_after_each_drain() {
     let (_model, mut sampler, _) = started();
     for _ in 0..3 {
-        let mut bell = [PollFd::from_borrowed_fd(sampler.doorbell(), PollFlags::IN)];
+        let mut bell = [PollFd::from_borrowed_fd(sampler.doorbell().unwrap(), PollFlags::IN)];
         assert_eq!(poll(&mut bell, Duration::from_secs(30).try_into().ok().as_ref()), Ok(1));
         drain(&mut sampler);
     }
