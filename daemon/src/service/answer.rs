@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Arc,
+        Arc, LazyLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
@@ -11,6 +11,7 @@ use std::{
 use profd_proto::v1::{ProfileChunk, ProfileSummary};
 use profd_rpc::server::Outlet;
 use tokio::{
+    runtime::{self, Runtime},
     sync::{OwnedSemaphorePermit, Semaphore},
     time::{Instant, sleep},
 };
@@ -21,6 +22,17 @@ use crate::history::{Budget, Draft, History, ReadError};
 const POLL: Duration = Duration::from_millis(20);
 /// Answers that are built at one time.
 const BUILDERS: usize = 2;
+
+/// The allocator keeps what a thread has freed for that thread. So answers are built on the same
+/// few, or each thread of a shared pool would come to hold the memory of a large one.
+static THREADS: LazyLock<Runtime> = LazyLock::new(|| {
+    runtime::Builder::new_current_thread()
+        .max_blocking_threads(BUILDERS)
+        .thread_keep_alive(Duration::MAX)
+        .thread_name("answers")
+        .build()
+        .expect("a runtime without drivers asks the system for nothing")
+});
 
 impl From<ReadError> for Status {
     fn from(error: ReadError) -> Self {
@@ -66,7 +78,7 @@ impl Turn<'_> {
         let cancel = CancelOnDrop(Arc::default());
         let budget = Budget::new(builders.bytes, cancel.0.clone());
         let history = builders.history.clone();
-        let built = tokio::task::spawn_blocking(move || {
+        let built = THREADS.spawn_blocking(move || {
             let _until_built = permit;
             history.catch_up();
             work(&history, budget)
@@ -88,7 +100,7 @@ impl Attempt {
         if awaited.is_empty() || !may_wait {
             let pprof = profile.to_pprof();
             // Freeing a large one takes a tenth of the query's time, which the client is spared.
-            tokio::task::spawn_blocking(move || drop(profile));
+            THREADS.spawn_blocking(move || drop(profile));
             return Self::Done(pprof, summary.into());
         }
         Self::Waiting(Box::new(move |history| {
@@ -153,8 +165,10 @@ impl Answer {
 
 #[cfg(test)]
 mod tests {
+    use std::{collections::HashSet, thread};
+
     use profd_rpc::server::{CHUNK_BYTES, STALL, Streams};
-    use tokio::time::timeout;
+    use tokio::{task::spawn_blocking, time::timeout};
     use tokio_stream::StreamExt;
     use tonic::Code;
 
@@ -189,13 +203,25 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn answers_keep_to_the_same_few_threads() {
+        let (builders, mut threads) = (builders(1 << 20), HashSet::new());
+        for _ in 0..8 {
+            // Other work makes the shared pool grow.
+            spawn_blocking(|| thread::sleep(10 * POLL));
+            let build = builders.turn().await.run(|_, _| Ok(thread::current().id()));
+            threads.insert(build.await.unwrap());
+        }
+        assert!(threads.len() <= BUILDERS, "{threads:?}");
+    }
+
+    #[tokio::test]
     async fn work_that_nobody_waits_for_stops_and_frees_its_turn() {
         let builders = builders(1 << 20);
         for _ in 0..=BUILDERS {
             let endless = builders.turn().await.run(|_, budget| -> Result<(), _> {
                 loop {
                     budget.check(0)?;
-                    std::thread::sleep(POLL);
+                    thread::sleep(POLL);
                 }
             });
             assert!(timeout(POLL, endless).await.is_err());
