@@ -13,8 +13,14 @@ use std::{
 use profd_proto::v1::BinaryCounts;
 use profd_symbols::{Cache, Index, KernelImage, Layout, Part, Source};
 
-use super::{Binary, Names, lanes::Lanes};
+use super::{
+    Binary, Names,
+    lanes::{Lane, Lanes},
+};
 use crate::{problems::Problems, sampler::PinnedFile};
+
+/// Further ones take their turn.
+const QUEUED_AHEAD: usize = 16;
 
 /// Filled once the file has been compiled: with `None` if that failed.
 pub(crate) type LayoutSlot = Arc<OnceLock<Option<Layout>>>;
@@ -28,6 +34,15 @@ pub(crate) struct OpenFile {
     pub part: Part,
 }
 
+/// Which layouts a file's may have to wait for.
+#[derive(Clone, Copy)]
+pub(crate) enum Precedence {
+    /// Those of its size. Its samples wait too, and lose nothing.
+    InTurn,
+    /// Only others that are ahead. Until then its samples lack what cannot be read later.
+    Ahead,
+}
+
 /// Samples wait for these.
 enum UrgentJob {
     Layout(OpenFile, LayoutSlot),
@@ -38,8 +53,9 @@ struct IndexJob(OpenFile, Layout);
 
 /// Its threads end when it is dropped.
 pub(crate) struct Compiler {
+    ahead: Lane<UrgentJob>,
     urgent: Lanes<UrgentJob>,
-    background: Lanes<IndexJob>,
+    background: Arc<Lanes<IndexJob>>,
     shared: Arc<Shared>,
 }
 
@@ -65,17 +81,24 @@ impl Compiler {
         let shared =
             Arc::new(Shared { cache, problems, on_progress, pending, indexed, reused, failed });
         let ours = shared.clone();
-        let background = Lanes::start("indexes", move |job| ours.run_index(job))?;
+        let background = Arc::new(Lanes::start("indexes", move |job| ours.run_index(job))?);
         let (ours, next) = (shared.clone(), background.clone());
-        let urgent = Lanes::start("layouts", move |job| ours.run_urgent(job, &next))?;
-        Ok(Self { urgent, background, shared })
+        let run_urgent = move |job| ours.run_urgent(job, &next);
+        let ahead = Lane::start("layouts", QUEUED_AHEAD, run_urgent.clone())?;
+        let urgent = Lanes::start("layouts", run_urgent)?;
+        Ok(Self { ahead, urgent, background, shared })
     }
 
     /// Compiles the layout, then the names. `None` if too many files are waiting.
-    pub(crate) fn compile(&self, file: OpenFile) -> Option<LayoutSlot> {
+    pub(crate) fn compile(&self, file: OpenFile, precedence: Precedence) -> Option<LayoutSlot> {
         let slot = LayoutSlot::default();
         self.shared.pending.fetch_add(1, Relaxed);
-        if !self.urgent.push(file.pinned.version.size, UrgentJob::Layout(file, slot.clone())) {
+        let (bytes, job) = (file.pinned.version.size, UrgentJob::Layout(file, slot.clone()));
+        let unplaced = match precedence {
+            Precedence::Ahead => self.ahead.push(job),
+            Precedence::InTurn => Some(job),
+        };
+        if unplaced.is_some_and(|job| !self.urgent.push(bytes, job)) {
             self.shared.pending.fetch_sub(1, Relaxed);
             return None;
         }

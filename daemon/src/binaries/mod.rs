@@ -15,7 +15,7 @@ use std::{
 use profd_symbols::Index;
 use profd_unwind::LinkAddress;
 
-pub(crate) use self::compiler::{Compiler, LayoutSlot, OpenFile};
+pub(crate) use self::compiler::{Compiler, LayoutSlot, OpenFile, Precedence};
 use crate::{locks::lock, runtimes::Sites};
 
 /// Unique for as long as the daemon runs.

@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use profd_symbols::{Layout, Part};
 
 use crate::{
-    binaries::{Binary, Compiler, LayoutSlot, LocalBinary, Names, OpenFile},
+    binaries::{Binary, Compiler, LayoutSlot, LocalBinary, Names, OpenFile, Precedence},
     clock::Timestamp,
     problems::Problems,
     sampler::{FileMapping, FileName, FileVersion, Pid, PinError, PinnedFile, System},
@@ -136,6 +136,7 @@ impl Files {
         system: &dyn System,
         pids: &[Pid],
         file: &FileMapping,
+        precedence: Precedence,
         now: Timestamp,
     ) -> Rc<CodeFile> {
         let path = || file.name.path.to_string_lossy().into_owned();
@@ -151,7 +152,7 @@ impl Files {
                 let binary = Binary::user(path(), Names::Pending);
                 if self.known.len() < MAX_FILES_IN_USE
                     && let Some(layout) =
-                        self.compiler.compile(open(system, pids, file, &binary, pinned))
+                        self.compiler.compile(open(system, pids, file, &binary, pinned), precedence)
                 {
                     let new = CodeFile::new(binary, layout, Some(version), now);
                     self.known.insert(key, new.clone());

@@ -262,8 +262,9 @@ impl Pipeline {
                 }
                 let copy = process.map((*mapping).clone(), Timestamp::now());
                 self.unload_if(copy, pid);
-                self.identify_executable(pid);
+                // In this order, since the first to ask for a file decides on its precedence.
                 self.announce(pid, &mapping, time);
+                self.identify_executable(pid);
             }
             EventKind::Found(pid, snapshot) => self.apply(pid, *snapshot, time),
             EventKind::KernelCode { range, name } => self.kernel.set_generated(range, name),

@@ -9,6 +9,7 @@ use super::{
     stack::Context,
 };
 use crate::{
+    binaries::Precedence,
     clock::Timestamp,
     history::History,
     problems::Problems,
@@ -48,7 +49,7 @@ impl Pipeline {
         {
             let (sampler, files) = (&mut *self.sampler, &mut self.files);
             let mut context = Context { sampler, files, now: self.now, may_wait: true };
-            let code = context.code(&process.pids(), &region.mapping, file);
+            let code = context.code(&process.pids(), &region.mapping, file, Precedence::Ahead);
             self.runtimes.expected.push((pid, code));
         }
     }

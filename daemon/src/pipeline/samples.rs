@@ -10,6 +10,7 @@ use super::{
     waits::Site,
 };
 use crate::{
+    binaries::Precedence,
     clock::Timestamp,
     labels::{Image, State, Task},
     sampler::{Cause, Pid, Sample},
@@ -116,10 +117,9 @@ impl Pipeline {
                 now: self.now,
                 may_wait: true,
             };
-            process
-                .image
-                .binary
-                .get_or_init(|| context.code(&process.pids(), mapping, file).binary.shared());
+            process.image.binary.get_or_init(|| {
+                context.code(&process.pids(), mapping, file, Precedence::InTurn).binary.shared()
+            });
         }
     }
 

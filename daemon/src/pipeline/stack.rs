@@ -13,6 +13,7 @@ use super::{
     space::{self, Mapping, Space},
 };
 use crate::{
+    binaries::Precedence,
     clock::Timestamp,
     labels::Image,
     runtimes::{FramePointers, Runtime, Stack},
@@ -39,14 +40,16 @@ impl Context<'_> {
         pids: &[Pid],
         mapping: &Mapping,
         file: &FileMapping,
+        precedence: Precedence,
     ) -> Rc<CodeFile> {
         let mut slot = mapping.code.borrow_mut();
         if slot.take_if(|code| code.is_due_for_retry(self.now)).is_some() {
             // It has been told that there are no rules here.
             self.sampler.unload_mappings(pids[0]);
         }
-        let code = slot
-            .get_or_insert_with(|| self.files.find(self.sampler.system(), pids, file, self.now));
+        let code = slot.get_or_insert_with(|| {
+            self.files.find(self.sampler.system(), pids, file, precedence, self.now)
+        });
         self.files.touch(self.sampler.system(), pids, file, code, self.now);
         code.clone()
     }
@@ -258,7 +261,7 @@ impl Frames<'_, '_> {
             self.list.push(Frame::Marker(Marker::Jit));
             return Ok(cursor.map_or(Rule::MISSING, Cursor::frame_pointer_rule));
         };
-        let code = self.context.code(self.pids, &region.mapping, file);
+        let code = self.context.code(self.pids, &region.mapping, file, Precedence::InTurn);
         let reason = match code.compiled() {
             Compiled::NotYet if self.context.may_wait => return Err(Halt::Waiting),
             Compiled::NotYet => Truncation::RulesTooLate,

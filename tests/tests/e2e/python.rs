@@ -5,7 +5,9 @@ use std::{collections::BTreeSet, fs, process::Command};
 use aya::maps::{HashMap, Map, MapData};
 use profd_ebpf::interpreter::Interpreter;
 use profd_profile::{Profile, Sample};
-use profd_tests::{Daemon, World, count, eventually, if_installed, project_path, stacks};
+use profd_tests::{
+    Daemon, Running, World, built, count, eventually, if_installed, project_path, stacks,
+};
 use serde_json::Value;
 
 /// A world with `tour.py`, its extension, and a copy of an interpreter as `bin/python`.
@@ -20,17 +22,39 @@ impl Setting {
         let prefix = if_installed(&format!("python-{version}"))?.display().to_string();
         let headers = format!("-I{prefix}/include/python{version}");
         world.gcc("python/native.c", "native.so", &["-shared", "-fPIC", &headers]);
-        fs::copy(project_path("tests/workloads/python/tour.py"), world.path("tour.py")).unwrap();
+        for name in ["tour.py", "gate.py"] {
+            fs::copy(project_path("tests/workloads/python").join(name), world.path(name)).unwrap();
+        }
+        world.script("mkfifo go");
         // A virtual environment. Stripped, it has no symbol for the evaluator's cold part.
         world.script(&format!("'{prefix}/bin/python' -m venv --without-pip .; rm bin/python*; ln -sfn '{prefix}/lib'/*.so* lib; strip '{prefix}/bin/python' -o bin/python"));
         Some(Self { world, prefix })
     }
 
-    /// Compiling an interpreter takes an unoptimized daemon longer than 100 ms.
-    fn daemon(&self, interpreter: &str) -> Daemon<'_> {
-        self.world.profctl(&["cache", "warm", interpreter]).ok();
-        self.world.daemon(&[])
+    fn python(&self, arguments: &[&str]) -> Running {
+        self.world.spawn(Command::new("bin/python").args(arguments))
     }
+
+    /// Lets a process that has imported `gate` go on once the sampler knows its interpreter, and
+    /// gives what it printed. How soon that is, a benchmark measures.
+    fn finish(&self, daemon: &Daemon, python: Running) -> String {
+        let (family, known) = (python.word_after("family ").parse().unwrap(), interpreters(daemon));
+        eventually("the interpreter", || known.get(&family, 0).ok());
+        self.world.script(": >go");
+        python.finish().ok().stdout
+    }
+}
+
+/// The eBPF map, by family.
+fn interpreters(daemon: &Daemon) -> HashMap<MapData, u64, [u8; size_of::<Interpreter>()]> {
+    let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", daemon.process.id())).unwrap();
+    let ids = descriptors.filter_map(|entry| {
+        let text = fs::read_to_string(entry.ok()?.path()).ok()?;
+        text.lines().find_map(|line| line.strip_prefix("map_id:")?.trim().parse().ok())
+    });
+    let mut maps = ids.map(|id| MapData::from_id(id).unwrap());
+    let map = maps.find(|map| map.info().unwrap().name() == b"INTERPRETERS").unwrap();
+    Map::LruHashMap(map).try_into().unwrap()
 }
 
 /// Python's frames and the extension's two entry points, from the root.
@@ -46,12 +70,15 @@ fn has(sample: &Sample, function: &str) -> bool {
     sample.frames().any(|frame| frame.linkage_name == function)
 }
 
+fn is_steady(sample: &Sample) -> bool {
+    sample.label("thread") == Some("steady")
+}
+
 fn assert_tour(daemon: &Daemon, output: &str, version: &str) {
     let profile = daemon.profile(&[]);
     let known: Vec<_> =
         output.lines().filter_map(|it| Some(format!("{};", it.strip_prefix("stack ")?))).collect();
     assert_eq!(known.len(), 11, "{output}");
-    let is_steady = |sample: &Sample| sample.label("comm") == Some("steady");
     let has_stack =
         |sample: &Sample, stack: &str| !sample.is_truncated() && mixed(sample).starts_with(stack);
     let is_wrong =
@@ -60,7 +87,7 @@ fn assert_tour(daemon: &Daemon, output: &str, version: &str) {
     println!("{version}: {wrong} wrong of {all}");
     assert!(wrong * 100 <= all, "{wrong} of {all}:\n{}\n{known:#?}", stacks(&profile, is_wrong));
     for stack in &known {
-        assert!(count(&profile, |it| has_stack(it, stack)) >= 60, "{stack}");
+        assert!(count(&profile, |it| is_steady(it) && has_stack(it, stack)) >= 60, "{stack}");
     }
 
     let in_kernel = |sample: &Sample| {
@@ -83,7 +110,7 @@ fn assert_loop_has_its_lines(profile: &Profile) {
     let source = fs::read_to_string(project_path("tests/workloads/python/tour.py")).unwrap();
     let (first, _) =
         (1..).zip(source.lines()).find(|(_, line)| line.starts_with("def spin")).unwrap();
-    let spins = |sample: &Sample| has(sample, "spin") && sample.label("comm") == Some("steady");
+    let spins = |sample: &Sample| has(sample, "spin") && is_steady(sample);
     let is_right = |sample: &Sample| {
         let is_in_loop = |it: profd_profile::Frame| {
             it.linkage_name == "spin"
@@ -168,8 +195,8 @@ pub(crate) fn assert_nested(profile: &Profile) {
 
 fn check(version: &str) {
     let Some(setting) = Setting::new(version) else { return };
-    let daemon = setting.daemon("bin/python");
-    assert_tour(&daemon, &setting.world.script("bin/python tour.py tour").stdout, version);
+    let daemon = setting.world.daemon(&[]);
+    assert_tour(&daemon, &setting.finish(&daemon, setting.python(&["tour.py", "tour"])), version);
     // py-spy cannot read a free-threaded build.
     if !version.ends_with('t') {
         assert_agrees_with_py_spy(&setting.world, &daemon);
@@ -222,64 +249,73 @@ fn a_shared_build_in_a_container() {
         "bin/server",
         &[&headers, library, "-Wl,-rpath,$ORIGIN/../inside"],
     );
-    let daemon = setting.daemon(library);
+    let daemon = world.daemon(&[]);
     let inside =
         format!("mount -t tmpfs none inside; cp {library} inside; bin/server tour.py tour");
-    let run = world.run("unshare", &["--pid", "--fork", "--mount-proc", "sh", "-ec", &inside]).ok();
-    assert_tour(&daemon, &run.stdout, "3.12");
+    let contained = ["--pid", "--fork", "--mount-proc", "sh", "-ec", &inside];
+    let server = world.spawn(Command::new("unshare").args(contained));
+    assert_tour(&daemon, &setting.finish(&daemon, server), "3.12");
 }
 
 #[test]
 fn debians_build_that_ran_before_the_daemon() {
-    let Some(Setting { world, .. }) = &Setting::new("3.11") else { return };
-    world.script("mkfifo go");
-    let start = "import runpy; print('ready', flush=True); open('go'); runpy.run_path('tour.py')";
-    let python = world.spawn(Command::new("/usr/bin/python3.11").args(["-c", start, "tour"]));
-    python.wait_for("ready");
+    let Some(setting @ Setting { world, .. }) = &Setting::new("3.11") else { return };
+    let python = world.spawn(Command::new("/usr/bin/python3.11").args(["tour.py", "tour"]));
+    python.wait_for("family");
     let daemon = world.daemon(&[]);
-    eventually("the interpreter", || daemon.status()["runtimes"].get(0).cloned());
-    world.script(": >go");
-    assert_tour(&daemon, &python.finish().ok().stdout, "3.11");
+    assert_tour(&daemon, &setting.finish(&daemon, python), "3.11");
 }
 
 #[test]
 fn a_waiting_thread_has_its_frames() {
     let Some(setting) = Setting::new("3.12") else { return };
-    setting.world.profctl(&["cache", "warm", "bin/python"]).ok();
     let daemon = setting.world.daemon(&["--off-cpu"]);
-    let script = "import time\ndef nap(): time.sleep(0.02)\nfor _ in range(100): nap()";
-    setting.world.run("bin/python", &["-c", script]).ok();
+    let script = "import gate, time\ndef nap(): time.sleep(0.02)\nfor _ in range(100): nap()";
+    setting.finish(&daemon, setting.python(&["-c", script]));
     let profile = daemon.profile(&["--off-cpu", "--comm", "python"]);
     let naps = count(&profile, |it| mixed(it) == "<module> (<string>:3);nap (<string>:2);");
     assert!(naps >= 50, "{}", stacks(&profile, |_| true));
 }
 
 #[test]
-fn an_interpreter_that_the_kernel_had_no_room_for_is_read_again() {
+fn an_interpreter_does_not_queue_behind_other_binaries() {
     let Some(setting @ Setting { world, .. }) = &Setting::new("3.12") else { return };
-    let daemon = setting.daemon("bin/python");
-    let _python = world.spawn(Command::new("bin/python").args(["-c", "while True: pass"]));
+    let shim = world.gcc("no_workers.c", "no_workers.so", &["-shared", "-fPIC"]);
+    // The cache knows a file without a worker only if it had not just been written.
+    world.script("sleep 0.1");
+    world.profctl(&["cache", "warm", "bin/python"]).ok();
+    let daemon = world.daemon_from(Command::new(built("profd")).env("LD_PRELOAD", shim));
+    // More small files, and more large ones, than there are threads for them.
+    world.script(
+        "touch hold
+        for size in 2 3 4 8 9 10; do
+            cp /bin/sh sh$size; truncate -s ${size}MB sh$size
+            ./sh$size -c 'i=0; while [ $i -lt 50000 ]; do i=$((i+1)); done'
+        done",
+    );
+    setting.finish(&daemon, setting.python(&["-c", "import gate"]));
+    assert!(daemon.counter("/binaries/pending") >= 6, "{:#}", daemon.status());
+}
+
+#[test]
+fn an_interpreter_that_the_kernel_had_no_room_for_is_read_again() {
+    let Some(setting) = Setting::new("3.12") else { return };
+    let daemon = setting.world.daemon(&[]);
+    let _python = setting.python(&["-c", "while True: pass"]);
     let samples = || daemon.status().pointer("/runtimes/0/samples").and_then(Value::as_u64);
     eventually("Python's frames", || samples().filter(|&count| count > 500));
 
-    let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", daemon.process.id())).unwrap();
-    let ids = descriptors.filter_map(|entry| {
-        let text = fs::read_to_string(entry.ok()?.path()).ok()?;
-        text.lines().find_map(|line| line.strip_prefix("map_id:")?.trim().parse().ok())
-    });
-    let mut maps = ids.map(|id| MapData::from_id(id).unwrap());
-    let map = maps.find(|map| map.info().unwrap().name() == b"INTERPRETERS").unwrap();
-    let mut map: HashMap<_, u64, [u8; size_of::<Interpreter>()]> =
-        Map::LruHashMap(map).try_into().unwrap();
-    let family = map.keys().next().unwrap().unwrap();
-    map.remove(&family).unwrap();
-    eventually("the interpreter", || map.get(&family, 0).ok());
+    let mut known = interpreters(&daemon);
+    for family in known.keys().map(Result::unwrap).collect::<Vec<_>>() {
+        known.remove(&family).unwrap();
+    }
+    eventually("the interpreter", || known.keys().next()?.ok());
 }
 
 #[test]
 fn an_unknown_version_has_native_frames_and_is_listed() {
     let Some(setting) = Setting::new("3.8") else { return };
-    let daemon = setting.daemon("bin/python");
+    let daemon = setting.world.daemon(&[]);
     setting.world.script("bin/python -c 'for _ in range(10**7): pass'");
     let profile = daemon.profile(&["--comm", "python"]);
     let is_native = |it: &Sample| has(it, "_PyEval_EvalFrameDefault") && !it.is_truncated();

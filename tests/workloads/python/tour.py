@@ -1,6 +1,6 @@
 """Works in one way after another, and prints the stack of each as the interpreter sees it.
 
-While it does, the process is called `steady`.
+While it does, the thread is called `steady`.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ MILLISECONDS = 120
 
 
 def rename(name):
-    with open("/proc/self/comm", "w") as comm:
+    with open("/proc/thread-self/comm", "w") as comm:
         comm.write(name)
 
 
@@ -32,6 +32,7 @@ def announce(frame, *leaves):
         )
         frame = frame.f_back
     os.write(1, f"stack {';'.join(names)}\n".encode())
+    rename("steady")
 
 
 def spin(milliseconds):
@@ -42,11 +43,12 @@ def spin(milliseconds):
 
 
 def work():
-    _ = announce(sys._getframe()), spin(MILLISECONDS)
+    _ = announce(sys._getframe()), spin(MILLISECONDS), rename("between")
 
 
 def in_extension():
     _ = announce(sys._getframe(), "without_gil"), native.without_gil(MILLISECONDS)
+    rename("between")
 
 
 def crossing():
@@ -102,9 +104,7 @@ def in_threads():
 
 def in_worker():
     if os.fork() == 0:
-        rename("steady")
         work()
-        rename("done")
         os._exit(0)
     os.wait()
 
@@ -152,9 +152,6 @@ def tour():
     loop = asyncio.new_event_loop()
     # Often enough for the interpreter to specialize the call.
     for is_hot in [False] * 200 + [True]:
-        if is_hot:
-            spin(100 - 1000 * time.thread_time())
-            rename("steady")
         Shape(is_hot)
     work()
     in_extension()
@@ -164,13 +161,14 @@ def tour():
     größe()
     recursive(100)
     in_threads()
-    rename("forking")
     in_worker()
     made_and_freed()
     remade()
 
 
 if sys.argv[1] == "tour":
+    import gate  # noqa: F401
+
     tour()
 else:
     # Above other tests, and below py-spy.
