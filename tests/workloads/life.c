@@ -89,12 +89,12 @@ FRAME void swaps_libraries(void) {
 FRAME void uses_library(void) { use_library(files[0], 1500); }
 
 FRAME void runs_from_memory(void) {
-    for (int round = 0; round < 10; round++) {
+    for (int round = 0; round < 3; round++) {
         pid_t child = fork();
         if (child == 0) {
             int copy = memfd_create("work", MFD_CLOEXEC);
             CHECK(sendfile(copy, open(files[0], O_RDONLY), NULL, 1 << 30) > 0);
-            fexecve(copy, (char *[]){"work", "100", NULL}, environ), _exit(1);
+            fexecve(copy, (char *[]){"work", "400", NULL}, environ), _exit(1);
         }
         reap(child);
     }

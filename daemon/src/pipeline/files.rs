@@ -197,8 +197,9 @@ impl Files {
         !self.held.is_empty()
     }
 
-    pub(super) fn sweep(&mut self, now: Timestamp) {
-        self.held.retain(|_, (_, last_mapped)| now < *last_mapped + HOLD);
+    /// A sample that waits for one file has yet to ask for those of its callers.
+    pub(super) fn sweep(&mut self, now: Timestamp, oldest_waiting: Timestamp) {
+        self.held.retain(|_, (_, last_mapped)| now.min(oldest_waiting) < *last_mapped + HOLD);
         let keep = if self.known.len() > MAX_FILES { HOLD } else { KEEP_UNUSED };
         self.known
             .retain(|_, code| Rc::strong_count(code) > 1 || now < code.last_used.get() + keep);

@@ -338,7 +338,7 @@ impl Pipeline {
             self.processes.sweep(self.sampler.system(), self.now);
             self.containers.sweep();
             self.sweep_runtimes();
-            self.files.sweep(self.now);
+            self.files.sweep(self.now, self.waiting.oldest());
             self.follow_cpus();
             let spent = thread_cpu_time() + self.sampler.time_in_kernel();
             self.budget.review(self.now, spent, self.sampler.cpus());

@@ -61,7 +61,7 @@ sample() {
     until grep listening $1.log; do cat $1.log; kill -0 $daemon; sleep 1; done
     until warm >/dev/null && shows warm __kernel_clock_gettime; do cat /proc/uptime; done
     work >/dev/null
-    [ $1 = copied ] || until nested && shows python3.11 level3; do :; done
+    [ $1 = copied ] || shows_nested
     while profctl query --since 1h --timeout 5m -o $1.pb.gz 2>&1 | grep 'being indexed'; do :; done
     profctl status --json >$1.json
     profctl record --off-cpu --timeout 5m -o $1-rest.pb.gz -- waits rests >$1-rest.out

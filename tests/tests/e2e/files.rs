@@ -2,10 +2,18 @@
 
 use std::{fs, process::Command, thread::sleep, time::Duration};
 
-use profd_tests::{World, assert_whole, built, count, eventually, has_frame, matches, stacks};
+use profd_tests::{
+    Daemon, World, assert_whole, built, count, eventually, has_frame, matches, stacks,
+};
 use rustix::process::Signal;
 
 use crate::life::build_twins;
+
+/// It starts no worker while there is a file `hold`.
+pub(crate) fn daemon_with_holdable_workers(world: &World) -> Daemon<'_> {
+    let shim = world.gcc("no_workers.c", "no_workers.so", &["-shared", "-fPIC"]);
+    world.daemon_from(Command::new(built("profd")).env("LD_PRELOAD", shim))
+}
 
 #[test]
 fn binaries_deleted_or_replaced_as_soon_as_they_run() {
@@ -13,8 +21,8 @@ fn binaries_deleted_or_replaced_as_soon_as_they_run() {
     build_twins(&world, &[]);
     let daemon = world.daemon(&[]);
     let run = world.script(
-        "start() { ./program 100 & until [ /proc/$!/exe -ef program ]; do :; done; }
-         for round in $(seq 8); do
+        "start() { ./program 400 & until [ /proc/$!/exe -ef program ]; do :; done; }
+         for round in $(seq 4); do
              cp first program; start; rm program
              cp second program; start; cp first new; mv new program
              wait; rm program
@@ -85,6 +93,22 @@ fn a_library_deleted_while_it_runs() {
 }
 
 #[test]
+fn a_deleted_caller_is_kept_while_its_samples_wait_for_their_leaf() {
+    let Some(world) = World::new(&["gcc"]) else { return };
+    // `main` is the library's, and the function that it calls is the executable's.
+    world.gcc("work.c", "libmain.so", &["-shared", "-fPIC"]);
+    world.gcc("work.c", "early", &["-Dmain=unused", "-rdynamic", "./libmain.so"]);
+    let daemon = daemon_with_holdable_workers(&world);
+    world.script("./early 100");
+    daemon.profile(&[]);
+    let run = world.script(
+        "cp early late; cp libmain.so copy; mv copy libmain.so
+         touch hold; ./late 300; rm libmain.so; sleep 3.5; rm hold",
+    );
+    assert_whole(&daemon.profile(&["--comm", "late"]), "_start;*;main;work", run.time_in("work"));
+}
+
+#[test]
 fn executables_in_memfds() {
     let Some(world) = World::new(&["gcc"]) else { return };
     let life = world.gcc("life.c", "life", &[]);
@@ -124,7 +148,8 @@ fn one_path_holds_different_files_in_two_containers_on_overlayfs() {
                mkdir $1.d; mount -t tmpfs layers $1.d; cd $1.d; mkdir upper scratch root
                cp -r ../base .; cp ../$1 upper/app
                mount -t overlay overlay -o lowerdir=base,upperdir=upper,workdir=scratch root
-               for round in $(seq 40); do chroot root /app 20; done
+               chroot root /app 400
+               for round in $(seq 30); do chroot root /app 20; done
            }
            export -f contain
            for twin in first second; do unshare --mount --pid --fork bash -ec "contain $twin" & done

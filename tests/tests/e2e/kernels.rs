@@ -62,7 +62,7 @@ echo 1 >$cpu
 runs_on_cpu_1 returned
 kill -STOP $daemon; echo 0 >$cpu; echo 1 >$cpu; kill -CONT $daemon
 runs_on_cpu_1 unnoticed
-until nested && shows python3.11 level3; do :; done
+shows_nested
 records_a_rest walked
 profctl record --off-cpu --timeout 5m -d 1s -o everyone.pb.gz
 save open

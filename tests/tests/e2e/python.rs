@@ -5,10 +5,10 @@ use std::{collections::BTreeSet, fs, process::Command};
 use aya::maps::{HashMap, Map, MapData};
 use profd_ebpf::interpreter::Interpreter;
 use profd_profile::{Profile, Sample};
-use profd_tests::{
-    Daemon, Running, World, built, count, eventually, if_installed, project_path, stacks,
-};
+use profd_tests::{Daemon, Running, World, count, eventually, if_installed, project_path, stacks};
 use serde_json::Value;
+
+use crate::files::daemon_with_holdable_workers;
 
 /// A world with `tour.py`, its extension, and a copy of an interpreter as `bin/python`.
 struct Setting {
@@ -169,7 +169,7 @@ fn assert_agrees_with_py_spy(world: &World, daemon: &Daemon) {
 }
 
 /// Gives a guest that has `python3.11` the least that it starts with, from under `prefix`, and the
-/// shell function `nested`.
+/// shell function `shows_nested`, which needs `shows`.
 pub(crate) fn prepare_guest(world: &World, prefix: &str) -> String {
     world.script(&format!(
         "mkdir -p root/home/lib/python3.11/encodings
@@ -177,7 +177,13 @@ pub(crate) fn prepare_guest(world: &World, prefix: &str) -> String {
     ));
     fs::copy(project_path("tests/workloads/python/nested.py"), world.path("root/nested.py"))
         .unwrap();
-    "nested() { PYTHONHOME=/home python3.11 -S /nested.py 3 2; }".into()
+    // One process runs by fits, since an emulated daemon may lag by more than a short one's life.
+    "shows_nested() {
+        PYTHONHOME=/home python3.11 -S /nested.py 3 1e9 &
+        until sleep 4 && kill -STOP $! && shows python3.11 level3; do kill -CONT $!; done
+        kill -KILL $!
+    }"
+    .into()
 }
 
 pub(crate) fn assert_nested(profile: &Profile) {
@@ -280,11 +286,10 @@ fn a_waiting_thread_has_its_frames() {
 #[test]
 fn an_interpreter_does_not_queue_behind_other_binaries() {
     let Some(setting @ Setting { world, .. }) = &Setting::new("3.12") else { return };
-    let shim = world.gcc("no_workers.c", "no_workers.so", &["-shared", "-fPIC"]);
     // The cache knows a file without a worker only if it had not just been written.
     world.script("sleep 0.1");
     world.profctl(&["cache", "warm", "bin/python"]).ok();
-    let daemon = world.daemon_from(Command::new(built("profd")).env("LD_PRELOAD", shim));
+    let daemon = daemon_with_holdable_workers(world);
     // More small files, and more large ones, than there are threads for them.
     world.script(
         "touch hold
@@ -316,7 +321,9 @@ fn an_interpreter_that_the_kernel_had_no_room_for_is_read_again() {
 fn an_unknown_version_has_native_frames_and_is_listed() {
     let Some(setting) = Setting::new("3.8") else { return };
     let daemon = setting.world.daemon(&[]);
-    setting.world.script("bin/python -c 'for _ in range(10**7): pass'");
+    let _python = setting.python(&["-c", "while True: pass"]);
+    let samples = || daemon.status().pointer("/runtimes/0/incomplete_samples")?.as_u64();
+    eventually("its samples", || samples().filter(|&count| count > 100));
     let profile = daemon.profile(&["--comm", "python"]);
     let is_native = |it: &Sample| has(it, "_PyEval_EvalFrameDefault") && !it.is_truncated();
     assert!(count(&profile, is_native) >= 50 && count(&profile, |it| !mixed(it).is_empty()) == 0);
