@@ -140,7 +140,7 @@ fn a_file_that_is_not_plainly_the_process_s_own_is_not_read() {
         let prelude = "map=/tmp/perf-$$.map; echo 0 ffffffffffff jit_planted >planted-$$";
         sample(&world, &daemon, &format!("{prelude}; {setup}; exec ./compiler {steps}"))
     };
-    assert_runs(&run("mv planted-$$ $map", "run=150"), &["jit_planted"]);
+    assert_runs(&run("mv planted-$$ $map", "run=400"), &["jit_planted"]);
     for (setup, reason) in [
         ("mv planted-$$ $map; chown 1234 $map", "belongs to user 1234"),
         ("ln -s planted-$$ $map", "symbolic link"),
@@ -149,13 +149,13 @@ fn a_file_that_is_not_plainly_the_process_s_own_is_not_read() {
         ("mkfifo $map", "no regular file"),
         ("truncate -s 1G planted-$$; mv planted-$$ $map", "larger than 256 MiB"),
     ] {
-        assert_runs(&run(setup, "run=150"), &["[jit]"]);
+        assert_runs(&run(setup, "run=400"), &["[jit]"]);
         let problems = daemon.status()["problems"].to_string();
         assert!(problems.contains(reason), "{reason} is not in {problems}");
     }
     let stale = "touch -d '1 minute ago' planted-$$; mv planted-$$ $map";
     assert_without_callers(&run(stale, "run=300"), "[jit]");
-    assert_runs(&run(stale, "rewrite=jit_own run=150"), &["jit_own"]);
+    assert_runs(&run(stale, "rewrite=jit_own run=400"), &["jit_own"]);
 }
 
 #[test]
@@ -164,7 +164,13 @@ fn a_brief_process_of_another_user_is_named_after_its_namespaces_have_gone() {
     let daemon = world.daemon(&[]);
     let script = format!("mount --bind . /mnt; {CONTAINED} ./compiler run=400 map=jit_at_exit");
     start(&world, &script).finish().ok();
-    assert_without_callers(&daemon.profile(&["--comm", "compiler"]), "jit_at_exit");
+    // Samples that wait for rules until the map has been read keep their callers.
+    let is_named = |it: &Sample| {
+        ["[truncated]", "_start;*;main;first_run"]
+            .iter()
+            .any(|callers| matches(it, &format!("{callers};jit_at_exit")))
+    };
+    assert_share(&daemon.profile(&["--comm", "compiler"]), 90, |_| true, is_named);
 }
 
 /// The main thread's samples that have generated code, or might have had.

@@ -73,6 +73,9 @@ fn processes_that_always_miss_with_large_stacks_leave_room_for_the_others() {
     world.gcc("greedy.c", "greedy", &[]);
     world.gcc("work.c", "work", &[]);
     let daemon = world.daemon(&[]);
+    // Until libc is compiled, all processes always miss.
+    world.script("ln work early; ./early 100");
+    daemon.profile(&[]);
     let storms =
         ["forks", "forks", "remaps"].map(|way| world.spawn(Command::new("./greedy").arg(way)));
     for storm in &storms {
