@@ -49,7 +49,10 @@ mod tests {
 
     use super::*;
     use crate::{
-        sampler::{EventKind, Pid, ebpf::sideband::Sideband},
+        sampler::{
+            Drained, EventKind, Options, Pid, Sampler,
+            ebpf::{EbpfSampler, sideband::Sideband},
+        },
         testing::skip,
     };
 
@@ -67,9 +70,9 @@ mod tests {
         child.id()
     }
 
-    fn rings_for_a_process(bell: &ProcessBell) -> bool {
+    fn rings_for_a_process(bell: BorrowedFd) -> bool {
         let has_rung = || {
-            let mut bell = [PollFd::from_borrowed_fd(bell.descriptor(), PollFlags::IN)];
+            let mut bell = [PollFd::from_borrowed_fd(bell, PollFlags::IN)];
             poll(&mut bell, Some(&Timespec::default())).unwrap() > 0
         };
         has_rung();
@@ -85,7 +88,7 @@ mod tests {
             Ok(both) => both,
             Err(error) => return skip(&format!("no perf events: {error}")).unwrap_or(()),
         };
-        assert!((0..1000).any(|_| !rings_for_a_process(&bell)), "it rings for ever");
+        assert!((0..1000).any(|_| !rings_for_a_process(bell.descriptor())), "it rings for ever");
 
         let mut events = Vec::new();
         sideband.drain(&mut events);
@@ -97,7 +100,22 @@ mod tests {
         // Another test's processes may use up its page first.
         assert!((0..100).any(|_| {
             bell.arm();
-            rings_for_a_process(&bell)
+            rings_for_a_process(bell.descriptor())
         }));
+    }
+
+    #[test]
+    fn the_samplers_doorbell_goes_on_ringing() {
+        let mut sampler = match EbpfSampler::open(&Options::default()) {
+            Ok(sampler) => sampler,
+            Err(error) => return skip(&format!("{error:#}")).unwrap_or(()),
+        };
+        let mut rings = || {
+            while sampler.drain(&mut Vec::new()) != Drained::All {}
+            sampler.doorbell().is_some_and(rings_for_a_process)
+        };
+        stay();
+        // Far more records than a page holds. Another test's processes may spoil any one try.
+        assert!((0..300).all(|_| (0..100).any(|_| rings())));
     }
 }
