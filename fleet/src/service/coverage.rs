@@ -57,8 +57,10 @@ impl Coverage {
         let slices: Vec<Windows> = store.server().all(&sql).await?;
         if slices.is_empty() && scope.profile_type.has_off_cpu() && scope.arrived.is_none() {
             let (windows, any) = (store.name(Table::Windows), of_any_type(scope).windows());
-            let sql = format!("SELECT slice FROM {windows} WHERE {any} LIMIT 1");
-            if !store.server().all::<Seconds>(&sql).await?.is_empty() {
+            // One with the type may have arrived by now, so this looks at both in one go.
+            let has_type = sql::has_type(scope.profile_type);
+            let sql = format!("SELECT count(), countIf({has_type}) FROM {windows} WHERE {any}");
+            if let [(1.., 0)] = store.server().all::<(u64, u64)>(&sql).await?[..] {
                 return Err(Error::NotCollected);
             }
         }

@@ -3,6 +3,8 @@
 front.py chdb: answers from the embedded engine, which is the current ClickHouse.
 front.py URL NUMBER landed|held: passes requests on, but never answers that insert. A held one
 lands only once `release` is posted.
+front.py URL TEXT late: passes requests on, and keeps the answer to the first with that text until
+`release` is posted.
 """
 
 import re
@@ -41,16 +43,30 @@ class Embedded:
                 return 500, str(error).encode()
 
 
-class Interrupting:
-    def __init__(self, url, number, fate):
-        self.url, self.inserts_left, self.fate = url, int(number), fate
-        self.released = threading.Event()
+class Proxy:
+    def __init__(self, url):
+        self.url, self.released = url, threading.Event()
         self.opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def answer(self, path, parameters, body):
         if body == b"release":
             self.released.set()
             return 200, b""
+        return self.relay(path, parameters, body)
+
+    def forward(self, path, body):
+        try:
+            return 200, self.opener.open(self.url + path, body).read()
+        except urllib.error.HTTPError as error:
+            return error.code, error.read()
+
+
+class Interrupting(Proxy):
+    def __init__(self, url, number, fate):
+        super().__init__(url)
+        self.inserts_left, self.fate = int(number), fate
+
+    def relay(self, path, parameters, body):
         self.inserts_left -= "query" in parameters
         if "query" not in parameters or self.inserts_left != 0:
             return self.forward(path, body)
@@ -61,11 +77,19 @@ class Interrupting:
         print("interrupted", parameters["query"], "and landed with", status, flush=True)
         return threading.Event().wait()
 
-    def forward(self, path, body):
-        try:
-            return 200, self.opener.open(self.url + path, body).read()
-        except urllib.error.HTTPError as error:
-            return error.code, error.read()
+
+class Delaying(Proxy):
+    def __init__(self, url, text, _):
+        super().__init__(url)
+        self.text = text.encode()
+
+    def relay(self, path, _parameters, body):
+        answer = self.forward(path, body)
+        if self.text and self.text in body:
+            self.text = None
+            print("delayed", flush=True)
+            self.released.wait()
+        return answer
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -94,7 +118,8 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-engine = Embedded() if sys.argv[1] == "chdb" else Interrupting(*sys.argv[1:])
+proxy = Delaying if sys.argv[-1] == "late" else Interrupting
+engine = Embedded() if sys.argv[1] == "chdb" else proxy(*sys.argv[1:])
 server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
 print(f"serving http://127.0.0.1:{server.server_port}", flush=True)
 server.serve_forever()

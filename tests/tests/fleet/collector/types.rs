@@ -1,12 +1,14 @@
 //! Off-CPU and wall time, in a fleet of which only some hosts collect them.
 
-use std::time::Duration;
+use std::{thread, time::Duration};
 
 use profd_profile::{Profile, ProfileBuilder, ProfileType, SourceLine};
-use profd_tests::{Canned, ClickHouse, Fleet, SimulatedHost, World, eventually, read_profile};
+use profd_tests::{
+    Canned, ClickHouse, Fleet, SimulatedHost, World, eventually, read_profile, sql_at,
+};
 use tokio::runtime::Runtime;
 
-use super::{PER_INSTANCE, await_samples, status};
+use super::{PER_INSTANCE, await_samples, front, status};
 use crate::support::{assert_sum, minutes_ago, profctl, query, time};
 
 const WINDOWS: u64 = 30;
@@ -132,6 +134,28 @@ fn hosts_add_up_by_type_and_one_that_answers_with_cpu_time_is_missing() {
 }
 
 #[test]
+fn waits_that_arrive_during_a_query_are_not_said_to_be_switched_off() {
+    let Some((world, clickhouse)) = World::new(&["python3"]).zip(ClickHouse::start()) else {
+        return;
+    };
+    let (runtime, start) = (Runtime::new().unwrap(), minutes_ago(15));
+    let host = runtime.block_on(SimulatedHost::start("new"));
+    // Only the query for what the windows cover has that text.
+    let (proxy, url) = front(&world.path(""), &[&clickhouse.url(0), "minIf(period", "late"]);
+    let fleet =
+        Fleet::start(&[format!("--clickhouse={url}"), format!("--target={}", host.address)]);
+    thread::scope(|scope| {
+        let early = scope.spawn(|| profctl(&fleet.address, "query --since=1h --off-cpu --json"));
+        proxy.wait_for("delayed");
+        let waits = window("new", ProfileType::Wall, &[("", 1, SECOND), ("blocked", 1, SECOND)]);
+        host.add_window(time(start), Canned::new(&waits));
+        await_samples(&fleet, "--since=1h", 1);
+        sql_at(&url, "release");
+        early.join().unwrap().ok();
+    });
+}
+
+#[test]
 fn a_real_daemons_waits_are_collected_once_and_recorded_through_the_collector() {
     let Some((world, clickhouse)) = World::new(&["gcc"]).zip(ClickHouse::start()) else { return };
     world.gcc("waits.c", "waits", &["-pthread"]);
@@ -146,8 +170,11 @@ fn a_real_daemons_waits_are_collected_once_and_recorded_through_the_collector() 
     let stored = |profile_type| {
         query(&fleet.address, &format!("--since=1h --comm=waits --type={profile_type}"))
     };
-    let whole = own(ProfileType::Wall).total_value();
-    eventually("the windows", || (stored(ProfileType::Wall).total_value() >= whole).then_some(()));
+    // CPU time first: the daemon's first window may have closed before it followed the scheduler.
+    for profile_type in [ProfileType::Cpu, ProfileType::Wall] {
+        let whole = own(profile_type).total_value();
+        eventually("the windows", || (stored(profile_type).total_value() >= whole).then_some(()));
+    }
     for profile_type in ProfileType::ALL {
         assert_sum(&stored(profile_type), [&own(profile_type)]);
     }
