@@ -18,7 +18,7 @@ use crate::{
     sampler::{FileMapping, FileName, FileVersion, Pid, PinError, PinnedFile, System},
 };
 
-/// A file is kept in existence for this long after it was last mapped, for samples still to come.
+/// A file is kept in existence for the samples that come this long after it was last mapped.
 const HOLD: Duration = Duration::from_secs(2);
 const MAX_HELD: usize = 256;
 /// Beyond this many files, those that no process maps are forgotten at once.
