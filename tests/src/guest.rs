@@ -3,10 +3,9 @@
 use std::{
     env, fs,
     path::{Path, PathBuf},
-    process::Command,
 };
 
-use crate::{World, built, if_installed, skip};
+use crate::{World, built, emulator, if_installed, skip};
 
 const INIT: &str = "#!/bin/busybox sh
 /bin/busybox --install -s /bin
@@ -108,18 +107,12 @@ impl<'a> Guest<'a> {
             "find root/bin root/lib* -type f | xargs '{profctl}' cache warm --cache-dir root/cache"
         ));
         world.script("chmod +x root/init; cd root; find . | cpio -o -H newc --quiet >../initrd");
-        // Sooner than a test gives up, so that the console shows where it was.
-        let mut qemu = Command::new("timeout");
-        qemu.args(["570", board.qemu]);
-        qemu.args("-accel tcg -smp 2 -m 1024 -nic none -display none -no-reboot".split(' '));
+        let mut qemu = emulator::command(board.qemu);
         let parameters = format!("console={} quiet panic=-1 no_timer_check", board.console);
         qemu.args(board.options.split(' ')).args(["-initrd", "initrd", "-append", &parameters]);
         let ended = world.spawn(qemu.arg("-kernel").arg(kernel)).finish();
         world.run("sh", &["-c", board.receive]);
-        let console = fs::read(world.path("console")).unwrap();
-        println!("{}", String::from_utf8_lossy(&console));
-        ended.ok();
-        assert!(world.path("out/succeeded").exists(), "the guest's script failed");
+        emulator::assert_succeeded(world, &ended.stderr, &["console"]);
         world.path("out")
     }
 }

@@ -6,6 +6,7 @@
 
 mod clickhouse;
 mod daemon;
+mod emulator;
 mod guest;
 mod load;
 mod measure;

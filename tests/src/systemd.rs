@@ -3,10 +3,9 @@
 use std::{
     fs,
     path::{Path, PathBuf},
-    process::Command,
 };
 
-use crate::{World, if_installed, project_path};
+use crate::{World, emulator, if_installed, project_path};
 
 /// Its disk holds a small Debian with dpkg and rpm, and nothing of profd but a warm cache.
 pub struct SystemdGuest<'a> {
@@ -36,10 +35,8 @@ impl<'a> SystemdGuest<'a> {
         let Self { world, kernel } = self;
         fs::write(world.path("root/script"), script).unwrap();
         world.script("mkfs.ext4 -q -O ^has_journal -d root disk 2G && rm -r root");
-        let mut qemu = Command::new("qemu-system-x86_64");
-        qemu.args(
-            "-accel tcg -cpu max -smp 2 -m 1024 -nic none -display none -no-reboot".split(' '),
-        );
+        let mut qemu = emulator::command("qemu-system-x86_64");
+        qemu.args(["-cpu", "max"]);
         // NVMe is the one kind of disk that these kernels have built in.
         qemu.args(["-drive", "file=disk,format=raw,cache=unsafe,if=none,id=disk"]);
         qemu.args(["-device", "nvme,drive=disk,serial=disk", "-serial", "file:console"]);
@@ -47,13 +44,9 @@ impl<'a> SystemdGuest<'a> {
             "console=ttyS0 quiet panic=-1 no_timer_check root=/dev/nvme0n1 rootwait rw \
              init=/lib/systemd/systemd systemd.unit=script.service",
         );
-        world.spawn(&mut qemu).finish().ok();
+        let ended = world.spawn(&mut qemu).finish();
         world.run("debugfs", &["-R", "rdump /out .", "disk"]).ok();
-        for log in ["console", "out/journal", "out/log"] {
-            let log = fs::read(world.path(log)).unwrap_or_default();
-            println!("{}", String::from_utf8_lossy(&log));
-        }
-        assert!(world.path("out/succeeded").exists(), "the guest's script failed");
+        emulator::assert_succeeded(world, &ended.stderr, &["console", "out/journal", "out/log"]);
         world.path("out")
     }
 }

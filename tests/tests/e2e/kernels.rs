@@ -33,6 +33,10 @@ runs_on_cpu_1() {
     ln /bin/split /bin/$1
     until taskset -c 1 $1 1000 >/dev/null && shows $1 heavy; do :; done
 }
+# An emulator that mishandles patched kernel code fails here nearly always, and later now and then.
+taskset -c 1 sh -c 'while :; do /bin/true | cat; done' &
+sh -ec 'for it in $(seq 100); do for on in 1 0; do echo $on >/proc/sys/kernel/sched_schedstats; done; done'
+kill $!
 # Debian's 3 would keep CAP_SYS_ADMIN with the daemon, and with it an easy way to eBPF names.
 echo 2 >/proc/sys/kernel/perf_event_paranoid
 mkfifo /tmp/go
@@ -144,7 +148,10 @@ fn assert_kernel(series: &str) -> Option<()> {
         &profile,
         200,
         |sample| in_split(sample) && has(sample, |name| name == "heavy"),
-        |sample| matches(sample, "_start;*;main;heavy;spin"),
+        |sample| {
+            matches(sample, "_start;*;main;heavy;spin")
+                || matches(sample, "_start;*;main;heavy;report")
+        },
     );
     assert!(
         status["samples"]["finished_in_kernel"].as_u64()

@@ -1,0 +1,32 @@
+//! What all virtual machines share.
+
+use std::{fs, process::Command};
+
+use crate::World;
+
+/// The CPUs take turns on one thread. With a thread each, qemu before 8.1 can go on running code
+/// that another CPU has patched, as attaching to a tracepoint does, and the kernel then panics.
+const OPTIONS: &str = "-accel tcg,thread=single -smp 2 -m 1024 -nic none -display none -no-reboot";
+/// Sooner than a test gives up, so that the console shows where the guest was.
+const PATIENCE_SECONDS: &str = "570";
+const LAST_LINES: usize = 30;
+
+/// A machine with two CPUs and no network.
+pub(crate) fn command(qemu: &str) -> Command {
+    let mut command = Command::new("timeout");
+    command.args([PATIENCE_SECONDS, qemu]).args(OPTIONS.split(' '));
+    command
+}
+
+/// Checks that the guest's script got to its end. If not, the last lines of `logs` come first,
+/// since a long report gets cut.
+pub(crate) fn assert_succeeded(world: &World, complaints: &str, logs: &[&str]) {
+    if world.path("out/succeeded").exists() {
+        return;
+    }
+    let log = logs.iter().flat_map(|log| fs::read(world.path(log)).unwrap_or_default());
+    let log = String::from_utf8_lossy(&log.collect::<Vec<_>>()).into_owned();
+    let lines: Vec<_> = log.lines().collect();
+    let last = lines[lines.len().saturating_sub(LAST_LINES)..].join("\n");
+    panic!("the guest's script failed\n{complaints}It ended with:\n{last}\n\nIn full:\n{log}");
+}
