@@ -25,7 +25,8 @@ fn a_crash_after_any_write_loses_and_repeats_nothing() {
     let tables = ["frames", "stacks", "series", "samples", "totals", "windows"];
     let landed = (1..).zip(tables).map(|(number, table)| (number, table, "landed"));
     for (number, table, fate) in landed.chain([(6, "windows", "held")]) {
-        let (proxy, url) = front(&world.path(""), &[&clickhouse.url(0), &number.to_string(), fate]);
+        let (proxy, url) =
+            front(&world.path(""), &["interrupt", &clickhouse.url(0), &number.to_string(), fate]);
         let flags = |first: &str| {
             let servers = format!("--clickhouse={first},{}", clickhouse.url(1));
             let database = format!("--database={table}_{fate}");

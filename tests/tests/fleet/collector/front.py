@@ -1,9 +1,9 @@
 """Speaks ClickHouse's HTTP interface, for the collector's tests.
 
 front.py chdb: answers from the embedded engine, which is the current ClickHouse.
-front.py URL NUMBER landed|held: passes requests on, but never answers that insert. A held one
-lands only once `release` is posted.
-front.py URL TEXT late: passes requests on, and keeps the answer to the first with that text until
+front.py interrupt URL NUMBER landed|held: passes requests on, but never answers that insert. A
+held one lands only once `release` is posted.
+front.py delay URL TEXT: passes requests on, and keeps the answer to the first with that text until
 `release` is posted.
 """
 
@@ -79,7 +79,7 @@ class Interrupting(Proxy):
 
 
 class Delaying(Proxy):
-    def __init__(self, url, text, _):
+    def __init__(self, url, text):
         super().__init__(url)
         self.text = text.encode()
 
@@ -118,8 +118,8 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-proxy = Delaying if sys.argv[-1] == "late" else Interrupting
-engine = Embedded() if sys.argv[1] == "chdb" else proxy(*sys.argv[1:])
+engines = {"chdb": Embedded, "interrupt": Interrupting, "delay": Delaying}
+engine = engines[sys.argv[1]](*sys.argv[2:])
 server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
 print(f"serving http://127.0.0.1:{server.server_port}", flush=True)
 server.serve_forever()

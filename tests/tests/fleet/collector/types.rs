@@ -141,7 +141,7 @@ fn waits_that_arrive_during_a_query_are_not_said_to_be_switched_off() {
     let (runtime, start) = (Runtime::new().unwrap(), minutes_ago(15));
     let host = runtime.block_on(SimulatedHost::start("new"));
     // Only the query for what the windows cover has that text.
-    let (proxy, url) = front(&world.path(""), &[&clickhouse.url(0), "minIf(period", "late"]);
+    let (proxy, url) = front(&world.path(""), &["delay", &clickhouse.url(0), "minIf(period"]);
     let fleet =
         Fleet::start(&[format!("--clickhouse={url}"), format!("--target={}", host.address)]);
     thread::scope(|scope| {
