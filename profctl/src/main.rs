@@ -9,6 +9,7 @@ mod console;
 mod daemon;
 mod diff;
 mod doctor;
+mod follow_up;
 mod input;
 mod interrupts;
 mod labels;

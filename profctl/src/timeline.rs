@@ -10,6 +10,7 @@ use serde_json::{Map, Value, json};
 use crate::{
     console,
     daemon::{self, Connection, Coverage, Step},
+    follow_up,
     progress::Progress,
     selection::{self, Selection},
     summary, table,
@@ -85,12 +86,12 @@ impl Timeline {
         let printed = if self.json {
             console::print_json(&to_json(&timeline))
         } else {
-            console::print(self.to_text(&timeline))
+            console::print(self.to_text(&timeline, &follow_up::flags()))
         };
         self.coverage.check(range, &timeline.gaps, &timeline.absent).and(printed)
     }
 
-    fn to_text(&self, timeline: &daemon::Timeline) -> String {
+    fn to_text(&self, timeline: &daemon::Timeline, query_flags: &str) -> String {
         let (steps, profile_type) = (&timeline.steps, timeline.profile_type);
         let unit = profile_type.load_unit();
         let joined = if self.step.is_some() { 1 } else { steps_in_a_row(timeline) };
@@ -121,10 +122,8 @@ impl Timeline {
         let table = table::render(&header, numeric, rows.iter().map(line));
         let Some(spike) = busiest(steps) else { return table };
         let leaders = self.group_by.as_ref().map(|_| format!(" ({})", leaders(timeline, spike)));
-        let option = profile_type.has_off_cpu().then(|| format!(" --type {profile_type}"));
-        let option = option.unwrap_or_default();
         format!(
-            "{table}\nBusiest: {:.2} {unit} from {}{}\n  profctl query{option} --since '{}' --until '{}'\n",
+            "{table}\nBusiest: {:.2} {unit} from {}{}\n  profctl query{query_flags} --since '{}' --until '{}'\n",
             spike.load().unwrap_or(0.0),
             time::show_range(spike.start, spike.end),
             printable(&leaders.unwrap_or_default()),
@@ -230,7 +229,8 @@ mod tests {
             groups: Vec::new(),
             gaps: Vec::new(),
         };
-        let text = Arguments::parse_from(["timeline", "--since=1m"]).timeline.to_text(&timeline);
+        let text =
+            Arguments::parse_from(["timeline", "--since=1m"]).timeline.to_text(&timeline, "");
         for part in [&"█".repeat(20), "4.00  only 5ms", "Busiest: 1.00 cores"] {
             assert!(text.contains(part), "{text}");
         }

@@ -88,6 +88,25 @@ fn a_gap_is_reported_and_is_not_idleness() {
 }
 
 #[test]
+fn the_query_for_a_spike_asks_the_same_hosts_for_the_same_samples() {
+    let place = Place::new();
+    let daemon = Fake::start(&place);
+    let choice = "--where 'exe!~a b|$c' --comm web --comm=-bash --timeout 9s";
+    let ran = place.profctl(&format!("timeline {MINUTE} --step 10s {choice}"));
+    let query = ran.stdout.rsplit_once("profctl ").unwrap().1;
+    assert!(query.contains(" --timeout=9s ") && !query.contains("--target"), "{query}");
+    place.profctl(query).exits(0);
+    let suggested = daemon.last_query().matchers;
+    place.profctl(&format!("query {MINUTE} {choice}")).exits(0);
+    assert_eq!((suggested.len(), suggested), (2, daemon.last_query().matchers));
+
+    let target = format!("--target={}", place.target());
+    place
+        .profctl(&format!("timeline {MINUTE} {target}"))
+        .prints(&format!("query {target} --since"));
+}
+
+#[test]
 fn timeline_finds_the_spike_and_gives_a_query_for_it() {
     let place = Place::new();
     let daemon = Fake::start(&place);

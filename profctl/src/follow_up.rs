@@ -1,0 +1,29 @@
+//! What a command that `profctl` suggests has to repeat of the one that was run.
+
+use clap::{Arg, ArgMatches, Args, Command, CommandFactory, parser::ValueSource};
+use profd_profile::printable;
+
+use crate::{cli::Cli, daemon::Connection, selection::Selection};
+
+/// The flags that chose the hosts and the samples, quoted for a shell, each after a blank.
+pub(crate) fn flags() -> String {
+    let matches = Cli::command().get_matches();
+    let given = matches.subcommand().map_or(&matches, |(_, given)| given);
+    let choosing = Connection::augment_args(Selection::augment_args(Command::default()));
+    let flags: String = choosing.get_arguments().map(|flag| repeat(flag, given)).collect();
+    printable(&flags).to_string()
+}
+
+fn repeat(flag: &Arg, given: &ArgMatches) -> String {
+    let (id, name) = (flag.get_id().as_str(), flag.get_long().unwrap_or_default());
+    if given.value_source(id) != Some(ValueSource::CommandLine) {
+        return String::new();
+    }
+    if !flag.get_action().takes_values() {
+        return format!(" --{name}");
+    }
+    let quoter = shlex::Quoter::new();
+    let values = given.get_raw(id).into_iter().flatten().map(|value| value.to_string_lossy());
+    // Quoting fails only on a NUL, which no argument has.
+    values.filter_map(|value| Some(format!(" --{name}={}", quoter.quote(&value).ok()?))).collect()
+}
