@@ -1,5 +1,7 @@
 //! Creating the tables, and deleting what is too old.
 
+use std::collections::HashMap;
+
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -128,9 +130,10 @@ impl Store {
     }
 
     pub(super) async fn prepare(&self) -> anyhow::Result<()> {
+        let mut prepared = HashMap::new();
         for server in self.servers.iter() {
             let mut has_warned = false;
-            while let Err(error) = self.prepare_server(server).await {
+            while let Err(error) = self.prepare_server(server, &mut prepared).await {
                 if !matches!(error.downcast_ref(), Some(Error::Unreachable(_))) {
                     return Err(error).with_context(|| format!("cannot use {}", server.url));
                 }
@@ -143,8 +146,13 @@ impl Store {
         Ok(())
     }
 
-    /// `ON CLUSTER` would need ZooKeeper, so each server is told by itself.
-    async fn prepare_server(&self, server: &Server) -> anyhow::Result<()> {
+    /// `ON CLUSTER` would need ZooKeeper, so each server is told by itself. `prepared` has the
+    /// addresses of those before it, by the id that each drew.
+    async fn prepare_server(
+        &self,
+        server: &Server,
+        prepared: &mut HashMap<u64, String>,
+    ) -> anyhow::Result<()> {
         self.check_cluster(server).await?;
         let database = &self.options.database;
         let versions = self.local_name(Table::Versions);
@@ -161,6 +169,10 @@ impl Store {
         }
         if found < VERSION {
             server.execute(&format!("INSERT INTO {versions} SELECT {VERSION}, rand64()")).await?;
+        }
+        let id = server.all::<u64>(&format!("SELECT min(store_id) FROM {versions}")).await?.pop();
+        if let Some(same) = id.and_then(|id| prepared.insert(id, server.url.clone())) {
+            anyhow::bail!("it is the same shard as {same}; give --clickhouse once for each shard");
         }
         Ok(())
     }
@@ -213,7 +225,7 @@ impl Store {
         );
         ensure!(
             given == shards,
-            "the cluster {cluster} has {shards} shards; give --clickhouse once for each, not {given} times"
+            "the cluster {cluster} has {shards} shards, and --clickhouse names {given}; give it once for each"
         );
         Ok(())
     }

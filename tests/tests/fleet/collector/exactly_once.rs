@@ -159,6 +159,7 @@ fn settings_that_would_hide_data_are_refused() {
     refused(&[&cluster, &first], "has 2 shards");
     refused(&[&both, &"--cluster=other".to_owned()], "knows no cluster other");
     drop(Fleet::start(&clickhouse.arguments()));
+    refused(&[&cluster, &first, &format!("{first}/")], "the same shard");
     refused(&[&first], "spread over a cluster");
     refused(&[&cluster, &both, &"--listen=0.0.0.0:0".to_owned()], "--insecure");
     clickhouse.sql(1, "INSERT INTO profd.schema_version VALUES (2, 0)");
