@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Result, ensure};
 use profd_profile::printable;
 use profd_proto::v1::{
-    StatusRequest, StatusResponse, profiler_service_client::ProfilerServiceClient,
+    Collector, StatusRequest, StatusResponse, profiler_service_client::ProfilerServiceClient,
 };
 use rustix::fs::Access;
 use serde_json::json;
@@ -168,10 +168,18 @@ impl Doctor {
 
 fn daemon(status: &StatusResponse) -> Vec<Check> {
     let StatusResponse { version, host, frequency, .. } = status;
-    let mut checks = vec![if status.sampling {
-        Check::passed("daemon", format!("profd {version} samples {host} at {frequency} Hz"))
-    } else {
-        Check::failed("daemon", "it answers, but is not sampling", "read its log")
+    let mut checks = vec![match status.collector {
+        _ if !status.sampling => {
+            let finding = format!("it answers, but is not {}", status::activity(status));
+            Check::failed("daemon", finding, "read its log")
+        }
+        Some(Collector { following, targets, .. }) => {
+            let follows = format!("follows {following} of {targets} targets");
+            Check::passed("daemon", format!("profd-fleet {version} on {host} {follows}"))
+        }
+        None => {
+            Check::passed("daemon", format!("profd {version} samples {host} at {frequency} Hz"))
+        }
     }];
     let samples = status.samples.unwrap_or_default();
     let lost = percent(samples.lost, samples.total.saturating_add(samples.lost));

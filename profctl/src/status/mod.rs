@@ -46,11 +46,17 @@ impl Status {
         };
         ensure!(
             status.sampling,
-            "{} is not sampling; if it has not just started, check its log",
-            daemon.name
+            "{} is not {}; if it has not just started, check its log",
+            daemon.name,
+            activity(&status)
         );
         printed
     }
+}
+
+/// What `status.sampling` says that it does.
+pub(crate) fn activity(status: &StatusResponse) -> &'static str {
+    if status.collector.is_some() { "collecting" } else { "sampling" }
 }
 
 /// The settings that limit the daemon's sampling, if any do.

@@ -87,10 +87,12 @@ fn collecting(
 ) -> Vec<Section> {
     let Collector { targets, following, written_windows, written_samples, .. } = collector;
     let written = format!("{written_windows} windows with {written_samples} samples written");
+    // It has no id for a database that it cannot read.
+    let history = if status.source_id.is_empty() { "unknown".to_owned() } else { history(status) };
     vec![
         ("Collector", vec![identity("profd-fleet", status, uptime)]),
         ("Following", vec![format!("{following} of {targets} targets; {written}")]),
-        ("History", vec![history(status)]),
+        ("History", vec![history]),
         ("Problems", problems(status)),
     ]
 }

@@ -1,4 +1,6 @@
-use profd_proto::v1::{NamedCount, RuntimeStatus, SampleCounts, StatusResponse, Storage};
+use profd_proto::v1::{
+    Collector, NamedCount, RuntimeStatus, SampleCounts, StatusResponse, Storage,
+};
 
 use crate::{
     fake::{Fake, Script},
@@ -54,6 +56,25 @@ fn status_fails_until_the_daemon_samples() {
     let _daemon = Fake::start(&place);
     place.profctl("status").exits(1).says("is not sampling").prints("Sampling no;");
     place.profctl("doctor").exits(1).prints("fail daemon it answers, but is not sampling");
+}
+
+#[test]
+fn a_collector_is_not_spoken_of_as_a_sampler() {
+    let place = Place::new();
+    let serve = |sampling, source_id: &str| {
+        let collector = Some(Collector { targets: 3, following: 2, ..<_>::default() });
+        let status =
+            StatusResponse { sampling, collector, source_id: source_id.into(), ..<_>::default() };
+        Fake::with(&place, Script { status, ..<_>::default() })
+    };
+    let without_its_database = serve(false, "");
+    place.profctl("status").exits(1).says("is not collecting").prints("History unknown");
+    place.profctl("doctor").exits(1).prints("it answers, but is not collecting");
+    drop(without_its_database);
+
+    let _collector = serve(true, "1f");
+    place.profctl("status").exits(0).prints("History none yet");
+    place.profctl("doctor").prints("follows 2 of 3 targets");
 }
 
 #[test]
