@@ -9,6 +9,7 @@ use tokio_stream::StreamExt;
 use tonic::transport::{Channel, Endpoint, Server};
 
 use crate::{
+    config,
     history::{History, Limits},
     pipeline::{Profiler, Rate},
     problems::Problems,
@@ -23,8 +24,7 @@ const PIPE_BYTES: usize = 256 << 10;
 /// It opens no socket and keeps no history on disk. The program's `main` must begin with
 /// [`crate::run_helper_if_asked`].
 pub async fn embed(cache_dir: PathBuf, frequency: u32) -> Result<Channel> {
-    let allows_unsafe_kernel =
-        std::env::var("PROFD_ALLOW_UNSAFE_KERNEL").is_ok_and(|it| it == "true");
+    let allows_unsafe_kernel = config::switch_from_variable("PROFD_ALLOW_UNSAFE_KERNEL")?;
     let sampler = sampler::open(&sampler::Options { allows_unsafe_kernel, ..<_>::default() })?;
     let cache = Cache::open(CacheOptions::new(cache_dir)).context("choose another --cache-dir")?;
     serve(sampler, cache, frequency).await

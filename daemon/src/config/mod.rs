@@ -22,6 +22,7 @@ use profd_rpc::{
 use profd_symbols::CacheOptions;
 use serde::Deserialize;
 
+pub(crate) use self::values::switch_from_variable;
 use self::values::{
     BufferKib, Frequency, LabelName, Mebibytes, Percent, labels_from_variable, parse_label,
     parse_number, parse_percent, parse_text,

@@ -3,6 +3,7 @@
 use std::env;
 
 use anyhow::{Result, anyhow};
+use clap::builder::{BoolishValueParser, TypedValueParser};
 use serde::Deserialize;
 
 use super::MAX_FREQUENCY;
@@ -102,6 +103,14 @@ impl TryFrom<String> for LabelName {
         }
         Ok(Self(name))
     }
+}
+
+/// Takes the same words as the daemon's own switches do. Unset or empty is false.
+pub(crate) fn switch_from_variable(name: &str) -> Result<bool> {
+    env::var_os(name).filter(|word| !word.is_empty()).map_or(Ok(false), |word| {
+        let switch = BoolishValueParser::new().parse_ref(&clap::Command::default(), None, &word);
+        switch.map_err(|_| anyhow!("{name}: expected true or false"))
+    })
 }
 
 /// Commas separate these, whereas a flag's value may hold them.

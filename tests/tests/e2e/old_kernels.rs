@@ -39,7 +39,20 @@ fn a_kernel_that_can_hang_is_refused_unless_it_is_allowed() {
     );
     let mut profd = Command::new(built("profd"));
     profd.args(["--config=/dev/null", "--state-dir=state", "--cache-dir=cache"]);
-    profd.env("LD_PRELOAD", shim);
+    profd.env("LD_PRELOAD", &shim);
     world.spawn(&mut profd).finish().fails(1, &["6.1.20", "hang", "--allow-unsafe-kernel"]);
+
+    let record_without_a_daemon = |word| {
+        let mut profctl = world.profctl_command(&["record", "--", "true"]);
+        world
+            .spawn(profctl.env("LD_PRELOAD", &shim).env("PROFD_ALLOW_UNSAFE_KERNEL", word))
+            .finish()
+    };
+    record_without_a_daemon("0").fails(1, &["6.1.20", "hang"]);
+    record_without_a_daemon("perhaps").fails(1, &["PROFD_ALLOW_UNSAFE_KERNEL", "true or false"]);
+    for word in ["true", "1", "Yes"] {
+        record_without_a_daemon(word).ok();
+    }
+
     assert_eq!(world.daemon_from(profd.arg("--allow-unsafe-kernel")).status()["sampling"], true);
 }
