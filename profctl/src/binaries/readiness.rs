@@ -12,8 +12,8 @@ const CONTRADICTION: &str = "the program headers contradict the sections: profd 
 const FEW_RULES: &str = "much of the code has no unwind rules: build it with \
     -fasynchronous-unwind-tables (Rust: -C force-unwind-tables=yes), and keep .eh_frame when \
     stripping";
-const GET_DEBUG_INFORMATION: &str = "install its debug package, pass --debug-dir, set \
-    DEBUGINFOD_URLS, or build it with -g and do not strip it";
+const GET_DEBUG_INFORMATION: &str = "install its debug package, pass --debug-dir, name a server \
+    that has it in DEBUGINFOD_URLS, or build it with -g and do not strip it";
 const GET_DSYM: &str = "build it with -g, run dsymutil on it, and keep the dSYM beside it or in a \
     --debug-dir";
 
