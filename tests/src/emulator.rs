@@ -1,6 +1,6 @@
 //! What all virtual machines share.
 
-use std::{fs, process::Command};
+use std::{fmt::Write, fs, process::Command};
 
 use crate::World;
 
@@ -24,9 +24,14 @@ pub(crate) fn assert_succeeded(world: &World, complaints: &str, logs: &[&str]) {
     if world.path("out/succeeded").exists() {
         return;
     }
-    let log = logs.iter().flat_map(|log| fs::read(world.path(log)).unwrap_or_default());
-    let log = String::from_utf8_lossy(&log.collect::<Vec<_>>()).into_owned();
-    let lines: Vec<_> = log.lines().collect();
-    let last = lines[lines.len().saturating_sub(LAST_LINES)..].join("\n");
-    panic!("the guest's script failed\n{complaints}It ended with:\n{last}\n\nIn full:\n{log}");
+    let (mut endings, mut wholes) = (String::new(), String::new());
+    for name in logs {
+        let bytes = fs::read(world.path(name)).unwrap_or_default();
+        let log = String::from_utf8_lossy(&bytes);
+        let lines: Vec<_> = log.lines().collect();
+        let last = lines[lines.len().saturating_sub(LAST_LINES / logs.len())..].join("\n");
+        writeln!(endings, "The end of {name}:\n{last}").unwrap();
+        writeln!(wholes, "All of {name}:\n{log}").unwrap();
+    }
+    panic!("the guest's script failed\n{complaints}{endings}{wholes}");
 }

@@ -51,12 +51,14 @@ const GO: [[&str; 2]; 5] = [
     ["moved", "*;runtime.cgocall;runtime.asmcgocall;*;after_callback"],
 ];
 
-/// Emulation is slow, so the work starts only once the daemon has named the vDSO.
+/// Emulation is slow, so the work starts only once the daemon has named the vDSO, and the
+/// ring has room for many seconds of stack copies.
 const SCRIPT: &str = r"
 grep -q paca /proc/cpuinfo
 shows() { profctl query --since 1h --timeout 5m --comm $1 --format folded -o - | grep -q $2; }
 sample() {
-    profd --frequency 199 --cache-dir /cache --state-dir /tmp/$1 $2 2>$1.log &
+    profd --frequency 199 --sample-buffer-kib 65536 \
+        --cache-dir /cache --state-dir /tmp/$1 $2 2>$1.log &
     daemon=$!
     until grep listening $1.log; do cat $1.log; kill -0 $daemon; sleep 1; done
     until warm >/dev/null && shows warm __kernel_clock_gettime; do cat /proc/uptime; done
@@ -117,6 +119,8 @@ fn judge(profile: &Profile, program: &str, pattern: &str) -> Option<String> {
 /// Gives the share of stacks that the kernel finished.
 fn check(results: &Path, name: &str) -> f64 {
     let profile = read_profile(results.join(format!("{name}.pb.gz")));
+    let status = read_json(results.join(format!("{name}.json")));
+    println!("{} {}", status["samples"], status["truncation_reasons"]);
     if name == "walked" {
         python::assert_nested(&profile);
     }
@@ -129,8 +133,6 @@ fn check(results: &Path, name: &str) -> f64 {
     let complaints: Vec<_> = c.into_iter().chain(go).chain([runtime]).flatten().collect();
     assert!(complaints.is_empty(), "{name}:\n{}", complaints.join("\n"));
 
-    let status = read_json(results.join(format!("{name}.json")));
-    println!("{}", status["samples"]);
     let [kernel, daemon] = ["finished_in_kernel", "finished_in_daemon"]
         .map(|key| status["samples"][key].as_f64().unwrap());
     kernel / (kernel + daemon)

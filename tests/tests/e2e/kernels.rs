@@ -33,7 +33,8 @@ runs_on_cpu_1() {
     ln /bin/split /bin/$1
     until taskset -c 1 $1 1000 >/dev/null && shows $1 heavy; do :; done
 }
-# An emulator that mishandles patched kernel code fails here nearly always, and later now and then.
+# Each toggle patches kernel code that the other CPU is running. An emulator that mishandles this
+# mostly fails here, rather than now and then further on.
 taskset -c 1 sh -c 'while :; do /bin/true | cat; done' &
 sh -ec 'for it in $(seq 100); do for on in 1 0; do echo $on >/proc/sys/kernel/sched_schedstats; done; done'
 kill $!
