@@ -2,7 +2,7 @@
 
 use std::{fmt::Write, fs, process::Command};
 
-use crate::World;
+use crate::{Finished, World};
 
 /// The CPUs take turns on one thread. With a thread each, qemu before 8.1 can go on running code
 /// that another CPU has patched, as attaching to a tracepoint does, and the kernel then panics.
@@ -18,10 +18,10 @@ pub(crate) fn command(qemu: &str) -> Command {
     command
 }
 
-/// Checks that the guest's script got to its end. If not, the last lines of `logs` come first,
-/// since a long report gets cut.
-pub(crate) fn assert_succeeded(world: &World, complaints: &str, logs: &[&str]) {
-    if world.path("out/succeeded").exists() {
+/// Checks that the guest's script got to its end, and the machine shut down. If not, the last
+/// lines of `logs` come first, since a long report gets cut.
+pub(crate) fn assert_succeeded(world: &World, qemu: &Finished, logs: &[&str]) {
+    if qemu.status.success() && world.path("out/succeeded").exists() {
         return;
     }
     let (mut endings, mut wholes) = (String::new(), String::new());
@@ -33,5 +33,8 @@ pub(crate) fn assert_succeeded(world: &World, complaints: &str, logs: &[&str]) {
         writeln!(endings, "The end of {name}:\n{last}").unwrap();
         writeln!(wholes, "All of {name}:\n{log}").unwrap();
     }
-    panic!("the guest's script failed\n{complaints}{endings}{wholes}");
+    panic!(
+        "the guest failed, and qemu ended with {}\n{}{endings}{wholes}",
+        qemu.status, qemu.stderr
+    );
 }

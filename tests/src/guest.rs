@@ -112,7 +112,7 @@ impl<'a> Guest<'a> {
         qemu.args(board.options.split(' ')).args(["-initrd", "initrd", "-append", &parameters]);
         let ended = world.spawn(qemu.arg("-kernel").arg(kernel)).finish();
         world.run("sh", &["-c", board.receive]);
-        emulator::assert_succeeded(world, &ended.stderr, &["console"]);
+        emulator::assert_succeeded(world, &ended, &["console"]);
         world.path("out")
     }
 }

@@ -46,7 +46,7 @@ impl<'a> SystemdGuest<'a> {
         );
         let ended = world.spawn(&mut qemu).finish();
         world.run("debugfs", &["-R", "rdump /out .", "disk"]).ok();
-        emulator::assert_succeeded(world, &ended.stderr, &["console", "out/journal", "out/log"]);
+        emulator::assert_succeeded(world, &ended, &["console", "out/journal", "out/log"]);
         world.path("out")
     }
 }
