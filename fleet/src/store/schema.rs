@@ -1,8 +1,6 @@
 //! Creating the tables, and deleting what is too old.
 
-use std::collections::HashMap;
-
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use anyhow::{Context, ensure};
 
@@ -133,26 +131,31 @@ impl Store {
         let mut prepared = HashMap::new();
         for server in self.servers.iter() {
             let mut has_warned = false;
-            while let Err(error) = self.prepare_server(server, &mut prepared).await {
-                if !matches!(error.downcast_ref(), Some(Error::Unreachable(_))) {
-                    return Err(error).with_context(|| format!("cannot use {}", server.url));
+            let id = loop {
+                match self.prepare_server(server).await {
+                    Err(error) if matches!(error.downcast_ref(), Some(Error::Unreachable(_))) => {
+                        if !std::mem::replace(&mut has_warned, true) {
+                            tracing::warn!("waiting for {}: {error}", server.url);
+                        }
+                        tokio::time::sleep(RETRY_AFTER).await;
+                    }
+                    outcome => {
+                        break outcome.with_context(|| format!("cannot use {}", server.url))?;
+                    }
                 }
-                if !std::mem::replace(&mut has_warned, true) {
-                    tracing::warn!("waiting for {}: {error}", server.url);
-                }
-                tokio::time::sleep(RETRY_AFTER).await;
+            };
+            if let Some(same) = prepared.insert(id, &server.url) {
+                anyhow::bail!(
+                    "cannot use {}: it is the same shard as {same}; give --clickhouse once for each shard",
+                    server.url
+                );
             }
         }
         Ok(())
     }
 
-    /// `ON CLUSTER` would need ZooKeeper, so each server is told by itself. `prepared` has the
-    /// addresses of those before it, by the id that each drew.
-    async fn prepare_server(
-        &self,
-        server: &Server,
-        prepared: &mut HashMap<u64, String>,
-    ) -> anyhow::Result<()> {
+    /// `ON CLUSTER` would need ZooKeeper, so each server is told by itself. Gives the id that it drew.
+    async fn prepare_server(&self, server: &Server) -> anyhow::Result<u64> {
         self.check_cluster(server).await?;
         let database = &self.options.database;
         let versions = self.local_name(Table::Versions);
@@ -170,11 +173,8 @@ impl Store {
         if found < VERSION {
             server.execute(&format!("INSERT INTO {versions} SELECT {VERSION}, rand64()")).await?;
         }
-        let id = server.all::<u64>(&format!("SELECT min(store_id) FROM {versions}")).await?.pop();
-        if let Some(same) = id.and_then(|id| prepared.insert(id, server.url.clone())) {
-            anyhow::bail!("it is the same shard as {same}; give --clickhouse once for each shard");
-        }
-        Ok(())
+        let id = server.all(&format!("SELECT min(store_id) FROM {versions}")).await?.pop();
+        Ok(id.unwrap_or(0))
     }
 
     async fn create(&self, server: &Server, table: Table) -> Result<()> {
