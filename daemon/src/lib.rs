@@ -22,6 +22,7 @@ mod tally;
 #[cfg(all(test, target_os = "linux"))]
 mod testing;
 
+pub use config::COMMAND_FREQUENCY;
 #[doc(hidden)]
 pub use daemon::main;
 pub use embed::embed;
@@ -29,6 +30,7 @@ pub use embed::embed;
 pub use history::synthetic;
 pub use paths::CACHE_DIR;
 use profd_rpc::problems;
+pub use sampler::KernelSupport;
 
 /// Returns at once, unless the daemon started this process to help it. Call it first in `main`.
 pub fn run_helper_if_asked() {

@@ -82,7 +82,7 @@ pub struct SampleHeader {
     pub cpu: u32,
     /// `CLOCK_MONOTONIC`, in nanoseconds.
     pub time: u64,
-    /// The nanoseconds between ticks.
+    /// From the timer for idle CPUs, the nanoseconds since its previous tick. Otherwise 0.
     pub period: u64,
     /// Its `thread` is 0 for a tick.
     pub wait: WaitId,

@@ -42,6 +42,7 @@ pub struct KernelOffsets {
     pub task_sas_ss_size: u32,
     pub task_sas_ss_sp: u32,
     pub task_self_exec_id: u32,
+    pub task_stack: u32,
     pub task_start_time: u32,
     pub task_state: u32,
     pub task_tgid: u32,

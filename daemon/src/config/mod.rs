@@ -33,13 +33,15 @@ use crate::{
     paths::{CACHE_DIR, STATE_DIR},
     pipeline::Rate,
     sampler::{
-        self, Limit,
+        self, CpuList, Limit,
         limit::{CgroupPath, Executable, Unit},
     },
     service::QUERY_BYTES,
 };
 
 pub(crate) const MAX_FREQUENCY: u32 = 10_000;
+/// The rate at which a command is recorded, unless another is asked for.
+pub const COMMAND_FREQUENCY: u32 = 997;
 const DEFAULT_BUDGET: Percent = Percent(1.0);
 const DEFAULT_FILE: &str = "/etc/profd/profd.toml";
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -137,6 +139,9 @@ struct Settings {
     #[arg(long = "only-executable", env = "PROFD_ONLY_EXECUTABLE", value_name = "FILE", value_delimiter = ',', value_parser = parse_text::<Executable>)]
     #[arg(alias = "only-executables")]
     only_executables: Option<Vec<Executable>>,
+    /// Never interrupt these CPUs for a sample, such as isolated ones: 2-5,8
+    #[arg(long, env = "PROFD_EXCLUDE_CPUS", value_name = "LIST", value_parser = parse_text::<CpuList>)]
+    exclude_cpus: Option<CpuList>,
     /// Unwind every stack in the daemon, as on kernels before 5.17
     #[arg(long, env = "PROFD_COPY_STACKS", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
@@ -214,6 +219,7 @@ impl Config {
             ("sample_buffer_kib", ours.sample_buffer_bytes != theirs.sample_buffer_bytes),
             ("process_buffer_kib", ours.process_buffer_bytes != theirs.process_buffer_bytes),
             ("dump_records", ours.record_dump != theirs.record_dump),
+            ("exclude_cpus", ours.excluded_cpus != theirs.excluded_cpus),
             ("copy_stacks", ours.copies_stacks != theirs.copies_stacks),
             ("allow_unsafe_kernel", ours.allows_unsafe_kernel != theirs.allows_unsafe_kernel),
         ];
@@ -301,6 +307,7 @@ impl Flags {
                     .or(file.process_buffer_kib)
                     .map(bytes),
                 record_dump,
+                excluded_cpus: given.exclude_cpus.or(file.exclude_cpus).unwrap_or_default(),
                 copies_stacks: given.copy_stacks.or(file.copy_stacks) == Some(true),
                 allows_unsafe_kernel: given.allow_unsafe_kernel.or(file.allow_unsafe_kernel)
                     == Some(true),

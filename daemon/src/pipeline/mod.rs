@@ -77,6 +77,8 @@ struct Pipeline {
     sampler: Box<dyn Sampler>,
     budget: Budget,
     frequency: u32,
+    /// The highest rate that the kernel allowed when it was last asked.
+    frequency_limit: u32,
     /// What is too recent to be handled, since earlier events may still arrive.
     queue: Vec<(Timestamp, Entry)>,
     /// When the current round began.
@@ -120,12 +122,14 @@ impl Pipeline {
         let queue = system.pids().into_iter().filter_map(snapshot).collect();
         let now = Timestamp::now();
         let budget = Budget::new(rate, now, thread_cpu_time());
-        let frequency = budget.frequency();
+        let frequency_limit = sampler.frequency_limit()?;
+        let frequency = budget.frequency().min(frequency_limit);
         sampler.set_frequency(frequency)?;
         Ok(Self {
             sampler,
             budget,
             frequency,
+            frequency_limit,
             queue,
             now,
             pace: Pace::default(),
@@ -321,12 +325,14 @@ impl Pipeline {
         }
     }
 
-    /// Samples at the highest rate that anyone asks for, and at `at_least`.
+    /// Samples at the highest rate that anyone asks for, and at `at_least`, if the kernel allows it.
     fn set_frequency(&mut self, at_least: u32) -> anyhow::Result<()> {
         let wanted = self.recordings.frequency(self.now).max(self.budget.frequency()).max(at_least);
-        if wanted != self.frequency {
-            self.sampler.set_frequency(wanted)?;
-            self.frequency = wanted;
+        self.frequency_limit = self.sampler.frequency_limit()?;
+        let allowed = wanted.min(self.frequency_limit);
+        if allowed != self.frequency {
+            self.sampler.set_frequency(allowed)?;
+            self.frequency = allowed;
         }
         self.budget.note_frequency(wanted);
         Ok(())

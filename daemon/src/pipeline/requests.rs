@@ -6,6 +6,7 @@ use profd_proto::v1::{CpuBudget, Overhead, SampleCounts, SamplingLimit, StatusRe
 use super::{Pipeline, Plan, Rate, Refusal, Started, handle::Request, recordings::MAX_RECORDINGS};
 use crate::{
     clock::Timestamp,
+    config::COMMAND_FREQUENCY,
     sampler::{Life, Limit, Pid},
 };
 
@@ -64,6 +65,16 @@ impl Pipeline {
         Ok(Started { id, frequency: self.frequency, deliveries })
     }
 
+    /// Says so if the kernel limits the daemon's own rate, or the one at which commands are recorded.
+    fn throttling(&self) -> Option<String> {
+        let limit = self.frequency_limit;
+        (limit < self.budget.rate.highest().max(COMMAND_FREQUENCY)).then(|| {
+            format!(
+                "kernel.perf_event_max_sample_rate limits sampling to {limit} Hz, and CPU times allow for that; raise it for more samples"
+            )
+        })
+    }
+
     fn status(&mut self) -> StatusResponse {
         let (sampler, usage) = (self.sampler.status(), self.sampler.system().usage());
         let count = |count: usize| count.try_into().unwrap_or(u32::MAX);
@@ -76,7 +87,7 @@ impl Pipeline {
                 Rate::Within(limit_percent) => Some(CpuBudget {
                     limit_percent,
                     used_percent: self.budget.cost,
-                    full_frequency: self.budget.rate.highest(),
+                    full_frequency: self.budget.rate.highest().min(self.frequency_limit),
                 }),
             },
             off_cpu: Some(self.off_cpu_status()),
@@ -102,7 +113,7 @@ impl Pipeline {
                 ebpf_runs: sampler.kernel_runs,
             }),
             runtimes: self.runtimes.all.iter().flat_map(|runtime| runtime.status()).collect(),
-            problems: self.problems.recent(),
+            problems: self.throttling().into_iter().chain(self.problems.recent()).collect(),
             ..StatusResponse::default()
         }
     }

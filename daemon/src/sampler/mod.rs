@@ -1,8 +1,11 @@
 //! The one door to the operating system. Nothing beyond it knows which one this is.
 
+mod cpu_list;
 #[cfg(target_os = "linux")]
 mod ebpf;
 mod event;
+mod features;
+mod jitter;
 #[cfg_attr(not(target_os = "macos"), allow(dead_code, reason = "only its tests use it"))]
 mod kperf;
 pub(crate) mod limit;
@@ -18,9 +21,12 @@ pub(crate) use profd_ebpf::routine::RoutineNames;
 use profd_symbols::Layout;
 use profd_unwind::{LinkAddress, RuntimeAddress};
 
+pub use self::features::KernelSupport;
 #[cfg(target_os = "macos")]
 pub(crate) use self::kperf::run_guardian_if_asked;
-pub(crate) use self::{event::*, limit::Limit, stack_copy::StackCopy, system::*};
+pub(crate) use self::{
+    cpu_list::CpuList, event::*, limit::Limit, stack_copy::StackCopy, system::*,
+};
 use crate::clock::Timestamp;
 
 /// Where the defaults for this machine will not do.
@@ -29,6 +35,8 @@ pub(crate) struct Options {
     pub sample_buffer_bytes: Option<u32>,
     /// For each CPU.
     pub process_buffer_bytes: Option<u32>,
+    /// These get no timers.
+    pub excluded_cpus: CpuList,
     pub copies_stacks: bool,
     pub allows_unsafe_kernel: bool,
     /// Where kperf's raw records are written.
@@ -37,7 +45,7 @@ pub(crate) struct Options {
 
 /// This system's sampler. It reports process events at once, and samples once it has a frequency.
 pub(crate) fn open(options: &Options) -> anyhow::Result<Box<dyn Sampler>> {
-    // Each CPU takes three descriptors, which on a large machine is past the usual soft limit.
+    // Each CPU takes five descriptors, which on a large machine is past the usual soft limit.
     profd_rpc::allow_many_descriptors();
     #[cfg(target_os = "linux")]
     let sampler = ebpf::EbpfSampler::open(options)?;
@@ -56,8 +64,13 @@ pub(crate) fn shed_privileges() -> anyhow::Result<()> {
 
 /// A source of samples and process events.
 pub(crate) trait Sampler: Send {
-    /// Takes this many samples a second on each busy CPU from now on.
+    /// Takes this many samples a second on each busy CPU from now on, at varying intervals.
     fn set_frequency(&mut self, hertz: u32) -> anyhow::Result<()>;
+
+    /// The highest rate that the kernel does not throttle. It can change at any time.
+    fn frequency_limit(&mut self) -> anyhow::Result<u32> {
+        Ok(u32::MAX)
+    }
 
     /// Skips the ticks of all other processes from now on.
     fn set_limit(&mut self, limit: Limit) -> anyhow::Result<()> {

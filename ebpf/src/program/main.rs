@@ -8,6 +8,7 @@ mod census;
 mod copy;
 mod cpython;
 mod go;
+mod idle;
 mod interpreter;
 mod limit;
 #[cfg_attr(bpf_target_arch = "aarch64", path = "aarch64.rs")]
@@ -52,6 +53,13 @@ fn sample_by_copy(context: PerfEventContext) -> u32 {
     0
 }
 
+#[perf_event]
+#[allow(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
+fn sample_idle(context: PerfEventContext) -> u32 {
+    idle::take_sample(&context);
+    0
+}
+
 fn take_sample<const HAS_LOOP: bool>(context: &PerfEventContext) -> Option<()> {
     let task = Task::current()?;
     // SAFETY: the helpers take no arguments.
@@ -70,12 +78,9 @@ fn take_sample<const HAS_LOOP: bool>(context: &PerfEventContext) -> Option<()> {
     }
     header.cgroup_id = task.cgroup_id();
     // SAFETY: the context is valid while the program runs.
-    let interrupted_kernel = unsafe {
-        header.period = (*context.ctx).sample_period;
-        machine::interrupted_kernel(&*context.ctx)
-    };
+    let interrupted_kernel = machine::interrupted_kernel(unsafe { &*context.ctx });
     (header.kind, header.cpu, header.time, header.wait.thread) = (SAMPLE, cpu, time, 0);
-    (header.kernel_frames, header.user_frames) = (0, 0);
+    (header.period, header.kernel_frames, header.user_frames) = (0, 0, 0);
     if interrupted_kernel {
         stack::read_kernel_stack(context.as_ptr(), &mut scratch.record);
     }

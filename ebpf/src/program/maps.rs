@@ -113,6 +113,8 @@ pub(crate) struct Scratch {
     pub limit: limit::State,
     pub interpreter: interpreter::State,
     pub cpython: cpython::State,
+    /// When the timer for idle CPUs last fired on this one.
+    pub idle_tick_at: u64,
     pub recent: RecentRules,
 }
 

@@ -62,6 +62,14 @@ impl Task {
         (task.load::<u32>(settings().offsets.task_pid) != 0).then_some(task)
     }
 
+    /// The running task, if the CPU is idle.
+    #[inline]
+    pub(crate) fn idle() -> Option<Self> {
+        // SAFETY: the helper takes no arguments.
+        let task = Self(unsafe { helpers::bpf_get_current_task_btf() });
+        (task.load::<u32>(settings().offsets.task_pid) == 0).then_some(task)
+    }
+
     /// `pointer` comes from the program's context.
     #[inline]
     pub(crate) fn at(pointer: *const task_struct) -> Self {
@@ -167,6 +175,12 @@ impl Task {
             thread_pointer,
             signal: signal_base..signal_base.wrapping_add(self.field(offsets.task_sas_ss_size)),
         }
+    }
+
+    #[inline]
+    pub(crate) fn kernel_stack_holds(self, address: u64) -> bool {
+        let top = core::ptr::from_ref(self.saved_registers()) as u64;
+        (self.field(settings().offsets.task_stack)..=top).contains(&address)
     }
 
     /// The registers with which the task last left user mode.

@@ -17,6 +17,11 @@ pub(crate) fn interrupted_kernel(tick: &bpf_perf_event_data) -> bool {
 }
 
 #[inline]
+pub(crate) fn interrupted_stack_pointer(tick: &bpf_perf_event_data) -> u64 {
+    tick.regs.rsp
+}
+
+#[inline]
 pub(crate) fn place_cursor(saved: &Registers, cursor: &mut Cursor) -> Option<()> {
     // Threads that the kernel runs inside a process have never been in user mode.
     if saved.cs & 3 != 3 || saved.rip == 0 {

@@ -176,10 +176,17 @@ impl Daemon {
             interval: plan.interval.map(TryInto::try_into).transpose()?,
             labels: plan.labels.clone().map(|labels| with_state(labels, &plan.criteria)),
         };
-        Ok(match &self.reach {
+        let recording = match &self.reach {
             Reach::One(client) => Recording::One(client.record(request).await?.into()),
             Reach::Many(hosts) => Recording::Many(hosts.record(request).await?.into()),
-        })
+        };
+        let allowed = recording.frequency();
+        if let Some(wanted) = plan.frequency.filter(|&wanted| wanted > allowed) {
+            crate::console::warn(format_args!(
+                "sampling at {allowed} Hz and not {wanted}, since the kernel would throttle more, and CPU times allow for that; for more samples, raise kernel.perf_event_max_sample_rate"
+            ));
+        }
+        Ok(recording)
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::{fs, path::Path};
 
+use profd::KernelSupport;
+
 use super::Check;
 
 const CAP_SYS_PTRACE: u32 = 19;
@@ -9,7 +11,9 @@ const CAP_SYS_ADMIN: u32 = 21;
 const CAP_SYSLOG: u32 = 34;
 const CAP_PERFMON: u32 = 38;
 const CAP_BPF: u32 = 39;
-const OLDEST_KERNEL: (u32, u32) = (5, 15);
+const BTF: &str = "sys/kernel/btf/vmlinux";
+/// Below this `perf_event_max_sample_rate`, a kernel may throttle the rate at which commands are recorded.
+const AMPLE_SAMPLE_RATE: i32 = 1250;
 /// The kernel gives the first namespace of each kind a fixed number.
 const FIRST_PID_NAMESPACE: &str = "pid:[4026531836]";
 const FIRST_USER_NAMESPACE: &str = "user:[4026531837]";
@@ -55,21 +59,26 @@ impl Machine<'_> {
 
     fn kernel(&self) -> Check {
         let release = self.read("proc/sys/kernel/osrelease");
-        let mut numbers = release.split(['.', '-']).map(|number| number.parse().unwrap_or(0));
-        let (major, minor) = OLDEST_KERNEL;
-        if (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) >= OLDEST_KERNEL {
-            return Check::passed("kernel", format!("Linux {release}"));
+        match fs::read(self.0.join(BTF)).map(|btf| KernelSupport::from_btf(&btf)) {
+            Ok(KernelSupport::TooOld) => Check::failed(
+                "kernel",
+                format!("Linux {release} lacks the eBPF features of 5.15"),
+                "upgrade to Linux 5.15 or later",
+            ),
+            Ok(KernelSupport::CopiesStacks) => Check::warned(
+                "kernel",
+                format!(
+                    "Linux {release} lacks bpf_loop, so stacks cost more and Python's frames are not read"
+                ),
+                "upgrade to Linux 6.1.36 or later",
+            ),
+            // Without BTF, the next check fails.
+            Ok(KernelSupport::Full) | Err(_) => Check::passed("kernel", format!("Linux {release}")),
         }
-        // Distributions backport eBPF features, so only loading the program can tell.
-        Check::warned(
-            "kernel",
-            format!("Linux {release} may lack eBPF features that the sampler needs"),
-            format!("upgrade to Linux {major}.{minor} or later"),
-        )
     }
 
     fn btf(&self) -> Check {
-        if self.0.join("sys/kernel/btf/vmlinux").exists() {
+        if self.0.join(BTF).exists() {
             Check::passed("BTF", "the kernel describes its types")
         } else {
             Check::failed(
@@ -109,6 +118,18 @@ impl Machine<'_> {
                 format!("kernel.perf_event_paranoid is {level}, which takes CAP_SYS_ADMIN"),
                 "run it with sudo, or: sysctl kernel.perf_event_paranoid=2",
             ),
+            Some(_)
+                if let Some(rate @ ..AMPLE_SAMPLE_RATE) =
+                    self.setting("perf_event_max_sample_rate") =>
+            {
+                Check::warned(
+                    NAME,
+                    format!(
+                        "kernel.perf_event_max_sample_rate is {rate}, so recordings get fewer samples than they ask for"
+                    ),
+                    "sysctl kernel.perf_event_max_sample_rate=100000",
+                )
+            }
             Some(level) => Check::passed(NAME, format!("kernel.perf_event_paranoid is {level}")),
         }
     }
@@ -159,10 +180,11 @@ mod tests {
             ("proc/self/status", "Name:\tx\nCapEff:\t000001ffffffffff\n"),
             ("proc/self/ns/pid", FIRST_PID_NAMESPACE),
             ("proc/self/ns/user", FIRST_USER_NAMESPACE),
-            ("proc/sys/kernel/osrelease", "6.1.0-13-amd64\n"),
+            ("proc/sys/kernel/osrelease", "5.14.0-570.12.1.el9_6.x86_64\n"),
             ("proc/sys/kernel/perf_event_paranoid", "3\n"),
             ("proc/sys/kernel/kptr_restrict", "1\n"),
-            ("sys/kernel/btf/vmlinux", "types"),
+            ("proc/sys/kernel/perf_event_max_sample_rate", "100000\n"),
+            (BTF, "\0BPF_FUNC_task_pt_regs\0BPF_FUNC_loop\0"),
             ("sys/kernel/security/lockdown", "none [integrity] confidentiality\n"),
         ];
         let root = tempfile::tempdir().unwrap();
@@ -194,7 +216,9 @@ mod tests {
             ("proc/self/status", "CapEff:\t0000000000280000", "add CAP_SYSLOG"),
             ("proc/self/ns/pid", "pid:[4026532201]", "--pid=host"),
             ("proc/self/ns/user", "user:[4026532202]", "not rootless"),
-            ("proc/sys/kernel/osrelease", "5.4.0-150-generic", "upgrade to Linux 5.15"),
+            (BTF, "\0BPF_FUNC_ringbuf_output\0", "upgrade to Linux 5.15"),
+            (BTF, "\0BPF_FUNC_task_pt_regs\0", "upgrade to Linux 6.1"),
+            ("proc/sys/kernel/perf_event_max_sample_rate", "1", "max_sample_rate=100000"),
             ("proc/sys/kernel/perf_event_paranoid", "", "CONFIG_PERF_EVENTS"),
             ("proc/sys/kernel/kptr_restrict", "2", "kptr_restrict=1"),
             ("sys/kernel/btf/vmlinux", "", "CONFIG_DEBUG_INFO_BTF"),

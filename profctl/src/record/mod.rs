@@ -12,6 +12,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+use profd::COMMAND_FREQUENCY;
 use profd_profile::ProfileType;
 use profd_proto::v1::ProcessTree;
 use rustix::process::{Pid, Signal};
@@ -33,7 +34,6 @@ use crate::{
 };
 
 const DEFAULT_OUTPUT: &str = "profile.pb.gz";
-const COMMAND_FREQUENCY: u32 = 997;
 /// Ctrl-C reaches COMMAND too. It gets this long to act on it before it is told again.
 const GRACE: Duration = Duration::from_secs(1);
 

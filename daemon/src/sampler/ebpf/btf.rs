@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use profd_ebpf::settings::KernelOffsets;
 use zerocopy::{FromBytes, Immutable, KnownLayout, Unaligned, native_endian::U32};
 
-const PATH: &str = "/sys/kernel/btf/vmlinux";
+pub(super) const PATH: &str = "/sys/kernel/btf/vmlinux";
 const MAGIC: u16 = 0xeb9f;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
@@ -40,6 +40,7 @@ pub(super) fn kernel_offsets() -> Result<KernelOffsets> {
         task_sas_ss_size: task("sas_ss_size")?,
         task_sas_ss_sp: task("sas_ss_sp")?,
         task_self_exec_id: task("self_exec_id")?,
+        task_stack: task("stack")?,
         task_start_time: task("start_time")?,
         task_state: task("__state")?,
         task_tgid: task("tgid")?,

@@ -2,21 +2,23 @@
 
 use std::{
     collections::BTreeMap,
-    io,
-    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow};
-use aya::programs::ProgramFd;
+use anyhow::{Result, ensure};
 use foldhash::HashSet;
-use perf_event::{Builder, Counter, events::Software};
 use rustix::event::epoll;
 
-use super::{load::explain_perf_error, process_bell::ProcessBell, sideband::Sideband};
+use super::{
+    clocks::Clocks,
+    perf::{online_cpus, unless_offline},
+    process_bell::ProcessBell,
+    sideband::Sideband,
+};
 use crate::{
     clock::Timestamp,
-    sampler::{Event, EventKind},
+    sampler::{CpuList, Event, EventKind, Options},
 };
 
 /// Each check interrupts its CPU, so on a large machine they take turns.
@@ -24,8 +26,11 @@ const CHECKS_AT_A_TIME: usize = 16;
 
 pub(super) struct Cpus {
     sampled: BTreeMap<u32, Cpu>,
-    program: ProgramFd,
-    hertz: Option<u32>,
+    pub clocks: Clocks,
+    /// Their process records are followed, but nothing interrupts them for a sample or a check.
+    excluded: CpuList,
+    /// CPUs with this number or a higher one have no scratch space in the program.
+    capacity: u32,
     sideband_bytes: Option<u32>,
     /// An epoll set with every CPU's bell.
     pub doorbell: OwnedFd,
@@ -38,69 +43,37 @@ pub(super) struct Cpus {
 }
 
 struct Cpu {
-    /// Dropping it stops the sampling.
-    clock: Option<Counter>,
     sideband: Sideband,
     bell: ProcessBell,
     age_at_last_check: Duration,
 }
 
-/// An event that sees everything on one CPU.
-pub(super) fn on_cpu(event: Software, cpu: u32) -> Builder<'static> {
-    let mut builder = Builder::new(event);
-    builder.any_pid().one_cpu(cpu as usize).include_kernel().include_hv();
-    builder
-}
-
-pub(super) fn online() -> Result<Vec<u32>> {
-    aya::util::online_cpus().map_err(|(path, error)| anyhow!("{path}: {error}"))
-}
-
-fn unless_offline<T>(opened: io::Result<T>) -> Result<Option<T>> {
-    match opened {
-        Err(error) if error.raw_os_error() == Some(libc::ENODEV) => Ok(None),
-        opened => opened.map(Some).map_err(explain_perf_error),
-    }
-}
-
 impl Cpus {
-    pub(super) fn open(program: ProgramFd, sideband_bytes: Option<u32>) -> Result<Self> {
-        let doorbell = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        let (sampled, hertz, is_crowded, drained_at, checks, backlog) = Default::default();
+    pub(super) fn open(clocks: Clocks, capacity: u32, options: &Options) -> Result<Self> {
+        let (online, excluded) = (online_cpus()?, options.excluded_cpus.clone());
+        ensure!(
+            !online.iter().all(|&number| excluded.contains(number)),
+            "exclude_cpus leaves no CPU to sample; name fewer"
+        );
+        let (sampled, is_crowded, drained_at, checks, backlog) = Default::default();
         let mut cpus = Self {
             sampled,
-            program,
-            hertz,
-            sideband_bytes,
-            doorbell,
+            clocks,
+            excluded,
+            capacity,
+            sideband_bytes: options.process_buffer_bytes,
+            doorbell: epoll::create(epoll::CreateFlags::CLOEXEC)?,
             is_crowded,
             drained_at,
             checks,
             backlog,
         };
-        online()?.into_iter().try_for_each(|number| cpus.add(number))?;
+        online.into_iter().try_for_each(|number| cpus.add(number))?;
         Ok(cpus)
     }
 
     pub(super) fn len(&self) -> usize {
         self.sampled.len()
-    }
-
-    /// How many have a clock.
-    pub(super) fn ticking(&self) -> usize {
-        self.sampled.values().filter(|cpu| cpu.clock.is_some()).count()
-    }
-
-    // A running clock's period can be changed, but its samples go on reporting the old one.
-    pub(super) fn set_frequency(&mut self, hertz: u32) -> Result<()> {
-        let clocks = self.sampled.keys().map(|&number| self.open_clock(number, hertz));
-        let clocks = clocks.collect::<Result<Vec<_>>>()?;
-        for (cpu, clock) in self.sampled.values_mut().zip(clocks) {
-            cpu.clock = clock;
-            cpu.clock.as_mut().map(Counter::enable).transpose()?;
-        }
-        self.hertz = Some(hertz);
-        Ok(())
     }
 
     pub(super) fn drain(&mut self, events: &mut Vec<Event>) {
@@ -128,17 +101,18 @@ impl Cpus {
     /// Gives the CPUs that were online without being sampled, and now are. Those that have
     /// `ticked` since the last call need no check.
     pub(super) fn follow(&mut self, ticked: &HashSet<u32>) -> Result<Vec<u32>> {
-        let online = online()?;
+        let online = online_cpus()?;
         let (turns, mut position) = (self.sampled.len().div_ceil(CHECKS_AT_A_TIME), 0);
         self.checks += 1;
         self.sampled.retain(|number, cpu| {
             position += 1;
             // One that left and came back since the last look is only known by its dead events.
-            let is_due = position % turns == self.checks % turns && !ticked.contains(number);
-            let is_alive = online.binary_search(number).is_ok()
-                && cpu.clock.is_some()
-                && (!is_due || cpu.has_aged());
+            let is_due = position % turns == self.checks % turns
+                && !ticked.contains(number)
+                && !self.excluded.contains(*number);
+            let is_alive = online.binary_search(number).is_ok() && (!is_due || cpu.has_aged());
             if !is_alive {
+                self.clocks.remove(*number);
                 cpu.sideband.drain(&mut self.backlog);
             }
             is_alive
@@ -162,22 +136,14 @@ impl Cpus {
         };
         let (nothing, readable) = (epoll::EventData::new_u64(0), epoll::EventFlags::IN);
         epoll::add(&self.doorbell, bell.descriptor(), nothing, readable)?;
-        let mut clock = self.hertz.map_or(Ok(None), |hertz| self.open_clock(number, hertz))?;
-        clock.as_mut().map(Counter::enable).transpose()?;
-        self.sampled
-            .insert(number, Cpu { clock, sideband, bell, age_at_last_check: Duration::ZERO });
+        let is_excluded = self.excluded.contains(number);
+        let has_room = number < self.capacity;
+        if !is_excluded && has_room && unless_offline(self.clocks.add(number))?.is_none() {
+            return Ok(());
+        }
+        self.sampled.insert(number, Cpu { sideband, bell, age_at_last_check: Duration::ZERO });
+        ensure!(is_excluded || has_room, "CPU {number} was added after the start; restart profd");
         Ok(())
-    }
-
-    fn open_clock(&self, number: u32, hertz: u32) -> Result<Option<Counter>> {
-        let clock = on_cpu(Software::CPU_CLOCK, number)
-            .sample_period(1_000_000_000 / u64::from(hertz))
-            .exclude_idle(true)
-            .build();
-        let Some(mut clock) = unless_offline(clock)? else { return Ok(None) };
-        let program = self.program.as_fd().as_raw_fd();
-        clock.set_bpf(program).context("cannot attach the eBPF program")?;
-        Ok(Some(clock))
     }
 }
 

@@ -1,19 +1,25 @@
 //! Loads the program, and says what to do when the kernel refuses.
 
-use std::io;
+use std::fs;
 
 use anyhow::{Context, Result, anyhow};
 use aya::{
     Ebpf, EbpfLoader,
     maps::Map,
-    programs::{PerfEvent, ProgramType},
+    programs::{PerfEvent, ProgramFd, ProgramType},
     sys::{BpfHelper, is_helper_supported},
 };
 use procfs::process::Process;
-use profd_ebpf::settings::Settings;
+use profd_ebpf::settings::{INITIAL_PID_NAMESPACE, Settings};
 use zerocopy::IntoBytes;
 
-use super::btf;
+use super::{btf, clocks::TickPrograms, perf::online_cpus};
+use crate::sampler::KernelSupport;
+
+const IDLE_PROGRAM: &str = "sample_idle";
+/// How many times as many CPUs as are online there is room for, and for how many at least.
+const CPU_GROWTH: u32 = 4;
+const LEAST_CPUS: u32 = 32;
 
 /// The object's two ways to take a stack, of which one is loaded.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,14 +50,24 @@ impl Program {
     }
 }
 
-pub(super) fn load(program: Program, ring_bytes: u32, pid_namespace: u32) -> Result<Ebpf> {
+/// How many CPUs get scratch space. A small virtual machine may have hundreds of possible ones.
+pub(super) fn cpu_capacity() -> Result<u32> {
+    let possible = aya::util::nr_cpus().map_err(|(path, error)| anyhow!("{path}: {error}"))?;
+    let in_use = online_cpus()?.last().map_or(1, |highest| highest + 1);
+    Ok(u32::try_from(possible)?.min((CPU_GROWTH * in_use).max(LEAST_CPUS)))
+}
+
+pub(super) fn load(
+    program: Program,
+    ring_bytes: u32,
+    cpus: u32,
+    pid_namespace: u32,
+) -> Result<(Ebpf, TickPrograms)> {
     // The main stack is at the top of the address space.
     let own = Process::myself().and_then(|own| own.stat()).context("cannot read /proc/self")?;
     let spare_address_bits = own.startstack.leading_zeros();
-    let offsets = btf::kernel_offsets()?;
-    let possible_cpus = aya::util::nr_cpus().map_err(|(path, error)| anyhow!("{path}: {error}"))?;
-    let possible_cpus = u32::try_from(possible_cpus)?;
-    let (daemon_pid, census_scratch) = (std::process::id(), possible_cpus);
+    let offsets = btf::kernel_offsets().map_err(with_cause)?;
+    let (daemon_pid, census_scratch) = (std::process::id(), cpus);
     let settings = Settings {
         offsets,
         pid_namespace,
@@ -67,13 +83,36 @@ pub(super) fn load(program: Program, ring_bytes: u32, pid_namespace: u32) -> Res
         .map_max_entries("RING", ring_bytes)
         .map_max_entries("SCRATCH", census_scratch + 1)
         .load(profd_ebpf::OBJECT)
-        .context("the kernel refused the eBPF maps; a container needs to be privileged")?;
-    let program: &mut PerfEvent =
-        ebpf.program_mut(program.name()).context("no eBPF program")?.try_into()?;
-    program
-        .load()
-        .context("the kernel refused the eBPF program, which needs Linux 5.15 or later")?;
-    Ok(ebpf)
+        .context("the kernel refused the eBPF maps; a container needs to be privileged")
+        .map_err(with_cause)?;
+    let busy = load_tick_program(&mut ebpf, program.name())?;
+    let sees_idle_task = pid_namespace == INITIAL_PID_NAMESPACE;
+    let idle = sees_idle_task.then(|| load_tick_program(&mut ebpf, IDLE_PROGRAM)).transpose()?;
+    Ok((ebpf, TickPrograms { busy, idle }))
+}
+
+fn load_tick_program(ebpf: &mut Ebpf, name: &str) -> Result<ProgramFd> {
+    let program: &mut PerfEvent = ebpf.program_mut(name).context("no eBPF program")?.try_into()?;
+    program.load().context("the kernel refused the eBPF program").map_err(with_cause)?;
+    Ok(program.fd()?.try_clone()?)
+}
+
+/// Gives the cause in place of a refusal, if it is one that the user can remove.
+fn with_cause(refusal: anyhow::Error) -> anyhow::Error {
+    let lockdown = fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
+    if fs::read(btf::PATH).is_ok_and(|btf| KernelSupport::from_btf(&btf) == KernelSupport::TooOld) {
+        let uname = rustix::system::uname();
+        anyhow!(
+            "Linux {} is too old: it lacks the eBPF features of 5.15; upgrade to Linux 5.15 or later",
+            uname.release().to_string_lossy()
+        )
+    } else if lockdown.contains("[confidentiality]") {
+        anyhow!(
+            "the kernel is locked down, so eBPF may not read its memory; boot with lockdown=integrity"
+        )
+    } else {
+        refusal
+    }
 }
 
 pub(super) fn take_map<Typed>(ebpf: &mut Ebpf, name: &str) -> Result<Typed>
@@ -81,15 +120,6 @@ where
     Typed: TryFrom<Map, Error = aya::maps::MapError>,
 {
     Ok(ebpf.take_map(name).with_context(|| format!("no eBPF map {name}"))?.try_into()?)
-}
-
-pub(super) fn explain_perf_error(error: io::Error) -> anyhow::Error {
-    let advice = if error.kind() == io::ErrorKind::PermissionDenied {
-        "the kernel refused a perf event: run it with sudo, or lower kernel.perf_event_paranoid to 2"
-    } else {
-        "the kernel refused a perf event"
-    };
-    anyhow::Error::new(error).context(advice)
 }
 
 #[cfg(test)]
@@ -104,7 +134,7 @@ mod tests {
         let code = object.functions.keys().map(|&(section, _)| section).collect();
         object.relocate_calls(&code).unwrap();
         let names = scheduler::hooks(program).map(|(name, _)| name);
-        let names = names.into_iter().chain([program.name(), scheduler::CENSUS]);
+        let names = names.into_iter().chain([program.name(), IDLE_PROGRAM, scheduler::CENSUS]);
         let linked = names.map(|name| &object.functions[&object.programs[name].function_key()]);
         let calls = linked
             .flat_map(|it| &it.instructions)

@@ -3,10 +3,12 @@
 mod alarm;
 mod btf;
 mod chosen;
+mod clocks;
 mod cpus;
 mod hazard;
 mod interpreters;
 mod load;
+mod perf;
 mod pool;
 pub(super) mod privileges;
 mod process_bell;
@@ -15,13 +17,15 @@ mod rule_cache;
 mod sample;
 mod scheduler;
 mod sideband;
+mod throttling;
+mod weights;
 
 use std::{
     os::fd::{AsFd, BorrowedFd},
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use aya::programs::ProgramInfo;
 use profd_ebpf::interpreter::Interpreter;
 use profd_symbols::Layout;
@@ -32,8 +36,9 @@ use rustix::{
 };
 
 use self::{
-    alarm::Alarm, chosen::Chosen, cpus::Cpus, interpreters::Interpreters, load::Program,
-    ring::Ring, rule_cache::RuleCache, scheduler::Tracepoints,
+    alarm::Alarm, chosen::Chosen, clocks::Clocks, cpus::Cpus, interpreters::Interpreters,
+    load::Program, ring::Ring, rule_cache::RuleCache, scheduler::Tracepoints,
+    throttling::Throttling,
 };
 use super::{
     Code, Drained, Event, Incarnation, Limit, Options, Pid, RoutineNames, Sampler, SamplerStatus,
@@ -44,6 +49,9 @@ use crate::clock::Timestamp;
 
 pub(super) struct EbpfSampler {
     cpus: Cpus,
+    throttling: Throttling,
+    /// The rate in force, and the stall after each tick that its timers make up for.
+    rate: Option<(u32, Duration)>,
     tracepoints: Tracepoints,
     program: Program,
     ring: Ring,
@@ -63,21 +71,34 @@ impl EbpfSampler {
             hazard::refuse_a_kernel_that_can_hang()?;
         }
         let program = if options.copies_stacks { Program::Copying } else { Program::best() };
-        let usual_bytes = ring::default_bytes(cpus::online()?.len());
-        let ring_bytes = options.sample_buffer_bytes.unwrap_or(usual_bytes);
-        let mut ebpf = load::load(program, ring_bytes, system.pid_namespace())?;
+        let usual_bytes = ring::default_bytes(perf::online_cpus()?.len());
+        let page_bytes = u32::try_from(rustix::param::page_size())?;
+        let ring_bytes = options.sample_buffer_bytes.unwrap_or(usual_bytes).max(page_bytes);
+        let capacity = load::cpu_capacity()?;
+        let (mut ebpf, ticks) = load::load(program, ring_bytes, capacity, system.pid_namespace())?;
         let ring = Ring::take(&mut ebpf, ring_bytes)?;
         let chosen = Chosen::take(&mut ebpf)?;
         let interpreters = Interpreters::take(&mut ebpf)?;
         let rules =
             (program == Program::Walking).then(|| RuleCache::take(&mut ebpf)).transpose()?;
-        let loaded = program.of(&ebpf)?.fd()?.try_clone()?;
-        let cpus = Cpus::open(loaded, options.process_buffer_bytes)?;
+        let cpus = Cpus::open(Clocks::new(ticks), capacity, options)?;
         let alarm = Alarm::take(&mut ebpf, ring.descriptor())?;
         let (nothing, readable) = (epoll::EventData::new_u64(0), epoll::EventFlags::IN);
         epoll::add(&cpus.doorbell, alarm.descriptor(), nothing, readable)?;
         let tracepoints = Tracepoints::new(ebpf, program)?;
-        Ok(Self { cpus, tracepoints, program, ring, alarm, chosen, interpreters, rules, system })
+        Ok(Self {
+            cpus,
+            throttling: Throttling::open(),
+            rate: None,
+            tracepoints,
+            program,
+            ring,
+            alarm,
+            chosen,
+            interpreters,
+            rules,
+            system,
+        })
     }
 }
 
@@ -90,7 +111,21 @@ fn silence(set: BorrowedFd, members: usize) {
 
 impl Sampler for EbpfSampler {
     fn set_frequency(&mut self, hertz: u32) -> Result<()> {
-        self.cpus.set_frequency(hertz)
+        let stall = self.throttling.limit().stall;
+        self.ring.weights.set_frequency(hertz, Timestamp::now());
+        self.cpus.clocks.set_frequency(hertz, stall).context("cannot set the timers")?;
+        self.rate = Some((hertz, stall));
+        Ok(())
+    }
+
+    fn frequency_limit(&mut self) -> Result<u32> {
+        let limit = self.throttling.limit();
+        if let Some((hertz, stall)) = self.rate
+            && stall != limit.stall
+        {
+            self.set_frequency(hertz.min(limit.hertz))?;
+        }
+        Ok(limit.hertz)
     }
 
     fn set_limit(&mut self, limit: Limit) -> Result<()> {
@@ -110,7 +145,7 @@ impl Sampler for EbpfSampler {
     }
 
     fn cpus(&self) -> u32 {
-        self.cpus.ticking().try_into().unwrap_or(u32::MAX)
+        self.cpus.clocks.ticking().try_into().unwrap_or(u32::MAX)
     }
 
     fn time_in_kernel(&self) -> Duration {

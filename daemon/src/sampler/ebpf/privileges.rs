@@ -9,7 +9,7 @@ use rustix::{
     thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_no_new_privs},
 };
 
-use super::cpus;
+use super::perf;
 
 const FOR_SAMPLING: CapabilitySet = CapabilitySet::BPF.union(CapabilitySet::PERFMON);
 /// Without one of these, `CAP_SYS_ADMIN` has to stand in.
@@ -58,6 +58,6 @@ fn hold(effective: CapabilitySet, permitted: CapabilitySet) -> io::Result<()> {
 
 /// Distributions give `perf_event_paranoid` meanings of their own, so only trying can tell.
 fn may_open_perf_events() -> Result<bool> {
-    let opens = |cpu| cpus::on_cpu(Software::CPU_CLOCK, cpu).build().is_ok();
-    Ok(cpus::online()?.into_iter().any(opens))
+    let opens = |cpu| perf::on_cpu(Software::CPU_CLOCK, cpu).build().is_ok();
+    Ok(perf::online_cpus()?.into_iter().any(opens))
 }

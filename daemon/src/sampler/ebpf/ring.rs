@@ -20,10 +20,11 @@ use super::{
     interpreters::Captures,
     load::take_map,
     sample::{Copies, SampleRecord},
+    weights::Weights,
 };
 use crate::{
     clock::Timestamp,
-    sampler::{Cause, Drained, Event, EventKind, Progress, WaitId},
+    sampler::{Drained, Event, EventKind, Progress, WaitId},
 };
 
 /// This many events stay in the processor's cache while they are handled, and reuse the memory of
@@ -47,6 +48,7 @@ pub(super) struct Ring {
     quiet_until: Timestamp,
     copies: Copies,
     captures: Captures,
+    pub weights: Weights,
     /// The CPUs whose clocks have given samples.
     pub ticked: HashSet<u32>,
 }
@@ -69,6 +71,7 @@ impl Ring {
             quiet_until: Timestamp::default(),
             copies: Copies::default(),
             captures: Captures::default(),
+            weights: Weights::default(),
             ticked: HashSet::default(),
         })
     }
@@ -123,7 +126,11 @@ impl Ring {
                 _ if self.captures.receive(&record, events) => {}
                 _ if let Some(sample) = SampleRecord::parse(&record) => {
                     self.ticked.extend(sample.is_tick().then_some(sample.header.cpu));
-                    events.extend(sample.decode(&mut self.copies, &mut self.captures));
+                    events.extend(sample.decode(
+                        &mut self.copies,
+                        &mut self.captures,
+                        &self.weights,
+                    ));
                 }
                 _ => {}
             }
@@ -145,14 +152,10 @@ impl Ring {
     }
 }
 
-/// The end of the quiet that a miss may have begun, if another sample can fall into it.
+/// The end of the quiet that a miss may have begun. At any rate, another tick can fall into it.
 fn quiet_after(event: &Event) -> Option<Timestamp> {
     let EventKind::Sample(sample) = &event.kind else { return None };
-    let is_rare = matches!(
-        sample.cause,
-        Cause::Tick { period_nanoseconds } if period_nanoseconds > QUIET_NANOSECONDS
-    );
-    (sample.missed() && !is_rare).then(|| event.time + Duration::from_nanos(QUIET_NANOSECONDS))
+    sample.missed().then(|| event.time + Duration::from_nanos(QUIET_NANOSECONDS))
 }
 
 /// The same records as in the ring, one after the other, and with no user stacks.
@@ -163,7 +166,8 @@ pub(super) fn decode_census(mut records: &[u8], events: &mut Vec<Event>) -> Opti
             let frames = header.kernel_frames as usize * size_of::<u64>();
             let (sample, rest) = records.split_at_checked(size_of::<SampleHeader>() + frames)?;
             let sample = SampleRecord::parse(sample)?;
-            Some((sample.decode(&mut Copies::default(), &mut Captures::default())?, rest))
+            let (mut copies, mut captures, weights) = Default::default();
+            Some((sample.decode(&mut copies, &mut captures, &weights)?, rest))
         })?;
         events.push(event);
         records = rest;

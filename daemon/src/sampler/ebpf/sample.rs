@@ -7,7 +7,7 @@ use profd_ebpf::records::{
 use profd_unwind::{CodeAddress, RuntimeAddress};
 use zerocopy::FromBytes;
 
-use super::interpreters::Captures;
+use super::{interpreters::Captures, weights::Weights};
 use crate::{
     clock::Timestamp,
     sampler::{
@@ -61,7 +61,12 @@ impl<'a> SampleRecord<'a> {
         self.header.wait.thread == 0
     }
 
-    pub(super) fn decode(&self, copies: &mut Copies, captures: &mut Captures) -> Option<Event> {
+    pub(super) fn decode(
+        &self,
+        copies: &mut Copies,
+        captures: &mut Captures,
+        weights: &Weights,
+    ) -> Option<Event> {
         let header = self.header;
         let end = match Outcome::unpack(header.outcome)? {
             Outcome::NoUserStack => None,
@@ -73,7 +78,8 @@ impl<'a> SampleRecord<'a> {
                 Some(WalkEnd::Missed(Box::new(Miss { cursor: self.handover?.cursor, stack })))
             }
         };
-        let tick = Cause::Tick { period_nanoseconds: header.period };
+        let period_nanoseconds = weights.of(Timestamp(header.time), header.period);
+        let tick = Cause::Tick { period_nanoseconds };
         let records::Incarnation { start_time, exec_count } = header.incarnation;
         let sample = Sample {
             pid: header.pid,

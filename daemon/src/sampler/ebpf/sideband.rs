@@ -13,7 +13,7 @@ use perf_event::{
 };
 use profd_unwind::{FileOffset, RuntimeAddress};
 
-use super::cpus::on_cpu;
+use super::perf::on_cpu;
 use crate::{
     clock::Timestamp,
     sampler::{CodeMapping, Event, EventKind, FileName, linux},

@@ -16,7 +16,7 @@ use crate::sampler::{Pid, TaskName};
 pub(super) const MAX_UNFINISHED: usize = 4096;
 const MAX_PID: Pid = 99_999;
 const MAX_PATH_BYTES: usize = 1024;
-const LONGEST_PERIOD_NANOSECONDS: u64 = 1_000_000_000;
+const LONGEST_PERIOD_NANOSECONDS: u64 = 2_000_000_000;
 /// In a group's first record: the user stack comes later, as it does for every tick.
 const USER_STACK_DEFERRED: u64 = 0x1;
 /// In its last.

@@ -22,7 +22,7 @@ mod xnu;
 
 use std::{io, os::fd::BorrowedFd, sync::Arc, time::Duration};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use profd_symbols::Layout;
 use profd_unwind::LinkAddress;
 
@@ -40,6 +40,7 @@ use self::{
 };
 use super::{
     Code, Drained, Event, EventKind, Incarnation, Options, Pid, Sampler, SamplerStatus, System,
+    jitter::Jitter,
 };
 use crate::clock::{Timestamp, nanoseconds};
 
@@ -59,6 +60,9 @@ pub(super) struct KperfSampler {
     cpus: u32,
     /// Zero until it has a frequency.
     period_nanoseconds: u64,
+    jitter: Jitter,
+    /// When the timer next gets another period.
+    restart_at: Timestamp,
     /// Why the last read failed.
     failure: Option<String>,
 }
@@ -70,6 +74,7 @@ pub(super) fn open(options: &Options) -> Result<KperfSampler> {
 
 impl KperfSampler {
     fn open(xnu: Arc<dyn Xnu>, options: &Options) -> Result<Self> {
+        ensure!(options.excluded_cpus == <_>::default(), "exclude_cpus needs Linux; leave it out");
         let cpus = xnu.number::<u32>(c"hw.logicalcpu").unwrap_or(1);
         let usual_bytes = cpus.clamp(8, 32) * BUFFER_BYTES_FOR_EACH_CPU;
         let latest = Timestamp::now();
@@ -95,6 +100,8 @@ impl KperfSampler {
             latest,
             cpus,
             period_nanoseconds: 0,
+            jitter: Jitter::new(1),
+            restart_at: Timestamp::NEVER,
             failure: None,
         })
     }
@@ -126,6 +133,15 @@ impl KperfSampler {
         }
     }
 
+    /// It is one timer, since kperf programs a CPU only for those that have just fired.
+    fn restart_timer(&mut self) -> Result<()> {
+        let timer = self.jitter.single_timer();
+        (self.period_nanoseconds, self.restart_at) = (0, Timestamp::now() + timer.restart_after);
+        self.session.sample_every(timer.period, timer.weight).map_err(|it| self.explain(&it))?;
+        self.period_nanoseconds = nanoseconds(timer.period);
+        Ok(())
+    }
+
     fn explain(&self, error: &io::Error) -> anyhow::Error {
         session::explain(&*self.tracker.xnu, error)
     }
@@ -133,11 +149,8 @@ impl KperfSampler {
 
 impl Sampler for KperfSampler {
     fn set_frequency(&mut self, hertz: u32) -> Result<()> {
-        let period = 1_000_000_000 / u64::from(hertz.max(1));
-        self.period_nanoseconds = 0;
-        self.session.sample_every(period).map_err(|error| self.explain(&error))?;
-        self.period_nanoseconds = period;
-        Ok(())
+        self.jitter = Jitter::new(hertz);
+        self.restart_timer()
     }
 
     /// One timer serves all CPUs.
@@ -161,8 +174,16 @@ impl Sampler for KperfSampler {
         Some(self.doorbell.descriptor())
     }
 
+    fn drain_by(&self) -> Timestamp {
+        self.restart_at
+    }
+
     fn drain(&mut self, events: &mut Vec<Event>) -> Drained {
+        let restarted = (self.restart_at <= Timestamp::now()).then(|| self.restart_timer());
         self.read();
+        if let Some(Err(error)) = restarted {
+            self.failure = Some(error.to_string());
+        }
         self.doorbell.answer();
         self.handle_records();
         let now = Timestamp::now();

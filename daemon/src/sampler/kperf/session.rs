@@ -1,6 +1,6 @@
 //! Owning ktrace: kperf's timer and action, and the kdebug buffer into which they log.
 
-use std::{ffi::CStr, io, sync::Arc};
+use std::{ffi::CStr, io, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use zerocopy::IntoBytes;
@@ -10,6 +10,7 @@ use super::{
     record::{self, Record},
     xnu::{Kdebug, Operand, Xnu, field, until_nul},
 };
+use crate::clock::nanoseconds;
 
 /// Actions count from 1, and timers from 0.
 const ACTION: u64 = 1;
@@ -58,11 +59,11 @@ impl Session {
         self.xnu.kdebug(Kdebug::Enable, Operand::Value(1)).map(drop)
     }
 
-    /// Each tick echoes its action's user data, and so carries the period that it stands for.
-    pub(super) fn sample_every(&self, nanoseconds: u64) -> io::Result<()> {
+    /// Restarts the timer. Each tick echoes its action's user data, and so carries its `weight`.
+    pub(super) fn sample_every(&self, period: Duration, weight: Duration) -> io::Result<()> {
         self.xnu.write_setting(c"kperf.sampling", 0_u32.as_bytes())?;
-        self.set(c"kperf.timer.period", TIMER, self.xnu.timebase().ticks(nanoseconds))?;
-        self.set(c"kperf.action.userdata", ACTION, nanoseconds)?;
+        self.set(c"kperf.timer.period", TIMER, self.xnu.timebase().ticks(nanoseconds(period)))?;
+        self.set(c"kperf.action.userdata", ACTION, nanoseconds(weight))?;
         self.xnu.write_setting(c"kperf.sampling", 1_u32.as_bytes())
     }
 

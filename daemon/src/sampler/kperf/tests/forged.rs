@@ -50,7 +50,7 @@ proptest! {
         for event in reads.iter().flat_map(|records| replay.round_of(records)) {
             if let crate::sampler::EventKind::Sample(sample) = event.kind {
                 prop_assert!(sample.kernel_frames.len() < 128);
-                let is_tick = matches!(sample.cause, crate::sampler::Cause::Tick { period_nanoseconds: ..=1_000_000_000 });
+                let is_tick = matches!(sample.cause, crate::sampler::Cause::Tick { period_nanoseconds: ..=2_000_000_000 });
                 prop_assert!(is_tick);
                 prop_assert!(sample.user.is_none_or(|user| user.frames.len() < 256));
             }

@@ -76,6 +76,9 @@ fn describe(mut events: Vec<Event>) -> Vec<String> {
     events.into_iter().filter_map(describe).collect()
 }
 
+/// The period at the tests' rate.
+const TICK: Duration = Duration::from_millis(10);
+
 /// The sampler's steps, under a clock that the test sets.
 struct Replay {
     session: Session,
@@ -88,7 +91,7 @@ impl Replay {
     fn start(model: &Model) -> Self {
         let xnu = model.as_process(DAEMON);
         let session = Session::open(xnu.clone(), 1 << 20).unwrap();
-        session.sample_every(10_000_000).unwrap();
+        session.sample_every(TICK, TICK).unwrap();
         let (decoder, tracker) = (Decoder::default(), Tracker::new(xnu, None));
         let mut replay = Self { session, decoder, tracker, now: Timestamp(1 << 40) };
         replay.round_of(&[Record { id: super::record::LOST, ..Record::default() }]);

@@ -3,13 +3,18 @@
 use std::{net::Shutdown, time::Duration};
 
 use super::{
-    Session,
+    Session, TICK,
     kernel::{CPUS, DAEMON, Model},
     open, sampling,
 };
 use crate::sampler::Sampler;
 
 const INSTRUMENTS: i32 = 812;
+
+/// Whether `period` is within the jitter around `nominal`.
+fn is_about(period: u64, nominal: u64) -> bool {
+    (nominal * 3 / 4 - 1..=nominal * 3 / 2 + 1).contains(&period)
+}
 
 fn refusal(model: &Model) -> String {
     format!("{:#}", open(model).err().unwrap())
@@ -23,7 +28,7 @@ fn the_rate_is_set_in_the_machines_ticks_and_can_change() {
     for (hertz, ticks) in [(99, 242_424), (10_000, 2400), (1, 24_000_000)] {
         sampler.set_frequency(hertz).unwrap();
         let state = model.lock();
-        assert_eq!((state.timers[0].period_ticks, state.is_sampling), (ticks, true));
+        assert!(state.is_sampling && is_about(state.timers[0].period_ticks, ticks));
     }
     assert_eq!((sampler.cpus(), sampler.status().kernel_memory_bytes), (CPUS, 1 << 20));
     let usage = sampler.system().usage();
@@ -53,7 +58,7 @@ fn without_root_it_says_so() {
 fn another_owner_is_named_and_left_alone() {
     let model = Model::new();
     let theirs = Session::open(model.as_process(INSTRUMENTS), 1 << 20).unwrap();
-    theirs.sample_every(1_000_000).unwrap();
+    theirs.sample_every(TICK / 10, TICK / 10).unwrap();
     assert!(refusal(&model).starts_with("Instruments (pid 812) holds ktrace"));
     assert!(model.lock().is_sampling && model.lock().owner == Some(INSTRUMENTS));
     drop(theirs);
@@ -73,7 +78,7 @@ fn what_a_dead_owner_left_is_reset() {
     model.lock().dead.push(INSTRUMENTS);
     let _sampler = sampling(&model);
     let state = model.lock();
-    assert_eq!((state.owner, state.timers[0].period_ticks), (Some(DAEMON), 240_000));
+    assert!(state.owner == Some(DAEMON) && is_about(state.timers[0].period_ticks, 240_000));
 }
 
 #[test]

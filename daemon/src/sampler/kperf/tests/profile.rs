@@ -17,6 +17,7 @@ use profd_symbols::{Cache, CacheOptions};
 use tempfile::TempDir;
 
 use super::{
+    TICK,
     kernel::{Model, State},
     open,
     world::IN_KERNEL,
@@ -29,7 +30,6 @@ const SLIDE: u64 = 0x23_4000;
 const LIBRARY: u64 = 0x1_0400_0000;
 const CACHE: u64 = 0x1_8a65_8000;
 const CACHE_UUID: [u8; 16] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
-const TICK: Duration = Duration::from_millis(10);
 
 struct Fixtures(TempDir);
 
@@ -171,7 +171,7 @@ fn stacks(profile: &Profile, pid: Pid) -> Vec<String> {
     let mut counts = BTreeMap::<_, u64>::new();
     for sample in profile.samples().filter(|it| it.label("pid") == Some(&pid.to_string())) {
         let names: Vec<_> = sample.frames().map(|frame| frame.name).collect();
-        assert_eq!(sample.value, sample.count * 10_000_000);
+        assert!((7_500_000..15_500_000).contains(&(sample.value / sample.count)));
         *counts.entry(names.join(";")).or_default() += sample.count;
     }
     counts.into_iter().map(|(stack, count)| format!("{stack} {count}")).collect()

@@ -6,7 +6,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use zerocopy::FromBytes;
 
 use super::{
-    KperfSampler, Record, Replay, describe, drain,
+    KperfSampler, Record, Replay, TICK, describe, drain,
     joining::files,
     kernel::{DAEMON, Model, State},
     sampling,
@@ -17,7 +17,6 @@ use crate::{
     sampler::{Cause, EventKind, Options, Sampler},
 };
 
-const TICK: Duration = Duration::from_millis(10);
 const SAMPLE: &str = "10 app/app: a0 root";
 
 fn started() -> (Model, KperfSampler, u64) {
@@ -44,9 +43,12 @@ fn a_sample_has_the_time_and_the_period_of_its_tick() {
     let pause = Duration::from_millis(100);
     std::thread::sleep(pause);
     let before = Timestamp::now();
-    model.lock().run(thread, TICK, &[0xa0], 0);
-    sampler.set_frequency(1000).unwrap();
-    model.lock().run(thread, TICK / 10, &[0xa0], 0);
+    let expected = [100, 1000].map(|hertz| {
+        sampler.set_frequency(hertz).unwrap();
+        let mut state = model.lock();
+        state.run(thread, TICK, &[0xa0], 0);
+        Cause::Tick { period_nanoseconds: state.actions[0].user_data.into() }
+    });
     let after = Timestamp::now();
     std::thread::sleep(pause);
     let mut events = Vec::new();
@@ -58,10 +60,23 @@ fn a_sample_has_the_time_and_the_period_of_its_tick() {
             periods.push(sample.cause);
         }
     }
-    assert_eq!(
-        periods,
-        [10_000_000, 1_000_000].map(|period_nanoseconds| Cause::Tick { period_nanoseconds })
-    );
+    assert_eq!(periods, expected);
+}
+
+#[test]
+fn the_timer_gets_another_period_at_each_restart_and_its_ticks_weigh_that_much() {
+    let (model, mut sampler, _) = started();
+    let mut periods = std::collections::BTreeSet::new();
+    for _ in 0..20 {
+        sampler.restart_at = Timestamp::now();
+        sampler.drain(&mut Vec::new());
+        assert!(sampler.drain_by() < Timestamp::now() + 110 * TICK);
+        let state = model.lock();
+        let period = state.timers[0].period_ticks * 125 / 3;
+        assert!((period..period * 103 / 100).contains(&state.actions[0].user_data.into()));
+        periods.insert(period);
+    }
+    assert!(periods.len() > 15, "{periods:?}");
 }
 
 #[test]

@@ -10,7 +10,7 @@ use std::{
 use rustix::io::Errno;
 use zerocopy::IntoBytes;
 
-use super::kernel::State;
+use super::{TICK, kernel::State};
 use crate::sampler::{
     Pid,
     kperf::xnu::{Uuid, field},
@@ -184,9 +184,9 @@ impl State {
         self.leave_kernel_with(thread, [WHOLE, entries.len() as u64, 0, 0], &entries);
     }
 
-    /// Spends CPU time in user code, with as many ticks as the timer's period gives it.
+    /// Spends CPU time in user code, with one tick for each [`TICK`].
     pub(super) fn run(&mut self, thread: u64, time: Duration, chain: &[u64], link: u64) {
-        for _ in 0..time.as_nanos() * 3 / 125 / u128::from(self.timers[0].period_ticks) {
+        for _ in 0..time.as_nanos() / TICK.as_nanos() {
             self.tick(thread, &[]);
             self.leave_kernel(thread, chain, link);
         }
