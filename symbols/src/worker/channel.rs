@@ -106,10 +106,33 @@ impl Channel {
 impl Read for Channel {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if let Some(deadline) = self.deadline {
-            let left =
-                deadline.checked_duration_since(Instant::now()).ok_or(io::ErrorKind::WouldBlock)?;
-            self.socket.set_read_timeout(Some(left))?;
+            let left = deadline.saturating_duration_since(Instant::now());
+            if left.is_zero() {
+                return Err(io::ErrorKind::WouldBlock.into());
+            }
+            match self.socket.set_read_timeout(Some(left)) {
+                // macOS refuses options once the peer has gone, and then a read cannot block.
+                Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {}
+                outcome => outcome?,
+            }
         }
         self.socket.read(buffer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_peer_that_has_gone_leaves_its_last_message_and_then_the_end_of_the_stream() {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        Channel::new(theirs).send(&7).unwrap();
+        let deadline = Some(Instant::now() + Duration::from_mins(10));
+        let mut channel = Channel { deadline, ..Channel::new(ours) };
+        assert_eq!(channel.receive::<u8>().unwrap(), 7);
+        assert_eq!(channel.receive::<u8>().unwrap_err().kind(), io::ErrorKind::UnexpectedEof);
     }
 }
