@@ -30,6 +30,7 @@ mod dwarf;
 mod elf;
 mod error;
 mod files;
+mod folded;
 #[cfg(any(test, feature = "fuzz"))]
 #[doc(hidden)]
 pub mod fuzz;
@@ -38,6 +39,7 @@ mod index;
 pub mod inspect;
 mod kernel;
 mod layout;
+mod machine_code;
 mod macho;
 mod maintenance;
 mod part;

@@ -19,12 +19,17 @@ enum Difference {
     GuessedFile,
     /// LLVM names an untyped label inside the function.
     Label,
+    /// Inlined functions have no linkage name, and LLVM gives only the last part of their names.
+    Path,
+    /// Several functions share the code, and LLVM picks one.
+    Folded,
     Unexplained,
 }
 
 struct Function {
     start: u64,
     size: u64,
+    symbols: usize,
     names: Vec<String>,
     labels: Vec<String>,
 }
@@ -41,10 +46,12 @@ fn functions(scratch: &Scratch, file: &str) -> Vec<Function> {
             let function = functions.entry(start).or_insert(Function {
                 start,
                 size: 0,
+                symbols: 0,
                 names: Vec::new(),
                 labels: Vec::new(),
             });
             function.size = function.size.max(size.parse().unwrap_or_else(|_| hex(size)));
+            function.symbols += 1;
             function.names.extend([name, name.split('@').next().unwrap()].map(String::from));
         } else if let [_, address, _, "NOTYPE", _, _, _, name] = words[..] {
             labels.push((hex(address), name.to_owned()));
@@ -91,10 +98,23 @@ fn answers(output: &str) -> Vec<Vec<Frame<'_>>> {
 
 fn difference(ours: &[Frame<'_>], theirs: &[Frame<'_>], function: &Function) -> Difference {
     let is_alias = |name| function.names.iter().any(|alias| alias == name);
+    let extends = |(ours, theirs): (&Frame<'_>, &Frame<'_>)| {
+        let path = ours.0.strip_suffix(theirs.0);
+        ours.1 == theirs.1 && path.is_some_and(|it| it.is_empty() || it.ends_with("::"))
+    };
+    let agree = |ours: &[Frame<'_>], theirs: &[Frame<'_>]| {
+        ours.len() == theirs.len() && ours.iter().zip(theirs).all(extends)
+    };
     match (ours.split_last(), theirs.split_last()) {
         _ if ours == theirs => Difference::None,
+        _ if agree(ours, theirs) => Difference::Path,
+        (Some((&(name, "??"), [])), Some((&(their_name, _), _)))
+            if !is_alias(name) && is_alias(their_name) && function.symbols > 1 =>
+        {
+            Difference::Folded
+        }
         (Some((&(name, place), inlined)), Some((&(their_name, their_place), their_inlined)))
-            if inlined == their_inlined && is_alias(name) =>
+            if agree(inlined, their_inlined) && is_alias(name) =>
         {
             let is_guess = place == "??" && !their_place.contains(':');
             match (place == their_place, is_alias(their_name)) {
@@ -111,7 +131,7 @@ fn difference(ours: &[Frame<'_>], theirs: &[Frame<'_>], function: &Function) -> 
 }
 
 /// `find` prints the path of the binary.
-fn compare(find: &str) {
+fn compare(find: &str, most_percent_folded: usize) {
     let scratch = scratch!("llvm-addr2line-19", "python3");
     let binary = scratch.sh(find);
     let binary = binary.trim();
@@ -148,26 +168,32 @@ fn compare(find: &str) {
     }
     println!("{binary}: {inlined} in inlined code, differences {counts:?}");
     assert!(counts.get(&Difference::Unexplained).unwrap_or(&0) * 1000 <= ADDRESSES);
+    // None of these was linked with folding, so there is only what the compiler merged.
+    let folded = counts.get(&Difference::Folded).copied().unwrap_or(0);
+    assert!(folded * 100 <= most_percent_folded * ADDRESSES);
 }
 
 #[test]
 fn glibc() {
-    compare("gcc -print-file-name=libc.so.6");
+    // It has thousands of aliases.
+    compare("gcc -print-file-name=libc.so.6", 0);
 }
 
 #[test]
 fn libpython() {
     compare(
         "python3 -c 'import sysconfig; print(*sysconfig.get_config_vars(\"LIBDIR\", \"INSTSONAME\"), sep=\"/\")'",
+        // Its generated parser repeats itself.
+        3,
     );
 }
 
 #[test]
 fn cpp() {
-    compare("gcc -print-file-name=libtsan.so");
+    compare("gcc -print-file-name=libtsan.so", 1);
 }
 
 #[test]
 fn rust() {
-    compare("command -v profctl");
+    compare("command -v profctl", 1);
 }

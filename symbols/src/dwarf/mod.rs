@@ -1,7 +1,10 @@
 //! Reads DWARF into an index, unit by unit. A unit that is damaged adds nothing.
 
+mod definitions;
+mod entries;
 mod functions;
 mod lines;
+mod outline;
 mod scopes;
 mod split;
 
@@ -10,6 +13,7 @@ use std::borrow::Cow;
 use gimli::{DwarfSections, EndianSlice, RunTimeEndian, SectionId};
 use object::Object;
 
+pub(crate) use self::definitions::Definitions;
 use self::functions::Functions;
 use self::lines::FileTable;
 use self::split::{Package, Shared};
@@ -28,6 +32,7 @@ type UnitRef<'u, 'a> = gimli::UnitRef<'u, Reader<'a>>;
 
 pub(crate) struct DwarfReader<'r> {
     pub(crate) builder: &'r mut IndexBuilder,
+    pub(crate) definitions: &'r mut Definitions,
     pub(crate) code: &'r Code,
     pub(crate) files: &'r mut dyn Files,
     pub(crate) findings: &'r mut Findings,
@@ -108,16 +113,18 @@ impl DwarfReader<'_> {
         functions: &mut Functions<'_, 'a>,
         shared: Option<&Shared<'_, 'a>>,
     ) -> gimli::Result<()> {
-        let Self { builder, code, files, findings } = self;
+        let Self { builder, definitions, code, files, findings } = self;
         let mut sources = FileTable::new(unit);
         let lines = lines::read(builder, unit, &mut sources, code)?;
         let split = shared.and_then(|shared| {
             split::with_full_unit(unit, shared, *files, findings, |full| {
-                scopes::read(builder, full, &mut Functions::new(full.dwarf), &mut sources, code)
+                let functions = &mut Functions::new(full.dwarf);
+                scopes::read(builder, definitions, full, functions, &mut sources, code)
             })
         });
-        let scopes =
-            split.unwrap_or_else(|| scopes::read(builder, unit, functions, &mut sources, code))?;
+        let scopes = split.unwrap_or_else(|| {
+            scopes::read(builder, definitions, unit, functions, &mut sources, code)
+        })?;
         for (range, location) in lines {
             findings.detail = Detail::Lines;
             builder.add_line(range, location);

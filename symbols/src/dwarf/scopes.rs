@@ -5,13 +5,15 @@ use std::ops::Range;
 use gimli::{AttributeValue, constants as dw};
 
 use super::UnitRef;
-use super::functions::Functions;
+use super::definitions::Definitions;
+use super::functions::{Functions, has_nested_names};
 use super::lines::FileTable;
 use crate::code::Code;
 use crate::index::{IndexBuilder, ScopeId};
 
 pub(super) fn read<'a>(
     builder: &mut IndexBuilder,
+    definitions: &mut Definitions,
     unit: UnitRef<'_, 'a>,
     functions: &mut Functions<'_, 'a>,
     files: &mut FileTable<'_, '_>,
@@ -21,6 +23,7 @@ pub(super) fn read<'a>(
     // The enclosing functions and calls by depth. `None` is one without code, so all inside it is dead.
     let mut enclosing: Vec<(isize, Option<ScopeId>)> = Vec::new();
     let mut ranges = Vec::new();
+    let is_nested = has_nested_names(unit)?;
     let mut entries = unit.entries_raw(None)?;
     while !entries.is_empty() {
         let (offset, depth) = (entries.next_offset(), entries.next_depth());
@@ -32,11 +35,17 @@ pub(super) fn read<'a>(
             entries.skip_attributes(abbreviation.attributes())?;
             continue;
         }
-        let has_code = abbreviation
-            .attributes()
-            .iter()
-            .any(|it| matches!(it.name(), dw::DW_AT_low_pc | dw::DW_AT_ranges));
+        let has = |name| abbreviation.attributes().iter().any(|it| it.name() == name);
+        let has_code = has(dw::DW_AT_low_pc) || has(dw::DW_AT_ranges);
         if !has_code || (is_call && parent.is_none()) {
+            if !is_call && !has(dw::DW_AT_declaration) {
+                if !has(dw::DW_AT_inline) {
+                    definitions.add_without_code(functions.symbol_name(unit, offset)?);
+                // An external one may be only a header's stand-in for a function that lies elsewhere.
+                } else if !has(dw::DW_AT_external) && !is_nested {
+                    definitions.add_unplaced(functions.symbol_name(unit, offset)?);
+                }
+            }
             entries.skip_attributes(abbreviation.attributes())?;
             enclosing.push((depth, parent.filter(|_| is_call)));
             continue;
@@ -53,15 +62,22 @@ pub(super) fn read<'a>(
         ranges.retain(|range| !range.is_empty() && is_kept(range));
         // A call whose own ranges are empty may still hold calls that have some.
         let scope = if is_call || !ranges.is_empty() {
-            let function = functions.at(builder, unit, offset)?;
-            Some(match parent.filter(|_| is_call) {
-                Some(parent) => {
-                    let call = files.location(builder, entry.call_file, entry.call_line);
-                    builder.inlined_scope(function, parent, call)
-                }
-                None => builder.function_scope(function),
-            })
+            let named = functions.at(builder, unit, offset, is_nested)?;
+            let scope = if let Some(parent) = parent.filter(|_| is_call) {
+                let call = files.location(builder, entry.call_file, entry.call_line);
+                builder.inlined_scope(named.function, parent, call)
+            } else {
+                let starts = ranges.iter().map(|range| range.start);
+                definitions.add(named.symbol_name, starts, named.function.start_line);
+                builder.function_scope(named.function)
+            };
+            // A chain that is too deep gets no further scope.
+            if let Some(unscoped) = named.unscoped.filter(|_| Some(scope) != parent) {
+                builder.name_by_place(scope, unscoped);
+            }
+            Some(scope)
         } else {
+            definitions.add_unplaced(functions.symbol_name(unit, offset)?);
             None
         };
         spans.extend(ranges.drain(..).filter_map(|range| Some((range, scope?))));

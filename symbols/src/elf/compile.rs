@@ -4,9 +4,10 @@ use object::Object;
 use profd_unwind::TableBuilder;
 
 use super::Elf;
+use super::extents::Extents;
 use super::plt::add_stubs;
 use super::symbols::SymbolTable;
-use crate::dwarf::DwarfReader;
+use crate::dwarf::{Definitions, DwarfReader};
 use crate::files::{Files, Found, usable};
 use crate::go;
 use crate::index::{Detail, Findings, IndexBuilder, Reach};
@@ -43,13 +44,18 @@ pub(crate) fn index(binary: &Elf<'_>, files: &mut dyn Files, reach: Reach) -> (F
     }
     code.learn_functions(symbols.ranges());
     add_stubs(&mut builder, binary, &symbols);
-    symbols.add_to(&mut builder, binary, &code);
+    let extents = Extents::new(binary);
+    symbols.add_to(&mut builder, binary, &extents, &code);
 
+    let mut definitions = Definitions::default();
     if reach == Reach::Everything {
         let path = debug_file.as_ref().map(|found| found.path.as_str());
-        DwarfReader { builder: &mut builder, code: &code, files, findings: &mut findings }
+        let (builder, definitions, findings) = (&mut builder, &mut definitions, &mut findings);
+        DwarfReader { builder, definitions, code: &code, files, findings }
             .read(debug.as_ref().unwrap_or(binary), path);
     }
+    let linker = debug.as_ref().unwrap_or(binary).linker();
+    symbols.add_folded(&mut builder, &extents, &code, &definitions, linker);
     (findings, builder.finish())
 }
 

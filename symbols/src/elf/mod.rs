@@ -1,6 +1,7 @@
 //! Reading ELF files. Only workers run this.
 
 mod compile;
+mod extents;
 mod identity;
 mod landmarks;
 mod plt;
@@ -12,6 +13,7 @@ use object::{Object, ObjectKind, ObjectSection, ObjectSegment, SectionFlags, Seg
 
 pub(crate) use self::compile::{index, unwind_table};
 use crate::code::Code;
+use crate::folded::Linker;
 
 pub(crate) struct Elf<'a> {
     pub(crate) data: &'a [u8],
@@ -40,30 +42,16 @@ impl<'a> Elf<'a> {
             && (self.object.kind() != ObjectKind::Relocatable || section.name() == Ok(".text"))
     }
 
-    /// The addresses at which `.eh_frame` says that a function starts, sorted.
-    fn unwound_functions(&self) -> Vec<u64> {
-        use gimli::UnwindSection;
-        let Some(section) =
-            self.object.section_by_name(".eh_frame").filter(|section| section.address() != 0)
-        else {
-            return Vec::new();
-        };
-        let mut frames = gimli::EhFrame::new(section.data().unwrap_or_default(), self.endian());
-        frames.set_address_size(if self.object.is_64() { 8 } else { 4 });
-        let bases = gimli::BaseAddresses::default().set_eh_frame(section.address());
-        let mut entries = frames.entries(&bases);
-        let mut starts = Vec::new();
-        while let Ok(Some(entry)) = entries.next() {
-            if let gimli::CieOrFde::Fde(partial) = entry {
-                starts.extend(
-                    partial
-                        .parse(gimli::EhFrame::cie_from_offset)
-                        .map(|function| function.initial_address()),
-                );
-            }
-        }
-        starts.sort_unstable();
-        starts
+    /// GNU ld is the one that never folds. gold leaves a note, and lld and mold leave a comment, which
+    /// packagers strip. But only those two put the unwind tables before the code.
+    fn linker(&self) -> Linker {
+        let comment = self.section(".comment").unwrap_or_default();
+        let mut words = comment.split(|byte| matches!(byte, 0 | b' '));
+        let address = |name| self.object.section_by_name(name).map(|section| section.address());
+        let may_fold = words.any(|word| matches!(word, b"LLD" | b"mold"))
+            || address(".note.gnu.gold-version").is_some()
+            || address(".eh_frame").zip(address(".text")).is_some_and(|(it, text)| it < text);
+        if may_fold { Linker::MayFold } else { Linker::NeverFolds }
     }
 
     pub(crate) fn endian(&self) -> gimli::RunTimeEndian {

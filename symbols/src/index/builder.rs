@@ -4,61 +4,27 @@
 //! and the calls inlined into them, and name what has no symbol. *Lines* give the innermost position.
 
 use std::cmp::Reverse;
-use std::hash::Hash;
+use std::mem::take;
 use std::ops::Range;
 
+use foldhash::HashSet;
+
+use super::chains::{Chains, merge_layers};
 use super::format::Binding;
-use super::packed;
+use super::items::{
+    Function, LocationId, Scope, ScopeId, Set, StringId, Symbol, SymbolKind, UnscopedId, intern,
+    narrow, with_none,
+};
 use super::spans::{Cursor, Spans};
-
-type Set<T> = indexmap::IndexSet<T, foldhash::fast::RandomState>;
-
-macro_rules! id {
-    ($($(#[$doc:meta])* $name:ident,)*) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub(crate) struct $name(u32);
-    )*};
-}
-
-id! {
-    /// A name or a path. The default is the empty string.
-    StringId,
-    /// A file and a line. The default is "unknown".
-    LocationId,
-    /// A function, together with the chain of calls through which it was inlined.
-    ScopeId,
-    FunctionId,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Function {
-    pub(crate) name: StringId,
-    /// The line on which it is declared, or 0.
-    pub(crate) start_line: u32,
-    pub(crate) binding: Binding,
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-struct Symbol {
-    function: Function,
-    /// Its extent is a guess.
-    is_label: bool,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Scope {
-    function: Function,
-    parent: ScopeId,
-    call: LocationId,
-    root: ScopeId,
-    depth: u32,
-}
+use super::{packed, unscoped};
 
 pub(crate) struct IndexBuilder {
     strings: Set<Box<str>>,
     locations: Set<(StringId, u32)>,
     scopes: Vec<Scope>,
+    /// For each unscoped function, its place in `unscoped_names`.
+    unscoped: Vec<u32>,
+    unscoped_names: Set<Box<str>>,
     symbol_spans: Spans<Symbol>,
     scope_spans: Spans<ScopeId>,
     line_spans: Spans<LocationId>,
@@ -70,6 +36,8 @@ impl IndexBuilder {
             strings: with_none(),
             locations: with_none(),
             scopes: vec![Scope::default()],
+            unscoped: vec![0],
+            unscoped_names: with_none(),
             symbol_spans: Spans::default(),
             scope_spans: Spans::default(),
             line_spans: Spans::default(),
@@ -106,8 +74,26 @@ impl IndexBuilder {
         if depth + 1 >= super::DEEPEST_CHAIN {
             return parent;
         }
-        self.scopes.push(Scope { function, parent, call, root, depth: depth + 1 });
+        self.scopes.push(Scope {
+            function,
+            parent,
+            call,
+            root,
+            depth: depth + 1,
+            ..Scope::default()
+        });
         ScopeId(narrow(self.scopes.len() - 1))
+    }
+
+    /// A function of which only the last part of its name is known, such as `{closure#0}`.
+    pub(crate) fn unscoped_function(&mut self, name: &[u8]) -> UnscopedId {
+        self.unscoped.push(intern(&mut self.unscoped_names, String::from_utf8_lossy(name).into()));
+        UnscopedId(narrow(self.unscoped.len() - 1))
+    }
+
+    /// Has `scope` named after `function` and the place of its code, once all lines are known.
+    pub(crate) fn name_by_place(&mut self, scope: ScopeId, function: UnscopedId) {
+        self.scopes[scope.0 as usize].unscoped = function;
     }
 
     /// Where scopes overlap, the function that was made first wins, and within it the deepest scope.
@@ -121,23 +107,66 @@ impl IndexBuilder {
 
     /// Where symbols overlap, the one that starts last wins.
     pub(crate) fn add_symbol(&mut self, range: Range<u64>, name: &[u8], binding: Binding) {
-        let function = Function { name: self.string(name), start_line: 0, binding };
-        self.symbol_spans.add(range, Symbol { function, is_label: false });
+        self.add_symbol_of_kind(range, name, binding, SymbolKind::Function);
     }
 
     /// A symbol without a size. It may lie inside a function, so it yields to a scope's name.
     pub(crate) fn add_label(&mut self, range: Range<u64>, name: &[u8], binding: Binding) {
-        let function = Function { name: self.string(name), start_line: 0, binding };
-        self.symbol_spans.add(range, Symbol { function, is_label: true });
+        self.add_symbol_of_kind(range, name, binding, SymbolKind::Label);
     }
 
-    pub(crate) fn finish(self) -> Vec<u8> {
-        let symbols = self.symbol_spans.flatten(|_| ());
-        let lines = self.line_spans.flatten(|_| ());
-        let scopes = self.scope_spans.flatten(|scope| {
+    /// Code that several functions share. It has this name, and neither lines nor inlined calls.
+    pub(crate) fn add_folded(&mut self, range: Range<u64>, name: &str, binding: Binding) {
+        self.add_symbol_of_kind(range, name.as_bytes(), binding, SymbolKind::Folded);
+    }
+
+    fn add_symbol_of_kind(
+        &mut self,
+        range: Range<u64>,
+        name: &[u8],
+        binding: Binding,
+        kind: SymbolKind,
+    ) {
+        let function = Function { name: self.string(name), start_line: 0, binding };
+        self.symbol_spans.add(range, Symbol { function, kind });
+    }
+
+    fn name_unscoped(&mut self, scopes: &[(u64, ScopeId)], lines: &[(u64, LocationId)]) {
+        let function_of = |scope: ScopeId| self.scopes[scope.0 as usize].unscoped;
+        let (mut scopes, mut lines) = (Cursor::new(scopes), Cursor::new(lines));
+        let own_lines = std::iter::from_fn(|| {
+            let address =
+                [scopes.next_change(), lines.next_change()].into_iter().flatten().min()?;
+            Some((function_of(scopes.advance(address)), lines.advance(address)))
+        });
+        let calls = self.scopes.iter().map(|scope| (function_of(scope.parent), scope.call));
+        let seen: HashSet<_> =
+            own_lines.chain(calls).filter(|(function, _)| function.0 != 0).collect();
+        let lines = seen.into_iter().map(|(function, location)| {
+            let (file, line) = self.locations[location.0 as usize];
+            (function.0 as usize, &*self.strings[file.0 as usize], line)
+        });
+        let all_names = take(&mut self.unscoped_names);
+        let names: Vec<_> = self.unscoped.iter().map(|&it| &*all_names[it as usize]).collect();
+        let prefixes = unscoped::prefixes(&names, lines);
+        let names: Vec<_> = (prefixes.into_iter().zip(names))
+            .map(|(prefix, name)| self.string((prefix + name).as_bytes()))
+            .collect();
+        for scope in self.scopes.iter_mut().filter(|scope| scope.unscoped.0 != 0) {
+            scope.function.name = names[scope.unscoped.0 as usize];
+        }
+    }
+
+    pub(crate) fn finish(mut self) -> Vec<u8> {
+        let symbols = take(&mut self.symbol_spans).flatten(|it| it.kind == SymbolKind::Folded);
+        let lines = take(&mut self.line_spans).flatten(|_| ());
+        let scopes = take(&mut self.scope_spans).flatten(|scope| {
             let scope = &self.scopes[scope.0 as usize];
             (Reverse(scope.root), scope.depth)
         });
+        if self.unscoped.len() > 1 {
+            self.name_unscoped(&scopes, &lines);
+        }
         let mut chains = Chains::new(&self.scopes);
         let ranges = merge_layers(
             Cursor::new(&symbols),
@@ -180,101 +209,4 @@ impl IndexBuilder {
         }
         out
     }
-}
-
-fn merge_layers(
-    mut symbols: Cursor<'_, Symbol>,
-    mut scopes: Cursor<'_, ScopeId>,
-    mut lines: Cursor<'_, LocationId>,
-    chains: &mut Chains<'_>,
-) -> Vec<(u64, ScopeId, LocationId)> {
-    let mut ranges = Vec::new();
-    let mut previous = Default::default();
-    while let Some(address) = [symbols.next_change(), scopes.next_change(), lines.next_change()]
-        .into_iter()
-        .flatten()
-        .min()
-    {
-        let (scope, line) = chains
-            .under_symbol(scopes.advance(address), symbols.advance(address))
-            .at(lines.advance(address));
-        // Line tables also cover the padding between functions.
-        let current = if scope == ScopeId::default() { Default::default() } else { (scope, line) };
-        if current != previous {
-            ranges.push((address, current.0, current.1));
-            previous = current;
-        }
-    }
-    ranges
-}
-
-#[derive(Clone, Copy)]
-struct Written {
-    scope: ScopeId,
-    /// A function without a name is left out. Its caller then stands at the call, not at its lines.
-    hidden_call: Option<LocationId>,
-}
-
-impl Written {
-    fn at(self, location: LocationId) -> (ScopeId, LocationId) {
-        (self.scope, self.hidden_call.unwrap_or(location))
-    }
-}
-
-/// The scopes that are written: those in use, each once, with a symbol's name at the root.
-struct Chains<'a> {
-    collected: &'a [Scope],
-    /// For each collected scope, the symbol that it was last seen under and what that gave.
-    last_seen: Vec<Option<(Symbol, Written)>>,
-    functions: Set<Function>,
-    scopes: Set<(FunctionId, ScopeId, LocationId)>,
-}
-
-impl<'a> Chains<'a> {
-    fn new(collected: &'a [Scope]) -> Self {
-        Self {
-            collected,
-            last_seen: vec![None; collected.len()],
-            functions: with_none(),
-            scopes: with_none(),
-        }
-    }
-
-    fn under_symbol(&mut self, id: ScopeId, symbol: Symbol) -> Written {
-        if let Some((seen, written)) = self.last_seen[id.0 as usize]
-            && seen == symbol
-        {
-            return written;
-        }
-        let Scope { mut function, parent, call, depth, .. } = self.collected[id.0 as usize];
-        let (parent, call) =
-            if depth > 0 { self.under_symbol(parent, symbol).at(call) } else { (parent, call) };
-        let yields = symbol.is_label && function.name != StringId::default();
-        if depth == 0 && symbol.function.name != StringId::default() && !yields {
-            function = Function { start_line: function.start_line, ..symbol.function };
-        }
-        let written = if function.name == StringId::default() {
-            Written { scope: parent, hidden_call: Some(call) }
-        } else {
-            let function = FunctionId(intern(&mut self.functions, function));
-            Written {
-                scope: ScopeId(intern(&mut self.scopes, (function, parent, call))),
-                hidden_call: None,
-            }
-        };
-        self.last_seen[id.0 as usize] = Some((symbol, written));
-        written
-    }
-}
-
-fn with_none<T: Default + Hash + Eq>() -> Set<T> {
-    std::iter::once(T::default()).collect()
-}
-
-fn intern<T: Hash + Eq>(set: &mut Set<T>, value: T) -> u32 {
-    narrow(set.insert_full(value).0)
-}
-
-fn narrow(position: usize) -> u32 {
-    position.try_into().expect("the cap on memory comes long before 2^32 items")
 }

@@ -1,11 +1,14 @@
 //! Names, files, lines and inline chains by address.
 
 mod builder;
+mod chains;
 mod format;
+mod items;
 mod packed;
 mod spans;
 #[cfg(test)]
 mod tests;
+mod unscoped;
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
@@ -13,9 +16,10 @@ use std::sync::{Arc, Mutex};
 use profd_unwind::LinkAddress;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::builder::{Function, IndexBuilder, LocationId, ScopeId, StringId};
+pub(crate) use self::builder::IndexBuilder;
 pub(crate) use self::format::Binding;
 use self::format::{Tables, View};
+pub(crate) use self::items::{Function, LocationId, ScopeId, StringId, UnscopedId};
 use crate::digest::Digest;
 use crate::search::Input;
 use crate::store::Entry;
@@ -26,7 +30,7 @@ pub(crate) const DEEPEST_CHAIN: u32 = 256;
 /// One function at an address, inlined or not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Frame<'a> {
-    /// The linkage name, still mangled.
+    /// The linkage name, still mangled. Code that has none, or several, has a name as people read it.
     pub name: &'a str,
     /// The source file, or "" if unknown.
     pub file: &'a str,

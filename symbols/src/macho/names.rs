@@ -1,14 +1,18 @@
 //! Names from the symbol table, the stubs and a dSYM.
 
+use std::ops::Range;
+
 use object::macho::{self as format, LinkeditDataCommand};
 use object::read::macho::{Nlist, Section};
-use object::{Endianness, Object, SymbolIndex};
+use object::{Endianness, Object, ObjectSection, SymbolIndex};
 
 use super::{ENDIAN, MachO};
 use crate::code::Code;
-use crate::dwarf::DwarfReader;
+use crate::dwarf::{Definitions, DwarfReader};
 use crate::files::{Files, Found, usable};
+use crate::folded::{Linker, Origin, Sharer, folded_name};
 use crate::index::{Binding, Detail, Findings, IndexBuilder, Reach};
+use crate::machine_code::MachineCode;
 use crate::part::Part;
 use crate::search::Want;
 
@@ -24,6 +28,10 @@ impl Symbol<'_> {
         let underscores = self.name.iter().take_while(|&&byte| byte == b'_').count();
         (self.is_local, underscores, self.name.len(), self.name)
     }
+
+    fn binding(&self) -> Binding {
+        if self.is_local { Binding::Local } else { Binding::Global }
+    }
 }
 
 pub(crate) fn index(
@@ -38,11 +46,36 @@ pub(crate) fn index(
 
     let mut symbols = binary.symbols(&code);
     symbols.extend(dsym.iter().flat_map(|dsym| dsym.symbols(&code)));
-    findings.detail = add_functions(&mut builder, symbols, binary.function_starts(), &code);
+    symbols.sort_unstable_by(|a, b| (a.address, a.preference()).cmp(&(b.address, b.preference())));
     binary.add_stubs(&mut builder);
+    let starts = binary.function_starts();
+    findings.detail = detail(&symbols, &starts);
+    let is_stripped = findings.detail == Detail::Exports;
+    let mut definitions = Definitions::default();
     if reach == Reach::Everything {
-        DwarfReader { builder: &mut builder, code: &code, files, findings: &mut findings }
+        let (builder, definitions, findings) = (&mut builder, &mut definitions, &mut findings);
+        DwarfReader { builder, definitions, code: &code, files, findings }
             .read_macho(dsym.as_ref().unwrap_or(binary));
+    }
+    for (mut range, sharers) in functions(&symbols, &starts, &code) {
+        let (name, binding) = (sharers[0].name, sharers[0].binding());
+        if starts.is_empty() {
+            // Functions without a name may come before the next symbol.
+            let own_code = is_stripped.then(|| binary.machine_code(&range)).flatten();
+            range.end = own_code.map_or(range.end, |it| it.function_end());
+            builder.add_label(range.clone(), name, binding);
+        } else {
+            builder.add_symbol(range.clone(), name, binding);
+        }
+        // Apple's linker folds C++ functions, whose names show it, and leaves those of C alone.
+        let sharers: Vec<_> = (sharers.iter())
+            .map(|it| Sharer { name: it.name, origin: Origin::External, table: 0 })
+            .collect();
+        if let Some(name) =
+            folded_name(range.start, &sharers, &[], &definitions, Linker::NeverFolds)
+        {
+            builder.add_folded(range, &name, binding);
+        }
     }
     (findings, builder.finish())
 }
@@ -59,36 +92,40 @@ fn matching<'a>(binary: &MachO<'_>, dsym: &'a Found) -> Result<MachO<'a>, String
     MachO::parse(dsym.bytes.as_ref()?, &Part::Uuid(uuid))
 }
 
-/// Symbols have no size. Each ends where the next function starts, with a name or without.
-fn add_functions(
-    builder: &mut IndexBuilder,
-    mut symbols: Vec<Symbol<'_>>,
-    mut starts: Vec<u64>,
-    code: &Code,
-) -> Detail {
-    symbols.sort_unstable_by(|a, b| (a.address, a.preference()).cmp(&(b.address, b.preference())));
-    symbols.dedup_by_key(|symbol| symbol.address);
-    let are_starts_known = !starts.is_empty();
+/// `symbols` are sorted.
+fn detail(symbols: &[Symbol<'_>], starts: &[u64]) -> Detail {
     let has_name = |start: &u64| symbols.binary_search_by_key(start, |it| it.address).is_ok();
-    let are_all_named = are_starts_known && starts.iter().all(has_name);
+    let are_all_named = !starts.is_empty() && starts.iter().all(has_name);
+    let is_local = |aliases: &[Symbol<'_>]| aliases[0].is_local;
+    let has_locals = symbols.chunk_by(|a, b| a.address == b.address).any(is_local);
+    if are_all_named || has_locals { Detail::Functions } else { Detail::Exports }
+}
+
+/// Symbols have no size. Those at one address end where the next function starts, with a name or without.
+fn functions<'s, 'a>(
+    symbols: &'s [Symbol<'a>],
+    starts: &[u64],
+    code: &Code,
+) -> impl Iterator<Item = (Range<u64>, &'s [Symbol<'a>])> {
+    let mut starts = starts.to_vec();
     starts.extend(symbols.iter().map(|symbol| symbol.address));
     starts.sort_unstable();
-    for symbol in &symbols {
-        let next = starts.get(starts.partition_point(|&start| start <= symbol.address)).copied();
-        let end = next.into_iter().chain(code.section_end(symbol.address)).min();
-        let range = symbol.address..end.unwrap_or(symbol.address);
-        let binding = if symbol.is_local { Binding::Local } else { Binding::Global };
-        if are_starts_known {
-            builder.add_symbol(range, symbol.name, binding);
-        } else {
-            builder.add_label(range, symbol.name, binding);
-        }
-    }
-    let is_unstripped = are_all_named || symbols.iter().any(|symbol| symbol.is_local);
-    if is_unstripped { Detail::Functions } else { Detail::Exports }
+    symbols.chunk_by(|a, b| a.address == b.address).map(move |sharers| {
+        let address = sharers[0].address;
+        let next = starts.get(starts.partition_point(|&start| start <= address)).copied();
+        let end = next.into_iter().chain(code.section_end(address)).min();
+        (address..end.unwrap_or(address), sharers)
+    })
 }
 
 impl<'a> MachO<'a> {
+    fn machine_code(&self, range: &Range<u64>) -> Option<MachineCode<'a>> {
+        let mut sections = self.object.sections();
+        let bytes =
+            sections.find_map(|it| it.data_range(range.start, range.end - range.start).ok()?);
+        MachineCode::new(self.object.architecture(), range.start, bytes?)
+    }
+
     fn symbols(&self, code: &Code) -> Vec<Symbol<'a>> {
         let table = self.file().macho_symbol_table();
         let symbol = |entry: &format::Nlist64<Endianness>| {

@@ -14,7 +14,7 @@ use crate::bytes::{Bytes, anonymous_file};
 
 const MAGIC: [u8; 8] = *b"profdsym";
 /// Raise this when a format changes, or when the same input would now compile to something better.
-const VERSION: u64 = 5;
+const VERSION: u64 = 6;
 const LARGEST_SUMMARY: u64 = 16 << 20;
 
 #[derive(FromBytes, IntoBytes, Immutable)]
