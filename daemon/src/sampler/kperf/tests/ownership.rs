@@ -73,7 +73,7 @@ fn what_a_dead_owner_left_is_reset() {
         .as_process(INSTRUMENTS)
         .write_setting(c"kperf.action.count", &5_u32.to_ne_bytes())
         .unwrap();
-    theirs.sample_every(1_000_000).unwrap();
+    theirs.sample_every(TICK, TICK).unwrap();
     std::mem::forget(theirs);
     model.lock().dead.push(INSTRUMENTS);
     let _sampler = sampling(&model);
@@ -88,7 +88,7 @@ fn ktrace_is_handed_back_whichever_call_fails() {
         let model = Model::new();
         model.lock().failing_call = Some(call);
         let outcome =
-            Session::open(model.as_process(DAEMON), 1 << 20).map(|it| it.sample_every(1_000_000));
+            Session::open(model.as_process(DAEMON), 1 << 20).map(|it| it.sample_every(TICK, TICK));
         left_to_the_guardian += u32::from(!model.lock().is_free());
         model.lock().dead.push(DAEMON);
         let guardian = model.lock().guardian.take();
@@ -121,7 +121,7 @@ fn nothing_claims_ktrace_again_after_the_end() {
 fn the_guardian_hands_ktrace_back_for_a_sampler_that_was_killed() {
     let model = Model::new();
     let session = Session::open(model.as_process(DAEMON), 1 << 20).unwrap();
-    session.sample_every(1_000_000).unwrap();
+    session.sample_every(TICK, TICK).unwrap();
     std::mem::forget(session);
     let (socket, guardian) = model.lock().guardian.take().unwrap();
     // Its descriptors close a moment before the kernel counts it as dead.
