@@ -35,7 +35,7 @@ pub(crate) struct Labels {
     /// The start: 10m (ago), 03:12, "yesterday 03:12", "2026-12-25 14:30"
     #[arg(long, value_name = "T", allow_hyphen_values = true, default_value = "1h")]
     since: Moment,
-    /// The end, which is not included [default: now]
+    /// The end, rounded up to a whole window of history [default: now]
     #[arg(long, value_name = "T", allow_hyphen_values = true)]
     until: Option<Moment>,
     /// Print JSON
@@ -53,7 +53,8 @@ impl Labels {
         let (criteria, key) = (self.selection.criteria()?, self.key.as_deref());
         let progress = Progress::start("Reading the history".to_owned());
         let daemon = self.connection.connect().await?;
-        let (list, absent) = daemon.labels(range, &criteria, key.unwrap_or_default()).await?;
+        let (list, absent, covered) =
+            daemon.labels(range, &criteria, key.unwrap_or_default()).await?;
         drop(progress);
         absent.warn_of_failures();
         match key {
@@ -70,7 +71,8 @@ impl Labels {
             )),
             _ => {}
         }
-        absent.check().and(self.print(&list, criteria.profile_type))
+        let printed = self.print(&list, criteria.profile_type);
+        absent.check().and(printed.inspect(|()| console::note(format_args!("Covering {covered}"))))
     }
 
     fn print(&self, list: &ListLabelsResponse, profile_type: ProfileType) -> Result<()> {

@@ -31,7 +31,7 @@ pub(crate) struct Query {
     /// Unix seconds
     #[arg(long, value_name = "T", allow_hyphen_values = true)]
     since: Moment,
-    /// The end, which is not included [default: now]
+    /// The end, rounded up to a whole window of history [default: now]
     #[arg(long, value_name = "T", allow_hyphen_values = true)]
     until: Option<Moment>,
     #[command(flatten)]
@@ -55,7 +55,7 @@ impl Query {
         drop(progress);
         console::note(match answer.describe_range() {
             Some(range) => format!("History from {range}"),
-            None if answer.summary.gaps.is_empty() && answer.summary.host_gaps.is_empty() => "warning: no window of history ends in this range; they are 10 s long, and 5 min once they are old, so ask for a longer range".to_owned(),
+            None if answer.summary.gaps.is_empty() && answer.summary.host_gaps.is_empty() => "warning: the history of this range has not arrived yet; try again shortly".to_owned(),
             None => "warning: nothing was recorded then; `profctl status` shows how far the history goes".to_owned(),
         });
         let storage = daemon.status().await.ok().and_then(|status| status.storage);

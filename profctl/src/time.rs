@@ -172,6 +172,15 @@ impl Range {
     }
 }
 
+impl std::fmt::Display for Range {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&show_range(
+            self.start,
+            self.end.unwrap_or(Timestamp::MAX).min(Timestamp::now()),
+        ))
+    }
+}
+
 /// To the second, in the client's zone.
 pub(crate) fn show(time: Timestamp) -> String {
     time.to_zoned_datetime(TimeZone::system()).strftime("%F %T").to_string()

@@ -40,7 +40,7 @@ pub(crate) struct Timeline {
     /// The start: 10m (ago), 03:12, "yesterday 03:12", "2026-12-25 14:30"
     #[arg(long, value_name = "T", allow_hyphen_values = true)]
     since: Moment,
-    /// The end, which is not included [default: now]
+    /// The end, rounded up to a whole window of history [default: now]
     #[arg(long, value_name = "T", allow_hyphen_values = true)]
     until: Option<Moment>,
     /// One row for each such time; the daemon raises it to what its history can tell apart
@@ -67,8 +67,11 @@ impl Timeline {
         let progress = Progress::start("Reading the history".to_owned());
         let daemon = self.connection.connect().await?;
         let step = self.step.or_else(|| round_step(range));
-        let timeline = daemon.timeline(range, &criteria, step, group_by).await?;
+        let (timeline, covered) = daemon.timeline(range, &criteria, step, group_by).await?;
         drop(progress);
+        if let Some(covered) = covered {
+            console::note(format_args!("Covering {covered}"));
+        }
         timeline.absent.warn_of_failures();
         let gaps = daemon::show_gaps(&timeline.gaps, timeline.profile_type).into_iter();
         gaps.chain(timeline.absent.describe_gaps(timeline.profile_type)).for_each(console::warn);

@@ -8,10 +8,12 @@ mod gaps;
 mod timeline;
 mod times;
 mod totals;
+mod windows;
 
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
+use jiff::Timestamp;
 use profd_profile::{Criteria, STATE};
 use profd_proto::v1;
 use profd_rpc::{
@@ -92,45 +94,52 @@ impl Daemon {
         }
     }
 
+    /// Also gives the time that the list covers.
     pub(crate) async fn labels(
         &self,
         range: Range,
         criteria: &Criteria,
         label: &str,
-    ) -> Result<(v1::ListLabelsResponse, Absent)> {
+    ) -> Result<(v1::ListLabelsResponse, Absent, Range)> {
+        let (daemon, [covered]) = self.widen([(range, criteria)]).await?;
         let request = v1::ListLabelsRequest {
-            range: Some(time_range(range)),
+            range: Some(time_range(covered)),
             matchers: matchers(criteria),
             profile_type: request::encode_type(criteria.profile_type),
             label: label.to_owned(),
             limit: 0,
         };
-        match &self.reach {
-            Reach::One(client) => Ok((client.labels(request).await?, Absent::default())),
-            Reach::Many(hosts) => totals::labels(hosts, request).await,
-        }
+        let (list, absent) = match &daemon.reach {
+            Reach::One(client) => (client.labels(request).await?, Absent::default()),
+            Reach::Many(hosts) => totals::labels(hosts, request).await?,
+        };
+        Ok((list, absent, covered))
     }
 
+    /// Also gives the time that it covers, unless it reaches the present.
     pub(crate) async fn timeline(
         &self,
         range: Range,
         criteria: &Criteria,
         step: Option<Duration>,
         group_by: Option<&str>,
-    ) -> Result<Timeline> {
+    ) -> Result<(Timeline, Option<Range>)> {
+        let (daemon, covered) = self.widen_past(range, criteria).await?;
         let request = v1::TimelineRequest {
-            range: Some(time_range(range)),
+            range: Some(time_range(covered.unwrap_or(range))),
             matchers: matchers(criteria),
             profile_type: request::encode_type(criteria.profile_type),
             step: step.map(TryInto::try_into).transpose()?,
             group_by: group_by.unwrap_or_default().to_owned(),
             limit: 0,
         };
-        let (response, absent) = match &self.reach {
+        let (mut response, mut absent) = match &daemon.reach {
             Reach::One(client) => (client.timeline(request).await?, Absent::default()),
             Reach::Many(hosts) => totals::timeline(hosts, request).await?,
         };
+        windows::clip_gaps(range, &mut response.gaps, &mut absent.gaps);
         Timeline::new(response, criteria.profile_type, absent)
+            .map(|timeline| (timeline, covered))
             .ok_or_else(|| anyhow!("{} sent a malformed timeline", self.name))
     }
 
@@ -140,11 +149,13 @@ impl Daemon {
         criteria: &Criteria,
         labels: v1::LabelFilter,
     ) -> Result<Answer> {
-        let request = query_request(range, criteria, labels);
-        Ok(Answer::from(match &self.reach {
+        let (daemon, covered) = self.widen_past(range, criteria).await?;
+        let request = query_request(covered.unwrap_or(range), criteria, labels);
+        let answer = match &daemon.reach {
             Reach::One(client) => client.query(request).await?.unpack()?,
             Reach::Many(hosts) => hosts.query(request).await?,
-        }))
+        };
+        Ok(answer_for(range, answer))
     }
 
     /// Of many hosts, both profiles have the same ones: those that cover both ranges.
@@ -153,16 +164,18 @@ impl Daemon {
         sides: [(Range, &Criteria); 2],
         labels: &v1::LabelFilter,
     ) -> Result<[Answer; 2]> {
+        let (asked, (daemon, widened)) = (sides.map(|(range, _)| range), self.widen(sides).await?);
+        let covered = windows::separate(asked, widened, Timestamp::now())?;
         let [before, after] =
-            sides.map(|(range, criteria)| query_request(range, criteria, labels.clone()));
-        let answers = match &self.reach {
+            [0, 1].map(|side| query_request(covered[side], sides[side].1, labels.clone()));
+        let [before, after] = match &daemon.reach {
             Reach::One(client) if client.status().await?.collector.is_some() => {
                 comparison::query_collector(client, [before, after]).await?
             }
             Reach::One(client) => comparison::query_one(client, [before, after]).await?,
             Reach::Many(hosts) => comparison::query_both(hosts, [before, after]).await?,
         };
-        Ok(answers.map(Answer::from))
+        Ok([answer_for(asked[0], before), answer_for(asked[1], after)])
     }
 
     /// Returns once sampling is under way.
@@ -245,6 +258,11 @@ fn query_request(range: Range, criteria: &Criteria, labels: v1::LabelFilter) -> 
         profile_type: request::encode_type(criteria.profile_type),
         labels: Some(with_state(labels, criteria)),
     }
+}
+
+fn answer_for(asked: Range, mut answer: client::Answer) -> Answer {
+    windows::clip_gaps(asked, &mut answer.summary.gaps, &mut answer.summary.host_gaps);
+    answer.into()
 }
 
 fn matchers(criteria: &Criteria) -> Vec<v1::Matcher> {

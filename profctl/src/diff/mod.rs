@@ -222,11 +222,12 @@ impl Diff {
     fn side_of(&self, name: &str, range: Range, answer: Answer) -> Result<Side> {
         let absent = answer.absent();
         absent.warn_of_failures();
-        if answer.summary.range.is_none() {
+        let Some(covered) = answer.describe_range() else {
             bail!(
                 "nothing was recorded in {name}; `profctl status` shows how far the history goes"
             );
-        }
+        };
+        console::note(format_args!("{name}: history from {covered}"));
         for flaw in daemon::flaws(&answer.summary) {
             console::warn(format_args!("{name}: {flaw}"));
         }

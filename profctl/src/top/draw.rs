@@ -66,7 +66,11 @@ impl Screen {
             When::Live if self.live_failure.is_some() => (" OFFLINE ", None),
             When::Live => (" LIVE ", None),
             When::Paused(time) => (" PAUSED ", Some(time::show(time))),
-            When::Past(period) => (" HISTORY ", Some(time::show_range(period.start(), period.end))),
+            When::Past(period) => {
+                let covered = self.shown.as_ref().and_then(|it| daemon::ends(&it.summary.range?));
+                let (start, end) = covered.unwrap_or((period.start(), period.end));
+                (" HISTORY ", Some(time::show_range(start, end)))
+            }
         };
         // A range tells its own length, and leaves little room.
         let length = match self.when {
@@ -131,9 +135,9 @@ impl Screen {
         self.message.clone().or(lost).or_else(|| self.past_failure.clone()).or_else(|| {
             let summary = &self.shown.as_ref()?.summary;
             match self.when {
-                When::Past(_) if summary.range.is_none() && summary.gaps.is_empty() => Some(
-                    "No window of history ends in this time; - looks at a longer one".to_owned(),
-                ),
+                When::Past(_) if summary.range.is_none() && summary.gaps.is_empty() => {
+                    Some("The history of this time has not arrived yet".to_owned())
+                }
                 _ if self.amount.value == 0 && summary.range.is_some() => {
                     Some(selection::explain_emptiness(&self.whole_criteria()))
                 }

@@ -71,6 +71,7 @@ pub(super) async fn strip(
         let fetch = async {
             let timeline =
                 daemon.timeline(strip.range(), &strip.criteria, Some(strip.step), None).await;
+            let timeline = timeline.map(|(timeline, _)| timeline);
             let _ = updates.send(Update::Strip(strip.clone(), timeline)).await;
             tokio::time::sleep(strip.step / 4).await;
         };

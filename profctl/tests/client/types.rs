@@ -78,8 +78,9 @@ fn a_gap_in_off_cpu_time_names_the_setting() {
     let flaws = ProfileSummary { gaps: vec![range(SPIKE, SPIKE + 10)], ..<_>::default() };
     let _daemon = Fake::with(&place, Script { flaws, ..Script::default() });
     for command in ["query", "timeline"] {
-        place.profctl(&format!("{command} --since 1m --off-cpu")).says("`off_cpu = true`");
-        assert!(!place.profctl(&format!("{command} --since 1m")).stderr.contains("off_cpu"));
+        let command = format!("{command} --since {SPIKE} --until {}", SPIKE + 60);
+        place.profctl(&format!("{command} --off-cpu")).says("`off_cpu = true`");
+        assert!(!place.profctl(&command).says("a gap").stderr.contains("off_cpu"));
     }
 }
 

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use futures_util::{
     StreamExt,
     stream::{self, BoxStream},
@@ -28,6 +28,8 @@ pub struct Hosts {
     pub(super) list: Arc<[Host]>,
     dialer: Dialer,
     at_once: usize,
+    /// The reason for each that is not asked again.
+    failed: Arc<HashMap<String, String>>,
 }
 
 /// What came of asking one host. The next is not asked until this is dropped.
@@ -64,7 +66,7 @@ impl Hosts {
     /// `at_once` bounds the answers that are under way.
     pub fn new(list: Vec<Host>, dialer: Dialer, at_once: usize) -> Self {
         crate::allow_many_descriptors();
-        Self { list: list.into(), dialer: dialer.for_many(), at_once }
+        Self { list: list.into(), dialer: dialer.for_many(), at_once, failed: Arc::default() }
     }
 
     /// How many there are.
@@ -77,6 +79,13 @@ impl Hosts {
     pub fn only(&self, keep: impl Fn(&str) -> bool) -> Self {
         let list = self.list.iter().filter(|host| keep(&host.name)).cloned().collect();
         Self { list, ..self.clone() }
+    }
+
+    /// For a further call of the same command: these fail it at once, and for the same reason.
+    #[must_use]
+    pub fn with_failures(&self, failures: Vec<HostFailure>) -> Self {
+        let failed = failures.into_iter().map(|it| (it.host, it.reason)).collect();
+        Self { failed: Arc::new(failed), ..self.clone() }
     }
 
     /// Makes `call` to each, and gives the replies in the order in which they end. A host's
@@ -115,6 +124,9 @@ impl Hosts {
         host: &Host,
         known: &Known,
     ) -> Result<Option<(Client, StatusResponse)>> {
+        if let Some(reason) = self.failed.get(&host.name) {
+            bail!("{reason}");
+        }
         let mut client = self.dialer.connect(host).await?;
         let status = client.status().await?;
         if !status.host.is_empty() {

@@ -5,5 +5,6 @@ mod collector;
 mod hosts;
 mod http;
 mod otlp;
+mod ranges;
 mod support;
 mod tls;

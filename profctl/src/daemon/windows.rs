@@ -1,0 +1,210 @@
+//! Widens ranges to whole windows of history.
+//!
+//! A server takes the windows that end in a range, so it leaves out the one in which the range ends.
+//! How long that one is depends on its age and its host, so the servers are asked first.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use futures_util::StreamExt;
+use jiff::Timestamp;
+use profd_profile::Criteria;
+use profd_proto::v1::{HostGaps, TimeRange, TimelineRequest};
+use profd_rpc::client::{Client, Reply, Roll};
+
+use super::{Daemon, Reach, duration, ends, matchers, time_range};
+use crate::{
+    console,
+    time::{self, Range},
+};
+
+/// Windows are cut at multiples of this, and merged up to multiples of [`MERGED`].
+const SAMPLED: Duration = Duration::from_secs(10);
+const MERGED: Duration = Duration::from_mins(5);
+
+impl Daemon {
+    /// Each range with the whole windows at its ends: those of the coarsest host, so that all cover
+    /// the same time. A host that does not tell counts as failed in the daemon that is returned.
+    pub(super) async fn widen<const N: usize>(
+        &self,
+        sides: [(Range, &Criteria); N],
+    ) -> Result<(Self, [Range; N])> {
+        let probes = sides.map(|(range, criteria)| {
+            [Some(range.start), range.end].map(|time| probe(time?, criteria))
+        });
+        let mut lengths = [[SAMPLED; 2]; N];
+        let mut daemon = self.clone();
+        match &self.reach {
+            Reach::One(client) => lengths = window_lengths(client, probes).await?,
+            Reach::Many(_) if probes.as_flattened().iter().all(Option::is_none) => {}
+            Reach::Many(hosts) => {
+                let mut replies = hosts
+                    .ask(move |client, _| async move { window_lengths(&client, probes).await });
+                let mut roll = Roll::default();
+                while let Some(Reply { host, outcome, .. }) = replies.next().await {
+                    let own = roll.take(&host, outcome).into_iter().flatten().flatten();
+                    for (longest, own) in lengths.as_flattened_mut().iter_mut().zip(own) {
+                        *longest = own.max(*longest);
+                    }
+                }
+                daemon.reach = Reach::Many(hosts.with_failures(roll.close()?));
+            }
+        }
+        let widened = std::array::from_fn(|side| {
+            let (Range { start, end }, [first, last]) = (sides[side].0, lengths[side]);
+            Range { start: time::floor(start, first), end: end.map(|end| ceil(end, last)) }
+        });
+        Ok((daemon, widened))
+    }
+
+    /// As [`Self::widen`], but `None` for a range that reaches the present. That needs no further
+    /// call, since a server takes the window in which a range starts, and the open one.
+    pub(super) async fn widen_past(
+        &self,
+        range: Range,
+        criteria: &Criteria,
+    ) -> Result<(Self, Option<Range>)> {
+        if range.end.is_none_or(|end| end > Timestamp::now()) {
+            return Ok((self.clone(), None));
+        }
+        let (daemon, [widened]) = self.widen([(range, criteria)]).await?;
+        Ok((daemon, Some(widened)))
+    }
+}
+
+/// A timeline whose step is the length of the window at `time`. `None` if all lengths round alike.
+fn probe(time: Timestamp, criteria: &Criteria) -> Option<TimelineRequest> {
+    let end = ceil(time, MERGED);
+    // Only these choose among a collector's windows.
+    let mut matchers = matchers(criteria);
+    matchers.retain(|matcher| matcher.label == "host");
+    let range = Some(time_range(Range { start: time, end: Some(end) }));
+    (time < end && time < Timestamp::now()).then(|| TimelineRequest {
+        range,
+        matchers,
+        ..<_>::default()
+    })
+}
+
+async fn window_lengths<const N: usize>(
+    client: &Client,
+    probes: [[Option<TimelineRequest>; 2]; N],
+) -> Result<[[Duration; 2]; N]> {
+    let mut lengths = [[SAMPLED; 2]; N];
+    for (length, probe) in lengths.as_flattened_mut().iter_mut().zip(probes.into_iter().flatten()) {
+        let Some(probe) = probe else { continue };
+        if duration(client.timeline(probe).await?.step).is_some_and(|step| step > SAMPLED) {
+            *length = MERGED;
+        }
+    }
+    Ok(lengths)
+}
+
+fn ceil(time: Timestamp, step: Duration) -> Timestamp {
+    let floor = time::floor(time, step);
+    if floor >= time { floor } else { floor.checked_add(step).unwrap_or(time) }
+}
+
+/// Takes a window that two widened ranges have in common away from the one that asked for less of it.
+/// Ranges that overlap as they were asked for, such as one time with two selectors, stay as they are.
+pub(super) fn separate(
+    asked: [Range; 2],
+    mut widened: [Range; 2],
+    now: Timestamp,
+) -> Result<[Range; 2]> {
+    let [earlier, later] = if asked[0].start <= asked[1].start { [0, 1] } else { [1, 0] };
+    let Some((asked_end, end)) = asked[earlier].end.zip(widened[earlier].end) else {
+        return Ok(widened);
+    };
+    let start = widened[later].start;
+    if asked_end > asked[later].start || end <= start {
+        return Ok(widened);
+    }
+    let shared = time::show_range(start, end);
+    let later_end = asked[later].end.unwrap_or(now).min(now);
+    let goes_to_earlier = match (widened[earlier].start < start, later_end > end) {
+        (true, true) => asked_end.duration_since(start) > end.duration_since(asked[later].start),
+        // One of them has no other window.
+        (false, true) => true,
+        (true, false) => false,
+        (false, false) => bail!(
+            "both ranges lie in one window of history, from {shared}; move one of them out of it"
+        ),
+    };
+    let boundary = if goes_to_earlier { end } else { start };
+    (widened[earlier].end, widened[later].start) = (Some(boundary), boundary);
+    let side = ["BEFORE", "AFTER"][if goes_to_earlier { earlier } else { later }];
+    console::note(format_args!(
+        "Both ranges touch the window from {shared}; it counts for {side} alone"
+    ));
+    Ok(widened)
+}
+
+/// Leaves out of the gaps the time that only widening has added.
+pub(super) fn clip_gaps(asked: Range, gaps: &mut Vec<TimeRange>, of_hosts: &mut Vec<HostGaps>) {
+    let clip = |gaps: &mut Vec<TimeRange>| {
+        let clipped = gaps.iter().filter_map(ends).filter_map(|(start, end)| {
+            let (start, end) = (start.max(asked.start), end.min(asked.end.unwrap_or(end)));
+            (start < end).then(|| time_range(Range { start, end: Some(end) }))
+        });
+        *gaps = clipped.collect();
+    };
+    clip(gaps);
+    of_hosts.retain_mut(|host| {
+        clip(&mut host.gaps);
+        !host.gaps.is_empty()
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    fn separated(seconds: [[i64; 2]; 2]) -> Option<[[i64; 2]; 2]> {
+        let asked = seconds.map(|[start, end]| Range { start: at(start), end: Some(at(end)) });
+        let widen = |Range { start, end }| Range {
+            start: time::floor(start, SAMPLED),
+            end: end.map(|end| ceil(end, SAMPLED)),
+        };
+        let ranges = separate(asked, asked.map(widen), at(1000)).ok()?;
+        Some(ranges.map(|range| [range.start, range.end.unwrap()].map(Timestamp::as_second)))
+    }
+
+    #[test]
+    fn a_shared_window_goes_to_the_side_that_needs_it_more() {
+        for (asked, expected) in [
+            ([[0, 29], [29, 50]], [[0, 30], [30, 50]]),
+            ([[0, 21], [21, 50]], [[0, 20], [20, 50]]),
+            ([[29, 50], [0, 29]], [[30, 50], [0, 30]]),
+            ([[20, 21], [21, 50]], [[20, 30], [30, 50]]),
+            ([[0, 28], [28, 29]], [[0, 20], [20, 30]]),
+            ([[5, 25], [5, 25]], [[0, 30], [0, 30]]),
+        ] {
+            assert_eq!(separated(asked), Some(expected), "{asked:?}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..<_>::default() })]
+
+        #[test]
+        fn each_moment_that_was_asked_for_counts_once(start in 0..20_i64, first in 1..25_i64, between in 0..15_i64, second in 1..25_i64) {
+            let later = start + first + between;
+            let asked = [[start, start + first], [later, later + second]];
+            let Some(ranges) = separated(asked) else {
+                prop_assert_eq!(start / 10, (later + second - 1) / 10);
+                return Ok(());
+            };
+            prop_assert!(ranges.iter().all(|[start, end]| start < end) && ranges[0][1] <= ranges[1][0]);
+            for moment in asked.into_iter().flat_map(|[start, end]| start..end) {
+                prop_assert!(ranges.iter().any(|&[start, end]| (start..end).contains(&moment)));
+            }
+        }
+    }
+}
