@@ -67,9 +67,12 @@ impl Parser<'_> {
         if self.eat("v") {
             return Some(List::default());
         }
-        let parameter = |parser: &mut Self| match std::mem::take(&mut is_explicit_object) {
-            true => parser.wrap("this $", Self::type_),
-            false => parser.type_(),
+        let parameter = |parser: &mut Self| {
+            if std::mem::take(&mut is_explicit_object) {
+                parser.wrap("this $", Self::type_)
+            } else {
+                parser.type_()
+            }
         };
         let parameters = self.list_while(|parser| !parser.is_past_parameters(), parameter)?;
         (!self.tree[parameters].is_empty()).then_some(parameters)

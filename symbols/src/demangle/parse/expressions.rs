@@ -44,9 +44,10 @@ impl Parser<'_> {
             "mm" if !self.eat("_") => self.wrap("%--", expression),
             "cv" => {
                 let target = self.type_()?;
-                let (format, operand) = match self.eat("_") {
-                    true => ("$($)", arguments(self)?),
-                    false => ("($)($)", self.expression()?),
+                let (format, operand) = if self.eat("_") {
+                    ("$($)", arguments(self)?)
+                } else {
+                    ("($)($)", self.expression()?)
                 };
                 self.format(format, &[target, operand])
             }

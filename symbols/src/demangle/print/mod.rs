@@ -182,8 +182,8 @@ impl Printer<'_> {
         signature: &Signature,
         outer: ScopeId,
     ) -> Option<()> {
-        let scope =
-            arguments.map_or(outer, |arguments| self.enter(Scope::Function { arguments, outer }));
+        let scope = arguments
+            .map_or(outer, |arguments| Some(self.enter(Scope::Function { arguments, outer })));
         if let Some(result) = signature.result {
             self.print(result, scope)?;
             self.write(" ")?;
@@ -195,7 +195,7 @@ impl Printer<'_> {
     }
 
     fn closure(&mut self, declarations: List, parameters: List, number: u32) -> Option<()> {
-        let (tree, scope) = (self.tree, self.enter(Scope::Lambda { declarations }));
+        let (tree, scope) = (self.tree, Some(self.enter(Scope::Lambda { declarations })));
         self.write("{lambda")?;
         for (index, &declaration) in (0..).zip(&tree[declarations]) {
             self.format(if index == 0 { "<$ " } else { ", $ " }, &[declaration], scope)?;

@@ -24,9 +24,9 @@ pub(super) struct Expansion {
 }
 
 impl Printer<'_> {
-    pub(super) fn enter(&mut self, scope: Scope) -> ScopeId {
+    pub(super) fn enter(&mut self, scope: Scope) -> usize {
         self.scopes.push(scope);
-        Some(self.scopes.len() - 1)
+        self.scopes.len() - 1
     }
 
     /// Follows a template parameter to its argument. Any other node, and a lambda's parameter, is
