@@ -165,7 +165,8 @@ impl Daemon {
         labels: &v1::LabelFilter,
     ) -> Result<[Answer; 2]> {
         let (asked, (daemon, widened)) = (sides.map(|(range, _)| range), self.widen(sides).await?);
-        let covered = windows::separate(asked, widened, Timestamp::now())?;
+        let (covered, remark) = windows::separate(asked, widened, Timestamp::now())?;
+        remark.into_iter().for_each(console::note);
         let [before, after] =
             [0, 1].map(|side| query_request(covered[side], sides[side].1, labels.clone()));
         let [before, after] = match &daemon.reach {

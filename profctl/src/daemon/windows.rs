@@ -13,10 +13,7 @@ use profd_proto::v1::{HostGaps, TimeRange, TimelineRequest};
 use profd_rpc::client::{Client, Reply, Roll};
 
 use super::{Daemon, Reach, duration, ends, matchers, time_range};
-use crate::{
-    console,
-    time::{self, Range},
-};
+use crate::time::{self, Range};
 
 /// Windows are cut at multiples of this, and merged up to multiples of [`MERGED`].
 const SAMPLED: Duration = Duration::from_secs(10);
@@ -107,18 +104,19 @@ fn ceil(time: Timestamp, step: Duration) -> Timestamp {
 
 /// Takes a window that two widened ranges have in common away from the one that asked for less of it.
 /// Ranges that overlap as they were asked for, such as one time with two selectors, stay as they are.
+/// Also gives what to tell the user.
 pub(super) fn separate(
     asked: [Range; 2],
     mut widened: [Range; 2],
     now: Timestamp,
-) -> Result<[Range; 2]> {
+) -> Result<([Range; 2], Option<String>)> {
     let [earlier, later] = if asked[0].start <= asked[1].start { [0, 1] } else { [1, 0] };
     let Some((asked_end, end)) = asked[earlier].end.zip(widened[earlier].end) else {
-        return Ok(widened);
+        return Ok((widened, None));
     };
     let start = widened[later].start;
     if asked_end > asked[later].start || end <= start {
-        return Ok(widened);
+        return Ok((widened, None));
     }
     let shared = time::show_range(start, end);
     let later_end = asked[later].end.unwrap_or(now).min(now);
@@ -134,10 +132,8 @@ pub(super) fn separate(
     let boundary = if goes_to_earlier { end } else { start };
     (widened[earlier].end, widened[later].start) = (Some(boundary), boundary);
     let side = ["BEFORE", "AFTER"][if goes_to_earlier { earlier } else { later }];
-    console::note(format_args!(
-        "Both ranges touch the window from {shared}; it counts for {side} alone"
-    ));
-    Ok(widened)
+    let remark = format!("Both ranges touch the window from {shared}; it counts for {side} alone");
+    Ok((widened, Some(remark)))
 }
 
 /// Leaves out of the gaps the time that only widening has added.
@@ -172,7 +168,7 @@ mod tests {
             start: time::floor(start, SAMPLED),
             end: end.map(|end| ceil(end, SAMPLED)),
         };
-        let ranges = separate(asked, asked.map(widen), at(1000)).ok()?;
+        let (ranges, _) = separate(asked, asked.map(widen), at(1000)).ok()?;
         Some(ranges.map(|range| [range.start, range.end.unwrap()].map(Timestamp::as_second)))
     }
 
