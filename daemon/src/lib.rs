@@ -7,6 +7,7 @@ mod daemon;
 mod embed;
 mod history;
 mod http;
+mod inference;
 mod labels;
 mod locks;
 mod log;

@@ -5,6 +5,7 @@
 #![no_std]
 
 pub mod cpython;
+pub mod inferred;
 pub mod interpreter;
 pub mod limit;
 pub mod pace;

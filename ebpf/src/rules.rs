@@ -26,8 +26,11 @@ pub const POOL_BLOCKS: u32 = 8192;
 pub const MAX_CHUNKS: u32 = 4096;
 /// [`Mapping::table`] for code that is known to have no rules, so that copying the stack is no use.
 pub const NO_TABLE: u32 = 0;
-/// [`Mapping::table`] for generated code, which is left by its frame pointer.
-pub const GENERATED: u32 = MAY_INTERPRET - 1;
+/// [`Mapping::table`] for generated code that is left by its frame pointer.
+pub const FRAME_POINTERS: u32 = MAY_INTERPRET - 1;
+/// [`Mapping::table`] for other generated code, whose rules are [inferred](crate::inferred).
+/// The numbers of real tables are lower.
+pub const INFERRED_RULES: u32 = MAY_INTERPRET - 2;
 /// A bit of [`Mapping::table`], set for a binary that may be an interpreter.
 pub const MAY_INTERPRET: u32 = 1 << 31;
 

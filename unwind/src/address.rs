@@ -17,7 +17,7 @@ pub struct FileOffset(pub u64);
 pub struct LinkAddress(pub u64);
 
 /// How a frame's address was found, which decides the instruction that it stands for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum CodeAddress {
     /// A tick or a signal stopped the thread at this instruction.
     Interrupted(RuntimeAddress),

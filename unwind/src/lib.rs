@@ -11,6 +11,7 @@ mod address;
 #[cfg(feature = "tables")]
 mod compile;
 mod cursor;
+mod generated;
 mod leaf;
 mod machine;
 mod register;
@@ -22,6 +23,9 @@ pub use address::{CodeAddress, FileOffset, LinkAddress, RuntimeAddress};
 #[cfg(feature = "tables")]
 pub use compile::TableBuilder;
 pub use cursor::{Cursor, Stop};
+pub use generated::InferredRule;
+#[cfg(feature = "tables")]
+pub use generated::{CodeReader, Inference, Run, follows_call, infer};
 pub use leaf::Leaf;
 #[cfg(feature = "tables")]
 pub use leaf::LeafStep;

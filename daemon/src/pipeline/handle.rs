@@ -24,6 +24,7 @@ use super::{Delivery, Pipeline, Plan, Rate, RecordingId};
 use crate::{
     binaries::Compiler,
     history::History,
+    inference::Inferrer,
     problems::Problems,
     sampler::{Limit, Pid, Preparation, Sampler},
     tally::Window,
@@ -148,10 +149,12 @@ impl Profiler {
             should_stop: false.into(),
         });
         let compiler_bell = bell.clone();
-        let compiler = Compiler::start(cache, problems.clone(), move || {
+        let on_rules = move || {
             compiler_bell.has_compiled.store(true, SeqCst);
             compiler_bell.ring();
-        })?;
+        };
+        let inferrer = Inferrer::new(sampler.system().memory_opener(), on_rules.clone());
+        let compiler = Compiler::start(cache, problems.clone(), on_rules)?;
         let (requests, receiver) = mpsc::channel(QUEUED_REQUESTS);
         let inbox = Inbox { socket, bell: bell.clone(), requests: receiver.into() };
         let (still_alive, alive) = watch::channel(());
@@ -160,7 +163,7 @@ impl Profiler {
             let _until_the_end = still_alive;
             // Without the privilege, it keeps the priority that it has.
             rustix::process::nice(NICENESS).ok();
-            match Pipeline::start(sampler, rate, compiler, history, problems) {
+            match Pipeline::start(sampler, rate, compiler, inferrer, history, problems) {
                 Ok(pipeline) => {
                     report.send(Ok(())).ok();
                     pipeline.run(&inbox);

@@ -5,6 +5,7 @@
 mod budget;
 mod containers;
 mod files;
+mod frames;
 mod handle;
 mod kernel;
 mod off_cpu;
@@ -12,6 +13,7 @@ mod offer;
 mod pace;
 mod processes;
 mod quality;
+mod question;
 mod recordings;
 mod requests;
 mod rest;
@@ -52,6 +54,7 @@ use crate::{
     binaries::Compiler,
     clock::{Timestamp, thread_cpu_time},
     history::History,
+    inference::Inferrer,
     problems::Problems,
     runtimes::FramePointers,
     sampler::{Drained, Event, EventKind, Pid, Sample, Sampler, Snapshot},
@@ -93,6 +96,7 @@ struct Pipeline {
     files: Files,
     kernel: Kernel,
     runtimes: Runtimes,
+    inferrer: Inferrer,
     waiting: Waiting,
     /// Processes that had a miss in this round, and have not ended since.
     missed: HashSet<Pid>,
@@ -111,6 +115,7 @@ impl Pipeline {
         mut sampler: Box<dyn Sampler>,
         rate: Rate,
         compiler: Compiler,
+        inferrer: Inferrer,
         history: History,
         problems: Problems,
     ) -> anyhow::Result<Self> {
@@ -141,6 +146,7 @@ impl Pipeline {
             files: Files::new(compiler, problems.clone()),
             kernel,
             runtimes: Runtimes::new(&history, &problems),
+            inferrer,
             waiting: Waiting::default(),
             missed: HashSet::default(),
             windows: Series::new(now, Timestamp::NEVER, Cut::Aligned(WINDOW)),
@@ -344,6 +350,7 @@ impl Pipeline {
             self.processes.sweep(self.sampler.system(), self.now);
             self.containers.sweep();
             self.sweep_runtimes();
+            self.inferrer.sweep(self.now);
             self.files.sweep(self.now, self.waiting.oldest());
             self.follow_cpus();
             let spent = thread_cpu_time() + self.sampler.time_in_kernel();

@@ -39,10 +39,15 @@ pub(super) fn offer(
                     }
                 }
             }
-            (None, _) if frame_pointers != FramePointers::Omitted => {
-                offered.push(Code { range: region.range.clone(), rules: Rules::FramePointers });
+            (None, _) => {
+                let rules = match frame_pointers {
+                    FramePointers::Kept | FramePointers::InDoubt => Rules::FramePointers,
+                    FramePointers::Unknown => Rules::Inferred,
+                    FramePointers::Omitted => Rules::None,
+                };
+                offered.push(Code { range: region.range.clone(), rules });
             }
-            (None, _) | (_, Some(Compiled::Failed)) => {
+            (_, Some(Compiled::Failed)) => {
                 offered.push(Code { range: region.range.clone(), rules: Rules::None });
             }
             (_, None | Some(Compiled::NotYet)) => continue,

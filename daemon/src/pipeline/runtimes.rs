@@ -5,8 +5,8 @@ use std::rc::Rc;
 use super::{
     Pipeline,
     files::{CodeFile, Compiled},
+    frames::Context,
     space,
-    stack::Context,
 };
 use crate::{
     binaries::Precedence,

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use super::{
     Entry, Pipeline,
+    frames::{Context, Halt},
     quality::Truncation,
-    stack::{Context, Halt, Walk},
+    stack::Walk,
     waiting::{KernelPart, Unfinished, UserPart},
     waits::Site,
 };
@@ -13,6 +14,7 @@ use crate::{
     binaries::Precedence,
     clock::Timestamp,
     labels::{Image, State, Task},
+    runtimes::FramePointers,
     sampler::{Cause, Pid, Sample},
     tally::{Frame, Marker},
 };
@@ -95,7 +97,15 @@ impl Pipeline {
             None => UserPart::Absent,
             Some(_) if !is_placed => UserPart::Unplaced,
             Some(stack) => {
-                UserPart::Walk(Walk::new(stack, process.space.clone(), process.pids(), time).into())
+                let mut walk = Walk::new(stack, process.space.clone(), process.pids(), time);
+                // Once the sampler knows where the generated code is, it sends that with its misses.
+                if walk.missed()
+                    && FramePointers::of(&self.runtimes.all, &image) == FramePointers::Unknown
+                    && walk.infer_rules(&self.inferrer)
+                {
+                    self.missed.insert(pid);
+                }
+                UserPart::Walk(walk.into())
             }
         };
         let task = Task { image, tid, process_name, thread_name, cgroup, state: State::OnCpu };

@@ -51,6 +51,9 @@ pub(crate) trait Runtime {
     /// Puts its own frames into a user stack that has been walked.
     fn refine(&mut self, system: &dyn System, stack: &mut Stack);
 
+    /// Sees a stack with generated code again, once every runtime has put in its frames.
+    fn finish(&mut self, _: &mut Stack) {}
+
     /// Processes that it wants to be told of again, since the sampler seems to have forgotten them.
     fn take_forgotten(&mut self) -> Vec<Pid> {
         Vec::new()
@@ -85,6 +88,8 @@ pub(crate) enum FramePointers {
     InDoubt,
     /// It may hold anything, such as a frame further out, which would skip callers unnoticed.
     Omitted,
+    /// Nothing is known of its compiler, so rules have to be inferred from the code itself.
+    Unknown,
 }
 
 impl FramePointers {

@@ -44,7 +44,7 @@ pub(crate) enum EventKind {
 }
 
 /// One program run by one process. An exec or a reused pid gives another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Incarnation {
     pub start_time: u64,
     pub exec_count: u64,

@@ -19,7 +19,7 @@ use std::{ops::Range, os::fd::BorrowedFd, path::PathBuf, sync::Arc, time::Durati
 use profd_ebpf::interpreter::Interpreter;
 pub(crate) use profd_ebpf::routine::RoutineNames;
 use profd_symbols::Layout;
-use profd_unwind::{LinkAddress, RuntimeAddress};
+use profd_unwind::{Inference, LinkAddress, RuntimeAddress};
 
 pub use self::features::KernelSupport;
 #[cfg(target_os = "macos")]
@@ -131,6 +131,9 @@ pub(crate) trait Sampler: Send {
     /// Offers the rules around `address`, so that later stacks are finished without a copy.
     fn load_rules(&mut self, layout: &Layout, address: LinkAddress);
 
+    /// Likewise for one frame of generated code.
+    fn load_inferred_rule(&mut self, _: Pid, _: &Inference) {}
+
     /// Offers a process's mappings, most wanted first, in place of any earlier ones.
     fn load_mappings(&mut self, pid: Pid, incarnation: Incarnation, code: &[Code]);
 
@@ -185,6 +188,8 @@ pub(crate) enum Rules<'a> {
     /// Those of a binary, in which the code starts at this address.
     Of(&'a Layout, LinkAddress),
     FramePointers,
+    /// Those from [`Sampler::load_inferred_rule`].
+    Inferred,
     None,
 }
 

@@ -46,6 +46,11 @@ impl StackCopy {
         self.own_bytes + size_of_val(self.pieces.as_slice())
     }
 
+    /// Each with its address, in the order in which they were copied.
+    pub(crate) fn pieces(&self) -> impl Iterator<Item = (u64, &[u8])> + Clone {
+        self.pieces.iter().map(|(address, bytes)| (*address, &***bytes))
+    }
+
     pub(crate) fn read(&self, address: u64, word: WordSize) -> Option<u64> {
         self.pieces.iter().find_map(|(start, bytes)| {
             let bytes = bytes.get(usize::try_from(address.checked_sub(*start)?).ok()?..)?;

@@ -37,9 +37,8 @@ pub(crate) trait System {
         None
     }
 
-    /// A process's memory, for reading. That may block, so it is left to another thread.
-    fn memory(&self, _: Pid) -> Option<File> {
-        None
+    fn memory_opener(&self) -> MemoryOpener {
+        |_| None
     }
 
     /// What the kernel remembers of an open file. It asks no disk and no server.
@@ -53,6 +52,9 @@ pub(crate) trait System {
     /// The daemon's own use of the machine.
     fn usage(&self) -> Usage;
 }
+
+/// Opens a process's memory for reading. That may block, so it is left to another thread.
+pub(crate) type MemoryOpener = fn(Pid) -> Option<File>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Life {

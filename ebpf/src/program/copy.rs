@@ -1,7 +1,10 @@
 //! After a miss, sends the rest of the stack to the daemon, within a budget.
 
 use aya_ebpf::{bindings::BPF_RB_NO_WAKEUP, helpers::generated as helpers};
-use profd_ebpf::records::{MAX_COPIED_PAGES, Outcome, PAGE_BYTES, STACK_PAGE, StackPage};
+use profd_ebpf::{
+    inferred::code_around,
+    records::{MAX_COPIED_PAGES, Outcome, PAGE_BYTES, STACK_PAGE, StackPage},
+};
 
 use crate::{
     go, machine,
@@ -30,8 +33,9 @@ const PAGE_DEBT_NANOSECONDS: u64 = 122_000;
 /// ...after a burst of 16 MiB.
 const MAX_DEBT_NANOSECONDS: u64 = 500_000_000;
 
-/// A signal stack, a goroutine's stack and record, and its thread's stack.
-const MAX_RUNS: usize = 4;
+/// Generated code, a signal stack, a goroutine's stack and record, and its thread's stack.
+/// A power of two, for masking.
+const MAX_RUNS: usize = 8;
 
 /// What one sample copies. Planning it first leaves the verifier a single loop to check.
 #[repr(C)]
@@ -77,11 +81,16 @@ pub(crate) fn copy_stack<const HAS_LOOP: bool>(task: Task, scratch: &mut Scratch
 
 #[inline]
 fn plan(task: Task, scratch: &mut Scratch) {
-    let Scratch { copy: plan, record, .. } = scratch;
+    let Scratch { copy: plan, record, walk, .. } = scratch;
     let (header, cursor) = (&record.header, &record.handover.cursor);
     let (sp, is_main_thread) = (cursor.stack_pointer(), header.pid == header.tid);
     let tops = task.stack_tops(cursor.word_size());
     (plan.planned, plan.finished, plan.copied_pages) = (0, 0, 0);
+    // The daemon can only read the code as it is later, which may not be what was sampled.
+    if walk.needs_code() {
+        let code = code_around(cursor.pc().instruction().0);
+        plan.add(code.start, code.end, code.end);
+    }
 
     let on_signal_stack = tops.signal.contains(&sp);
     if on_signal_stack {

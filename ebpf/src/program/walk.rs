@@ -1,11 +1,14 @@
 //! Walks the user stack as far as the kernel's rules reach.
 
+mod inferred;
+
 use aya_ebpf::helpers::generated as helpers;
 use profd_ebpf::{
+    inferred::Key,
     records::{Handover, Outcome},
     rules::{
-        self, BLOCK_WORDS, GENERATED, MAX_MAPPINGS, MAY_INTERPRET, Mapping, NO_TABLE, ProcessEntry,
-        at_most,
+        self, BLOCK_WORDS, FRAME_POINTERS, INFERRED_RULES, MAX_MAPPINGS, MAY_INTERPRET, Mapping,
+        NO_TABLE, ProcessEntry, at_most,
     },
 };
 use profd_unwind::{Cursor, MAX_FRAMES, Rule, WordSize};
@@ -29,6 +32,9 @@ pub(crate) struct State {
     mapping: Mapping,
     /// The bits of the tables of all frames so far.
     tables: u32,
+    /// 1 if the walk missed for want of an inferred rule.
+    lacks_inferred_rule: u32,
+    inferred: inferred::State,
 }
 
 impl State {
@@ -36,6 +42,12 @@ impl State {
     #[inline]
     pub(crate) fn may_have_met_an_interpreter(&self) -> bool {
         self.tables & MAY_INTERPRET != 0
+    }
+
+    /// Of a walk that has missed.
+    #[inline]
+    pub(crate) fn needs_code(&self) -> bool {
+        self.lacks_inferred_rule != 0
     }
 }
 
@@ -55,6 +67,7 @@ struct Walk<'a> {
 #[inline]
 pub(crate) fn walk(task: Task, scratch: &mut Scratch) {
     let Record { handover, header, .. } = &mut scratch.record;
+    scratch.walk.lacks_inferred_rule = 0;
     let Some(process) = PROCESSES.get_ptr(header.pid) else { return };
     // SAFETY: map memory stays valid while the program runs. That the entry was not given to
     // another process meanwhile is checked below.
@@ -68,7 +81,7 @@ pub(crate) fn walk(task: Task, scratch: &mut Scratch) {
     let leaf = handover.cursor.pc().instruction().0;
     scratch.walk.mapping = *nearest_mapping(process, leaf);
     scratch.walk.tables = 0;
-    if scratch.walk.mapping.table == GENERATED {
+    if scratch.walk.mapping.table == FRAME_POINTERS {
         take_leaf(handover);
     }
     #[allow(clippy::cast_possible_truncation, reason = "a small constant")]
@@ -78,6 +91,7 @@ pub(crate) fn walk(task: Task, scratch: &mut Scratch) {
     if unsafe { (&raw const process.generation).read_volatile() } != generation {
         let header = &mut scratch.record.header;
         (header.user_frames, header.outcome) = (0, Outcome::Missed.pack());
+        scratch.walk.lacks_inferred_rule = 0;
         task.read_user_state(&mut scratch.record);
     }
 }
@@ -97,7 +111,7 @@ extern "C" fn step(_: u64, walk: &mut Walk) -> u64 {
     let Scratch { walk: state, record, interpreter, recent, .. } = walk.scratch;
     let cursor = &record.handover.cursor;
     let pc = cursor.pc();
-    let Some(rule) = find_rule(walk.process, &mut state.mapping, recent, cursor) else {
+    let Some(rule) = find_rule(walk.process, state, recent, cursor, record.header.pid) else {
         record.header.outcome = Outcome::Missed.pack();
         return 1;
     };
@@ -107,7 +121,13 @@ extern "C" fn step(_: u64, walk: &mut Walk) -> u64 {
     record.header.user_frames = record.header.user_frames.wrapping_add(1);
     let word = record.handover.cursor.word_size();
     match record.handover.cursor.step(rule, &mut |address| state.stack.read(address, word)) {
-        Ok(()) => 0,
+        Ok(()) => {
+            if state.mapping.table == INFERRED_RULES {
+                core::hint::cold_path();
+                state.inferred.entry.rule.adjust(&mut record.handover.cursor);
+            }
+            0
+        }
         Err(stop) => {
             record.header.outcome = Outcome::Stopped(stop).pack();
             1
@@ -118,10 +138,12 @@ extern "C" fn step(_: u64, walk: &mut Walk) -> u64 {
 #[inline]
 fn find_rule(
     process: &ProcessEntry,
-    mapping: &mut Mapping,
+    state: &mut State,
     recent: &mut RecentRules,
     cursor: &Cursor,
+    pid: u32,
 ) -> Option<Rule> {
+    let mapping = &mut state.mapping;
     let address = cursor.pc().instruction().0;
     if address.wrapping_sub(mapping.start) >= mapping.length {
         *mapping = *nearest_mapping(process, address);
@@ -132,8 +154,17 @@ fn find_rule(
     if mapping.table == NO_TABLE {
         return Some(Rule::MISSING);
     }
-    if mapping.table == GENERATED {
+    if mapping.table == FRAME_POINTERS {
         return Some(cursor.frame_pointer_rule());
+    }
+    if mapping.table == INFERRED_RULES {
+        core::hint::cold_path();
+        state.inferred.key = Key::new(pid, cursor.pc());
+        if inferred::find(&mut state.inferred) {
+            return Some(state.inferred.entry.rule.rule);
+        }
+        state.lacks_inferred_rule = 1;
+        return None;
     }
     let offset =
         mapping.offset.wrapping_add((address.wrapping_sub(mapping.start) & 0xffff_ffff) as u32);

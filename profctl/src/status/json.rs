@@ -60,6 +60,7 @@ pub(super) fn to_json(status: &StatusResponse) -> Value {
             "path": runtime.path,
             "samples": runtime.samples,
             "incomplete_samples": runtime.incomplete_samples,
+            "unnamed_samples": runtime.unnamed_samples,
             "pids": runtime.pids,
             "problem": Some(&runtime.problem).filter(|problem| !problem.is_empty()),
         })).collect::<Vec<_>>(),

@@ -168,10 +168,17 @@ fn quality(status: &StatusResponse) -> Vec<Section> {
 }
 
 fn runtime(runtime: &RuntimeStatus) -> Vec<String> {
-    let RuntimeStatus { samples, incomplete_samples, problem, .. } = runtime;
+    let RuntimeStatus { samples, incomplete_samples, unnamed_samples, problem, .. } = runtime;
     let title = runtime_title(runtime);
     let counts = format!("{title}: {samples} samples complete, {incomplete_samples} not");
-    [counts].into_iter().chain((!problem.is_empty()).then(|| format!("  {problem}"))).collect()
+    let unnamed = (*unnamed_samples > 0).then(|| {
+        format!("  {unnamed_samples} of the latter are whole, but have [jit] frames without names")
+    });
+    [counts]
+        .into_iter()
+        .chain(unnamed)
+        .chain((!problem.is_empty()).then(|| format!("  {problem}")))
+        .collect()
 }
 
 fn overhead(status: &StatusResponse, uptime: Option<Duration>) -> Vec<Section> {

@@ -20,6 +20,7 @@ fn troubled() -> Script {
             path: HOSTILE.to_owned(),
             samples: 3,
             incomplete_samples: 4,
+            unnamed_samples: 2,
             problem: "it has no map; add a flag".to_owned(),
             pids: vec![7, 9],
         }],
@@ -41,6 +42,7 @@ fn status_shows_losses_and_trouble_with_the_disk() {
     ran.exits(0).prints("200 counted, 50 lost").prints("5.00% truncated (10)");
     ran.prints("history cannot be written: disk full").prints("2 damaged chunks");
     ran.prints("(pid 7, 9): 3 samples complete, 4 not").prints("it has no map; add a flag");
+    ran.prints("2 of the latter are whole, but have [jit] frames without names");
     assert_harmless(&ran.stdout);
     let document = place.profctl("status --json").json();
     assert_eq!(document["runtimes"][0]["incomplete_samples"], 4);

@@ -1,5 +1,8 @@
 //! Generated code: Node, the JVM, and a small compiler that does what those seldom do.
 
+#[cfg(target_arch = "x86_64")]
+mod inferred;
+
 use std::{fs, os::unix::fs::PermissionsExt, process::Command};
 
 use profd_profile::{Profile, Sample};
@@ -95,12 +98,6 @@ fn assert_runs(profile: &Profile, names: &[&str]) {
     }
 }
 
-/// Before a compiler has a file, nothing says that it keeps frame pointers.
-#[track_caller]
-fn assert_without_callers(profile: &Profile, name: &str) {
-    assert_share(profile, 90, |_| true, |it| matches(it, &format!("[truncated];{name}")));
-}
-
 fn sample(world: &World, daemon: &Daemon, script: &str) -> Profile {
     let process = start(world, script);
     let pid = process.inner_pid();
@@ -154,7 +151,7 @@ fn a_file_that_is_not_plainly_the_process_s_own_is_not_read() {
         assert!(problems.contains(reason), "{reason} is not in {problems}");
     }
     let stale = "touch -d '1 minute ago' planted-$$; mv planted-$$ $map";
-    assert_without_callers(&run(stale, "run=300"), "[jit]");
+    assert_runs(&run(stale, "run=300"), &["[jit]"]);
     assert_runs(&run(stale, "rewrite=jit_own run=400"), &["jit_own"]);
 }
 
@@ -164,12 +161,7 @@ fn a_brief_process_of_another_user_is_named_after_its_namespaces_have_gone() {
     let daemon = world.daemon(&[]);
     let script = format!("mount --bind . /mnt; {CONTAINED} ./compiler run=400 map=jit_at_exit");
     start(&world, &script).finish().ok();
-    // Samples that wait for rules until the map has been read keep their callers.
-    let is_named = |it: &Sample| {
-        ["[truncated]", "_start;*;main;first_run"]
-            .iter()
-            .any(|callers| matches(it, &format!("{callers};jit_at_exit")))
-    };
+    let is_named = |it: &Sample| matches(it, "_start;*;main;first_run;jit_at_exit");
     assert_share(&daemon.profile(&["--comm", "compiler"]), 90, |_| true, is_named);
 }
 

@@ -1,6 +1,6 @@
 //! Compiles a binary into unwind rules.
 
-mod arm64;
+pub(crate) mod arm64;
 mod binary;
 mod cfi;
 mod expression;

@@ -145,8 +145,14 @@ impl Cursor {
         Ok(())
     }
 
+    /// The values of the registers that are known in this frame.
+    pub fn known_values(&self) -> impl Iterator<Item = u64> + Clone {
+        (0..Register::COUNT).filter_map(|number| self.get(Register::from_bits(number)).ok())
+    }
+
+    /// The instruction set that the thread is running.
     #[inline]
-    pub(crate) fn machine(&self) -> Machine {
+    pub fn machine(&self) -> Machine {
         // A kernel program is built for one family, and leaves the other's step out.
         let is_arm = if cfg!(target_arch = "bpf") {
             cfg!(bpf_target_arch = "aarch64")
@@ -167,8 +173,9 @@ impl Cursor {
         self.registers[register.index()]
     }
 
+    /// A return address, less the bits of its pointer authentication.
     #[inline]
-    pub(crate) fn without_signature(&self, address: u64) -> u64 {
+    pub fn without_signature(&self, address: u64) -> u64 {
         address & (u64::MAX >> (self.signature_bits % 64))
     }
 

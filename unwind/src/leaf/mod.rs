@@ -53,6 +53,11 @@ impl Leaf {
         self.machine != NOTHING
     }
 
+    /// The code from the instruction pointer on.
+    pub fn code(&self) -> &[u8] {
+        &self.code
+    }
+
     /// Takes the frame at `cursor`. `read` fills a buffer from an address, or says that it cannot.
     ///
     /// If one instruction is missing from the frame, the cursor is moved past it.

@@ -17,6 +17,8 @@ mod sites;
 mod source;
 mod status;
 mod table;
+mod trampolines;
+mod unnamed;
 
 use std::{sync::Arc, time::Duration};
 
@@ -59,6 +61,17 @@ impl Kind {
             "node" | "nodejs" => Some(Self::Node),
             "libjvm.so" => Some(Self::Jvm),
             name => name.starts_with("libnode.so").then_some(Self::Node),
+        }
+    }
+
+    /// What holds until a process's own settings are known.
+    fn frame_pointers(self) -> FramePointers {
+        match self {
+            Self::Node => FramePointers::Kept,
+            Self::Jvm => FramePointers::InDoubt,
+            // Its ABI demands them, and its sampler follows nothing else.
+            Self::Other if cfg!(target_os = "macos") => FramePointers::Kept,
+            Self::Other => FramePointers::Unknown,
         }
     }
 }
@@ -203,7 +216,7 @@ impl Runtime for Jit {
     }
 
     fn frame_pointers(&self, image: &Arc<Image>) -> FramePointers {
-        self.processes.get(image).map_or(FramePointers::Kept, Process::frame_pointers)
+        self.processes.get(image).map_or(Kind::Other.frame_pointers(), Process::frame_pointers)
     }
 
     fn refine(&mut self, system: &dyn System, stack: &mut Stack) {
@@ -219,6 +232,12 @@ impl Runtime for Jit {
         self.follow(system, stack.image, stack.time);
         if let Some(process) = self.processes.get_mut(stack.image) {
             process.refine(system, stack, &self.reader, &self.site_memory);
+        }
+    }
+
+    fn finish(&mut self, stack: &mut Stack) {
+        if let Some(process) = self.processes.get_mut(stack.image) {
+            process.finish(stack);
         }
     }
 

@@ -1,6 +1,9 @@
 //! What the sampling thread knows of one process with generated code.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::AtomicU64},
+    time::Duration,
+};
 
 use super::{
     Kind,
@@ -11,6 +14,7 @@ use super::{
     reader::Reader,
     sites::{Period, Sheet},
     table::Answer,
+    trampolines,
 };
 use crate::{
     clock::{Timestamp, nanoseconds},
@@ -28,6 +32,7 @@ const LONGEST_SLICE: Duration = Duration::from_mins(10);
 const PATIENCE: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub(super) struct Process {
     pub kind: Kind,
     /// The binary that gave its kind away.
@@ -46,8 +51,12 @@ pub(super) struct Process {
     pub sampled: Option<(Timestamp, Timestamp)>,
     pub has_lost_main_thread: bool,
     pub ended: Option<Timestamp>,
-    pub samples: u64,
-    pub incomplete_samples: u64,
+    /// Whether its file has named one of Python's trampolines.
+    has_trampolines: bool,
+    pub truncated_samples: u64,
+    pub whole_samples: u64,
+    /// Those of the whole ones whose generated frames all have names by now.
+    pub named_samples: Arc<AtomicU64>,
 }
 
 /// How the frames of one sample get their sites.
@@ -67,19 +76,10 @@ impl Process {
 
     pub(super) fn frame_pointers(&self) -> FramePointers {
         match self.flags() {
-            _ if self.kind == Kind::Other && self.lacks_file() => FramePointers::InDoubt,
-            _ if self.kind != Kind::Jvm => FramePointers::Kept,
-            None => FramePointers::InDoubt,
+            None => self.kind.frame_pointers(),
             Some(Ok(flags)) if flags.preserves_frame_pointer => FramePointers::Kept,
             Some(_) => FramePointers::Omitted,
         }
-    }
-
-    /// A compiler that does not write for profilers is unlikely to keep frame pointers for them.
-    fn lacks_file(&self) -> bool {
-        self.follower.is_some()
-            && self.dump.is_none()
-            && matches!(self.finding, Finding::Absent | Finding::NotLookedFor)
     }
 
     /// Tells the follower what it does not know yet.
@@ -97,7 +97,7 @@ impl Process {
                 Some(Probe {
                     library: system.pin(&[pid], engine).ok()?,
                     code_origin: engine.range.start.0.wrapping_sub(offset.0),
-                    memory: system.memory(pid)?,
+                    memory: system.memory_opener()(pid)?,
                     slot: slot.clone(),
                 })
             });
@@ -152,32 +152,43 @@ impl Process {
             self.brief(system, stack.image.pid, reader);
         }
         self.sampled = Some((first.min(time), last.max(time)));
-        let is_named = self.give_sites(system, stack, reader, memory).is_some();
-        let expects_names = matches!(self.finding, Finding::Read { .. } | Finding::NotLookedFor)
-            || self.flags().is_some_and(|it| it.is_ok_and(|flags| flags.dumps_map_at_exit));
-        if is_named && expects_names && stack.is_whole {
-            self.samples += 1;
-        } else {
-            self.incomplete_samples += 1;
+        self.give_sites(system, stack, reader, memory);
+    }
+
+    /// Takes a stack with generated code once it has the frames that its profile is going to show.
+    pub(super) fn finish(&mut self, stack: &mut Stack) {
+        let sheet = self.follower.as_ref().and_then(|it| lock(&it.sheets).last().cloned());
+        if self.has_trampolines
+            && let Some(sheet) = &sheet
+        {
+            trampolines::remove(stack.frames, sheet);
+        }
+        if !stack.is_whole {
+            self.truncated_samples += 1;
+            return;
+        }
+        self.whole_samples += 1;
+        let lacks_site = stack.frames.iter().any(|it| matches!(it, Frame::Marker(Marker::Jit)));
+        if let Some(sheet) = sheet.filter(|_| !lacks_site) {
+            sheet.count_once_named(stack.frames);
         }
     }
 
-    /// `None` if a frame in generated code is left without one.
     pub(super) fn give_sites(
         &mut self,
         system: &dyn System,
         stack: &mut Stack,
         reader: &Reader,
         memory: &Share,
-    ) -> Option<()> {
+    ) {
         self.update_finding();
-        let follower = self.follower.as_ref()?;
+        let Some(follower) = &self.follower else { return };
         let (listing, time) = (follower.listing.try_read().ok(), stack.time);
         let plan = self.plan(system, follower, listing.as_deref(), time);
         if matches!(plan, Plan::None) {
-            return None;
+            return;
         }
-        let sheet = current_sheet(follower, memory);
+        let sheet = current_sheet(follower, memory, &self.named_samples);
         let mut has_all = true;
         for (frame, address) in stack.frames.iter_mut().zip(stack.addresses) {
             let listed = || match listing.as_ref()?.table.find(address.0, &(time..=time)) {
@@ -185,6 +196,15 @@ impl Process {
                 Answer::Nothing | Answer::Forgotten => None,
             };
             let period = match (&*frame, plan) {
+                // No unread line can rename a trampoline, whose address is not used again.
+                (Frame::Marker(Marker::Jit), _)
+                    if self.kind == Kind::Other
+                        && let Some(Period::In(code)) = listed()
+                        && trampolines::is_name_of_one(&code.name) =>
+                {
+                    self.has_trampolines = true;
+                    Some(Period::In(code))
+                }
                 (Frame::Marker(Marker::Jit), Plan::Provisional(period)) => Some(period),
                 (Frame::Marker(Marker::Jit), _) => {
                     listed().or(listing.as_ref().map(|it| Period::Unlisted(it.edition)))
@@ -211,7 +231,6 @@ impl Process {
                 .problems
                 .report("some generated code has no names: its frames take too much memory");
         }
-        has_all.then_some(())
     }
 
     fn plan(
@@ -248,12 +267,12 @@ impl Process {
 }
 
 /// The one before it is kept for the names that are on their way.
-fn current_sheet(follower: &Follower, memory: &Share) -> Sheet {
+fn current_sheet(follower: &Follower, memory: &Share, named_samples: &Arc<AtomicU64>) -> Sheet {
     let mut sheets = lock(&follower.sheets);
     if let Some(sheet) = sheets.last().filter(|sheet| !sheet.is_full()) {
         return sheet.clone();
     }
-    let new = Sheet::new(memory.another());
+    let new = Sheet::new(memory.another(), named_samples.clone());
     *sheets = sheets.pop().into_iter().chain([new.clone()]).collect();
     new
 }

@@ -7,7 +7,7 @@ use std::{
     collections::hash_map::Entry,
     hash::{BuildHasher, RandomState},
     ops::RangeInclusive,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, atomic::AtomicU64},
 };
 
 use foldhash::HashMap;
@@ -16,6 +16,7 @@ use profd_unwind::LinkAddress;
 use super::{
     memory::Share,
     table::{Answer, Code, Table},
+    unnamed::UnnamedSamples,
 };
 use crate::{
     binaries::{Binary, Names},
@@ -75,6 +76,7 @@ struct List {
     memory: Share,
     /// A sheet that can grow no further is let go of, which in time frees its memory.
     is_full: bool,
+    unnamed: UnnamedSamples,
 }
 
 /// The names of a [`Sheet`]'s binary.
@@ -99,13 +101,15 @@ pub(super) struct Sheet {
 }
 
 impl Sheet {
-    pub(super) fn new(memory: Share) -> Self {
+    /// It adds to `named_samples`; see [`Self::count_once_named`].
+    pub(super) fn new(memory: Share, named_samples: Arc<AtomicU64>) -> Self {
         let list = List {
             sites: Vec::new(),
             numbers: HashMap::default(),
             first_unreviewed: 0,
             memory,
             is_full: false,
+            unnamed: UnnamedSamples::new(named_samples),
         };
         let sites = Arc::new(Sites(Mutex::new(list)));
         let binary = Binary::user("[jit]".into(), Names::Generated(sites.clone()));
@@ -126,12 +130,13 @@ impl Sheet {
             Period::From(start) => (Key::From(start), None, Awaits::Lookup),
             Period::Unlisted(edition) => (Key::Unlisted(edition), None, Awaits::Entries),
         };
-        let List { sites, numbers, first_unreviewed, memory, is_full } = &mut *lock(&self.sites.0);
+        let List { sites, numbers, first_unreviewed, memory, is_full, unnamed } =
+            &mut *lock(&self.sites.0);
         let number = match numbers.entry((address, key)) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => {
                 let number = u32::try_from(sites.len()).ok()?;
-                let has_room = memory.resize((sites.len() + 1) * SITE_BYTES);
+                let has_room = memory.resize((sites.len() + 1) * SITE_BYTES + unnamed.bytes());
                 *is_full = if has_room { sites.len() + 1 >= MAX_SITES } else { !sites.is_empty() };
                 has_room.then_some(())?;
                 let (times, name) = (time..=time, name.cloned());
@@ -148,6 +153,28 @@ impl Sheet {
         Some(Frame::Code(self.binary.clone().into(), LinkAddress(number.into())))
     }
 
+    /// Whether `frame` is one of its sites, and its name, or its lack of one, passes `test`.
+    pub(super) fn test_name(&self, frame: &Frame, test: impl Fn(Option<&str>) -> bool) -> bool {
+        self.number(frame)
+            .is_some_and(|it| test(lock(&self.sites.0).sites[it as usize].name.as_deref()))
+    }
+
+    /// Counts a sample as named once the sites among its frames are, which may be at once.
+    pub(super) fn count_once_named(&self, frames: &[Frame]) {
+        let List { sites, memory, unnamed, .. } = &mut *lock(&self.sites.0);
+        let numbers = frames.iter().filter_map(|frame| self.number(frame));
+        let mut lacking: Vec<_> = numbers.filter(|&it| sites[it as usize].name.is_none()).collect();
+        lacking.dedup();
+        if lacking.is_empty() || memory.resize(sites.len() * SITE_BYTES + unnamed.bytes()) {
+            unnamed.add(&lacking, 1);
+        }
+    }
+
+    fn number(&self, frame: &Frame) -> Option<u32> {
+        let Frame::Code(binary, number) = frame else { return None };
+        number.0.try_into().ok().filter(|_| binary.id == self.binary.id)
+    }
+
     /// Looks up the sites that await `news` or less. The table lacks nothing up to `complete`.
     /// Says whether a name that was shown has changed.
     pub(super) fn review(&self, table: &Table, complete: Timestamp, news: Awaits) -> bool {
@@ -158,9 +185,14 @@ impl Sheet {
         let start = if news == Awaits::Lookup { unreviewed } else { 0 };
         let mut has_changed = false;
         for first in (start..).step_by(BATCH) {
-            let mut list = lock(&self.sites.0);
-            let Some(rest) = list.sites.get_mut(first..) else { break };
-            for site in rest.iter_mut().take(BATCH).filter(|site| site.awaits <= news) {
+            let List { sites, unnamed, .. } = &mut *lock(&self.sites.0);
+            if first > sites.len() {
+                break;
+            }
+            for number in first..sites.len().min(first + BATCH) {
+                let Some(site) = sites.get_mut(number).filter(|it| it.awaits <= news) else {
+                    continue;
+                };
                 let name = match table.find(site.address, &site.times) {
                     Answer::Code(code) => Some(code.name.clone()),
                     Answer::Nothing => None,
@@ -169,7 +201,11 @@ impl Sheet {
                 let is_final = name.is_some() && *site.times.end() <= complete;
                 site.awaits = if is_final { Awaits::Rewrite } else { Awaits::Entries };
                 has_changed |= site.is_shown && site.name != name;
+                let is_first_name = site.name.is_none() && name.is_some();
                 site.name = name;
+                if is_first_name && let Ok(number) = number.try_into() {
+                    unnamed.name(number, |other| sites[other as usize].name.is_some());
+                }
             }
         }
         if has_changed {
@@ -189,7 +225,7 @@ mod tests {
     #[test]
     fn a_look_without_news_reviews_the_sites_that_were_hit_since_the_last() {
         let (sheet, mut table, time) =
-            (Sheet::new(Share::default()), Table::default(), Timestamp(1));
+            (Sheet::new(Share::default(), Arc::default()), Table::default(), Timestamp(1));
         let hit = |address| sheet.frame(address, time, Period::From(time)).unwrap();
         let named_after = |table: &Table, news| {
             sheet.review(table, time, news);
@@ -210,7 +246,7 @@ mod tests {
     #[test]
     fn a_sheet_that_was_refused_memory_is_full_unless_it_is_empty() {
         let mut others = Share::default();
-        let [used, empty] = [0, 1].map(|_| Sheet::new(others.another()));
+        let [used, empty] = [0, 1].map(|_| Sheet::new(others.another(), Arc::default()));
         let frame =
             |sheet: &Sheet, address| sheet.frame(address, Timestamp(0), Period::Unlisted(0));
         assert!(frame(&used, 1).is_some() && !used.is_full());

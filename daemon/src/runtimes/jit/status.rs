@@ -1,6 +1,6 @@
 //! What `status` and `doctor` say of the processes with generated code.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed};
 
 use profd_proto::v1::RuntimeStatus;
 
@@ -37,8 +37,11 @@ pub(super) fn summarize<'a>(
         let is_running = process.ended.is_none() && !process.has_lost_main_thread;
         let problem = is_running.then(|| problem(process)).flatten().unwrap_or_default();
         let entry = entries.entry((name, path, problem)).or_default();
-        entry.samples += process.samples;
-        entry.incomplete_samples += process.incomplete_samples;
+        let named = process.named_samples.load(Relaxed);
+        let unnamed = process.whole_samples.saturating_sub(named);
+        entry.samples += named;
+        entry.incomplete_samples += process.truncated_samples + unnamed;
+        entry.unnamed_samples += unnamed;
         entry.pids.extend(is_running.then_some(image.pid));
     }
     let finish = |((name, path, problem), mut entry): ((&str, _, _), RuntimeStatus)| {

@@ -6,6 +6,7 @@ mod chosen;
 mod clocks;
 mod cpus;
 mod hazard;
+mod inferred;
 mod interpreters;
 mod load;
 mod perf;
@@ -29,7 +30,7 @@ use anyhow::{Context, Result};
 use aya::programs::ProgramInfo;
 use profd_ebpf::interpreter::Interpreter;
 use profd_symbols::Layout;
-use profd_unwind::LinkAddress;
+use profd_unwind::{Inference, LinkAddress};
 use rustix::{
     buffer::spare_capacity,
     event::{Timespec, epoll},
@@ -188,6 +189,12 @@ impl Sampler for EbpfSampler {
     fn load_rules(&mut self, layout: &Layout, address: LinkAddress) {
         if let Some(rules) = &mut self.rules {
             rules.load_rules(layout, address);
+        }
+    }
+
+    fn load_inferred_rule(&mut self, pid: Pid, inference: &Inference) {
+        if let Some(rules) = &mut self.rules {
+            rules.inferred.load(pid, inference);
         }
     }
 

@@ -11,7 +11,8 @@ use foldhash::HashMap;
 use profd_ebpf::{
     records,
     rules::{
-        CHUNK_BYTES, Chunk, GENERATED, MAX_MAPPINGS, MAY_INTERPRET, Mapping, NO_TABLE, ProcessEntry,
+        CHUNK_BYTES, Chunk, FRAME_POINTERS, INFERRED_RULES, MAX_MAPPINGS, MAY_INTERPRET, Mapping,
+        NO_TABLE, ProcessEntry,
     },
 };
 use profd_symbols::{BuildKey, Layout};
@@ -19,6 +20,7 @@ use profd_unwind::{LinkAddress, Table};
 use zerocopy::{FromZeros, transmute};
 
 use super::{
+    inferred::InferredRules,
     load::take_map,
     pool::{Block, Pool, PoolMaps},
 };
@@ -41,6 +43,7 @@ pub(super) struct RuleCache {
     maps: Maps,
     processes: KernelHashMap<MapData, Pid, [u8; size_of::<ProcessEntry>()]>,
     pool: Pool,
+    pub inferred: InferredRules,
     table_ids: HashMap<BuildKey, u32>,
     last_table_id: u32,
     last_generation: u32,
@@ -52,6 +55,7 @@ impl RuleCache {
             maps: Maps { pool: take_map(ebpf, "POOL")?, chunks: take_map(ebpf, "CHUNKS")? },
             processes: take_map(ebpf, "PROCESSES")?,
             pool: Pool::default(),
+            inferred: InferredRules::take(ebpf)?,
             table_ids: HashMap::default(),
             last_table_id: NO_TABLE,
             last_generation: 0,
@@ -100,7 +104,10 @@ impl RuleCache {
         let (start, length) = (code.range.start.0, code.range.end.0 - code.range.start.0);
         let (layout, first) = match code.rules {
             Rules::Of(layout, first) if !layout.unwind_table().is_empty() => (layout, first),
-            Rules::FramePointers => return Mapping { start, length, table: GENERATED, offset: 0 },
+            Rules::FramePointers => {
+                return Mapping { start, length, table: FRAME_POINTERS, offset: 0 };
+            }
+            Rules::Inferred => return Mapping { start, length, table: INFERRED_RULES, offset: 0 },
             _ => return Mapping { start, length, table: NO_TABLE, offset: 0 },
         };
         let table = layout.unwind_table();
@@ -122,7 +129,7 @@ impl RuleCache {
         if self.table_ids.len() >= MAX_TABLES {
             self.table_ids.clear();
         }
-        self.last_table_id = self.last_table_id % (GENERATED - 1) + 1;
+        self.last_table_id = self.last_table_id % (INFERRED_RULES - 1) + 1;
         let mark = if layout.landmarks().is_empty() { 0 } else { MAY_INTERPRET };
         let (id, table) = (self.last_table_id | mark, layout.unwind_table());
         self.table_ids.insert(layout.key(), id);

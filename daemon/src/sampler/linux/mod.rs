@@ -22,7 +22,8 @@ use rustix::{
 use self::cgroup::Cgroups;
 pub(super) use self::maps::code_mapping;
 use super::{
-    FileMapping, FileVersion, Home, Life, Pid, PinError, PinnedFile, Snapshot, System, Usage,
+    FileMapping, FileVersion, Home, Life, MemoryOpener, Pid, PinError, PinnedFile, Snapshot,
+    System, Usage,
 };
 
 pub(super) struct Linux {
@@ -137,8 +138,8 @@ impl System for Linux {
         home::home(pid)
     }
 
-    fn memory(&self, pid: Pid) -> Option<fs::File> {
-        fs::File::open(format!("/proc/{}/mem", live_thread(pid)?)).ok()
+    fn memory_opener(&self) -> MemoryOpener {
+        |pid| fs::File::open(format!("/proc/{}/mem", live_thread(pid)?)).ok()
     }
 
     fn cached_version(&self, file: &fs::File) -> Option<FileVersion> {

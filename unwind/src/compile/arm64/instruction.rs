@@ -4,23 +4,23 @@
 
 use crate::compile::binary::{Binary, Region};
 
-pub(super) const BYTES: u64 = 4;
+pub(crate) const BYTES: u64 = 4;
 
 /// The `n` of `xn`, or [`SP`].
-pub(super) type Number = usize;
+pub(crate) type Number = usize;
 pub(super) const FRAME_POINTER: Number = 29;
 pub(super) const LINK: Number = 30;
 pub(super) const SP: Number = 31;
 
 #[derive(Clone, Copy)]
-pub(in crate::compile) struct Instruction {
+pub(crate) struct Instruction {
     pub address: u64,
     pub bits: u32,
 }
 
 /// Where control goes from an instruction.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Flow {
+pub(crate) enum Flow {
     Next,
     /// The callee is known unless it is in a register.
     Call(Option<u64>),
@@ -36,7 +36,7 @@ pub(super) enum Flow {
 
 /// What an instruction does to the general registers.
 #[derive(Clone, Copy)]
-pub(super) enum Effect {
+pub(crate) enum Effect {
     /// It gives these, one bit each, values that are not followed.
     Overwrite(u32),
     Set {
@@ -59,7 +59,7 @@ pub(super) enum Effect {
 
 /// A load or store at a constant distance from a register.
 #[derive(Clone, Copy)]
-pub(super) struct Transfer {
+pub(crate) struct Transfer {
     pub is_load: bool,
     /// The general registers among its operands.
     pub registers: [Option<Number>; 2],
@@ -102,7 +102,7 @@ impl Instruction {
         self.is(0xffff_f01f, 0xd503_201f)
     }
 
-    pub(super) fn flow(self) -> Flow {
+    pub(crate) fn flow(self) -> Flow {
         let target = |low, width| {
             self.address
                 .wrapping_add_signed(i64::from(self.signed(low, width)) * BYTES.cast_signed())
@@ -134,7 +134,7 @@ impl Instruction {
         }
     }
 
-    pub(super) fn effect(self) -> Effect {
+    pub(crate) fn effect(self) -> Effect {
         let writes_target = match self.field(25, 4) {
             0b1000 | 0b1001 => return self.with_immediate(),
             0b0101 | 0b1101 => return self.with_registers(),

@@ -2,7 +2,7 @@
 
 pub(super) mod augmentation;
 mod frame;
-pub(super) mod instruction;
+pub(crate) mod instruction;
 mod stubs;
 mod trace;
 
