@@ -30,8 +30,8 @@ pub enum Action {
     PlantedRoot,
     /// CFA = base + offset.
     Offset { base: Register, offset: i32 },
-    /// CFA = \[base + offset\] + addend, in frames that realign the stack.
-    Load { base: Register, offset: i32, addend: u8 },
+    /// CFA = \[base + offset\] + addend, in frames that realign the stack. The offset has 24 bits.
+    Load { base: Register, offset: i32, addend: u16 },
     /// CFA = \[sp + offset + 8 * index\] + 8, in OpenSSL's big-number code.
     LoadIndexed { index: Register, offset: i32 },
     /// CFA = sp + offset, and `holder` has the return address, as in `vfork`.
@@ -123,15 +123,19 @@ impl Rule {
     /// The rule of an instruction that nothing describes.
     pub const MISSING: Self = Self(0);
 
-    /// Packs a rule. A saved register out of [`Saved`]'s range becomes [`Saved::Lost`].
+    /// Packs a rule. A saved register out of [`Saved`]'s range becomes [`Saved::Lost`], and an
+    /// action out of range [`Action::Unsupported`].
     pub const fn new(action: Action, bp: Saved, bx: Saved) -> Self {
         let (kind, register, addend, offset) = match action {
             Action::Missing => (0, 0, 0, 0),
-            Action::Unsupported => (1, 0, 0, 0),
             Action::Root => (2, 0, 0, 0),
             Action::PlantedRoot => (3, 0, 0, 0),
             Action::Offset { base, offset } => (4, base.bits(), 0, offset),
-            Action::Load { base, offset, addend } => (5, base.bits(), addend, offset),
+            Action::Load { base, offset, addend } if offset << 8 >> 8 == offset => {
+                let [low, high] = addend.to_le_bytes();
+                (5, base.bits(), low, offset << 8 | high as i32)
+            }
+            Action::Unsupported | Action::Load { .. } => (1, 0, 0, 0),
             Action::LoadIndexed { index, offset } => (6, index.bits(), 0, offset),
             Action::ReturnInRegister { holder, offset } => (7, holder.bits(), 0, offset),
             Action::Clone { offset } => (8, 0, 0, offset),
@@ -163,7 +167,7 @@ impl Rule {
     /// How the caller's frame is found.
     #[inline]
     pub const fn action(self) -> Action {
-        let [head, addend, ..] = self.0.to_le_bytes();
+        let [head, addend, _, _, high, ..] = self.0.to_le_bytes();
         let register = Register::from_bits(head >> 4);
         let offset = ((self.0 >> 32) as u32).cast_signed();
         match head & 0xf {
@@ -171,7 +175,11 @@ impl Rule {
             2 => Action::Root,
             3 => Action::PlantedRoot,
             4 => Action::Offset { base: register, offset },
-            5 => Action::Load { base: register, offset, addend },
+            5 => Action::Load {
+                base: register,
+                offset: offset >> 8,
+                addend: u16::from_le_bytes([addend, high]),
+            },
             6 => Action::LoadIndexed { index: register, offset },
             7 => Action::ReturnInRegister { holder: register, offset },
             8 => Action::Clone { offset },

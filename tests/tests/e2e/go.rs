@@ -69,6 +69,19 @@ fn an_old_release_into_c() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn assembly_that_realigns_its_stack() {
+    for build in [STRIPPED, &format!("CGO_ENABLED=0 {OLD_GO} build")] {
+        let Some(profile) = sample(build, "realign") else { return };
+        for function in ["InRegister", "InSlot"] {
+            let pattern = format!("{REPEAT};main.realign;*;workload/assembly.{function}");
+            let found = count(&profile, |it| matches(it, &pattern));
+            assert!(found * 10 >= profile.total_count(), "{}", stacks(&profile, |_| true));
+        }
+    }
+}
+
+#[test]
 fn across_systemstack() {
     let frames =
         "main.traceback;runtime.Callers;runtime.callers;runtime.systemstack;runtime.callers.func1";

@@ -6,6 +6,7 @@ mod clients;
 mod errors;
 mod files;
 mod go;
+mod greenlets;
 mod history;
 mod jit;
 mod kernels;

@@ -54,6 +54,7 @@ shapes! {
     alloca: "gcc", "frames.c", "alloca" => "_start;*;main;dynamic;dynamic;dynamic;leaf";
     realigned_by_gcc: "gcc", "frames.c", "realigned" => REALIGNED;
     realigned_by_clang: "clang-19", "frames.c", "realigned" => REALIGNED;
+    realigned_by_assembly: "gcc", "assembly.c", "" => "_start;*;main;kernel";
     calls_that_never_return: "gcc -falign-functions=1", "frames.c", "noreturn" => NO_RETURN;
 
     nested_signal_handlers: "gcc", "signals.c", "same main" => HANDLERS;
@@ -113,6 +114,14 @@ fn a_coroutine_stops_cleanly() {
         };
         let position = |sample: &Sample| sample.frames().position(|it| it.name == "coroutine");
         assert_share(&profile, 0.95, |sample| position(sample) == Some(1));
+    }
+}
+
+#[test]
+fn a_fiber_is_whole_from_its_entry() {
+    for linking in ["", " -static"] {
+        let compiler = format!("g++ -lboost_context{linking}");
+        check(&compiler, "fiber.cc", "./shape", "make_fcontext;*;body;leaf");
     }
 }
 

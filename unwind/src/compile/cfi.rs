@@ -1,5 +1,7 @@
 //! Rules from DWARF call frame information: `.eh_frame` and `.debug_frame`.
 
+use std::ops::Range;
+
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, FrameDescriptionEntry,
     LittleEndian, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow,
@@ -17,12 +19,24 @@ pub(super) type Reader<'data> = EndianSlice<'data, LittleEndian>;
 
 /// The most bytes of one binary whose rule is worked out address by address.
 const MAX_PC_DEPENDENT_BYTES: u64 = 4 << 20;
+/// rax, eax and x0.
+const RESULT_REGISTER: gimli::Register = gimli::Register(0);
 
 #[derive(Default)]
 pub(super) struct Described {
     pub eh_frame: Vec<Span>,
     pub debug_frame: Vec<Span>,
-    pub function_starts: Vec<u64>,
+    /// Those of `eh_frame`.
+    pub functions: Vec<Function>,
+}
+
+/// One entry of the tables.
+pub(super) struct Function {
+    pub code: Range<u64>,
+    /// The positions of the spans that cover it.
+    pub rows: Range<usize>,
+    /// No caller expects that of it. An unwinder does so to pass an exception to its landing pad.
+    pub saves_result_register: bool,
 }
 
 pub(super) fn compile(binary: &Binary) -> Described {
@@ -35,7 +49,7 @@ pub(super) fn compile(binary: &Binary) -> Described {
         section.set_address_size(binary.word().bytes());
         section.set_vendor(vendor);
         let bases = BaseAddresses::default().set_eh_frame(region.address);
-        described.eh_frame = spans(binary, &section, &bases, &mut described.function_starts);
+        (described.eh_frame, described.functions) = spans(binary, &section, &bases);
     }
     if let Some(bytes) = &binary.debug_frame {
         let bytes = without_marks(bytes, [0xff; 4]);
@@ -43,7 +57,7 @@ pub(super) fn compile(binary: &Binary) -> Described {
         section.set_address_size(binary.word().bytes());
         section.set_vendor(vendor);
         let bases = BaseAddresses::default();
-        described.debug_frame = spans(binary, &section, &bases, &mut described.function_starts);
+        (described.debug_frame, _) = spans(binary, &section, &bases);
     }
     described
 }
@@ -52,9 +66,8 @@ fn spans<'data, Section: UnwindSection<Reader<'data>>>(
     binary: &Binary,
     section: &Section,
     bases: &BaseAddresses,
-    function_starts: &mut Vec<u64>,
-) -> Vec<Span> {
-    let mut spans = Vec::new();
+) -> (Vec<Span>, Vec<Function>) {
+    let (mut spans, mut functions) = (Vec::<Span>::new(), Vec::new());
     let mut context = UnwindContext::new();
     let mut pc_dependent_budget = MAX_PC_DEPENDENT_BYTES;
     let mut entries = section.entries(bases);
@@ -68,13 +81,21 @@ fn spans<'data, Section: UnwindSection<Reader<'data>>>(
             continue;
         }
         let Ok(mut rows) = fde.rows(section, bases, &mut context) else { continue };
-        function_starts.push(start);
+        let (mut first, mut saves_result_register) = (spans.len(), false);
         while let Ok(Some(row)) = rows.next_row() {
             let row = Row { section, fde: &fde, rules: row, machine: binary.machine };
             row.emit(&mut spans, &mut pc_dependent_budget);
+            let result = row.rules.register(RESULT_REGISTER);
+            saves_result_register |= matches!(result, Some(RegisterRule::Offset(_)));
         }
+        // Its first row may have been merged into the previous function's last.
+        first -= usize::from(
+            spans[..first].last().is_some_and(|it| (it.start..it.end).contains(&start)),
+        );
+        let (code, rows) = (start..fde.end_address(), first..spans.len());
+        functions.push(Function { code, rows, saves_result_register });
     }
-    spans
+    (spans, functions)
 }
 
 /// One row of an entry's table, with what it takes to read it.

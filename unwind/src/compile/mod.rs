@@ -4,6 +4,9 @@ pub(crate) mod arm64;
 mod binary;
 mod cfi;
 mod expression;
+mod greenlet;
+mod jumps;
+mod operation;
 mod spans;
 #[cfg(test)]
 mod tests;
@@ -29,7 +32,9 @@ pub struct TableBuilder<'data> {
 impl<'data> TableBuilder<'data> {
     /// Starts on `file`. Damaged parts, and code for other processors, get no rules.
     pub fn for_binary(file: &object::File<'data>) -> Self {
-        Self::new(Binary::read(file))
+        let binary = Binary::read(file);
+        let added = binary.as_ref().map(|it| greenlet::rules(file, it)).unwrap_or_default();
+        Self { added, ..Self::new(binary) }
     }
 
     fn new(binary: Option<Binary<'data>>) -> Self {
@@ -41,7 +46,7 @@ impl<'data> TableBuilder<'data> {
         self.added.push(Span { start: range.start.0, end: range.end.0, rule });
     }
 
-    /// Has an arm64 function's rules come from its machine code, whatever the tables say of it.
+    /// Has a function's rules come from its machine code, whatever the tables say of it.
     pub fn trace(&mut self, function: Range<LinkAddress>) {
         self.traced.push(function.start.0..function.end.0);
     }
@@ -66,7 +71,7 @@ impl<'data> TableBuilder<'data> {
             if binary.machine == Machine::Arm64 {
                 arm64::fill(&mut spans, binary, described, &self.traced);
             } else {
-                x86::fill(&mut spans, binary, described);
+                x86::fill(&mut spans, binary, described, &self.traced);
             }
         }
         table::serialize(spans.as_slice())

@@ -20,6 +20,8 @@ impl Cursor {
         let cfa = match rule.action() {
             Action::Missing => return Err(Stop::NoRule),
             Action::Unsupported => return Err(Stop::UnsupportedRule),
+            // The byte before a planted address can be another function's `ret`.
+            Action::PlantedRoot if self.pc_is_return == 0 => return Err(Stop::NoRule),
             Action::Root | Action::PlantedRoot => return Err(Stop::Root),
             Action::Signal { offset } => return self.leave_signal_frame(add(sp, offset), read),
             Action::Clone { .. } if self.get(Register::AX)? == 0 => return Err(Stop::Root),

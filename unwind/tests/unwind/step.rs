@@ -52,6 +52,10 @@ fn each_action_finds_its_caller() {
     assert_eq!(step(from(Register::BP, 16), &[(Register::BP, SP + 0x30)], &[pushed]), called);
     let load = Action::Load { base: Register::BP, offset: -8, addend: 8 };
     assert_eq!(step(load, &[(Register::BP, SP + 8)], &[(SP, SP + 0x38), pushed]), called);
+    let far = Action::Load { base: Register::SP, offset: -0x10, addend: 0x1234 };
+    assert_eq!(step(far, &[], &[(SP - 0x10, (SP + 0x40).wrapping_sub(0x1234)), pushed]), called);
+    let too_far = Action::Load { base: Register::SP, offset: 1 << 23, addend: 0 };
+    assert_eq!(step(too_far, &[], &[]), Err(Stop::UnsupportedRule));
     let indexed = Action::LoadIndexed { index: Register::CX, offset: 8 };
     assert_eq!(step(indexed, &[(Register::CX, 2)], &[(SP + 24, SP + 0x38), pushed]), called);
     assert_eq!(step(Action::Clone { offset: 0x40 }, &[(Register::AX, 7)], &[pushed]), called);

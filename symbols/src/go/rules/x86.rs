@@ -1,7 +1,8 @@
 //! Unwind rules for Go on x86.
 //!
 //! The table gives the frame's size at every instruction, so the frame pointer is needed only in
-//! the runtime's few functions that switch stacks.
+//! the runtime's few functions that switch stacks. Other assembly that sets the stack pointer takes
+//! its rules from its instructions.
 
 use std::ops::Range;
 
@@ -52,6 +53,9 @@ impl Code<'_> {
         if self.name.starts_with(b"runtime.sigreturn") {
             return builder.add_signal_return(linked(self.function.code.clone()));
         }
+        if self.function.writes_stack_pointer() && !self.is_runtime() {
+            return builder.trace(linked(self.function.code.clone()));
+        }
         let prologue = self.prologue();
         let exceptions = self.exceptions(prologue);
         for (run, size) in self.function.frame_sizes() {
@@ -94,7 +98,11 @@ impl Code<'_> {
         Rule::new(action, bp, Saved::Lost)
     }
 
-    /// Only the runtime is known to leave the frame pointer alone while it is on another stack.
+    fn is_runtime(&self) -> bool {
+        self.name.starts_with(b"runtime.") || matches!(self.name, b"time.now" | b"gogo")
+    }
+
+    /// The runtime leaves the frame pointer alone while it is on another stack.
     fn switching_rule(
         &self,
         address: u64,
@@ -102,8 +110,7 @@ impl Code<'_> {
         size: i32,
         prologue: Option<Prologue>,
     ) -> Rule {
-        let is_runtime = self.name.starts_with(b"runtime.") || self.name == b"time.now";
-        let Some(linked) = prologue.and_then(|it| it.linked).filter(|_| is_runtime) else {
+        let Some(linked) = prologue.and_then(|it| it.linked) else {
             return Rule::MISSING;
         };
         if size == 0 || address < linked || self.epilogue(run).is_some_and(|at| address >= at) {

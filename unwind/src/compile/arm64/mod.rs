@@ -3,6 +3,7 @@
 pub(super) mod augmentation;
 mod frame;
 pub(crate) mod instruction;
+pub(super) mod operation;
 mod stubs;
 mod trace;
 
@@ -11,6 +12,7 @@ use std::ops::Range;
 use super::{
     binary::Binary,
     cfi::Described,
+    jumps,
     spans::{Spans, span},
 };
 use crate::Action;
@@ -26,6 +28,7 @@ pub(super) fn fill(
     spans.fill(traced.iter().map(|code| span(code.clone(), Action::Missing)).collect());
     spans.fill(stubs::system_calls(binary));
     spans.fill(stubs::coroutine_roots(binary, &described.eh_frame));
+    spans.fill(jumps::in_described_code(binary, &described));
     spans.fill(stubs::resolvers(binary, &described.eh_frame));
     let entry = stubs::described_entry(binary, &described.eh_frame);
     let is_entry_described = entry.is_some();
@@ -36,5 +39,7 @@ pub(super) fn fill(
     if !is_entry_described {
         spans.fill(Vec::from_iter(stubs::entry_point(binary)));
     }
+    spans.fill(binary.undescribed(spans).flat_map(stubs::fiber_roots).collect());
+    spans.fill(stubs::thread_roots(binary));
     spans.fill(trace::undescribed(binary, spans));
 }

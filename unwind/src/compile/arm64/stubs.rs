@@ -25,6 +25,10 @@ const START_CONTEXT: u32 = 0xaa13_03e0;
 const CBNZ_X0: (u32, u32) = (0xff00_001f, 0xb500_0000);
 /// `stp x8, x9, [sp, #-208]!`, with which glibc's resolver starts.
 const PUSH_X8_AND_X9: u32 = 0xa9b3_27e8;
+/// The end of Boost.Context's `make_fcontext`: `adr x1, 1f; str x1, [x0, #152]; ret; 1: mov x0, #0`.
+const PLANT_FIBER_EXIT: [u32; 4] = [0x1000_0061, 0xf900_4c01, 0xd65f_03c0, 0xd280_0000];
+/// `stp xzr, xzr, [sp, #-16]!`
+const PUSH_NULL_FRAME: u32 = 0xa9bf_7fff;
 const PUSHED_BY_THE_PLT: i32 = 16;
 const FRAMELESS: Action = Action::Offset { base: Register::SP, offset: 0 };
 /// More instructions than any of these stubs has.
@@ -89,6 +93,33 @@ pub(super) fn coroutine_roots(binary: &Binary, described: &[Span]) -> Vec<Span> 
         ])
     };
     described.iter().filter(is_frameless).filter_map(|it| root(it.start)).flatten().collect()
+}
+
+/// Boost.Context plants a call of `_exit` as a fiber's return address.
+pub(super) fn fiber_roots(gap: Region) -> impl Iterator<Item = Span> {
+    let is_match = move |first: &Instruction| {
+        let code = gap.slice(first.address..u64::MAX).into_iter().flat_map(instructions);
+        code.take(PLANT_FIBER_EXIT.len()).map(|it| it.bits).eq(PLANT_FIBER_EXIT)
+    };
+    instructions(gap).filter(|it| it.bits == PLANT_FIBER_EXIT[0]).filter(is_match).flat_map(|it| {
+        let exit = it.address + 3 * BYTES;
+        [
+            span(exit - 1..exit, Action::PlantedRoot),
+            span(exit..exit.saturating_add(2 * BYTES), Action::Root),
+        ]
+    })
+}
+
+/// macOS starts threads in functions that push a null frame record, and call without saving the
+/// link register. They do not point x29 at that record, so the kernel's walk never shows it.
+pub(super) fn thread_roots(binary: &Binary) -> Vec<Span> {
+    let root = |&start: &u64| {
+        let mut code = instructions_from(binary, start);
+        code.next().filter(|it| it.bits == PUSH_NULL_FRAME)?;
+        let call = code.next().filter(|it| matches!(it.flow(), Flow::Call(_)))?;
+        Some(span(start..call.end(), Action::Root))
+    };
+    binary.functions.iter().filter_map(root).collect()
 }
 
 /// The tables of glibc's `_start` leave out its landing pad, and take in the jump to `main` that

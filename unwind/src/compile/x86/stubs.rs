@@ -9,7 +9,7 @@ use crate::{
     Action, Register, Rule, Saved, WordSize,
     compile::{
         binary::{Binary, Region},
-        cfi::Described,
+        cfi::{Described, Function},
         spans::{Spans, span},
     },
     table::Span,
@@ -23,20 +23,40 @@ const START_CONTEXT: &[u8] = b"\x48\x89\xdc\x48\x8b\x3c\x24";
 const START_CONTEXT_32: &[u8] = b"\xc3\x8d\x24\x9c";
 /// `mov $SYS_rt_sigreturn,%rax; syscall`.
 const SIGNAL_RETURN: &[u8] = b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05";
+/// Where Boost.Context's fibers return to: `xor %rdi,%rdi; call _exit`, before a `hlt`.
+const FIBER_EXIT: &[u8] = b"\x48\x31\xff\xe8";
+/// What enters them: `push %rbp; jmp *%rbx`, or for shadow stacks `call 1f; jmp *%rbp; 1: jmp *%rbx`.
+const FIBER_ENTRIES: [&[u8]; 2] = [b"\x55\xff\xe3", b"\xe8\x02\0\0\0\xff\xe5\xff\xe3"];
+const HALT: u8 = 0xf4;
 /// More instructions than any of these stubs has.
 const MAX_STUB_LENGTH: usize = 40;
 
 /// `makecontext` plants `__start_context` as a coroutine's return address, but the tables describe
 /// it as an ordinary function. The lookup of a return address lands one byte before it.
-pub(super) fn coroutine_roots(binary: &Binary, function_starts: &[u64]) -> Vec<Span> {
-    let is_start_context = |start: &u64| {
-        binary.code_from(*start).is_some_and(|code| {
+pub(super) fn coroutine_roots(binary: &Binary, functions: &[Function]) -> Vec<Span> {
+    let is_start_context = |function: &&Function| {
+        binary.code_from(function.code.start).is_some_and(|code| {
             code.bytes.strip_prefix(ENDBR64).unwrap_or(code.bytes).starts_with(START_CONTEXT)
         })
     };
-    (function_starts.iter().copied().filter(is_start_context))
-        .map(|start| span(start.saturating_sub(1)..start + 1, Action::PlantedRoot))
-        .collect()
+    functions.iter().filter(is_start_context).flat_map(|it| planted_root(it.code.clone())).collect()
+}
+
+fn planted_root(code: Range<u64>) -> [Span; 2] {
+    [span(code.start.saturating_sub(1)..code.start, Action::PlantedRoot), span(code, Action::Root)]
+}
+
+/// The end of Boost.Context's `make_fcontext`, which enters a fiber and is its return address.
+fn fiber_roots(gap: Region) -> impl Iterator<Item = Span> {
+    let calls = gap.bytes.array_windows::<9>().enumerate();
+    let exits = calls.filter(|(_, bytes)| bytes[8] == HALT && bytes.starts_with(FIBER_EXIT));
+    exits.filter_map(move |(at, exit)| {
+        let before = &gap.bytes[..at];
+        let before = before.strip_suffix(ENDBR64).unwrap_or(before);
+        let before = FIBER_ENTRIES.iter().find_map(|entry| before.strip_suffix(*entry))?;
+        let start = before.strip_suffix(ENDBR64).unwrap_or(before).len();
+        Some(span(gap.address + start as u64..gap.address + (at + exit.len()) as u64, Action::Root))
+    })
 }
 
 /// In a frame that gcc realigned, its tables go on finding saved registers through `bp` after `bp`
@@ -79,9 +99,9 @@ pub(super) fn recognize(binary: &Binary, known: &Spans) -> Vec<Span> {
     }
     for gap in binary.undescribed(known) {
         if binary.word() == WordSize::Eight {
-            spans.extend(signal_returns(gap).chain(clone_tail(gap, known)));
+            spans.extend(signal_returns(gap).chain(clone_tail(gap, known)).chain(fiber_roots(gap)));
         } else if gap.bytes.starts_with(START_CONTEXT_32) {
-            spans.push(span(gap.range(), Action::PlantedRoot));
+            spans.extend(planted_root(gap.address + 1..gap.range().end));
         }
     }
     spans

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use object::Object;
 use profd_unwind::{Machine, Register};
 
 use super::{build, process::Process, witness::Witness};
@@ -77,12 +78,23 @@ impl Drop for Emulator {
 
 fn check(compiler: &str, least_whole: f64) {
     let directory = tempfile::tempdir().unwrap();
-    let mut emulator = Emulator::start(&build(directory.path(), compiler));
+    let program = build(directory.path(), compiler);
+    let mut emulator = Emulator::start(&program);
+    // Where the entry point's address is known, the dynamic linker's many steps are skipped.
+    if compiler.contains("-no-pie") {
+        emulator.run_to(object::File::parse(&*std::fs::read(program).unwrap()).unwrap().entry());
+    }
     let mut process = Process::running(emulator.child.id().cast_signed(), Machine::Arm64);
-    let mut witness = Witness::default();
+    let (mut witness, mut has_jumped) = (Witness::default(), true);
     loop {
         let all @ [.., sp, pc] = emulator.registers();
-        witness.calls.pop_if(|call| *call == (sp, pc));
+        if has_jumped {
+            witness.arrive(sp);
+        }
+        let has_returned = witness.calls.pop_if(|call| *call == (sp, pc)).is_some();
+        if has_jumped && !has_returned && witness.calls.last().is_some_and(|call| call.0 < sp) {
+            witness.calls.retain(|call| sp < call.0);
+        }
         let number = |bits: usize| Register::from_bits(bits.try_into().unwrap()).arm64_number();
         witness.judge(&mut process, pc, std::array::from_fn(|it| all[usize::from(number(it))]));
 
@@ -93,6 +105,8 @@ fn check(compiler: &str, least_whole: f64) {
         if code >> 26 == 0x25 || code >> 10 == 0x35_8fc0 {
             witness.calls.push((sp, pc + 4));
         }
+        // `br` and `ret`
+        has_jumped = code & 0xffbf_0000 == 0xd61f_0000;
         // A step makes an exclusive store fail, so the branch after it would try again for ever.
         if code & 0x3fe0_0000 == 0x0800_0000 {
             let is_cbz = next >> 24 == 0x34;
@@ -126,4 +140,6 @@ every_instruction! {
     gcc_without_tables: "arm64-gcc -O2 -s -static -fno-unwind-tables -fno-asynchronous-unwind-tables tour.c", 1.0;
     clang_without_tables: "clang-19 --target=aarch64-linux-gnu -fuse-ld=lld -O2 -s -static -fomit-frame-pointer -fno-unwind-tables -fno-asynchronous-unwind-tables tour.c", 0.98;
     musl: "arm64-musl-gcc -O2 -s tour.c", 0.998;
+    fibers: "arm64-gcc -O2 -s -no-pie fibers.c -l:libboost_context.a", 0.95;
+    non_local_jumps: "arm64-gcc -O2 -no-pie -fexceptions jumps.c", 0.9;
 }

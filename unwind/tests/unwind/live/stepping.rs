@@ -3,7 +3,7 @@
 
 use std::{path::Path, process::Command};
 
-use iced_x86::{Decoder, DecoderOptions};
+use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use nix::{
     libc::{AT_ENTRY, user_regs_struct},
     sys::{
@@ -23,8 +23,10 @@ enum Start {
 }
 
 /// Starts `program`, and holds it at its first instruction.
-fn start(program: &Path) -> Pid {
+fn start(program: &Path, binds_now: bool) -> Pid {
     let mut shell = Command::new("sh");
+    // C++ libraries have many imports, and binding each at its first call would take most of the steps.
+    shell.envs(binds_now.then_some(("LD_BIND_NOW", "1")));
     shell.args(["-c", r#"kill -STOP $$; exec "$0""#]).arg(program).env_remove("LD_LIBRARY_PATH");
     let pid = Pid::from_raw(shell.spawn().unwrap().id().cast_signed());
     waitpid(pid, Some(nix::sys::wait::WaitPidFlag::WUNTRACED)).unwrap();
@@ -75,15 +77,18 @@ fn general(r: &user_regs_struct) -> [u64; 16] {
 /// No stack may have a wrong caller, and at least `least_whole` of them have to be whole.
 fn check(compiler: &str, from: Start, least_whole: f64) {
     let directory = tempfile::tempdir().unwrap();
-    let pid = start(&build(directory.path(), compiler));
+    let pid = start(&build(directory.path(), compiler), compiler.contains("++"));
     let mut process = Process::open(pid.as_raw());
     if from == Start::EntryPoint {
         run_to_entry_point(pid, &process);
     }
-    let mut witness = Witness::default();
+    let (mut witness, mut has_jumped) = (Witness::default(), true);
     loop {
         let registers = ptrace::getregs(pid).unwrap();
-        witness.calls.retain(|&(sp, _)| registers.rsp < sp);
+        if has_jumped {
+            witness.arrive(registers.rsp);
+            witness.calls.retain(|&(sp, _)| registers.rsp < sp);
+        }
         witness.judge(&mut process, registers.rip, general(&registers));
 
         let mut code = [0; 15];
@@ -95,6 +100,8 @@ fn check(compiler: &str, from: Start, least_whole: f64) {
         if is_direct || next.is_call_near_indirect() {
             witness.calls.push((registers.rsp, next.next_ip()));
         }
+        has_jumped =
+            matches!(next.flow_control(), FlowControl::Return | FlowControl::IndirectBranch);
         if !step(pid) {
             break;
         }
@@ -130,6 +137,16 @@ every_instruction! {
     x86_32_static: "gcc -m32 -O2 -static tour.c", 0.99;
     x86_32_without_tables: "gcc -m32 -O2 -s -fno-asynchronous-unwind-tables tour.c", 0.99;
     openssl_assembly: "gcc -O2 -Wno-deprecated-declarations crypto.c -lcrypto", 1.0;
+    realigned_assembly: "gcc -O2 realigned.c realigned.s", 1.0;
+    realigned_assembly_without_symbols: "gcc -O2 -s realigned.c realigned.s", 1.0;
+    fibers: "gcc -O2 fibers.c -lboost_context", 1.0;
+    fibers_static_and_stripped: "gcc -O2 -s -static fibers.c -lboost_context", 1.0;
+    // Stacks end in the middle of each jump.
+    non_local_jumps: "gcc -O2 -fexceptions jumps.c", 0.9;
+    non_local_jumps_on_x86_32: "gcc -m32 -O2 -fexceptions jumps.c", 0.9;
+    exceptions: "g++ -O2 throwing.cc", 0.9;
+    exceptions_with_llvms_libunwind: "clang++-19 -O2 -static-libstdc++ throwing.cc -Wl,--whole-archive,/usr/lib/llvm-19/lib/libunwind.a,--no-whole-archive", 0.9;
+    panics: "rustc -O panic.rs", 0.9;
 }
 
 #[test]

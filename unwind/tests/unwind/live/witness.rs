@@ -6,10 +6,16 @@ use profd_unwind::Stop;
 
 use super::process::Process;
 
+/// Stack pointers that are further apart than this belong to different stacks.
+const STACK_BYTES: u64 = 1 << 20;
+
 #[derive(Default)]
 pub(super) struct Witness {
-    /// Each call in progress: the stack pointer before it, and where it returns.
+    /// Each call in progress on the current stack: the stack pointer before it, and where it returns.
     pub calls: Vec<(u64, u64)>,
+    /// An address in each stack, and its calls while it is suspended. The first is the main stack.
+    stacks: Vec<(u64, Vec<(u64, u64)>)>,
+    current: usize,
     steps: u32,
     whole: u32,
     /// One example for each frame at which a stack went wrong, or was cut.
@@ -18,6 +24,22 @@ pub(super) struct Witness {
 }
 
 impl Witness {
+    /// Says that the program has started, returned or jumped, with this stack pointer. Until then,
+    /// code that switches stacks still has the callers of the old one.
+    pub(super) fn arrive(&mut self, sp: u64) {
+        let known = self.stacks.iter().position(|(address, _)| address.abs_diff(sp) < STACK_BYTES);
+        let next = known.unwrap_or_else(|| {
+            self.stacks.push((sp, Vec::new()));
+            self.stacks.len() - 1
+        });
+        if next != self.current {
+            // On arm64 `swapcontext` has no frame, and is resumed past its call of `setcontext`.
+            self.calls.dedup_by_key(|call| call.0);
+            self.stacks[self.current].1 = std::mem::take(&mut self.calls);
+            (self.calls, self.current) = (std::mem::take(&mut self.stacks[next].1), next);
+        }
+    }
+
     pub(super) fn judge(&mut self, process: &mut Process, pc: u64, registers: [u64; 16]) {
         let callers = self.calls.iter().rev().map(|&(_, address)| address);
         let expected: Vec<_> = std::iter::once(pc).chain(callers).collect();
@@ -25,7 +47,10 @@ impl Witness {
         self.steps += 1;
         // On 32-bit x86, `_start` calls a few instructions of its own.
         let is_in_entry_point = expected.len() == 2 && expected[0].abs_diff(expected[1]) < 64;
-        if frames == expected && stop == Stop::Root {
+        // A coroutine's first function has a return address, although nothing called it.
+        let has_planted_root =
+            self.current > 0 && frames.split_last().is_some_and(|it| it.1 == expected);
+        if (frames == expected || has_planted_root) && stop == Stop::Root {
             self.whole += 1;
         } else if expected.starts_with(&frames) && (stop != Stop::Root || is_in_entry_point) {
             self.cut.entry(frames[frames.len() - 1]).or_insert_with(|| process.describe(&frames));

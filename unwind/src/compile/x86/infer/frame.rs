@@ -4,6 +4,7 @@ use iced_x86::{
     FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register as X86,
 };
 
+use super::copies::{Copies, Location};
 use crate::{
     Action, Register, Rule, Saved, WordSize,
     compile::x86::instruction::{is_self_locating, operand},
@@ -12,11 +13,11 @@ use crate::{
 /// A frame's layout before an instruction runs. Depths are in bytes below the CFA.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Frame {
-    word: WordSize,
+    pub word: WordSize,
     /// Unknown after `alloca` or realignment.
     pub sp_depth: Option<i32>,
     /// Known while `bp` is the frame pointer.
-    bp_depth: Option<i32>,
+    pub bp_depth: Option<i32>,
     bp: Saved,
     bx: Saved,
     /// Set by clearing `bp` without saving it, which is how the ABI marks the outermost frame.
@@ -24,6 +25,7 @@ pub(super) struct Frame {
     /// A register that holds the CFA, which is how gcc gets back from a realigned frame.
     holder: Option<X86>,
     realigned: Option<Realigned>,
+    pub copies: Copies,
 }
 
 /// gcc has pushed a copy of the return address on the aligned stack. Depths count from that copy.
@@ -47,6 +49,7 @@ impl Frame {
             is_root: false,
             holder: None,
             realigned: None,
+            copies: Copies::default(),
         }
     }
 
@@ -60,9 +63,17 @@ impl Frame {
         !self.is_root && self.sp_depth.is_some_and(|depth| depth < self.word.bytes().into())
     }
 
+    pub(super) fn has_copied_return_address(&self) -> bool {
+        self.realigned.is_some()
+    }
+
     pub(super) fn rule(&self) -> Rule {
         let (base, offset) = match (self.bp_depth, self.sp_depth) {
             _ if self.is_root => return Rule::plain(Action::Root),
+            _ if self.has_variable_size() => {
+                let action = self.variable_actions().next();
+                return action.map_or(Rule::MISSING, |it| Rule::new(it, self.bp, self.bx));
+            }
             (Some(depth), _) if self.realigned.is_none() => (Register::BP, depth),
             (None, Some(depth)) if self.realigned.is_none() => (Register::SP, depth),
             _ => return self.realigned_rule().unwrap_or(Rule::MISSING),
@@ -78,7 +89,6 @@ impl Frame {
             None => Action::Offset { base: general(self.holder?)?, offset: 0 },
         };
         let saved = |register, saved| match (saved, self.slot(self.bp_depth)) {
-            _ if self.realigned.is_none() => saved,
             (Saved::BelowCfa(words), Some(Saved::BelowCfa(bp))) if words >= bp => {
                 Saved::BelowFramePointer(words - bp)
             }
@@ -99,18 +109,20 @@ impl Frame {
         if matches!(instruction.flow_control(), FlowControl::Call | FlowControl::IndirectCall) {
             if is_self_locating(instruction) {
                 self.grow(self.word.bytes().into());
+                self.copies.move_stack_pointer(Some(-i32::from(self.word.bytes())));
+            } else {
+                self.copies.retain(Location::is_preserved_by_calls);
             }
             // Only a callee that spares the holder can come before it is saved.
             self.holder.take_if(|_| self.realigned != Some(Realigned { cfa_depth: None }));
             return self;
         }
-        let before = self;
-        for used in info.info(instruction).used_registers() {
-            if !matches!(used.access(), OpAccess::Read | OpAccess::CondRead | OpAccess::None) {
-                self.overwrite(used.register().full_register());
-            }
+        let (before, info) = (self, info.info(instruction));
+        for used in info.used_registers().iter().filter(|it| is_write(it.access())) {
+            self.overwrite(used.register().full_register());
         }
         self.follow(instruction, &before);
+        self.follow_copies(instruction, info, &before);
         self
     }
 
@@ -160,6 +172,9 @@ impl Frame {
             }
             // `bp` holding the address of a local is no frame pointer, but serves as one.
             (Mnemonic::Mov, X86::RBP) => self.bp_depth = before.depth_of(source),
+            (Mnemonic::Mov, X86::None) if before.has_variable_size() => {
+                self.save(source, before.depth_through_copies(instruction));
+            }
             (Mnemonic::Mov, X86::None) => self.save(source, before.depth_of_memory(instruction)),
             (Mnemonic::Mov, _) if before.holds_cfa(before.depth_of_memory(instruction)) => {
                 self.holder = Some(target);
@@ -178,6 +193,7 @@ impl Frame {
             _ => {}
         }
         self.holder.take_if(|holder| *holder == register);
+        self.copies.retain(|at| Some(at) != Location::of_register(register));
         if let Some(saved @ Saved::Unchanged) = self.saved_mut(register) {
             *saved = Saved::Lost;
         }
@@ -222,7 +238,7 @@ impl Frame {
         }
     }
 
-    fn depth_of(&self, register: X86) -> Option<i32> {
+    pub(super) fn depth_of(&self, register: X86) -> Option<i32> {
         match register {
             X86::RSP => self.sp_depth,
             X86::RBP => self.bp_depth,
@@ -258,7 +274,11 @@ fn general(register: X86) -> Option<Register> {
     }
 }
 
-fn immediate(instruction: &Instruction) -> Option<i32> {
+pub(super) fn is_write(access: OpAccess) -> bool {
+    !matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::None | OpAccess::NoMemAccess)
+}
+
+pub(super) fn immediate(instruction: &Instruction) -> Option<i32> {
     let [a, b, c, d, ..] = instruction.try_immediate(1).ok()?.to_le_bytes();
     Some(i32::from_le_bytes([a, b, c, d]))
 }

@@ -4,7 +4,9 @@
 //! invent one where `bp` holds data. Instead each function is traced along its control flow,
 //! keeping track of the stack pointer. A trace that contradicts itself yields no rules.
 
+mod copies;
 mod frame;
+mod realigned;
 mod survey;
 mod trace;
 
@@ -19,14 +21,31 @@ use self::{
 };
 use super::instruction::{instructions, is_padding};
 use crate::{
-    compile::{binary::Binary, spans::Spans},
+    Action,
+    compile::{
+        binary::Binary,
+        spans::{Spans, span},
+    },
     table::Span,
 };
 
 /// The most instructions decoded for one binary, which is about 30 MB of code.
 const MAX_INSTRUCTIONS: usize = 8 << 20;
 
+/// Traces all that `known` leaves out.
 pub(super) fn rules(binary: &Binary, known: &Spans) -> Vec<Span> {
+    trace_gaps(binary, known, &[])
+}
+
+/// Traces `functions`, and nothing around them.
+pub(super) fn functions(binary: &Binary, functions: &[Range<u64>]) -> Vec<Span> {
+    let (mut inside, mut outside) = (Spans::default(), Spans::default());
+    inside.fill(functions.iter().map(|code| span(code.clone(), Action::Missing)).collect());
+    outside.fill(inside.gaps(0..u64::MAX).map(|gap| span(gap, Action::Unsupported)).collect());
+    trace_gaps(binary, &outside, functions)
+}
+
+fn trace_gaps(binary: &Binary, known: &Spans, functions: &[Range<u64>]) -> Vec<Span> {
     let gaps: Vec<_> = binary.undescribed(known).collect();
     let mut analysis = Analysis {
         binary,
@@ -36,6 +55,7 @@ pub(super) fn rules(binary: &Binary, known: &Spans) -> Vec<Span> {
         budget: MAX_INSTRUCTIONS,
         info: InstructionInfoFactory::new(),
     };
+    analysis.survey.functions.extend(functions.iter().map(|code| code.start));
     for address in analysis.survey.functions.clone() {
         analysis.trace_function(address, Start::Certain);
     }

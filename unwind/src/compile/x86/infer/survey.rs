@@ -12,10 +12,12 @@ use crate::compile::{
 
 /// Unless they optimize for size, compilers start functions at multiples of this.
 const FUNCTION_ALIGNMENT: u64 = 16;
+/// An `endbr64` and a `mov`.
+const MAX_BYTES_BEFORE_FIBER_SAVE: u64 = 7;
 
 #[derive(Default)]
 pub(super) struct Survey {
-    /// Addresses that have a function's symbol, that are called, or that set up a frame pointer.
+    /// Addresses that have a function's symbol, that are called, or that have a known prologue.
     pub functions: BTreeSet<u64>,
     /// Addresses that code computes: mostly those of functions, but also of labels and tables.
     pub pointed_at: HashSet<u64>,
@@ -35,6 +37,7 @@ impl Survey {
         let mut budget = MAX_INSTRUCTIONS;
         for gap in gaps {
             let (mut previous, mut previous_starts_block) = (Instruction::default(), false);
+            let mut block_start = gap.address;
             for instruction in instructions(*gap, binary.word()).take(budget) {
                 budget -= 1;
                 if is_padding(&instruction) {
@@ -46,6 +49,13 @@ impl Survey {
                 }
                 if previous_starts_block && is_prologue(&previous, &instruction) {
                     survey.functions.insert(previous.ip());
+                }
+                if starts_block {
+                    block_start = instruction.ip();
+                } else if saves_fiber(&previous, &instruction)
+                    && previous.ip() - block_start <= MAX_BYTES_BEFORE_FIBER_SAVE
+                {
+                    survey.functions.insert(block_start);
                 }
                 calls.extend(callee(&previous).map(|callee| (callee, instruction.ip())));
                 survey.functions.extend(callee(&instruction));
@@ -73,6 +83,13 @@ fn is_prologue(first: &Instruction, second: &Instruction) -> bool {
     (first.mnemonic(), second.mnemonic()) == (Mnemonic::Push, Mnemonic::Mov)
         && [operand(first, 0), operand(second, 0), operand(second, 1)]
             == [Register::RBP, Register::RBP, Register::RSP]
+}
+
+/// `lea sp, [sp - n]; stmxcsr [sp]`, with which Boost.Context starts a switch. That never returns,
+/// so a trace cannot prove its frame.
+fn saves_fiber(first: &Instruction, second: &Instruction) -> bool {
+    (first.mnemonic(), second.mnemonic()) == (Mnemonic::Lea, Mnemonic::Stmxcsr)
+        && [operand(first, 0), first.memory_base(), second.memory_base()] == [Register::RSP; 3]
 }
 
 fn computed_address(instruction: &Instruction) -> Option<u64> {

@@ -6,7 +6,7 @@ use iced_x86::{FlowControl, Instruction, Mnemonic};
 
 use super::{Analysis, frame::Frame};
 use crate::{
-    Rule,
+    Action, Register, Rule,
     compile::x86::instruction::{callee, is_self_locating},
 };
 
@@ -37,6 +37,8 @@ pub(super) struct Trace {
     /// The frame at a jump through a register or a table.
     pub dispatch: Option<Frame>,
     jumps: Vec<(u64, Frame)>,
+    /// The frames of variable size. They are traced again if another path keeps fewer ways to the CFA.
+    variable: HashMap<u64, Frame>,
     /// Where calls would return. They are followed only until the trace is confirmed.
     pub resumes: Vec<(u64, Frame)>,
     is_confirmed: bool,
@@ -81,12 +83,23 @@ impl Analysis<'_> {
         &mut self,
         trace: &mut Trace,
         address: u64,
-        frame: Frame,
+        mut frame: Frame,
         start: Start,
     ) -> Result<(), Contradiction> {
-        if let Some(rule) = self.traced_rule(trace, address) {
+        if let Some(earlier) = trace.variable.get(&address).filter(|_| !frame.is_root) {
+            let are_both_lost = [earlier.rule(), frame.rule()] == [Rule::MISSING; 2];
+            frame = earlier.meet(&frame);
+            ensure(are_both_lost || frame.rule() != Rule::MISSING)?;
+            if frame == *earlier {
+                return Ok(());
+            }
+        } else if let Some(rule) = self.traced_rule(trace, address) {
             trace.is_confirmed |= self.steps.contains_key(&address);
-            return ensure(frame.is_root || rule.action() == frame.rule().action());
+            let is_another_way =
+                frame.has_variable_size() && frame.variable_actions().any(|it| it == rule.action());
+            return ensure(
+                frame.is_root || is_another_way || rule.action() == frame.rule().action(),
+            );
         }
         if let Some(rule) = self.known.rule_at(address) {
             trace.is_confirmed |= rule.action() == frame.rule().action();
@@ -95,7 +108,13 @@ impl Analysis<'_> {
         ensure(!instruction.is_invalid() && !frame.is_overdrawn())?;
         let after = frame.after(&instruction, &mut self.info);
         // The instruction that marks the root has no caller either.
-        let rule = if after.is_root { after.rule() } else { frame.rule() };
+        // A call's rule serves its callees, which overwrite scratch registers.
+        let is_variable_call = frame.has_variable_size()
+            && (callee(&instruction).is_some() || instruction.is_call_near_indirect());
+        let rule = if after.is_root || is_variable_call { after.rule() } else { frame.rule() };
+        if frame.has_variable_size() {
+            trace.variable.insert(address, frame);
+        }
         trace.steps.insert(address, Step { end: instruction.next_ip(), rule });
         trace.follow(&instruction, after, &frame, start)?;
         if callee(&instruction).is_some_and(|callee| self.survey.never_returns(callee)) {
@@ -142,7 +161,12 @@ impl Trace {
                 let is_aligned = before.sp_depth.is_none_or(|depth| depth % CALL_ALIGNMENT == 0);
                 // Compilers skip the alignment for callees that they can see into.
                 ensure(is_aligned || start == Start::Certain || instruction.is_call_near())?;
-                self.is_confirmed |= is_aligned && before.rule() != Rule::MISSING;
+                // Where only a copy of the stack pointer leads to the CFA, any code would pass.
+                let is_checked = match before.rule().action() {
+                    Action::Offset { base: Register::SP | Register::BP, .. } => true,
+                    action => action != Action::Missing && !before.has_variable_size(),
+                };
+                self.is_confirmed |= is_aligned && is_checked;
                 self.resumes.push((next, after));
             }
             FlowControl::Exception => self.block_ends.push(next),

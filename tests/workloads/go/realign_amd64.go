@@ -1,0 +1,10 @@
+package main
+
+import "workload/assembly"
+
+func init() { workloads["realign"] = realign }
+
+func realign() {
+	assembly.InRegister(1000000)
+	assembly.InSlot(1000000)
+}
