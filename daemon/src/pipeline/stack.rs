@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use profd_unwind::{Action, Leaf, LeafStep, Register, Rule, RuntimeAddress};
+use profd_unwind::{Action, Leaf, LeafStep, Register, Rule, RuntimeAddress, Stop};
 
 use super::{
     frames::{Context, Frames, GeneratedFrames, Halt, halt_for},
@@ -179,6 +179,13 @@ impl Walk {
             frames.push_neighbours(address, &self.stack.frames[frames.list.len()..]);
         }
         match &mut self.stack.end {
+            // A sampler without rules cannot tell a root from a broken chain of frame pointers.
+            WalkEnd::Stopped(Stop::NoProgress)
+                if (self.stack.frames.last().and_then(|&last| frames.rule_at(last)))
+                    .is_some_and(|rule| rule.action() == Action::Root) =>
+            {
+                Halt::Root
+            }
             WalkEnd::Stopped(stop) => halt_for(*stop),
             WalkEnd::DepthLimit => Halt::Truncated(Truncation::DepthLimit),
             WalkEnd::Missed(miss) => {

@@ -70,9 +70,14 @@ impl RawStack {
         let kept = if task.is_empty() { thread.len() } else { self.task_index.max(1) };
         let entries = thread.iter().take(kept).chain(task).map(|entry| entry & USER_ADDRESS_BITS);
         // The root returns to 0, and the kernel adds 1 to each entry of a task.
-        let frames = instructions(entries.take_while(|&entry| entry > 1));
+        let frames = instructions(entries.clone().take_while(|&entry| entry > 1));
+        // A task's chain has no such mark at its end.
+        let has_root = entries.count() > frames.len() || !task.is_empty();
         let end = match self.flags & TRUNCATED {
-            0 if !frames.is_empty() => WalkEnd::Stopped(Stop::Root),
+            0 if !frames.is_empty() && has_root => WalkEnd::Stopped(Stop::Root),
+            // The kernel also stops, without a flag, at a frame pointer that is 0, is misaligned or
+            // does not ascend. Only the last frame's rule can tell a thread's entry from a broken chain.
+            0 if !frames.is_empty() => WalkEnd::Stopped(Stop::NoProgress),
             _ if self.length as u64 >= MAX_USER_ENTRIES => WalkEnd::DepthLimit,
             _ => WalkEnd::Stopped(Stop::UnreadableStack),
         };

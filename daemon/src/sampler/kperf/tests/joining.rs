@@ -90,8 +90,10 @@ fn kernel_threads_count_at_once_and_idle_ones_not_at_all() {
 fn stacks_end_as_their_headers_say() {
     let deep: Vec<u64> = [0xa0].into_iter().chain([0xb1; 255]).collect();
     let too_deep = format!(" a0{} too deep", " b0".repeat(254));
-    let cases: [([u64; 4], &[u64], &str); 7] = [
-        ([WHOLE, 3, 0, 0], &[0xa0, 0x1234_8000_0000_00b1, 0xc1], " a0 b0 root"),
+    let cases: [([u64; 4], &[u64], &str); 8] = [
+        ([WHOLE, 4, 0, 0], &[0xa0, 0x1234_8000_0000_00b1, 0, 0xc1], " a0 b0 root"),
+        // A broken chain has neither a flag nor a final 0.
+        ([WHOLE, 3, 0, 0], &[0xa0, 0xb1, 0xc1], " a0 b0 cut"),
         ([WHOLE, 5, 0, 0], &[0xa0, 0xb1, 0, 0xbad, 0xc1], " a0 b0 root"),
         ([WHOLE | 0x10, 3, 0, 0], &[0xa0, 0xb1, 0xc1], " a0 b0 cut"),
         ([WHOLE | 0x10, 256, 0, 0], &deep, &too_deep),

@@ -20,7 +20,7 @@ use super::{
     TICK,
     kernel::{Model, State},
     open,
-    world::IN_KERNEL,
+    world::{IN_KERNEL, WHOLE},
 };
 use crate::sampler::Pid;
 
@@ -249,6 +249,26 @@ fn processes_that_were_there_first() {
         assert_eq!(library.path, "/usr/lib/system/libsystem_kernel.dylib");
         assert_eq!(library.build_id, fixtures.uuid("arm64/kernel.dylib"));
     }
+}
+
+#[test]
+fn a_chain_without_a_final_zero_is_whole_only_at_a_threads_entry() {
+    let fixtures = Fixtures::build();
+    let model = apple_silicon(&fixtures);
+    let thread = model.lock().start(10, "app");
+    fixtures.map(&mut model.lock(), 10, "app", "arm64", LINKED + SLIDE);
+    let [main, work] = ["main", "work"].map(|it| fixtures.after_call("arm64/app", it, 0) + SLIDE);
+    let dyld_pages =
+        fixtures.path("arm64/dyld.dylib").metadata().unwrap().len().next_multiple_of(0x4000);
+    let entry =
+        fixtures.after_call("arm64/kernel.dylib", "thread_start", 0) + CACHE + 0x4000 + dyld_pages;
+    let [profile, _] = fixtures.record(&model, None, |state| {
+        for outermost in [entry, main] {
+            state.tick(thread, &[]);
+            state.leave_kernel_with(thread, [WHOLE, 3, 0, 0], &[work, outermost, work]);
+        }
+    });
+    assert_eq!(stacks(&profile, 10), ["[truncated];main;work 1", "thread_start;work 1"]);
 }
 
 #[test]

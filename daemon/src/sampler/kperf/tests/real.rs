@@ -70,7 +70,8 @@ fn a_user_stack(records: &[Record]) {
         [entries[0], entries[1] - 1, entries[2] - 1, entries[3] - 1].map(RuntimeAddress)
     );
     assert_eq!(user.leaf_caller.map(LeafCaller::call), Some(RuntimeAddress(entries[4] - 1)));
-    assert!(matches!(user.end, WalkEnd::Stopped(Stop::Root)));
+    // It has no final 0, so the rule of its last frame decides.
+    assert!(matches!(user.end, WalkEnd::Stopped(Stop::NoProgress)));
 
     // The thread's information counts only in a tick, so the group is given a tick's flag.
     let mut tick = records.to_vec();
