@@ -6,6 +6,12 @@ use profd_unwind::{CodeAddress, Cursor, Machine, Register, RuntimeAddress, WordS
 use crate::{maps::settings, task::Task};
 
 const USER_32_BIT_CS: u64 = 0x23;
+/// With FRED (flexible return and event delivery), `ss` also holds the type and the vector of the
+/// event that entered the kernel.
+const FRED_EVENT: u64 = 0xf << 48 | 0xff << 32;
+const FRED_SYSCALL: u64 = 7 << 48 | 1 << 32;
+/// `-ENOSYS`, which the kernel keeps in rax while a system call runs.
+const NO_RESULT_YET: i64 = -38;
 /// Where most Go programs keep the current `g`, from the thread pointer.
 pub(crate) const GO_THREAD_LOCAL: i64 = -8;
 
@@ -27,8 +33,12 @@ pub(crate) fn place_cursor(saved: &Registers, cursor: &mut Cursor) -> Option<()>
     if saved.cs & 3 != 3 || saved.rip == 0 {
         return None;
     }
-    // `syscall` leaves its return address in rcx, and may be the last instruction of a function.
-    let in_system_call = saved.orig_rax.cast_signed() >= 0 && saved.rcx == saved.rip;
+    // `syscall` may be the last instruction of a function. It leaves its return address in rcx,
+    // except under FRED. An exec then clears the event in `ss`, and a signal's delivery sets rax.
+    let under_fred =
+        saved.ss & FRED_EVENT == FRED_SYSCALL && saved.rax.cast_signed() == NO_RESULT_YET;
+    let in_system_call =
+        saved.orig_rax.cast_signed() >= 0 && (saved.rcx == saved.rip || under_fred);
     let pc = RuntimeAddress(saved.rip);
     let pc = if in_system_call { CodeAddress::Return(pc) } else { CodeAddress::Interrupted(pc) };
     let machine = if saved.cs & 0xffff == USER_32_BIT_CS { Machine::X86 } else { Machine::X86_64 };
