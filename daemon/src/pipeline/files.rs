@@ -15,7 +15,7 @@ use crate::{
     binaries::{Binary, Compiler, LayoutSlot, LocalBinary, Names, OpenFile, Precedence},
     clock::Timestamp,
     problems::Problems,
-    sampler::{FileMapping, FileName, FileVersion, Pid, PinError, PinnedFile, System},
+    sampler::{FileMapping, FileName, FileVersion, MappedInode, Pid, PinError, PinnedFile, System},
 };
 
 /// A file is kept in existence for the samples that come this long after it was last mapped.
@@ -101,7 +101,8 @@ pub(super) struct Files {
     problems: Problems,
     held: HashMap<FileName, (PinnedFile, Timestamp)>,
     /// Links and mounts give a file many paths, and its frames show the one that was mapped.
-    known: HashMap<(FileVersion, PathBuf, Part), Rc<CodeFile>>,
+    /// An unconfirmed file stands only for the inode that it was taken for.
+    known: HashMap<(FileVersion, Option<MappedInode>, PathBuf, Part), Rc<CodeFile>>,
 }
 
 impl Files {
@@ -116,7 +117,13 @@ impl Files {
         pids: &[Pid],
         file: &FileMapping,
     ) -> Novelty {
-        if let Some((_, last_mapped)) = self.held.get_mut(&file.name) {
+        if let Some((held, last_mapped)) = self.held.get_mut(&file.name) {
+            // It may be another container's file, which must not stand in the way for long.
+            if held.unconfirmed.is_some()
+                && let Ok(pinned) = system.pin(pids, file)
+            {
+                *held = pinned;
+            }
             *last_mapped = file.seen;
             return Novelty::MappedLately;
         }
@@ -143,7 +150,8 @@ impl Files {
         let reason = match self.pin(system, pids, file) {
             Ok(pinned) => {
                 let version = pinned.version;
-                let key = (version, file.name.path.clone(), file.name.part.clone());
+                let key =
+                    (version, pinned.unconfirmed, file.name.path.clone(), file.name.part.clone());
                 if let Some(known) =
                     self.known.get(&key).filter(|known| !known.is_due_for_retry(now))
                 {

@@ -68,12 +68,28 @@ pub(crate) enum Life {
 pub(crate) struct PinnedFile {
     pub version: FileVersion,
     pub descriptor: OwnedFd,
-    pub reopen: fn(&OwnedFd) -> io::Result<File>,
+    /// Set if only opening it can tell whether it is the mapped file. That fails if it is not.
+    pub unconfirmed: Option<MappedInode>,
+    pub reopen: fn(&Self) -> io::Result<File>,
+}
+
+/// The numbers by which the kernel reports a mapping's file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct MappedInode {
+    pub device: u64,
+    pub inode: u64,
+}
+
+#[cfg(target_os = "linux")]
+impl MappedInode {
+    pub(crate) fn of(name: &super::FileName) -> Self {
+        Self { device: name.device, inode: name.inode }
+    }
 }
 
 impl PinnedFile {
     pub(crate) fn open(&self) -> io::Result<File> {
-        (self.reopen)(&self.descriptor)
+        (self.reopen)(self)
     }
 
     /// Whether `opened` has been written since it was pinned. Deleting it does not count.

@@ -1,9 +1,11 @@
 //! Debian's kernels, in virtual machines.
 
-use std::{path::Path, time::Duration};
+use std::{fs, path::Path, time::Duration};
 
 use profd_profile::{Profile, Sample};
-use profd_tests::{Guest, World, count, matches, read_json, read_profile, stacks};
+use profd_tests::{
+    Guest, World, count, if_installed, matches, project_path, read_json, read_profile, stacks,
+};
 
 use crate::{off_cpu, python};
 
@@ -68,6 +70,7 @@ runs_on_cpu_1 returned
 kill -STOP $daemon; echo 0 >$cpu; echo 1 >$cpu; kill -CONT $daemon
 runs_on_cpu_1 unnoticed
 shows_nested
+/overlay.sh $daemon
 records_a_rest walked
 profctl record --off-cpu --timeout 5m -d 1s -o everyone.pb.gz
 save open
@@ -126,6 +129,22 @@ fn assert_off_cpu(results: &Path) {
     assert_eq!(["init", "kthreadd"].map(blocked), [everyone.duration(), Duration::ZERO]);
 }
 
+fn assert_overlay(profile: &Profile) {
+    let runs = |sample: &Sample, file: &str| {
+        sample.frames().any(|frame| frame.mapping.is_some_and(|it| it.path.ends_with(file)))
+    };
+    for file in ["/copied_up", "/metacopy", "/ended"] {
+        let is_named = |it: &Sample| matches(it, "_start;*;main;heavy;spin");
+        assert!(count(profile, |it| runs(it, file) && is_named(it)) >= 10, "{file}");
+        assert_mostly(profile, 10, |it| runs(it, file), |it| !it.is_truncated());
+    }
+    for file in ["/swapped", "/overwritten"] {
+        let is_unnamed =
+            |it: &Sample| has(it, |name| name.starts_with(&format!("{}+", &file[1..])));
+        assert_mostly(profile, 10, |it| runs(it, file), |it| it.is_truncated() && is_unnamed(it));
+    }
+}
+
 fn assert_kernel(series: &str) -> Option<()> {
     let world = World::new(&Guest::TOOLS)?;
     let guest = Guest::new(&world, series)?;
@@ -133,6 +152,9 @@ fn assert_kernel(series: &str) -> Option<()> {
         guest.install(&world.gcc(&format!("{name}.c"), name, &[]));
     }
     guest.install(Path::new("/usr/bin/python3.11"));
+    let overlay = if_installed(&format!("kernels/overlay-{series}.ko"))?;
+    fs::copy(overlay, world.path("root/overlay.ko")).unwrap();
+    fs::copy(project_path("tests/workloads/overlay.sh"), world.path("root/overlay.sh")).unwrap();
     let results = guest.run(&(python::prepare_guest(&world, "/usr") + SCRIPT));
     assert_off_cpu(&results);
     let profile = read_profile(results.join("open.pb.gz"));
@@ -140,6 +162,7 @@ fn assert_kernel(series: &str) -> Option<()> {
     println!("{} in {}", status["truncation_reasons"], status["truncating_binaries"]);
 
     python::assert_nested(&profile);
+    assert_overlay(&profile);
 
     let in_split = |sample: &Sample| sample.label("comm") == Some("split");
     assert_mostly(&profile, 200, in_split, |sample| {

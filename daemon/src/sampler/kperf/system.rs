@@ -62,7 +62,8 @@ impl System for Tracker {
         Ok(PinnedFile {
             version,
             descriptor: opened.into(),
-            reopen: |it| Ok(it.try_clone()?.into()),
+            unconfirmed: None,
+            reopen: |it| Ok(it.descriptor.try_clone()?.into()),
         })
     }
 

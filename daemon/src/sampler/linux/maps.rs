@@ -1,6 +1,12 @@
 //! A process's executable mappings.
 
-use std::{ffi::OsStr, fs, io::Read, ops::Range, os::unix::ffi::OsStrExt};
+use std::{
+    ffi::OsStr,
+    fs,
+    io::{self, Read},
+    ops::Range,
+    os::unix::ffi::OsStrExt,
+};
 
 use procfs::{
     FromBufRead,
@@ -84,6 +90,13 @@ pub(super) fn snapshot(tid: Pid) -> Option<Snapshot> {
         snapshot.mappings.push(mapping);
     }
     Some(snapshot)
+}
+
+/// The file of the daemon's own mapping that starts at `address`.
+pub(super) fn own_file_at(address: u64) -> io::Result<Option<FileName>> {
+    let (text, start) = (fs::read("/proc/self/maps")?, format!("{address:08x}-"));
+    let line = text.split(|&byte| byte == b'\n').find(|line| line.starts_with(start.as_bytes()));
+    Ok(line.and_then(parse_line).map(|(_, name)| name))
 }
 
 fn executable(tid: Pid, all: &[(MemoryMap, FileName)], seen: Timestamp) -> Option<FileMapping> {

@@ -3,6 +3,7 @@
 mod cgroup;
 mod home;
 mod maps;
+mod overlay;
 mod pin;
 
 use std::{

@@ -22,8 +22,8 @@ use rustix::{
     time::{ClockId, clock_getres},
 };
 
-use super::{live_thread, maps, root_of_thread};
-use crate::sampler::{FileMapping, FileVersion, Pid, PinError, PinnedFile};
+use super::{live_thread, maps, overlay, root_of_thread};
+use crate::sampler::{FileMapping, FileVersion, MappedInode, Pid, PinError, PinnedFile};
 
 /// `O_PATH` opens no device and waits for no FIFO, whatever a process has put in the file's place.
 pub(super) const PIN: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
@@ -31,32 +31,60 @@ const OVERLAYFS: u64 = 0x794c_7630;
 const BTRFS: u64 = 0x9123_683e;
 const MAX_VDSO_BYTES: u64 = 1 << 20;
 
+/// A regular file that may be the one which the kernel reported.
+struct Candidate {
+    descriptor: OwnedFd,
+    stat: Statx,
+    /// Set if `stat` cannot tell, so that it has to be confirmed when it is opened.
+    unconfirmed: Option<MappedInode>,
+}
+
+impl Candidate {
+    fn pin(self) -> PinnedFile {
+        PinnedFile { unconfirmed: self.unconfirmed, ..pinned(self.descriptor, &self.stat) }
+    }
+}
+
 pub(super) fn pin(pids: &[Pid], file: &FileMapping) -> Result<PinnedFile, PinError> {
     let threads = || pids.iter().filter_map(|&pid| live_thread(pid));
     if file.name.path == Path::new(maps::VDSO) {
         return pin_vdso(|| threads().next(), file);
     }
     // The first try nearly always works, and is the cheapest.
-    let mut tids = pids.iter().copied().take(1).chain(threads());
-    if let Some(pinned) = tids.find_map(|tid| pin_while_mapped(tid, file)) {
-        return Ok(pinned);
-    }
+    let tids = pids.iter().copied().take(1).chain(threads());
+    let mapped = tids.filter_map(|tid| while_mapped(tid, file)).map(Ok);
     // A daemon in a container or a sandbox sees the host's files only through the first process.
     let roots = threads().chain([std::process::id(), 1]).filter_map(root_of_thread);
-    let mut named = roots.filter_map(|root| by_path(&root, &file.name.path));
-    let (descriptor, stat) =
-        named.find_map(|descriptor| verify(descriptor, file)).ok_or(PinError::Gone)?;
+    let named = roots.filter_map(|root| verify(by_path(&root, &file.name.path)?, file));
     // With the mapping gone, the inode may have been rewritten, or freed and used again.
-    ensure_before_mapping(stat.stx_ctime, stamp_lag(), file)?;
-    Ok(pinned(descriptor, &stat))
+    let named = named.filter_map(|found| {
+        match ensure_before_mapping(found.stat.stx_ctime, stamp_lag(), file) {
+            Ok(()) => Some(Ok(found)),
+            Err(error) => found.unconfirmed.is_none().then_some(Err(error)),
+        }
+    });
+    let mut likeliest = None;
+    for found in mapped.chain(named) {
+        match found? {
+            sure if sure.unconfirmed.is_none() => return Ok(sure.pin()),
+            unconfirmed => _ = likeliest.get_or_insert(unconfirmed),
+        }
+    }
+    likeliest.map(Candidate::pin).ok_or(PinError::Gone)
 }
 
-fn pin_while_mapped(tid: Pid, file: &FileMapping) -> Option<PinnedFile> {
-    let (descriptor, stat) = verify(by_mapping(tid, file)?, file)?;
+fn while_mapped(tid: Pid, file: &FileMapping) -> Option<Candidate> {
+    let found = verify(by_mapping(tid, file)?, file)?;
+    if ensure_before_mapping(found.stat.stx_ctime, stamp_lag(), file).is_ok() {
+        return Some(found);
+    }
+    // A write copies the file up, and the process goes on running the lower layer's.
+    let was_written = ensure_before_mapping(found.stat.stx_mtime, Duration::ZERO, file).is_err();
+    if was_written && file_system(&found.descriptor)? == OVERLAYFS {
+        return None;
+    }
     // Between the open and the `stat`, the process may have ended and the file been rewritten.
-    let is_as_mapped = ensure_before_mapping(stat.stx_ctime, stamp_lag(), file).is_ok()
-        || by_mapping(tid, file).and_then(|again| verify(again, file)).is_some();
-    is_as_mapped.then(|| pinned(descriptor, &stat))
+    verify(by_mapping(tid, file)?, file).map(|_| found)
 }
 
 pub(super) fn pin_again(held: &PinnedFile, file: &FileMapping) -> Result<PinnedFile, PinError> {
@@ -64,16 +92,17 @@ pub(super) fn pin_again(held: &PinnedFile, file: &FileMapping) -> Result<PinnedF
     if file.name.path == Path::new(maps::VDSO) {
         return Ok(PinnedFile { descriptor, ..*held });
     }
-    let (descriptor, stat) = verify(descriptor, file).ok_or(PinError::Gone)?;
+    let found = verify(descriptor, file).ok_or(PinError::Gone)?;
+    let stat = &found.stat;
     // A held inode cannot be used again, and deleting it sets its change time.
-    if (version(&stat).modified, stat.stx_size) == (held.version.modified, held.version.size) {
+    if (version(stat).modified, stat.stx_size) == (held.version.modified, held.version.size) {
         ensure_before_mapping(stat.stx_mtime, Duration::ZERO, file)?;
     } else {
         // `cp -p` dates its writes back, but cannot do that to the change time.
         let change = if stat.stx_nlink > 0 { stat.stx_ctime } else { stat.stx_mtime };
         ensure_before_mapping(change, stamp_lag(), file)?;
     }
-    Ok(pinned(descriptor, &stat))
+    Ok(found.pin())
 }
 
 /// How long before a write its stamp may lie: files are stamped with the time of the last tick.
@@ -118,20 +147,30 @@ fn by_mapping(tid: Pid, file: &FileMapping) -> Option<OwnedFd> {
     })
 }
 
-/// Passes a regular file that is the one which the kernel reported.
-fn verify(descriptor: OwnedFd, file: &FileMapping) -> Option<(OwnedFd, Statx)> {
+/// Passes a regular file, unless it is surely not the one which the kernel reported.
+fn verify(descriptor: OwnedFd, file: &FileMapping) -> Option<Candidate> {
     let stat = cached_stat(&descriptor)?;
+    if FileType::from_raw_mode(stat.stx_mode.into()) != FileType::RegularFile {
+        return None;
+    }
     let same_inode = stat.stx_ino == file.name.inode;
     // Stacked file systems give `stat` other numbers than they give the mapping.
-    let is_same = same_inode && version(&stat).device == file.name.device
-        || match rustix::fs::fstatfs(&descriptor).ok()?.f_type.cast_unsigned() {
+    let unconfirmed = if same_inode && version(&stat).device == file.name.device {
+        None
+    } else {
+        match file_system(&descriptor)? {
             // Its `xino` feature keeps the layer in the highest bits.
-            OVERLAYFS => stat.stx_ino << 16 == file.name.inode << 16,
-            BTRFS => same_inode,
-            _ => false,
-        };
-    let is_regular = FileType::from_raw_mode(stat.stx_mode.into()) == FileType::RegularFile;
-    (is_same && is_regular).then_some((descriptor, stat))
+            OVERLAYFS if stat.stx_ino << 16 == file.name.inode << 16 => None,
+            OVERLAYFS => Some(MappedInode::of(&file.name)),
+            BTRFS if same_inode => None,
+            _ => return None,
+        }
+    };
+    Some(Candidate { descriptor, stat, unconfirmed })
+}
+
+fn file_system(descriptor: &OwnedFd) -> Option<u64> {
+    Some(rustix::fs::fstatfs(descriptor).ok()?.f_type.cast_unsigned())
 }
 
 pub(super) fn cached_stat(file: impl AsFd) -> Option<Statx> {
@@ -150,14 +189,18 @@ pub(super) fn version(stat: &Statx) -> FileVersion {
 }
 
 pub(super) fn pinned(descriptor: OwnedFd, stat: &Statx) -> PinnedFile {
-    PinnedFile { version: version(stat), descriptor, reopen }
+    PinnedFile { version: version(stat), descriptor, unconfirmed: None, reopen }
 }
 
-fn reopen(pinned: &OwnedFd) -> io::Result<File> {
+fn reopen(pinned: &PinnedFile) -> io::Result<File> {
     // Without NONBLOCK, the file's owner could stall this with a lease.
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    Ok(rustix::fs::open(format!("/proc/self/fd/{}", pinned.as_raw_fd()), flags, Mode::empty())?
-        .into())
+    let link = format!("/proc/self/fd/{}", pinned.descriptor.as_raw_fd());
+    let file = rustix::fs::open(link, flags, Mode::empty())?.into();
+    if let Some(wanted) = pinned.unconfirmed {
+        overlay::confirm(&file, wanted)?;
+    }
+    Ok(file)
 }
 
 /// The vDSO is no file. The daemon's own copy serves, unless the process has another word size.
@@ -188,7 +231,7 @@ fn copy_vdso(tid: Pid, range: &Range<RuntimeAddress>) -> Result<PinnedFile, PinE
     std::hash::Hasher::write(&mut hasher, &image);
     let version =
         FileVersion { inode: std::hash::Hasher::finish(&hasher), size, ..FileVersion::default() };
-    Ok(PinnedFile { version, descriptor: copy.into(), reopen })
+    Ok(PinnedFile { version, descriptor: copy.into(), unconfirmed: None, reopen })
 }
 
 #[cfg(test)]
