@@ -11,6 +11,8 @@ pub const INITIAL_PID_NAMESPACE: u32 = 0xefff_fffc;
 pub struct Settings {
     /// Where the running kernel keeps what the program reads.
     pub offsets: KernelOffsets,
+    /// Those that are mounted when the daemon starts.
+    pub v1_hierarchies: V1Hierarchies,
     /// The inode of the daemon's PID namespace.
     pub pid_namespace: u32,
     /// The size of the `RING` map.
@@ -21,6 +23,37 @@ pub struct Settings {
     pub daemon_pid: u32,
     /// The entry of `SCRATCH` that belongs to no CPU.
     pub census_scratch: u32,
+}
+
+/// The hierarchies of cgroup v1, by the numbers in `/proc/PID/cgroup`.
+#[derive(Clone, Copy, Debug, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct V1Hierarchies {
+    /// 1 if there is any.
+    pub any: u32,
+    /// That named `systemd`, or 0.
+    pub systemd: u32,
+    /// That of the CPU controller, or 0.
+    pub cpu: u32,
+}
+
+impl V1Hierarchies {
+    const INODE_BITS: u32 = 46;
+
+    /// A cgroup as samples give it. The v2 hierarchy is number 0, so there the id is the inode.
+    #[inline]
+    pub const fn cgroup_id(hierarchy: u32, inode: u64) -> u64 {
+        (hierarchy as u64 & 0xffff) << Self::INODE_BITS | inode & ((1 << Self::INODE_BITS) - 1)
+    }
+
+    /// The hierarchy and the inode of a v1 cgroup.
+    #[inline]
+    pub const fn split(id: u64) -> Option<(u32, u64)> {
+        match (id >> Self::INODE_BITS) as u32 {
+            0 => None,
+            hierarchy => Some((hierarchy, Self::cgroup_id(0, id))),
+        }
+    }
 }
 
 /// Byte offsets of kernel fields, each named `structure_field`. Rust has no CO-RE relocations.
@@ -72,6 +105,9 @@ pub struct KernelOffsets {
     /// The cgroup in the v2 hierarchy.
     pub css_set_default: u32,
     pub cgroup_parent: u32,
+    /// Its hierarchy's `cgroup_root`.
+    pub cgroup_root: u32,
+    pub root_hierarchy_id: u32,
     /// Its `kernfs_node`.
     pub cgroup_node: u32,
     pub node_id: u32,

@@ -18,7 +18,7 @@ use crate::{
 const MAX_PROCESSES: usize = 1 << 18;
 /// A process still has samples after its exit is reported, while the kernel tears it down.
 const LINGER: Duration = Duration::from_secs(2);
-/// Under cgroup v1 nothing tells that a process has moved.
+/// No id changes when a cgroup is renamed, or with a move in a v1 hierarchy that was mounted late.
 const CGROUP_REUSE: Duration = Duration::from_secs(10);
 /// How often a process is read again for executing code that it is not known to have.
 const REREAD_INTERVAL: Duration = Duration::from_secs(1);

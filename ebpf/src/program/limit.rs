@@ -15,7 +15,7 @@ pub(crate) const VERDICT_SLOTS: u32 = 4096;
 /// A verdict lasts for up to 2^32 ns. That bounds the error after a rename, or a reused address.
 const VERDICT_AGE_BITS: u32 = 32;
 /// Under cgroup v1 there can be one for each controller, besides systemd's and that of v2.
-const MAX_HIERARCHIES: usize = 20;
+pub(crate) const MAX_HIERARCHIES: usize = 20;
 const MAX_DEPTH: usize = 32;
 /// Paths are written backwards from here, where they end. A power of two, for masking.
 const PATH_END: usize = MAX_DEPTH * KEY_BYTES;

@@ -5,6 +5,7 @@
 #![allow(unsafe_code, reason = "kernel helpers and map values are reached through raw pointers")]
 
 mod census;
+mod cgroup;
 mod copy;
 mod cpython;
 mod go;

@@ -7,7 +7,7 @@ use profd_ebpf::{records::SampleHeader, settings::INITIAL_PID_NAMESPACE};
 use profd_unwind::WordSize;
 
 use crate::{
-    machine,
+    cgroup, machine,
     maps::{Record, settings},
 };
 
@@ -116,9 +116,28 @@ impl Task {
         offset != 0 && self.field::<u8>(offset) != 0
     }
 
-    /// In the v2 hierarchy.
+    /// The `css_set` of its process, which is its `leader`'s. Threads may have others under v1.
+    #[inline]
+    pub(crate) fn process_cgroups(self, leader: u64) -> u64 {
+        let offsets = &settings().offsets;
+        // A leader that has ended is left behind when its process moves.
+        let has_ended = read::<u32>(leader, offsets.task_flags) & PF_EXITING != 0;
+        if has_ended {
+            self.field(offsets.task_cgroups)
+        } else {
+            read(leader, offsets.task_cgroups)
+        }
+    }
+
+    /// The cgroup that labels its samples.
     #[inline]
     pub(crate) fn cgroup_id(self) -> u64 {
+        // The setting is constant, so without v1 the verifier takes this out.
+        if settings().v1_hierarchies.any != 0
+            && let id @ 1.. = cgroup::v1_id(self)
+        {
+            return id;
+        }
         let offsets = &settings().offsets;
         let cgroup = load(self.load(offsets.task_cgroups), offsets.css_set_default);
         load(load(cgroup, offsets.cgroup_node), offsets.node_id)

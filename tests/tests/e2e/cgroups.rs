@@ -166,26 +166,59 @@ fn a_running_process_counts_once_it_is_moved_into_a_chosen_cgroup() {
 #[test]
 fn samples_from_before_a_move_do_not_get_the_new_cgroup() {
     let Some(world) = world_with("before after") else { return };
-    let is_v2 = |subtree: &Subtree| subtree.directory.join("cgroup.type").exists();
-    let Some(subtree) = Subtree::in_each_hierarchy(&world).into_iter().find(is_v2) else {
-        return skip("cgroup v2 is not mounted").unwrap_or_default();
-    };
-    let daemon = world.daemon(&[]);
-    daemon.process.signal(Signal::STOP);
-    let script = format!(
-        "mkdir {0}/old {0}/new; echo 0 >{0}/old/cgroup.procs
+    for subtree in Subtree::in_each_hierarchy(&world) {
+        world.script("rm -rf state");
+        let daemon = world.daemon(&[]);
+        daemon.process.signal(Signal::STOP);
+        let script = format!(
+            "mkdir {0}/old {0}/new; echo 0 >{0}/old/cgroup.procs
         exec ./before 200 sh -c 'echo 0 >{0}/new/cgroup.procs; echo moved; exec ./after 600000'",
-        subtree.directory.display()
-    );
-    let moving = world.spawn(Command::new("bash").args(["-ec", &script]));
-    moving.wait_for("moved");
-    daemon.process.signal(Signal::CONT);
+            subtree.directory.display()
+        );
+        let moving = world.spawn(Command::new("bash").args(["-ec", &script]));
+        moving.wait_for("moved");
+        daemon.process.signal(Signal::CONT);
 
-    let selection = format!("cgroup={}/new", subtree.path);
-    let in_new = || Some(daemon.profile(&["--where", &selection]));
-    let in_new = eventually("samples", || in_new().filter(|it| samples_of(it, "after") > 0));
-    assert_eq!(samples_of(&in_new, "before"), 0);
-    assert!(samples_of(&daemon.profile(&[]), "before") > 100);
+        let selection = format!("cgroup={}/new", subtree.path);
+        let in_new = || Some(daemon.profile(&["--where", &selection]));
+        let in_new = eventually("samples", || in_new().filter(|it| samples_of(it, "after") > 0));
+        assert_eq!(samples_of(&in_new, "before"), 0);
+        assert!(samples_of(&daemon.profile(&[]), "before") > 100);
+    }
+}
+
+#[test]
+fn under_v1_processes_that_moved_and_ended_unseen_have_their_new_unit() {
+    let Some(world) = world_with("parent first second") else { return };
+    let is_v1 = |subtree: &Subtree| !subtree.directory.join("cgroup.type").exists();
+    // A host with v2 alone has none.
+    for subtree in Subtree::in_each_hierarchy(&world).into_iter().filter(is_v1) {
+        let daemon = world.daemon(&[]);
+        let script = format!(
+            "cd {}; mkdir {{parent,first,second}}.service; echo 0 >parent.service/cgroup.procs
+            {1}/parent 100; echo started; until [ -e {1}/go ]; do sleep 0.05; done
+            for it in first second first second; do
+                (echo 0 >$it.service/cgroup.procs; exec {1}/$it 30)
+            done
+            echo ended; exec sleep 600",
+            subtree.directory.display(),
+            world.path("").display()
+        );
+        let parent = world.spawn(Command::new("bash").args(["-ec", &script]));
+        parent.wait_for("started");
+        daemon.profile(&[]);
+        daemon.process.signal(Signal::STOP);
+        fs::write(world.path("go"), "").unwrap();
+        parent.wait_for("ended");
+        daemon.process.signal(Signal::CONT);
+
+        let profile = daemon.profile(&[]);
+        for comm in ["parent", "first", "second"] {
+            let own = profile.samples().filter(|it| it.label("comm") == Some(comm));
+            let units: HashSet<_> = own.map(|it| it.label("unit")).collect();
+            assert_eq!(units, [Some(&*format!("{comm}.service"))].into());
+        }
+    }
 }
 
 #[test]

@@ -66,6 +66,8 @@ pub(super) fn kernel_offsets() -> Result<KernelOffsets> {
         css_set_default: bytes("css_set", "dfl_cgrp")?,
         // `self` comes first, so a pointer to the parent's is one to the parent.
         cgroup_parent: bytes("cgroup", "self.parent")?,
+        cgroup_root: bytes("cgroup", "root")?,
+        root_hierarchy_id: bytes("cgroup_root", "hierarchy_id")?,
         cgroup_node: bytes("cgroup", "kn")?,
         node_id: bytes("kernfs_node", "id")?,
         node_name: bytes("kernfs_node", "name")?,

@@ -14,7 +14,7 @@ use profd_ebpf::settings::{INITIAL_PID_NAMESPACE, Settings};
 use zerocopy::IntoBytes;
 
 use super::{btf, clocks::TickPrograms, perf::online_cpus};
-use crate::sampler::KernelSupport;
+use crate::sampler::{KernelSupport, linux};
 
 const IDLE_PROGRAM: &str = "sample_idle";
 /// How many times as many CPUs as are online there is room for, and for how many at least.
@@ -70,6 +70,7 @@ pub(super) fn load(
     let (daemon_pid, census_scratch) = (std::process::id(), cpus);
     let settings = Settings {
         offsets,
+        v1_hierarchies: linux::v1_hierarchies(),
         pid_namespace,
         ring_bytes,
         spare_address_bits,

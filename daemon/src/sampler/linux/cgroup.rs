@@ -4,7 +4,9 @@ use std::{fs, io::Read, os::unix::fs::MetadataExt, sync::Arc};
 
 use foldhash::HashMap;
 use procfs::{FromBufRead, ProcessCGroup, ProcessCGroups, process::StatFlags};
+use profd_ebpf::settings::V1Hierarchies;
 
+use super::cgroup_v1::{V1Cgroups, v1_hierarchies};
 use crate::sampler::Pid;
 
 const MAX_REMEMBERED: usize = 8192;
@@ -13,8 +15,11 @@ const V2_MOUNTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 /// Remembers paths by v2 id, so that a process that is already gone still gets its own.
 #[derive(Default)]
 pub(super) struct Cgroups {
+    /// Set if v1 was mounted at the start. A sample then gives a v2 id only if that one tells most.
+    v1: Option<V1Cgroups>,
     /// `None` if processes with that id differ under v1.
     paths: HashMap<u64, Option<Arc<str>>>,
+    /// Whether v1 was mounted later, so that samples say nothing of it.
     has_v1: bool,
     /// A storm's processes are nearly all in one place, and under v1 each has to be read.
     last: Option<Reading>,
@@ -28,7 +33,14 @@ struct Reading {
 }
 
 impl Cgroups {
+    pub(super) fn new() -> Self {
+        Self { v1: (v1_hierarchies().any != 0).then(V1Cgroups::default), ..Self::default() }
+    }
+
     pub(super) fn path(&mut self, pid: Pid, id: u64) -> Option<Arc<str>> {
+        if let Some((hierarchy, inode)) = V1Hierarchies::split(id) {
+            return self.v1.as_mut()?.path(pid, hierarchy, inode);
+        }
         let remembered = self.paths.get(&id).cloned().flatten();
         if remembered.is_some() && !self.has_v1 {
             return remembered;
@@ -42,6 +54,7 @@ impl Cgroups {
             return Some(last.path.clone());
         }
         let mut cgroups = ProcessCGroups::from_buf_read(&*listing).ok()?.0;
+        cgroups.retain(|cgroup| cgroup.hierarchy == 0 || self.v1.is_none());
         self.has_v1 = cgroups.iter().any(|cgroup| cgroup.hierarchy != 0);
         // Under v1, a thread that is exiting shows as being in the root.
         let mut is_telling = cgroups.iter().any(|it| it.hierarchy != 0 && it.pathname != "/");

@@ -1,6 +1,7 @@
 //! Running processes, as `/proc` shows them.
 
 mod cgroup;
+mod cgroup_v1;
 mod home;
 mod maps;
 mod overlay;
@@ -21,7 +22,7 @@ use rustix::{
 };
 
 use self::cgroup::Cgroups;
-pub(super) use self::maps::code_mapping;
+pub(super) use self::{cgroup_v1::v1_hierarchies, maps::code_mapping};
 use super::{
     FileMapping, FileVersion, Home, Life, MemoryOpener, Pid, PinError, PinnedFile, Snapshot,
     System, Usage,
@@ -46,7 +47,7 @@ impl Linux {
             "this time namespace shifts the monotonic clock; run it in the host's time namespace"
         );
         let pid_namespace = fs::metadata("/proc/self/ns/pid")?.ino().try_into()?;
-        Ok(Self { pid_namespace, cgroups: Cgroups::default() })
+        Ok(Self { pid_namespace, cgroups: Cgroups::new() })
     }
 
     pub(super) fn pid_namespace(&self) -> u32 {
