@@ -86,7 +86,7 @@ pub struct SampleHeader {
     pub period: u64,
     /// Its `thread` is 0 for a tick.
     pub wait: WaitId,
-    /// The task's cgroup in the v2 hierarchy.
+    /// The task's cgroup, as [`V1Hierarchies::cgroup_id`](crate::settings::V1Hierarchies::cgroup_id) has it.
     pub cgroup_id: u64,
     /// The process, as the daemon's PID namespace numbers it.
     pub pid: u32,
