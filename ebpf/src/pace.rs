@@ -1,8 +1,10 @@
 //! Which of a thread's switches are recorded, and what each then counts for.
 //!
-//! Up to a rate, all are. Past it a switch is recorded by chance, and a brief wait counts for the
-//! inverse of that chance, which makes every sum right on average. A long wait would be too large a
-//! stake, so it counts once whether or not its switch was drawn.
+//! Up to a rate, all are, and count once. Past it waits are sampled: each is added to the thread's
+//! exact totals, and a few are drawn by chance, to tell how those are shared among stacks. A long
+//! wait would outweigh the others, so it counts once whether or not its switch was drawn.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 const SECOND: u64 = 1_000_000_000;
 /// A thread may be this many switches ahead of the rate.
@@ -14,6 +16,8 @@ const MAX_HALVINGS: u64 = 20;
 const LARGEST_STAKE: u64 = 64;
 /// A rest of this many such intervals pays for seeing the thread's places anew.
 const REST: u64 = 8;
+/// The unit of [`Sum::variance`], in square nanoseconds. It keeps one wait's term within 64 bits.
+pub const VARIANCE_UNIT: u64 = 1024;
 
 /// One thread's recent switches.
 #[derive(Clone, Copy, Debug)]
@@ -31,26 +35,89 @@ pub struct Pace {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct Draw {
-    /// What the wait counts for if it is brief. 0 if the switch is not recorded.
-    weight: u64,
-    /// A wait of fewer nanoseconds than this is brief.
+    /// The inverse of its chance to be recorded.
+    weight: u32,
+    is_recorded: u32,
+    /// A wait of fewer nanoseconds than this is sampled.
     long: u64,
+}
+
+/// A thread's sampled waits in one state, drawn or not. The fields only rise, and may wrap around.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout,
+)]
+#[repr(C)]
+pub struct Sum {
+    /// Their time.
+    pub nanoseconds: u64,
+    /// How many began in this state.
+    pub switches: u64,
+    /// That of an estimate of their time from the drawn ones, in [`VARIANCE_UNIT`]s.
+    pub variance: u64,
+}
+
+/// All of a thread's sampled waits. They are running totals, so a report makes up for a lost one.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Totals {
+    /// When they started from zero. While this is 0, they mean nothing.
+    pub since: u64,
+    /// Up to the wake-ups.
+    pub blocked: Sum,
+    /// From there on.
+    pub runnable: Sum,
 }
 
 impl Draw {
     /// Recorded, and standing only for itself.
-    pub const CERTAIN: Self = Self { weight: 1, long: 0 };
+    pub const CERTAIN: Self = Self { weight: 1, is_recorded: 1, long: 0 };
 
     /// Whether the stack is taken.
     #[inline]
     pub fn is_recorded(self) -> bool {
-        self.weight != 0
+        self.is_recorded != 0
     }
 
-    /// How many times a wait of this many nanoseconds counts.
+    /// Takes the wait out of the sampling, so that its time can be reported before it has ended.
     #[inline]
-    pub fn weight(self, length: u64) -> u64 {
-        if length < self.long { self.weight } else { 1 }
+    pub fn count_once(&mut self) {
+        self.long = 0;
+    }
+
+    /// Ends a wait, and gives the weight to report it with: 1 if it counts once. Otherwise it is
+    /// added to `totals`, and the weight is 0 unless it was drawn.
+    #[inline]
+    pub fn end(self, blocked: u64, runnable: u64, totals: &mut Totals) -> u64 {
+        if blocked.wrapping_add(runnable) >= self.long {
+            return 1;
+        }
+        let weight = u64::from(self.weight);
+        if blocked != 0 {
+            totals.blocked.add(blocked, 1, weight);
+        }
+        totals.runnable.add(runnable, u64::from(blocked == 0), weight);
+        if self.is_recorded() { weight } else { 0 }
+    }
+}
+
+impl Sum {
+    #[inline]
+    fn add(&mut self, length: u64, switches: u64, weight: u64) {
+        let others = length.wrapping_mul(weight.wrapping_sub(1)) / VARIANCE_UNIT;
+        self.nanoseconds = self.nanoseconds.wrapping_add(length);
+        self.switches = self.switches.wrapping_add(switches);
+        self.variance = self.variance.wrapping_add(others.wrapping_mul(length));
+    }
+}
+
+impl Totals {
+    /// Starts them if the thread's next wait may be sampled. Call it before reporting the end of a
+    /// wait: that report then tells whose they are, even if no wait is ever drawn.
+    #[inline]
+    pub fn start_if_due(&mut self, pace: &Pace, now: u64) {
+        if self.since == 0 && pace.lead >= BURST * SECOND {
+            *self = Self { since: now, ..Self::default() };
+        }
     }
 }
 
@@ -87,10 +154,11 @@ impl Pace {
         let long = (LARGEST_STAKE * SECOND / rate.max(1)) >> halvings;
         // Knuth's generator, whose high bits are the random ones.
         self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        let weight = 1 << halvings;
         if self.random >> (64 - halvings) == 0 {
-            self.charge(Draw { weight: 1 << halvings, long })
+            self.charge(Draw { weight, is_recorded: 1, long })
         } else {
-            Draw { weight: 0, long }
+            Draw { weight, is_recorded: 0, long }
         }
     }
 
@@ -125,12 +193,12 @@ mod tests {
             Self { pace: Pace::new(seed), now: SECOND, recorded: 0 }
         }
 
-        /// Gives whether the wait has a stack, and the time that is counted for it.
+        /// Gives whether the wait has a stack, and the time that its report stands for.
         fn wait(&mut self, place: u64, length: u64) -> (bool, u64) {
             let draw = self.pace.draw(self.now, RATE, || Some(place));
             self.now += length + MICROSECOND;
             self.recorded += u64::from(draw.is_recorded());
-            (draw.is_recorded(), draw.weight(length) * length)
+            (draw.is_recorded(), draw.end(length, 0, &mut Totals::default()) * length)
         }
 
         fn burst(&mut self) {

@@ -9,6 +9,8 @@
 use profd_unwind::{Cursor, Leaf, Stop};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use crate::pace::Totals;
+
 /// The unit in which stacks are copied.
 pub const PAGE_BYTES: usize = 4096;
 /// The most pages copied for one sample.
@@ -66,10 +68,15 @@ pub struct Wait {
     pub woken: u64,
     /// The time of this record.
     pub until: u64,
-    /// How many waits it stands for.
+    /// 1 if it counts once, and otherwise the inverse of its chance to be drawn. 0 if there is no wait,
+    /// and only the totals are meant; with `is_over`, they are the last.
     pub weight: u64,
     /// 1 if it began with a switch, and 0 if the thread was new or found waiting.
     pub switches: u64,
+    /// The nanoseconds that taking its stack took, if it was drawn.
+    pub overhead: u64,
+    /// The thread's sampled waits so far, this one included if it was drawn.
+    pub totals: Totals,
 }
 
 /// One tick that hit a task, or the task and stack of a wait.

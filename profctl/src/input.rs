@@ -8,8 +8,9 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use profd_profile::{Measure, Profile, ProfileType};
+use profd_rpc::summary::saved_losses;
 
-use crate::{output::Format, progress::Progress};
+use crate::{console, losses, output::Format, progress::Progress};
 
 const MAX_BYTES: u64 = 512 << 20;
 
@@ -33,12 +34,21 @@ pub(crate) fn common_part(measures: [&Measure; 2]) -> Option<String> {
 
 /// A pprof file or folded text; `-` is stdin. Without a type, whatever it holds.
 pub(crate) fn read(path: &Path, wanted: Option<ProfileType>) -> Result<Profile> {
-    let _progress = (path != "-").then(|| Progress::start(format!("Reading {}", path.display())));
-    let whole = decode(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let Some(wanted) = wanted else { return Ok(whole) };
-    whole.into_type(wanted).map_err(|error| {
-        anyhow!("{}: {error}; without --type and --off-cpu it is read as it is", path.display())
-    })
+    let progress = (path != "-").then(|| Progress::start(format!("Reading {}", path.display())));
+    let mut profile = decode(path).with_context(|| format!("cannot read {}", path.display()))?;
+    drop(progress);
+    let lost = saved_losses(&profile);
+    if let Some(wanted) = wanted {
+        profile = profile.into_type(wanted).map_err(|error| {
+            anyhow!("{}: {error}; without --type and --off-cpu it is read as it is", path.display())
+        })?;
+    }
+    if let Some(held) = profile.measure().profile_type()
+        && let Some(flaw) = losses::of_profile(lost.of(held), held, profile.total_count())
+    {
+        console::warn(format_args!("{}: {flaw}", path.display()));
+    }
+    Ok(profile)
 }
 
 fn decode(path: &Path) -> Result<Profile> {

@@ -13,6 +13,7 @@ mod follow_up;
 mod input;
 mod interrupts;
 mod labels;
+mod losses;
 mod output;
 mod progress;
 mod query;

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use crate::{
     console,
     daemon::{self, Connection, Coverage, Step},
-    follow_up,
+    follow_up, losses,
     progress::Progress,
     selection::{self, Selection},
     summary, table,
@@ -75,6 +75,7 @@ impl Timeline {
         timeline.absent.warn_of_failures();
         let gaps = daemon::show_gaps(&timeline.gaps, timeline.profile_type).into_iter();
         gaps.chain(timeline.absent.describe_gaps(timeline.profile_type)).for_each(console::warn);
+        describe_losses(&timeline).iter().for_each(console::warn);
         if self.step.is_some_and(|step| step < timeline.step) {
             let step = time::show_duration(timeline.step);
             console::warn(format_args!(
@@ -136,6 +137,13 @@ impl Timeline {
     }
 }
 
+fn describe_losses(timeline: &daemon::Timeline) -> Option<String> {
+    let worst = timeline.steps.iter().min_by_key(|step| Reverse(step.lost))?;
+    let detail =
+        format!(", {} of them from {}", worst.lost, time::show_range(worst.start, worst.end));
+    losses::describe(timeline.losses, &detail)
+}
+
 /// For a long range, the daemon's own choice would be an odd one such as 610 seconds.
 fn round_step(range: Range) -> Option<Duration> {
     let length =
@@ -190,6 +198,7 @@ fn to_json(timeline: &daemon::Timeline) -> Value {
             "covered_seconds": step.covered as f64 / 1e9,
             summary::seconds_key(timeline.profile_type): step.time as f64 / 1e9,
             timeline.profile_type.load_unit(): step.load(),
+            "lost_samples": step.lost,
             "groups": groups.collect::<Map<_, _>>(),
         })
     };
@@ -200,6 +209,8 @@ fn to_json(timeline: &daemon::Timeline) -> Value {
         "steps": timeline.steps.iter().map(step).collect::<Vec<_>>(),
         "busiest": busiest(&timeline.steps).map(step),
         "gaps": daemon::gaps_to_json(&timeline.gaps),
+        "lost_samples": timeline.losses.total(),
+        "lost_switches": timeline.losses.known_switches(),
         "failed_hosts": failed_hosts,
         "host_gaps": host_gaps,
     })
@@ -221,13 +232,14 @@ mod tests {
     fn a_sliver_of_history_does_not_pass_for_a_spike() {
         let step = |covered, time| {
             let start = Timestamp::UNIX_EPOCH;
-            Step { start, end: start, covered, time, time_by_group: Vec::new() }
+            Step { start, end: start, covered, time, lost: 0, time_by_group: Vec::new() }
         };
         let steps = vec![step(10_000_000_000, 10_000_000_000), step(5_000_000, 20_000_000)];
         let timeline = daemon::Timeline {
             step: Duration::from_secs(10),
             profile_type: <_>::default(),
             absent: <_>::default(),
+            losses: <_>::default(),
             steps,
             groups: Vec::new(),
             gaps: Vec::new(),

@@ -34,7 +34,7 @@ mod tree;
 pub use builder::ProfileBuilder;
 pub use diff::{Change, Diff, DiffError, FunctionChange, Normalization};
 pub use folded::FoldedError;
-pub use labels::{STATE, TASK_LABELS, is_standard_label};
+pub use labels::{NS_PER_SAMPLE, STATE, TASK_LABELS, is_standard_label};
 pub use merge::MergeError;
 pub use model::{AddressKind, Frame, Mapping, Measure, Profile, Sample, SourceLine};
 pub use pprof::{Pprof, PprofError};

@@ -147,6 +147,11 @@ impl Profile {
         self.header.period
     }
 
+    /// Its free text.
+    pub fn comments(&self) -> &[String] {
+        &self.header.comments
+    }
+
     /// Adds free text about the profile.
     pub fn add_comment(&mut self, text: String) {
         self.header.comments.push(text);

@@ -5,6 +5,7 @@
 #![allow(missing_docs, reason = "it is no API, and its names say enough")]
 
 pub mod client;
+pub mod losses;
 pub mod problems;
 pub mod server;
 pub mod summary;

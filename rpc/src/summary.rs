@@ -2,8 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
-use profd_profile::Selector;
+use profd_profile::{Profile, Selector};
 use profd_proto::v1::{ProfileSummary, TimeRange};
+
+use crate::losses::Losses;
 
 /// The pprof comments of a profile that has `covered` of history in it.
 pub fn comments(summary: &ProfileSummary, covered: Duration, selector: &Selector) -> Vec<String> {
@@ -11,11 +13,24 @@ pub fn comments(summary: &ProfileSummary, covered: Duration, selector: &Selector
     let range =
         summary.range.and_then(|range| Some(format!("range: {} to {}", range.start?, range.end?)));
     let selector = (!selector.is_empty()).then(|| format!("selector: {selector}"));
-    let coverage =
-        format!("coverage: {covered:.3?}; {samples} samples, {truncated} truncated, {lost} lost");
+    let switches = summary.lost_switches.filter(|_| *lost > 0);
+    let switches = switches.map(|it| format!(", {it} of them switches")).unwrap_or_default();
+    let coverage = format!(
+        "coverage: {covered:.3?}; {samples} samples, {truncated} truncated, {lost} lost{switches}"
+    );
     let hosts = (summary.hosts > 0).then(|| format!("hosts: {}", summary.hosts));
     let failures = summary.failed_hosts.iter().map(|it| format!("missing host: {}", it.host));
     range.into_iter().chain(selector).chain([coverage]).chain(hosts).chain(failures).collect()
+}
+
+/// What the [`comments`] of a saved profile say was lost.
+pub fn saved_losses(profile: &Profile) -> Losses {
+    let losses = |comment: &String| {
+        let (_, counts) = comment.strip_prefix("coverage: ")?.split_once("; ")?;
+        let count = |what| counts.split(", ").find_map(|it| it.strip_suffix(what)?.parse().ok());
+        Some(Losses::new(count(" lost")?, count(" of them switches")))
+    };
+    profile.comments().iter().filter_map(losses).sum()
 }
 
 /// Its start and its end, if it has both.

@@ -10,6 +10,7 @@ use profd_proto::v1::{
     self, profiler_service_server::ProfilerService, watch_request::Start, watch_response::Event,
 };
 use profd_rpc::{
+    losses::Losses,
     server::{
         self, Address, Listener, Outlet, Protection, Protocol, Responses, Streams,
         request::encode_type,
@@ -28,13 +29,20 @@ pub struct Canned {
     profile_type: i32,
     /// How many it has.
     pub samples: u64,
+    /// What its summary says was dropped.
+    pub lost: Losses,
 }
 
 impl Canned {
     /// Encodes it.
     pub fn new(profile: &Profile) -> Self {
         let profile_type = encode_type(profile.measure().profile_type().unwrap());
-        Self { pprof: profile.to_pprof().into(), profile_type, samples: profile.total_count() }
+        Self {
+            pprof: profile.to_pprof().into(),
+            profile_type,
+            samples: profile.total_count(),
+            lost: Losses::default(),
+        }
     }
 
     fn summary(&self, start: SystemTime) -> v1::ProfileSummary {
@@ -43,6 +51,8 @@ impl Canned {
             range: Some(range),
             samples: self.samples,
             profile_type: self.profile_type,
+            lost_samples: self.lost.total(),
+            lost_switches: self.lost.known_switches(),
             ..<_>::default()
         }
     }

@@ -5,6 +5,7 @@ use std::{
     path::Path,
 };
 
+use profd_rpc::losses::Losses;
 use rusqlite::{
     Connection, Error, ErrorCode, OpenFlags, OptionalExtension, Params, Result, Row, ffi,
     params_from_iter,
@@ -30,6 +31,8 @@ pub(super) const LOG_BYTES: u64 = 1 << 20;
 const PAGE_BYTES: u64 = 4096;
 /// The ids in `additions` and `unnamed` begin with their volume.
 const VOLUME_SHIFT: u32 = 24;
+/// From here on, the column `off_cpu` counts the lost switches, and `lost` has only ticks.
+const NO_LOST_SWITCHES: i64 = 2;
 
 /// What the last write knew.
 #[derive(Clone, Copy, Debug)]
@@ -269,20 +272,13 @@ fn blob<'a>(row: &'a Row, column: usize) -> &'a [u8] {
 
 fn columns(span: &Span) -> [i64; 11] {
     let Span { first, previous, volume, start, duration, closed, .. } = *span;
-    let [period, lost, bytes] = [span.period, span.lost, span.bytes].map(u64::cast_signed);
-    [
-        span.id(),
-        first,
-        previous,
-        volume,
-        start,
-        duration,
-        closed,
-        period,
-        lost,
-        bytes,
-        span.has_off_cpu.into(),
-    ]
+    let (lost, off_cpu) = match span.lost.known_switches().filter(|_| span.has_off_cpu) {
+        Some(switches) => (span.lost.ticks, NO_LOST_SWITCHES.saturating_add_unsigned(switches)),
+        None if span.has_off_cpu => (span.lost.total(), 1),
+        None => (span.lost.ticks, 0),
+    };
+    let [period, lost, bytes] = [span.period, lost, span.bytes].map(u64::cast_signed);
+    [span.id(), first, previous, volume, start, duration, closed, period, lost, bytes, off_cpu]
 }
 
 fn checksum(columns: &[i64; 11]) -> i64 {
@@ -298,6 +294,13 @@ pub(super) fn span(row: &Row) -> Option<Span> {
     let [id, first, previous, volume, start, duration, closed, period, lost, bytes, off_cpu] =
         columns;
     let [period, lost, bytes] = [period, lost, bytes].map(i64::cast_unsigned);
+    let lost = match off_cpu {
+        0 => Losses { ticks: lost, ..Losses::default() },
+        NO_LOST_SWITCHES.. => {
+            Losses { ticks: lost, switches: off_cpu.abs_diff(NO_LOST_SWITCHES), either: 0 }
+        }
+        _ => Losses { either: lost, ..Losses::default() },
+    };
     let level = *Level::ALL.get(usize::try_from(id & 3).ok()?)?;
     let span = Span {
         level,

@@ -8,6 +8,7 @@ use profd_profile::{
 };
 use profd_proto::v1::{LabelFilter, ProfileSummary};
 use profd_rpc::{
+    losses::Losses,
     server::request::{encode_type, keeps},
     summary::comments,
 };
@@ -61,9 +62,11 @@ impl Reading<'_> {
         indexing.retain(|binary| binary.key().is_some_and(|key| awaited.contains(key)));
 
         let extent = selection.extent();
+        let lost: Losses = selection.read().map(|it| it.lost.of(view.criteria.profile_type)).sum();
         let summary = ProfileSummary {
             range: extent.clone().map(time_range),
-            lost_samples: selection.read().map(|span| span.lost).sum(),
+            lost_samples: lost.total(),
+            lost_switches: lost.known_switches(),
             pending_binaries: paths.into_iter().collect(),
             gaps: selection.gaps(),
             resolution: duration(selection.resolution()).try_into().ok(),

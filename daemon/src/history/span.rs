@@ -7,6 +7,7 @@ use std::{
 
 use profd_profile::ProfileType;
 use profd_proto::v1::TimeRange;
+use profd_rpc::losses::Losses;
 
 use crate::{pipeline::WINDOW, tally::Window};
 
@@ -71,7 +72,7 @@ pub(super) struct Span {
     pub closed: Nanos,
     /// That of the highest rate in force, or 0 without samples.
     pub period: u64,
-    pub lost: u64,
+    pub lost: Losses,
     /// The size of its chunks.
     pub bytes: u64,
     /// Whether time off a CPU was collected.
@@ -101,7 +102,11 @@ impl Numbering {
             start: since_epoch(window.start),
             duration: nanos(window.duration),
             period: window.tally.finest_period.unwrap_or(0),
-            lost: window.tally.lost,
+            lost: Losses {
+                ticks: window.tally.lost,
+                switches: window.tally.lost_switches,
+                either: 0,
+            },
             has_off_cpu: window.tally.has_off_cpu,
             ..Span::default()
         }

@@ -116,6 +116,7 @@ impl Host {
                 thread_name: TaskName::new(format!("worker{thread}")),
                 cgroup: cgroup.clone(),
                 state: State::OnCpu,
+                ns_per_sample: None,
             })
         };
         (0..self.processes).zip((1000..).step_by(THREADS)).map(process).collect()

@@ -5,7 +5,10 @@ use std::{cmp::Reverse, time::Duration};
 use foldhash::HashMap;
 use profd_profile::{Criteria, Selector};
 use profd_proto::v1::{LabelEntry, ListLabelsResponse, TimelineResponse, TimelineSeries};
-use profd_rpc::server::request::{ENTRY_BYTES, encode_type, list_of_labels};
+use profd_rpc::{
+    losses::Losses,
+    server::request::{ENTRY_BYTES, encode_type, list_of_labels},
+};
 
 use super::{
     counts::{Counts, Sums},
@@ -115,12 +118,13 @@ impl Reading<'_> {
                 .and_then(|value| places.get(value))
                 .map_or(Slot::Total, |&place| Slot::Series(place))
         };
-        let (mut covered, mut totals) = (zeros.clone(), zeros);
+        let (mut covered, mut lost_samples, mut totals) = (zeros.clone(), zeros.clone(), zeros);
         self.volumes(&mut selection, Part::Tasks, |dictionary, counts| {
             let mut slots = vec![None; dictionary.tasks.len() + 1];
             let count = |span: &Span, counts: &Counts| {
                 let step = steps.of(span.start);
                 covered[step] += span.duration.cast_unsigned();
+                lost_samples[step] += span.lost.of(profile_type).total();
                 for (task, weight) in counts.rows() {
                     // The tasks that were in a damaged chunk share the last place.
                     let known = &mut slots[dictionary.tasks.len().min(task as usize)];
@@ -137,6 +141,7 @@ impl Reading<'_> {
             };
             counts.each(|sum| steps.of(sum.start) == steps.of(sum.end() - 1), count)
         })?;
+        let lost: Losses = selection.read().map(|span| span.lost.of(profile_type)).sum();
         Ok(TimelineResponse {
             start: Some(wall(steps.start).into()),
             step: duration(steps.length).try_into().ok(),
@@ -145,6 +150,8 @@ impl Reading<'_> {
             series,
             gaps: selection.gaps(),
             profile_type: encode_type(profile_type),
+            lost_samples,
+            lost_switches: lost.known_switches(),
         })
     }
 }

@@ -95,7 +95,7 @@ fn sampling(page: &Page, status: &StatusResponse) -> Result<()> {
         "Stacks that do not reach their root.",
         samples.truncated,
     )?;
-    page.count("samples_lost_total", "Samples that were dropped.", samples.lost)?;
+    page.count("samples_lost_total", "Samples of CPU time that were dropped.", samples.lost)?;
     page.count("samples_skipped_total", "Ticks that the limit leaves out.", samples.skipped)?;
     let records = samples.lost_process_records;
     page.count(

@@ -9,6 +9,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use profd_profile::NS_PER_SAMPLE;
 pub(crate) use profd_profile::TASK_LABELS;
 
 pub(crate) use self::{cgroup::Cgroup, node::Node};
@@ -35,6 +36,18 @@ impl State {
             Self::Blocked => "blocked",
             Self::Runnable => "runnable",
         }
+    }
+}
+
+/// About how much time each drawn wait stands for, as a power of two. Finer steps would split a
+/// thread into more series, and tell a comparison little more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct NsPerSample(u8);
+
+impl NsPerSample {
+    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it is clamped")]
+    pub(crate) fn near(nanoseconds: f64) -> Self {
+        Self(nanoseconds.log2().round().clamp(17.0, 40.0) as u8)
     }
 }
 
@@ -74,6 +87,8 @@ pub(crate) struct Task {
     pub thread_name: TaskName,
     pub cgroup: Option<Arc<Cgroup>>,
     pub state: State,
+    /// Only for a share of sampled waits.
+    pub ns_per_sample: Option<NsPerSample>,
 }
 
 impl Task {
@@ -98,6 +113,9 @@ impl Task {
             "pod" => pod.map_or("", |pod| &pod.name).into(),
             "namespace" => pod.map_or("", |pod| &pod.namespace).into(),
             "state" => self.state.label().into(),
+            NS_PER_SAMPLE if let Some(each) = self.ns_per_sample => {
+                (1_u64 << each.0).to_string().into()
+            }
             _ => "".into(),
         }
     }
@@ -105,6 +123,9 @@ impl Task {
     /// Whether a label has its final value as soon as the task has a sample.
     pub(crate) fn knows_at_once(label: &str) -> bool {
         TASK_LABELS.contains(&label)
-            && !matches!(label, "exe" | "build_id" | "container_name" | "pod" | "namespace")
+            && !matches!(
+                label,
+                "exe" | "build_id" | "container_name" | "pod" | "namespace" | NS_PER_SAMPLE
+            )
     }
 }

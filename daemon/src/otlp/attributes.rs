@@ -6,6 +6,8 @@ use opentelemetry_proto::tonic::common::v1::{AnyValue, any_value::Value};
 use profd_profile::Sample;
 
 pub(super) const BUILD_ID: &str = "process.executable.build_id.gnu";
+/// What the whole window lost of a profile's type.
+pub(super) const LOST_SAMPLES: &str = "profd.lost_samples";
 
 const OF_A_SAMPLE: [(&str, &str); 8] = [
     ("pid", "process.pid"),
@@ -55,6 +57,10 @@ pub(super) fn of_sample(sample: &Sample<'_>) -> impl Iterator<Item = (&'static s
         let number = number.map(|number| AnyValue { value: Some(Value::IntValue(number)) });
         Some((renamed(&OF_A_SAMPLE, label)?, number.unwrap_or_else(|| text(value))))
     })
+}
+
+pub(super) fn count(count: u64) -> AnyValue {
+    AnyValue { value: Some(Value::IntValue(count.try_into().unwrap_or(i64::MAX))) }
 }
 
 pub(super) fn text(value: &str) -> AnyValue {

@@ -14,9 +14,10 @@ use std::{
 
 use anyhow::{Context, Result};
 use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceRequest;
+use profd_profile::NS_PER_SAMPLE;
 use profd_proto::v1::{
-    Export, ProfileType, TimeRange, WatchRequest, profiler_service_server::ProfilerService,
-    watch_request::Start, watch_response::Event,
+    Export, LabelFilter, ProfileType, TimeRange, WatchRequest,
+    profiler_service_server::ProfilerService, watch_request::Start, watch_response::Event,
 };
 use profd_rpc::{
     client::{Assembler, Packed},
@@ -92,6 +93,8 @@ impl Exporter {
         let request = WatchRequest {
             start: self.cursor.clone().map(Start::Cursor),
             profile_type: ProfileType::Wall.into(),
+            // A receiver would make a series of each value.
+            labels: Some(LabelFilter { names: vec![NS_PER_SAMPLE.to_owned()], exclude: true }),
             ..<_>::default()
         };
         let mut responses = service.watch(Request::new(request)).await?.into_inner();
@@ -113,7 +116,9 @@ impl Exporter {
 
     async fn export(&mut self, window: Packed) -> Result<()> {
         let end = window.summary.range.and_then(|range| range.end);
-        let convert = || window.unpack().map(|answer| requests::of(&answer.profile));
+        let convert = || {
+            window.unpack().map(|answer| requests::of(&answer.profile, (&answer.summary).into()))
+        };
         for request in spawn_blocking(convert).await?? {
             self.deliver(request).await;
         }

@@ -8,7 +8,8 @@ use opentelemetry_proto::tonic::{
     profiles::v1development::{self as otlp, ResourceProfiles, ScopeProfiles},
     resource::v1::Resource,
 };
-use profd_profile::{Measure, Profile, Sample};
+use profd_profile::{Measure, Profile, ProfileType, Sample};
+use profd_rpc::losses::Losses;
 use prost::Message;
 
 use super::{attributes, dictionary::Dictionary};
@@ -20,29 +21,38 @@ const MAX_BYTES: usize = 3 << 20;
 const MAX_SAMPLES: usize = 16_000;
 
 /// Time on a CPU and time off it never share a request.
-pub(super) fn of(window: &Profile) -> Vec<ExportProfilesServiceRequest> {
+pub(super) fn of(window: &Profile, lost: Losses) -> Vec<ExportProfilesServiceRequest> {
     let (off, on): (Vec<_>, Vec<_>) = window.samples().partition(|it| window.is_off_cpu(it));
     let parts = on.chunks(MAX_SAMPLES).chain(off.chunks(MAX_SAMPLES));
-    parts.flat_map(|samples| halve_to_fit(window, samples)).collect()
+    parts.flat_map(|samples| halve_to_fit(window, lost, samples)).collect()
 }
 
-fn halve_to_fit(window: &Profile, samples: &[Sample<'_>]) -> Vec<ExportProfilesServiceRequest> {
-    let whole = request(window, samples);
+fn halve_to_fit(
+    window: &Profile,
+    lost: Losses,
+    samples: &[Sample<'_>],
+) -> Vec<ExportProfilesServiceRequest> {
+    let whole = request(window, lost, samples);
     if whole.encoded_len() <= MAX_BYTES || samples.len() == 1 {
         return vec![whole];
     }
     drop(whole);
     let halves = samples.chunks(samples.len().div_ceil(2));
-    halves.flat_map(|half| halve_to_fit(window, half)).collect()
+    halves.flat_map(|half| halve_to_fit(window, lost, half)).collect()
 }
 
-fn request(window: &Profile, samples: &[Sample<'_>]) -> ExportProfilesServiceRequest {
+fn request(window: &Profile, lost: Losses, samples: &[Sample<'_>]) -> ExportProfilesServiceRequest {
     let mut dictionary = Dictionary::default();
     let mut resources = BTreeMap::<_, Vec<_>>::new();
-    let (values, worth, period) = if window.is_off_cpu(&samples[0]) {
-        (&Measure::OffCpu, &Measure::OffCpu, 1)
+    let (values, worth, period, lost) = if window.is_off_cpu(&samples[0]) {
+        (&Measure::OffCpu, &Measure::OffCpu, 1, lost.of(ProfileType::OffCpu).total())
     } else {
-        (&Measure::Samples, &Measure::Cpu, window.period().max(1))
+        (
+            &Measure::Samples,
+            &Measure::Cpu,
+            window.period().max(1),
+            lost.of(ProfileType::Cpu).total(),
+        )
     };
     for sample in samples {
         let attributes = attributes::of_sample(sample);
@@ -61,7 +71,10 @@ fn request(window: &Profile, samples: &[Sample<'_>]) -> ExportProfilesServiceReq
     let [sample_type, period_type] = [values, worth]
         .map(Measure::name_and_unit)
         .map(|(name, unit)| Some(dictionary.value_type(name, unit)));
+    let lost =
+        (lost > 0).then(|| dictionary.attribute(attributes::LOST_SAMPLES, attributes::count(lost)));
     let header = otlp::Profile {
+        attribute_indices: lost.into_iter().collect(),
         sample_type,
         period_type,
         period: period.try_into().unwrap_or(i64::MAX),
@@ -112,7 +125,7 @@ fn resource_profiles(
 mod tests {
     use std::{collections::BTreeSet, time::Duration};
 
-    use profd_profile::{ProfileBuilder, ProfileType, SourceLine};
+    use profd_profile::{ProfileBuilder, SourceLine};
 
     use super::*;
 
@@ -123,7 +136,14 @@ mod tests {
             let labels = builder.labels(&[("state", state)]);
             builder.sample(labels, &[], count, nanoseconds);
         }
-        let requests = of(&builder.finish(UNIX_EPOCH, Duration::from_secs(10), 10));
+        let lost = Losses { ticks: 96, switches: 5000, either: 0 };
+        let requests = of(&builder.finish(UNIX_EPOCH, Duration::from_secs(10), 10), lost);
+        for (request, lost) in requests.iter().zip([96, 5000]) {
+            let profile = &request.resource_profiles[0].scope_profiles[0].profiles[0];
+            let place = usize::try_from(profile.attribute_indices[0]).unwrap();
+            let attribute = &request.dictionary.as_ref().unwrap().attribute_table[place];
+            assert_eq!(attribute.value, Some(attributes::count(lost)));
+        }
         let describe = |request: &ExportProfilesServiceRequest| {
             let profile = &request.resource_profiles[0].scope_profiles[0].profiles[0];
             let name = usize::try_from(profile.sample_type.unwrap().type_strindex).unwrap();
@@ -152,7 +172,8 @@ mod tests {
                 let stack = [builder.location(None, 0, &[SourceLine::named(&name)])];
                 builder.sample(labels, &stack, 2, 10 + 30);
             }
-            let requests = of(&builder.finish(UNIX_EPOCH, Duration::from_secs(10), 10));
+            let requests =
+                of(&builder.finish(UNIX_EPOCH, Duration::from_secs(10), 10), Losses::default());
             assert!(requests.len() > 1 && requests.iter().all(|it| it.encoded_len() <= MAX_BYTES));
             let resources = requests.iter().flat_map(|request| &request.resource_profiles);
             let profiles: Vec<_> = resources.map(|it| &it.scope_profiles[0].profiles[0]).collect();

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     clock::Timestamp,
-    sampler::{Event, Progress, WaitId},
+    sampler::{Event, Progress, WaitId, Weighting},
 };
 
 /// Censuses are at most this far apart, even if no window ends.
@@ -33,12 +33,16 @@ pub(super) struct OffCpu {
     kept: Range<Timestamp>,
     /// All time before this has been reported.
     settled: Timestamp,
+    /// When the latest recording, or the history, joined. A census then keeps earlier waits out of it.
+    joined: Timestamp,
     /// When the census was taken whose reports are still being handled.
     census: Option<Range<Timestamp>>,
     recorded: u64,
     passed_over: u64,
     /// How many of the losses the recordings know of.
     lost: u64,
+    /// Waits for which a window of the history had no room.
+    shed: u64,
 }
 
 impl OffCpu {
@@ -82,7 +86,9 @@ impl Pipeline {
 
     /// Every thread's time is accounted for from when this returns.
     pub(super) fn attach_to_scheduler(&mut self) -> Result<()> {
-        if !self.off_cpu.is_attached() {
+        if self.off_cpu.is_attached() {
+            self.off_cpu.joined = self.now;
+        } else {
             self.sampler.scheduler()?.attach(FULL_SWITCH_RATE)?;
             (self.off_cpu.rate, self.off_cpu.settled) = (Some(FULL_SWITCH_RATE), Timestamp::now());
             self.take_census()?;
@@ -104,7 +110,7 @@ impl Pipeline {
         if self.off_cpu.is_owed_to_history()
             && let Some(tally) = self.windows.tally(self.off_cpu.settled)
         {
-            tally.lost += new;
+            tally.lost_switches += new;
         }
         outcome
     }
@@ -137,7 +143,7 @@ impl Pipeline {
         let settled = self.off_cpu.settled;
         let is_due = (of_history.filter(|_| is_kept))
             .chain(self.recordings.off_cpu_closes())
-            .chain([settled + LONGEST_PAUSE])
+            .chain([self.off_cpu.joined, settled + LONGEST_PAUSE])
             .any(|deadline| settled < deadline && deadline <= self.now);
         if is_due && self.off_cpu.census.is_none() {
             self.take_census()?;
@@ -151,25 +157,33 @@ impl Pipeline {
     }
 
     pub(super) fn advance_wait(&mut self, progress: &Progress, time: Timestamp) {
-        let OffCpu { waits, kept, settled, recorded, passed_over, .. } = &mut self.off_cpu;
-        if progress.is_over && progress.began_with_a_switch {
-            *recorded += 1;
-            *passed_over += progress.weight.saturating_sub(1);
+        let OffCpu { waits, kept, settled, recorded, passed_over, shed, .. } = &mut self.off_cpu;
+        match progress.weighting {
+            Weighting::Once => {
+                *recorded += u64::from(progress.is_over && progress.began_with_a_switch);
+            }
+            Weighting::Drawn { weight, .. } => {
+                *recorded += 1;
+                *passed_over += weight - 1;
+            }
+            Weighting::NoWait => {}
         }
         let (windows, recordings) = (&mut self.windows, &mut self.recordings);
         waits.advance(progress, (*settled, time), |site, stretch| {
-            count(site, stretch, kept, windows, recordings);
+            *shed += count(site, stretch, kept, windows, recordings);
         });
     }
 
     pub(super) fn place_wait(&mut self, id: WaitId, site: Site) {
-        let OffCpu { waits, kept, .. } = &mut self.off_cpu;
+        let OffCpu { waits, kept, shed, .. } = &mut self.off_cpu;
         let (windows, recordings) = (&mut self.windows, &mut self.recordings);
-        waits.place(id, site, |site, stretch| count(site, stretch, kept, windows, recordings));
+        waits.place(id, site, |site, stretch| {
+            *shed += count(site, stretch, kept, windows, recordings);
+        });
     }
 
     pub(super) fn off_cpu_status(&self) -> OffCpuStatus {
-        let OffCpu { waits, rate, kept, recorded, passed_over, .. } = &self.off_cpu;
+        let OffCpu { waits, rate, kept, recorded, passed_over, shed, .. } = &self.off_cpu;
         OffCpuStatus {
             always_on: kept.end == Timestamp::NEVER,
             attached: rate.is_some(),
@@ -177,20 +191,21 @@ impl Pipeline {
             waiting_threads: rate.map_or(0, |_| waits.len().try_into().unwrap_or(u32::MAX)),
             recorded: *recorded,
             passed_over: *passed_over,
-            lost: self.sampler.lost_switches() + waits.dropped,
+            lost: self.sampler.lost_switches() + waits.dropped + shed,
         }
     }
 }
 
+/// Gives the number of the history's windows that had no room for it.
 fn count(
     site: &mut Site,
     stretch: &Stretch,
     kept: &Range<Timestamp>,
     windows: &mut Series,
     recordings: &mut Recordings,
-) {
+) -> u64 {
     site.task.state = stretch.state;
     let time = stretch.time.start.max(kept.start)..stretch.time.end.min(kept.end);
-    site.count(stretch, &time, windows);
     recordings.add_wait(site, stretch);
+    site.count(stretch, &time, windows)
 }

@@ -154,7 +154,7 @@ impl Recordings {
     pub(super) fn add_lost_switches(&mut self, switches: u64) {
         for Recording { series, .. } in self.off_cpu() {
             if let Some(tally) = series.tally(series.next_close() - Duration::from_nanos(1)) {
-                tally.lost += switches;
+                tally.lost_switches += switches;
             }
         }
     }

@@ -108,8 +108,19 @@ impl Pipeline {
                 UserPart::Walk(walk.into())
             }
         };
-        let task = Task { image, tid, process_name, thread_name, cgroup, state: State::OnCpu };
+        let task = Task {
+            image,
+            tid,
+            process_name,
+            thread_name,
+            cgroup,
+            state: State::OnCpu,
+            ns_per_sample: None,
+        };
         let (trees, kernel) = (process.recordings.clone(), KernelPart::Addresses(kernel_frames));
+        if let Cause::Wait(id) = cause {
+            self.off_cpu.waits.identify(id, &task, &trees);
+        }
         self.identify_executable(pid);
         self.finish(Unfinished { time, task, trees, cause, kernel, user }, true);
     }

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, ops::Range, path::PathBuf};
 
-use profd_ebpf::interpreter::Reader;
+use profd_ebpf::{interpreter::Reader, pace::Totals};
 use profd_symbols::Part;
 use profd_unwind::{Action, Cursor, FileOffset, Leaf, Register, Rule, RuntimeAddress, Saved, Stop};
 
@@ -20,7 +20,7 @@ pub(crate) struct Event {
 pub(crate) enum EventKind {
     Sample(Box<Sample>),
     /// How far a wait has got by the time of the event. It comes after that wait's sample.
-    Wait(Progress),
+    Wait(Box<Progress>),
     /// `parent` is 0 if it is outside the daemon's PID namespace.
     Fork {
         parent: Pid,
@@ -90,11 +90,24 @@ pub(crate) struct Progress {
     pub id: WaitId,
     /// When the thread became runnable, unless it is still blocked.
     pub woken: Option<Timestamp>,
-    /// How many waits it stands for.
-    pub weight: u64,
+    pub weighting: Weighting,
     /// Otherwise the thread was new, or was found waiting.
     pub began_with_a_switch: bool,
     pub is_over: bool,
+    /// Those of its thread, once that has switched often enough to have its waits sampled.
+    pub totals: Option<Totals>,
+}
+
+/// What a reported wait counts for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Weighting {
+    /// Its own time.
+    Once,
+    /// It was drawn, with a chance of one in `weight`, and its time is in the totals. In its first
+    /// `overhead` nanoseconds, its stack was being taken.
+    Drawn { weight: u64, overhead: u64 },
+    /// The report only brings the totals up to `id.began`. If it `is_over`, they are the last.
+    NoWait,
 }
 
 pub(crate) struct Sample {

@@ -1,4 +1,5 @@
-//! Reports the waits that are going on, each time that the daemon reads this iterator.
+//! Reports the waits that are going on, and the totals of those that were sampled, each time that
+//! the daemon reads this iterator.
 //!
 //! The daemon counts only time that is reported, so no lost record can leave a wait open for ever.
 
@@ -45,8 +46,12 @@ fn report(task: Task, output: *mut seq_file) -> Option<()> {
     let activity = task.activity();
     let began = if activity == Activity::Idle { 0 } else { time };
     let thread = Thread::of(task).or_else(|| Thread::follow(task, began))?;
+    // First, so that a wait that is reported here does not also end up in the totals.
+    thread.draw.count_once();
+    core::hint::black_box(&raw mut *thread);
     let mut wait = thread.wait(task, time);
-    if wait.id.began == 0 || activity == Activity::Idle || task.is_on_a_cpu() {
+    let is_waiting = wait.id.began != 0 && activity != Activity::Idle && !task.is_on_a_cpu();
+    if !is_waiting && wait.totals.since == 0 {
         return None;
     }
     if wait.switches == 0 && wait.woken == 0 && activity == Activity::Runnable {
@@ -57,6 +62,10 @@ fn report(task: Task, output: *mut seq_file) -> Option<()> {
     if !limit::admits(task, time, &mut scratch.limit) {
         thread.described = 0;
         return None;
+    }
+    if !is_waiting {
+        (wait.id.began, wait.weight) = (time, 0);
+        return write(output, wait.as_bytes());
     }
     if thread.described == wait.id.began {
         return write(output, wait.as_bytes());

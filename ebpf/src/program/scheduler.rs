@@ -9,7 +9,7 @@ use aya_ebpf::{
     EbpfContext, helpers::generated as helpers, macros::btf_tracepoint,
     programs::BtfTracePointContext,
 };
-use profd_ebpf::records::Counter;
+use profd_ebpf::records::{Counter, Wait};
 use zerocopy::IntoBytes;
 
 use crate::{
@@ -65,7 +65,7 @@ fn switch<const HAS_LOOP: bool>(context: &BtfTracePointContext) {
     let mut time = 0;
     if let Some(thread) = Thread::of(next).filter(|thread| thread.began != 0) {
         time = now();
-        let weight = thread.draw.weight(time.wrapping_sub(thread.began));
+        let weight = thread.end(time);
         if weight == 0 {
             thread.began = 0;
         } else {
@@ -77,6 +77,9 @@ fn switch<const HAS_LOOP: bool>(context: &BtfTracePointContext) {
     let activity = if is_preempted { Activity::Runnable } else { previous.activity() };
     if activity == Activity::Idle {
         thread.began = 0;
+        if thread.totals.since != 0 && previous.has_ended() {
+            report_exit(previous, thread);
+        }
         return;
     }
     if time == 0 {
@@ -124,6 +127,7 @@ fn describe<const HAS_LOOP: bool>(
         }
     }
     scratch.count_time_since(start);
+    thread.overhead = now().wrapping_sub(start);
 }
 
 /// Tells the daemon that `task` is about to run again.
@@ -141,10 +145,30 @@ fn report_end(task: Task, thread: &mut Thread, time: u64, weight: u64) {
     } else if thread::begin_sample(task, wait.id.began, time, scratch).is_some() {
         stack::submit(stack::without_user_stack(task, &mut scratch.record), false)
     } else {
-        return;
+        // The limit leaves it out, or it is exiting and has given up its number.
+        return report_last_totals(thread, &mut wait);
     };
+    thread.totals.start_if_due(&thread.pace, time);
+    wait.totals = thread.totals;
     if described.and_then(|()| stack::submit(wait.as_bytes(), false)).is_none() {
         count(Counter::LostSwitches, 1);
     }
     scratch.count_time_since(time);
+}
+
+#[inline(never)]
+fn report_exit(task: Task, thread: &mut Thread) {
+    let mut wait = thread.wait(task, now());
+    wait.id.began = wait.until;
+    report_last_totals(thread, &mut wait);
+}
+
+/// Sends the totals that `wait` has, without the wait itself, and ends them.
+#[inline]
+fn report_last_totals(thread: &mut Thread, wait: &mut Wait) {
+    (wait.weight, wait.is_over) = (0, 1);
+    let had_started = core::mem::take(&mut thread.totals.since) != 0;
+    if had_started && stack::submit(wait.as_bytes(), false).is_none() {
+        count(Counter::LostSwitches, 1);
+    }
 }

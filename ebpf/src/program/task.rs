@@ -111,6 +111,11 @@ impl Task {
     }
 
     #[inline]
+    pub(crate) fn has_ended(self) -> bool {
+        self.load::<u32>(settings().offsets.task_state) & TASK_DEAD != 0
+    }
+
+    #[inline]
     pub(crate) fn is_on_a_cpu(self) -> bool {
         let offset = settings().offsets.task_on_cpu;
         offset != 0 && self.field::<u8>(offset) != 0

@@ -10,7 +10,7 @@ use aya_ebpf::{
     macros::btf_map,
 };
 use profd_ebpf::{
-    pace::{Draw, Pace},
+    pace::{Draw, Pace, Totals},
     records::{SAMPLE, WAIT, Wait, WaitId},
 };
 
@@ -55,8 +55,11 @@ pub(crate) struct Thread {
     pub described: u64,
     /// 1 until it first leaves a CPU. If it runs without a wake-up, it was runnable all along.
     pub is_first: u64,
+    /// The nanoseconds that taking its last stack took.
+    pub overhead: u64,
     pub draw: Draw,
     pub pace: Pace,
+    pub totals: Totals,
 }
 
 impl Thread {
@@ -76,8 +79,9 @@ impl Thread {
         task.ids().filter(|&(pid, _)| pid != settings().daemon_pid)?;
         // SAFETY: the helper takes no arguments.
         let pace = Pace::new(unsafe { helpers::bpf_get_prandom_u32() }.into());
+        let (draw, totals) = (Draw::CERTAIN, Totals::default());
         let mut new =
-            Self { began, woken: 0, described: 0, is_first: 1, draw: Draw::CERTAIN, pace };
+            Self { began, woken: 0, described: 0, is_first: 1, overhead: 0, draw, pace, totals };
         let (value, flags) = ((&raw mut new).cast(), BPF_LOCAL_STORAGE_GET_F_CREATE.into());
         // SAFETY: the helper copies `new`, and its copy stays valid while the program runs.
         unsafe {
@@ -100,6 +104,13 @@ impl Thread {
         self.began = time;
     }
 
+    /// Ends its wait, and gives the weight to report that with, or 0.
+    #[inline]
+    pub(crate) fn end(&mut self, time: u64) -> u64 {
+        let woken = if self.woken == 0 { time } else { self.woken.max(self.began).min(time) };
+        self.draw.end(woken.wrapping_sub(self.began), time.wrapping_sub(woken), &mut self.totals)
+    }
+
     /// Its wait as it stands.
     #[inline]
     pub(crate) fn wait(&self, task: Task, until: u64) -> Wait {
@@ -107,7 +118,17 @@ impl Thread {
         let [began, woken] = [&raw const self.began, &raw const self.woken]
             .map(|field| unsafe { field.read_volatile() });
         let (id, switches) = (WaitId { thread: task.as_ptr() as u64, began }, self.is_first ^ 1);
-        Wait { kind: WAIT, is_over: 0, id, woken, until, weight: 1, switches }
+        Wait {
+            kind: WAIT,
+            is_over: 0,
+            id,
+            woken,
+            until,
+            weight: 1,
+            switches,
+            overhead: self.overhead,
+            totals: self.totals,
+        }
     }
 }
 

@@ -48,6 +48,7 @@ impl Window {
         };
         let [(samples, nanoseconds), (off_cpu_samples, off_cpu_nanoseconds)] =
             [false, true].map(sum);
+        let (lost, of_losses) = rows::lost((&summary).into());
         let row = rows::Window {
             source: origin.source.history,
             machine: origin.source.machine,
@@ -65,12 +66,12 @@ impl Window {
                 .clamp(nanos(end).saturating_sub(LONGEST_WINDOW * SECOND), nanos(end)),
             end_ns: nanos(end),
             period: profile.period(),
-            types: of_window,
+            types: of_window | of_losses,
             samples,
             nanoseconds,
             off_cpu_samples,
             off_cpu_nanoseconds,
-            lost: summary.lost_samples,
+            lost,
             sequence: origin.sequence,
             cursor: origin.cursor,
         };

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, ops::Range};
 
 use profd_profile::ProfileType;
 use profd_proto::v1::{HostGaps, TimeRange};
+use profd_rpc::losses::Losses;
 
 use super::scope::Scope;
 use crate::{
@@ -26,7 +27,16 @@ pub(super) struct Windows {
     period: Nanos,
     pub samples: u64,
     pub nanoseconds: Nanos,
-    pub lost: u64,
+    lost_ticks: u64,
+    lost_switches: u64,
+    lost_of_either: u64,
+}
+
+impl Windows {
+    pub(super) fn lost(&self, profile_type: ProfileType) -> Losses {
+        Losses { ticks: self.lost_ticks, switches: self.lost_switches, either: self.lost_of_either }
+            .of(profile_type)
+    }
 }
 
 pub(super) struct Coverage {
@@ -48,9 +58,10 @@ impl Coverage {
     pub(super) async fn read(store: &Store, scope: &Scope) -> Result<Self> {
         let sql = format!(
             "SELECT slice, min(start_ns), max(end_ns), minIf(period, period > 0), sum({}),
-            sum({}), sum(lost) FROM {} FINAL WHERE {} GROUP BY slice",
+            sum({}), {} FROM {} FINAL WHERE {} GROUP BY slice",
             sql::of_window("samples", scope.profile_type),
             sql::of_window("nanoseconds", scope.profile_type),
+            sql::losses(),
             store.name(Table::Windows),
             scope.windows()
         );
@@ -77,6 +88,10 @@ impl Coverage {
 
     pub(super) fn gaps(&self) -> Vec<TimeRange> {
         time::gaps(&self.due, &self.covered)
+    }
+
+    pub(super) fn lost(&self, profile_type: ProfileType) -> Losses {
+        self.slices.iter().map(|slice| slice.lost(profile_type)).sum()
     }
 
     /// That of the highest rate in force.

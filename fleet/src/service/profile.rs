@@ -8,6 +8,7 @@ use profd_profile::{LabelsId, LocationId, ProfileBuilder, ProfileType, SourceLin
 use profd_proto::v1::{LabelFilter, ProfileSummary};
 use profd_rpc::{
     client::Packed,
+    losses::Losses,
     server::request::{encode_type, keeps},
     summary::comments,
 };
@@ -57,11 +58,21 @@ pub(super) async fn read(
         // A server that lost power can have kept a window and lost its samples.
         let expected: u64 = coverage.slices.iter().map(|slice| slice.samples).sum();
         let vanished = if takes_all { expected.saturating_sub(samples) } else { 0 };
+        let vanished = Losses::new(
+            vanished,
+            match profile_type {
+                ProfileType::Cpu => Some(0),
+                ProfileType::OffCpu => Some(vanished),
+                ProfileType::Wall => None,
+            },
+        );
+        let lost = coverage.lost(profile_type) + vanished;
         let summary = ProfileSummary {
             range: coverage.extent().map(time_range),
             samples,
             truncated_samples: profile.truncated_count(),
-            lost_samples: coverage.slices.iter().map(|slice| slice.lost).sum::<u64>() + vanished,
+            lost_samples: lost.total(),
+            lost_switches: lost.known_switches(),
             gaps: coverage.gaps(),
             resolution: Duration::from_secs(coverage.resolution()).try_into().ok(),
             hosts,

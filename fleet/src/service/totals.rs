@@ -117,6 +117,11 @@ pub(super) async fn timeline(
     for (slice, spent) in by_slice(store, scope, &coverage).await? {
         nanoseconds[steps.of(slice)] += spent;
     }
+    let mut lost_samples = zeros.clone();
+    for slice in &coverage.slices {
+        let sum = &mut lost_samples[steps.of(slice.slice)];
+        *sum = sum.saturating_add(slice.lost(scope.profile_type).total());
+    }
     let mut series = Vec::new();
     if let Some(text) = group_by.map(sql::label) {
         let (ranked, _) = rank(store, scope, &text, most_series).await?;
@@ -144,6 +149,8 @@ pub(super) async fn timeline(
         series,
         gaps: coverage.gaps(),
         profile_type: encode_type(scope.profile_type),
+        lost_samples,
+        lost_switches: coverage.lost(scope.profile_type).known_switches(),
     })
 }
 

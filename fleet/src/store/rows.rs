@@ -2,6 +2,7 @@
 
 use clickhouse::Row;
 use profd_profile::ProfileType;
+use profd_rpc::losses::Losses;
 use serde::{Deserialize, Serialize};
 
 use crate::time::{Nanos, Seconds};
@@ -28,6 +29,21 @@ pub(crate) fn types(types: &[ProfileType]) -> u8 {
         ProfileType::Wall => 4,
     };
     types.iter().map(bit).sum()
+}
+
+/// A bit in a window's `types`: its `lost` has the ticks in the low half and the switches in the high
+/// one. Without it, `lost` is the sum of both.
+pub(crate) const SPLIT_LOSSES: u8 = 8;
+/// What one lost switch adds to such a column.
+pub(crate) const LOST_SWITCH: u64 = 1 << 32;
+
+/// A window's `lost`, and what that adds to its `types`.
+pub(crate) fn lost(losses: Losses) -> (u64, u8) {
+    let half = |count: u64| count.min(LOST_SWITCH - 1);
+    match losses.known_switches() {
+        Some(switches) => (half(switches) * LOST_SWITCH + half(losses.ticks), SPLIT_LOSSES),
+        None => (losses.total(), 0),
+    }
 }
 
 /// Hashes a sequence of fields. A profiled process chooses its names, so the hash is cryptographic.

@@ -4,7 +4,7 @@ use std::{fmt::Write, ops::Range};
 
 use profd_profile::ProfileType;
 
-use super::rows::types;
+use super::rows::{LOST_SWITCH, SPLIT_LOSSES, types};
 use crate::time::Seconds;
 
 /// A name that needs no quoting but backticks.
@@ -56,6 +56,16 @@ pub(crate) fn of_window(column: &str, profile_type: ProfileType) -> String {
         ProfileType::OffCpu => format!("off_cpu_{column}"),
         ProfileType::Wall => format!("{column} + off_cpu_{column}"),
     }
+}
+
+/// Three sums over rows of the table `windows`: lost ticks, lost switches, and those of either kind.
+pub(crate) fn losses() -> String {
+    let split = format!("bitAnd(types, {SPLIT_LOSSES})");
+    format!(
+        "sumIf(bitAnd(lost, {}), {split} != 0), sumIf(intDiv(lost, {LOST_SWITCH}), {split} != 0),
+        sumIf(lost, {split} = 0)",
+        LOST_SWITCH - 1
+    )
 }
 
 /// A label's value in a row of the table `series`; empty if it lacks the label.

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::{Absent, duration, ends, gaps_to_json, show_gaps, timestamp};
 use crate::{
     console::{self, percent, some_of},
-    selection, time,
+    losses, selection, time,
 };
 
 const TOLERATED_PERCENT: f64 = 1.0;
@@ -69,6 +69,7 @@ impl Answer {
                 ("resolution_seconds", json!(duration(*resolution).map(|it| it.as_secs_f64()))),
                 ("gaps", gaps_to_json(gaps)),
                 ("lost_samples", json!(lost_samples)),
+                ("lost_switches", json!(self.summary.lost_switches)),
                 ("pending_binaries", json!(pending_binaries)),
             ]
             .map(|(key, value)| (key.to_owned(), value)),
@@ -78,14 +79,9 @@ impl Answer {
 
 /// What a profile with this summary lacks, worst first.
 pub(crate) fn flaws(summary: &ProfileSummary) -> Vec<String> {
-    let ProfileSummary { samples, lost_samples: lost, truncated_samples: truncated, .. } = *summary;
-    let mut flaws = Vec::new();
-    let share = percent(lost, samples.saturating_add(lost));
-    if share > TOLERATED_PERCENT {
-        flaws.push(format!(
-            "{lost} samples were lost to a full ring buffer or a full window, and this profile has {samples}; try a lower --frequency or a larger sample_buffer_kib"
-        ));
-    }
+    let ProfileSummary { samples, truncated_samples: truncated, .. } = *summary;
+    let profile_type = request::profile_type(summary.profile_type).unwrap_or_default();
+    let mut flaws = Vec::from_iter(losses::of_profile(summary.into(), profile_type, samples));
     let share = percent(truncated, samples);
     if share > TOLERATED_PERCENT {
         flaws.push(format!(
@@ -98,7 +94,6 @@ pub(crate) fn flaws(summary: &ProfileSummary) -> Vec<String> {
             "names are missing while these are still being indexed: {binaries}; try again shortly"
         ));
     }
-    let profile_type = request::profile_type(summary.profile_type).unwrap_or_default();
     flaws.extend(show_gaps(&summary.gaps, profile_type));
     flaws.extend(Absent::from(summary).describe_gaps(profile_type));
     flaws

@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use profd_profile::ProfileType;
 use profd_proto::v1::{TimeRange, TimelineResponse};
+use profd_rpc::losses::Losses;
 
 use super::{Absent, timestamp};
 
@@ -16,6 +17,7 @@ pub(crate) struct Timeline {
     pub(crate) groups: Vec<String>,
     pub(crate) gaps: Vec<TimeRange>,
     pub(crate) absent: Absent,
+    pub(crate) losses: Losses,
 }
 
 /// Times are in nanoseconds.
@@ -26,6 +28,8 @@ pub(crate) struct Step {
     /// How much of the step has history.
     pub(crate) covered: u64,
     pub(crate) time: u64,
+    /// Samples of any process.
+    pub(crate) lost: u64,
     /// In the order of [`Timeline::groups`].
     pub(crate) time_by_group: Vec<u64>,
 }
@@ -47,11 +51,13 @@ impl Timeline {
                 end: start.checked_add(step).ok().filter(|&end| end > start)?,
                 covered,
                 time: *response.nanoseconds.get(index)?,
+                lost: response.lost_samples.get(index).copied().unwrap_or(0),
                 time_by_group: by_group.collect::<Option<_>>()?,
             });
         }
+        let losses = Losses::from(&response);
         let groups = response.series.into_iter().map(|series| series.value).collect();
-        Some(Self { profile_type, step, steps, groups, gaps: response.gaps, absent })
+        Some(Self { profile_type, step, steps, groups, gaps: response.gaps, absent, losses })
     }
 
     pub(crate) fn step_at(&self, time: Timestamp) -> Option<&Step> {
@@ -80,6 +86,7 @@ impl Step {
         self.end = next.end;
         self.covered = self.covered.saturating_add(next.covered);
         self.time = self.time.saturating_add(next.time);
+        self.lost = self.lost.saturating_add(next.lost);
         for (sum, &time) in self.time_by_group.iter_mut().zip(&next.time_by_group) {
             *sum = sum.saturating_add(time);
         }

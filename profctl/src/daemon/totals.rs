@@ -10,6 +10,7 @@ use profd_proto::v1::{
 };
 use profd_rpc::{
     client::{Hosts, Reply, Roll},
+    losses::Losses,
     server::request::{MAX_LABEL_ENTRIES, MAX_SERIES, list_of_labels, profile_type},
 };
 
@@ -98,6 +99,9 @@ impl Steps {
         // The longest, so that CPU time over it is the busy cores of the whole fleet.
         combine(&mut total.covered_nanoseconds, &one.covered_nanoseconds, u64::max);
         combine(&mut total.nanoseconds, &one.nanoseconds, u64::saturating_add);
+        let losses = Losses::from(&*total) + Losses::from(&one);
+        combine(&mut total.lost_samples, &one.lost_samples, u64::saturating_add);
+        total.lost_switches = losses.known_switches();
         let fits = (total.start, total.step) == (start, step);
         for TimelineSeries { value, nanoseconds } in one.series {
             combine(self.series.entry(value).or_default(), &nanoseconds, u64::saturating_add);

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::ZonedDateTime;
-use profd_profile::{Criteria, DiffError, Matcher, Normalization, Profile};
+use profd_profile::{Criteria, DiffError, Matcher, NS_PER_SAMPLE, Normalization, Profile};
 
 use self::{operand::Operand, ranking::Ranking};
 use crate::{
@@ -198,7 +198,7 @@ impl Diff {
     }
 
     fn labels(&self) -> profd_proto::v1::LabelFilter {
-        daemon::only_labels(self.group_by.iter().map(String::as_str).chain(["comm"]))
+        daemon::only_labels(self.group_by.iter().map(String::as_str).chain(["comm", NS_PER_SAMPLE]))
     }
 
     /// `file` is what the operand holds, unless that is a range.

@@ -139,7 +139,7 @@ impl Top {
             )));
         }
         // No view needs threads, and they can make a long profile many times larger.
-        let threads = ["tid", "thread"].map(String::from).into_iter();
+        let threads = ["tid", "thread", profd_profile::NS_PER_SAMPLE].map(String::from).into_iter();
         let names = threads.filter(|label| !self.group_by.contains(label)).collect();
         let labels = LabelFilter { names, exclude: true };
         let mut recent = Recent::new(range.is_none().then_some(span));

@@ -2,6 +2,8 @@
 
 use std::{collections::VecDeque, time::Duration};
 
+use profd_rpc::losses::Losses;
+
 use crate::daemon::Answer;
 
 /// Profiles are joined as they come, so that adding up the span costs the same at any length.
@@ -60,7 +62,7 @@ fn join(sum: &mut Answer, next: &Answer) {
     let (sum, next) = (&mut sum.summary, &next.summary);
     sum.samples = sum.samples.saturating_add(next.samples);
     sum.truncated_samples = sum.truncated_samples.saturating_add(next.truncated_samples);
-    sum.lost_samples = sum.lost_samples.saturating_add(next.lost_samples);
+    Losses::from(next).add_to(sum);
     sum.pending_binaries.clone_from(&next.pending_binaries);
     sum.failed_hosts.clone_from(&next.failed_hosts);
 }

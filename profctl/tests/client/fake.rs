@@ -279,6 +279,10 @@ impl ProfilerService for Service {
             nanoseconds: series(|index| if index == 5 { 4 } else { 1 }),
             series: if request.group_by.is_empty() { Vec::new() } else { groups },
             gaps: self.script.flaws.gaps.clone(),
+            lost_samples: (0..steps)
+                .map(|index| u64::from(index == 1) * self.script.flaws.lost_samples)
+                .collect(),
+            lost_switches: self.script.flaws.lost_switches,
             profile_type: self.script.answers(request.profile_type),
         }))
     }

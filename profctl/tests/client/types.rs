@@ -122,6 +122,26 @@ fn diff_compares_waiting_and_asks_history_for_what_a_file_holds() {
     place.profctl("diff before.pb.gz after.pb.gz --type cpu --fail-above 0").exits(0);
     place.profctl("diff 1m.. after.pb.gz").exits(0);
     assert_eq!(daemon.last_query().profile_type(), ProfileType::Wall);
+    assert!(daemon.last_query().labels.unwrap().names.contains(&"ns_per_sample".to_owned()));
+}
+
+#[test]
+fn every_view_says_what_was_lost() {
+    let place = Place::new();
+    let flaws = ProfileSummary { lost_samples: 5, lost_switches: Some(3), ..<_>::default() };
+    let _daemon = Fake::with(&place, Script { flaws, ..Script::default() });
+    let said = "2 samples and 3 switches were lost";
+    for command in ["query --since 1m", "timeline --since 1m", "top -d 10ms", "diff 2m..1m 1m.."] {
+        place.profctl(&format!("{command} --type wall")).exits(0).says(said);
+    }
+    let timeline = place.profctl("timeline --since 1m --type wall --json").json();
+    assert!(
+        timeline["steps"][1]["lost_samples"] == 5 && timeline["lost_switches"] == 3,
+        "{timeline}"
+    );
+    if has_tool("tmux") {
+        Terminal::open(&place, "\"$PROFCTL\" top --type wall").shows(" switches were lost");
+    }
 }
 
 #[test]

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, fmt::Write};
 
-use super::{Diff, Normalization};
+use super::{
+    Diff, Normalization, add,
+    noise::{self, Amount},
+};
 use crate::{
     flamegraph::{self, Paint},
     folded::fold,
@@ -19,7 +22,7 @@ impl Diff {
         let tree = CallTree::new(self.stacks(), add);
         let nodes = tree.node_count();
         let whole = self.whole();
-        let paint = |node: Node<'_, [u64; 2]>| {
+        let paint = |node: Node<'_, [Amount; 2]>| {
             let change = self.change(node.weight(), nodes);
             let strength = (change.delta() / change.before.max(change.after)).abs();
             #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "0 to 1")]
@@ -36,8 +39,8 @@ impl Diff {
                 detail: format!("{before} to {after}, {percent:+.2}% of the whole{remark}"),
             }
         };
-        let width = |[before, after]: [u64; 2]| {
-            before as f64 / self.sides[0].scale + after as f64 / self.sides[1].scale
+        let width = |[before, after]: [Amount; 2]| {
+            before.value as f64 / self.sides[0].scale + after.value as f64 / self.sides[1].scale
         };
         flamegraph::draw(&tree, title, width, paint)
     }
@@ -45,16 +48,16 @@ impl Diff {
     /// Lines of `stack BEFORE AFTER`, both counted in the samples of the second profile or, for
     /// off-CPU and wall time, in its microseconds.
     pub fn to_folded(&self) -> String {
-        let mut lines = BTreeMap::<_, [u64; 2]>::new();
+        let mut lines = BTreeMap::<_, [Amount; 2]>::new();
         for (path, values) in self.stacks() {
             add(lines.entry(fold(path)).or_default(), values);
         }
         let [before, after] = &self.sides;
         let has_off_cpu = after.profile.measure().has_off_cpu();
-        let unit = if has_off_cpu { MICROSECOND as f64 } else { after.sample_value };
+        let unit = if has_off_cpu { MICROSECOND as f64 } else { noise::tick(&after.profile) };
         lines.iter().fold(String::new(), |mut text, (stack, values)| {
-            let scaled = values[0] as f64 / before.scale * after.scale;
-            let [old, new] = [scaled, values[1] as f64].map(|it| it / unit);
+            let scaled = values[0].value as f64 / before.scale * after.scale;
+            let [old, new] = [scaled, values[1].value as f64].map(|it| it / unit);
             let _ = writeln!(text, "{stack} {old:.0} {new:.0}");
             text
         })
@@ -71,24 +74,18 @@ impl Diff {
         }
     }
 
-    fn stacks(&self) -> impl Iterator<Item = (impl Iterator<Item = (&str, Role)>, [u64; 2])> {
+    fn stacks(&self) -> impl Iterator<Item = (impl Iterator<Item = (&str, Role)>, [Amount; 2])> {
         // Builds that are named apart, such as `app-v1` and `app-v2`, would share no stack.
         let with_process =
             !processes(&self.sides[0].profile).is_disjoint(&processes(&self.sides[1].profile));
         self.sides.iter().enumerate().flat_map(move |(index, side)| {
-            side.profile.samples().map(move |sample| {
-                let mut values = [0; 2];
-                values[index] = sample.value;
-                (sample.path(with_process), values)
-            })
+            side.profile
+                .samples()
+                .map(move |sample| (sample.path(with_process), self.noise.amounts(index, &sample)))
         })
     }
 }
 
 fn processes(profile: &Profile) -> Set<&str> {
     profile.samples().filter_map(|sample| sample.label("comm")).collect()
-}
-
-fn add(sums: &mut [u64; 2], values: [u64; 2]) {
-    *sums = [0, 1].map(|side| sums[side].saturating_add(values[side]));
 }

@@ -4,15 +4,12 @@ mod graph;
 mod names;
 mod noise;
 
+use self::noise::{Amount, Noise};
 use crate::{
     model::{Frame, Measure, Profile},
     profile_type::ProfileType,
     tables::{Map, Set},
 };
-
-/// Waits are timed, not sampled, and differ too much in length for their number to say how sure a
-/// sum is. They are judged as if a sample had been taken this often, or at the CPU's lower rate.
-const WAIT_PERIOD: u64 = 1_000_000;
 
 /// What makes two profiles comparable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +42,7 @@ pub enum DiffError {
 pub struct Diff {
     sides: [Side; 2],
     normalization: Normalization,
+    noise: Noise,
 }
 
 #[derive(Debug)]
@@ -52,8 +50,6 @@ struct Side {
     profile: Profile,
     /// What values are divided by.
     scale: f64,
-    /// The mean value of a sample.
-    sample_value: f64,
 }
 
 /// A normalized amount in both profiles.
@@ -119,7 +115,10 @@ impl Diff {
         {
             return Err(DiffError::NoSamples);
         }
-        Ok(Self { sides: profiles.map(|profile| Side::new(profile, normalization)), normalization })
+        let sides = profiles.map(|profile| Side::new(profile, normalization));
+        let noise =
+            Noise::new(sides.each_ref().map(|it| &it.profile), sides.each_ref().map(|it| it.scale));
+        Ok(Self { sides, normalization, noise })
     }
 
     /// The one in force.
@@ -134,15 +133,19 @@ impl Diff {
 
     /// How the sum of everything changed.
     pub fn whole(&self) -> Change {
-        self.change(self.sides.each_ref().map(|side| side.profile.total_value()), 1)
+        let mut sums = [Amount::default(); 2];
+        for (index, Side { profile, .. }) in self.sides.iter().enumerate() {
+            profile.samples().for_each(|sample| add(&mut sums, self.noise.amounts(index, &sample)));
+        }
+        self.change(sums.map(Amount::without_sharing), 1)
     }
 
     /// Every function, told apart by these labels too, in no particular order.
     pub fn functions<'a>(&'a self, labels: &[String]) -> Vec<FunctionChange<'a>> {
         #[derive(Default)]
         struct Values {
-            own: [u64; 2],
-            total: [u64; 2],
+            own: [Amount; 2],
+            total: [Amount; 2],
             /// The side and sample that were counted last, so that recursion counts once.
             last: Option<(usize, usize)>,
         }
@@ -154,6 +157,7 @@ impl Diff {
             for (number, sample) in profile.samples().enumerate() {
                 let values = labels.iter().map(|key| sample.label(key).unwrap_or_default());
                 let (group, _) = groups.insert_full(values.collect());
+                let amounts = self.noise.amounts(index, &sample);
                 let mut own_location = profile.own_location(&sample);
                 for &location in sample.locations() {
                     let frames = names_at.entry(location).or_insert_with(|| {
@@ -169,10 +173,10 @@ impl Diff {
                         let Values { own, total, last } =
                             functions.entry((group, name)).or_default();
                         if last.replace((index, number)) != Some((index, number)) {
-                            total[index] = total[index].saturating_add(sample.value);
+                            add(total, amounts);
                         }
                         if is_own {
-                            own[index] = own[index].saturating_add(sample.value);
+                            add(own, amounts);
                         }
                     }
                 }
@@ -188,29 +192,24 @@ impl Diff {
         changes.collect()
     }
 
-    fn change(&self, values: [u64; 2], tests: usize) -> Change {
-        let sides = [0, 1].map(|index| (values[index] as f64, &self.sides[index]));
-        let [before, after] = sides.map(|(value, side)| value / side.scale);
-        let counts = sides.map(|(value, side)| value / side.sample_value);
-        let exposures = sides.map(|(_, side)| side.scale / side.sample_value);
-        Change { before, after, is_beyond_noise: noise::is_beyond(counts, exposures, tests) }
+    fn change(&self, amounts: [Amount; 2], tests: usize) -> Change {
+        let [before, after] = [0, 1].map(|it| amounts[it].value as f64 / self.sides[it].scale);
+        Change { before, after, is_beyond_noise: self.noise.is_beyond(amounts, tests) }
     }
+}
+
+fn add(sums: &mut [Amount; 2], more: [Amount; 2]) {
+    sums.iter_mut().zip(more).for_each(|(sum, more)| sum.add(more));
 }
 
 impl Side {
     fn new(profile: Profile, normalization: Normalization) -> Self {
-        let (count, value) = (profile.total_count(), profile.total_value());
         let unit = if profile.measure().profile_type().is_some() { 1e9 } else { 1.0 };
         let scale = match normalization {
             Normalization::Time => unit * profile.duration().as_secs_f64(),
-            Normalization::Share => value as f64,
+            Normalization::Share => profile.total_value() as f64,
             Normalization::None => unit,
         };
-        let sample_value = match (count, value) {
-            _ if profile.measure().has_off_cpu() => profile.period().max(WAIT_PERIOD) as f64,
-            (0, _) | (_, 0) => profile.period().max(1) as f64,
-            _ => value as f64 / count as f64,
-        };
-        Self { profile, scale, sample_value }
+        Self { profile, scale }
     }
 }

@@ -9,6 +9,7 @@ use profd_proto::v1::{HostGaps, ProfileSummary, QueryRequest, TimeRange};
 
 use super::{Answer, Hosts, Packed, Parsed, Reply, Roll};
 use crate::{
+    losses::Losses,
     server::request,
     summary::{comments, ends},
 };
@@ -82,7 +83,7 @@ fn add_summary(total: &mut ProfileSummary, host: &str, one: ProfileSummary) {
         span.map(|(start, end)| TimeRange { start: Some(start.into()), end: Some(end.into()) });
     total.samples = total.samples.saturating_add(one.samples);
     total.truncated_samples = total.truncated_samples.saturating_add(one.truncated_samples);
-    total.lost_samples = total.lost_samples.saturating_add(one.lost_samples);
+    Losses::from(&one).add_to(total);
     total.resolution =
         total.resolution.into_iter().chain(one.resolution).max_by_key(|it| it.seconds);
     total.hosts = total.hosts.saturating_add(one.hosts.max(1));

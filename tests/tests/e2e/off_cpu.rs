@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use profd_profile::{Profile, Sample};
+use profd_profile::{NS_PER_SAMPLE, Profile, Sample};
 use profd_tests::{
     Daemon, Finished, Running, World, built, count, eventually, matches, read_profile, stacks,
 };
@@ -245,13 +245,42 @@ fn a_burst_is_sampled_and_the_sleep_after_it_counts_once() {
     let in_main = |it: &Sample| it.label("thread") == Some("waits");
     let wall = run.time_in("plays") + run.time_in("rests");
     let ratio = time(&profile, in_main).div_duration_f64(wall);
-    assert!((0.8..1.25).contains(&ratio), "{ratio} of {wall:?}");
+    assert!((0.9..1.1).contains(&ratio), "{ratio} of {wall:?}");
     // Each of the 40,000 rounds takes a switch of either thread.
     let switches = count(&profile, |it| it.label("state").is_some());
     assert!((50_000..130_000).contains(&switches), "{switches}");
     let [recorded, passed_over] =
         ["recorded", "passed_over"].map(|name| daemon.counter(&format!("/off_cpu/{name}")));
     assert!(recorded < passed_over, "{recorded} and {passed_over}");
+}
+
+#[test]
+fn a_thread_matches_the_clock_when_the_budget_has_lowered_the_switch_rate() {
+    let Some(world) = world() else { return };
+    let mut command = Command::new(built("profd"));
+    command.args(["--off-cpu", "--cpu-budget-percent", "0.001"]).env_remove("PROFD_FREQUENCY");
+    let daemon = world.daemon_from(&mut command);
+    eventually("a low rate", || {
+        sleep(Duration::from_millis(500));
+        (1..=15).contains(&daemon.counter("/off_cpu/switch_rate")).then_some(())
+    });
+    // A recording of CPU time makes that part precise, and leaves the rate for switches alone.
+    let record = ["record", "--frequency", "997", "--timeout", "5m", "-o", "profile.pb.gz", "--"];
+    let run =
+        world.profctl(&[&record[..], &["./waits", "plays", "300000", "pinned"]].concat()).ok();
+    assert!(daemon.counter("/off_cpu/switch_rate") <= 15);
+
+    let (profile, wall) =
+        (daemon.profile(&["--type", "wall", "--comm", "waits"]), run.time_in("plays"));
+    for thread in ["waits", "partner"] {
+        let is_its = |it: &Sample| it.label("thread") == Some(thread);
+        let ratio = time(&profile, is_its).div_duration_f64(wall);
+        println!("{thread}: {ratio:.4} of {wall:?}");
+        assert!((0.95..1.05).contains(&ratio), "{thread}: {ratio} of {wall:?}");
+        let is_shared =
+            |it: &Sample| is_its(it) && it.label(NS_PER_SAMPLE).is_some() && has_user_stack(it);
+        assert!(count(&profile, is_shared) > 250_000, "{}", stacks(&profile, is_its));
+    }
 }
 
 #[test]
@@ -270,11 +299,29 @@ fn a_sleep_whose_end_is_lost_does_not_go_on() {
     let total = asleep();
     sleep(Duration::from_millis(200));
     assert_eq!(asleep(), total);
-    let lost = daemon.counter("/off_cpu/lost");
-    let query = world.profctl(&["query", "--since", "1h", "--off-cpu"]).ok().stderr;
-    let shown =
-        query.split_once(" samples were lost").and_then(|(text, _)| text.rsplit(' ').next());
-    assert!(lost > 0 && shown.unwrap().parse::<u64>().unwrap() >= lost, "{lost}: {query}");
+    for (profile_type, counters) in [
+        ("cpu", &["/samples/lost"][..]),
+        ("off-cpu", &["/off_cpu/lost"]),
+        ("wall", &["/samples/lost", "/off_cpu/lost"]),
+    ] {
+        // So small a ring can lose more at any time.
+        let lost = || counters.iter().map(|it| daemon.counter(it)).sum::<u64>();
+        for command in ["query", "timeline"] {
+            let least = lost();
+            let run =
+                world.profctl(&[command, "--since", "1h", "--type", profile_type, "--json"]).ok();
+            let (shown, most) = (run.json()["lost_samples"].as_u64().unwrap(), lost());
+            println!("{command} of {profile_type}: {shown} lost");
+            assert!((least..=most).contains(&shown), "not {least} to {most}: {run:?}");
+            assert_eq!(run.stderr.contains("switches were lost"), profile_type != "cpu", "{run:?}");
+        }
+    }
+
+    world.profctl(&["query", "--since", "1h", "--type", "wall", "-o", "wall.pb.gz"]).ok();
+    for profile_type in ["cpu", "off-cpu"] {
+        let run = world.profctl(&["diff", "wall.pb.gz", "wall.pb.gz", "--type", profile_type]).ok();
+        assert_eq!(run.stderr.contains("switches were lost"), profile_type != "cpu", "{run:?}");
+    }
 }
 
 #[test]

@@ -114,6 +114,7 @@ impl Rig {
                 thread_name: name,
                 cgroup: None,
                 state: State::OnCpu,
+                ns_per_sample: None,
             };
             let frame =
                 |&address: &u64| Frame::Code(self.binary.clone().into(), LinkAddress(address));

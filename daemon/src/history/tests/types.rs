@@ -2,10 +2,16 @@
 
 use profd_profile::{Criteria, Measure, ProfileType};
 use profd_proto::v1::LabelFilter;
+use profd_rpc::{losses::Losses, summary::saved_losses};
 
 use super::*;
 use crate::{
-    history::{ReadError, TimelinePlan},
+    history::{
+        ReadError, TimelinePlan,
+        database::Database,
+        dictionary::Part,
+        span::{Packed, Span},
+    },
     tally::Weight,
 };
 
@@ -73,6 +79,58 @@ fn each_type_has_its_own_time_also_in_merged_windows() {
         let before = rig.range(Some(START), Some(START + 2 * MINUTE));
         let refusal = reading.profile(before, &view(ProfileType::Wall)).err().unwrap();
         assert!(matches!(refusal, ReadError::NotCollected), "{refusal}");
+    }
+}
+
+#[test]
+fn each_type_has_its_own_losses_and_older_windows_keep_theirs() {
+    // As the first release wrote it: `lost` has both kinds, and `off_cpu` is 1.
+    let as_before = |directory: &std::path::Path| {
+        let database = Database::open(&directory.join("history.db")).unwrap();
+        for span in database.spans("1", []).unwrap() {
+            let lost = Losses::new(span.lost.total(), None);
+            let chunks = Part::BOTH.map(|part| database.counts(&span, part).unwrap());
+            database.insert(&Packed::new(Span { lost, ..span }, chunks)).unwrap();
+        }
+        assert_eq!(database.spans("off_cpu != 1 OR lost % 103 != 0", []).unwrap(), []);
+    };
+    for is_older in [false, true] {
+        let directory = scratch();
+        let mut rig = Rig::start_at(Some(directory.path()), Limits::default(), START);
+        for _ in 0..40 {
+            let mut window = rig.window(&[(1, vec![1], ON_CPU)]);
+            (window.tally.has_off_cpu, window.tally.lost, window.tally.lost_switches) =
+                (true, 3, 100);
+            rig.history.add(window);
+        }
+        rig.work();
+        let now = rig.now.wall;
+        drop(rig);
+        if is_older {
+            as_before(directory.path());
+        }
+        let mut rig = Rig::start_at(Some(directory.path()), merging_after(Duration::ZERO), now);
+        rig.save(&[]);
+        let (reading, range) = (rig.read(Vec::new()), rig.range(Some(START), None));
+        for (profile_type, (total, switches)) in
+            ProfileType::ALL.into_iter().zip([(3, 0), (100, 100), (103, 100)])
+        {
+            let expected = if is_older {
+                Losses::new(40 * 103, None)
+            } else {
+                Losses::new(40 * total, Some(40 * switches))
+            };
+            let Draft { profile, summary, .. } =
+                reading.profile(range, &view(profile_type)).unwrap();
+            let View { criteria, .. } = view(profile_type);
+            let plan =
+                TimelinePlan { criteria, step: Duration::ZERO, group_by: None, most_series: 0 };
+            let timeline = reading.timeline(range, &plan).unwrap();
+            assert_eq!(
+                [(&summary).into(), (&timeline).into(), saved_losses(&profile)],
+                [expected; 3]
+            );
+        }
     }
 }
 

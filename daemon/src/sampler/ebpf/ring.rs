@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     clock::Timestamp,
-    sampler::{Drained, Event, EventKind, Progress, WaitId},
+    sampler::{Drained, Event, EventKind, Progress, WaitId, Weighting},
 };
 
 /// This many events stay in the processor's cache while they are handled, and reuse the memory of
@@ -181,11 +181,16 @@ fn decode_wait(records: &[u8]) -> Option<(Event, &[u8])> {
     let progress = Progress {
         id: wait.id.into(),
         woken: (wait.woken != 0).then_some(Timestamp(wait.woken)),
-        weight: wait.weight,
+        weighting: match wait.weight {
+            0 => Weighting::NoWait,
+            1 => Weighting::Once,
+            weight => Weighting::Drawn { weight, overhead: wait.overhead },
+        },
+        totals: (wait.totals.since != 0).then_some(wait.totals),
         began_with_a_switch: wait.switches != 0,
         is_over: wait.is_over != 0,
     };
-    Some((Event { time: Timestamp(wait.until), kind: EventKind::Wait(progress) }, rest))
+    Some((Event { time: Timestamp(wait.until), kind: EventKind::Wait(progress.into()) }, rest))
 }
 
 impl From<records::WaitId> for WaitId {

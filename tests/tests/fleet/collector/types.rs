@@ -2,7 +2,8 @@
 
 use std::{thread, time::Duration};
 
-use profd_profile::{Profile, ProfileBuilder, ProfileType, SourceLine};
+use profd_profile::{NS_PER_SAMPLE, Profile, ProfileBuilder, ProfileType, SourceLine};
+use profd_rpc::losses::Losses;
 use profd_tests::{
     Canned, ClickHouse, Fleet, SimulatedHost, World, eventually, read_profile, sql_at,
 };
@@ -113,6 +114,56 @@ fn each_type_reads_back_from_samples_totals_and_rollups() {
         clickhouse.sql(shard, "TRUNCATE TABLE profd.samples");
     }
     check(&fleet, &range, &[&both, &plain, &asleep], PER_INSTANCE);
+}
+
+#[test]
+fn losses_and_the_error_of_sampled_waits_reach_those_who_ask() {
+    let Some(clickhouse) = ClickHouse::start() else { return };
+    let (runtime, start) = (Runtime::new().unwrap(), minutes_ago(15));
+    let host = runtime.block_on(SimulatedHost::start("busy"));
+    // The second differs from the first by chance, and the third by more. Its daemon is older.
+    let apart = Losses { ticks: 96, switches: 5000, either: 0 };
+    for (number, (tenths, lost)) in
+        (0..).zip([(30, apart), (40, apart), (80, Losses::new(7, None))])
+    {
+        let mut builder = ProfileBuilder::of(ProfileType::Wall);
+        let labels =
+            [("host", "busy"), ("comm", "app"), ("state", "blocked"), (NS_PER_SAMPLE, "134217728")];
+        let labels = builder.labels(&labels);
+        for (name, tenths) in [("reads", tenths), ("writes", 100 - tenths)] {
+            let stack = [builder.location(None, 0, &[SourceLine::named(name)])];
+            builder.sample(labels, &stack, 500_000, tenths * SECOND / 10);
+        }
+        let mut canned = Canned::new(&builder.finish(time(0), Duration::from_secs(10), 1000));
+        canned.lost = lost;
+        host.add_window(time(start + 10 * number), canned);
+    }
+    let fleet = Fleet::start(
+        &[&clickhouse.arguments()[..], &[format!("--target={}", host.address)]].concat(),
+    );
+    let ask = |arguments: &str| profctl(&fleet.address, arguments);
+    await_samples(&fleet, &format!("--since={start} --off-cpu"), 3_000_000);
+
+    for (profile_type, lost, switches) in
+        [("cpu", 192, 0), ("off-cpu", 10_000, 10_000), ("wall", 10_192, 10_000)]
+    {
+        for command in ["query", "timeline"] {
+            let until = |end| {
+                ask(&format!(
+                    "{command} --since={start} --until={end} --type={profile_type} --json"
+                ))
+                .ok()
+                .json()
+            };
+            let (new, all) = (until(start + 20), until(start + 30));
+            assert!(new["lost_samples"] == lost && new["lost_switches"] == switches, "{new}");
+            assert!(all["lost_samples"] == lost + 7 && all["lost_switches"].is_null(), "{all}");
+        }
+    }
+    let range = |number: u64| format!("{}..{}", start + 10 * number, start + 10 * number + 10);
+    let diff = |after| ask(&format!("diff {} {} --off-cpu --fail-above=5", range(0), range(after)));
+    diff(1).ok();
+    diff(2).fails(4, &["reads"]);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Counts stacks by task. Frames are addresses here; the history names them.
 
+mod shares;
+
 use std::{
     hash::{BuildHasher, Hasher},
     ops::AddAssign,
@@ -9,8 +11,11 @@ use std::{
 
 use foldhash::{HashMap, fast::RandomState};
 use indexmap::IndexSet;
+use profd_ebpf::pace::Sum;
 use profd_unwind::LinkAddress;
 
+pub(crate) use self::shares::DrawnWait;
+use self::shares::SampledWaits;
 use crate::{
     binaries::{Binary, BinaryId, LocalBinary},
     labels::Task,
@@ -19,6 +24,8 @@ use crate::{
 /// About 50 MiB, and up to twice that while the window is open. Samples past it are counted as lost.
 const MAX_ENTRIES: usize = 1 << 20;
 const ENTRY_BYTES: usize = 48;
+/// A task counts as this many entries.
+const TASK_ENTRIES: usize = 4;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Frame {
@@ -90,9 +97,16 @@ pub(crate) struct Tally {
     seeds: [RandomState; 2],
     tasks: IndexSet<Task, RandomState>,
     counts: HashMap<(usize, StackId), Weight>,
+    /// They become counts when the tally is closed.
+    sampled_waits: HashMap<Task, SampledWaits>,
+    /// The stacks in `sampled_waits`.
+    drawn_stacks: usize,
     /// The period of the highest rate in force.
     pub finest_period: Option<u64>,
+    /// Ticks that were dropped.
     pub lost: u64,
+    /// Stacks and ends of waits that were dropped.
+    pub lost_switches: u64,
     /// Whether time off the CPUs was collected, which it may have been although no row has any.
     pub has_off_cpu: bool,
 }
@@ -148,8 +162,33 @@ impl Tally {
         let may_grow = self.entries() < MAX_ENTRIES;
         match self.weight(task, leaf_first, may_grow) {
             Some(weight) => *weight += more,
-            None => self.lost += 1,
+            None => self.lost_switches += 1,
         }
+    }
+
+    /// Adds the exact time of some of a task's sampled waits, drawn or not.
+    pub(crate) fn add_sampled_waits(&mut self, task: &Task, sum: Sum) {
+        self.has_off_cpu = true;
+        let may_grow = self.entries() < MAX_ENTRIES;
+        match self.sampled_waits.get_mut(task) {
+            Some(waits) => waits.add_total(sum),
+            None if may_grow => self.sampled_waits.entry(task.clone()).or_default().add_total(sum),
+            None => self.lost_switches += 1,
+        }
+    }
+
+    /// Gives a stack a share of that time, for one of the waits.
+    pub(crate) fn add_drawn_wait(&mut self, task: &Task, leaf_first: &[Frame], wait: DrawnWait) {
+        let may_grow = self.entries() < MAX_ENTRIES;
+        let stack = self.stack(leaf_first, may_grow);
+        let is_known =
+            stack.zip(self.sampled_waits.get(task)).is_some_and(|(it, waits)| waits.has(it));
+        let Some(stack) = stack.filter(|_| is_known || may_grow) else {
+            self.lost_switches += 1;
+            return;
+        };
+        self.drawn_stacks += usize::from(!is_known);
+        self.sampled_waits.entry(task.clone()).or_default().add_drawn(stack, wait);
     }
 
     fn weight(&mut self, task: &Task, leaf_first: &[Frame], may_grow: bool) -> Option<&mut Weight> {
@@ -203,24 +242,36 @@ impl Tally {
     }
 
     fn entries(&self) -> usize {
-        self.nodes.len() + self.counts.len() + 4 * self.tasks.len()
+        // A share can need a task of its own, for its label.
+        let shares = self.sampled_waits.len() + self.drawn_stacks;
+        self.nodes.len() + self.counts.len() + shares + TASK_ENTRIES * (self.tasks.len() + shares)
     }
 
-    /// Frees what only serves to add more.
+    /// Shares out the sampled waits, and frees what only serves to add more.
     pub(crate) fn close(&mut self) {
-        self.stacks = HashMap::default();
+        (self.stacks, self.drawn_stacks) = (HashMap::default(), 0);
+        for (task, waits) in std::mem::take(&mut self.sampled_waits) {
+            for (stack, weight, each) in waits.shares() {
+                let task =
+                    self.tasks.insert_full(Task { ns_per_sample: Some(each), ..task.clone() }).0;
+                *self.counts.entry((task, stack)).or_default() += weight;
+            }
+        }
     }
 
     pub(crate) fn closed_copy(&self) -> Self {
-        Self {
+        let mut copy = Self {
             binaries: self.binaries.clone(),
             nodes: self.nodes.clone(),
             stacks: HashMap::default(),
             seeds: self.seeds.clone(),
             tasks: self.tasks.clone(),
             counts: self.counts.clone(),
+            sampled_waits: self.sampled_waits.clone(),
             ..*self
-        }
+        };
+        copy.close();
+        copy
     }
 
     /// An estimate of the memory that it holds once it is closed.
@@ -270,6 +321,7 @@ mod tests {
             thread_name: name,
             cgroup: None,
             state: State::OnCpu,
+            ns_per_sample: None,
         }
     }
 
