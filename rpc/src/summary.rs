@@ -3,9 +3,13 @@
 use std::time::{Duration, SystemTime};
 
 use profd_profile::{Profile, Selector};
-use profd_proto::v1::{ProfileSummary, TimeRange};
+use profd_proto::v1::{MissingFrames, ProfileSummary, TimeRange};
 
 use crate::losses::Losses;
+
+/// These keep a summary within one message.
+const MAX_CAUSES: usize = 32;
+const MAX_EXAMPLES: usize = 8;
 
 /// The pprof comments of a profile that has `covered` of history in it.
 pub fn comments(summary: &ProfileSummary, covered: Duration, selector: &Selector) -> Vec<String> {
@@ -31,6 +35,23 @@ pub fn saved_losses(profile: &Profile) -> Losses {
         Some(Losses::new(count(" lost")?, count(" of them switches")))
     };
     profile.comments().iter().filter_map(losses).sum()
+}
+
+/// Keeps one entry for each cause.
+pub fn add_missing_frames(all: &mut Vec<MissingFrames>, more: MissingFrames) {
+    let MissingFrames { runtime, reason, programs, hosts } = more;
+    let place = all.iter().position(|it| it.runtime == runtime && it.reason == reason);
+    let place = place.unwrap_or(all.len());
+    if place == all.len() && place < MAX_CAUSES {
+        all.push(MissingFrames { runtime, reason, ..MissingFrames::default() });
+    }
+    let Some(entry) = all.get_mut(place) else { return };
+    for (examples, new) in [(&mut entry.programs, programs), (&mut entry.hosts, hosts)] {
+        examples.extend(new);
+        examples.sort_unstable();
+        examples.dedup();
+        examples.truncate(MAX_EXAMPLES);
+    }
 }
 
 /// Its start and its end, if it has both.

@@ -4,12 +4,25 @@ use std::{ops::Range, sync::Arc};
 
 use profd_profile::SourceLine;
 
+use crate::labels::Lack;
+
 /// No table is longer.
 pub(super) const MAX_ENTRIES: u32 = 1 << 24;
 /// Refers to an entry that was in a damaged chunk.
 pub(super) const LOST: u32 = u32::MAX;
 /// The stack without frames. Any other stack's id is one more than its leaf's place in `nodes`.
 pub(super) const EMPTY_STACK: u32 = 0;
+
+/// No label's name can begin with it.
+const CAUSE_MARK: char = '!';
+
+/// A cause of missing frames is stored like a label: this and the runtime, and then the reason.
+pub(super) fn cause_prefix(lack: Lack) -> &'static str {
+    match lack {
+        Lack::Frames => "!frames ",
+        Lack::Names => "!names ",
+    }
+}
 
 /// Dictionaries and counts are stored in two parts, since timelines and labels need no stacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,7 +38,7 @@ impl Part {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Dictionary {
     pub task_texts: Texts,
-    /// Each task's labels, as names and values in `task_texts`.
+    /// Each task's labels and causes of missing frames, as names and values in `task_texts`.
     pub tasks: Vec<Arc<[[u32; 2]]>>,
     pub texts: Texts,
     pub builds: Vec<Build>,
@@ -125,8 +138,20 @@ pub(super) fn narrow(index: usize) -> u32 {
 
 impl Dictionary {
     pub(super) fn labels(&self, task: u32) -> impl Iterator<Item = (&str, &str)> {
-        let labels = self.tasks.get(task as usize).map_or(&[][..], |labels| labels);
-        labels.iter().map(|&[name, value]| (self.task_texts.get(name), self.task_texts.get(value)))
+        self.attributes(task).filter(|(name, _)| !name.starts_with(CAUSE_MARK))
+    }
+
+    /// What it lacks, from which runtime, and why.
+    pub(super) fn causes(&self, task: u32) -> impl Iterator<Item = (Lack, &str, &str)> {
+        self.attributes(task).filter_map(|(name, reason)| {
+            let runtime = |lack| Some((lack, name.strip_prefix(cause_prefix(lack))?, reason));
+            runtime(Lack::Frames).or_else(|| runtime(Lack::Names))
+        })
+    }
+
+    fn attributes(&self, task: u32) -> impl Iterator<Item = (&str, &str)> {
+        let pairs = self.tasks.get(task as usize).map_or(&[][..], |pairs| pairs);
+        pairs.iter().map(|&[name, value]| (self.task_texts.get(name), self.task_texts.get(value)))
     }
 
     pub(super) fn label(&self, task: u32, wanted: &str) -> Option<&str> {

@@ -12,6 +12,7 @@ mod dictionary;
 mod directory;
 mod disk;
 mod late;
+mod missing;
 mod naming;
 mod profile;
 mod reading;

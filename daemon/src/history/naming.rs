@@ -7,7 +7,8 @@ use profd_symbols::{Detail, demangle};
 use profd_unwind::LinkAddress;
 
 use super::dictionary::{
-    Build, Dictionary, EMPTY_STACK, Frame, LOST, Line, Node, Part, Quality, Series, Texts, narrow,
+    Build, Dictionary, EMPTY_STACK, Frame, LOST, Line, Node, Part, Quality, Series, Texts,
+    cause_prefix, narrow,
 };
 use crate::{
     binaries::{Binary, BinaryId, Names, ScriptFunction},
@@ -15,7 +16,7 @@ use crate::{
     tally::{Marker, Place, Tally, Weight},
 };
 
-const JIT: &str = "[jit]";
+pub(super) const JIT: &str = "[jit]";
 
 /// `host`, and the labels that the operator gave.
 pub(crate) type HostLabels = BTreeMap<String, String>;
@@ -153,7 +154,11 @@ impl Namer {
         let own = TASK_LABELS.map(|name| (name, task.label(name)));
         let own = own.iter().map(|(name, value)| [*name, value]);
         let shared = host_labels.iter().map(|(name, value)| [name.as_str(), value]);
-        let labels = own.chain(shared).filter(|[_, value]| !value.is_empty());
+        let causes = task.image.missing.causes().into_iter();
+        let causes: Vec<_> =
+            causes.map(|it| [cause_prefix(it.lack).to_owned() + &it.runtime, it.reason]).collect();
+        let causes = causes.iter().map(|cause| cause.each_ref().map(String::as_str));
+        let labels = own.chain(shared).chain(causes).filter(|[_, value]| !value.is_empty());
         let mut id = |text| self.task_texts.id(&mut dictionary.task_texts, text);
         let labels: Arc<[_]> = labels.map(|label| label.map(&mut id)).collect();
         *self.tasks.entry(labels.clone()).or_insert_with(|| push(&mut dictionary.tasks, labels))

@@ -16,6 +16,7 @@ use profd_rpc::{
 use super::{
     counts::Sums,
     dictionary::{Build, Dictionary, Line, Part, Quality},
+    missing,
     reading::{Budget, Reading, Result},
     selection::{Range, Selection},
     span::{duration, finest, time_range, wall},
@@ -134,6 +135,8 @@ impl Merger {
                 rows.push((series.stack, labels, weight));
             }
         }
+        let taken = labels.iter().filter_map(|(&task, labels)| labels.and(Some(task)));
+        missing::explain(dictionary, sums, taken, &mut self.summary.missing_frames);
         rows.sort_unstable_by_key(|&(stack, ..)| stack);
         let truncated = self.builder.truncated();
         let mut stack = Vec::new();

@@ -1,6 +1,7 @@
 //! Who was running when a sample was taken.
 
 mod cgroup;
+mod missing;
 mod node;
 
 use std::{
@@ -12,7 +13,11 @@ use std::{
 use profd_profile::NS_PER_SAMPLE;
 pub(crate) use profd_profile::TASK_LABELS;
 
-pub(crate) use self::{cgroup::Cgroup, node::Node};
+pub(crate) use self::{
+    cgroup::Cgroup,
+    missing::{Lack, Missing},
+    node::Node,
+};
 use crate::{
     binaries::Binary,
     sampler::{Pid, TaskName},
@@ -57,6 +62,7 @@ pub(crate) struct Image {
     pub pid: Pid,
     pub path: OnceLock<String>,
     pub binary: OnceLock<Arc<Binary>>,
+    pub missing: Missing,
 }
 
 impl Image {

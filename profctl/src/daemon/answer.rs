@@ -1,7 +1,7 @@
 //! A profile as it arrives, and what its reader should know about it.
 
 use profd_profile::{Criteria, Profile};
-use profd_proto::v1::ProfileSummary;
+use profd_proto::v1::{MissingFrames, ProfileSummary};
 use profd_rpc::server::request;
 use serde_json::{Map, Value, json};
 
@@ -37,6 +37,7 @@ impl Answer {
     pub(crate) fn warn(&self, criteria: &Criteria) {
         self.absent().warn_of_failures();
         flaws(&self.summary).iter().for_each(console::warn);
+        self.summary.missing_frames.iter().map(describe_missing).for_each(console::warn);
         if self.profile.total_value() >= MOST_NANOSECONDS {
             console::warn(TOO_MUCH_TIME);
         }
@@ -60,6 +61,10 @@ impl Answer {
             &self.summary;
         let end = range.and_then(|range| timestamp(range.end));
         let [failed_hosts, host_gaps] = self.absent().to_json();
+        let missing_frames = self.summary.missing_frames.iter().map(|it| {
+            let MissingFrames { runtime, reason, programs, hosts } = it;
+            json!({ "runtime": runtime, "reason": reason, "programs": programs, "hosts": hosts })
+        });
         Map::from_iter(
             [
                 ("hosts", json!(self.summary.hosts.max(1))),
@@ -71,10 +76,21 @@ impl Answer {
                 ("lost_samples", json!(lost_samples)),
                 ("lost_switches", json!(self.summary.lost_switches)),
                 ("pending_binaries", json!(pending_binaries)),
+                ("missing_frames", missing_frames.collect()),
             ]
             .map(|(key, value)| (key.to_owned(), value)),
         )
     }
+}
+
+fn describe_missing(MissingFrames { runtime, reason, programs, hosts }: &MissingFrames) -> String {
+    // The lists are only examples, so how many more there are is not known.
+    let examples = |all: &[String]| match all.split_at_checked(3) {
+        Some((first, [_, ..])) => format!("{} and others", first.join(", ")),
+        _ => all.join(", "),
+    };
+    let hosts = if hosts.is_empty() { String::new() } else { format!(" on {}", examples(hosts)) };
+    format!("{runtime} in {}{hosts}: {reason}", examples(programs))
 }
 
 /// What a profile with this summary lacks, worst first.

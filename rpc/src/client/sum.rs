@@ -11,7 +11,7 @@ use super::{Answer, Hosts, Packed, Parsed, Reply, Roll};
 use crate::{
     losses::Losses,
     server::request,
-    summary::{comments, ends},
+    summary::{add_missing_frames, comments, ends},
 };
 
 /// About 2 GiB, if the hosts share their stacks.
@@ -91,6 +91,12 @@ fn add_summary(total: &mut ProfileSummary, host: &str, one: ProfileSummary) {
     total.host_gaps.extend(one.host_gaps);
     if !one.gaps.is_empty() {
         total.host_gaps.push(HostGaps { host: host.to_owned(), gaps: one.gaps });
+    }
+    for mut missing in one.missing_frames {
+        if missing.hosts.is_empty() {
+            missing.hosts.push(host.to_owned());
+        }
+        add_missing_frames(&mut total.missing_frames, missing);
     }
     for binary in one.pending_binaries {
         let pending = &mut total.pending_binaries;

@@ -232,6 +232,7 @@ impl Runtime for Jit {
         self.follow(system, stack.image, stack.time);
         if let Some(process) = self.processes.get_mut(stack.image) {
             process.refine(system, stack, &self.reader, &self.site_memory);
+            status::explain(stack.image, process);
         }
     }
 
@@ -261,6 +262,7 @@ impl Runtime for Jit {
         let mut ended = Vec::new();
         self.processes.retain(|image, process| {
             process.update_finding();
+            status::explain(image, process);
             let is_current = self.running.get(&image.pid) == Some(image);
             if !is_current {
                 process.stop_following(&self.reader);

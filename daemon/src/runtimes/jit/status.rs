@@ -1,19 +1,16 @@
-//! What `status` and `doctor` say of the processes with generated code.
+//! What `status`, `doctor` and a profile's summary say of the processes with generated code.
 
 use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed};
 
 use profd_proto::v1::RuntimeStatus;
 
 use super::{Kind, listing::Finding, process::Process};
-use crate::labels::Image;
+use crate::labels::{Image, Lack};
 
 const MAX_ENTRIES: usize = 64;
 const MAX_PIDS: usize = 16;
 const NODE_WITHOUT_FILE: &str =
     "its functions read [jit]; start it with --perf-basic-prof or --perf-prof";
-const JVM_WITHOUT_EITHER: &str = "its stacks end at a [jit] frame; start it with \
-    -XX:+PreserveFramePointer, and for names run `jcmd PID Compiler.perfmap` or add \
-    -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit";
 const JVM_WITHOUT_FRAME_POINTERS: &str =
     "its stacks end at their first Java frame; start it with -XX:+PreserveFramePointer";
 const JVM_WITHOUT_FILE: &str = "its methods read [jit]; run `jcmd PID Compiler.perfmap`, or start \
@@ -27,15 +24,10 @@ pub(super) fn summarize<'a>(
 ) -> Vec<RuntimeStatus> {
     let mut entries = BTreeMap::<_, RuntimeStatus>::new();
     for (image, process) in processes {
-        let name = match process.kind {
-            Kind::Node => "Node.js",
-            Kind::Jvm => "JVM",
-            Kind::Other if process.sampled.is_some() => "JIT",
-            Kind::Other => continue,
-        };
+        let Some(name) = name(process) else { continue };
         let path = image.path.get().cloned().unwrap_or_default();
         let is_running = process.ended.is_none() && !process.has_lost_main_thread;
-        let problem = is_running.then(|| problem(process)).flatten().unwrap_or_default();
+        let problem = is_running.then(|| problem(process)).unwrap_or_default();
         let entry = entries.entry((name, path, problem)).or_default();
         let named = process.named_samples.load(Relaxed);
         let unnamed = process.whole_samples.saturating_sub(named);
@@ -52,23 +44,55 @@ pub(super) fn summarize<'a>(
     entries.into_iter().take(MAX_ENTRIES).map(finish).collect()
 }
 
-fn problem(process: &Process) -> Option<String> {
+/// Gives a process that has had samples in generated code the reasons for what those lack.
+pub(super) fn explain(image: &Image, process: &Process) {
+    let Some(name) = name(process).filter(|_| process.sampled.is_some()) else { return };
+    let refusal;
+    let names = if let Finding::Refused(report) = &process.finding {
+        // The report begins with the file's name, which differs for each process.
+        let why = report.split_once(": ").map_or(report.as_str(), |(_, why)| why);
+        refusal = format!("its code reads [jit], since its perf map or jitdump is refused: {why}");
+        Some(refusal.as_str())
+    } else {
+        advice_for_names(process, &process.finding)
+    };
+    let reasons = [(Lack::Frames, advice_for_callers(process)), (Lack::Names, names)];
+    let reasons = reasons.into_iter().filter_map(|(lack, reason)| Some((lack, reason?)));
+    image.missing.set(name, &reasons.collect::<Vec<_>>());
+}
+
+/// `None` for a process that is not known to run generated code.
+fn name(process: &Process) -> Option<&'static str> {
+    match process.kind {
+        Kind::Node => Some("Node.js"),
+        Kind::Jvm => Some("JVM"),
+        Kind::Other => process.sampled.map(|_| "JIT"),
+    }
+}
+
+/// Empty if it has none.
+fn problem(process: &Process) -> String {
     let listing = process.follower.as_ref().and_then(|it| it.listing.try_read().ok());
     let finding = listing.as_ref().map_or(&process.finding, |listing| &listing.finding);
-    let lacks_file = *finding == Finding::Absent;
-    let advice = match (process.kind, process.flags(), finding) {
-        (_, _, Finding::Refused(reason)) => return Some(reason.clone()),
-        (Kind::Node, ..) if lacks_file => NODE_WITHOUT_FILE,
-        (_, Some(Err(())), _) => JVM_UNREADABLE,
-        (_, Some(Ok(flags)), _) => {
-            match (flags.preserves_frame_pointer, flags.dumps_map_at_exit || !lacks_file) {
-                (false, false) => JVM_WITHOUT_EITHER,
-                (false, true) => JVM_WITHOUT_FRAME_POINTERS,
-                (true, false) => JVM_WITHOUT_FILE,
-                (true, true) => return None,
-            }
-        }
-        _ => return None,
-    };
-    Some(advice.to_owned())
+    if let Finding::Refused(reason) = finding {
+        return reason.clone();
+    }
+    let advice = advice_for_callers(process).into_iter().chain(advice_for_names(process, finding));
+    advice.collect::<Vec<_>>().join("; ")
+}
+
+fn advice_for_callers(process: &Process) -> Option<&'static str> {
+    match process.flags()? {
+        Ok(flags) => (!flags.preserves_frame_pointer).then_some(JVM_WITHOUT_FRAME_POINTERS),
+        Err(()) => Some(JVM_UNREADABLE),
+    }
+}
+
+fn advice_for_names(process: &Process, finding: &Finding) -> Option<&'static str> {
+    match (process.kind, process.flags()) {
+        _ if *finding != Finding::Absent => None,
+        (Kind::Node, _) => Some(NODE_WITHOUT_FILE),
+        (_, Some(Ok(flags))) if !flags.dumps_map_at_exit => Some(JVM_WITHOUT_FILE),
+        _ => None,
+    }
 }
