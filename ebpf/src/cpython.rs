@@ -38,6 +38,8 @@ pub struct Offsets {
     /// What `pthread_self` gives.
     pub thread_id: u16,
     pub thread_frame: u16,
+    /// From 3.15 on, each thread's frames end with a sentinel, which this points at.
+    pub thread_base_frame: u16,
     pub thread_call: u16,
     pub call_frame: u16,
     pub call_previous: u16,
@@ -62,7 +64,6 @@ pub struct Offsets {
     pub string_other_text: u16,
     pub bytes_length: u16,
     pub bytes_data: u16,
-    pub unused: u16,
 }
 
 /// Followed by the function's name, its file's, and the start of its line table.

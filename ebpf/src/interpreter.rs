@@ -1,14 +1,18 @@
 //! How an interpreter's own frames are asked for, and how they come back.
 //!
-//! The daemon puts an [`Interpreter`] in `INTERPRETERS`, under the address at which a process's main
-//! stack starts. That is kept by a fork and changed by an exec, so it stands for a whole family of
-//! processes. A sample of one of them is then preceded by a capture, and that by any notes, unless
-//! its stack is whole and has no frame in code that [may interpret](crate::rules::MAY_INTERPRET).
+//! The daemon puts an [`Interpreter`] in `INTERPRETERS`, under a process's pid. It also holds for
+//! those that the process forks, until they exec. A sample of one of them is then preceded by a
+//! capture, and that by any notes, unless its stack is whole and has no frame in code that
+//! [may interpret](crate::rules::MAY_INTERPRET).
+//!
+//! Both name a family: the processes that stem from one exec. Names are never shared beyond it.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-/// The most families in `INTERPRETERS`. The least recently sampled one makes room.
-pub const MAX_FAMILIES: u32 = 2048;
+use crate::records::Incarnation;
+
+/// The most processes in `INTERPRETERS`.
+pub const MAX_INTERPRETERS: u32 = 4096;
 /// The most words that a reader captures.
 pub const MAX_WORDS: usize = 3072;
 /// A note that samples still refer to is sent again after 2^35 ns, so the daemon may forget it.
@@ -29,7 +33,7 @@ impl Reader {
     pub const CPYTHON: Self = Self(1);
 }
 
-/// A value of `INTERPRETERS`.
+/// How to read one interpreter's frames.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Interpreter {
@@ -47,6 +51,27 @@ impl Interpreter {
     }
 }
 
+/// A value of `INTERPRETERS`.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct InterpreterEntry {
+    /// The entry holds for this one only, unless it is [`Self::UNSAMPLED`].
+    pub incarnation: Incarnation,
+    /// What the process has.
+    pub interpreter: Interpreter,
+}
+
+impl InterpreterEntry {
+    /// Only a sample tells the daemon a process's incarnation.
+    pub const UNSAMPLED: Incarnation = Incarnation { start_time: 0, exec_count: 0 };
+
+    /// Whether it is not left over from an earlier program with this pid.
+    #[inline]
+    pub fn holds_for(&self, incarnation: Incarnation) -> bool {
+        self.incarnation == incarnation || self.incarnation == Self::UNSAMPLED
+    }
+}
+
 /// Followed by a stack pointer for each of the sample's user frames, and then the reader's words.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -57,7 +82,7 @@ pub struct CaptureHeader {
     pub cpu: u32,
     /// Its sample's time.
     pub time: u64,
-    /// The key of its interpreter.
+    /// Its process's.
     pub family: u64,
     /// Whose words they are.
     pub reader: Reader,
@@ -73,6 +98,6 @@ pub struct NoteHeader {
     pub kind: u32,
     /// Whose bytes they are.
     pub reader: Reader,
-    /// The key of its interpreter.
+    /// Whose captures refer to it.
     pub family: u64,
 }

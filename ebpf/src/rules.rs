@@ -12,7 +12,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::records::Incarnation;
 
-/// The most processes in `PROCESSES`. The least recently sampled one makes room.
+/// The most processes in `PROCESSES`.
 pub const MAX_PROCESSES: u32 = 1024;
 /// The most mappings of one process. A power of two.
 pub const MAX_MAPPINGS: usize = 64;

@@ -72,6 +72,7 @@ pub struct KernelOffsets {
     /// 0 in a kernel for one CPU, which lacks it.
     pub task_on_cpu: u32,
     pub task_pid: u32,
+    pub task_real_parent: u32,
     pub task_sas_ss_size: u32,
     pub task_sas_ss_sp: u32,
     pub task_self_exec_id: u32,

@@ -47,6 +47,8 @@ pub struct Guest<'a> {
     world: &'a World,
     kernel: PathBuf,
     board: Board,
+    qemu_options: &'a str,
+    kernel_parameters: &'a str,
 }
 
 impl<'a> Guest<'a> {
@@ -64,7 +66,7 @@ impl<'a> Guest<'a> {
             world.path("root/module.ko"),
         )
         .unwrap();
-        let guest = Self { world, kernel, board: X86_64 };
+        let guest = Self { world, kernel, board: X86_64, qemu_options: "", kernel_parameters: "" };
         for program in ["profd", "profctl"] {
             guest.install(&built(program));
             world.script(&format!("strip root/bin/{program}"));
@@ -86,7 +88,13 @@ impl<'a> Guest<'a> {
             cp /usr/aarch64-linux-gnu/lib/{{ld-linux-aarch64.so.1,lib{{c,m}}.so.6,libgcc_s.so.1}} root/lib
             for it in profd profctl; do aarch64-linux-gnu-strip '{programs}'/$it -o root/bin/$it; done"
         ));
-        Some(Self { world, kernel, board: ARM64 })
+        Some(Self { world, kernel, board: ARM64, qemu_options: "", kernel_parameters: "" })
+    }
+
+    /// Both come after the usual ones, and so override them: `-smp 16`, say.
+    #[must_use]
+    pub fn with_options(self, qemu_options: &'a str, kernel_parameters: &'a str) -> Self {
+        Self { qemu_options, kernel_parameters, ..self }
     }
 
     /// Puts a program in `/bin`, with the libraries that it needs.
@@ -98,7 +106,7 @@ impl<'a> Guest<'a> {
 
     /// Boots, runs a shell script that has to succeed, and gives a copy of its working directory.
     pub fn run(self, script: &str) -> PathBuf {
-        let Self { world, kernel, board } = self;
+        let Self { world, kernel, board, qemu_options, kernel_parameters } = self;
         fs::write(world.path("root/init"), format!("{INIT}{}\npoweroff -f\n", board.send)).unwrap();
         fs::write(world.path("root/script"), script).unwrap();
         // Under emulation, compiling unwind rules would take longer than samples wait for them.
@@ -108,8 +116,10 @@ impl<'a> Guest<'a> {
         ));
         world.script("chmod +x root/init; cd root; find . | cpio -o -H newc --quiet >../initrd");
         let mut qemu = emulator::command(board.qemu);
-        let parameters = format!("console={} quiet panic=-1 no_timer_check", board.console);
+        let parameters =
+            format!("console={} quiet panic=-1 no_timer_check {kernel_parameters}", board.console);
         qemu.args(board.options.split(' ')).args(["-initrd", "initrd", "-append", &parameters]);
+        qemu.args(qemu_options.split_whitespace());
         let ended = world.spawn(qemu.arg("-kernel").arg(kernel)).finish();
         world.run("sh", &["-c", board.receive]);
         emulator::assert_succeeded(world, &ended, &["console"]);

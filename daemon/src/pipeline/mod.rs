@@ -249,10 +249,14 @@ impl Pipeline {
                 self.processes.fork(parent, child, time);
                 self.pace.note_start();
             }
-            EventKind::Exec(pid) => self.processes.exec(pid, time),
+            EventKind::Exec(pid) => {
+                self.processes.exec(pid, time);
+                self.sampler.forget(pid);
+            }
             EventKind::Exit(pid) => {
                 self.processes.exit(pid, time);
                 self.missed.remove(&pid);
+                self.sampler.forget(pid);
                 if let Some(process) = self.processes.get(pid)
                     && let Some(name) = process.sampled_as
                 {

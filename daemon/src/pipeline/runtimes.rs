@@ -95,7 +95,9 @@ impl Pipeline {
             .map(|(binary, layout, bias)| Loaded { binary, layout, bias: *bias })
             .collect();
         if !loaded.is_empty() {
-            self.runtimes.all.iter_mut().for_each(|it| it.loaded(&mut *self.sampler, pid, &loaded));
+            for runtime in &mut self.runtimes.all {
+                runtime.loaded(&mut *self.sampler, pid, process.incarnation, &loaded);
+            }
         }
     }
 }

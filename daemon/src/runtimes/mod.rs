@@ -19,7 +19,7 @@ use crate::{
     history::History,
     labels::Image,
     problems::Problems,
-    sampler::{Capture, CodeMapping, Note, Pid, Sampler, System},
+    sampler::{Capture, CodeMapping, Incarnation, Note, Pid, Sampler, System},
     tally::Frame,
 };
 
@@ -38,7 +38,7 @@ pub(crate) trait Runtime {
     ) -> Interest;
 
     /// A process has these binaries with landmarks, its executable first. It may be told so again.
-    fn loaded(&mut self, _: &mut dyn Sampler, _: Pid, _: &[Loaded]) {}
+    fn loaded(&mut self, _: &mut dyn Sampler, _: Pid, _: Option<Incarnation>, _: &[Loaded]) {}
 
     /// The sampler has read something that later samples refer to.
     fn note(&mut self, _: &Note, _now: Timestamp) {}
@@ -48,7 +48,8 @@ pub(crate) trait Runtime {
         FramePointers::Kept
     }
 
-    /// Puts its own frames into a user stack that has been walked.
+    /// Puts its own frames into a user stack that has been walked. If it cannot, it gives the
+    /// reason to [`Image::missing`], from where `record` and `query` show it.
     fn refine(&mut self, system: &dyn System, stack: &mut Stack);
 
     /// Sees a stack with generated code again, once every runtime has put in its frames.

@@ -142,7 +142,7 @@ pub(crate) struct UserStack {
     pub capture: Option<Box<Capture>>,
 }
 
-/// A process and all that it forks, until they exec. They have an interpreter at the same place.
+/// Processes that stem from one exec, and so may share the names of their functions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Family(pub u64);
 

@@ -141,9 +141,17 @@ pub(crate) trait Sampler: Send {
     fn unload_mappings(&mut self, pid: Pid);
 
     /// Gives the samples of a process, and of all that it forks, a [`Capture`] from now on.
-    fn read_interpreter(&mut self, _: Pid, _: &Interpreter) -> anyhow::Result<()> {
+    fn read_interpreter(
+        &mut self,
+        _: Pid,
+        _: Option<Incarnation>,
+        _: Interpreter,
+    ) -> anyhow::Result<()> {
         anyhow::bail!("reading an interpreter needs Linux")
     }
+
+    /// Withdraws all that it was told of a process, whose program has ended.
+    fn forget(&mut self, _: Pid) {}
 
     fn status(&self) -> SamplerStatus;
 }

@@ -8,12 +8,7 @@ use profd_ebpf::{
 };
 use profd_unwind::{MAX_FRAMES, Stop, WordSize};
 
-use crate::{
-    cpython, machine,
-    maps::{INTERPRETERS, Scratch},
-    stack,
-    task::Task,
-};
+use crate::{cpython, family, machine, maps::Scratch, stack, task::Task};
 
 /// A power of two, for masking.
 const WORD_SLOTS: usize = MAX_FRAMES + MAX_WORDS;
@@ -21,6 +16,7 @@ const WORD_SLOTS: usize = MAX_FRAMES + MAX_WORDS;
 /// What a reader works from and on.
 #[repr(C)]
 pub(crate) struct State {
+    family: family::Search,
     pub interpreter: Interpreter,
     pub thread_pointer: u64,
     length: usize,
@@ -61,10 +57,9 @@ pub(crate) fn capture(task: Task, scratch: &mut Scratch) {
 #[inline(never)]
 fn read_and_submit(task: Task, scratch: &mut Scratch) {
     let (state, sample) = (&mut scratch.interpreter, &scratch.record.header);
-    let family = task.main_stack();
-    let Some(known) = INTERPRETERS.get_ptr(family) else { return };
-    // SAFETY: map memory stays valid while the program runs.
-    (state.interpreter, state.header.family) = (unsafe { *known }, family);
+    let exec_count = sample.incarnation.exec_count;
+    let Some((family, interpreter)) = state.family.find(task, exec_count) else { return };
+    (state.interpreter, state.header.family) = (*interpreter, family);
     let reader = state.interpreter.reader;
     let header = &mut state.header;
     (header.kind, header.cpu, header.time) = (CAPTURE, sample.cpu, sample.time);

@@ -8,6 +8,7 @@ mod census;
 mod cgroup;
 mod copy;
 mod cpython;
+mod family;
 mod go;
 mod idle;
 mod interpreter;

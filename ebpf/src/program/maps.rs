@@ -5,10 +5,10 @@ use core::{mem::offset_of, slice};
 use aya_ebpf::{
     bindings::BPF_RB_AVAIL_DATA,
     macros::map,
-    maps::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, RingBuf},
+    maps::{Array, HashMap, LpmTrie, PerCpuArray, RingBuf},
 };
 use profd_ebpf::{
-    interpreter::{Interpreter, MAX_FAMILIES},
+    interpreter::{InterpreterEntry, MAX_INTERPRETERS},
     limit::{KEY_BYTES, MAX_KEYS},
     records::{Counter, HANDOVER, Handover, SampleHeader, UNCOUNTED_NANOSECONDS},
     routine::RoutineNames,
@@ -21,8 +21,8 @@ use crate::{copy, cpython, interpreter, limit, recent::RecentRules, walk};
 #[map]
 pub(crate) static RING: RingBuf = RingBuf::with_byte_size(0, 0);
 #[map]
-pub(crate) static PROCESSES: LruHashMap<u32, ProcessEntry> =
-    LruHashMap::with_max_entries(MAX_PROCESSES, 0);
+pub(crate) static PROCESSES: HashMap<u32, ProcessEntry> =
+    HashMap::with_max_entries(MAX_PROCESSES, 0);
 #[map]
 pub(crate) static CHUNKS: HashMap<u64, Chunk> = HashMap::with_max_entries(MAX_CHUNKS, 0);
 #[map]
@@ -44,8 +44,8 @@ pub(crate) static VERDICTS: Array<u64> = Array::with_max_entries(limit::VERDICT_
 #[map]
 pub(crate) static SWITCH_RATE: Array<u64> = Array::with_max_entries(1, 0);
 #[map]
-pub(crate) static INTERPRETERS: LruHashMap<u64, Interpreter> =
-    LruHashMap::with_max_entries(MAX_FAMILIES, 0);
+pub(crate) static INTERPRETERS: HashMap<u32, InterpreterEntry> =
+    HashMap::with_max_entries(MAX_INTERPRETERS, 0);
 #[map]
 pub(crate) static PYTHON_THREADS: Array<u64> = Array::with_max_entries(cpython::THREAD_SLOTS, 0);
 #[map]

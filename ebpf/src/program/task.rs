@@ -168,7 +168,7 @@ impl Task {
 
     /// Where its process's main stack starts.
     #[inline]
-    pub(crate) fn main_stack(self) -> u64 {
+    fn main_stack(self) -> u64 {
         let offsets = &settings().offsets;
         load(self.load(offsets.task_mm), offsets.mm_start_stack)
     }
@@ -234,6 +234,17 @@ fn load<T>(structure: *const u8, offset: u32) -> T {
     // SAFETY: the settings are constant, so the verifier checks that there is such a field. A load
     // that faults gives 0.
     unsafe { structure.wrapping_add(offset as usize).cast::<T>().read_volatile() }
+}
+
+/// The number of the task at that address, unless it is outside the daemon's PID namespace.
+#[inline]
+pub(crate) fn pid_of(task: u64) -> Option<u32> {
+    let offsets = &settings().offsets;
+    if settings().pid_namespace == INITIAL_PID_NAMESPACE {
+        return Some(read(task, offsets.task_pid));
+    }
+    let id = read(task, offsets.task_thread_pid);
+    Some(read(id, number_offset(id)?))
 }
 
 /// Where a `struct pid` has its number in the daemon's namespace.

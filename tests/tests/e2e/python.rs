@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fs, process::Command};
 
 use aya::maps::{HashMap, Map, MapData};
-use profd_ebpf::interpreter::Interpreter;
+use profd_ebpf::interpreter::InterpreterEntry;
 use profd_profile::{Profile, Sample};
 use profd_tests::{Daemon, Running, World, count, eventually, if_installed, project_path, stacks};
 use serde_json::Value;
@@ -11,13 +11,13 @@ use serde_json::Value;
 use crate::files::daemon_with_holdable_workers;
 
 /// A world with `tour.py`, its extension, and a copy of an interpreter as `bin/python`.
-struct Setting {
-    world: World,
-    prefix: String,
+pub(crate) struct Setting {
+    pub world: World,
+    pub prefix: String,
 }
 
 impl Setting {
-    fn new(version: &str) -> Option<Self> {
+    pub(crate) fn new(version: &str) -> Option<Self> {
         let world = World::new(&["gcc", "strip", "py-spy"])?;
         let prefix = if_installed(&format!("python-{version}"))?.display().to_string();
         let headers = format!("-I{prefix}/include/python{version}");
@@ -31,22 +31,25 @@ impl Setting {
         Some(Self { world, prefix })
     }
 
-    fn python(&self, arguments: &[&str]) -> Running {
+    pub(crate) fn python(&self, arguments: &[&str]) -> Running {
         self.world.spawn(Command::new("bin/python").args(arguments))
     }
 
     /// Lets a process that has imported `gate` go on once the sampler knows its interpreter, and
     /// gives what it printed. How soon that is, a benchmark measures.
-    fn finish(&self, daemon: &Daemon, python: Running) -> String {
-        let (family, known) = (python.word_after("family ").parse().unwrap(), interpreters(daemon));
-        eventually("the interpreter", || known.get(&family, 0).ok());
+    pub(crate) fn finish(&self, daemon: &Daemon, python: Running) -> String {
+        python.wait_for("ready");
+        let known = interpreters(daemon);
+        eventually("the interpreter", || known.keys().next()?.ok());
         self.world.script(": >go");
         python.finish().ok().stdout
     }
 }
 
-/// The eBPF map, by family.
-fn interpreters(daemon: &Daemon) -> HashMap<MapData, u64, [u8; size_of::<Interpreter>()]> {
+/// The eBPF map, by pid.
+pub(crate) fn interpreters(
+    daemon: &Daemon,
+) -> HashMap<MapData, u32, [u8; size_of::<InterpreterEntry>()]> {
     let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", daemon.process.id())).unwrap();
     let ids = descriptors.filter_map(|entry| {
         let text = fs::read_to_string(entry.ok()?.path()).ok()?;
@@ -54,11 +57,11 @@ fn interpreters(daemon: &Daemon) -> HashMap<MapData, u64, [u8; size_of::<Interpr
     });
     let mut maps = ids.map(|id| MapData::from_id(id).unwrap());
     let map = maps.find(|map| map.info().unwrap().name() == b"INTERPRETERS").unwrap();
-    Map::LruHashMap(map).try_into().unwrap()
+    Map::HashMap(map).try_into().unwrap()
 }
 
 /// Python's frames and the extension's two entry points, from the root.
-fn mixed(sample: &Sample) -> String {
+pub(crate) fn mixed(sample: &Sample) -> String {
     let names = sample.frames().filter(|it| {
         it.mapping.is_some_and(|it| it.path == "[python]")
             || ["without_gil", "call_back"].contains(&it.name)
@@ -66,7 +69,7 @@ fn mixed(sample: &Sample) -> String {
     names.map(|frame| format!("{};", frame.name)).collect::<Vec<_>>().concat()
 }
 
-fn has(sample: &Sample, function: &str) -> bool {
+pub(crate) fn has(sample: &Sample, function: &str) -> bool {
     sample.frames().any(|frame| frame.linkage_name == function)
 }
 
@@ -203,8 +206,8 @@ fn check(version: &str) {
     let Some(setting) = Setting::new(version) else { return };
     let daemon = setting.world.daemon(&[]);
     assert_tour(&daemon, &setting.finish(&daemon, setting.python(&["tour.py", "tour"])), version);
-    // py-spy cannot read a free-threaded build.
-    if !version.ends_with('t') {
+    // py-spy cannot read a free-threaded build, nor 3.15.
+    if !version.ends_with('t') && version != "3.15" {
         assert_agrees_with_py_spy(&setting.world, &daemon);
     }
 }
@@ -240,6 +243,11 @@ fn version_3_14() {
 }
 
 #[test]
+fn version_3_15() {
+    check("3.15");
+}
+
+#[test]
 fn free_threaded() {
     check("3.14t");
 }
@@ -267,7 +275,7 @@ fn a_shared_build_in_a_container() {
 fn debians_build_that_ran_before_the_daemon() {
     let Some(setting @ Setting { world, .. }) = &Setting::new("3.11") else { return };
     let python = world.spawn(Command::new("/usr/bin/python3.11").args(["tour.py", "tour"]));
-    python.wait_for("family");
+    python.wait_for("ready");
     let daemon = world.daemon(&[]);
     assert_tour(&daemon, &setting.finish(&daemon, python), "3.11");
 }
@@ -311,8 +319,8 @@ fn an_interpreter_that_the_kernel_had_no_room_for_is_read_again() {
     eventually("Python's frames", || samples().filter(|&count| count > 500));
 
     let mut known = interpreters(&daemon);
-    for family in known.keys().map(Result::unwrap).collect::<Vec<_>>() {
-        known.remove(&family).unwrap();
+    for pid in known.keys().map(Result::unwrap).collect::<Vec<_>>() {
+        known.remove(&pid).unwrap();
     }
     eventually("the interpreter", || known.keys().next()?.ok());
 }
@@ -328,5 +336,5 @@ fn an_unknown_version_has_native_frames_and_is_listed() {
     let is_native = |it: &Sample| has(it, "_PyEval_EvalFrameDefault") && !it.is_truncated();
     assert!(count(&profile, is_native) >= 50 && count(&profile, |it| !mixed(it).is_empty()) == 0);
     let status = setting.world.profctl(&["status"]).ok().stdout;
-    assert!(status.contains("CPython before 3.9") && status.contains("3.9 to 3.14"), "{status}");
+    assert!(status.contains("CPython before 3.9") && status.contains("3.9 to 3.15"), "{status}");
 }

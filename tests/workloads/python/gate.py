@@ -1,6 +1,5 @@
-"""Importing it prints where the process's main stack starts, and waits for the FIFO `go`."""
+"""Importing it prints `ready`, and waits for the FIFO `go`."""
 
-with open("/proc/self/stat") as stat:
-    print("family", stat.read().split()[27], flush=True)
+print("ready", flush=True)
 with open("go"):
     pass

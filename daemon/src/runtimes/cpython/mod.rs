@@ -4,10 +4,12 @@ mod functions;
 mod interleave;
 mod lines;
 mod offsets;
+mod tail_calls;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
 
 use std::{
+    borrow::Cow,
     os::unix::ffi::OsStrExt,
     sync::{Arc, Weak},
 };
@@ -25,14 +27,16 @@ use super::{Interest, Loaded, Runtime, Stack};
 use crate::{
     binaries::{Binary, BinaryId},
     clock::Timestamp,
-    labels::Image,
-    sampler::{Capture, CodeMapping, Note, Pid, Sampler, System},
+    labels::{Image, Lack},
+    sampler::{Capture, CodeMapping, Incarnation, Note, Pid, Sampler, System},
     tally::{Frame, Marker},
 };
 
 /// `status` lists those with the most samples.
 const MAX_LISTED: usize = 32;
 const MAX_FORGOTTEN: usize = 4096;
+const NOT_READY: &str = "it has only native frames: it ran before its interpreter was indexed; \
+    profile it again";
 
 #[derive(Default)]
 pub(super) struct CPython {
@@ -46,6 +50,9 @@ pub(super) struct CPython {
 struct Installation {
     binary: Weak<Binary>,
     evaluator: Landmark,
+    has_tail_calls: bool,
+    /// Earlier samples cannot have Python's frames.
+    known_since: Timestamp,
     status: RuntimeStatus,
 }
 
@@ -53,6 +60,19 @@ impl Installation {
     fn evaluates_in(&self, frame: &Frame) -> bool {
         let Frame::Code(binary, address) = frame else { return false };
         std::ptr::eq(self.binary.as_ptr(), Arc::as_ptr(binary)) && self.evaluator.holds(*address)
+    }
+
+    /// Keeps the reason for a process's missing frames up to date, at one of its samples.
+    fn explain(&self, stack: &Stack) {
+        let RuntimeStatus { name, problem, .. } = &self.status;
+        let missing = &stack.image.missing;
+        if stack.capture.is_some() {
+            missing.set(name, &[]);
+        } else if !problem.is_empty() {
+            missing.set(name, &[(Lack::Frames, problem)]);
+        } else if stack.time < self.known_since {
+            missing.set(name, &[(Lack::Frames, NOT_READY)]);
+        }
     }
 }
 
@@ -74,13 +94,21 @@ impl Runtime for CPython {
         }
     }
 
-    fn loaded(&mut self, sampler: &mut dyn Sampler, pid: Pid, binaries: &[Loaded]) {
+    fn loaded(
+        &mut self,
+        sampler: &mut dyn Sampler,
+        pid: Pid,
+        incarnation: Option<Incarnation>,
+        binaries: &[Loaded],
+    ) {
         // An executable's symbols take the place of those of a second copy in a library.
         let found = binaries.iter().find_map(|it| Some((it, Build::of(it.layout.landmarks())?)));
         let Some((&Loaded { binary, bias, .. }, build)) = found else { return };
         let installation = self.installations.entry(binary.id).or_insert_with(|| Installation {
             binary: Arc::downgrade(binary),
             evaluator: build.evaluator.clone(),
+            has_tail_calls: build.has_tail_calls,
+            known_since: Timestamp::now(),
             status: RuntimeStatus {
                 name: build.name,
                 path: binary.path.clone(),
@@ -90,7 +118,7 @@ impl Runtime for CPython {
         let outcome = build.readable.and_then(|(runtime, offsets)| {
             let settings = Settings { runtime: runtime.0.wrapping_add(bias), offsets };
             let interpreter = Interpreter::new(Reader::CPYTHON, zerocopy::transmute!(settings));
-            sampler.read_interpreter(pid, &interpreter)
+            sampler.read_interpreter(pid, incarnation, interpreter)
         });
         installation.status.problem = outcome
             .err()
@@ -115,13 +143,18 @@ impl Runtime for CPython {
                 let is_named =
                     |call: &Call| call.frames.iter().all(|it| matches!(it, Frame::Code(..)));
                 let are_named = calls.iter().all(is_named);
-                interleave::interleave(stack, &capture.stack_pointers, calls, is_evaluator)
-                    && are_named
+                let mut stack_pointers = Cow::from(&capture.stack_pointers);
+                if installation.as_ref().is_some_and(|it| it.has_tail_calls) {
+                    tail_calls::fold(stack.frames, stack_pointers.to_mut(), is_evaluator);
+                }
+                interleave::interleave(stack, &stack_pointers, calls, is_evaluator) && are_named
             }
             _ if installation.is_some() && stack.frames.iter().any(is_evaluator) => false,
             _ => return,
         };
-        if let Some(Installation { status, .. }) = &mut installation {
+        if let Some(installation) = &mut installation {
+            installation.explain(stack);
+            let status = &mut installation.status;
             *if is_complete { &mut status.samples } else { &mut status.incomplete_samples } += 1;
             let is_forgotten = capture.is_none() && status.problem.is_empty();
             if is_forgotten && self.forgotten.len() < MAX_FORGOTTEN {

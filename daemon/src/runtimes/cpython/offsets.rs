@@ -5,9 +5,12 @@ use profd_ebpf::cpython::Offsets;
 use profd_symbols::Landmark;
 use profd_unwind::LinkAddress;
 
+use super::tail_calls;
+
 pub(super) struct Build<'a> {
     pub name: String,
     pub evaluator: &'a Landmark,
+    pub has_tail_calls: bool,
     /// Where `_PyRuntime` is, and the offsets from there on.
     pub readable: Result<(LinkAddress, Offsets)>,
 }
@@ -24,22 +27,23 @@ impl<'a> Build<'a> {
         };
         let readable = || {
             let runtime = find("_PyRuntime").context(VERSIONS)?;
-            ensure!(runtime.is_64_bit(), "it is a 32-bit build");
+            ensure!(runtime.is_64_bit(), "it is a 32-bit build; use a 64-bit one");
             let offsets = match minor.context(VERSIONS)? {
                 13.. => from_debug_offsets(runtime.contents())?,
                 _ if find("_Py_ForgetReference").is_some() => {
-                    bail!("it was built to trace references")
+                    bail!("it was built to trace references; use an ordinary build")
                 }
                 minor => from_table(minor).context(VERSIONS)?,
             };
             Ok((runtime.address(), offsets))
         };
         let name = minor.map_or("CPython before 3.9".into(), |minor| format!("CPython 3.{minor}"));
-        Some(Self { name, evaluator, readable: readable() })
+        let has_tail_calls = minor >= Some(14) && tail_calls::are_used_by(evaluator);
+        Some(Self { name, evaluator, has_tail_calls, readable: readable() })
     }
 }
 
-const VERSIONS: &str = "only versions 3.9 to 3.14 can be read";
+const VERSIONS: &str = "only versions 3.9 to 3.15 can be read; run it with one of those";
 
 const V3_9: Offsets = Offsets {
     minor: 9,
@@ -49,6 +53,7 @@ const V3_9: Offsets = Offsets {
     thread_next: 8,
     thread_id: 176,
     thread_frame: 24,
+    thread_base_frame: 0,
     thread_call: 0,
     call_frame: 0,
     call_previous: 0,
@@ -69,7 +74,6 @@ const V3_9: Offsets = Offsets {
     string_other_text: 72,
     bytes_length: 16,
     bytes_data: 32,
-    unused: 0,
 };
 
 const V3_10: Offsets =
@@ -126,24 +130,27 @@ pub(super) fn from_debug_offsets(runtime: &[u8]) -> Result<Offsets> {
     let [thread, frame, code, bytes, string] = match minor {
         13 => [19, 28, 34, 64, 67],
         14 => [22, 31, 39, 74, 77],
+        15 => [22, 39, 47, 86, 89],
         _ => bail!(VERSIONS),
     };
     ensure!(cookie == b"xdebugpy", "its _PyRuntime does not begin with debug offsets");
-    ensure!(level >> 4 == FINAL_RELEASE, "it is a pre-release");
+    ensure!(level >> 4 == FINAL_RELEASE, "it is a pre-release; use a final one");
     let at = |index: usize| {
         let offset =
             words.get(index).and_then(|word| u16::try_from(u64::from_le_bytes(*word)).ok());
         offset.context("its debug offsets are out of range")
     };
     let has_copies = *minor >= 14 && *is_free_threaded != 0;
+    let has_base_frame = *minor >= 15;
     Ok(Offsets {
         minor: (*minor).into(),
         runtime_interpreters: at(5)?,
         interpreter_next: at(8)?,
         interpreter_threads: at(9)?,
         thread_next: at(thread + 2)?,
-        thread_id: at(thread + 5)?,
+        thread_id: at(thread + if has_base_frame { 8 } else { 5 })?,
         thread_frame: at(thread + 4)?,
+        thread_base_frame: if has_base_frame { at(thread + 5)? } else { 0 },
         frame_previous: at(frame + 1)?,
         frame_code: at(frame + 2)?,
         frame_instruction: at(frame + 3)?,

@@ -27,7 +27,7 @@ pub(super) fn summarize<'a>(
         let Some(name) = name(process) else { continue };
         let path = image.path.get().cloned().unwrap_or_default();
         let is_running = process.ended.is_none() && !process.has_lost_main_thread;
-        let problem = is_running.then(|| problem(process)).unwrap_or_default();
+        let problem = if is_running { problem(process) } else { String::new() };
         let entry = entries.entry((name, path, problem)).or_default();
         let named = process.named_samples.load(Relaxed);
         let unnamed = process.whole_samples.saturating_sub(named);

@@ -37,6 +37,7 @@ pub(super) fn kernel_offsets() -> Result<KernelOffsets> {
         task_mm: task("mm")?,
         task_on_cpu: task("on_cpu").unwrap_or(0),
         task_pid: task("pid")?,
+        task_real_parent: task("real_parent")?,
         task_sas_ss_size: task("sas_ss_size")?,
         task_sas_ss_sp: task("sas_ss_sp")?,
         task_self_exec_id: task("self_exec_id")?,

@@ -1,31 +1,48 @@
 //! Tells the program which processes have an interpreter, and decodes what it reads of them.
 
 use anyhow::Result;
-use aya::{
-    Ebpf,
-    maps::{HashMap as KernelHashMap, MapData},
-};
+use aya::Ebpf;
 use foldhash::HashMap;
-use profd_ebpf::interpreter::{CAPTURE, CaptureHeader, Interpreter, NOTE, NoteHeader};
+use profd_ebpf::{
+    interpreter::{
+        CAPTURE, CaptureHeader, Interpreter, InterpreterEntry, MAX_INTERPRETERS, NOTE, NoteHeader,
+    },
+    records,
+};
 use zerocopy::{FromBytes, transmute};
 
-use super::load::take_map;
+use super::process_map::ProcessMap;
 use crate::{
     clock::Timestamp,
-    sampler::{Capture, Event, EventKind, Family, Note, Pid, linux},
+    sampler::{Capture, Event, EventKind, Family, Incarnation, Life, Note, Pid, System},
 };
 
-pub(super) struct Interpreters(KernelHashMap<MapData, u64, [u8; size_of::<Interpreter>()]>);
+pub(super) struct Interpreters(ProcessMap<{ size_of::<InterpreterEntry>() }>);
 
 impl Interpreters {
     pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self> {
-        take_map(ebpf, "INTERPRETERS").map(Self)
+        ProcessMap::take(ebpf, "INTERPRETERS", MAX_INTERPRETERS).map(Self)
     }
 
-    pub(super) fn add(&mut self, pid: Pid, interpreter: &Interpreter) -> Result<()> {
-        let Some(family) = linux::main_stack(pid) else { return Ok(()) };
-        let bytes: [u8; size_of::<Interpreter>()] = transmute!(*interpreter);
-        Ok(self.0.insert(family, bytes, 0)?)
+    pub(super) fn add(
+        &mut self,
+        system: &dyn System,
+        pid: Pid,
+        incarnation: Option<Incarnation>,
+        interpreter: Interpreter,
+    ) -> Result<()> {
+        // Its exit may have been handled already, and then nothing would remove the entry.
+        if !self.0.contains(pid) && system.life(pid) == Life::Ended {
+            return Ok(());
+        }
+        let incarnation = incarnation.map_or(InterpreterEntry::UNSAMPLED, |known| {
+            records::Incarnation { start_time: known.start_time, exec_count: known.exec_count }
+        });
+        self.0.insert(pid, &transmute!(InterpreterEntry { incarnation, interpreter }))
+    }
+
+    pub(super) fn remove(&mut self, pid: Pid) {
+        self.0.remove(pid);
     }
 }
 

@@ -13,6 +13,7 @@ mod perf;
 mod pool;
 pub(super) mod privileges;
 mod process_bell;
+mod process_map;
 mod ring;
 mod rule_cache;
 mod sample;
@@ -55,6 +56,8 @@ pub(super) struct EbpfSampler {
     rate: Option<(u32, Duration)>,
     tracepoints: Tracepoints,
     program: Program,
+    /// Whether it was asked to, rather than left no choice by the kernel.
+    copies_stacks: bool,
     ring: Ring,
     alarm: Alarm,
     chosen: Chosen,
@@ -93,6 +96,7 @@ impl EbpfSampler {
             rate: None,
             tracepoints,
             program,
+            copies_stacks: options.copies_stacks,
             ring,
             alarm,
             chosen,
@@ -210,12 +214,23 @@ impl Sampler for EbpfSampler {
         }
     }
 
-    fn read_interpreter(&mut self, pid: Pid, interpreter: &Interpreter) -> Result<()> {
+    fn read_interpreter(
+        &mut self,
+        pid: Pid,
+        incarnation: Option<Incarnation>,
+        interpreter: Interpreter,
+    ) -> Result<()> {
+        anyhow::ensure!(!self.copies_stacks, "copy_stacks is on; switch it off and restart profd");
         anyhow::ensure!(
             self.rules.is_some(),
-            "reading an interpreter needs Linux 5.17, and copy_stacks off"
+            "this kernel lacks bpf_loop; use Linux 5.17 or later"
         );
-        self.interpreters.add(pid, interpreter)
+        self.interpreters.add(&self.system, pid, incarnation, interpreter)
+    }
+
+    fn forget(&mut self, pid: Pid) {
+        self.unload_mappings(pid);
+        self.interpreters.remove(pid);
     }
 
     fn status(&self) -> SamplerStatus {

@@ -11,8 +11,8 @@ use foldhash::HashMap;
 use profd_ebpf::{
     records,
     rules::{
-        CHUNK_BYTES, Chunk, FRAME_POINTERS, INFERRED_RULES, MAX_MAPPINGS, MAY_INTERPRET, Mapping,
-        NO_TABLE, ProcessEntry,
+        CHUNK_BYTES, Chunk, FRAME_POINTERS, INFERRED_RULES, MAX_MAPPINGS, MAX_PROCESSES,
+        MAY_INTERPRET, Mapping, NO_TABLE, ProcessEntry,
     },
 };
 use profd_symbols::{BuildKey, Layout};
@@ -23,6 +23,7 @@ use super::{
     inferred::InferredRules,
     load::take_map,
     pool::{Block, Pool, PoolMaps},
+    process_map::ProcessMap,
 };
 use crate::sampler::{Code, Incarnation, Pid, Rules};
 
@@ -41,7 +42,7 @@ struct Maps {
 
 pub(super) struct RuleCache {
     maps: Maps,
-    processes: KernelHashMap<MapData, Pid, [u8; size_of::<ProcessEntry>()]>,
+    processes: ProcessMap<{ size_of::<ProcessEntry>() }>,
     pool: Pool,
     pub inferred: InferredRules,
     table_ids: HashMap<BuildKey, u32>,
@@ -53,7 +54,7 @@ impl RuleCache {
     pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self> {
         Ok(Self {
             maps: Maps { pool: take_map(ebpf, "POOL")?, chunks: take_map(ebpf, "CHUNKS")? },
-            processes: take_map(ebpf, "PROCESSES")?,
+            processes: ProcessMap::take(ebpf, "PROCESSES", MAX_PROCESSES)?,
             pool: Pool::default(),
             inferred: InferredRules::take(ebpf)?,
             table_ids: HashMap::default(),
@@ -88,15 +89,11 @@ impl RuleCache {
         entry.generation = self.last_generation;
         let Incarnation { start_time, exec_count } = incarnation;
         entry.incarnation = records::Incarnation { start_time, exec_count };
-        let bytes: [u8; size_of::<ProcessEntry>()] = transmute!(entry);
-        if self.processes.insert(pid, bytes, 0).is_err() {
-            self.unload_mappings(pid);
-        }
+        self.processes.insert(pid, &transmute!(entry)).ok();
     }
 
     pub(super) fn unload_mappings(&mut self, pid: Pid) {
-        // It fails only if there was no entry.
-        self.processes.remove(&pid).ok();
+        self.processes.remove(pid);
     }
 
     /// The part of `code` that its table covers. The rest misses, and is found to have no rule.

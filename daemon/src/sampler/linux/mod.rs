@@ -64,11 +64,6 @@ pub(super) fn locked_bytes() -> u64 {
     fs::read_dir("/proc/self/fdinfo").into_iter().flatten().flatten().filter_map(locked).sum()
 }
 
-/// The address at which a process's main stack starts.
-pub(super) fn main_stack(pid: Pid) -> Option<u64> {
-    Some(process(live_thread(pid)?)?.stat().ok()?.startstack).filter(|&address| address != 0)
-}
-
 /// Most that are asked about have gone, and `/proc` takes many times as long to say so.
 fn existing(pid: Pid) -> Option<rustix::process::Pid> {
     let pid = rustix::process::Pid::from_raw(pid.try_into().ok()?)?;

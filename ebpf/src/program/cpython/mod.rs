@@ -34,6 +34,8 @@ pub(crate) struct State {
     call: u64,
     /// The next frame to read, 0 after the outermost.
     frame: u64,
+    /// The sentinel that follows the outermost frame, or 0 if this version has none.
+    base_frame: u64,
     fields: Fields,
     code: code::State,
 }
@@ -99,18 +101,21 @@ impl Reading<'_> {
     /// Whether `thread` is the running thread's state, and has a frame.
     #[inline]
     fn try_thread(&mut self) -> bool {
-        let State { settings: Settings { offsets, .. }, thread, call, frame, .. } = self.state;
+        let State { settings: Settings { offsets, .. }, thread, call, base_frame, .. } = self.state;
         let id = word(*thread, offsets.thread_id);
         if id == 0 || self.capture.thread_pointer.wrapping_sub(id) >= THREAD_RECORD_BYTES {
             return false;
         }
         *call = if offsets.thread_call == 0 { 0 } else { word(*thread, offsets.thread_call) };
-        *frame = if offsets.thread_frame == 0 {
+        let sentinel = offsets.thread_base_frame;
+        *base_frame = if sentinel == 0 { 0 } else { word(*thread, sentinel) };
+        let frame = if offsets.thread_frame == 0 {
             word(*call, offsets.call_frame)
         } else {
             word(*thread, offsets.thread_frame)
         };
-        *frame != 0
+        self.state.go_to(frame);
+        self.state.frame != 0
     }
 
     #[inline]
@@ -127,7 +132,7 @@ impl Reading<'_> {
             self.push(self.state.code.id(), self.state.position(code));
             self.leave_call();
         }
-        self.state.frame = self.state.fields.at(self.state.settings.offsets.frame_previous);
+        self.state.go_to(self.state.fields.at(self.state.settings.offsets.frame_previous));
         Some(())
     }
 
@@ -151,6 +156,11 @@ impl Reading<'_> {
 }
 
 impl State {
+    #[inline]
+    fn go_to(&mut self, frame: u64) {
+        self.frame = if frame == self.base_frame { 0 } else { frame };
+    }
+
     /// How many bytes into its instructions the frame is, as 32 signed bits.
     #[inline(never)]
     fn position(&self, code: u64) -> u64 {

@@ -1,10 +1,16 @@
 //! Offsets and line tables, against real interpreters.
 
-use std::{env, path::PathBuf, process::Command};
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use profd_ebpf::cpython::Offsets;
 
 use super::{lines::Lines, offsets};
 
-const VERSIONS: [(&str, u8); 7] = [
+const VERSIONS: [(&str, u8); 8] = [
     ("3.9", 9),
     ("3.10", 10),
     ("3.11", 11),
@@ -12,6 +18,7 @@ const VERSIONS: [(&str, u8); 7] = [
     ("3.13", 13),
     ("3.14", 14),
     ("3.14t", 14),
+    ("3.15", 15),
 ];
 
 /// A code object's first line and table, and the lines of some of its instructions.
@@ -38,28 +45,50 @@ fn describe(version: &str) -> Option<(PathBuf, Vec<u8>, Vec<Code>)> {
     Some((prefix, runtime, code))
 }
 
+/// What a C program prints once it is built with that version's headers.
+fn run_c(source: &str, prefix: &Path, version: &str, flags: &[&str]) -> String {
+    let scratch = tempfile::tempdir().unwrap();
+    let (file, program) = (scratch.path().join("main.c"), scratch.path().join("main"));
+    std::fs::write(&file, source).unwrap();
+    let headers = prefix.join(format!("include/python{version}"));
+    let folders =
+        ["", "internal", "internal/mimalloc"].map(|it| format!("-I{}", headers.join(it).display()));
+    output(Command::new("gcc").args(folders).args(flags).arg(&file).arg("-o").arg(&program));
+    output(&mut Command::new(&program))
+}
+
+fn assert_as_in_headers(ours: Offsets, prefix: &Path, version: &str, flags: &[&str]) {
+    let theirs = run_c(include_str!("offsets.c"), prefix, version, flags);
+    let ours = format!("{ours:#?}");
+    let ours: Vec<_> = ours.lines().filter_map(|line| line.trim().strip_suffix(',')).collect();
+    for field in theirs.lines() {
+        assert!(ours.contains(&field), "{version} has {field}, but not {ours:?}");
+    }
+    for field in ours.iter().filter(|field| !field.ends_with(": 0")) {
+        assert!(theirs.lines().any(|known| known == *field), "{version} lacks {field}");
+    }
+}
+
 #[test]
 fn offsets_are_those_of_each_versions_headers() {
-    let scratch = tempfile::tempdir().unwrap();
-    let (source, program) = (scratch.path().join("offsets.c"), scratch.path().join("offsets"));
-    std::fs::write(&source, include_str!("offsets.c")).unwrap();
     for (version, minor) in VERSIONS {
         let Some((prefix, runtime, _)) = describe(version) else { return };
-        let headers = prefix.join(format!("include/python{version}"));
-        let folders = ["", "internal", "internal/mimalloc"]
-            .map(|it| format!("-I{}", headers.join(it).display()));
-        output(Command::new("gcc").args(folders).arg(&source).arg("-o").arg(&program));
         let ours = offsets::from_table(minor)
             .unwrap_or_else(|| offsets::from_debug_offsets(&runtime).unwrap());
-        let (ours, theirs) = (format!("{ours:#?}"), output(&mut Command::new(&program)));
-        let ours: Vec<_> = ours.lines().filter_map(|line| line.trim().strip_suffix(',')).collect();
-        for field in theirs.lines() {
-            assert!(ours.contains(&field), "{version} has {field}, but not {ours:?}");
-        }
-        for field in ours.iter().filter(|field| !field.ends_with(": 0")) {
-            assert!(theirs.lines().any(|known| known == *field), "{version} lacks {field}");
-        }
+        assert_as_in_headers(ours, &prefix, version, &[]);
     }
+}
+
+/// No such build is installed, but it has the headers of the ordinary one.
+#[test]
+fn offsets_of_free_threaded_3_15_are_those_of_its_headers() {
+    let Some((prefix, ..)) = describe("3.15") else { return };
+    let flags = ["-DPy_GIL_DISABLED=1"];
+    let json = run_c(include_str!("debug_offsets.c"), &prefix, "3.15", &flags);
+    let runtime: Vec<u8> = serde_json::from_str(&json).unwrap();
+    let ours = offsets::from_debug_offsets(&runtime).unwrap();
+    assert_ne!(ours.code_copies, 0);
+    assert_as_in_headers(ours, &prefix, "3.15", &flags);
 }
 
 #[test]
@@ -83,7 +112,7 @@ fn debug_offsets_of_another_layout_are_refused() {
         changed[at] = byte;
         offsets::from_debug_offsets(&changed).unwrap_err().to_string()
     };
-    assert!(refusal(10, 15).contains("3.9 to 3.14"));
+    assert!(refusal(10, 16).contains("3.9 to 3.15"));
     assert!(refusal(8, 0xa1).contains("pre-release"));
     assert!(refusal(0, 0).contains("does not begin"));
     assert!(offsets::from_debug_offsets(&runtime[..100]).is_err());

@@ -71,6 +71,9 @@ int main(void) {
 #elif MINOR >= 12
     FIELD(frame_owner, _PyInterpreterFrame, owner);
 #endif
+#if MINOR >= 15
+    FIELD(thread_base_frame, PyThreadState, base_frame);
+#endif
 #if MINOR >= 14 && defined(Py_GIL_DISABLED)
     FIELD(frame_copy, _PyInterpreterFrame, tlbc_index);
     FIELD(code_copies, PyCodeObject, co_tlbc);

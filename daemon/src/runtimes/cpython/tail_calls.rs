@@ -1,0 +1,41 @@
+//! The tail-calling interpreter, in which each bytecode has a function of its own.
+//!
+//! The evaluator calls the first of these handlers, and each jumps to the next. So one of them
+//! stands between the evaluator and its callees. Stripping takes their names, `_TAIL_CALL_*`.
+
+use std::sync::Arc;
+
+use profd_symbols::Landmark;
+use profd_unwind::LinkAddress;
+
+use crate::tally::Frame;
+
+/// An evaluator that holds the handlers, some 200 of them, has tens of KiB.
+const MAX_EVALUATOR_BYTES: u64 = 4096;
+
+pub(super) fn are_used_by(evaluator: &Landmark) -> bool {
+    !evaluator.holds(LinkAddress(evaluator.address().0.saturating_add(MAX_EVALUATOR_BYTES)))
+}
+
+/// Makes each handler a part of the evaluator's frame, as it is in other builds. So are the few
+/// helpers that the evaluator calls by itself, which cannot be told from handlers.
+pub(super) fn fold(
+    frames: &mut Vec<Frame>,
+    stack_pointers: &mut Vec<u64>,
+    is_evaluator: impl Fn(&Frame) -> bool,
+) {
+    let is_handler = |pair: &[Frame]| match pair {
+        [Frame::Code(own, _), caller @ Frame::Code(binary, _)] => {
+            Arc::ptr_eq(own, binary) && is_evaluator(caller) && !is_evaluator(&pair[0])
+        }
+        _ => false,
+    };
+    let handlers: Vec<_> = frames.windows(2).map(is_handler).collect();
+    remove(frames, &handlers);
+    remove(stack_pointers, &handlers);
+}
+
+fn remove<T>(list: &mut Vec<T>, marks: &[bool]) {
+    let mut marks = marks.iter();
+    list.retain(|_| marks.next() != Some(&true));
+}

@@ -1,0 +1,149 @@
+//! What `record` and `query` say when a runtime's frames are missing.
+
+use std::{fs, process::Command};
+
+use profd_tests::{Daemon, Finished, World, built, eventually, project_path, run};
+
+use crate::python::Setting;
+
+const SPIN: &str = "import time\nwhile time.process_time() < 0.3: pass";
+
+/// Debian's, which is a supported version.
+const NEW: &str = "/usr/bin/python3.11";
+
+/// A world with a stripped CPython 3.8, and its path.
+fn with_old_python() -> Option<(World, String)> {
+    let Setting { world, .. } = Setting::new("3.8")?;
+    let path = world.path("bin/python").display().to_string();
+    // No sample then waits too long for it on a busy machine.
+    world.profctl(&["cache", "warm", &path]).ok();
+    Some((world, path))
+}
+
+/// The warnings that name a runtime.
+fn notes(finished: Finished) -> Vec<String> {
+    let stderr = finished.ok().stderr;
+    let warnings = stderr.lines().filter_map(|line| line.strip_prefix("warning: "));
+    let is_note = |line: &&str| ["CPython", "Node.js", "JVM"].iter().any(|it| line.starts_with(it));
+    warnings.filter(is_note).map(str::to_owned).collect()
+}
+
+fn query(world: &World, selection: &[&str]) -> Vec<String> {
+    notes(world.profctl(&[&["query", "--since", "1h", "--timeout", "5m"], selection].concat()))
+}
+
+#[track_caller]
+fn assert_notes(notes: &[String], expected: &[&[&str]]) {
+    let says = |words: &&[&str]| notes.iter().any(|it| words.iter().all(|word| it.contains(word)));
+    assert!(notes.len() == expected.len() && expected.iter().all(says), "{notes:#?}");
+}
+
+#[test]
+fn a_recording_names_an_unsupported_python_once() {
+    let Some((world, old)) = with_old_python() else { return };
+    world.profctl(&["cache", "warm", NEW]).ok();
+    let script = format!("for it in {old} {old} {NEW}; do $it -c '{SPIN}'; done");
+    let record = |script: &str| notes(world.profctl(&["record", "--", "sh", "-c", script]));
+    let expected = [&format!("CPython before 3.9 in {old}: "), "3.9 to 3.15"];
+    assert_notes(&record(&script), &[&expected]);
+
+    let _daemon = world.daemon(&[]);
+    let _bystander = world.spawn(Command::new(&old).args(["-c", "while True: pass"]));
+    assert_notes(&record(&script), &[&expected]);
+    assert_notes(&record(&format!("{NEW} -c '{SPIN}'")), &[]);
+}
+
+#[test]
+fn a_query_knows_the_cause_after_the_process_and_the_daemon_have_ended() {
+    let Some(world) = World::new(&[]) else { return };
+    world.profctl(&["cache", "warm", NEW]).ok();
+    let daemon = world.daemon(&["--copy-stacks"]);
+    world.run(NEW, &["-c", SPIN]).ok();
+    let expected = [&format!("CPython 3.11 in {NEW}: "), "copy_stacks"];
+    assert_notes(&query(&world, &[]), &[&expected]);
+    daemon.stop().ok();
+
+    let _daemon = world.daemon(&[]);
+    assert_notes(&query(&world, &["--drop-label", "exe"]), &[&expected]);
+    assert_notes(&query(&world, &["--where", "comm!=python3.11"]), &[]);
+    let json = world.profctl(&["query", "--since", "1h", "--json"]).ok().json();
+    assert_eq!(json["missing_frames"][0]["programs"][0], NEW);
+    let labels = world.profctl(&["labels"]).ok().stdout;
+    assert!(labels.contains("comm") && !labels.contains("CPython"), "{labels}");
+}
+
+#[test]
+fn many_hosts_give_one_note_that_names_those_affected() {
+    let Some((first, old)) = with_old_python() else { return };
+    let (Some(second), Some(third)) = (World::new(&[]), World::new(&[])) else { return };
+    first.script(&format!("cp -a cache '{}'", second.path("").display()));
+    let worlds = [first, second, third];
+    let daemons: Vec<_> = worlds.iter().map(|world| world.daemon(&[])).collect();
+    let mut running = Vec::new();
+    for (world, daemon) in worlds.iter().zip(&daemons).take(2) {
+        running.push(world.spawn(Command::new(&old).args(["-c", "while True: pass"])));
+        let samples = || daemon.status().pointer("/runtimes/0/incomplete_samples")?.as_u64();
+        eventually("its samples", || samples().filter(|&count| count > 0));
+    }
+    let targets: Vec<_> = daemons.iter().map(Daemon::target).collect();
+    for arguments in [["query", "--since", "1h"], ["record", "-d", "1s"]] {
+        let mut profctl = Command::new(built("profctl"));
+        profctl.args(arguments).args(targets.iter().flat_map(|target| ["--target", target]));
+        let notes = notes(run(profctl.current_dir(worlds[0].path(""))));
+        assert_notes(&notes, &[&["CPython before 3.9", &targets[0], &targets[1]]]);
+        assert!(!notes[0].contains(&targets[2]), "{notes:?}");
+    }
+}
+
+/// Worlds have the same pids, so a runtime gets a `/tmp` of its own for its perf map.
+fn in_own_tmp(command: &str) -> Command {
+    let script = format!("mount --bind tmp /tmp && cd /tmp && {command}");
+    let mut unshare = Command::new("unshare");
+    unshare.args(["--mount", "bash", "-ec", &script]);
+    unshare
+}
+
+/// `binaries` is a shell's expression.
+fn world_for(tools: &[&str], source: &str, binaries: &str) -> Option<World> {
+    let world = World::new(tools)?;
+    fs::create_dir(world.path("tmp")).unwrap();
+    let sources = project_path("tests/workloads/jit");
+    fs::copy(sources.join(source), world.path("tmp").join(source)).unwrap();
+    let profctl = built("profctl");
+    world.script(&format!("'{}' cache warm --cache-dir cache {binaries}", profctl.display()));
+    Some(world)
+}
+
+#[test]
+fn node_is_told_of_its_flag_only_if_it_lacks_it() {
+    let binaries = r"$(command -v node) $(ldd $(command -v node) | grep -o '/\S*libnode\S*')";
+    let Some(world) = world_for(&["node"], "hot.js", binaries) else { return };
+    let record = |flag: &str| {
+        let node = in_own_tmp(&format!("node {flag} hot.js 500"));
+        let mut profctl = world.profctl_command(&["record", "--"]);
+        notes(world.spawn(profctl.arg(node.get_program()).args(node.get_args())).finish())
+    };
+    assert_notes(&record(""), &[&["Node.js in /", "--perf-basic-prof"]]);
+    assert_notes(&record("--perf-basic-prof"), &[]);
+}
+
+#[test]
+fn a_jvm_has_a_note_for_each_cause_until_its_names_come() {
+    let library = "$(dirname $(realpath $(command -v java)))/../lib/server/libjvm.so";
+    let Some(world) = world_for(&["java", "javac", "jcmd"], "Hot.java", library) else { return };
+    world.script("javac tmp/Hot.java");
+    let daemon = world.daemon(&[]);
+    let java = world.spawn(&mut in_own_tmp("exec java -Xmx32m -cp . Hot 500 wait"));
+    java.wait_for("spent");
+    // Only a closed window keeps a cause that no longer holds.
+    let windows = daemon.counter("/storage/windows");
+    eventually("a window", || (daemon.counter("/storage/windows") > windows).then_some(()));
+    let pid = java.inner_pid();
+    let callers = ["JVM in /", "-XX:+PreserveFramePointer"];
+    assert_notes(&query(&world, &["--pid", &pid]), &[&callers, &["JVM in /", "Compiler.perfmap"]]);
+
+    world.spawn(&mut in_own_tmp(&format!("jcmd {pid} Compiler.perfmap"))).finish().ok();
+    let left =
+        eventually("names", || Some(query(&world, &["--pid", &pid])).filter(|it| it.len() < 2));
+    assert_notes(&left, &[&callers]);
+}
