@@ -5,7 +5,7 @@ use std::fs;
 use profd_tests::{Guest, World};
 
 const SCRIPT: &str = "
-profd --frequency 97 --cache-dir /cache --state-dir /tmp/state 2>log &
+profd --frequency 7 --cache-dir /cache --state-dir /tmp/state 2>log &
 until grep listening log; do cat log; kill -0 $!; sleep 1; done
 evictions $! >kept
 ";
