@@ -206,8 +206,8 @@ fn check(version: &str) {
     let Some(setting) = Setting::new(version) else { return };
     let daemon = setting.world.daemon(&[]);
     assert_tour(&daemon, &setting.finish(&daemon, setting.python(&["tour.py", "tour"])), version);
-    // py-spy cannot read a free-threaded build, nor 3.15.
-    if !version.ends_with('t') && version != "3.15" {
+    // py-spy cannot read a free-threaded build.
+    if !version.ends_with('t') {
         assert_agrees_with_py_spy(&setting.world, &daemon);
     }
 }
