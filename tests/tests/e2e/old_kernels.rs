@@ -56,3 +56,23 @@ fn a_kernel_that_can_hang_is_refused_unless_it_is_allowed() {
 
     assert_eq!(world.daemon_from(profd.arg("--allow-unsafe-kernel")).status()["sampling"], true);
 }
+
+#[test]
+fn a_kernel_is_judged_by_its_features_and_not_by_its_version() {
+    let Some(world) = World::new(&[]) else { return };
+    world.script(
+        "echo 5.14.0-570.12.1.el9_6.x86_64 >release
+        mount --bind release /proc/sys/kernel/osrelease",
+    );
+    let report = world.profctl(&["doctor"]).ok().stdout;
+    assert!(report.contains("ok    kernel        Linux 5.14.0-570"), "{report}");
+
+    // Linux 5.10 has none of these.
+    world.script(
+        "LC_ALL=C sed 's/BPF_FUNC_loop/BPF_FUNC_xxxx/; s/task_pt_regs/task_xx_regs/g; s/__state/xxstate/g' \
+            /sys/kernel/btf/vmlinux >btf
+        mount --bind btf /sys/kernel/btf/vmlinux",
+    );
+    world.profctl(&["record", "--", "true"]).fails(1, &["too old", "upgrade to Linux 5.15"]);
+    world.profctl(&["doctor"]).fails(1, &["see kernel"]);
+}

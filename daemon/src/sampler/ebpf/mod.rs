@@ -171,7 +171,8 @@ impl Sampler for EbpfSampler {
     }
 
     fn drain_by(&self) -> Timestamp {
-        self.ring.drain_by()
+        let period = self.rate.map(|(hertz, _)| Duration::from_secs(1) / hertz);
+        self.ring.drain_by().min(period.map_or(Timestamp::NEVER, |it| self.throttling.due(it)))
     }
 
     fn drain(&mut self, events: &mut Vec<Event>) -> Drained {

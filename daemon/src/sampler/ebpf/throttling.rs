@@ -8,10 +8,12 @@ use std::{fs::File, os::unix::fs::FileExt, time::Duration};
 use perf_event::{Builder, events::Software};
 use rustix::time::{ClockId, clock_getres};
 
-use crate::clock::thread_cpu_time;
+use crate::clock::{Timestamp, thread_cpu_time};
 
 const SETTING: &str = "/proc/sys/kernel/perf_event_max_sample_rate";
 const PERF_RECORD_THROTTLE: u32 = 5;
+/// The setting is read this often, so that few ticks are throttled before a change is noticed.
+const TICKS_BETWEEN_READS: u32 = 256;
 const LONGEST_PROBE: Duration = Duration::from_millis(20);
 
 /// What the setting means for the timers.
@@ -42,14 +44,21 @@ pub(super) struct Throttling {
     setting: Option<File>,
     /// The setting when it was last read, and what it means.
     last: Option<(u32, RateLimit)>,
+    read_at: Timestamp,
 }
 
 impl Throttling {
     pub(super) fn open() -> Self {
-        Self { setting: File::open(SETTING).ok(), last: None }
+        Self { setting: File::open(SETTING).ok(), last: None, read_at: Timestamp::now() }
+    }
+
+    /// When the limit should next be asked for.
+    pub(super) fn due(&self, period: Duration) -> Timestamp {
+        self.read_at + period * TICKS_BETWEEN_READS
     }
 
     pub(super) fn limit(&mut self) -> RateLimit {
+        self.read_at = Timestamp::now();
         let Some(setting) = self.read() else { return RateLimit::NONE };
         self.last.take_if(|(before, _)| *before != setting);
         let new = || (setting, RateLimit::new(setting, scheduler_hertz(), stops_at_first_tick));
