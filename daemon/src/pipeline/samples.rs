@@ -89,8 +89,8 @@ impl Pipeline {
         process.sampled_as = Some(process_name);
         let image = if is_placed { process.image.clone() } else { Image::new(pid) };
         let cgroup = process.cgroup(self.sampler.system(), &mut self.containers, cgroup_id, time);
-        // A cgroup has to be read while a process is in it.
-        if std::mem::take(&mut self.containers.has_news) || cgroup.is_none() {
+        // A cgroup has to be read while a process is in it. The idle task, with pid 0, shows none.
+        if std::mem::take(&mut self.containers.has_news) || cgroup.is_none() && pid != 0 {
             self.pace.watch(self.now);
         }
         let user = match user {

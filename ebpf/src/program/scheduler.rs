@@ -98,8 +98,12 @@ fn switch<const HAS_LOOP: bool>(context: &BtfTracePointContext) {
 
 #[inline]
 fn scratch() -> Option<&'static mut Scratch> {
+    // SAFETY: the helper takes no arguments.
+    let cpu = unsafe { helpers::bpf_get_smp_processor_id() };
+    // One that was added long after the start has none.
+    let entry = SCRATCH.get_ptr_mut(cpu).filter(|_| cpu != settings().census_scratch)?;
     // SAFETY: each CPU has its own entry, and nothing else runs on it during a switch.
-    unsafe { SCRATCH.get_ptr_mut(helpers::bpf_get_smp_processor_id()).map(|it| &mut *it) }
+    Some(unsafe { &mut *entry })
 }
 
 /// Sends the stack with which the running task begins to wait.

@@ -24,3 +24,4 @@ mod python_families;
 mod python_tail_calls;
 mod shapes;
 mod supervision;
+mod totals;
