@@ -11,7 +11,7 @@ const SPIN: &str = "import time\nwhile time.process_time() < 0.3: pass";
 /// Debian's, which is a supported version.
 const NEW: &str = "/usr/bin/python3.11";
 
-/// A world with a stripped CPython 3.8, and its path.
+/// A world with a stripped Python 3.8, and its path.
 fn with_old_python() -> Option<(World, String)> {
     let Setting { world, .. } = Setting::new("3.8")?;
     let path = world.path("bin/python").display().to_string();
