@@ -7,7 +7,7 @@ use super::{Pipeline, Plan, Rate, Refusal, Started, handle::Request, recordings:
 use crate::{
     clock::Timestamp,
     config::COMMAND_FREQUENCY,
-    sampler::{Life, Limit, Pid},
+    sampler::{CpuList, Life, Limit, Pid},
 };
 
 impl Pipeline {
@@ -91,7 +91,7 @@ impl Pipeline {
                 }),
             },
             off_cpu: Some(self.off_cpu_status()),
-            limit: describe(&sampler.limit),
+            limit: describe(&sampler.limit, &sampler.excluded_cpus),
             cpus: self.sampler.cpus(),
             processes: count(self.processes.len()),
             recordings: count(self.recordings.len()),
@@ -119,10 +119,12 @@ impl Pipeline {
     }
 }
 
-fn describe(limit: &Limit) -> Option<SamplingLimit> {
-    (*limit != Limit::default()).then(|| SamplingLimit {
+fn describe(limit: &Limit, excluded_cpus: &CpuList) -> Option<SamplingLimit> {
+    let limit = SamplingLimit {
         units: limit.units.iter().map(|it| it.0.to_string()).collect(),
         cgroups: limit.cgroups.iter().map(|it| it.0.to_string()).collect(),
         executables: limit.executables.iter().map(|it| it.0.to_string()).collect(),
-    })
+        excluded_cpus: excluded_cpus.to_string(),
+    };
+    (limit != SamplingLimit::default()).then_some(limit)
 }

@@ -206,6 +206,7 @@ pub(crate) struct SamplerStatus {
     pub name: &'static str,
     pub outside_namespace: u64,
     pub limit: Limit,
+    pub excluded_cpus: CpuList,
     pub skipped: u64,
     pub kernel_memory_bytes: u64,
     pub kernel_time: Duration,

@@ -167,7 +167,7 @@ async fn warn_of_limit(daemon: &Daemon) {
     let limits = daemon.status().await.map(|it| status::limits(&it)).unwrap_or_default();
     if !limits.is_empty() {
         console::warn(format_args!(
-            "the daemon samples only what its settings choose ({}); to record anything else, add it there and reload",
+            "the daemon samples only what its settings choose ({}); to record anything else, change them",
             limits.join("; ")
         ));
     }

@@ -32,6 +32,7 @@ pub(super) fn to_json(status: &StatusResponse) -> Value {
             "units": limit.units,
             "cgroups": limit.cgroups,
             "executables": limit.executables,
+            "excluded_cpus": limit.excluded_cpus,
         })),
         "off_cpu": status.off_cpu.map(|off_cpu| json!({
             "always_on": off_cpu.always_on,

@@ -61,11 +61,14 @@ pub(crate) fn activity(status: &StatusResponse) -> &'static str {
 
 /// The settings that limit the daemon's sampling, if any do.
 pub(crate) fn limits(status: &StatusResponse) -> Vec<String> {
-    let SamplingLimit { units, cgroups, executables } = status.limit.clone().unwrap_or_default();
+    let SamplingLimit { units, cgroups, executables, excluded_cpus } =
+        status.limit.clone().unwrap_or_default();
+    let cpus = (!excluded_cpus.is_empty()).then(|| format!("CPUs other than {excluded_cpus}"));
     [("only_units", units), ("only_cgroups", cgroups), ("only_executables", executables)]
         .into_iter()
         .filter(|(_, choices)| !choices.is_empty())
         .map(|(key, choices)| format!("{key}: {}", choices.join(", ")))
+        .chain(cpus)
         .collect()
 }
 

@@ -338,3 +338,15 @@ fn an_unknown_version_has_native_frames_and_is_listed() {
     let status = setting.world.profctl(&["status"]).ok().stdout;
     assert!(status.contains("CPython before 3.9") && status.contains("3.9 to 3.15"), "{status}");
 }
+
+#[test]
+fn a_generator_that_is_yielding_takes_no_other_frames_place() {
+    let Some(setting) = Setting::new("3.12") else { return };
+    let daemon = setting.world.daemon(&[]);
+    let program = "import gate, time\nwhile time.process_time() < 2: sum(i for i in range(1000))";
+    setting.finish(&daemon, setting.python(&["-c", program]));
+    let profile = daemon.profile(&["--comm", "python"]);
+    assert!(count(&profile, |it| has(it, "<genexpr>")) > 300, "{}", stacks(&profile, |_| true));
+    let is_misplaced = |it: &Sample| has(it, "<genexpr>") && !has(it, "<module>");
+    assert_eq!(count(&profile, is_misplaced), 0, "{}", stacks(&profile, is_misplaced));
+}

@@ -50,6 +50,8 @@ fn an_excluded_cpu_gets_no_samples_but_its_mappings_are_followed() {
     let of = |comm| move |it: &Sample| it.label("comm") == Some(comm) && has_frame(it, "main");
     assert_eq!((count(&profile, of("split")), daemon.counter("/cpus")), (0, 1));
     assert!(count(&profile, of("moved")) > 50, "{}", stacks(&profile, |_| true));
+    let warnings = world.profctl(&["record", "--", "true"]).ok().stderr;
+    assert!(warnings.contains("CPUs other than 1-4095"), "{warnings}");
     daemon.stop();
 
     let mut profd = Command::new(profd_tests::built("profd"));
@@ -131,6 +133,7 @@ fn under_throttling_and_on_an_idle_cpu() {
     for name in ["periodic", "packets"] {
         guest.install(&world.gcc(&format!("{name}.c"), name, &[]));
     }
+    guest.install(Path::new("/usr/bin/chrt"));
     // With time counted in instructions, a busy host costs the guest no ticks, but a second
     // CPU cannot start. /proc/stat sees an idle CPU's softirqs only while it keeps its scheduler tick.
     let results =

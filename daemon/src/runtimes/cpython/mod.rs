@@ -209,10 +209,8 @@ impl CPython {
                 },
             }
         }
-        // Frames that no call of the evaluator ends are not yet linked to their callers.
-        if !frames.is_empty() {
-            calls.push(Call { frames, anchor: None, is_cut_off: true });
-        }
-        calls
+        // Frames that no call of the evaluator ends are not linked to their callers, as while a
+        // generator yields. Nothing then tells which native frame runs them.
+        if frames.is_empty() { calls } else { Vec::new() }
     }
 }

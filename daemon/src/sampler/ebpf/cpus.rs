@@ -28,7 +28,7 @@ pub(super) struct Cpus {
     sampled: BTreeMap<u32, Cpu>,
     pub clocks: Clocks,
     /// Their process records are followed, but nothing interrupts them for a sample or a check.
-    excluded: CpuList,
+    pub excluded: CpuList,
     /// CPUs with this number or a higher one have no scratch space in the program.
     capacity: u32,
     sideband_bytes: Option<u32>,

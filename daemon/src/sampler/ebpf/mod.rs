@@ -241,6 +241,7 @@ impl Sampler for EbpfSampler {
             name: if self.rules.is_some() { "ebpf" } else { "ebpf-copy" },
             outside_namespace: self.ring.outside_namespace(),
             limit: self.chosen.limit.clone(),
+            excluded_cpus: self.cpus.excluded.clone(),
             skipped: self.ring.skipped(),
             kernel_memory_bytes: linux::locked_bytes(),
             kernel_time: info.as_ref().map(ProgramInfo::run_time).unwrap_or_default(),
