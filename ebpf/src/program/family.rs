@@ -62,6 +62,7 @@ impl Search {
     }
 }
 
+#[allow(clippy::mut_mut, reason = "the context of a loop has to be on the stack")]
 extern "C" fn step(_: u64, search: &mut &mut Search) -> u64 {
     u64::from(search.visit().is_none())
 }

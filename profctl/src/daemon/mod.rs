@@ -190,17 +190,10 @@ impl Daemon {
             interval: plan.interval.map(TryInto::try_into).transpose()?,
             labels: plan.labels.clone().map(|labels| with_state(labels, &plan.criteria)),
         };
-        let recording = match &self.reach {
+        Ok(match &self.reach {
             Reach::One(client) => Recording::One(client.record(request).await?.into()),
             Reach::Many(hosts) => Recording::Many(hosts.record(request).await?.into()),
-        };
-        let allowed = recording.frequency();
-        if let Some(wanted) = plan.frequency.filter(|&wanted| wanted > allowed) {
-            crate::console::warn(format_args!(
-                "sampling at {allowed} Hz and not {wanted}, since the kernel would throttle more, and CPU times allow for that; for more samples, raise kernel.perf_event_max_sample_rate"
-            ));
-        }
-        Ok(recording)
+        })
     }
 }
 
@@ -215,6 +208,15 @@ impl Recording {
         match self {
             Self::One(recording) => recording.frequency,
             Self::Many(recordings) => recordings.frequency,
+        }
+    }
+
+    pub(crate) fn warn_if_throttled(&self, plan: &Plan) {
+        let allowed = self.frequency();
+        if let Some(wanted) = plan.frequency.filter(|&wanted| wanted > allowed) {
+            crate::console::warn(format_args!(
+                "sampling at {allowed} Hz and not {wanted}, since the kernel would throttle more, and CPU times allow for that; for more samples, raise kernel.perf_event_max_sample_rate"
+            ));
         }
     }
 

@@ -125,6 +125,7 @@ impl Record {
         let daemon = self.connection.connect_or_embed(&self.cache_dir, plan.frequency).await?;
         warn_of_limit(&daemon).await;
         let mut recording = daemon.record(&plan).await?;
+        recording.warn_if_throttled(&plan);
         let mut interrupts = Interrupts::catch()?;
         let mut child = held.release().await?;
 
@@ -179,6 +180,7 @@ pub(crate) async fn until_interrupted(mut recording: Recording, plan: &Plan) -> 
     let end = plan
         .duration
         .map_or("until Ctrl-C".to_owned(), |it| format!("for {}", time::show_duration(it)));
+    recording.warn_if_throttled(plan);
     let frequency = recording.frequency();
     console::note(match plan.criteria.profile_type {
         ProfileType::Cpu => format!("Recording at {frequency} Hz {end}..."),

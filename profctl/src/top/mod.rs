@@ -152,6 +152,7 @@ impl Top {
         };
         // The first failure is reported as any command's is, before the screen is taken over.
         let recording = daemon.record(&plan).await?;
+        recording.warn_if_throttled(&plan);
         let screen =
             Screen::new(daemon.name.clone(), plan.criteria.clone(), self.group_by.clone(), recent);
         live::run(screen, daemon, plan, labels, recording).await

@@ -26,6 +26,7 @@ struct Check<'a> {
 /// Says whether there is an entry for `state.key` that holds, and leaves it in `state`.
 #[inline(never)]
 pub(super) fn find(state: &mut State) -> bool {
+    #[allow(clippy::needless_borrows_for_generic_args, reason = "a copy would take stack space")]
     let Some(entry) = INFERRED.get_ptr(&state.key) else { return false };
     // SAFETY: map memory stays valid while the program runs, and any bytes are an entry.
     state.entry = unsafe { *entry };
