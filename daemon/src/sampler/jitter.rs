@@ -11,7 +11,7 @@ use fastrand::Rng;
 use crate::clock::Timestamp;
 
 /// The mean number of ticks between restarts. A period that happens to match a workload's lasts for
-/// too few of them to show beside the sampling error.
+/// too few of them to show beside the sampling error. From 72 on, a match sometimes does.
 const TICKS: u32 = 48;
 /// At high rates, restarts are this far apart on average.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);

@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     clock::Timestamp,
-    sampler::{Drained, Event, EventKind, Progress, WaitId, Weighting},
+    sampler::{Cause, Drained, Event, EventKind, Progress, WaitId, Weighting},
 };
 
 /// This many events stay in the processor's cache while they are handled, and reuse the memory of
@@ -152,10 +152,14 @@ impl Ring {
     }
 }
 
-/// The end of the quiet that a miss may have begun. At any rate, another tick can fall into it.
+/// The end of the quiet that a miss may have begun, if other samples are likely to fall into it.
 fn quiet_after(event: &Event) -> Option<Timestamp> {
     let EventKind::Sample(sample) = &event.kind else { return None };
-    sample.missed().then(|| event.time + Duration::from_nanos(QUIET_NANOSECONDS))
+    let is_rare = matches!(
+        sample.cause,
+        Cause::Tick { period_nanoseconds } if period_nanoseconds > QUIET_NANOSECONDS
+    );
+    (sample.missed() && !is_rare).then(|| event.time + Duration::from_nanos(QUIET_NANOSECONDS))
 }
 
 /// The same records as in the ring, one after the other, and with no user stacks.
