@@ -7,26 +7,28 @@ use std::sync::Mutex;
 
 use profd_unwind::Table;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::bytes::Bytes;
 use crate::digest::{Digest, Stamp};
 use crate::error::{Context, Error};
-use crate::index::{Findings, Index, Summary};
+use crate::index::{Findings, Index, Provenance, Summary};
 use crate::inspect::Inspection;
 use crate::kernel::Kernel;
 use crate::layout::{Identity, Layout};
 use crate::part::Part;
 use crate::search::{Debuginfod, Input, Search, Source, Want};
-use crate::store::{Entry, Kind, Store};
+use crate::store::{Kind, Store};
 use crate::worker::{Job, Output, Pace, Worker};
 
 /// Where a [`Cache`] lives and where it looks for debug information.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CacheOptions {
     /// Created when it is missing. Safe to delete at any time.
     pub directory: PathBuf,
-    /// In bytes. Beyond it, the entries that were used longest ago are removed.
-    pub size_limit: u64,
+    /// In bytes. Beyond it, the entries that were used longest ago are removed. `None` keeps to
+    /// the last limit that any process gave for this directory.
+    pub size_limit: Option<u64>,
     /// Searched before `/usr/lib/debug`, which is always searched.
     pub debug_dirs: Vec<PathBuf>,
     /// Servers that are asked for the debug files that are not on this machine.
@@ -34,20 +36,19 @@ pub struct CacheOptions {
 }
 
 impl CacheOptions {
-    /// A limit of 2 GiB, and the servers in `DEBUGINFOD_URLS`.
+    /// No limit of its own, and the servers in `DEBUGINFOD_URLS`.
     pub fn new(directory: PathBuf) -> Self {
-        let urls = std::env::var("DEBUGINFOD_URLS").unwrap_or_default();
-        let debuginfod_urls = urls.split_whitespace().map(String::from).collect();
-        Self { directory, size_limit: 2 << 30, debug_dirs: Vec::new(), debuginfod_urls }
+        let debuginfod_urls = Debuginfod::urls_from_environment();
+        Self { directory, size_limit: None, debug_dirs: Vec::new(), debuginfod_urls }
     }
 }
 
 /// Compiled binaries. Several threads and processes may use one directory at once.
 pub struct Cache {
     pub(crate) store: Store,
-    debug_dirs: Vec<PathBuf>,
+    pub(crate) options: CacheOptions,
     debuginfod: Debuginfod,
-    worker_program: PathBuf,
+    pub(crate) worker_program: PathBuf,
     pub(crate) kernel: Mutex<Kernel>,
 }
 
@@ -56,7 +57,7 @@ impl Cache {
     pub fn open(options: CacheOptions) -> Result<Self, Error> {
         use io::ErrorKind::{QuotaExceeded, ReadOnlyFilesystem, StorageFull};
         let action = format!("create the cache directory {}", options.directory.display());
-        let store = Store::new(options.directory, options.size_limit);
+        let store = Store::new(options.directory.clone(), options.size_limit);
         match store.create_directory() {
             Err(error)
                 if matches!(error.kind(), StorageFull | QuotaExceeded | ReadOnlyFilesystem) => {}
@@ -70,8 +71,8 @@ impl Cache {
         };
         Ok(Self {
             store,
-            debug_dirs: options.debug_dirs,
-            debuginfod: Debuginfod::new(options.debuginfod_urls),
+            debuginfod: Debuginfod::new(&options.debuginfod_urls),
+            options,
             worker_program,
             kernel: Mutex::default(),
         })
@@ -111,12 +112,19 @@ impl Cache {
 
     /// The names in the binary that `layout` was made from. Blocks, and compiles at a low priority.
     pub fn index(&self, source: &Source, layout: &Layout) -> Result<Index, Error> {
+        self.index_expecting(source, layout.identity())
+    }
+
+    pub(crate) fn index_expecting(
+        &self,
+        source: &Source,
+        expected: &Identity,
+    ) -> Result<Index, Error> {
         let (identity, _) = self.identify(source)?;
-        if identity.key != layout.key().0 {
+        if identity.key != expected.key {
             return Err(Error::Refused(format!(
                 "the file has changed: it had build-id {}, and now has other contents with build-id {}",
-                layout.build_id(),
-                identity.build_id
+                expected.build_id, identity.build_id
             )));
         }
         self.index_as(source, &identity)
@@ -144,10 +152,14 @@ impl Cache {
         let before = &current.summary().inputs;
         let now = self.search(source).repeat(current.summary());
         let state = Some(Digest::of(&now));
-        if now == *before || std::mem::replace(&mut *current.fruitless(), state) == state {
+        if (now == *before || *current.fruitless() == state) && !current.is_due_for_retry() {
             return Ok(None);
         }
-        let index = self.index(source, layout)?;
+        let index = self.index(source, layout);
+        if !index.as_ref().map_or_else(Error::is_transient, Index::is_provisional) {
+            *current.fruitless() = state;
+        }
+        let index = index?;
         Ok((index.detail() >= current.detail()).then_some(index))
     }
 
@@ -192,13 +204,16 @@ impl Cache {
             Digest::of(&(identity.key, Stamp::of(&source.file).to("examine the file")?))
         };
         let search = self.search(source);
-        if let Some(index) = self.stored_index(name)
-            && search.repeat(index.summary()) == index.summary().inputs
-        {
-            return Ok(index);
+        // A process that finds fewer debug files than another must not replace that one's index.
+        let (name_of_poorer, mut richest) = (Digest::of(&(name, "poorer")), None);
+        for index in [name, name_of_poorer].into_iter().filter_map(|it| self.stored_index(it)) {
+            if search.repeat(index.summary()) == index.summary().inputs {
+                return Ok(index);
+            }
+            richest = richest.max(Some(index.summary().richness()));
         }
         let attempt = self.compile_index(&search, Job::Index);
-        let deserves_retry = matches!(attempt, Err(Error::Interrupted(_)));
+        let was_interrupted = matches!(attempt, Err(Error::Interrupted(_)));
         let (output, inputs) = match attempt {
             Err(error @ (Error::Worker(_) | Error::Interrupted(_))) => {
                 let (mut output, inputs) = self.compile_index(&search, Job::IndexSymbols)?;
@@ -213,10 +228,11 @@ impl Cache {
         let path = source.path.display().to_string();
         let summary =
             Summary { path, build_id: identity.build_id.clone(), findings: output.summary, inputs };
-        if deserves_retry {
-            let entry = Entry::in_memory(&summary, output.body).to("keep an index")?;
-            return Index::new(entry, false).ok_or_else(invalid_output);
+        if was_interrupted || search.was_hindered.get() {
+            let entry = self.store.private(&summary, output.body).to("keep an index")?;
+            return Index::new(entry, Provenance::Provisional).ok_or_else(invalid_output);
         }
+        let name = if richest > Some(summary.richness()) { name_of_poorer } else { name };
         self.keep_index(name, &summary, output.body)
     }
 
@@ -235,7 +251,7 @@ impl Cache {
     }
 
     pub(crate) fn stored_index(&self, name: Digest) -> Option<Index> {
-        Index::new(self.store.get(Kind::Index, name)?, true)
+        Index::new(self.store.get(Kind::Index, name)?, Provenance::Reused)
     }
 
     pub(crate) fn keep_index(
@@ -244,16 +260,17 @@ impl Cache {
         summary: &Summary,
         body: File,
     ) -> Result<Index, Error> {
-        Index::new(self.store.put(Kind::Index, name, summary, body).to("keep an index")?, false)
-            .ok_or_else(invalid_output)
+        let entry = self.store.put(Kind::Index, name, summary, body).to("keep an index")?;
+        Index::new(entry, Provenance::Compiled).ok_or_else(invalid_output)
     }
 
-    fn search<'a>(&'a self, source: &'a Source) -> Search<'a> {
+    pub(crate) fn search<'a>(&'a self, source: &'a Source) -> Search<'a> {
         Search {
             source,
-            debug_dirs: &self.debug_dirs,
+            debug_dirs: &self.options.debug_dirs,
             debuginfod: &self.debuginfod,
             store: &self.store,
+            was_hindered: false.into(),
         }
     }
 
@@ -279,6 +296,6 @@ impl Cache {
     }
 }
 
-fn invalid_output() -> Error {
+pub(crate) fn invalid_output() -> Error {
     Error::Worker("gave invalid output".into())
 }

@@ -51,7 +51,7 @@ pub fn binary(data: &[u8]) {
 /// An index, as a worker that has been taken over might write it.
 pub fn index(data: &[u8]) {
     let entry = Entry { summary: Summary::default(), body: data.to_vec().into() };
-    let Some(index) = Index::new(entry, false) else { return };
+    let Some(index) = Index::new(entry, crate::index::Provenance::Compiled) else { return };
     let starts = index.ranges().map(|(range, _)| range.start).take(1000);
     for address in starts.chain([0, 1 << 20, u64::MAX].map(LinkAddress)) {
         assert!(index.lookup(address).count() <= crate::index::DEEPEST_CHAIN as usize);

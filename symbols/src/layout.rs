@@ -126,10 +126,8 @@ fn fits(&(offset, address, size): &(u64, u64, u64)) -> bool {
 pub struct Layout(Arc<Inner>);
 
 struct Inner {
-    key: BuildKey,
-    build_id: String,
+    identity: Identity,
     segments: Vec<CodeSegment>,
-    landmarks: Vec<Landmark>,
     table: Body,
 }
 
@@ -142,23 +140,25 @@ impl Layout {
             size,
         };
         let segments = identity.segments.iter().map(segment).collect();
-        Some(Self(Arc::new(Inner {
-            key: BuildKey(identity.key),
-            build_id: identity.build_id.clone(),
-            segments,
-            landmarks: identity.landmarks.clone(),
-            table,
-        })))
+        Some(Self(Arc::new(Inner { identity: identity.clone(), segments, table })))
+    }
+
+    pub(crate) fn identity(&self) -> &Identity {
+        &self.0.identity
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.0.table
     }
 
     /// Equal for two files only if they hold the same code and the same symbols.
     pub fn key(&self) -> BuildKey {
-        self.0.key
+        BuildKey(self.identity().key)
     }
 
     /// The GNU build-id or Mach-O UUID in hex, else the Go build id, else a hash of the contents.
     pub fn build_id(&self) -> &str {
-        &self.0.build_id
+        &self.identity().build_id
     }
 
     /// The executable parts of the file.
@@ -168,7 +168,7 @@ impl Layout {
 
     /// Its symbols that tell of a language runtime. Most binaries have none.
     pub fn landmarks(&self) -> &[Landmark] {
-        &self.0.landmarks
+        &self.identity().landmarks
     }
 
     /// The unwind rules, in constant time.
@@ -180,6 +180,6 @@ impl Layout {
 
 impl std::fmt::Debug for Layout {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_tuple("Layout").field(&self.0.build_id).finish()
+        formatter.debug_tuple("Layout").field(&self.build_id()).finish()
     }
 }

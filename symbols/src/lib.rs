@@ -45,6 +45,7 @@ mod maintenance;
 mod part;
 mod search;
 mod store;
+mod subprocess;
 #[cfg(test)]
 mod testing;
 mod worker;
@@ -58,4 +59,15 @@ pub use layout::{BuildKey, CodeSegment, Landmark, Layout};
 pub use maintenance::CacheEntry;
 pub use part::Part;
 pub use search::Source;
-pub use worker::run_worker_if_asked;
+pub use store::DEFAULT_CACHE_LIMIT;
+pub use subprocess::InSubprocess;
+
+/// Returns at once, unless a [`Cache`] started this process to work for it. Call it first in `main`.
+pub fn run_worker_if_asked() {
+    let served = match std::env::args_os().nth(1) {
+        Some(argument) if argument == worker::WORKER_ARGUMENT => worker::serve(),
+        Some(argument) if argument == subprocess::ARGUMENT => subprocess::serve(),
+        _ => return,
+    };
+    std::process::exit(served.inspect_err(|error| eprintln!("{error}")).is_err().into());
+}

@@ -31,11 +31,11 @@ impl Cache {
         files.sort_by_key(|file| std::cmp::Reverse(file.last_used));
         let entries = files.into_iter().map(|file| {
             let (build_id, path) = match file.kind {
-                Kind::Index => Entry::<Summary>::open(&file.path)
-                    .map(|it| (it.summary.build_id, it.summary.path))
+                Kind::Index => Entry::<Summary>::summary_at(&file.path)
+                    .map(|summary| (summary.build_id, summary.path))
                     .ok()
                     .unzip(),
-                Kind::Layout => (Entry::open(&file.path).map(|it| it.summary).ok(), None),
+                Kind::Layout => (Entry::summary_at(&file.path).ok(), None),
                 _ => (None, None),
             };
             CacheEntry {

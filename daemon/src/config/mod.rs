@@ -19,7 +19,7 @@ use profd_rpc::{
     server::{Address, Protection},
     tls::TlsFiles,
 };
-use profd_symbols::CacheOptions;
+use profd_symbols::{CacheOptions, DEFAULT_CACHE_LIMIT};
 use serde::Deserialize;
 
 pub(crate) use self::values::switch_from_variable;
@@ -257,8 +257,8 @@ impl Flags {
         let mut cache =
             CacheOptions::new(cache_dir.unwrap_or_else(|| directory("CACHE_DIRECTORY", CACHE_DIR)));
         cache.debug_dirs = given.debug_dirs.or(file.debug_dirs).unwrap_or_default();
-        cache.size_limit =
-            given.cache_mib.or(file.cache_mib).map_or(cache.size_limit, |mib| u64::from(mib) << 20);
+        let cache_bytes = given.cache_mib.or(file.cache_mib).map(|mib| u64::from(mib) << 20);
+        cache.size_limit = Some(cache_bytes.unwrap_or(DEFAULT_CACHE_LIMIT));
         let (usual, hours) = (Limits::default(), |hours: u16| Duration::from_hours(hours.into()));
         let days = given.history_days.or(file.history_days);
         let full_resolution = given.full_resolution_hours.or(file.full_resolution_hours);

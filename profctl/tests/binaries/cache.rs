@@ -4,7 +4,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 
 use profd_symbols::{CacheOptions, Source};
 
-use crate::scratch::{names, open_cache, scratch};
+use crate::scratch::{SPLIT_APP, names, open_cache, scratch};
 
 #[test]
 fn warm_list_and_clear() {
@@ -61,13 +61,15 @@ fn a_corrupt_truncated_or_deleted_entry_is_rebuilt() {
 fn the_size_limit_holds_and_evicted_indexes_keep_working() {
     let scratch = scratch!();
     let size_limit = 5 * 4096;
-    let cache = open_cache(CacheOptions { size_limit, ..scratch.cache_options() });
+    let cache =
+        open_cache(CacheOptions { size_limit: Some(size_limit), ..scratch.cache_options() });
     let indexes: Vec<_> = (0..8)
         .map(|variant| {
             scratch.sh(&format!("gcc -O2 -g chain.c -DVARIANT={variant} -o app"));
             let index = cache.index_file(&Source::open(&scratch.path("app")).unwrap()).unwrap();
             let files = fs::read_dir(scratch.path("cache")).unwrap();
             let used: u64 = files
+                .filter(|file| file.as_ref().unwrap().file_name() != "limit")
                 .map(|file| file.unwrap().metadata().unwrap().len().next_multiple_of(4096))
                 .sum();
             assert!((1..=size_limit).contains(&used), "{used}");
@@ -98,4 +100,19 @@ fn a_cache_that_cannot_be_made_names_the_option() {
         .fail("profctl cache list --cache-dir chain.c/cache")
         .says("chain.c/cache")
         .says("--cache-dir");
+}
+
+#[test]
+fn an_index_with_fewer_debug_files_does_not_replace_a_richer_one() {
+    let scratch = scratch!();
+    scratch.sh(SPLIT_APP);
+    let id = scratch.build_id("app");
+    scratch.sh(&format!(
+        "mkdir -p debug/.build-id/{}; mv app.debug debug/.build-id/{0}/{}.debug",
+        &id[..2],
+        &id[2..]
+    ));
+    let warm = || scratch.sh("profctl cache warm bare --debug-dir debug; profctl cache warm bare");
+    assert_eq!(warm(), "bare: compiled\n".repeat(2));
+    assert_eq!(warm(), "bare: already cached\n".repeat(2));
 }

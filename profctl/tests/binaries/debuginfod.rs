@@ -119,3 +119,31 @@ fn a_server_that_misbehaves_costs_names_and_says_why() {
         assert!(!scratch.sh("cat cache/*.index; ls cache; rm -r cache").contains("partial"));
     }
 }
+
+#[test]
+fn the_variables_are_read_as_elfutils_and_fedora_write_them() {
+    let scratch = scratch!();
+    scratch.sh(SPLIT_APP);
+    let id = scratch.build_id("app");
+    scratch.sh(&format!("mkdir -p tree/buildid/{id}; cp app.debug tree/buildid/{id}/debuginfo"));
+    let tree = format!("file:///nowhere file://{}", scratch.path("tree").display());
+    let server = Server::answering(200, fs::read(scratch.path("app.debug")).unwrap());
+    scratch.sh("echo 'X-Token: 7' >headers");
+    let variables = "DEBUGINFOD_MAXSIZE=0 DEBUGINFOD_MAXTIME=0 DEBUGINFOD_HEADERS_FILE=headers";
+    for urls in [tree, format!("ima:enforcing {}/ ima:ignore", server.url)] {
+        scratch.sh("rm -rf cache");
+        let run = ask(&scratch, variables, &urls);
+        assert_eq!((run.stdout, &*run.stderr), (whole_chain(), ""));
+    }
+    assert!(server.heads().concat().contains(&"x-token: 7".to_owned()));
+}
+
+#[test]
+fn an_error_for_one_file_does_not_keep_a_server_from_being_asked_for_the_next() {
+    let scratch = scratch!();
+    scratch.sh(SPLIT_APP);
+    scratch.sh("gcc -O2 -s chain.c -DVARIANT=1 -o other");
+    let server = Server::answering(503, Vec::new());
+    scratch.sh(&format!("DEBUGINFOD_URLS={} profctl cache warm bare other", server.url));
+    assert_eq!(server.requests().len(), 2);
+}

@@ -9,20 +9,20 @@ use std::{
 
 pub(crate) struct Server {
     pub(crate) url: String,
-    requests: Arc<Mutex<Vec<String>>>,
+    requests: Arc<Mutex<Vec<Vec<String>>>>,
 }
 
 impl Server {
     pub(crate) fn start(mut answer: impl FnMut(&mut TcpStream) + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let requests = Arc::<Mutex<Vec<String>>>::default();
+        let requests = Arc::<Mutex<Vec<_>>>::default();
         let seen = requests.clone();
         thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
                 let lines = BufReader::new(&stream).lines().map_while(Result::ok);
                 let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-                seen.lock().unwrap().extend(head.into_iter().next());
+                seen.lock().unwrap().push(head);
                 answer(&mut stream);
             }
         });
@@ -35,6 +35,11 @@ impl Server {
 
     /// The first line of each request so far.
     pub(crate) fn requests(&self) -> Vec<String> {
+        self.heads().into_iter().filter_map(|head| head.into_iter().next()).collect()
+    }
+
+    /// The lines of each, with its headers.
+    pub(crate) fn heads(&self) -> Vec<Vec<String>> {
         self.requests.lock().unwrap().clone()
     }
 }

@@ -12,6 +12,7 @@ mod unscoped;
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use profd_unwind::LinkAddress;
 use serde::{Deserialize, Serialize};
@@ -26,6 +27,7 @@ use crate::store::Entry;
 
 /// Longer inline chains are cut, so that no file can make a lookup slow.
 pub(crate) const DEEPEST_CHAIN: u32 = 256;
+const RETRY_PROVISIONAL: Duration = Duration::from_hours(1);
 
 /// One function at an address, inlined or not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -90,6 +92,22 @@ pub(crate) struct Summary {
     pub(crate) inputs: Vec<Input>,
 }
 
+impl Summary {
+    /// Orders two indexes of one binary by how much they know.
+    pub(crate) fn richness(&self) -> (Detail, usize) {
+        (self.findings.detail, self.inputs.iter().filter(|input| input.was_found).count())
+    }
+}
+
+/// Where an index came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Provenance {
+    Compiled,
+    Reused,
+    /// A transient failure left it with less than another try may find.
+    Provisional,
+}
+
 /// The names in one binary. Cheap to clone; holds no file descriptor.
 #[derive(Clone)]
 pub struct Index(Arc<Inner>);
@@ -97,24 +115,39 @@ pub struct Index(Arc<Inner>);
 struct Inner {
     entry: Entry<Summary>,
     tables: Tables,
-    was_reused: bool,
+    provenance: Provenance,
+    made: Instant,
     /// The last state of the inputs that gave nothing better than this index.
     fruitless: Mutex<Option<Digest>>,
 }
 
 impl Index {
-    pub(crate) fn new(entry: Entry<Summary>, was_reused: bool) -> Option<Self> {
+    pub(crate) fn new(entry: Entry<Summary>, provenance: Provenance) -> Option<Self> {
         let tables = Tables::parse(&entry.body)?;
-        Some(Self(Arc::new(Inner { entry, tables, was_reused, fruitless: Mutex::default() })))
+        let (made, fruitless) = (Instant::now(), Mutex::default());
+        Some(Self(Arc::new(Inner { entry, tables, provenance, made, fruitless })))
     }
 
     pub(crate) fn in_memory(bytes: Vec<u8>, summary: Summary) -> Self {
-        Self::new(Entry { summary, body: bytes.into() }, false)
+        Self::new(Entry { summary, body: bytes.into() }, Provenance::Compiled)
             .expect("the builder writes valid tables")
     }
 
     pub(crate) fn summary(&self) -> &Summary {
         &self.0.entry.summary
+    }
+
+    pub(crate) fn provenance(&self) -> Provenance {
+        self.0.provenance
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.0.entry.body
+    }
+
+    /// Rarely, since the file itself may be what gets its worker killed.
+    pub(crate) fn is_due_for_retry(&self) -> bool {
+        self.is_provisional() && self.0.made.elapsed() > RETRY_PROVISIONAL
     }
 
     pub(crate) fn fruitless(&self) -> std::sync::MutexGuard<'_, Option<Digest>> {
@@ -177,7 +210,12 @@ impl Index {
 
     /// Whether the index came from the cache.
     pub fn was_reused(&self) -> bool {
-        self.0.was_reused
+        self.0.provenance == Provenance::Reused
+    }
+
+    /// Whether a transient failure, such as a killed worker, left it with less than there may be.
+    pub fn is_provisional(&self) -> bool {
+        self.0.provenance == Provenance::Provisional
     }
 
     /// What was wrong with the binary or its debug files. The text may quote them: escape it.

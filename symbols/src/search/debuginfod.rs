@@ -1,6 +1,7 @@
 //! Downloads debug files by build-id. The network is used only if servers are configured.
 
-use std::fs::File;
+use std::env;
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
@@ -12,13 +13,13 @@ use crate::store::{Kind, Store};
 const MISS_LIFETIME: Duration = Duration::from_mins(10);
 /// A server that sent the wrong file may have been put right by then.
 const DOWNLOAD_LIFETIME: Duration = Duration::from_hours(24);
-/// A server that failed is left alone for this long, so that it delays one binary and not each.
+/// A server that did not answer is left alone for this long, so that it delays one binary and not each.
 const REST: Duration = Duration::from_mins(5);
 
 pub(crate) struct Debuginfod {
     servers: Vec<Server>,
     largest_file: u64,
-    longest_time: Duration,
+    longest_time: Option<Duration>,
     agent: OnceLock<ureq::Agent>,
 }
 
@@ -28,18 +29,27 @@ struct Server {
 }
 
 impl Debuginfod {
-    pub(crate) fn new(urls: Vec<String>) -> Self {
-        // The variables and their units are those of the elfutils client.
-        let limit = |variable| {
-            std::env::var(variable).ok()?.trim().parse::<u64>().ok().filter(|&limit| limit > 0)
+    /// `DEBUGINFOD_URLS` also holds policies for signatures, such as `ima:enforcing` on Fedora.
+    pub(crate) fn urls_from_environment() -> Vec<String> {
+        let words = env::var("DEBUGINFOD_URLS").unwrap_or_default();
+        words
+            .split_whitespace()
+            .filter(|word| !word.starts_with("ima:"))
+            .map(String::from)
+            .collect()
+    }
+
+    pub(crate) fn new(urls: &[String]) -> Self {
+        // The variables and their units are those of the elfutils client, where 0 is no limit.
+        let limit = |variable, default| {
+            let given = env::var(variable).ok().and_then(|text| text.trim().parse::<u64>().ok());
+            Some(given.unwrap_or(default)).filter(|&limit| limit > 0)
         };
+        let server = |url: &String| Server { url: url.clone(), failure: Mutex::default() };
         Self {
-            servers: urls
-                .into_iter()
-                .map(|url| Server { url, failure: Mutex::default() })
-                .collect(),
-            largest_file: limit("DEBUGINFOD_MAXSIZE").unwrap_or(1 << 30),
-            longest_time: Duration::from_secs(limit("DEBUGINFOD_MAXTIME").unwrap_or(90)),
+            servers: urls.iter().map(server).collect(),
+            largest_file: limit("DEBUGINFOD_MAXSIZE", 1 << 30).unwrap_or(u64::MAX),
+            longest_time: limit("DEBUGINFOD_MAXTIME", 90).map(Duration::from_secs),
             agent: OnceLock::new(),
         }
     }
@@ -64,6 +74,12 @@ impl Debuginfod {
     }
 
     fn ask(&self, server: &Server, url: &str, store: &Store) -> Result<Option<File>, String> {
+        if let Some(path) = url.strip_prefix("file://") {
+            return match open_regular(None, path.as_ref()) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+                opened => opened.map(Some).map_err(|error| error.to_string()),
+            };
+        }
         let name = Digest::of(&url);
         let recent = |kind, lifetime| {
             let file = open_regular(None, &store.path(kind, name)).ok()?;
@@ -81,9 +97,18 @@ impl Debuginfod {
                 io::Write::write_all(&mut file, reason.as_bytes())
             });
         };
-        let Some(mut body) = self.request(server, url)? else {
-            remember_miss("");
-            return Ok(None);
+        let mut body = match self.request(server, url)? {
+            Ok(body) => body,
+            Err(404) => {
+                remember_miss("");
+                return Ok(None);
+            }
+            // debuginfod answers 503 for any trouble with one file, and may well have the others.
+            Err(status) => {
+                let reason = format!("the server failed: http status: {status}");
+                remember_miss(&reason);
+                return Err(reason);
+            }
         };
         let download = store.write_atomically(Kind::Download, name, |mut file| {
             if body.content_length().is_some_and(|length| length > self.largest_file)
@@ -105,14 +130,21 @@ impl Debuginfod {
             .inspect_err(|reason| remember_miss(reason))
     }
 
-    fn request(&self, server: &Server, url: &str) -> Result<Option<ureq::Body>, String> {
+    /// The file or an HTTP status, unless the server did not answer.
+    fn request(&self, server: &Server, url: &str) -> Result<Result<ureq::Body, u16>, String> {
         let failure = || server.failure.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, reason)) = failure().as_ref().filter(|(time, _)| time.elapsed() < REST) {
             return Err(reason.clone());
         }
-        match self.agent.get_or_init(|| agent(self.longest_time)).get(url).call() {
-            Ok(response) => Ok(Some(response.into_body())),
-            Err(ureq::Error::StatusCode(404)) => Ok(None),
+        let mut request = self.agent.get_or_init(|| agent(self.longest_time)).get(url);
+        for (name, value) in extra_headers()?.lines().filter_map(|line| line.split_once(':')) {
+            if !name.trim().starts_with('#') {
+                request = request.header(name.trim(), value.trim());
+            }
+        }
+        match request.call() {
+            Ok(response) => Ok(Ok(response.into_body())),
+            Err(ureq::Error::StatusCode(status)) => Ok(Err(status)),
             Err(error) => {
                 let reason = format!("the server failed: {error}");
                 *failure() = Some((Instant::now(), reason.clone()));
@@ -122,12 +154,21 @@ impl Debuginfod {
     }
 }
 
-fn agent(longest_time: Duration) -> ureq::Agent {
+/// Lines of `NAME: VALUE`. It is read each time, since it may hold a token that is renewed.
+fn extra_headers() -> Result<String, String> {
+    let Some(path) = env::var_os("DEBUGINFOD_HEADERS_FILE").filter(|it| !it.is_empty()) else {
+        return Ok(String::new());
+    };
+    fs::read_to_string(path)
+        .map_err(|error| format!("cannot read DEBUGINFOD_HEADERS_FILE: {error}"))
+}
+
+fn agent(longest_time: Option<Duration>) -> ureq::Agent {
     let config = ureq::Agent::config_builder()
         .user_agent(concat!("profd/", env!("CARGO_PKG_VERSION")))
         .max_idle_connections(0)
         .timeout_connect(Some(Duration::from_secs(5)))
-        .timeout_global(Some(longest_time));
+        .timeout_global(longest_time);
     #[cfg(target_os = "linux")]
     #[allow(deprecated, reason = "the other provider takes minutes to compile")]
     let config = {

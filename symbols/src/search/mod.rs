@@ -5,6 +5,7 @@ mod debuginfod;
 mod dsym;
 mod open;
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -16,7 +17,7 @@ pub(crate) use self::debuginfod::Debuginfod;
 pub(crate) use self::open::open_regular;
 use self::open::{Format, open_as};
 use crate::digest::{Digest, Stamp};
-use crate::error::{Context, Error};
+use crate::error::{Context, Error, is_transient};
 use crate::index::{Detail, Summary};
 use crate::part::Part;
 use crate::store::Store;
@@ -83,7 +84,7 @@ impl Want {
 pub(crate) struct Input {
     want: Want,
     answer: Digest,
-    was_found: bool,
+    pub(crate) was_found: bool,
 }
 
 /// A path at which something was found: the file, or why it is not handed over.
@@ -105,6 +106,8 @@ pub(crate) struct Search<'a> {
     pub(crate) debug_dirs: &'a [PathBuf],
     pub(crate) debuginfod: &'a Debuginfod,
     pub(crate) store: &'a Store,
+    /// Set once a file could not be opened for a reason that may pass.
+    pub(crate) was_hindered: Cell<bool>,
 }
 
 /// A path, and the directory that it may not leave.
@@ -132,7 +135,9 @@ impl Search<'_> {
         let mut seen = Vec::from_iter(Stamp::of(&self.source.file));
         let mut candidates = Vec::new();
         for (root, path) in self.places(want) {
-            let file = match open_as(want.format(), root, &path) {
+            let opened = open_as(want.format(), root, &path);
+            self.was_hindered.update(|was| was || opened.as_ref().is_err_and(is_transient));
+            let file = match opened {
                 Ok((stamp, _)) if seen.contains(&stamp) => continue,
                 Ok((stamp, file)) => {
                     seen.push(stamp);

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
+use std::ops::Range;
 use std::path::Path;
 
 use crc32fast::Hasher as Crc;
@@ -10,12 +11,14 @@ use serde::de::DeserializeOwned;
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use crate::bytes::{Bytes, anonymous_file};
+use crate::bytes::{Bytes, private_file};
 
 const MAGIC: [u8; 8] = *b"profdsym";
 /// Raise this when a format changes, or when the same input would now compile to something better.
 const VERSION: u64 = 6;
 const LARGEST_SUMMARY: u64 = 16 << 20;
+/// A smaller entry is read into memory, and not mapped.
+const SMALLEST_MAPPED: u64 = 16 << 10;
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -29,10 +32,28 @@ struct Header {
 
 const HEADER_LENGTH: usize = size_of::<Header>();
 
-/// A mapped entry's body. It starts on a multiple of 64.
+impl Header {
+    fn read(mut from: impl Read) -> io::Result<Self> {
+        let mut header = Self::new_zeroed();
+        from.read_exact(header.as_mut_bytes())?;
+        if header.magic != MAGIC
+            || header.version != VERSION
+            || header.summary_length > LARGEST_SUMMARY
+        {
+            return Err(io::Error::other("another version wrote it"));
+        }
+        Ok(header)
+    }
+
+    fn file_length(&self) -> u64 {
+        self.body_length.get().saturating_add(self.summary_length.get() + HEADER_LENGTH as u64)
+    }
+}
+
+/// An entry's body. If it is mapped, it starts on a multiple of 64.
 pub(crate) struct Body {
     bytes: Bytes,
-    range: std::ops::Range<usize>,
+    range: Range<usize>,
 }
 
 impl From<Vec<u8>> for Body {
@@ -56,45 +77,66 @@ pub(crate) struct Entry<S> {
 }
 
 impl<S: DeserializeOwned> Entry<S> {
-    pub(crate) fn open(path: &Path) -> io::Result<Self> {
-        Self::read(&crate::search::open_regular(None, path)?, path)
+    /// The summary of the entry at `path`, if that is intact.
+    pub(crate) fn summary_at(path: &Path) -> io::Result<S> {
+        Ok(check(crate::search::open_regular(None, path)?, path)?.0)
     }
 
     /// An entry that no other process sees, and that ends with its last user.
-    pub(crate) fn in_memory(summary: &S, body: impl Read + Seek) -> io::Result<Self>
+    pub(super) fn private(
+        directory: &Path,
+        summary: &S,
+        mut body: impl Read + Seek,
+    ) -> io::Result<Self>
     where
         S: Serialize,
     {
-        let (file, no_path) = (anonymous_file()?, Path::new(""));
-        write(&file, no_path, summary, body)?;
-        Self::read(&file, no_path)
+        let no_path = Path::new("");
+        let file = private_file(directory, |file| write(file, no_path, summary, &mut body))?;
+        Self::map(&file, no_path)
+    }
+
+    /// Uses a copy of the file. Truncating a mapped file would end this process with SIGBUS, and
+    /// writing to it would change bytes that have been checked.
+    pub(crate) fn read(mut file: &File, path: &Path) -> io::Result<Self> {
+        file.rewind()?;
+        let length = Header::read(file)?.file_length();
+        if file.metadata()?.len() != length {
+            return Err(io::Error::other("its length is wrong"));
+        }
+        let mut copy_to = |mut copy: &File| {
+            file.rewind()?;
+            io::copy(&mut file.take(length), &mut copy).map(drop)
+        };
+        if length >= SMALLEST_MAPPED {
+            return Self::map(&private_file(path.parent().unwrap_or(path), &mut copy_to)?, path);
+        }
+        let mut bytes = Vec::with_capacity(length.try_into().unwrap_or(0));
+        file.rewind()?;
+        file.take(length).read_to_end(&mut bytes)?;
+        let (summary, range) = check(&*bytes, path)?;
+        Ok(Self { summary, body: Body { bytes: Bytes::Owned(bytes), range } })
     }
 
     /// Checks the file by reading it, which leaves the mapping's pages out of this process's memory.
-    pub(crate) fn read(mut file: &File, path: &Path) -> io::Result<Self> {
-        file.rewind()?;
-        let mut header = Header::new_zeroed();
-        file.read_exact(header.as_mut_bytes())?;
-        if header.magic != MAGIC
-            || header.version != VERSION
-            || header.summary_length > LARGEST_SUMMARY
-        {
-            return Err(io::Error::other("another version wrote it"));
-        }
-        let mut crc = Crc::new();
-        let body_length = copy(file.take(header.body_length.get()), io::sink(), &mut crc)?;
-        let mut summary = Vec::new();
-        copy(file.take(header.summary_length.get()), &mut summary, &mut crc)?;
-        let bytes = Bytes::map(file)?;
-        let range = HEADER_LENGTH..HEADER_LENGTH + body_length;
-        let stated = header.body_length.get().checked_add(header.summary_length.get());
-        if checksum(path, crc) != header.checksum
-            || stated != bytes.len().checked_sub(HEADER_LENGTH).map(|length| length as u64)
-        {
-            return Err(io::Error::other("its checksum is wrong"));
-        }
-        Ok(Self { summary: serde_json::from_slice(&summary)?, body: Body { bytes, range } })
+    fn map(mut private: &File, path: &Path) -> io::Result<Self> {
+        private.rewind()?;
+        let (summary, range) = check(private, path)?;
+        Ok(Self { summary, body: Body { bytes: Bytes::map(private)?, range } })
     }
+}
+
+/// The summary of an entry that is intact, and where its body lies.
+fn check<S: DeserializeOwned>(mut entry: impl Read, path: &Path) -> io::Result<(S, Range<usize>)> {
+    let header = Header::read(&mut entry)?;
+    let (mut crc, mut summary) = (Crc::new(), Vec::new());
+    let body_length = copy(entry.by_ref().take(header.body_length.get()), io::sink(), &mut crc)?;
+    copy(entry.take(header.summary_length.get()), &mut summary, &mut crc)?;
+    let length = HEADER_LENGTH + body_length + summary.len();
+    if checksum(path, crc) != header.checksum || length as u64 != header.file_length() {
+        return Err(io::Error::other("its checksum is wrong"));
+    }
+    Ok((serde_json::from_slice(&summary)?, HEADER_LENGTH..HEADER_LENGTH + body_length))
 }
 
 pub(super) fn write(

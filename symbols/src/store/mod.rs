@@ -3,7 +3,7 @@
 mod entry;
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Read, Seek};
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -15,6 +15,11 @@ use tempfile::NamedTempFile;
 
 pub(crate) use self::entry::{Body, Entry};
 use crate::digest::Digest;
+
+/// In bytes.
+pub const DEFAULT_CACHE_LIMIT: u64 = 2 << 30;
+/// Holds the last size limit that was given, for the processes that were given none.
+const LIMIT_FILE: &str = "limit";
 
 /// What a file of the cache holds. Its name is a digest with one of these as the extension.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,19 +61,42 @@ pub(crate) struct StoredFile {
 
 pub(crate) struct Store {
     directory: PathBuf,
-    size_limit: u64,
+    own_limit: Option<u64>,
     /// How much more may be written before the directory is measured again.
     allowance: AtomicU64,
 }
 
 impl Store {
-    pub(crate) fn new(directory: PathBuf, size_limit: u64) -> Self {
-        Self { directory, size_limit, allowance: AtomicU64::new(0) }
+    pub(crate) fn new(directory: PathBuf, own_limit: Option<u64>) -> Self {
+        Self { directory, own_limit, allowance: AtomicU64::new(0) }
     }
 
     pub(crate) fn create_directory(&self) -> io::Result<()> {
         // Indexes hold the names inside binaries that other users may not read.
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.directory)
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.directory)?;
+        if let Some(limit) = self.own_limit.filter(|&own| self.recorded_limit() != Some(own)) {
+            let mut file = self.partial(Digest::of(&LIMIT_FILE))?;
+            writeln!(file.as_file_mut(), "{limit}")?;
+            // Without it, other processes only fall back on the default.
+            let _ = file.persist(self.directory.join(LIMIT_FILE));
+        }
+        Ok(())
+    }
+
+    fn recorded_limit(&self) -> Option<u64> {
+        let file = crate::search::open_regular(None, &self.directory.join(LIMIT_FILE)).ok()?;
+        io::read_to_string(file.take(32)).ok()?.strip_suffix('\n')?.parse().ok()
+    }
+
+    fn size_limit(&self) -> u64 {
+        self.own_limit.or_else(|| self.recorded_limit()).unwrap_or(DEFAULT_CACHE_LIMIT)
+    }
+
+    fn partial(&self, name: Digest) -> io::Result<NamedTempFile> {
+        tempfile::Builder::new()
+            .prefix(&name.to_string())
+            .suffix(&format!(".{}", Kind::Partial.extension()))
+            .tempfile_in(&self.directory)
     }
 
     pub(crate) fn path(&self, kind: Kind, name: Digest) -> PathBuf {
@@ -84,7 +112,7 @@ impl Store {
         Some(entry)
     }
 
-    /// Stores an entry and maps it. If the disk refuses, the entry lives in memory instead.
+    /// Stores an entry, and gives it even if the disk refuses.
     pub(crate) fn put<S: Serialize + DeserializeOwned>(
         &self,
         kind: Kind,
@@ -93,12 +121,18 @@ impl Store {
         mut body: impl Read + Seek,
     ) -> io::Result<Entry<S>> {
         let path = self.path(kind, name);
-        match self
-            .write_atomically(kind, name, |file| entry::write(file, &path, summary, &mut body))
-        {
-            Ok(file) => Entry::read(&file, &path),
-            Err(_) => Entry::in_memory(summary, body),
-        }
+        self.write_atomically(kind, name, |file| entry::write(file, &path, summary, &mut body))
+            .and_then(|file| Entry::read(&file, &path))
+            .or_else(|_| self.private(summary, body))
+    }
+
+    /// An entry that is not stored.
+    pub(crate) fn private<S: Serialize + DeserializeOwned>(
+        &self,
+        summary: &S,
+        body: impl Read + Seek,
+    ) -> io::Result<Entry<S>> {
+        Entry::private(&self.directory, summary, body)
     }
 
     pub(crate) fn write_atomically(
@@ -108,13 +142,10 @@ impl Store {
         write: impl FnOnce(&File) -> io::Result<()>,
     ) -> io::Result<File> {
         self.create_directory()?;
-        let partial: NamedTempFile = tempfile::Builder::new()
-            .prefix(&name.to_string())
-            .suffix(&format!(".{}", Kind::Partial.extension()))
-            .tempfile_in(&self.directory)?;
+        let (partial, limit) = (self.partial(name)?, self.size_limit());
         write(partial.as_file())?;
         let size = size_on_disk(&partial.as_file().metadata()?);
-        if size > self.size_limit {
+        if size > limit {
             // It serves this process from its unlinked file, and pushes nothing else out.
             return Ok(partial.into_file());
         }
@@ -124,7 +155,7 @@ impl Store {
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(size))
             .is_err()
         {
-            self.evict();
+            self.evict(limit);
         }
         match partial.persist(self.path(kind, name)) {
             // It was evicted itself.
@@ -135,12 +166,12 @@ impl Store {
         }
     }
 
-    fn evict(&self) {
+    fn evict(&self, limit: u64) {
         let mut files = self.files().unwrap_or_default();
         files.sort_by_key(|file| file.last_used);
         let mut total: u64 = files.iter().map(|file| file.size).sum();
         // Making room for just one file would have every write measure the directory.
-        let goal = if total > self.size_limit { self.size_limit / 16 * 15 } else { total };
+        let goal = if total > limit { limit / 16 * 15 } else { total };
         for file in files {
             if total > goal {
                 let _ = fs::remove_file(file.path);
@@ -148,7 +179,7 @@ impl Store {
             }
         }
         // Other processes write here too, so look again well before the room is used up.
-        self.allowance.store((self.size_limit - total) / 8, Ordering::Relaxed);
+        self.allowance.store((limit - total) / 8, Ordering::Relaxed);
     }
 
     /// Only files that are named as ours: the directory may hold others, which are never removed.
@@ -194,7 +225,7 @@ mod tests {
     #[test]
     fn any_changed_byte_or_length_voids_an_entry() {
         let directory = tempfile::tempdir().unwrap();
-        let store = Store::new(directory.path().into(), 1 << 20);
+        let store = Store::new(directory.path().into(), Some(1 << 20));
         put(&store, 1, 40);
         let path = store.path(Kind::Index, Digest::of(&1));
         let intact = fs::read(&path).unwrap();
@@ -212,11 +243,41 @@ mod tests {
     }
 
     #[test]
+    fn an_entry_in_use_is_untouched_by_what_happens_to_its_file() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store::new(directory.path().into(), None);
+        for (number, size) in [(1, 100), (2, 100_000)] {
+            let path = store.path(Kind::Index, Digest::of(&number));
+            let written = put(&store, number, size);
+            let read = store.get::<u8>(Kind::Index, Digest::of(&number)).unwrap();
+            for contents in [vec![0xff; 2 * size], Vec::new()] {
+                fs::write(&path, contents).unwrap();
+                assert!(*written.body == vec![number; size] && *read.body == *written.body);
+            }
+        }
+    }
+
+    #[test]
+    fn a_store_without_a_limit_keeps_to_the_last_that_was_given() {
+        let parent = tempfile::tempdir().unwrap();
+        let store = |limit| Store::new(parent.path().join("cache"), limit);
+        assert_eq!(store(None).size_limit(), DEFAULT_CACHE_LIMIT);
+        for limit in [50 << 30, 1 << 20] {
+            let owner = store(Some(limit));
+            owner.create_directory().unwrap();
+            assert_eq!(store(None).size_limit(), limit);
+            fs::remove_dir_all(parent.path().join("cache")).unwrap();
+            put(&owner, 1, 1);
+            assert_eq!(store(None).size_limit(), limit);
+        }
+    }
+
+    #[test]
     fn what_was_used_longest_ago_is_evicted_and_foreign_files_stay() {
         let directory = tempfile::tempdir().unwrap();
         let foreign = directory.path().join("notes.index");
         fs::write(&foreign, vec![0; 50_000]).unwrap();
-        let store = Store::new(directory.path().into(), 3 * 4096 + 2048);
+        let store = Store::new(directory.path().into(), Some(3 * 4096 + 2048));
         let entries = [1, 2, 3].map(|number| {
             let entry = put(&store, number, 1000);
             let file = File::open(store.path(Kind::Index, Digest::of(&number))).unwrap();
@@ -240,9 +301,9 @@ mod tests {
     #[test]
     fn an_entry_for_which_no_room_can_be_made_is_still_given() {
         let directory = tempfile::tempdir().unwrap();
-        let store = Store::new(directory.path().into(), 32 * 4096);
+        let store = Store::new(directory.path().into(), Some(32 * 4096));
         put(&store, 1, 10_000);
-        let write = |mut file: &File| io::Write::write_all(&mut file, &vec![2; 32 * 4096]);
+        let write = |mut file: &File| file.write_all(&vec![2; 32 * 4096]);
         let file = store.write_atomically(Kind::Download, Digest::of(&2), write).unwrap();
         assert_eq!((file.metadata().unwrap().len(), store.files().unwrap().len()), (32 * 4096, 0));
     }
@@ -250,7 +311,7 @@ mod tests {
     #[test]
     fn a_full_cache_is_not_measured_at_every_write() {
         let directory = tempfile::tempdir().unwrap();
-        let store = Store::new(directory.path().into(), 200 * 4096);
+        let store = Store::new(directory.path().into(), Some(200 * 4096));
         (0..=200).for_each(|number| drop(put(&store, number, 1)));
         assert!(store.allowance.load(Ordering::Relaxed) >= 4096);
     }
@@ -258,7 +319,7 @@ mod tests {
     #[test]
     fn a_directory_that_cannot_be_written_still_gives_the_entry() {
         let file = NamedTempFile::new().unwrap();
-        let store = Store::new(file.path().join("cache"), 1 << 20);
+        let store = Store::new(file.path().join("cache"), Some(1 << 20));
         assert_eq!(*put(&store, 7, 100).body, [7; 100]);
     }
 }

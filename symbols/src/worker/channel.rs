@@ -51,33 +51,39 @@ pub(super) struct Offer {
     pub(super) refusal: Option<String>,
 }
 
-pub(super) struct Channel {
-    pub(super) socket: UnixStream,
+pub(crate) struct Channel {
+    pub(crate) socket: UnixStream,
     pub(super) deadline: Option<Instant>,
     /// The bytes of all messages so far.
     pub(super) received: usize,
+    longest_message: u64,
 }
 
 impl Channel {
-    pub(super) fn new(socket: UnixStream) -> Self {
-        Self { socket, deadline: None, received: 0 }
+    pub(crate) fn new(socket: UnixStream) -> Self {
+        Self { socket, deadline: None, received: 0, longest_message: LONGEST_MESSAGE }
     }
 
-    pub(super) fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
+    /// To a process that parses no foreign file, whose messages may have any length.
+    pub(crate) fn trusting(socket: UnixStream) -> Self {
+        Self { longest_message: u64::MAX, ..Self::new(socket) }
+    }
+
+    pub(crate) fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
         let text = serde_json::to_vec(message)?;
         self.socket.write_all(&[&(text.len() as u64).to_le_bytes()[..], &text].concat())
     }
 
-    pub(super) fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+    pub(crate) fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         let mut length = [0; 8];
         self.read_exact(&mut length)?;
         let mut text = Vec::new();
-        self.received +=
-            self.take(u64::from_le_bytes(length).min(LONGEST_MESSAGE)).read_to_end(&mut text)?;
+        let length = u64::from_le_bytes(length).min(self.longest_message);
+        self.received += self.take(length).read_to_end(&mut text)?;
         Ok(serde_json::from_slice(&text)?)
     }
 
-    pub(super) fn send_file(&self, file: &File) -> io::Result<()> {
+    pub(crate) fn send_file(&self, file: impl AsFd) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         let files = [file.as_fd()];
@@ -86,7 +92,7 @@ impl Channel {
         Ok(())
     }
 
-    pub(super) fn receive_file(&self) -> io::Result<File> {
+    pub(crate) fn receive_file(&self) -> io::Result<File> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         net::recvmsg(

@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use serde::Serialize;
 
 use super::channel::{Channel, Job, Offer, Report};
-use super::{Pace, WORKER_ARGUMENT, sandbox};
+use super::{Pace, sandbox};
 use crate::binary::Binary;
 use crate::bytes::Bytes;
 use crate::elf::Elf;
@@ -18,15 +18,7 @@ use crate::part::Part;
 use crate::search::Want;
 use crate::{kernel, macho};
 
-/// Returns at once, unless this process was started as a worker. Call it first in `main`.
-pub fn run_worker_if_asked() {
-    if std::env::args_os().nth(1).is_some_and(|argument| argument == WORKER_ARGUMENT) {
-        let result = serve().inspect_err(|error| eprintln!("{error}"));
-        std::process::exit(result.is_err().into());
-    }
-}
-
-fn serve() -> io::Result<()> {
+pub(crate) fn serve() -> io::Result<()> {
     let mut channel = Channel::new(standard_input());
     let (pace, part): (Pace, Part) = channel.receive()?;
     // Started as /proc/self/exe, it would show in profiles as `exe`.
@@ -54,8 +46,8 @@ fn serve() -> io::Result<()> {
     unsafe_code,
     reason = "the sandbox closes every other descriptor, so this one cannot be a copy"
 )]
-fn standard_input() -> UnixStream {
-    // SAFETY: descriptor 0 is open, and a worker uses it through this value alone.
+pub(crate) fn standard_input() -> UnixStream {
+    // SAFETY: descriptor 0 is open, and a child process uses it through this value alone.
     unsafe { std::os::fd::FromRawFd::from_raw_fd(0) }
 }
 

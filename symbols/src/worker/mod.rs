@@ -17,16 +17,16 @@ use rustix::process::Signal;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::channel::Job;
-use self::channel::{Channel, Offer, Report};
-pub use self::child::run_worker_if_asked;
+pub(crate) use self::channel::{Channel, Job};
+use self::channel::{Offer, Report};
+pub(crate) use self::child::{serve, standard_input};
 use crate::bytes::anonymous_file;
 use crate::digest::Stamp;
-use crate::error::{Context, Error};
+use crate::error::{Context, Error, is_transient};
 use crate::part::Part;
 use crate::search::{Candidate, Want};
 
-const WORKER_ARGUMENT: &str = "--symbols-worker";
+pub(crate) const WORKER_ARGUMENT: &str = "--symbols-worker";
 const LARGEST_OUTPUT: u64 = 1 << 30;
 const MOST_REQUESTS: usize = 50_000;
 /// The parent keeps every request, to repeat it later.
@@ -165,7 +165,7 @@ impl<'a> Worker<'a> {
         let last_words = last_words.split_whitespace().collect::<Vec<_>>().join(" ");
         let has_hung_up = matches!(error.kind(), UnexpectedEof | BrokenPipe | ConnectionReset);
         Error::Worker(match signal {
-            Some(Signal::BUS) => format!("stopped: {FILE_CHANGED}"),
+            Some(Signal::BUS) => return Error::Interrupted(format!("stopped: {FILE_CHANGED}")),
             Some(Signal::XCPU) => {
                 format!("reached its limit of {} s of CPU time", self.pace.cpu_seconds())
             }
@@ -180,6 +180,7 @@ impl<'a> Worker<'a> {
             _ if has_hung_up => {
                 return Error::Interrupted("was killed, perhaps for lack of memory".into());
             }
+            _ if is_transient(error) => return Error::Interrupted(format!("failed: {error}")),
             _ => format!("failed: {error}"),
         })
     }
