@@ -78,11 +78,11 @@ fn decode(path: &Path) -> Result<Profile> {
         _ if bytes.starts_with(b"PERFILE2") => {
             bail!("it is a perf.data file; fold the output of `perf script` first")
         }
-        // Every pprof message holds a zero: the length of its first string.
-        _ if bytes.contains(&0) => match Profile::from_pprof(&bytes) {
-            Ok(profile) => Ok(profile),
-            Err(error) => bail!("{error}; only pprof files and folded text in UTF-8 can be read"),
+        _ => match encoding_rs::UTF_8.decode(&bytes).0 {
+            // Every pprof message holds a zero: the length of its first string.
+            text if text.contains('\0') => Profile::from_pprof(&bytes)
+                .map_err(|error| anyhow!("{error}; only pprof files and folded text can be read")),
+            text => Ok(Profile::from_folded(&text)?),
         },
-        _ => Ok(Profile::from_folded(&String::from_utf8_lossy(&bytes))?),
     }
 }

@@ -1,6 +1,9 @@
 //! Signals that ask a command to wind up.
 
-use std::io::{self, IsTerminal};
+use std::{
+    io::{self, IsTerminal},
+    sync::atomic::{AtomicI32, Ordering::SeqCst},
+};
 
 use anyhow::Result;
 use rustix::process::Signal;
@@ -31,4 +34,33 @@ impl Interrupts {
             Some(()) = async { self.hang_up.as_mut()?.recv().await } => Signal::HUP,
         }
     }
+}
+
+/// Runs `act`, and only then lets the signals that came meanwhile have their effect.
+#[expect(unsafe_code, reason = "tokio cannot put a signal's earlier action back")]
+pub(crate) fn deferred<T>(act: impl FnOnce() -> T) -> T {
+    static RECEIVED: AtomicI32 = AtomicI32::new(0);
+    extern "C" fn remember(signal: libc::c_int) {
+        RECEIVED.store(signal, SeqCst);
+    }
+    let exchange = |signal, new: &libc::sigaction| {
+        let mut old = *new;
+        // SAFETY: both point to whole actions. The handler is `remember`, which only stores to an
+        // atomic, or the one that was there before.
+        unsafe { libc::sigaction(signal, new, &raw mut old) };
+        (signal, old)
+    };
+    // SAFETY: all zeros is an action with no handler, no flag and an empty mask.
+    let mut action: libc::sigaction = unsafe { std::mem::zeroed() };
+    action.sa_sigaction = remember as extern "C" fn(libc::c_int) as libc::sighandler_t;
+    action.sa_flags = libc::SA_RESTART;
+    let earlier = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP].map(|it| exchange(it, &action));
+    let outcome = act();
+    for (signal, action) in earlier {
+        exchange(signal, &action);
+    }
+    if let Some(signal) = Signal::from_named_raw(RECEIVED.swap(0, SeqCst)) {
+        let _ = rustix::process::kill_process(rustix::process::getpid(), signal);
+    }
+    outcome
 }

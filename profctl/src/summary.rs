@@ -203,6 +203,7 @@ pub(crate) fn headline(profile: &Profile) -> String {
         }
         measure @ (Measure::OffCpu | Measure::Wall) => show_amount(whole, measure),
         Measure::Samples => format!("{} samples", whole.samples),
+        Measure::Fractions => format!("{} samples", whole.value as f64 / 1e6),
         Measure::Other { name, unit } => {
             format!("{} {} of {}", whole.value, printable(unit), printable(name))
         }

@@ -48,6 +48,10 @@ impl User {
         }
     }
 
+    pub(crate) fn current() -> Self {
+        Self::with_uid(Uid::effective().as_raw())
+    }
+
     fn with_uid(uid: u32) -> Self {
         let account = unistd::User::from_uid(Uid::from_raw(uid)).ok().flatten();
         Self { uid, gid: account.as_ref().map_or(uid, |account| account.gid.as_raw()), account }

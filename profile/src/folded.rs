@@ -11,28 +11,53 @@ use crate::{
 };
 
 const KERNEL_SUFFIX: &str = "_[k]";
+/// The first line of a file whose stacks all end in a number, and so seem to have two counts.
+const ONE_COUNT: &str = "# one count a line";
+const MAX_WRITTEN_BYTES: usize = 2 << 30;
+/// A count of one, in [`Measure::Fractions`].
+pub(crate) const WHOLE: u64 = 1_000_000;
 
-/// A line of folded text that is not a stack and a count.
+/// Why text cannot be read as folded stacks.
 #[derive(Debug, thiserror::Error)]
-#[error("line {line}: expected a stack and a whole number, such as `main;work 12`")]
-pub struct FoldedError {
-    line: usize,
+pub enum FoldedError {
+    /// The line with this number is no stack and count.
+    #[error("line {0}: expected a stack and a number, such as `main;work 12`")]
+    Malformed(usize),
+    /// The line with this number is a comment or a stack.
+    #[error(
+        "line {0}: it may be a comment or a stack; put a blank after its `#`, or take that away"
+    )]
+    Ambiguous(usize),
+    /// It compares two profiles.
+    #[error(
+        "each line has two counts, as in the output of `diff`; read the two profiles themselves, or if the names end in numbers, begin the file with `{ONE_COUNT}`"
+    )]
+    TwoCounts,
 }
+
+/// A profile is too large to be written as folded text.
+#[derive(Debug, thiserror::Error)]
+#[error("as folded text it is over {} GiB; select less, or save it as pprof", MAX_WRITTEN_BYTES >> 30)]
+pub struct FoldedTooLarge;
 
 impl Profile {
     /// Sorted lines of `comm;root;...;leaf COUNT`. A `;` in a name becomes `:`.
     ///
     /// CPU time is counted in samples at the highest rate that was in force, and off-CPU and wall
     /// time in microseconds.
-    pub fn to_folded(&self) -> String {
-        let mut weights = BTreeMap::<String, Weight>::new();
-        for sample in self.samples() {
-            weights.entry(fold(sample.path(true))).or_default().add(sample.weight());
-        }
-        weights.iter().fold(String::new(), |mut text, (stack, &weight)| {
-            let _ = writeln!(text, "{stack} {}", weight.counted_in(self.folded_unit()));
+    pub fn to_folded(&self) -> Result<String, FoldedTooLarge> {
+        let stacks = self.samples().map(|sample| (sample.path(true), sample.weight()));
+        let write = |mut text: String, (stack, weight): (String, Weight)| {
+            let _ = match self.measure() {
+                Measure::Fractions => writeln!(text, "{stack} {}", fraction(weight.value)),
+                _ => writeln!(text, "{stack} {}", weight.counted_in(self.folded_unit())),
+            };
             text
-        })
+        };
+        let lines = sum_by_line(stacks, Weight::add)?;
+        let is_ambiguous = !lines.is_empty() && lines.keys().all(|it| split_count(it).is_some());
+        let start = if is_ambiguous { format!("{ONE_COUNT}\n") } else { String::new() };
+        Ok(lines.into_iter().fold(start, write))
     }
 
     /// What a count of one is worth; 0 if that is not known.
@@ -40,54 +65,126 @@ impl Profile {
         match self.measure() {
             Measure::Cpu => self.period(),
             Measure::OffCpu | Measure::Wall => MICROSECOND,
+            Measure::Fractions => WHOLE,
             Measure::Samples | Measure::Other { .. } => 1,
         }
     }
 
-    /// Reads folded text. Blank lines, and `#` lines that are no stack, are skipped.
+    /// Reads folded text, without its blank lines and its comments.
     ///
     /// Some tools begin a line with the process and some with a function, so the first name is
     /// kept both as the `comm` label and as the root frame.
     pub fn from_folded(text: &str) -> Result<Self, FoldedError> {
-        let mut tables = Tables::default();
         let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
-        for (index, line) in lines.map(str::trim).enumerate() {
-            match split_count(line) {
-                Some((stack, count)) => add_stack(&mut tables, stack, count),
-                None if line.is_empty() || line.starts_with('#') => {}
-                None => return Err(FoldedError { line: index + 1 }),
-            }
+        let stacks =
+            lines.zip(1..).filter_map(|(line, number)| parse_line(line, number).transpose());
+        let (mut has_fractions, mut has_one_count) = (false, None);
+        for stack in stacks.clone() {
+            let (stack, count) = stack?;
+            has_fractions |= count.millionths > 0;
+            *has_one_count.get_or_insert(false) |= split_count(stack).is_none();
         }
-        Ok(Self {
-            tables,
-            header: Header { measure: Measure::Samples, period: 1, ..Header::default() },
-        })
+        if has_one_count == Some(false) && !text.contains(ONE_COUNT) {
+            return Err(FoldedError::TwoCounts);
+        }
+        let (measure, period) =
+            if has_fractions { (Measure::Fractions, WHOLE) } else { (Measure::Samples, 1) };
+        let mut tables = Tables::default();
+        for (stack, Count { whole, millionths }) in stacks.flatten() {
+            let value = whole.saturating_mul(period).saturating_add(millionths);
+            let count = Weight { count: 0, value }.counted_in(period);
+            add_stack(&mut tables, stack, Weight { count, value });
+        }
+        Ok(Self { tables, header: Header { measure, period, ..Header::default() } })
     }
 }
 
-pub(crate) fn fold<'a>(path: impl Iterator<Item = (&'a str, Role)>) -> String {
+/// A value of [`Measure::Fractions`] as the count that it was read from.
+pub(crate) fn fraction(value: u64) -> f64 {
+    value as f64 / WHOLE as f64
+}
+
+/// Adds up the stacks that read the same as text.
+pub(crate) fn sum_by_line<'a, W: Default>(
+    stacks: impl Iterator<Item = (impl Iterator<Item = (&'a str, Role)>, W)>,
+    add: impl Fn(&mut W, W),
+) -> Result<BTreeMap<String, W>, FoldedTooLarge> {
+    let (mut lines, mut bytes) = (BTreeMap::new(), 0);
+    for (path, weight) in stacks {
+        let sum = lines.entry(fold(path)).or_insert_with_key(|line: &String| {
+            bytes += line.len();
+            W::default()
+        });
+        add(sum, weight);
+        if bytes > MAX_WRITTEN_BYTES {
+            return Err(FoldedTooLarge);
+        }
+    }
+    Ok(lines)
+}
+
+fn fold<'a>(path: impl Iterator<Item = (&'a str, Role)>) -> String {
     let mut line = String::new();
     for (name, role) in path {
         line.extend(printable(name.trim()).chars().map(|c| if c == ';' { ':' } else { c }));
         line.extend([if role == Role::Kernel { KERNEL_SUFFIX } else { "" }, ";"]);
     }
     line.pop();
-    if line.is_empty() { "[unknown]".to_owned() } else { line }
+    match after_comment_mark(&line) {
+        Some(rest) => format!("{}{rest}", '#'.escape_unicode()),
+        None if line.is_empty() => "[unknown]".to_owned(),
+        None => line,
+    }
 }
 
-fn split_count(line: &str) -> Option<(&str, u64)> {
+/// Ruby names the methods of an anonymous class like `#<Class:0x1>#run`.
+fn after_comment_mark(line: &str) -> Option<&str> {
+    line.strip_prefix('#').filter(|rest| !rest.starts_with('<'))
+}
+
+/// `None` for a blank line or a comment.
+fn parse_line(line: &str, number: usize) -> Result<Option<(&str, Count)>, FoldedError> {
+    let line = line.trim();
+    let could_be_stack = |rest: &str| {
+        !rest.starts_with([' ', '\t', '#']) && rest.contains(';') && split_count(rest).is_some()
+    };
+    match after_comment_mark(line) {
+        Some(rest) if could_be_stack(rest) => Err(FoldedError::Ambiguous(number)),
+        Some(_) => Ok(None),
+        None if line.is_empty() => Ok(None),
+        None => split_count(line).map(Some).ok_or(FoldedError::Malformed(number)),
+    }
+}
+
+struct Count {
+    whole: u64,
+    millionths: u64,
+}
+
+fn split_count(line: &str) -> Option<(&str, Count)> {
     let (stack, count) = line.rsplit_once([' ', '\t'])?;
-    Some((stack.trim_end(), count.parse().ok()?))
+    Some((stack.trim_end(), parse_count(count)?))
 }
 
-fn add_stack(tables: &mut Tables, stack: &str, count: u64) {
+/// Scripts write counts as `12`, `2.5` or `1e+06`.
+#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "its range is checked")]
+fn parse_count(text: &str) -> Option<Count> {
+    if let Ok(whole) = text.parse() {
+        return Some(Count { whole, millionths: 0 });
+    }
+    let number = text.parse::<f64>().ok().filter(|it| (0.0..fraction(u64::MAX)).contains(it))?;
+    let value = ((number * WHOLE as f64).round() as u64).max((number > 0.0).into());
+    Some(Count { whole: value / WHOLE, millionths: value % WHOLE })
+}
+
+fn add_stack(tables: &mut Tables, stack: &str, weight: Weight) {
     let mut names = stack.split(';');
     let first = names.next().unwrap_or_default();
     let mut locations: Vec<_> = names.rev().map(|name| add_frame(tables, name)).collect();
     let root = SourceLine { file: &label_file("comm"), ..SourceLine::named(first) };
     locations.push(tables.add_location(None, 0, &[root]));
     let labels = tables.add_labels(&[("comm", first)]);
-    tables.add_sample(labels, &locations, Weight { count, value: count });
+    tables.add_sample(labels, &locations, weight);
 }
 
 fn add_frame(tables: &mut Tables, name: &str) -> LocationId {

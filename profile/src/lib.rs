@@ -12,7 +12,7 @@
 //! let labels = builder.labels(&[("comm", "app")]);
 //! builder.sample(labels, &[unnamed, main], 3, 3_000_000);
 //! let profile = builder.finish(SystemTime::now(), Duration::from_secs(1), 1_000_000);
-//! assert_eq!(profile.to_folded(), "app;main;app+0x1a2b 3\n");
+//! assert_eq!(profile.to_folded().unwrap(), "app;main;app+0x1a2b 3\n");
 //! ```
 
 mod builder;
@@ -33,11 +33,11 @@ mod tree;
 
 pub use builder::ProfileBuilder;
 pub use diff::{Change, Diff, DiffError, FunctionChange, Normalization};
-pub use folded::FoldedError;
+pub use folded::{FoldedError, FoldedTooLarge};
 pub use labels::{NS_PER_SAMPLE, STATE, TASK_LABELS, is_standard_label};
 pub use merge::MergeError;
 pub use model::{AddressKind, Frame, Mapping, Measure, Profile, Sample, SourceLine};
-pub use pprof::{Pprof, PprofError};
+pub use pprof::{Pprof, PprofError, PprofWriter};
 pub use profile_type::{Criteria, ProfileType, UnknownType, WrongType};
 pub use selector::{Matcher, Operator, Selector, SelectorError};
 pub use tables::{LabelsId, LocationId, MappingId, StoredLine, StringId};

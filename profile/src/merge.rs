@@ -17,11 +17,8 @@ impl Profile {
     /// overlap once. CPU time added to bare samples gives bare samples.
     pub fn merge(&mut self, other: &Self) -> Result<(), MergeError> {
         let mut other = Cow::Borrowed(other);
-        match (self.measure(), other.measure()) {
-            (ours, theirs) if ours == theirs => {}
-            (Measure::Cpu, Measure::Samples) => self.reduce_to_samples(),
-            (Measure::Samples, Measure::Cpu) => other.to_mut().reduce_to_samples(),
-            (ours, theirs) => return Err(MergeError(theirs.clone(), ours.clone())),
+        if self.measure() != other.measure() && !Self::unify([self, other.to_mut()]) {
+            return Err(MergeError(other.measure().clone(), self.measure().clone()));
         }
         let mut copier = Copier::new(&other.tables, &mut self.tables);
         other.samples().for_each(|sample| copier.copy(sample));
@@ -29,12 +26,24 @@ impl Profile {
         Ok(())
     }
 
-    pub(crate) fn reduce_to_samples(&mut self) {
-        for weight in self.tables.samples.values_mut() {
-            weight.value = weight.count;
+    /// Gives both the same measure, if one is of bare samples and the other can be.
+    pub(crate) fn unify(both: [&mut Self; 2]) -> bool {
+        let rank = |profile: &Self| {
+            let ranked = [Measure::Cpu, Measure::Samples, Measure::Fractions];
+            ranked.iter().position(|measure| measure == profile.measure())
+        };
+        let [one, other] = both;
+        let (lower, higher) = match rank(one).zip(rank(other)) {
+            Some((first, second)) if first < second => (one, other),
+            Some((first, second)) if first > second => (other, one),
+            _ => return one.measure() == other.measure(),
+        };
+        let unit = higher.folded_unit();
+        for weight in lower.tables.samples.values_mut() {
+            weight.value = weight.count.saturating_mul(unit);
         }
-        self.header.measure = Measure::Samples;
-        self.header.period = 1;
+        (lower.header.measure, lower.header.period) = (higher.measure().clone(), unit);
+        true
     }
 }
 

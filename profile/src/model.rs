@@ -40,6 +40,8 @@ pub enum Measure {
     Wall,
     /// Samples of unknown worth, as in folded text.
     Samples,
+    /// Millionths of those, from folded text whose counts have fractions.
+    Fractions,
     /// Another tool's sample type.
     Other {
         /// Such as `inuse_space`.
@@ -56,6 +58,7 @@ impl Measure {
             ("cpu", "nanoseconds") => Self::Cpu,
             ("off_cpu", "nanoseconds") => Self::OffCpu,
             ("samples", "count") => Self::Samples,
+            ("weight", "millionths") => Self::Fractions,
             _ => Self::Other { name: name.to_owned(), unit: unit.to_owned() },
         }
     }
@@ -77,6 +80,7 @@ impl Measure {
             Self::OffCpu => ("off_cpu", "nanoseconds"),
             Self::Wall => ("wall", "nanoseconds"),
             Self::Samples => ("samples", "count"),
+            Self::Fractions => ("weight", "millionths"),
             Self::Other { name, unit } => (name, unit),
         }
     }
@@ -88,7 +92,7 @@ impl fmt::Display for Measure {
             Self::Cpu => f.write_str("CPU time"),
             Self::OffCpu => f.write_str("off-CPU time"),
             Self::Wall => f.write_str("wall time"),
-            Self::Samples => f.write_str("bare samples"),
+            Self::Samples | Self::Fractions => f.write_str("bare samples"),
             Self::Other { name, unit } => write!(f, "{name}/{unit}"),
         }
     }

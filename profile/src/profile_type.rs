@@ -136,10 +136,14 @@ impl Profile {
     pub fn into_type(mut self, wanted: ProfileType) -> Result<Self, WrongType> {
         let measure = match (self.measure(), wanted.matcher()) {
             (has, _) if has.name_and_unit() == wanted.measure().name_and_unit() => return Ok(self),
-            (Measure::Samples, _) if wanted == ProfileType::Cpu => return Ok(self),
-            (Measure::Samples, _) => {
+            (Measure::Samples | Measure::Fractions, _) if wanted == ProfileType::Cpu => {
+                return Ok(self);
+            }
+            (Measure::Samples | Measure::Fractions, _) => {
+                let unit = self.folded_unit();
                 for weight in self.tables.samples.values_mut() {
-                    *weight = Weight { count: 0, value: weight.value.saturating_mul(MICROSECOND) };
+                    *weight =
+                        Weight { count: 0, value: weight.value.saturating_mul(MICROSECOND) / unit };
                 }
                 self.header.period = 0;
                 let measure = wanted.measure();

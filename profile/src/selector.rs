@@ -7,6 +7,8 @@ use regex::{RegexBuilder, RegexSet, RegexSetBuilder};
 /// Selectors come from clients of a privileged daemon, so what they may cost is capped.
 const MAX_PATTERN_BYTES: usize = 16 << 10;
 const MAX_COMPILED_BYTES: usize = 1 << 20;
+const ID_DIGITS: usize = 64;
+const SHORT_ID_DIGITS: usize = 12;
 
 /// How a label is compared with a matcher's values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,11 +111,28 @@ impl Matcher {
         &self.values
     }
 
+    /// Whether it matches exactly those labels that are, or are not, among its values.
+    pub fn is_literal(&self) -> bool {
+        self.patterns.is_none() && !self.values.iter().any(|value| self.is_short_id(value))
+    }
+
+    /// Container runtimes print only the start of an id.
+    fn is_short_id(&self, value: &str) -> bool {
+        self.label == "container"
+            && (SHORT_ID_DIGITS..ID_DIGITS).contains(&value.len())
+            && value.bytes().all(|byte| byte.is_ascii_hexdigit())
+    }
+
     /// Whether a label with this value passes.
     pub fn matches(&self, value: &str) -> bool {
         let found = match &self.patterns {
             Some(patterns) => patterns.is_match(value),
-            None => self.values.iter().any(|wanted| wanted == value),
+            None => self.values.iter().any(|wanted| {
+                wanted == value
+                    || self.is_short_id(wanted)
+                        && value.len() == ID_DIGITS
+                        && value.starts_with(wanted)
+            }),
         };
         found == matches!(self.operator, Operator::Equal | Operator::Regex)
     }

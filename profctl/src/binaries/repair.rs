@@ -1,17 +1,12 @@
 //! `profctl repair`: rewrites a file of `perf inject --jit` so that every tool reads it right.
 
-use std::{
-    fs::{self, Permissions},
-    io::{self, Write},
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use profd_symbols::{CacheOptions, Source};
 
 use super::options::open_cache;
-use crate::{cache_dir::CacheDir, console};
+use crate::{cache_dir::CacheDir, console, output};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -36,21 +31,6 @@ pub(super) fn run(args: &Args) -> Result<()> {
     if args.output == Path::new("-") {
         return console::print(repaired);
     }
-    write_whole(&args.output, &repaired)
+    (output::check(&args.output, false)?.write(&repaired, None))
         .with_context(|| format!("cannot write {}", args.output.display()))
-}
-
-fn write_whole(path: &Path, contents: &[u8]) -> io::Result<()> {
-    // A device, a pipe or a link must stay what it is.
-    if fs::symlink_metadata(path).is_ok_and(|existing| !existing.is_file()) {
-        return fs::write(path, contents);
-    }
-    let mut file = tempfile::Builder::new()
-        .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(path.parent().unwrap_or(path))
-        // Its message would name the temporary file.
-        .map_err(|error| error.kind())?;
-    file.write_all(contents)?;
-    file.persist(path)?;
-    Ok(())
 }

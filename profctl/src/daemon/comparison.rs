@@ -11,7 +11,6 @@ use profd_proto::v1::{
 use profd_rpc::{
     client::{Answer, Client, Hosts, Packed, Reply, Roll, Sum, in_parallel},
     server::request::criteria,
-    summary::{covered, ends},
 };
 
 use crate::console::{self, some_of};
@@ -70,28 +69,26 @@ pub(super) async fn query_collector(
             times.clear();
             break;
         }
-        // It selects nothing, and is only asked for its summary.
-        let nothing =
-            v1::Matcher { label: "comm".to_owned(), values: vec!["\0".to_owned()], operator: 0 };
-        let query = QueryRequest {
-            range,
-            profile_type,
-            matchers: vec![nothing],
-            labels: Some(<_>::default()),
-        };
-        let summary = client.query(query).await?.summary;
-        let Some(whole) = summary.range.as_ref().and_then(ends) else { continue };
-        for LabelEntry { text: host, .. } in hosts.entries {
-            let gaps = summary.host_gaps.iter().find(|it| it.host == host);
-            let time = covered(whole, gaps.map_or(&[], |it| &it.gaps));
-            times.entry(host).or_default()[side] = time.as_nanos().try_into().unwrap_or(u64::MAX);
+        let is_told = |entry: &LabelEntry| entry.covered_nanoseconds > 0;
+        ensure!(
+            hosts.entries.is_empty() || hosts.entries.iter().any(is_told),
+            "{} does not say which hosts have both ranges; upgrade it",
+            client.name
+        );
+        for LabelEntry { text: host, covered_nanoseconds, .. } in hosts.entries {
+            times.entry(host).or_default()[side] = covered_nanoseconds;
         }
     }
-    let others = if times.is_empty() { Vec::new() } else { partition(&times)?.1 };
+    let (covering, others) = if times.is_empty() { <_>::default() } else { partition(&times)? };
     if !others.is_empty() {
-        let (values, operator) =
-            (others.into_iter().map(str::to_owned).collect(), Operator::NotEqual.into());
-        let matcher = v1::Matcher { label: "host".to_owned(), operator, values };
+        // A request has a limited size.
+        let (operator, hosts) = if covering.len() < others.len() {
+            (Operator::Equal, covering)
+        } else {
+            (Operator::NotEqual, others)
+        };
+        let values = hosts.into_iter().map(str::to_owned).collect();
+        let matcher = v1::Matcher { label: "host".to_owned(), operator: operator.into(), values };
         for request in &mut requests {
             request.matchers.push(matcher.clone());
         }

@@ -33,7 +33,7 @@ pub(super) async fn labels(
         let Some(list) = roll.take(&host, outcome) else { continue };
         total = total.saturating_add(list.nanoseconds);
         omitted = omitted.saturating_add(list.omitted);
-        for LabelEntry { text, nanoseconds } in list.entries {
+        for LabelEntry { text, nanoseconds, .. } in list.entries {
             if times.len() < MOST_LABEL_VALUES || times.contains_key(&text) {
                 let time = times.entry(text).or_default();
                 *time = time.saturating_add(nanoseconds);
@@ -44,7 +44,11 @@ pub(super) async fn labels(
     }
     let mut ranked: Vec<_> = times.into_iter().map(|(text, time)| (Reverse(time), text)).collect();
     ranked.sort_unstable();
-    let entries = ranked.into_iter().map(|(time, text)| LabelEntry { text, nanoseconds: time.0 });
+    let entries = ranked.into_iter().map(|(time, text)| LabelEntry {
+        text,
+        nanoseconds: time.0,
+        ..<_>::default()
+    });
     let mut list = list_of_labels(entries, MAX_LABEL_ENTRIES as usize, total, profile_type);
     list.omitted = list.omitted.saturating_add(omitted);
     Ok((list, Absent { failed: roll.close()?, gaps: Vec::new() }))

@@ -110,9 +110,7 @@ impl Diff {
         let (pictures, owner) = (self.pictures()?, User::behind_sudo());
         let mut destinations = Vec::new();
         for &(path, _) in &pictures {
-            destinations.push(
-                (path != "-").then(|| output::check(path, false, owner.as_ref())).transpose()?,
-            );
+            destinations.push((path != "-").then(|| output::check(path, false)).transpose()?);
         }
         let [before, after] = self.load(&operands).await?;
         let progress = Progress::start("Comparing".to_owned());
@@ -127,7 +125,7 @@ impl Diff {
             };
             let contents = match picture {
                 Picture::Flamegraph => diff.to_flamegraph(&title()),
-                Picture::Folded => diff.to_folded(),
+                Picture::Folded => diff.to_folded()?,
             };
             let Some(destination) = destination else {
                 console::print(contents)?;

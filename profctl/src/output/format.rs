@@ -42,7 +42,7 @@ impl Format {
     pub(super) fn encode(self, profile: &Profile, title: &str, path: &Path) -> io::Result<Vec<u8>> {
         let plain = match self {
             Self::Pprof => return Ok(profile.to_pprof()),
-            Self::Folded => profile.to_folded().into_bytes(),
+            Self::Folded => profile.to_folded().map_err(io::Error::other)?.into_bytes(),
             Self::Flamegraph => profile.to_flamegraph(title).into_bytes(),
             Self::Firefox => profile.to_firefox(title),
         };

@@ -2,6 +2,7 @@
 
 mod destination;
 mod format;
+mod rights;
 
 use std::{
     borrow::Cow,
@@ -83,7 +84,7 @@ impl OutputOptions {
             }
             let format =
                 self.format.or_else(|| Format::of(path)).ok_or_else(|| unknown_extension(path))?;
-            let destination = check(path, is_default, outputs.owner.as_ref())?;
+            let destination = check(path, is_default)?;
             outputs.files.push((path, destination, format));
         }
         Ok(outputs)
@@ -107,8 +108,8 @@ impl OutputOptions {
 }
 
 /// Fails now if `path` could not be written later.
-pub(crate) fn check(path: &Path, keeps_old: bool, owner: Option<&User>) -> Result<Destination> {
-    Destination::check(path, keeps_old, owner).map_err(|cause| {
+pub(crate) fn check(path: &Path, keeps_old: bool) -> Result<Destination> {
+    Destination::check(path, keeps_old).map_err(|cause| {
         anyhow!("cannot write {}: {cause}; choose another place with -o", path.display())
     })
 }
@@ -118,7 +119,13 @@ pub(crate) fn save_as(path: &Path, profile: &Profile) -> Result<()> {
     let owner = User::behind_sudo();
     let format = Format::of(path).ok_or_else(|| anyhow!("end the name in {}", extensions()))?;
     let contents = format.encode(profile, &summary::headline(profile), path)?;
-    Ok(Destination::check(path, false, owner.as_ref())?.write(&contents, owner.as_ref())?)
+    Ok(Destination::check(path, false)?.write(&contents, owner.as_ref())?)
+}
+
+/// Whether [`save_as`] would replace a file.
+pub(crate) fn would_replace(path: &Path) -> bool {
+    Format::of(path).is_some()
+        && Destination::check(path, false).is_ok_and(|it| it.replaces_a_file())
 }
 
 fn extensions() -> String {

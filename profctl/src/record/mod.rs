@@ -81,7 +81,8 @@ impl Record {
             ));
         }
         let user = self.user.as_deref().map_or_else(|| Ok(User::behind_sudo()), User::named)?;
-        let outputs = self.output.prepare(Some(Path::new(DEFAULT_OUTPUT)), user.clone())?;
+        let owner = user.clone().or_else(|| self.user.is_some().then(User::current));
+        let outputs = self.output.prepare(Some(Path::new(DEFAULT_OUTPUT)), owner)?;
         let plan = Plan {
             criteria: self.selection.criteria()?,
             frequency: self.frequency,

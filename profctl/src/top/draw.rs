@@ -165,6 +165,7 @@ impl Screen {
             return frame.render_widget(spans.collect::<Line<'_>>(), area);
         };
         let asked = match question {
+            Question::Replace => "Replace the file? (y/n) ".to_owned(),
             Question::Search => "Search: ".to_owned(),
             Question::GoTo => "Go to (03:12, yesterday 03:12, 2h): ".to_owned(),
             Question::Save if text.is_empty() => format!("Save as [{}]: ", self.default_file()),

@@ -1,6 +1,10 @@
 //! What the keys do.
 
-use std::{env, mem, ops::ControlFlow, path::PathBuf};
+use std::{
+    env, mem,
+    ops::ControlFlow,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::{Timestamp, ZonedDateTime};
@@ -130,6 +134,14 @@ impl Screen {
 
     fn edit(&mut self, key: KeyCode, is_control: bool) {
         let Some((question, mut text)) = self.prompt.take() else { return };
+        if question == Question::Replace {
+            match key {
+                KeyCode::Char('y' | 'Y') => self.save(&text),
+                KeyCode::Esc => {}
+                _ => self.prompt = Some((Question::Save, text)),
+            }
+            return;
+        }
         match key {
             KeyCode::Esc => text.clear(),
             KeyCode::Char('u') if is_control => text.clear(),
@@ -143,9 +155,11 @@ impl Screen {
                 self.page.list.rewind();
                 (self.page.search, self.is_stale) = (text.clone(), true);
             }
-            (Question::Save, KeyCode::Enter) => {
-                self.message = Some(self.save(text.trim()).unwrap_or_else(|it| format!("{it:#}")));
+            (Question::Save, KeyCode::Enter) if output::would_replace(&self.path_of(&text)) => {
+                self.prompt = Some((Question::Replace, text));
+                return;
             }
+            (Question::Save, KeyCode::Enter) => self.save(&text),
             (Question::GoTo, KeyCode::Enter) => match period_at(&text) {
                 Ok(period) => self.go_to(When::Past(period)),
                 Err(error) => self.message = Some(error.to_string()),
@@ -160,15 +174,24 @@ impl Screen {
         format!("profile-{}.{extension}", ZonedDateTime::now().strftime("%Y%m%d-%H%M%S"))
     }
 
-    fn save(&self, name: &str) -> Result<String> {
-        let path = match name.strip_prefix("~/").zip(env::home_dir()) {
+    fn path_of(&self, name: &str) -> PathBuf {
+        let name = name.trim();
+        match name.strip_prefix("~/").zip(env::home_dir()) {
             Some((rest, home)) => home.join(rest),
             None if name.is_empty() => self.default_file().into(),
             None => PathBuf::from(name),
-        };
+        }
+    }
+
+    fn save(&mut self, name: &str) {
+        let outcome = self.write(&self.path_of(name));
+        self.message = Some(outcome.unwrap_or_else(|error| format!("{error:#}")));
+    }
+
+    fn write(&self, path: &Path) -> Result<String> {
         let shown = self.shown.as_ref().context("There is nothing to save yet")?;
         let profile = self.page.part_of(&shown.profile).grouped_by(&self.group_by);
-        output::save_as(&path, &profile)
+        output::save_as(path, &profile)
             .with_context(|| format!("Cannot save {}", path.display()))?;
         let amount = summary::show_amount(Amount::of(&profile), profile.measure());
         Ok(format!("Saved {amount} to {}", path.display()))

@@ -26,6 +26,8 @@ pub(super) enum When {
 pub(super) enum Question {
     Search,
     Save,
+    /// Whether to save over a file, whose name stands in place of the text.
+    Replace,
     GoTo,
 }
 

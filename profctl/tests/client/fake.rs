@@ -240,7 +240,11 @@ impl ProfilerService for Service {
                 let text = if request.label.is_empty() { key } else { value }.to_owned();
                 match entries.iter_mut().find(|entry| entry.text == text) {
                     Some(entry) => entry.nanoseconds += sample.value,
-                    None => entries.push(v1::LabelEntry { text, nanoseconds: sample.value }),
+                    None => entries.push(v1::LabelEntry {
+                        text,
+                        nanoseconds: sample.value,
+                        ..<_>::default()
+                    }),
                 }
             }
         }

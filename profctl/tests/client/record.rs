@@ -46,7 +46,7 @@ fn every_format_at_once() {
     let ran =
         place.profctl("record -d 10ms -o a.pprof -o a.folded -o a.SVG -o a.json -o a.json.gz");
     assert_eq!(ran.exits(0).stdout, "");
-    assert_eq!(place.profile("a.pprof").to_folded(), place.read("a.folded"));
+    assert_eq!(place.profile("a.pprof").to_folded().unwrap(), place.read("a.folded"));
     assert!(place.read("a.folded").contains("web;main;serve;vfs_read_[k] 100\n"));
     assert!(place.read("a.SVG").contains("<title>render (600 samples, 60.00%)</title>"));
     let firefox = place.shell("gzip -d <a.json.gz").json();
@@ -174,4 +174,33 @@ fn top_prints_one_table_where_there_is_no_terminal() {
     place.profctl("top -d 10ms").exits(0).prints("SELF TOTAL CORES BINARY FUNCTION\n60.00% 60.00%");
     let rows = &place.profctl("top --since 10s --json --group-by pid").json()["rows"];
     assert_eq!((&rows[0]["symbol"], &rows[0]["labels"]["pid"]), (&"parse".into(), &"10".into()));
+}
+
+#[test]
+fn under_sudo_the_output_is_written_with_the_callers_rights() {
+    if !is_root() {
+        return;
+    }
+    let place = Place::new();
+    let _daemon = Fake::start(&place);
+    let plant = "mkdir private; echo kept >private/file.svg; mkfifo -m 600 pipe.svg
+        ln -s private/file.svg link.svg; ln -s private folder; chown -h nobody link.svg folder";
+    place.shell(plant).exits(0);
+    place.write("in.folded", "a;b 1");
+    let sudo = format!("SUDO_UID={NOBODY} SUDO_GID={NOBODY} \"$PROFCTL\"");
+    for command in
+        ["record -d 10ms", "query --since 1h", "report in.folded", "diff in.folded in.folded"]
+    {
+        for path in ["link.svg", "private/file.svg", "folder/new.svg", "pipe.svg"] {
+            place
+                .shell(&format!("{sudo} {command} -o {path}"))
+                .exits(1)
+                .says("written as user 65534");
+        }
+    }
+    assert_eq!(place.shell("ls private; cat private/*").stdout, "file.svg\nkept\n");
+    place
+        .shell(&format!("SUDO_COMMAND=/bin/bash {sudo} report in.folded -o private/new.svg"))
+        .exits(0);
+    place.shell(&format!("{sudo} report in.folded --format folded -o /dev/stdout")).prints("a;b 1");
 }

@@ -153,3 +153,27 @@ fn hide_static_says_when_it_cannot_tell() {
         ran.fails(1, &["cannot tell which functions are static"]);
     }
 }
+
+#[test]
+fn folded_text_is_read_as_powershell_saves_it() {
+    let place = Place::new();
+    let text = "\u{feff}app;größe 3\r\napp;b 1\r\n".encode_utf16();
+    place.write("saved.folded", text.flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    assert_eq!(
+        place.profctl("report saved.folded --format folded").stdout,
+        "app;b 1\napp;größe 3\n"
+    );
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_signal_while_saving_leaves_the_whole_file_and_no_other() {
+    let place = Place::new();
+    place.write("in.folded", "a;b 1\n");
+    place.write("shim.c", "#include <signal.h>\n#include <unistd.h>\nint fsync(int file) { return kill(getpid(), SIGTERM); }");
+    place.shell("cc -shared -fPIC shim.c -o shim.so; mkdir out").exits(0);
+    place
+        .shell("LD_PRELOAD=$PWD/shim.so \"$PROFCTL\" report in.folded -o out/a.folded; exit $?")
+        .exits(143);
+    assert_eq!(place.shell("ls -A out; cat out/*").stdout, "a.folded\na;b 1\n");
+}

@@ -40,6 +40,14 @@ fn processes_and_units_narrow_what_is_shown_and_saved() {
         top.press("w db.folded Enter").shows("Saved");
         assert!(place.read("db.folded").starts_with("db;main;db::sort;db::sort "));
         assert_eq!(place.read("db.folded").lines().count(), 1);
+        place.write("db.folded", "kept");
+        top.press("w db.folded Enter")
+            .shows("Replace the file?")
+            .press("n")
+            .shows("Save as: db.folded");
+        assert_eq!(place.read("db.folded"), "kept");
+        top.press("Enter y").shows("Saved");
+        assert!(place.read("db.folded").starts_with("db;main;"));
         top.press("w db.txt Enter").shows("Cannot save db.txt: end the name in");
         top.press("4 w Enter").shows(".svg").press("1").shows("100.00% 100.00%");
         top.press("Escape").shows("PID COMM").shows("10 web");

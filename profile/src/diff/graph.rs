@@ -1,6 +1,6 @@
 //! A comparison stack by stack.
 
-use std::{collections::BTreeMap, fmt::Write};
+use std::fmt::Write;
 
 use super::{
     Diff, Normalization, add,
@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     flamegraph::{self, Paint},
-    folded::fold,
+    folded::{FoldedTooLarge, sum_by_line},
     model::Profile,
     profile_type::MICROSECOND,
     tables::Set,
@@ -47,20 +47,17 @@ impl Diff {
 
     /// Lines of `stack BEFORE AFTER`, both counted in the samples of the second profile or, for
     /// off-CPU and wall time, in its microseconds.
-    pub fn to_folded(&self) -> String {
-        let mut lines = BTreeMap::<_, [Amount; 2]>::new();
-        for (path, values) in self.stacks() {
-            add(lines.entry(fold(path)).or_default(), values);
-        }
+    pub fn to_folded(&self) -> Result<String, FoldedTooLarge> {
+        let lines = sum_by_line(self.stacks(), add)?;
         let [before, after] = &self.sides;
         let has_off_cpu = after.profile.measure().has_off_cpu();
         let unit = if has_off_cpu { MICROSECOND as f64 } else { noise::tick(&after.profile) };
-        lines.iter().fold(String::new(), |mut text, (stack, values)| {
+        Ok(lines.iter().fold(String::new(), |mut text, (stack, values)| {
             let scaled = values[0].value as f64 / before.scale * after.scale;
             let [old, new] = [scaled, values[1].value as f64].map(|it| it / unit);
             let _ = writeln!(text, "{stack} {old:.0} {new:.0}");
             text
-        })
+        }))
     }
 
     /// One side of a [`super::Change`], with its unit.

@@ -98,11 +98,8 @@ impl Diff {
         normalization: Option<Normalization>,
     ) -> Result<Self, DiffError> {
         let mut profiles = [before, after].map(Profile::with_stable_names);
-        match [before.measure(), after.measure()] {
-            [a, b] if a == b => {}
-            [Measure::Cpu, Measure::Samples] => profiles[0].reduce_to_samples(),
-            [Measure::Samples, Measure::Cpu] => profiles[1].reduce_to_samples(),
-            [a, b] => return Err(DiffError::Measures(a.clone(), b.clone())),
+        if !Profile::unify(profiles.each_mut()) {
+            return Err(DiffError::Measures(before.measure().clone(), after.measure().clone()));
         }
         let is_timed = profiles.iter().all(|profile| !profile.duration().is_zero());
         let normalization = match normalization {
@@ -204,7 +201,11 @@ fn add(sums: &mut [Amount; 2], more: [Amount; 2]) {
 
 impl Side {
     fn new(profile: Profile, normalization: Normalization) -> Self {
-        let unit = if profile.measure().profile_type().is_some() { 1e9 } else { 1.0 };
+        let unit = if profile.measure().profile_type().is_some() {
+            1e9
+        } else {
+            profile.folded_unit() as f64
+        };
         let scale = match normalization {
             Normalization::Time => unit * profile.duration().as_secs_f64(),
             Normalization::Share => profile.total_value() as f64,

@@ -8,6 +8,7 @@ use std::{
 };
 
 use crate::{
+    folded::fraction,
     model::{Measure, Profile},
     tables::Weight,
     text::printable,
@@ -21,6 +22,10 @@ const ROW_HEIGHT: usize = 17;
 const BAR_HEIGHT: usize = 64;
 /// As a share of the whole. Narrower frames would make the file huge.
 const NARROWEST: f64 = 1e-4;
+/// With these, a file has about 10 MB unless its names are long. A browser opens that in seconds.
+const MAX_FRAMES: usize = 50_000;
+const MAX_NAME_CHARACTERS: usize = 1000;
+const MAX_NAME_BYTES: usize = 16 << 20;
 
 /// How a frame looks.
 pub(crate) struct Paint {
@@ -40,6 +45,7 @@ impl Profile {
             let amount = match self.measure() {
                 Measure::Other { unit, .. } => format!("{value} {}", unit.replace(['(', ')'], "")),
                 Measure::OffCpu | Measure::Wall => format!("{:.2?}", Duration::from_nanos(value)),
+                Measure::Fractions => format!("{} samples", fraction(value)),
                 Measure::Cpu | Measure::Samples => format!("{count} samples"),
             };
             let detail = format!("{amount}, {:.2}%", 100.0 * value as f64 / whole);
@@ -72,7 +78,11 @@ pub(crate) fn draw<W: Copy + Default>(
 ) -> String {
     let whole = width(tree.root().weight());
     let share = |weight| if whole > 0.0 { width(weight) / whole } else { 1.0 };
-    let frames: Vec<_> = tree.root().layout(share, NARROWEST).collect();
+    let mut frames: Vec<_> = tree.root().layout(share, NARROWEST).collect();
+    let title = match keep_widest(&mut frames, share) {
+        0 => title.to_owned(),
+        left_out => format!("{title} ({left_out} narrow frames are left out)"),
+    };
     let rows = 1 + frames.iter().map(|&(_, depth, _)| depth).max().unwrap_or(0);
     let height = BAR_HEIGHT + rows * ROW_HEIGHT + 8;
     let mut svg = format!(
@@ -85,7 +95,7 @@ pub(crate) fn draw<W: Copy + Default>(
     );
     for (node, depth, left) in frames {
         let Paint { colour: [red, green, blue], detail } = paint(node);
-        let (name, share) = (printable(node.name()), share(node.weight()));
+        let (name, share) = (printable(shortened(node.name())), share(node.weight()));
         let y = BAR_HEIGHT + depth * ROW_HEIGHT;
         let _ = writeln!(
             svg,
@@ -112,10 +122,34 @@ const CHARACTER_WIDTH = {CHARACTER_WIDTH};
 {}]]></script>
 </svg>
 "##,
-        markup(title),
+        markup(&title),
         include_str!("script.js"),
     );
     svg
+}
+
+/// Leaves as many frames as a file may have, and says how many it took out.
+fn keep_widest<W: Copy>(
+    frames: &mut Vec<(Node<'_, W>, usize, f64)>,
+    share: impl Fn(W) -> f64,
+) -> usize {
+    // No frame is wider than its parent, so each comes after that one.
+    let mut ranked: Vec<_> = (0..frames.len()).collect();
+    ranked.sort_by(|&one, &other| {
+        let [(one, its_depth, _), (other, other_depth, _)] = [frames[one], frames[other]];
+        share(other.weight()).total_cmp(&share(one.weight())).then(its_depth.cmp(&other_depth))
+    });
+    let (mut is_kept, mut bytes) = (vec![false; frames.len()], 0);
+    for place in ranked.into_iter().take(MAX_FRAMES) {
+        bytes += markup(shortened(frames[place].0.name())).len();
+        is_kept[place] = bytes <= MAX_NAME_BYTES;
+    }
+    let mut is_kept = is_kept.into_iter();
+    frames.extract_if(.., |_| is_kept.next() == Some(false)).count()
+}
+
+fn shortened(name: &str) -> &str {
+    name.char_indices().nth(MAX_NAME_CHARACTERS).map_or(name, |(end, _)| &name[..end])
 }
 
 /// As much of `name` as fits. The script does the same after a zoom.

@@ -1,7 +1,7 @@
 //! Reading pprof, ours or another tool's.
 
 use std::{
-    io::{self, Read},
+    io::Read,
     ops::Range,
     time::{Duration, UNIX_EPOCH},
 };
@@ -9,35 +9,19 @@ use std::{
 use flate2::read::MultiGzDecoder;
 use prost::{Message, bytes::Bytes};
 
-use super::{KERNEL_COMMENT, wire};
+use super::{
+    KERNEL_COMMENT,
+    error::PprofError,
+    limits::{Expansion, Size, TREE, UNPACKED},
+    wire,
+};
 use crate::{
     model::{self, AddressKind, Header, Measure, SourceLine},
     tables::{Map, Set, Weight, address_name, narrow},
 };
 
-const MAX_BYTES: u64 = 512 << 20;
-
-/// Why bytes are not a pprof file that can be read.
-#[derive(Debug, thiserror::Error)]
-pub enum PprofError {
-    /// The compressed stream is damaged or cut short.
-    #[error("its gzip stream is damaged or cut short ({0})")]
-    Gzip(io::Error),
-    /// It unpacks to more than the limit.
-    #[error("it unpacks to more than {} MiB; record a shorter time, or fewer processes", MAX_BYTES >> 20)]
-    TooLarge,
-    /// The bytes are no pprof message.
-    #[error("it is not a pprof message, or is cut short ({0})")]
-    Protobuf(prost::DecodeError),
-    /// A part that it refers to is not there.
-    #[error("it is damaged: a {0} is missing")]
-    Missing(&'static str),
-    /// It is the difference of two profiles.
-    #[error(
-        "it has negative values, as the difference of two profiles does; read those two instead"
-    )]
-    Negative,
-}
+/// Labels take this much less memory than other entries.
+const LABELS_FOR_AN_ENTRY: usize = 2;
 
 /// A pprof file that has been read and checked, so that adding it to a profile cannot fail midway.
 /// Several threads can parse while one [merges](crate::Profile::merge_pprof).
@@ -71,6 +55,7 @@ pub(super) struct Location {
     pub(super) mapping: Option<usize>,
     pub(super) address: u64,
     pub(super) lines: Range<usize>,
+    size: Size,
 }
 
 pub(super) struct Source {
@@ -90,11 +75,12 @@ pub(super) struct Sample {
 impl Pprof {
     /// It may be gzipped.
     pub fn parse(bytes: &[u8]) -> Result<Self, PprofError> {
-        let file =
-            wire::Profile::decode(Bytes::from(unpack(bytes)?)).map_err(PprofError::Protobuf)?;
+        let message = unpack(bytes)?;
+        let expansion = Expansion::of_lists(&message)?;
+        let file = wire::Profile::decode(Bytes::from(message)).map_err(PprofError::Protobuf)?;
         let strings = file.strings.iter().map(|text| String::from_utf8_lossy(text).into_owned());
-        Decoder { out: Self { strings: strings.collect(), ..Self::default() }, file: &file }
-            .decode()
+        let out = Self { strings: strings.collect(), ..Self::default() };
+        Decoder { file: &file, out, expansion }.decode()
     }
 
     /// How many samples it lists.
@@ -105,6 +91,23 @@ impl Pprof {
     /// The time that it spans, or zero if that is not known.
     pub fn duration(&self) -> Duration {
         self.header.duration
+    }
+
+    /// How many frames a tree of callers for each set of labels would have.
+    fn tree_size(&self) -> u64 {
+        let from_root = |sample: &Sample| self.frames[sample.frames.clone()].iter().rev();
+        let mut sorted: Vec<_> = self.samples.iter().collect();
+        sorted.sort_unstable_by(|one, other| {
+            one.labels.cmp(&other.labels).then_with(|| from_root(one).cmp(from_root(other)))
+        });
+        let mut size = 0;
+        for (place, sample) in sorted.iter().enumerate() {
+            let before = sorted[..place].last().filter(|before| before.labels == sample.labels);
+            let pairs = before.into_iter().flat_map(|it| from_root(it).zip(from_root(sample)));
+            let own = from_root(sample).skip(pairs.take_while(|(one, other)| one == other).count());
+            size += own.map(|&it| self.locations[it as usize].size.frames).sum::<u64>();
+        }
+        size
     }
 
     pub(super) fn text(&self, text: Text) -> &str {
@@ -124,10 +127,10 @@ fn unpack(bytes: &[u8]) -> Result<Vec<u8>, PprofError> {
     }
     let mut unpacked = Vec::new();
     MultiGzDecoder::new(bytes)
-        .take(MAX_BYTES + 1)
+        .take(UNPACKED.0 + 1)
         .read_to_end(&mut unpacked)
         .map_err(PprofError::Gzip)?;
-    if unpacked.len() as u64 > MAX_BYTES { Err(PprofError::TooLarge) } else { Ok(unpacked) }
+    UNPACKED.check(unpacked.len() as u64).map(|()| unpacked)
 }
 
 /// Which of a sample's values are read.
@@ -176,32 +179,60 @@ fn refill(message: &mut impl Message, bytes: &[u8]) -> Result<(), PprofError> {
 struct Decoder<'a> {
     file: &'a wire::Profile,
     out: Pprof,
+    expansion: Expansion,
 }
 
 impl Decoder<'_> {
     fn decode(mut self) -> Result<Pprof, PprofError> {
+        let paths = self.file.mappings.iter().flat_map(|it| [it.path, it.build_id]);
+        let types = self.file.sample_types.iter().flat_map(|it| [it.name, it.unit]);
+        let texts = self.file.comments.iter().copied().chain(paths).chain(types);
+        self.expansion.add_text(self.bytes_of(texts))?;
         let columns = self.columns()?;
         self.out.header = self.header(&columns)?;
         self.out.mappings = self.mappings()?;
         let locations = self.locations()?;
-        let (mut sample, mut label_sets) = (wire::Sample::default(), Set::default());
+        self.samples(&locations, &columns)?;
+        if self.expansion.stacks.frames > TREE.0 {
+            TREE.check(self.out.tree_size())?;
+        }
+        Ok(self.out)
+    }
+
+    fn samples(&mut self, locations: &Ids, columns: &Columns) -> Result<(), PprofError> {
+        let (mut sample, mut label_sets) = (wire::Sample::default(), Map::default());
         for bytes in &self.file.samples {
             refill(&mut sample, bytes)?;
-            let first = self.out.frames.len();
+            let (first, mut size) = (self.out.frames.len(), Size::default());
             for &id in &sample.location_ids {
                 let Some(place) = locations.place(id) else {
                     return Err(PprofError::Missing("location"));
                 };
+                size.frames += self.out.locations[place].size.frames;
+                size.name_bytes += self.out.locations[place].size.name_bytes;
                 self.out.frames.push(narrow(place));
             }
-            let known = label_sets.get_index_of(&sample.labels);
-            let labels = known.unwrap_or_else(|| label_sets.insert_full(sample.labels.clone()).0);
+            let labels = if let Some(known) = label_sets.get_index_of(&sample.labels) {
+                known
+            } else {
+                let bytes = self.bytes_of(sample.labels.iter().flat_map(|it| [it.key, it.text]));
+                self.expansion.add_entries(1 + sample.labels.len() / LABELS_FOR_AN_ENTRY)?;
+                self.expansion.add_text(bytes)?;
+                label_sets.insert_full(sample.labels.clone(), bytes).0
+            };
+            size.name_bytes += label_sets[labels];
+            self.expansion.add_stack(size)?;
             let (frames, weight) = (first..self.out.frames.len(), columns.weight(&sample)?);
             self.out.samples.push(Sample { labels, frames, weight });
         }
         let labels = |set: &Vec<wire::Label>| set.iter().map(|label| self.label(label)).collect();
-        self.out.label_sets = label_sets.iter().map(labels).collect::<Result<_, _>>()?;
-        Ok(self.out)
+        self.out.label_sets = label_sets.keys().map(labels).collect::<Result<_, _>>()?;
+        Ok(())
+    }
+
+    /// The summed lengths of these strings.
+    fn bytes_of(&self, indexes: impl Iterator<Item = u64>) -> u64 {
+        indexes.map(|index| self.string(index).map_or(0, str::len) as u64).sum()
     }
 
     fn text(&self, index: u64) -> Result<Text, PprofError> {
@@ -287,19 +318,27 @@ impl Decoder<'_> {
                 .filter(|_| location.address != 0)
                 .map_or(0, |it| self.out.mappings[it].bias);
             let (address, first) = (location.address.wrapping_add(bias), self.out.lines.len());
+            // Without a name, a frame is called after its binary.
+            let path = mapping.map_or("", |it| self.out.text(self.out.mappings[it].path));
+            let stand_in = path.rsplit('/').next().map_or(0, str::len) as u64;
+            self.expansion.add_text(stand_in)?;
+            self.expansion.add_entries(location.lines.len())?;
+            let frames = location.lines.len().max(1) as u64;
+            let mut size = Size { frames, name_bytes: frames * stand_in };
             for line in &location.lines {
                 let line = self.line(line, &functions)?;
+                let SourceLine { name, linkage_name, file, .. } = self.out.source_line(&line);
+                size.name_bytes += name.len() as u64;
+                self.expansion
+                    .add_names(stand_in + (name.len() + linkage_name.len() + file.len()) as u64)?;
                 self.out.lines.push(line);
             }
             if matches!(&self.out.lines[first..], [only] if self.only_states(only, mapping, address))
             {
                 self.out.lines.pop();
             }
-            self.out.locations.push(Location {
-                mapping,
-                address,
-                lines: first..self.out.lines.len(),
-            });
+            let lines = first..self.out.lines.len();
+            self.out.locations.push(Location { mapping, address, lines, size });
             ids.push(location.id);
         }
         Ok(Ids::new(ids))

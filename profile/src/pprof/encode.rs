@@ -1,6 +1,6 @@
 //! Writing pprof.
 
-use std::{borrow::Cow, io::Write, time::UNIX_EPOCH};
+use std::{borrow::Cow, io::Write, mem::take, time::UNIX_EPOCH};
 
 use flate2::{Compression, write::GzEncoder};
 use prost::{
@@ -26,8 +26,8 @@ struct Outlet {
 }
 
 impl Outlet {
-    fn new() -> Self {
-        Self { buffer: Vec::new(), gzip: GzEncoder::new(Vec::new(), Compression::fast()) }
+    fn after(earlier: Vec<u8>) -> Self {
+        Self { buffer: Vec::new(), gzip: GzEncoder::new(earlier, Compression::fast()) }
     }
 
     /// Where to append the next few bytes.
@@ -44,19 +44,58 @@ impl Outlet {
     }
 }
 
+/// Writes one pprof file from the parts of a profile, so that only one of those is held at a time.
+///
+/// Each part is a member of the gzip file. Protobuf joins their lists, so ids run on from part to
+/// part, and only the last has the header.
+#[derive(Default)]
+pub struct PprofWriter {
+    file: Vec<u8>,
+    written: Written,
+}
+
+/// How many entries the earlier parts have in each list.
+#[derive(Clone, Copy, Default)]
+struct Written {
+    strings: u32,
+    mappings: u64,
+    locations: u32,
+    functions: u64,
+}
+
+impl PprofWriter {
+    /// Adds the samples of a part, whose measure has to be that of the last.
+    pub fn add(&mut self, part: &Profile) {
+        self.write(part, Encoder::new(&part.tables, self.written));
+    }
+
+    /// Adds the last part, whose times and comments are those of the file.
+    pub fn finish(mut self, last: &Profile) -> Vec<u8> {
+        let mut encoder = Encoder::new(&last.tables, self.written);
+        encoder.header(last);
+        self.write(last, encoder);
+        self.file
+    }
+
+    fn write<'a>(&mut self, part: &'a Profile, mut encoder: Encoder<'a>) {
+        if let Some(main) = part.main_mapping() {
+            encoder.mapping(main);
+        }
+        let (numbering, mut file) = (encoder.number(part), Outlet::after(take(&mut self.file)));
+        part.write_samples(&numbering, &mut file);
+        self.written.functions += encoder.write_locations(&numbering, &mut file);
+        encoder.write_the_rest(&mut file);
+        self.written.strings += narrow(encoder.strings.len());
+        self.written.mappings += encoder.mappings.len() as u64;
+        self.written.locations += narrow(numbering.locations(&part.tables).count());
+        self.file = file.finish();
+    }
+}
+
 impl Profile {
     /// A gzipped pprof file.
     pub fn to_pprof(&self) -> Vec<u8> {
-        let mut encoder = Encoder::new(&self.tables);
-        encoder.header(self);
-        if let Some(main) = self.main_mapping() {
-            encoder.mapping(main);
-        }
-        let (numbering, mut file) = (encoder.number(self), Outlet::new());
-        self.write_samples(&numbering, &mut file);
-        encoder.write_locations(&numbering, &mut file);
-        encoder.write_the_rest(&mut file);
-        file.finish()
+        PprofWriter::default().finish(self)
     }
 
     /// Those of one stack are written together, which makes a fleet's file far smaller.
@@ -145,6 +184,7 @@ impl Numbering {
 /// Numbers entries as they are referred to, so that nothing unused reaches the file.
 struct Encoder<'a> {
     tables: &'a Tables,
+    earlier: Written,
     out: wire::Profile,
     strings: Vec<Cow<'a, str>>,
     mappings: Set<MappingId>,
@@ -153,11 +193,12 @@ struct Encoder<'a> {
 }
 
 impl<'a> Encoder<'a> {
-    fn new(tables: &'a Tables) -> Self {
+    fn new(tables: &'a Tables, earlier: Written) -> Self {
         Self {
             tables,
+            earlier,
             out: wire::Profile::default(),
-            strings: vec![Cow::Borrowed("")],
+            strings: Vec::from_iter((earlier.strings == 0).then_some(Cow::Borrowed(""))),
             mappings: Set::default(),
             string_ids: vec![0; tables.strings.len()],
         }
@@ -175,7 +216,9 @@ impl<'a> Encoder<'a> {
                 .entry(sample.labels)
                 .or_insert_with(|| (self.labels(sample), profile.is_off_cpu(&sample)));
         }
-        for (id, number) in locations.iter_mut().filter(|id| **id != 0).zip(1..) {
+        for (id, number) in
+            locations.iter_mut().filter(|id| **id != 0).zip(self.earlier.locations + 1..)
+        {
             *id = number;
         }
         let numbering = Numbering { locations, labels };
@@ -221,13 +264,13 @@ impl<'a> Encoder<'a> {
             return self.stored_string(StringId(narrow(index)));
         }
         self.strings.push(text);
-        self.strings.len() as u64 - 1
+        u64::from(self.earlier.strings) + self.strings.len() as u64 - 1
     }
 
     fn stored_string(&mut self, id: StringId) -> u64 {
         let written = &mut self.string_ids[id.0 as usize];
         if *written == 0 && !self.tables.string(id).is_empty() {
-            *written = narrow(self.strings.len());
+            *written = self.earlier.strings + narrow(self.strings.len());
             self.strings.push(self.tables.string(id).into());
         }
         (*written).into()
@@ -252,24 +295,27 @@ impl<'a> Encoder<'a> {
         }
     }
 
-    /// Everything that they refer to has been numbered.
-    fn write_locations(&self, numbering: &Numbering, file: &mut Outlet) {
+    /// Everything that they refer to has been numbered. Gives the number of functions.
+    fn write_locations(&self, numbering: &Numbering, file: &mut Outlet) -> u64 {
+        let (first_mapping, first_function) =
+            (self.earlier.mappings + 1, self.earlier.functions + 1);
         let (mut fields, mut functions) = (Vec::new(), Set::default());
         let string = |id: StringId| self.string_ids[id.0 as usize].into();
         for (id, stored) in numbering.locations(self.tables) {
             fields.clear();
             let mapping = stored.mapping.and_then(|mapping| self.mappings.get_index_of(&mapping));
-            let mapping_id = mapping.map_or(0, |index| index as u64 + 1);
+            let mapping_id = mapping.map_or(0, |index| first_mapping + index as u64);
             wire::Location { id, mapping_id, address: stored.address, lines: Vec::new() }
                 .encode_raw(&mut fields);
             for line in &stored.lines {
                 let index = functions.insert_full(StoredLine { line: 0, ..*line }).0;
-                let line = wire::Line { function_id: index as u64 + 1, line: line.line.into() };
+                let function_id = first_function + index as u64;
+                let line = wire::Line { function_id, line: line.line.into() };
                 message::encode(wire::LOCATION_LINES, &line, &mut fields);
             }
             put_field(file.buffer(), wire::PROFILE_LOCATIONS, &[&fields]);
         }
-        for (id, line) in (1..).zip(functions) {
+        for (id, line) in (first_function..).zip(&functions) {
             let function = wire::Function {
                 id,
                 name: string(line.name),
@@ -279,6 +325,7 @@ impl<'a> Encoder<'a> {
             };
             message::encode(wire::PROFILE_FUNCTIONS, &function, file.buffer());
         }
+        functions.len() as u64
     }
 
     fn write_the_rest(&self, file: &mut Outlet) {
@@ -297,7 +344,7 @@ impl<'a> Encoder<'a> {
                 self.out.comments.push(comment);
             }
             let encoded = wire::Mapping {
-                id: index as u64 + 1,
+                id: self.earlier.mappings + 1 + index as u64,
                 start: 0,
                 limit: match mapping.addresses {
                     AddressKind::Linked => u64::MAX,

@@ -1,6 +1,9 @@
 //! Enters a parsed file in a profile's tables. Each text and each location is looked up once.
 
-use super::decode::{Location, Pprof, PprofError, Source, Text};
+use super::{
+    decode::{Location, Pprof, Source, Text},
+    error::PprofError,
+};
 use crate::{
     MergeError,
     model::{Mapping, Profile, SourceLine},

@@ -9,9 +9,13 @@
 
 mod decode;
 mod encode;
+mod error;
 mod intern;
+mod limits;
 mod wire;
 
-pub use decode::{Pprof, PprofError};
+pub use decode::Pprof;
+pub use encode::PprofWriter;
+pub use error::PprofError;
 
 const KERNEL_COMMENT: &str = "#kernel ";

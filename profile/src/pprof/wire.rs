@@ -2,11 +2,12 @@
 
 use prost::{Message, bytes::Bytes};
 
-/// The tags of the fields that are also written without these types.
+/// The tags of the fields that are also read or written without these types.
 pub(super) const PROFILE_SAMPLES: u32 = 2;
 pub(super) const PROFILE_LOCATIONS: u32 = 4;
 pub(super) const PROFILE_FUNCTIONS: u32 = 5;
 pub(super) const PROFILE_STRINGS: u32 = 6;
+pub(super) const PROFILE_COMMENTS: u32 = 13;
 pub(super) const LOCATION_LINES: u32 = 4;
 pub(super) const SAMPLE_LOCATION_IDS: u32 = 1;
 pub(super) const SAMPLE_VALUES: u32 = 2;

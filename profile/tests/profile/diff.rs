@@ -46,7 +46,10 @@ fn normalizations() {
 fn folded_text_is_compared_by_share() {
     let (folded, timed) = (Profile::from_folded("app;a 7").unwrap(), profile(&[("a", 3)]));
     let diff = Diff::new(&folded, &timed, None).unwrap();
-    assert_eq!((diff.normalization(), &*diff.to_folded()), (Normalization::Share, "app;a 3 3\n"));
+    assert_eq!(
+        (diff.normalization(), &*diff.to_folded().unwrap()),
+        (Normalization::Share, "app;a 3 3\n")
+    );
     let by_time = Diff::new(&folded, &timed, Some(Normalization::Time));
     assert!(matches!(by_time, Err(DiffError::NoDuration)));
     assert!(matches!(Diff::new(&folded, &profile(&[]), None), Err(DiffError::NoSamples)));

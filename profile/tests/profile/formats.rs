@@ -4,7 +4,7 @@ use std::{
 };
 
 use flate2::read::GzDecoder;
-use profd_profile::{Profile, ProfileBuilder, SourceLine, printable};
+use profd_profile::{PprofWriter, Profile, ProfileBuilder, SourceLine, printable};
 use proptest::{collection::vec, prelude::*};
 use serde_json::Value;
 
@@ -36,7 +36,7 @@ proptest! {
             *place.get_mut(&mut bytes) = byte;
         }
         if let Ok(read) = Profile::from_pprof(&bytes) {
-            prop_assert!(!steers_a_terminal(&read.to_folded()));
+            prop_assert!(!steers_a_terminal(&read.to_folded().unwrap()));
             prop_assert!(!steers_a_terminal(&read.to_flamegraph("")));
             prop_assert!(serde_json::from_slice::<Value>(&read.to_firefox("")).is_ok());
         }
@@ -44,11 +44,11 @@ proptest! {
 
     #[test]
     fn folded_text_keeps_the_time_and_reads_back(profile in any_profile()) {
-        let text = profile.to_folded();
+        let text = profile.to_folded().unwrap();
         prop_assert!(!steers_a_terminal(&text));
         let read = Profile::from_folded(&text).unwrap();
         prop_assert_eq!(read.total_count() * PERIOD, profile.total_value());
-        prop_assert_eq!(read.to_folded(), text);
+        prop_assert_eq!(read.to_folded().unwrap(), text);
     }
 
     #[test]
@@ -108,7 +108,7 @@ fn folded_lines_are_as_documented() {
     builder.sample(labels, &stack, 1, 20 * PERIOD);
     builder.sample(labels, &stack, 1, PERIOD);
     assert_eq!(
-        builder.finish(SystemTime::now(), Duration::ZERO, PERIOD).to_folded(),
+        builder.finish(SystemTime::now(), Duration::ZERO, PERIOD).to_folded().unwrap(),
         "a\\nb;[truncated];outer;inlined:;libc.so.6+0x1a2b;vfs_read_[k] 21\n"
     );
 }
@@ -119,13 +119,66 @@ fn folded_text_is_read_as_people_save_it() {
         "\u{feff}a;b 1\r\n\r\na;c d 2\r\n",
         "# made by hand\n a;b\t1 \na;c d  1\na;c d 1",
         "a;b 1\ra;c d 2\r",
+        "# interval: 100\n#mode: 2\n# a;b 7\na;b 1.0\na;c d 2e0\n## duration: 24000",
     ] {
-        assert_eq!(Profile::from_folded(text).unwrap().to_folded(), "a;b 1\na;c d 2\n", "{text:?}");
+        assert_eq!(
+            Profile::from_folded(text).unwrap().to_folded().unwrap(),
+            "a;b 1\na;c d 2\n",
+            "{text:?}"
+        );
     }
-    for bad in ["a;b", "a;b -1", "a;b 1.5", "a;b 99999999999999999999"] {
+    for bad in ["a;b", "a;b -1", "a;b 1,5", "a;b inf", "#a;b 1", "a;b 99999999999999999999"] {
         let error = Profile::from_folded(&format!("a 1\r\n\r\n{bad}\r\n")).unwrap_err();
         assert!(error.to_string().starts_with("line 3:"), "{error}");
     }
+}
+
+#[test]
+fn counts_with_fractions_keep_their_worth_in_sums_and_in_files() {
+    let mut profile = Profile::from_folded("a;b 0.004\na;c 2.5").unwrap();
+    profile.merge(&Profile::from_folded("a;c 1").unwrap()).unwrap();
+    let saved = Profile::from_pprof(&profile.to_pprof()).unwrap();
+    assert_eq!(saved.to_folded().unwrap(), "a;b 0.004\na;c 3.5\n");
+    assert!(saved.to_flamegraph("").contains("<title>c (3.5 samples, 99.89%)"));
+}
+
+#[test]
+fn two_counts_are_refused_and_a_name_that_ends_in_a_number_is_not() {
+    let error = Profile::from_folded("# diff\na;b 18 20\na;c 0 3\n").unwrap_err();
+    assert!(error.to_string().contains("two counts"), "{error}");
+    assert_eq!(Profile::from_folded("a;GC Thread 1 20\na;c 3\n").unwrap().total_count(), 23);
+    let marked = "# one count a line\na;GC Thread 1 20\n";
+    assert_eq!(Profile::from_folded(marked).unwrap().to_folded().unwrap(), marked);
+}
+
+#[test]
+fn a_flame_graph_keeps_the_widest_frames_that_a_browser_can_open() {
+    let line = |number: u32| {
+        format!("s{number};{} {}\n", ["f"; 100].join(";"), 1 + 9 * u32::from(number == 7))
+    };
+    let svg =
+        Profile::from_folded(&(0..1000).map(line).collect::<String>()).unwrap().to_flamegraph("t");
+    assert_eq!(svg.matches("<g>").count(), 50_000);
+    assert_eq!(svg.matches("<title>f (10 samples").count(), 100);
+    assert_eq!(svg.matches("<title>s").count(), 1000);
+    assert!(svg.contains("t (51001 narrow frames are left out)"));
+}
+
+#[test]
+fn a_pprof_file_that_is_written_in_parts_is_their_sum() {
+    let parts = [
+        profile(&[("main;a", 1), ("main;b", 2)]),
+        profile(&[]),
+        profile(&[("main;b", 4), ("c", 8)]),
+    ];
+    let (mut writer, mut sum) = (PprofWriter::default(), parts[2].clone());
+    for part in &parts[..2] {
+        writer.add(part);
+        sum.merge(part).unwrap();
+    }
+    let read = Profile::from_pprof(&writer.finish(&parts[2])).unwrap();
+    assert_eq!(read.to_folded().unwrap(), sum.to_folded().unwrap());
+    assert_eq!((read.duration(), read.period()), (parts[2].duration(), parts[2].period()));
 }
 
 #[test]

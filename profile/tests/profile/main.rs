@@ -3,6 +3,7 @@
 mod diff;
 mod formats;
 mod generate;
+mod limits;
 mod selectors;
 mod transforms;
 mod types;

@@ -49,3 +49,13 @@ proptest! {
         prop_assert_eq!(check(Operator::NotRegex, regex::escape(&wanted)), wanted != value);
     }
 }
+
+#[test]
+fn a_container_is_also_selected_by_the_start_of_its_id() {
+    let id = "0123456789abcdef".repeat(4);
+    let matches =
+        |condition: &str, value: &str| condition.parse::<Matcher>().unwrap().matches(value);
+    assert!(matches("container=0123456789ab", &id) && !matches("container!=0123456789ab", &id));
+    assert!(!matches("container=0123456789a", &id) && !matches("build_id=0123456789ab", &id));
+    assert!(!matches("container=0123456789ab", "0123456789ab-canary"));
+}

@@ -62,7 +62,7 @@ proptest! {
 fn hidden_frames_give_their_time_to_their_callers() {
     let profile = profile(&[("main;helper;work", 1), ("main;helper", 2), ("helper", 4)]);
     assert_eq!(
-        profile.without_frames(|frame| frame.name == "helper").to_folded(),
+        profile.without_frames(|frame| frame.name == "helper").to_folded().unwrap(),
         "app;[hidden] 4\napp;main 2\napp;main;work 1\n"
     );
 }
@@ -71,7 +71,7 @@ fn hidden_frames_give_their_time_to_their_callers() {
 fn labels_become_roots_and_the_process_is_not_repeated() {
     let grouped = |keys: &[&str]| {
         let keys: Vec<_> = keys.iter().map(ToString::to_string).collect();
-        profile(&[("main", 1)]).grouped_by(&keys).to_folded()
+        profile(&[("main", 1)]).grouped_by(&keys).to_folded().unwrap()
     };
     assert_eq!(grouped(&["unit"]), "[no unit];app;main 1\n");
     assert_eq!(grouped(&["comm", "unit"]), "app;[no unit];main 1\n");
@@ -82,5 +82,8 @@ fn merged_profiles_count_shared_time_once() {
     let one = profile(&[("main", 1)]);
     assert_eq!(sum(&[&one, &one]).duration(), Duration::from_secs(10));
     let mixed = sum(&[&one, &Profile::from_folded("app;main 2").unwrap()]);
-    assert_eq!((mixed.measure(), &*mixed.to_folded()), (&Measure::Samples, "app;main 3\n"));
+    assert_eq!(
+        (mixed.measure(), &*mixed.to_folded().unwrap()),
+        (&Measure::Samples, "app;main 3\n")
+    );
 }

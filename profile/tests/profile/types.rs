@@ -48,7 +48,7 @@ fn the_wall_time_of_other_tools_is_not_split() {
 #[test]
 fn folded_text_counts_microseconds_and_keeps_the_shortest_wait() {
     let rows = [("blocked", "long", 0, 2_499_600), ("runnable", "short", 7, 30)];
-    assert_eq!(build(ProfileType::OffCpu, &rows).to_folded(), "long 2500\nshort 1\n");
+    assert_eq!(build(ProfileType::OffCpu, &rows).to_folded().unwrap(), "long 2500\nshort 1\n");
 }
 
 #[test]

@@ -24,13 +24,13 @@ fn every_version_opens_with_the_stacks_that_it_was_made_with() {
         let split = |rig: &Rig| -> Profile {
             rig.read(Vec::new()).profile(rig.range(None, None), &view).unwrap().profile
         };
-        assert_eq!(split(&rig).to_folded(), expected);
+        assert_eq!(split(&rig).to_folded().unwrap(), expected);
         let windows = rig.storage().windows;
         rig.save(&[]);
         assert!(rig.storage().windows <= windows);
 
         let merged = split(&rig);
-        assert_eq!(merged.to_folded(), expected);
+        assert_eq!(merged.to_folded().unwrap(), expected);
         let mut frames = merged.samples().flat_map(|sample| sample.frames());
         let heavy = frames.find(|frame| frame.name == "heavy").unwrap();
         assert!(heavy.file.ends_with("split.c") && heavy.line == 4, "{heavy:?}");

@@ -1,0 +1,23 @@
+use std::io;
+
+/// Why bytes are not a pprof file that can be read.
+#[derive(Debug, thiserror::Error)]
+pub enum PprofError {
+    /// The compressed stream is damaged or cut short.
+    #[error("its gzip stream is damaged or cut short ({0})")]
+    Gzip(io::Error),
+    /// It expands to more than a limit.
+    #[error("it expands to more than {0}; record a shorter time, or fewer processes")]
+    TooLarge(&'static str),
+    /// The bytes are no pprof message.
+    #[error("it is not a pprof message, or is cut short ({0})")]
+    Protobuf(prost::DecodeError),
+    /// A part that it refers to is not there.
+    #[error("it is damaged: a {0} is missing")]
+    Missing(&'static str),
+    /// It is the difference of two profiles.
+    #[error(
+        "it has negative values, as the difference of two profiles does; read those two instead"
+    )]
+    Negative,
+}
