@@ -83,7 +83,7 @@ impl SimulatedHost {
             unlabelled: Arc::default(),
             streams: Streams::default(),
         };
-        let routes = server::routes(host.clone()).await.unwrap();
+        let routes = server::routes(host.clone()).unwrap();
         let plain = Protection::new(&TlsFiles::default(), false, [&address]).unwrap();
         tokio::spawn(listener.serve(routes, plain, <_>::default(), std::future::pending()));
         host

@@ -1,10 +1,6 @@
 //! A file of targets: one a line, or Prometheus's `file_sd` JSON.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::Path,
-};
+use std::{fs::File, io::Read, path::Path};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
@@ -20,14 +16,15 @@ struct Group {
 /// In the order of the file.
 pub fn read_targets(path: &Path) -> Result<Vec<Target>> {
     let name = path.display();
-    let text = File::open(path).and_then(|file| io::read_to_string(file.take(MAX_BYTES + 1)));
-    let text = text.with_context(|| format!("cannot read the targets in {name}"))?;
-    ensure!(text.len() as u64 <= MAX_BYTES, "{name} is over 32 MiB, so it is no list of targets");
-    parse(&text).with_context(|| name.to_string())
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+    read.with_context(|| format!("cannot read the targets in {name}"))?;
+    ensure!(bytes.len() as u64 <= MAX_BYTES, "{name} is over 32 MiB, so it is no list of targets");
+    parse(&bytes).with_context(|| name.to_string())
 }
 
-fn parse(text: &str) -> Result<Vec<Target>> {
-    let text = text.trim_start_matches('\u{feff}');
+fn parse(bytes: &[u8]) -> Result<Vec<Target>> {
+    let text = &*encoding_rs::UTF_8.decode(bytes).0;
     // An IPv6 address also begins with a bracket.
     let inside = text.trim_start().strip_prefix('[').unwrap_or(text);
     if !inside.trim_start().starts_with(['{', ']']) {
@@ -60,17 +57,18 @@ mod tests {
             {"targets": ["unix:/run/a.sock"]} ]"#;
         for text in [lines, json] {
             for saved in [
-                text.to_owned(),
-                text.replace('\n', "\r\n"),
-                text.replace('\n', "\r"),
-                format!("\u{feff}{text}\n\n"),
+                Vec::from(text),
+                text.replace('\n', "\r\n").into(),
+                text.replace('\n', "\r").into(),
+                format!("\u{feff}{text}\n\n").into(),
+                format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
             ] {
                 let targets: Vec<_> =
                     parse(&saved).unwrap().iter().map(Target::to_string).collect();
                 assert_eq!(targets, ["[::1]:80", "web-1:7979", "unix:/run/a.sock"]);
             }
         }
-        assert_eq!(parse("[ ]").unwrap(), []);
+        assert_eq!(parse(b"[ ]").unwrap(), []);
     }
 
     #[test]
@@ -82,7 +80,7 @@ mod tests {
             ("{\"targets\": [\"a\"]}", "expected [{"),
             ("[{\"targets\": [\"http://a\"]}]", "http://a: expected"),
         ] {
-            let message = format!("{:#}", parse(text).unwrap_err());
+            let message = format!("{:#}", parse(text.as_bytes()).unwrap_err());
             assert!(message.contains(words), "{message}");
         }
     }

@@ -88,19 +88,22 @@ fn a_reload_applies_good_settings_and_keeps_the_old_ones_otherwise() {
 }
 
 #[test]
-fn connections_past_the_limit_are_closed_and_reported() {
+fn idle_connections_give_way_to_new_ones_and_a_recording_does_not() {
     let Some(world) = World::new(&[]) else { return };
     let daemon = world.daemon(&[]);
+    let recording = world.spawn(&mut world.profctl_command(&["record", "-o", "kept.pb.gz"]));
+    recording.wait_for("Recording at");
     // The server speaks first in HTTP/2.
     let greeted = |_| {
         let mut connection = UnixStream::connect(daemon.socket()).unwrap();
-        connection.read_exact(&mut [0]).is_ok().then_some(connection)
+        connection.read_exact(&mut [0]).unwrap();
+        connection
     };
-    let admitted: Vec<_> = (0..300).filter_map(greeted).collect();
-    assert_eq!(admitted.len(), 256);
-    drop(admitted);
-    let status = eventually("a place", || {
-        Some(world.profctl(&["status"])).filter(|run| run.status.success())
-    });
-    assert!(status.stdout.contains("clients were turned away"));
+    let mut idle: Vec<_> = (0..400).map(greeted).collect();
+    world.profctl(&["status"]).ok();
+    for oldest in &mut idle[..80] {
+        oldest.read_to_end(&mut Vec::new()).unwrap();
+    }
+    recording.signal(Signal::INT);
+    recording.finish().ok();
 }

@@ -1,5 +1,6 @@
 //! Many hosts, TLS, the exports and the collector, with real daemons and outside servers.
 
+mod access;
 mod certificates;
 mod collector;
 mod hosts;

@@ -1,25 +1,32 @@
-//! A client's connection, which holds one of a bounded number of places.
+//! A client's connection, which fails once it has been evicted.
 
 use std::{
     io,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, ready},
 };
 
-use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
-    sync::OwnedSemaphorePermit,
-};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tonic::transport::server::Connected;
 
-use super::authority::Frames;
+use super::{authority::Frames, clients::Client};
 use crate::Socket;
 
 pub(super) struct Connection {
     pub socket: Box<dyn Socket>,
     /// Only for gRPC on a Unix socket.
     pub frames: Option<Frames>,
-    pub _place: OwnedSemaphorePermit,
+    pub client: Arc<Client>,
+}
+
+impl Connection {
+    fn socket(&mut self, context: &Context) -> io::Result<Pin<&mut dyn Socket>> {
+        if self.client.is_evicted(context) {
+            return Err(io::ErrorKind::ConnectionAborted.into());
+        }
+        Ok(Pin::new(&mut *self.socket))
+    }
 }
 
 impl AsyncRead for Connection {
@@ -29,7 +36,7 @@ impl AsyncRead for Connection {
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
-        ready!(Pin::new(&mut self.socket).poll_read(context, buffer))?;
+        ready!(self.socket(context)?.poll_read(context, buffer))?;
         if let Some(frames) = &mut self.frames {
             buffer.filled_mut()[before..].iter_mut().for_each(|byte| frames.mend(byte));
         }
@@ -43,20 +50,22 @@ impl AsyncWrite for Connection {
         context: &mut Context,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.socket).poll_write(context, bytes)
+        self.socket(context)?.poll_write(context, bytes)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_flush(context)
+        self.socket(context)?.poll_flush(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_shutdown(context)
+        self.socket(context)?.poll_shutdown(context)
     }
 }
 
 impl Connected for Connection {
-    type ConnectInfo = ();
+    type ConnectInfo = Arc<Client>;
 
-    fn connect_info(&self) {}
+    fn connect_info(&self) -> Arc<Client> {
+        self.client.clone()
+    }
 }

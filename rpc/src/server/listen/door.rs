@@ -5,24 +5,28 @@ use std::{collections::VecDeque, convert::Infallible, io, sync::Arc, time::Durat
 use rustls::ServerConfig;
 use tokio::{
     net::{TcpListener, TcpStream, UnixListener},
-    sync::{Semaphore, mpsc},
+    sync::mpsc,
     task::JoinHandle,
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::{Protocol, authority::Frames, connection::Connection};
+use super::{
+    Protocol,
+    authority::Frames,
+    clients::{Clients, MAX_CONNECTIONS},
+    connection::Connection,
+    peer::Ends,
+};
 use crate::{Socket, problems::Problems, tls::Renewing};
 
-/// For each listener.
-const MAX_CONNECTIONS: usize = 256;
 const MAX_HANDSHAKES: usize = 256;
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub(super) struct Door {
-    places: Arc<Semaphore>,
+    clients: Arc<Clients>,
     admitted: mpsc::Sender<Connection>,
     problems: Problems,
 }
@@ -30,7 +34,7 @@ pub(super) struct Door {
 impl Door {
     pub(super) fn new(problems: Problems) -> (Self, mpsc::Receiver<Connection>) {
         let (admitted, inside) = mpsc::channel(MAX_CONNECTIONS);
-        (Self { places: Semaphore::new(MAX_CONNECTIONS).into(), admitted, problems }, inside)
+        (Self { clients: Arc::default(), admitted, problems }, inside)
     }
 
     pub(super) async fn open_to_unix(
@@ -40,7 +44,7 @@ impl Door {
     ) -> Infallible {
         loop {
             if let Some((socket, _)) = self.tolerate(listener.accept().await).await {
-                self.admit(socket, (protocol == Protocol::Grpc).then(Frames::new));
+                self.admit(socket, None, (protocol == Protocol::Grpc).then(Frames::new));
             }
         }
     }
@@ -54,11 +58,15 @@ impl Door {
     ) -> Infallible {
         let mut handshakes = VecDeque::<JoinHandle<_>>::new();
         loop {
-            let Some((socket, _)) = self.tolerate(listener.accept().await).await else { continue };
+            let Some((socket, peer)) = self.tolerate(listener.accept().await).await else {
+                continue;
+            };
+            let Ok(local) = socket.local_addr() else { continue };
+            let ends = Ends { local, peer };
             socket.set_nodelay(true).ok();
             rustix::net::sockopt::set_socket_keepalive(&socket, true).ok();
             let Some(tls) = tls else {
-                self.admit(socket, None);
+                self.admit(socket, Some(ends), None);
                 continue;
             };
             handshakes.retain(|handshake| !handshake.is_finished());
@@ -67,14 +75,15 @@ impl Door {
             {
                 oldest.abort();
             }
-            let handshake = self.clone().shake_hands(socket, tls.current(&self.problems).into());
+            let handshake =
+                self.clone().shake_hands(socket, ends, tls.current(&self.problems).into());
             handshakes.push_back(tokio::spawn(timeout(HANDSHAKE_TIME, handshake)));
         }
     }
 
-    async fn shake_hands(self, socket: TcpStream, acceptor: TlsAcceptor) {
+    async fn shake_hands(self, socket: TcpStream, ends: Ends, acceptor: TlsAcceptor) {
         match acceptor.accept(socket).into_fallible().await {
-            Ok(socket) => self.admit(socket, None),
+            Ok(socket) => self.admit(socket, Some(ends), None),
             Err((error, mut socket)) => {
                 match error.get_ref().and_then(|cause| cause.downcast_ref()) {
                     Some(rustls::Error::InvalidCertificate(_)) => self.problems.report(
@@ -92,15 +101,14 @@ impl Door {
         }
     }
 
-    fn admit(&self, socket: impl Socket + 'static, frames: Option<Frames>) {
-        match self.places.clone().try_acquire_owned() {
-            Ok(place) => {
-                let connection = Connection { socket: Box::new(socket), frames, _place: place };
-                self.admitted.try_send(connection).ok();
+    fn admit(&self, socket: impl Socket + 'static, ends: Option<Ends>, frames: Option<Frames>) {
+        match self.clients.add(ends) {
+            Some(client) => {
+                self.admitted.try_send(Connection { socket: Box::new(socket), frames, client }).ok();
             }
-            Err(_) => self
-                .problems
-                .report(format!("clients were turned away, with {MAX_CONNECTIONS} connected")),
+            None => self.problems.report(format!(
+                "clients were turned away, with {MAX_CONNECTIONS} connected and all of them in a call"
+            )),
         }
     }
 

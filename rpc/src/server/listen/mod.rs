@@ -1,9 +1,12 @@
 //! The sockets that a server answers on.
 
+mod access;
 mod address;
 mod authority;
+mod clients;
 mod connection;
 mod door;
+mod peer;
 mod unix;
 
 use std::{io, sync::Arc, time::Duration};
@@ -15,7 +18,7 @@ use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use tonic::{service::Routes, transport::Server};
 
 pub use self::address::Address;
-use self::{door::Door, unix::SocketFile};
+use self::{access::Policy, door::Door, unix::SocketFile};
 use crate::{
     problems::Problems,
     tls::{self, Renewing, TlsFiles},
@@ -32,9 +35,21 @@ pub enum Protocol {
     Http,
 }
 
-/// The TLS of all TCP listeners, or the knowledge that they may do without.
+/// Whom the TCP listeners admit.
 #[derive(Clone)]
-pub struct Protection(Option<Arc<Renewing<ServerConfig>>>);
+pub struct Protection {
+    tls: Option<Arc<Renewing<ServerConfig>>>,
+    admission: Admission,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Admission {
+    /// Those with a certificate from the clients' CA.
+    Certificate,
+    /// The local users whom a Unix socket admits.
+    User,
+    Anyone,
+}
 
 impl Protection {
     /// Fails if one of `addresses` would be open to the network, and `may_be_open` is not set.
@@ -43,17 +58,22 @@ impl Protection {
         may_be_open: bool,
         addresses: impl IntoIterator<Item = &'a Address>,
     ) -> Result<Self> {
-        let is_mutual = files.certificate.is_some() && files.authorities.is_some();
+        let admission = match (&files.certificate, &files.authorities) {
+            (Some(_), Some(_)) => Admission::Certificate,
+            _ if may_be_open => Admission::Anyone,
+            _ => Admission::User,
+        };
         for address in addresses {
             if let Address::Tcp(address) = address
-                && !(address.ip().to_canonical().is_loopback() || is_mutual || may_be_open)
+                && !address.ip().to_canonical().is_loopback()
+                && admission == Admission::User
             {
                 bail!(
                     "{address} is beyond loopback, where anyone could read the profiles; give --tls-cert, --tls-key and --tls-client-ca, or else --insecure"
                 );
             }
         }
-        tls::server(files).map(Self)
+        Ok(Self { tls: tls::server(files)?, admission })
     }
 }
 
@@ -102,17 +122,21 @@ impl Listener {
     pub async fn serve(
         self,
         routes: Routes,
-        Protection(tls): Protection,
+        Protection { tls, admission }: Protection,
         problems: Problems,
         shutdown: impl Future<Output = ()>,
     ) -> Result<()> {
+        let is_loopback =
+            matches!(self.address()?, Address::Tcp(it) if it.ip().to_canonical().is_loopback());
+        let is_plain_loopback = is_loopback && admission != Admission::Certificate;
+        let policy = Policy::new(self.protocol, admission == Admission::User, is_plain_loopback);
         let (door, admitted) = Door::new(problems);
         let serving = Server::builder()
             .accept_http1(self.protocol == Protocol::Http)
             .max_concurrent_streams(CALLS_FOR_EACH_CONNECTION)
             .http2_keepalive_interval(Some(PING_INTERVAL))
             .http2_keepalive_timeout(Some(PING_INTERVAL))
-            .add_routes(routes)
+            .add_routes(policy.apply(routes))
             .serve_with_incoming_shutdown(
                 ReceiverStream::new(admitted).map(io::Result::Ok),
                 shutdown,

@@ -12,8 +12,8 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketType};
 use tokio::net::UnixListener;
 
 /// Profiles show what everyone on the host runs, so no other group gets the socket.
-const SOCKET_GROUP: &str = "profd";
-const BACKLOG: i32 = 128;
+pub(super) const SOCKET_GROUP: &str = "profd";
+const BACKLOG: i32 = 1024;
 
 /// Removes the socket when it is dropped.
 pub(super) struct SocketFile(pub PathBuf);
