@@ -64,7 +64,7 @@ pub(crate) struct Config {
     /// Let in only clients with a certificate from one of these CAs
     #[arg(long, env = "PROFD_FLEET_TLS_CLIENT_CA", value_name = "FILE")]
     tls_client_ca: Option<PathBuf>,
-    /// Allow a listener beyond loopback without mutual TLS
+    /// Admit anyone to a port without mutual TLS: every local user, and beyond loopback the network
     #[arg(long, env = "PROFD_FLEET_INSECURE", value_parser = clap::builder::BoolishValueParser::new())]
     insecure: bool,
     /// The most memory that the answer to one query may take; four are built at a time

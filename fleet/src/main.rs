@@ -81,7 +81,7 @@ async fn run(config: &Config) -> Result<()> {
 
     let mut tasks = JoinSet::new();
     let service = Service::new(store.clone(), &collector, problems.clone(), config.query_bytes());
-    let routes = server::routes(service).await?;
+    let routes = server::routes(service)?;
     for listener in listeners {
         tracing::info!("listening on {}", listener.address()?);
         let forever = std::future::pending();

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use profd_rpc::problems::Problems;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use crate::{
     store::{LENGTHS, Result, SliceTotals, Store, Table},
@@ -18,16 +18,34 @@ const SETTLING_TIME: Seconds = 40;
 const IN_FLIGHT: Seconds = 20;
 /// Bounds what one statement groups.
 const ROLLUPS_AT_ONCE: usize = 30;
-const FAILED: &str = "summing or expiring failed";
+const RETRY_EXPIRY: Duration = Duration::from_mins(1);
+const NOT_SUMMED: &str = "the rollups cannot be built";
+const NOT_EXPIRED: &str = "old days cannot be deleted";
 
+/// Neither task waits for the other, or ends with its failure.
 pub(crate) async fn run(store: Store, problems: Problems) -> anyhow::Result<()> {
-    let mut upkeep = Upkeep { store, arrived_since: 0, hours: BTreeMap::new(), expired: None };
-    loop {
-        match upkeep.pass().await {
-            Ok(()) => problems.withdraw(FAILED),
-            Err(error) => problems.report(format!("{FAILED}: {error}")),
+    let note = |failure: &str, outcome: Result<()>| match &outcome {
+        Ok(()) => problems.withdraw(failure),
+        Err(error) => problems.report(format!("{failure}: {error}")),
+    };
+    let expiring = async {
+        loop {
+            let outcome = store.expire().await;
+            let pause = if outcome.is_ok() { EXPIRY_INTERVAL } else { RETRY_EXPIRY };
+            note(NOT_EXPIRED, outcome);
+            sleep(pause).await;
         }
-        sleep(PAUSE).await;
+    };
+    let summing = async {
+        let mut upkeep = Upkeep { store: store.clone(), arrived_since: 0, hours: BTreeMap::new() };
+        loop {
+            note(NOT_SUMMED, upkeep.pass().await);
+            sleep(PAUSE).await;
+        }
+    };
+    tokio::select! {
+        never = expiring => never,
+        never = summing => never,
     }
 }
 
@@ -37,15 +55,10 @@ struct Upkeep {
     arrived_since: Seconds,
     /// Those that may have work left, with their totals at the last pass.
     hours: BTreeMap<Seconds, SliceTotals>,
-    expired: Option<Instant>,
 }
 
 impl Upkeep {
     async fn pass(&mut self) -> Result<()> {
-        if self.expired.is_none_or(|last| last.elapsed() > EXPIRY_INTERVAL) {
-            self.store.expire().await?;
-            self.expired = Some(Instant::now());
-        }
         self.find_arrivals().await?;
         for hour in self.hours.keys().rev().copied().collect::<Vec<_>>() {
             self.sum(hour).await?;

@@ -26,7 +26,7 @@ pub fn free_port() -> u16 {
     })
 }
 
-/// The cluster `test`, of two shards.
+/// The cluster `test`, of two shards. Each partition is over its size limit for dropping.
 pub struct ClickHouse {
     shards: [Shard; 2],
     directory: TempDir,
@@ -63,6 +63,7 @@ impl ClickHouse {
             <http_port>{http_port}</http_port><tcp_port>{native_port}</tcp_port>
             <path>{root}/{shard}/</path><tmp_path>{root}/{shard}/tmp/</tmp_path>
             <users_config>users.xml</users_config><mark_cache_size>268435456</mark_cache_size>
+            <max_partition_size_to_drop>1</max_partition_size_to_drop>
             <remote_servers><test>{members}</test></remote_servers></yandex>"
         )
     }

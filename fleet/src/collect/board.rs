@@ -60,6 +60,12 @@ impl Board {
         self.lock().queued_windows += 1;
     }
 
+    /// Those that are queued are not going to be written.
+    pub(super) fn forget_queued(&self) {
+        let mut entries = self.lock();
+        entries.queued_windows = entries.written_windows;
+    }
+
     /// Waits for the windows that are queued now.
     pub(super) async fn all_written(&self) {
         let queued = self.lock().queued_windows;

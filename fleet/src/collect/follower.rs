@@ -8,6 +8,7 @@ use profd_proto::v1::{
 };
 use profd_rpc::{
     client::{Assembler, Dialer, Host, InvalidRequest, Packed, root_cause},
+    problems::Problems,
     summary::length,
 };
 use tokio::{
@@ -35,6 +36,7 @@ pub(super) struct Shared {
     pub dialer: Dialer,
     pub store: Store,
     pub board: Board,
+    pub problems: Problems,
     /// Bounds the windows that are unpacked at a time.
     pub hashing: Semaphore,
     pub lookups: Semaphore,
@@ -134,7 +136,17 @@ impl Follower {
         let (source, sequence) = (place.source, place.sequence + 1);
         let origin = Origin { source, sequence, cursor: cursor.clone(), host: host.to_owned() };
         let _turn = self.shared.hashing.acquire().await;
-        let window = spawn_blocking(move || Window::new(origin, packed)).await??;
+        let range = packed.summary.range.unwrap_or_default();
+        let window = match spawn_blocking(move || Window::new(origin, packed)).await? {
+            Ok(window) => window,
+            // Asking for it again would give the same, and hold up all that follow.
+            Err(error) => {
+                self.shared.problems.report(format!("a window of {host} was skipped: {error:#}"));
+                self.entry.count_expired(length(&range));
+                place.cursor = Some(cursor);
+                return Ok(());
+            }
+        };
         (place.cursor, place.end) = (Some(cursor), window.row.end_ns);
         if !place.has_parts_of(&window.row) {
             let room = self.shared.windows.reserve().await.ok().context("the writer has ended")?;

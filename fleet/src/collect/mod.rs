@@ -16,7 +16,7 @@ mod writer;
 
 use std::{num::NonZero, path::PathBuf, sync::Arc, thread::available_parallelism, time::Duration};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use foldhash::HashMap;
 use profd_rpc::{
     client::{Dialer, Host, Hosts, Target, read_targets, resolve},
@@ -25,7 +25,7 @@ use profd_rpc::{
 use tokio::{
     sync::{Semaphore, mpsc, watch},
     task::{AbortHandle, JoinSet},
-    time::sleep,
+    time::timeout,
 };
 
 pub(crate) use self::board::Board;
@@ -88,20 +88,29 @@ impl Collector {
 
     /// It only ends by failing.
     pub(crate) async fn run(mut self, store: Store) -> Result<()> {
+        loop {
+            self.collect(store.clone()).await?;
+            tracing::warn!(
+                "ClickHouse may have lost inserts, so collecting resumes from what it has"
+            );
+            self.board.forget_queued();
+        }
+    }
+
+    /// Starts from what is stored, as a new process would, and ends when the writer does.
+    async fn collect(&mut self, store: Store) -> Result<()> {
         let (windows, unbatched) = mpsc::channel(1);
         let (batches, unwritten) = mpsc::channel(1);
         let mut tasks = JoinSet::new();
         tasks.spawn(batch::gather(unbatched, batches));
-        tasks.spawn(writer::run(
-            unwritten,
-            store.clone(),
-            self.board.clone(),
-            self.problems.clone(),
-        ));
+        let writer =
+            writer::run(unwritten, store.clone(), self.board.clone(), self.problems.clone());
+        let mut writer = JoinSet::from_iter([writer]);
         let shared = Arc::new(Shared {
             dialer: self.dialer.clone(),
             store,
             board: self.board.clone(),
+            problems: self.problems.clone(),
             hashing: Semaphore::new(available_parallelism().map_or(1, NonZero::get)),
             lookups: Semaphore::new(LOOKUPS_AT_ONCE),
             windows,
@@ -114,7 +123,10 @@ impl Collector {
                 followers.insert(host.clone(), old.remove(host).unwrap_or_else(start));
             }
             old.values().for_each(AbortHandle::abort);
-            sleep(REFRESH).await;
+            if let Ok(Some(ended)) = timeout(REFRESH, writer.join_next()).await {
+                tasks.shutdown().await;
+                return ended.context("writing has crashed");
+            }
             while let Some(ended) = tasks.try_join_next() {
                 if !ended.is_err_and(|error| error.is_cancelled()) {
                     bail!("collecting has crashed");

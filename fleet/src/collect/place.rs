@@ -24,7 +24,7 @@ impl Source {
     }
 }
 
-/// After the last window that was handed to the writer, which gives up none.
+/// After the last window that was handed to the writer, which skips none.
 pub(super) struct Place {
     pub source: Source,
     pub sequence: u64,

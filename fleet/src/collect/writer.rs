@@ -1,4 +1,4 @@
-//! Writes batches in order, and gives up none.
+//! Writes batches in order, and skips none.
 
 use std::time::Duration;
 
@@ -6,24 +6,35 @@ use profd_rpc::problems::Problems;
 use tokio::{sync::mpsc, time::sleep};
 
 use super::{batch::Batch, board::Board};
-use crate::store::{
-    Result, Store, Table,
-    rows::{self, new_ids},
+use crate::{
+    store::{
+        Result, Store, Table,
+        rows::{self, new_ids},
+    },
+    time::Seconds,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const FAILED: &str = "windows wait in the daemons, since they cannot be written";
 
+/// It ends, without writing more, once ClickHouse may have lost some of what it had confirmed.
 pub(super) async fn run(
     mut batches: mpsc::Receiver<Batch>,
     store: Store,
     board: Board,
     problems: Problems,
 ) {
+    let mut confirmed = Confirmed::default();
     while let Some(batch) = batches.recv().await {
         let mut pause = FIRST_PAUSE;
-        while let Err(error) = write(&store, &batch).await {
+        loop {
+            let written = match confirmed.is_intact(&store).await {
+                Ok(true) => write(&store, &batch).await,
+                Ok(false) => return problems.withdraw(FAILED),
+                Err(error) => Err(error),
+            };
+            let Err(error) = written else { break };
             problems.report(format!("{FAILED}: {error}"));
             sleep(pause).await;
             pause = (2 * pause).min(LONGEST_PAUSE);
@@ -32,10 +43,46 @@ pub(super) async fn run(
                 sleep(FIRST_PAUSE).await;
             }
         }
+        confirmed.add(&batch);
         problems.withdraw(FAILED);
         let samples =
             batch.windows.iter().map(|window| window.samples).fold(0, u64::saturating_add);
         board.count_written(batch.windows.len() as u64, samples);
+    }
+}
+
+/// ClickHouse confirms an insert before that is on its disk, and later batches build on earlier ones.
+#[derive(Default)]
+struct Confirmed {
+    /// When the servers had started, as of the first batch.
+    starts: Option<Vec<Seconds>>,
+    /// The last entry that was written to each dictionary.
+    latest: [Option<(Table, u64)>; 3],
+}
+
+impl Confirmed {
+    fn add(&mut self, batch: &Batch) {
+        let new = [
+            batch.frames.last().map(|row| (Table::Frames, row.id)),
+            batch.stacks.last().map(|row| (Table::Stacks, row.id)),
+            batch.series.last().map(|row| (Table::Series, row.id)),
+        ];
+        self.latest.iter_mut().zip(new).for_each(|(latest, new)| *latest = new.or(*latest));
+    }
+
+    /// Not if a server has been restarted, or a table has been emptied or put back to a backup.
+    async fn is_intact(&mut self, store: &Store) -> Result<bool> {
+        let now = store.starts().await?;
+        let before = self.starts.get_or_insert_with(|| now.clone());
+        if before.iter().zip(now).any(|(before, now)| before.abs_diff(now) > 1) {
+            return Ok(false);
+        }
+        for &(table, id) in self.latest.iter().flatten() {
+            if !store.has(table, id).await? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }
 

@@ -104,17 +104,44 @@ impl Coverage {
         if self.slices.iter().any(is_coarse) { LONGEST_WINDOW } else { SLICE }
     }
 
-    /// How many hosts there are, and the gaps of those that lack most of what the others have.
-    pub(super) async fn hosts(&self, store: &Store, scope: &Scope) -> Result<(u32, Vec<HostGaps>)> {
+    /// The time in which each host should have windows.
+    fn expected(&self) -> Range<Nanos> {
         let extent = self.extent().unwrap_or_default();
-        let due = self.due.start.max(extent.start)..self.due.end.min(extent.end);
-        let (start, end) = (due.start, due.end.max(due.start));
+        let start = self.due.start.max(extent.start);
+        start..self.due.end.min(extent.end).max(start)
+    }
+
+    /// How much of the time that any host covers each one does. The present counts for all.
+    pub(super) async fn by_host(
+        &self,
+        store: &Store,
+        scope: &Scope,
+    ) -> Result<BTreeMap<String, Nanos>> {
+        let present = self.extent().unwrap_or_default().end.saturating_sub(self.expected().end);
+        let hosts = self.expected_by_host(store, scope).await?;
+        Ok(hosts.into_iter().map(|(host, time)| (host, time + present)).collect())
+    }
+
+    async fn expected_by_host(
+        &self,
+        store: &Store,
+        scope: &Scope,
+    ) -> Result<BTreeMap<String, Nanos>> {
+        let Range { start, end } = self.expected();
         let clamp =
             |column| format!("least(greatest({column}, toUInt64({start})), toUInt64({end}))");
         let (from, to) = (clamp("start_ns"), clamp("end_ns"));
         let windows = format!("{} FINAL WHERE {}", store.name(Table::Windows), scope.windows());
         let sql = format!("SELECT host, toUInt64(sum({to} - {from})) FROM {windows} GROUP BY host");
-        let mut hosts = BTreeMap::from_iter(store.server().all::<(String, Nanos)>(&sql).await?);
+        Ok(BTreeMap::from_iter(store.server().all::<(String, Nanos)>(&sql).await?))
+    }
+
+    /// How many hosts there are, and the gaps of those that lack most of what the others have.
+    pub(super) async fn hosts(&self, store: &Store, scope: &Scope) -> Result<(u32, Vec<HostGaps>)> {
+        let due = self.expected();
+        let (start, end) = (due.start, due.end);
+        let windows = format!("{} FINAL WHERE {}", store.name(Table::Windows), scope.windows());
+        let mut hosts = self.expected_by_host(store, scope).await?;
         let count = hosts.len().try_into().unwrap_or(u32::MAX);
 
         // One that was there just before is missed, even if it has no window at all. So is one

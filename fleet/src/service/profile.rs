@@ -4,7 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use clickhouse::{RowOwned, RowRead};
 use foldhash::{HashMap, HashSet};
-use profd_profile::{LabelsId, LocationId, ProfileBuilder, ProfileType, SourceLine};
+use profd_profile::{
+    LabelsId, LocationId, PprofWriter, Profile, ProfileBuilder, ProfileType, SourceLine,
+};
 use profd_proto::v1::{LabelFilter, ProfileSummary};
 use profd_rpc::{
     client::Packed,
@@ -19,6 +21,7 @@ use crate::{
     time::{time_range, wall},
 };
 
+const MAX_PARTS: u64 = 256;
 const IDS_AT_ONCE: usize = 200_000;
 /// Looking up an id takes ClickHouse as long as sending this many rows.
 const ROWS_FOR_AN_ID: u64 = 4;
@@ -31,7 +34,36 @@ const TOO_LARGE: Error = Error::TooLarge(
 /// A series or a kind, a stack, and their samples and nanoseconds.
 type Sum = (u64, u64, u64, u64);
 
+/// A share of the stacks, by the remainders of their ids.
+#[derive(Clone, Copy)]
+struct Part {
+    index: u64,
+    count: u64,
+}
+
+/// Fails if it needs more than `bytes` of memory.
 pub(super) async fn read(
+    store: &Store,
+    scope: &Scope,
+    filter: Option<&LabelFilter>,
+    bytes: usize,
+) -> Result<Packed> {
+    read_in(1, store, scope, filter, bytes).await
+}
+
+/// For the windows of one slice, which have no narrower range to ask for.
+pub(super) async fn read_in_parts(
+    store: &Store,
+    scope: &Scope,
+    filter: Option<&LabelFilter>,
+    bytes: usize,
+) -> Result<Packed> {
+    read_in(MAX_PARTS, store, scope, filter, bytes).await
+}
+
+/// Each part that is too large is halved, while that gives no more than `most_parts`.
+async fn read_in(
+    most_parts: u64,
     store: &Store,
     scope: &Scope,
     filter: Option<&LabelFilter>,
@@ -39,22 +71,37 @@ pub(super) async fn read(
 ) -> Result<Packed> {
     let coverage = Coverage::read(store, scope).await?;
     let profile_type = scope.profile_type;
+    let covered = Duration::from_nanos(coverage.covered.iter().map(|it| it.end - it.start).sum());
+    let start = coverage.extent().map_or_else(SystemTime::now, |extent| wall(extent.start));
+    let build = async |part| {
+        let sums = sums(store, scope, filter, part, bytes / SUM_BYTES).await?;
+        let names = Names { store, profile_type, builder: ProfileBuilder::of(profile_type), bytes };
+        Result::Ok(names.build(&sums, filter).await?.finish(start, covered, coverage.period()))
+    };
     let profile = async {
         if totals::countable(coverage.slices.iter().map(|slice| slice.nanoseconds)).is_err() {
             totals::by_slice(store, scope, &coverage).await?;
         }
-        let sums = sums(store, scope, filter, bytes / SUM_BYTES).await?;
-        let builder = ProfileBuilder::of(profile_type);
-        Names { store, profile_type, builder, bytes }.build(&sums, filter).await
+        let (mut parts, mut earlier) = (vec![Part { index: 0, count: 1 }], Earlier::default());
+        loop {
+            let part @ Part { index, count } = parts.swap_remove(0);
+            match build(part).await {
+                Ok(profile) if parts.is_empty() => return Ok((earlier, profile)),
+                Ok(profile) => earlier = blocking(move || earlier.with(&profile)).await?,
+                Err(Error::TooLarge(_)) if count < most_parts => {
+                    parts.extend(
+                        [index, index + count].map(|index| Part { index, count: 2 * count }),
+                    );
+                }
+                Err(error) => return Err(error),
+            }
+        }
     };
-    let (builder, (hosts, host_gaps)) = tokio::try_join!(profile, coverage.hosts(store, scope))?;
+    let ((earlier, mut profile), (hosts, host_gaps)) =
+        tokio::try_join!(profile, coverage.hosts(store, scope))?;
     let (selector, takes_all) = (scope.selector.clone(), scope.takes_every_series());
     let finish = move || {
-        let covered =
-            Duration::from_nanos(coverage.covered.iter().map(|it| it.end - it.start).sum());
-        let start = coverage.extent().map_or_else(SystemTime::now, |extent| wall(extent.start));
-        let mut profile = builder.finish(start, covered, coverage.period());
-        let samples = profile.total_count();
+        let samples = earlier.samples + profile.total_count();
         // A server that lost power can have kept a window and lost its samples.
         let expected: u64 = coverage.slices.iter().map(|slice| slice.samples).sum();
         let vanished = if takes_all { expected.saturating_sub(samples) } else { 0 };
@@ -70,7 +117,7 @@ pub(super) async fn read(
         let summary = ProfileSummary {
             range: coverage.extent().map(time_range),
             samples,
-            truncated_samples: profile.truncated_count(),
+            truncated_samples: earlier.truncated + profile.truncated_count(),
             lost_samples: lost.total(),
             lost_switches: lost.known_switches(),
             gaps: coverage.gaps(),
@@ -83,15 +130,37 @@ pub(super) async fn read(
         for comment in comments(&summary, covered, &selector) {
             profile.add_comment(comment);
         }
-        Packed { pprof: profile.to_pprof(), summary }
+        Packed { pprof: earlier.writer.finish(&profile), summary }
     };
-    tokio::task::spawn_blocking(finish).await.map_err(|panic| Error::Failed(panic.to_string()))
+    blocking(finish).await
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|panic| Error::Failed(panic.to_string()))
+}
+
+/// The parts of a profile before its last.
+#[derive(Default)]
+struct Earlier {
+    writer: PprofWriter,
+    samples: u64,
+    truncated: u64,
+}
+
+impl Earlier {
+    fn with(mut self, part: &Profile) -> Self {
+        self.writer.add(part);
+        self.samples += part.total_count();
+        self.truncated += part.truncated_count();
+        self
+    }
 }
 
 async fn sums(
     store: &Store,
     scope: &Scope,
     filter: Option<&LabelFilter>,
+    Part { index, count }: Part,
     most: usize,
 ) -> Result<Vec<Sum>> {
     let needs_series =
@@ -113,9 +182,10 @@ async fn sums(
         }
     }
     let (key, mut sums) = (if needs_series { "series" } else { "kind" }, Vec::new());
+    let part = if count > 1 { format!(" AND stack % {count} = {index}") } else { String::new() };
     for (table, condition) in sources {
         let sql = format!(
-            "SELECT {key}, stack, sum(samples), sum(nanoseconds) FROM {} WHERE {condition}
+            "SELECT {key}, stack, sum(samples), sum(nanoseconds) FROM {} WHERE {condition}{part}
             GROUP BY {key}, stack LIMIT {}",
             store.name(table),
             most + 1
@@ -140,11 +210,19 @@ impl Names<'_> {
         let labels = self.labels(sums.iter().map(|sum| sum.0).collect(), filter).await?;
         let stacks = self.stacks(sums.iter().map(|sum| sum.1).collect()).await?;
         let locations = self.locations(stacks.values().flatten().copied().collect()).await?;
+        // A server that lost power can have kept samples, and lost what they refer to.
+        let unknown = self.builder.location(None, 0, &[SourceLine::named("[unknown]")]);
+        let (truncated, no_labels) = (self.builder.truncated(), self.builder.labels(&[]));
         let mut places = Vec::new();
         for (series, stack, samples, nanoseconds) in sums {
             places.clear();
-            places.extend(stacks[stack].iter().map(|frame| locations[frame]));
-            self.builder.sample(labels[series], &places, *samples, *nanoseconds);
+            let frames = stacks.get(stack);
+            places.extend(frames.into_iter().flatten().map_while(|frame| locations.get(frame)));
+            if frames.is_none_or(|frames| places.len() < frames.len()) {
+                places.extend([unknown, truncated]);
+            }
+            let labels = labels.get(series).copied().unwrap_or(no_labels);
+            self.builder.sample(labels, &places, *samples, *nanoseconds);
         }
         Ok(self.builder)
     }
@@ -198,7 +276,6 @@ impl Names<'_> {
         self.look_up(Table::Frames, ids, |row: &rows::Frame| row.id, add).await
     }
 
-    /// Fails unless it finds them all.
     async fn look_up<Row: RowOwned + RowRead, T>(
         &mut self,
         table: Table,
@@ -221,12 +298,7 @@ impl Names<'_> {
                 .each(&format!("SELECT {columns} FROM {name} WHERE {condition}"), take)
                 .await?;
         }
-        match ids.len() - found.len() {
-            0 => Ok(found),
-            lost => Err(Error::Failed(format!(
-                "{lost} rows are missing from {name}; restore that table"
-            ))),
-        }
+        Ok(found)
     }
 
     /// Together they select at least these rows.

@@ -42,9 +42,9 @@ struct Values {
 
 impl Values {
     async fn of(store: &Store, matcher: &Matcher, first_day: u64) -> Result<Self> {
-        if let operator @ (Operator::Equal | Operator::NotEqual) = matcher.operator() {
+        if matcher.is_literal() {
             return Ok(Self {
-                are_wanted: operator == Operator::Equal,
+                are_wanted: matcher.operator() == Operator::Equal,
                 list: matcher.values().to_vec(),
             });
         }

@@ -39,7 +39,7 @@ async fn rank(
     let (mut entries, mut more) = (Vec::new(), 0);
     let take = |(text, nanoseconds): (String, Nanos)| {
         if entries.len() < most {
-            entries.push(LabelEntry { text, nanoseconds });
+            entries.push(LabelEntry { text, nanoseconds, covered_nanoseconds: 0 });
         } else {
             more += u64::from(!text.is_empty());
         }
@@ -82,8 +82,15 @@ pub(super) async fn labels(
     limit: usize,
 ) -> Result<ListLabelsResponse> {
     let text = label.map_or_else(|| "arrayJoin(names)".to_owned(), sql::label);
-    let (entries, more) = rank(store, scope, &text, limit + 1).await?;
-    let times = by_slice(store, scope, &Coverage::read(store, scope).await?).await?;
+    let (mut entries, more) = rank(store, scope, &text, limit + 1).await?;
+    let coverage = Coverage::read(store, scope).await?;
+    let times = by_slice(store, scope, &coverage).await?;
+    if label == Some("host") {
+        let hosts = coverage.by_host(store, scope).await?;
+        for entry in &mut entries {
+            entry.covered_nanoseconds = hosts.get(&entry.text).copied().unwrap_or(0);
+        }
+    }
     let list = list_of_labels(
         entries,
         limit,

@@ -111,7 +111,7 @@ async fn relay(
         let mut scope =
             Scope::new(store, (Some(wall(slice * SECOND)), None), criteria.clone()).await?;
         (scope.slices, scope.arrived) = (slice..slice + SLICE, Some(arrived..arrived + SLICE));
-        let packed = profile::read(store, &scope, filter, service.query_bytes).await?;
+        let packed = profile::read_in_parts(store, &scope, filter, service.query_bytes).await?;
         cursor = Cursor { arrived, slice: slice + SLICE, since };
         let wrap = |chunk: ProfileChunk| {
             let cursor = chunk.summary.is_some().then_some(cursor);

@@ -1,5 +1,6 @@
 //! ClickHouse: its tables, and the way to them.
 
+mod expiry;
 mod rollups;
 pub(crate) mod rows;
 mod schema;
@@ -31,6 +32,16 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_SQL_BYTES: usize = 16 << 20;
 /// A larger answer waits for its end in a file.
 const BUFFER_BYTES: usize = 32 << 20;
+const RETRY_AFTER: Duration = Duration::from_secs(2);
+/// Each is given to the servers that know it. Others would refuse the request.
+const NEWER_SETTINGS: [(&str, &str); 3] = [
+    // A row in `windows` must never land before its samples, whatever the user's profile says.
+    ("async_insert", "0"),
+    // By default, a day of over 50 GB cannot be dropped.
+    ("max_partition_size_to_drop", "0"),
+    // Where one address leads to several replicas, a query must see the inserts before it.
+    ("select_sequential_consistency", "1"),
+];
 
 #[derive(Clone, clap::Args)]
 #[group(skip)]
@@ -156,6 +167,36 @@ impl Server {
         Ok(Self { url: url.to_owned(), client })
     }
 
+    /// Waits until it can be reached, and gives it the settings that it knows.
+    async fn connect(url: &str, options: &Options) -> anyhow::Result<Self> {
+        let mut server = Self::new(url, options)?;
+        let names = NEWER_SETTINGS.map(|(name, _)| name).join("', '");
+        let sql = format!("SELECT name FROM system.settings WHERE name IN ('{names}')");
+        let known = server.patiently(async || Ok(server.all::<String>(&sql).await?)).await?;
+        for (name, value) in NEWER_SETTINGS {
+            if known.iter().any(|it| it == name) {
+                server.client = server.client.with_setting(name, value);
+            }
+        }
+        Ok(server)
+    }
+
+    /// Tries again for as long as the server cannot be reached.
+    async fn patiently<T>(&self, call: impl AsyncFn() -> anyhow::Result<T>) -> anyhow::Result<T> {
+        let mut has_warned = false;
+        loop {
+            match call().await {
+                Err(error) if matches!(error.downcast_ref(), Some(Error::Unreachable(_))) => {
+                    if !std::mem::replace(&mut has_warned, true) {
+                        tracing::warn!("waiting for {}: {error}", self.url);
+                    }
+                    tokio::time::sleep(RETRY_AFTER).await;
+                }
+                outcome => return outcome.with_context(|| format!("cannot use {}", self.url)),
+            }
+        }
+    }
+
     pub(crate) async fn execute(&self, sql: &str) -> Result<()> {
         in_time(async { Ok(self.client.query_raw(sql).execute().await?) }).await
     }
@@ -201,9 +242,11 @@ pub(crate) struct Store {
 impl Store {
     /// Waits until every server is there, and brings its tables up to date.
     pub(crate) async fn open(options: &Options) -> anyhow::Result<Self> {
-        let servers = options.clickhouse.iter().map(|url| Server::new(url, options));
-        let servers = servers.collect::<anyhow::Result<_>>()?;
-        let store = Self { servers, options: Arc::new(options.clone()) };
+        let mut servers = Vec::new();
+        for url in &options.clickhouse {
+            servers.push(Server::connect(url, options).await?);
+        }
+        let store = Self { servers: servers.into(), options: Arc::new(options.clone()) };
         store.prepare().await?;
         Ok(store)
     }
@@ -233,6 +276,23 @@ impl Store {
     pub(crate) async fn id(&self) -> Result<u64> {
         let sql = format!("SELECT min(store_id) FROM {}", self.name(Table::Versions));
         Ok(self.server().all(&sql).await?.pop().unwrap_or(0))
+    }
+
+    /// When each server started, on its own clock. It is off by a second at most.
+    pub(crate) async fn starts(&self) -> Result<Vec<Seconds>> {
+        let mut starts = Vec::new();
+        for server in self.servers.iter() {
+            starts.extend(
+                server.all::<Seconds>("SELECT toUInt64(toUInt64(now()) - uptime())").await?,
+            );
+        }
+        Ok(starts)
+    }
+
+    /// Whether a dictionary has this entry.
+    pub(crate) async fn has(&self, table: Table, id: u64) -> Result<bool> {
+        let sql = format!("SELECT id FROM {} WHERE id = {id} LIMIT 1", self.name(table));
+        Ok(!self.server().all::<u64>(&sql).await?.is_empty())
     }
 
     /// Where the kept time begins.

@@ -1,15 +1,13 @@
-//! Creating the tables, and deleting what is too old.
+//! The tables, and creating them.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 
-use super::{Error, Result, Server, Store, sql};
-use crate::time::DAY;
+use super::{Result, Server, Store, sql};
 
 /// A change to a table raises it, and adds a migration to [`Store::prepare_server`].
 const VERSION: u64 = 1;
-const RETRY_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
 pub(crate) enum Table {
@@ -34,10 +32,10 @@ struct Definition {
 
 impl Table {
     /// Those that are partitioned by day. Each comes before the ones that it points to.
-    const TIMED: [Self; 5] =
+    pub(super) const TIMED: [Self; 5] =
         [Self::Windows, Self::Marks, Self::Rollups, Self::Samples, Self::Totals];
     /// An entry is written again on each day on which it is used, and its latest row is kept.
-    const DICTIONARIES: [Self; 3] = [Self::Stacks, Self::Frames, Self::Series];
+    pub(super) const DICTIONARIES: [Self; 3] = [Self::Stacks, Self::Frames, Self::Series];
 
     fn definition(self) -> Definition {
         let dictionary = |name, columns| Definition {
@@ -123,27 +121,14 @@ impl Store {
         self.local_name(table) + suffix
     }
 
-    fn local_name(&self, table: Table) -> String {
+    pub(super) fn local_name(&self, table: Table) -> String {
         format!("`{}`.{}", self.options.database, table.definition().name)
     }
 
     pub(super) async fn prepare(&self) -> anyhow::Result<()> {
         let mut prepared = HashMap::new();
         for server in self.servers.iter() {
-            let mut has_warned = false;
-            let id = loop {
-                match self.prepare_server(server).await {
-                    Err(error) if matches!(error.downcast_ref(), Some(Error::Unreachable(_))) => {
-                        if !std::mem::replace(&mut has_warned, true) {
-                            tracing::warn!("waiting for {}: {error}", server.url);
-                        }
-                        tokio::time::sleep(RETRY_AFTER).await;
-                    }
-                    outcome => {
-                        break outcome.with_context(|| format!("cannot use {}", server.url))?;
-                    }
-                }
-            };
+            let id = server.patiently(async || self.prepare_server(server).await).await?;
             if let Some(same) = prepared.insert(id, &server.url) {
                 anyhow::bail!(
                     "cannot use {}: it is the same shard as {same}; give --clickhouse once for each shard",
@@ -227,35 +212,6 @@ impl Store {
             given == shards,
             "the cluster {cluster} has {shards} shards, and --clickhouse names {given}; give it once for each"
         );
-        Ok(())
-    }
-
-    /// Deletes the days that are no longer kept. Entries of dictionaries outlast them by a day, for
-    /// the queries that are under way.
-    pub(crate) async fn expire(&self) -> Result<()> {
-        let first_day = self.oldest_kept() / DAY;
-        for server in self.servers.iter() {
-            for table in Table::TIMED {
-                let (database, name) = (sql::text(&self.options.database), table.definition().name);
-                let days = format!(
-                    "SELECT DISTINCT toUInt64(partition) FROM system.parts
-                    WHERE active AND database = {database} AND table = '{name}'"
-                );
-                for day in
-                    server.all::<u64>(&days).await?.into_iter().filter(|&day| day < first_day)
-                {
-                    let table = self.local_name(table);
-                    server.execute(&format!("ALTER TABLE {table} DROP PARTITION {day}")).await?;
-                }
-            }
-            for table in Table::DICTIONARIES {
-                let (table, is_old) = (self.local_name(table), format!("day + 1 < {first_day}"));
-                let any = format!("SELECT id FROM {table} WHERE {is_old} LIMIT 1");
-                if !server.all::<u64>(&any).await?.is_empty() {
-                    server.execute(&format!("ALTER TABLE {table} DELETE WHERE {is_old}")).await?;
-                }
-            }
-        }
         Ok(())
     }
 }

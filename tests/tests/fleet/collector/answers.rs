@@ -225,7 +225,7 @@ fn everything_reads_back(store: &[String], url: &str, suffix: &str) {
     );
     eventually("the rollups", || {
         let problems = status(&fleets[0])["problems"].to_string();
-        assert!(!problems.contains("summing"), "{problems}");
+        assert!(!problems.contains("rollups") && !problems.contains("old days"), "{problems}");
         (sql(&rolled_up).parse::<u64>().unwrap() >= 2).then_some(())
     });
     // A late host makes some of them stale.
@@ -249,7 +249,7 @@ fn everything_reads_back(store: &[String], url: &str, suffix: &str) {
     assert_eq!(samples(&fleet, &range), scene.total());
 
     // Without the samples, only a rollup can answer, and nothing else hides their loss.
-    sql(&format!("ALTER TABLE profd.samples DROP PARTITION {}", scene.start / 86_400));
+    sql("TRUNCATE TABLE profd.samples");
     assert_eq!(samples(&fleet, &scene.range(0, 30)), first_five);
     let by_pid = profctl(&fleet.address, &format!("query {} --group-by=pid", scene.range(0, 30)));
     assert!(by_pid.stderr.contains("samples were lost"), "{by_pid:?}");

@@ -1,10 +1,12 @@
 """Speaks ClickHouse's HTTP interface, for the collector's tests.
 
-front.py chdb: answers from the embedded engine, which is the current ClickHouse.
+front.py chdb: answers from the embedded engine, which is the current ClickHouse. Each
+partition is over its size limit for dropping, and inserts have to say that they are synchronous.
 front.py interrupt URL NUMBER landed|held: passes requests on, but never answers that insert. A
 held one lands only once `release` is posted.
 front.py delay URL TEXT: passes requests on, and keeps the answer to the first with that text until
 `release` is posted.
+front.py deny URL TEXT: passes requests on, but refuses those with that text.
 """
 
 import re
@@ -15,20 +17,35 @@ import urllib.error
 import urllib.parse
 import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 NO_SETTINGS = {"query", "default_format", "wait_end_of_query", "buffer_size"}
+CONFIG = """<clickhouse><max_partition_size_to_drop>1</max_partition_size_to_drop>
+<user_directories><users_xml><path>{}/users.xml</path></users_xml></user_directories>
+</clickhouse>"""
+# The first grant is the documented one. The tests themselves truncate.
+USERS = """<clickhouse><profiles><default/></profiles><users><default><password/>
+<profile>default</profile><networks><ip>::1</ip></networks><grants>
+<query>GRANT CREATE DATABASE, CREATE TABLE, ALTER DELETE, INSERT, SELECT ON profd.*</query>
+<query>GRANT TRUNCATE ON profd.*</query>
+</grants></default></users></clickhouse>"""
 
 
 class Embedded:
     def __init__(self):
         from chdb import session
 
-        self.session, self.lock = session.Session("data"), threading.Lock()
+        Path("users.xml").write_text(USERS)
+        Path("config.xml").write_text(CONFIG.format(Path.cwd()))
+        self.session = session.Session("data?config-file=config.xml")
+        self.lock = threading.Lock()
 
     def answer(self, _path, parameters, body):
         sql = parameters.get("query") or body.decode()
         with self.lock, tempfile.NamedTemporaryFile(dir=".") as rows:
+            assert "system.parts" not in sql, "a server demands a grant for it"
             if "query" in parameters:
+                assert parameters["async_insert"] == "0"
                 rows.write(body)
                 rows.flush()
                 sql = re.sub(" FORMAT ", f" FROM INFILE '{rows.name}' FORMAT ", sql)
@@ -92,6 +109,17 @@ class Delaying(Proxy):
         return answer
 
 
+class Denying(Proxy):
+    def __init__(self, url, text):
+        super().__init__(url)
+        self.text = text.encode()
+
+    def relay(self, path, _parameters, body):
+        if self.text in body:
+            return 500, b"Code: 497. Not enough privileges"
+        return self.forward(path, body)
+
+
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -118,7 +146,12 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-engines = {"chdb": Embedded, "interrupt": Interrupting, "delay": Delaying}
+engines = {
+    "chdb": Embedded,
+    "interrupt": Interrupting,
+    "delay": Delaying,
+    "deny": Denying,
+}
 engine = engines[sys.argv[1]](*sys.argv[2:])
 server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
 print(f"serving http://127.0.0.1:{server.server_port}", flush=True)

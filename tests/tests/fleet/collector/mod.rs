@@ -2,6 +2,7 @@
 
 mod answers;
 mod exactly_once;
+mod faults;
 mod types;
 
 use std::{path::Path, process::Command};
