@@ -118,7 +118,7 @@ async fn run(flags: &Flags) -> Result<()> {
         tracing::info!("serving HTTP on {}", listener.address()?);
         serve(listener, http::routes(service.clone()));
     }
-    let routes = server::routes(service).await?;
+    let routes = server::routes(service)?;
     for listener in listeners {
         let (hertz, address) = (config.rate.highest(), listener.address()?);
         tracing::info!("sampling at {hertz} Hz, and listening on {address}");

@@ -42,7 +42,7 @@ pub(crate) async fn serve(
     profiler.status().await?;
     let looking = history.clone();
     tokio::task::spawn_blocking(move || looking.catch_up()).await?;
-    let routes = profd_rpc::server::routes(Service::new(profiler, history, QUERY_BYTES)).await?;
+    let routes = profd_rpc::server::routes(Service::new(profiler, history, QUERY_BYTES))?;
 
     let (client, server) = tokio::io::duplex(PIPE_BYTES);
     let incoming = tokio_stream::once(io::Result::Ok(server)).chain(tokio_stream::pending());

@@ -8,7 +8,18 @@ const LARGE_FILE_BYTES: u64 = 4 << 20;
 /// Each job holds two descriptors while it waits.
 const QUEUED_SMALL_FILES: usize = 128;
 const QUEUED_LARGE_FILES: usize = 32;
-const THREADS_FOR_EACH_LANE: usize = 2;
+
+/// Starts a thread with the daemon's priority, and not with the sampling thread's raised one.
+pub(super) fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    let run = || {
+        #[cfg(target_os = "linux")]
+        if let Ok(usual) = rustix::process::getpriority_process(Some(rustix::process::getpid())) {
+            rustix::process::setpriority_process(None, usual).ok();
+        }
+        run();
+    };
+    thread::Builder::new().name(name.into()).spawn(run).map(drop)
+}
 
 /// Its threads end when it is dropped.
 pub(super) struct Lane<Job>(Sender<Job>);
@@ -16,13 +27,14 @@ pub(super) struct Lane<Job>(Sender<Job>);
 impl<Job: Send + 'static> Lane<Job> {
     pub(super) fn start(
         name: &str,
+        threads: usize,
         capacity: usize,
         run: impl Fn(Job) + Clone + Send + 'static,
     ) -> io::Result<Self> {
         let (sender, jobs) = crossbeam_channel::bounded(capacity);
-        for _ in 0..THREADS_FOR_EACH_LANE {
+        for _ in 0..threads {
             let (jobs, run) = (jobs.clone(), run.clone());
-            thread::Builder::new().name(name.into()).spawn(move || jobs.iter().for_each(run))?;
+            spawn(name, move || jobs.iter().for_each(run))?;
         }
         Ok(Self(sender))
     }
@@ -40,18 +52,19 @@ pub(super) struct Lanes<Job> {
 }
 
 impl<Job: Send + 'static> Lanes<Job> {
+    /// Each has this many threads.
     pub(super) fn start(
         name: &str,
+        threads: usize,
         run: impl Fn(Job) + Clone + Send + 'static,
     ) -> io::Result<Self> {
-        let small = Lane::start(name, QUEUED_SMALL_FILES, run.clone())?;
-        Ok(Self { small, large: Lane::start(name, QUEUED_LARGE_FILES, run)? })
+        let small = Lane::start(name, threads, QUEUED_SMALL_FILES, run.clone())?;
+        Ok(Self { small, large: Lane::start(name, threads, QUEUED_LARGE_FILES, run)? })
     }
 
-    /// Whether there was room for it.
-    pub(super) fn push(&self, file_bytes: u64, job: Job) -> bool {
-        let lane = if file_bytes < LARGE_FILE_BYTES { &self.small } else { &self.large };
-        lane.push(job).is_none()
+    /// Gives the job back if there is no room for it.
+    pub(super) fn push(&self, file_bytes: u64, job: Job) -> Option<Job> {
+        if file_bytes < LARGE_FILE_BYTES { self.small.push(job) } else { self.large.push(job) }
     }
 
     pub(super) fn is_busy(&self) -> bool {

@@ -1,21 +1,28 @@
 //! The binaries that frames lie in, and the threads that compile them.
 
 mod compiler;
+mod file;
+mod jobs;
 mod lanes;
+mod remote;
 
 use std::{
     ops::Deref,
     rc::Rc,
     sync::{
         Arc, Mutex, OnceLock,
-        atomic::{AtomicU32, AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering},
     },
 };
 
-use profd_symbols::Index;
-use profd_unwind::LinkAddress;
+use profd_symbols::{CodeSegment, Index, Layout};
+use profd_unwind::{FileOffset, LinkAddress};
 
-pub(crate) use self::compiler::{Compiler, LayoutSlot, OpenFile, Precedence};
+pub(crate) use self::{
+    compiler::Compiler,
+    file::OpenFile,
+    jobs::{Failure, LayoutSlot, Precedence},
+};
 use crate::{locks::lock, runtimes::Sites};
 
 /// Unique for as long as the daemon runs.
@@ -38,6 +45,24 @@ pub(crate) struct Binary {
     key: OnceLock<String>,
     names: Mutex<Names>,
     revision: AtomicU32,
+    segments: OnceLock<Segments>,
+    /// Set for a file on a remote file system.
+    is_stalled: OnceLock<Arc<AtomicBool>>,
+    /// Set if its addresses are file offsets in this other binary, whose names it has.
+    original: Option<Arc<Binary>>,
+}
+
+/// Where a file's code lies.
+#[derive(Clone, Debug)]
+pub(crate) struct Segments(Arc<[CodeSegment]>);
+
+impl Segments {
+    pub(crate) fn address_of(&self, offset: FileOffset) -> Option<LinkAddress> {
+        self.0.iter().find_map(|segment| {
+            let inside = offset.0.checked_sub(segment.file_offset.0)?;
+            (inside < segment.size).then(|| LinkAddress(segment.address.0 + inside))
+        })
+    }
 }
 
 /// A binary as frames hold it. Counting atomically for each frame would be a fifth of a sample's cost.
@@ -69,6 +94,8 @@ impl Deref for LocalBinary {
 pub(crate) enum Names {
     Pending,
     Indexed(Index),
+    /// Its addresses are offsets in the file that has this index.
+    ByOffset(Index, Segments),
     /// All of it is this one function.
     Function(Arc<str>),
     /// All of it is this function of an interpreted program, and an address is a line number.
@@ -96,18 +123,52 @@ impl ScriptFunction {
 
 impl Binary {
     pub(crate) fn user(path: String, names: Names) -> Arc<Self> {
-        Self::new(path, false, OnceLock::new(), names)
+        Arc::new(Self::new(path, names))
     }
 
     pub(crate) fn kernel(name: String, build_id: String, names: Names) -> Arc<Self> {
-        Self::new(name, true, build_id.into(), names)
+        Arc::new(Self { is_kernel: true, build_id: build_id.into(), ..Self::new(name, names) })
     }
 
-    fn new(path: String, is_kernel: bool, build_id: OnceLock<String>, names: Names) -> Arc<Self> {
+    /// Stands for this binary in frames of which only the file offset is known. It has no build-id,
+    /// so that nobody takes those for addresses.
+    pub(crate) fn by_offset(self: &Arc<Self>, key: Option<String>) -> Arc<Self> {
+        Arc::new(Self {
+            key: key.map(OnceLock::from).unwrap_or_default(),
+            original: Some(self.clone()),
+            ..Self::new(self.path.clone(), Names::Unavailable)
+        })
+    }
+
+    fn new(path: String, names: Names) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let id = BinaryId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
-        let (key, revision) = Default::default();
-        Arc::new(Self { id, path, is_kernel, build_id, key, names: Mutex::new(names), revision })
+        Self {
+            id: BinaryId(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
+            path,
+            is_kernel: false,
+            build_id: OnceLock::new(),
+            key: OnceLock::new(),
+            names: Mutex::new(names),
+            revision: AtomicU32::new(0),
+            segments: OnceLock::new(),
+            is_stalled: OnceLock::new(),
+            original: None,
+        }
+    }
+
+    fn describe(&self, layout: &Layout) {
+        self.identify(layout.build_id(), &layout.key().to_string());
+        self.segments.get_or_init(|| Segments(layout.code_segments().into()));
+    }
+
+    fn follow_stalls(&self, is_stalled: &Arc<AtomicBool>) {
+        self.is_stalled.get_or_init(|| is_stalled.clone());
+    }
+
+    /// Whether its file system does not answer.
+    pub(crate) fn is_stalled(&self) -> bool {
+        let flag = self.original.as_deref().unwrap_or(self).is_stalled.get();
+        flag.is_some_and(|flag| flag.load(Ordering::SeqCst))
     }
 
     pub(crate) fn identify(&self, build_id: &str, key: &str) {
@@ -122,7 +183,7 @@ impl Binary {
 
     /// Changes whenever its names do.
     pub(crate) fn revision(&self) -> u32 {
-        self.revision.load(Ordering::SeqCst)
+        self.original.as_deref().unwrap_or(self).revision.load(Ordering::SeqCst)
     }
 
     /// Empty until it is known.
@@ -131,7 +192,12 @@ impl Binary {
     }
 
     pub(crate) fn names(&self) -> Names {
-        lock(&self.names).clone()
+        let Some(original) = &self.original else { return lock(&self.names).clone() };
+        match (original.names(), original.segments.get()) {
+            (Names::Indexed(index), Some(segments)) => Names::ByOffset(index, segments.clone()),
+            (Names::Pending, _) => Names::Pending,
+            _ => Names::Unavailable,
+        }
     }
 
     /// Also while its names are pending.
@@ -139,8 +205,9 @@ impl Binary {
         !matches!(self.names(), Names::Indexed(index) if index.lookup(address).next().is_some())
     }
 
+    /// Whether its names are worth waiting for.
     pub(crate) fn is_pending(&self) -> bool {
-        matches!(self.names(), Names::Pending)
+        matches!(self.names(), Names::Pending) && !self.is_stalled()
     }
 
     pub(crate) fn set_names(&self, names: Names) {

@@ -99,7 +99,7 @@ struct Settings {
     /// Let in only clients with a certificate from one of these CAs
     #[arg(long, env = "PROFD_TLS_CLIENT_CA", value_name = "FILE")]
     tls_client_ca: Option<PathBuf>,
-    /// Allow a listener beyond loopback without mutual TLS
+    /// Admit anyone to a port without mutual TLS: every local user, and beyond loopback the network
     #[arg(long, env = "PROFD_INSECURE", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     insecure: Option<bool>,

@@ -8,7 +8,7 @@ use profd_rpc::server::request::NOT_COLLECTED;
 
 use super::{
     History,
-    profile::{Draft, View},
+    profile::{Draft, Parts, View},
     reading::{Reading, Result},
     selection::{Range, Selection},
     span::{Nanos, Span, since_epoch, time_range},
@@ -106,6 +106,7 @@ impl Reading<'_> {
         cursor: Cursor,
         settled: Settled,
         view: &View,
+        parts: &mut dyn Parts,
     ) -> Result<(Next, Cursor)> {
         let (since, from) = match cursor.bound {
             Bound::Since(time) => (time, time),
@@ -132,7 +133,7 @@ impl Reading<'_> {
         if wanted == ProfileType::Wall && !span.has(wanted) {
             view.criteria.profile_type = ProfileType::Cpu;
         }
-        let mut draft = self.draft(&mut selection, &view)?;
+        let mut draft = self.draft(&mut selection, &view, Some(parts))?;
         if !span.has(view.criteria.profile_type) {
             draft.summary.gaps.push(time_range(span.start..span.end()));
             draft.profile.add_comment(NOT_COLLECTED.to_owned());

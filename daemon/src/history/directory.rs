@@ -3,17 +3,21 @@
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
     io::{self, Read},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
+    sync::Mutex,
 };
 
 use anyhow::{Context, Result, bail, ensure};
+
+use crate::locks;
 
 /// The version of the format that `docs/history.md` describes.
 pub(super) const VERSION: u32 = 1;
 pub(super) const APPLICATION_ID: u32 = u32::from_be_bytes(*b"prfd");
 
 const DATABASE: &str = "history.db";
+const LOCK: &str = "lock";
 const LOG: &str = "history.db-wal";
 const DRAFT: &str = "history.new";
 pub(super) const DAMAGED: &str = "history.damaged";
@@ -21,31 +25,33 @@ pub(super) const DAMAGED: &str = "history.damaged";
 /// A state directory that no other daemon has.
 pub(super) struct Directory {
     path: PathBuf,
-    lock: File,
+    lock: Mutex<File>,
 }
 
 impl Drop for Directory {
     /// Closing is not enough while a child that has yet to exec shares the descriptor.
     fn drop(&mut self) {
-        self.lock.unlock().ok();
+        locks::lock(&self.lock).unlock().ok();
     }
 }
 
 impl Directory {
     pub(super) fn lock(path: &Path) -> Result<Self> {
-        let name = path.display();
-        let advice = || format!("cannot keep the history in {name}; choose another --state-dir");
-        DirBuilder::new().recursive(true).mode(0o700).create(path).with_context(advice)?;
-        let lock = create_private(&path.join("lock")).with_context(advice)?;
-        match lock.try_lock() {
-            Err(TryLockError::WouldBlock) => bail!(
-                "the history in {name} is in use by another profd; stop that one, or choose another --state-dir"
-            ),
-            locked => locked.with_context(advice)?,
-        }
+        let lock = create_and_lock(path)?.into();
         let directory = Self { path: std::path::absolute(path)?, lock };
         directory.check_version()?;
         Ok(directory)
+    }
+
+    /// Makes the directory and its lock again, if they have been deleted.
+    pub(super) fn restore(&self) -> Result<()> {
+        let mut lock = locks::lock(&self.lock);
+        let identity = |file: fs::Metadata| (file.dev(), file.ino());
+        if fs::metadata(self.path.join(LOCK)).map(identity).ok() != Some(identity(lock.metadata()?))
+        {
+            *lock = create_and_lock(&self.path)?;
+        }
+        Ok(())
     }
 
     /// Reads the header itself, since merely opening a database can write to it.
@@ -104,6 +110,19 @@ pub(super) enum Old {
     Discard,
     /// It could not be read, but other tools may get something out of it.
     Keep,
+}
+
+fn create_and_lock(path: &Path) -> Result<File> {
+    let name = path.display();
+    let advice = || format!("cannot keep the history in {name}; choose another --state-dir");
+    DirBuilder::new().recursive(true).mode(0o700).create(path).with_context(advice)?;
+    let lock = create_private(&path.join(LOCK)).with_context(advice)?;
+    match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => bail!(
+            "the history in {name} is in use by another profd; stop that one, or choose another --state-dir"
+        ),
+        locked => locked.with_context(advice).map(|()| lock),
+    }
 }
 
 fn create_private(path: &Path) -> io::Result<File> {

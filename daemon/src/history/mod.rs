@@ -44,7 +44,7 @@ pub(crate) use self::{
     cursor::{Cursor, Next},
     late::LateNames,
     naming::HostLabels,
-    profile::{Draft, View},
+    profile::{Draft, Parts, View},
     reading::{Budget, ReadError, Reading},
     selection::Range,
     span::since_epoch,

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use foldhash::HashMap;
 use profd_symbols::{Detail, demangle};
-use profd_unwind::LinkAddress;
+use profd_unwind::{FileOffset, LinkAddress};
 
 use super::dictionary::{
     Build, Dictionary, EMPTY_STACK, Frame, LOST, Line, Node, Part, Quality, Series, Texts,
@@ -82,7 +82,7 @@ impl Quality {
             Names::Function(_) => Self::FUNCTIONS,
             // Generated frames are stored as `FUNCTIONS`, so each revision is tried on them all.
             Names::Script(_) | Names::Generated(_) => Self::LINES,
-            Names::Indexed(index) => match index.detail() {
+            Names::Indexed(index) | Names::ByOffset(index, _) => match index.detail() {
                 Detail::Exports => Self::EXPORTS,
                 Detail::Functions => Self::FUNCTIONS,
                 Detail::Lines => Self::LINES,
@@ -219,7 +219,11 @@ impl Namer {
                 let (file, start) = (id(&function.file), function.first_line);
                 vec![Line { name, linkage_name, file, number, start }]
             }
-            Names::Indexed(index) => {
+            Names::Indexed(index) | Names::ByOffset(index, _) => {
+                let address = match names {
+                    Names::ByOffset(_, segments) => segments.address_of(FileOffset(address.0)),
+                    _ => Some(address),
+                };
                 let line = |found: profd_symbols::Frame<'_>| {
                     let linkage_name = id(found.name);
                     let name = self.demangled.entry(linkage_name);
@@ -227,7 +231,7 @@ impl Namer {
                     let (number, start) = (found.line, found.start_line);
                     Line { name, linkage_name, file: id(found.file), number, start }
                 };
-                index.lookup(address).map(line).collect()
+                address.into_iter().flat_map(|address| index.lookup(address)).map(line).collect()
             }
         };
         dictionary.name(frame, Quality::of(names), &lines);
@@ -255,7 +259,9 @@ fn describe(binary: &Arc<Binary>) -> (Build, Variant, Names) {
         Names::Unavailable => Variant::None,
         Names::Function(name) => Variant::Function(name.clone()),
         Names::Script(function) => Variant::Script(function.clone()),
-        Names::Pending | Names::Indexed(_) | Names::Generated(_) => Variant::Binary(binary.id),
+        Names::Pending | Names::Indexed(_) | Names::ByOffset(..) | Names::Generated(_) => {
+            Variant::Binary(binary.id)
+        }
     };
     let build = Build {
         path: binary.path.clone(),

@@ -1,7 +1,12 @@
 //! Turns windows into a profile.
 
-use std::{collections::BTreeSet, sync::Arc, time::SystemTime};
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
+use foldhash::HashMap;
 use profd_profile::{
     Criteria, LabelsId, LocationId, MappingId, Profile, ProfileBuilder, Selector, SourceLine,
     StoredLine, StringId,
@@ -15,9 +20,9 @@ use profd_rpc::{
 
 use super::{
     counts::Sums,
-    dictionary::{Build, Dictionary, Line, Part, Quality},
+    dictionary::{Build, Dictionary, Line, Part, Quality, Series},
     missing,
-    reading::{Budget, Reading, Result},
+    reading::{Reading, Result},
     selection::{Range, Selection},
     span::{duration, finest, time_range, wall},
 };
@@ -29,6 +34,15 @@ pub(crate) struct View {
     pub criteria: Criteria,
     /// `None` keeps every label.
     pub filter: Option<LabelFilter>,
+}
+
+/// Takes a profile in parts, so that one of any size can be built in bounded memory.
+pub(crate) trait Parts {
+    /// The memory that one part may take, if the budget allows as much.
+    fn most_bytes(&self) -> usize;
+
+    /// The profile is the sum of the parts, and the [`Draft`] has the last of them.
+    fn add(&mut self, part: &Profile);
 }
 
 /// A profile, some of whose names may be still to come.
@@ -43,18 +57,44 @@ pub(crate) struct Draft {
 
 impl Reading<'_> {
     pub(crate) fn profile(&self, range: Range, view: &View) -> Result<Draft> {
-        self.draft(&mut self.select(range, view.criteria.profile_type)?, view)
+        self.draft(&mut self.select(range, view.criteria.profile_type)?, view, None)
     }
 
-    pub(super) fn draft(&self, selection: &mut Selection, view: &View) -> Result<Draft> {
+    /// All that this reading has. That must be bounded, as a window is, since no size is refused.
+    pub(crate) fn profile_in_parts(&self, view: &View, parts: &mut dyn Parts) -> Result<Draft> {
+        self.draft(
+            &mut self.select(Range::default(), view.criteria.profile_type)?,
+            view,
+            Some(parts),
+        )
+    }
+
+    pub(super) fn draft(
+        &self,
+        selection: &mut Selection,
+        view: &View,
+        mut parts: Option<&mut dyn Parts>,
+    ) -> Result<Draft> {
         // Taken before any frame is named, so that an index that arrives meanwhile is waited for.
         let binaries = self.fresh.iter().flat_map(|(_, window)| window.tally.binaries());
         let mut indexing: Vec<_> = binaries.filter(|it| it.is_pending()).cloned().collect();
-        let mut merger = Merger::new(&view.criteria);
+        let (mut merger, header) = (Merger::new(&view.criteria), Header::of(selection));
+        let mut make_room = |builder: &mut ProfileBuilder| {
+            let Some(parts) = &mut parts else {
+                return self.budget.check(builder.bytes()).map(|()| Builder::Same);
+            };
+            self.budget.check(0)?;
+            if builder.bytes() <= parts.most_bytes().min(self.budget.limit) {
+                return Ok(Builder::Same);
+            }
+            let next = ProfileBuilder::of(view.criteria.profile_type);
+            parts.add(&header.finish(std::mem::replace(builder, next)));
+            Ok(Builder::New)
+        };
         self.volumes(selection, Part::Stacks, |dictionary, counts| {
             let mut sums = Sums::default();
             counts.each(|_| true, |_, counts| sums.add(counts))?;
-            merger.add(dictionary, &sums, view, &self.budget)
+            merger.add(dictionary, &sums, view, &mut make_room)
         })?;
         let Merger { builder, summary, mut unnamed, .. } = merger;
         let is_indexing = |key: &str| indexing.iter().any(|binary| binary.key() == Some(key));
@@ -62,10 +102,9 @@ impl Reading<'_> {
         let (awaited, paths): (BTreeSet<_>, BTreeSet<_>) = unnamed.into_iter().unzip();
         indexing.retain(|binary| binary.key().is_some_and(|key| awaited.contains(key)));
 
-        let extent = selection.extent();
         let lost: Losses = selection.read().map(|it| it.lost.of(view.criteria.profile_type)).sum();
         let summary = ProfileSummary {
-            range: extent.clone().map(time_range),
+            range: selection.extent().map(time_range),
             lost_samples: lost.total(),
             lost_switches: lost.known_switches(),
             pending_binaries: paths.into_iter().collect(),
@@ -74,15 +113,40 @@ impl Reading<'_> {
             profile_type: encode_type(view.criteria.profile_type),
             ..summary
         };
-        let covered = selection.read().map(|span| span.duration).sum();
-        let start = extent.map_or_else(SystemTime::now, |extent| wall(extent.start));
-        let period = finest(selection.read().map(|span| span.period));
-        let mut profile = builder.finish(start, duration(covered), period);
-        for comment in comments(&summary, duration(covered), &view.criteria.selector) {
+        let mut profile = Header::of(selection).finish(builder);
+        for comment in comments(&summary, profile.duration(), &view.criteria.selector) {
             profile.add_comment(comment);
         }
         Ok(Draft { profile, summary, awaited, indexing })
     }
+}
+
+/// What a profile says of its time.
+struct Header {
+    start: SystemTime,
+    covered: Duration,
+    period: u64,
+}
+
+impl Header {
+    fn of(selection: &Selection) -> Self {
+        Self {
+            start: selection.extent().map_or_else(SystemTime::now, |extent| wall(extent.start)),
+            covered: duration(selection.read().map(|span| span.duration).sum()),
+            period: finest(selection.read().map(|span| span.period)),
+        }
+    }
+
+    fn finish(&self, builder: ProfileBuilder) -> Profile {
+        builder.finish(self.start, self.covered, self.period)
+    }
+}
+
+/// Whether a builder has been replaced, which voids the ids that it gave out.
+#[derive(PartialEq)]
+enum Builder {
+    Same,
+    New,
 }
 
 /// Collects the samples of any number of volumes.
@@ -100,6 +164,21 @@ struct Translation<'a> {
     strings: Vec<Option<StringId>>,
     mappings: Vec<Option<MappingId>>,
     locations: Vec<Option<LocationId>>,
+    /// By task.
+    labels: HashMap<u32, LabelsId>,
+}
+
+impl<'a> Translation<'a> {
+    fn new(dictionary: &'a Dictionary) -> Self {
+        Self {
+            dictionary,
+            // The last stands for those that were in a damaged chunk.
+            strings: vec![None; dictionary.texts.0.len() + 1],
+            mappings: vec![None; dictionary.builds.len()],
+            locations: vec![None; dictionary.frames.len()],
+            labels: HashMap::default(),
+        }
+    }
 }
 
 impl Merger {
@@ -117,29 +196,21 @@ impl Merger {
         dictionary: &Dictionary,
         sums: &Sums,
         view: &View,
-        budget: &Budget,
+        make_room: &mut dyn FnMut(&mut ProfileBuilder) -> Result<Builder>,
     ) -> Result<()> {
-        let mut translation = Translation {
-            dictionary,
-            // The last stands for those that were in a damaged chunk.
-            strings: vec![None; dictionary.texts.0.len() + 1],
-            mappings: vec![None; dictionary.builds.len()],
-            locations: vec![None; dictionary.frames.len()],
-        };
-        let mut labels = foldhash::HashMap::default();
-        let mut rows = Vec::new();
+        let (mut is_taken, mut rows) = (HashMap::default(), Vec::new());
         for (series, weight) in sums.rows() {
-            let series = dictionary.series(series);
-            let new = || self.labels(dictionary, series.task, view);
-            if let Some(labels) = *labels.entry(series.task).or_insert_with(new) {
-                rows.push((series.stack, labels, weight));
+            let Series { task, stack } = dictionary.series(series);
+            let matches = || self.selector.matches(|name| dictionary.label(task, name));
+            if *is_taken.entry(task).or_insert_with(matches) {
+                rows.push((stack, task, weight));
             }
         }
-        let taken = labels.iter().filter_map(|(&task, labels)| labels.and(Some(task)));
+        let taken = is_taken.iter().filter_map(|(&task, is_taken)| is_taken.then_some(task));
         missing::explain(dictionary, sums, taken, &mut self.summary.missing_frames);
         rows.sort_unstable_by_key(|&(stack, ..)| stack);
-        let truncated = self.builder.truncated();
-        let mut stack = Vec::new();
+        let (mut translation, mut stack) = (Translation::new(dictionary), Vec::new());
+        let mut truncated = self.builder.truncated();
         for rows in rows.chunk_by(|one, next| one.0 == next.0) {
             stack.clear();
             for frame in dictionary.stack(rows[0].0) {
@@ -150,32 +221,32 @@ impl Merger {
                 };
                 stack.push(location);
             }
-            for &(_, labels, weight) in rows {
+            for &(_, task, weight) in rows {
+                let new = || self.labels(dictionary, task, view);
+                let labels = *translation.labels.entry(task).or_insert_with(new);
                 self.builder.sample(labels, &stack, weight.samples, weight.nanoseconds);
                 self.summary.samples += weight.samples;
                 if stack.last() == Some(&truncated) {
                     self.summary.truncated_samples += weight.samples;
                 }
             }
-            budget.check(self.builder.bytes())?;
+            if make_room(&mut self.builder)? == Builder::New {
+                (translation, truncated) = (Translation::new(dictionary), self.builder.truncated());
+            }
         }
         Ok(())
     }
 
-    /// The labels that the profile keeps, if it takes this task's samples.
-    fn labels(&mut self, dictionary: &Dictionary, task: u32, view: &View) -> Option<LabelsId> {
-        self.selector.matches(|name| dictionary.label(task, name)).then(|| {
-            let mut labels: Vec<_> = dictionary.labels(task).collect();
-            labels.retain(|(label, _)| {
-                keeps(view.criteria.profile_type, view.filter.as_ref(), label)
-            });
-            self.builder.labels(&labels)
-        })
+    /// Those of a task's labels that the profile keeps.
+    fn labels(&mut self, dictionary: &Dictionary, task: u32, view: &View) -> LabelsId {
+        let mut labels: Vec<_> = dictionary.labels(task).collect();
+        labels.retain(|(label, _)| keeps(view.criteria.profile_type, view.filter.as_ref(), label));
+        self.builder.labels(&labels)
     }
 
     /// `None` if the frame was in a damaged chunk.
     fn location(&mut self, translation: &mut Translation, id: u32) -> Option<LocationId> {
-        let Translation { dictionary, strings, mappings, locations } = translation;
+        let Translation { dictionary, strings, mappings, locations, .. } = translation;
         let known = locations.get_mut(id as usize)?;
         if known.is_none() {
             let frame = &dictionary.frames[id as usize];

@@ -51,7 +51,7 @@ pub(super) type Result<T> = std::result::Result<T, ReadError>;
 
 /// The memory that one answer may take, and whether anyone still wants it.
 pub(crate) struct Budget {
-    limit: usize,
+    pub(super) limit: usize,
     is_cancelled: Arc<AtomicBool>,
 }
 
@@ -97,7 +97,8 @@ impl History {
         let shared = &*self.shared;
         let usable = shared.disk.as_ref().and_then(|disk| {
             let guard = locks::read(&disk.is_usable);
-            guard.then_some((disk, guard))
+            // The writer makes a deleted database again with its next window.
+            (*guard && disk.directory.database().exists()).then_some((disk, guard))
         });
         let last_open = open.last().map(|window| shared.numbering.span(window));
         let waiting = lock(&shared.inbox).windows.clone();

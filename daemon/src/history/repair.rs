@@ -16,6 +16,7 @@ use crate::locks;
 pub(super) fn connect(disk: &Disk) -> Result<Database> {
     let mut is_usable = locks::write(&disk.is_usable);
     *is_usable = false;
+    disk.directory.restore()?;
     let path = disk.directory.database();
     if !path.exists() {
         disk.directory.replace(|draft| Ok(Database::create(draft).map(|_| Old::Discard)?))?;

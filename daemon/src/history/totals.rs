@@ -91,7 +91,7 @@ impl Reading<'_> {
         times.sort_unstable_by(|one, other| {
             (Reverse(one.1), &one.0).cmp(&(Reverse(other.1), &other.0))
         });
-        let entry = |(text, nanoseconds)| LabelEntry { text, nanoseconds };
+        let entry = |(text, nanoseconds)| LabelEntry { text, nanoseconds, covered_nanoseconds: 0 };
         Ok((times.into_iter().map(entry).collect(), total))
     }
 

@@ -272,7 +272,9 @@ impl Writer {
     fn reconnect(&mut self, disk: &Disk, now: Now) -> Result<()> {
         let is_gone = !disk.directory.database().exists();
         if self.database.is_none() || is_gone || disk.needs_repair.load(Relaxed) {
-            self.database = None;
+            if self.database.take().is_some() && is_gone {
+                disk.problems.report("the history was deleted, and begins again");
+            }
             let database = connect(disk)?;
             // A repair may have cost them chunks, so the dictionaries in memory are saved afresh.
             for volume in self.volumes.values_mut() {

@@ -10,6 +10,8 @@ use std::{
 pub(crate) struct Cgroup {
     pub path: Arc<str>,
     pub container_name: OnceLock<String>,
+    /// Set once [`Self::containerd_task`] is known to be one.
+    pub is_containerd_task: OnceLock<()>,
     pub pod: OnceLock<Pod>,
 }
 
@@ -36,8 +38,21 @@ impl Cgroup {
         self.path.rsplit('/').find(is_unit).map(|unit| unit.strip_prefix('_').unwrap_or(unit))
     }
 
-    /// Every runtime ends a part of the path with its 64 hex digits, but for a `.scope`.
     pub(super) fn container(&self) -> Option<&str> {
+        self.generated_id()
+            .or_else(|| Some(self.is_containerd_task.get().and(self.containerd_task())?.1))
+    }
+
+    /// The namespace and the id, if this is `/NAMESPACE/ID`. containerd lets its client choose the id.
+    pub(super) fn containerd_task(&self) -> Option<(&str, &str)> {
+        let mut parts = self.path.strip_prefix('/')?.split('/');
+        let (namespace, id) = parts.next().zip(parts.next())?;
+        let is_managed = [".slice", ".scope", ".service"].iter().any(|it| namespace.ends_with(it));
+        (!is_managed && self.generated_id().is_none()).then_some((namespace, id))
+    }
+
+    /// Every runtime ends a part of the path with its 64 hex digits, but for a `.scope`.
+    pub(super) fn generated_id(&self) -> Option<&str> {
         // conmon watches a container from outside.
         let parts = self.path.rsplit('/').take_while(|part| !part.contains("conmon"));
         parts
@@ -62,7 +77,8 @@ impl Cgroup {
 
     /// Whether it has a container or a pod whose name is not known.
     pub(crate) fn lacks_names(&self) -> bool {
-        self.container_name.get().is_none() && self.container().is_some()
+        self.container_name.get().is_none()
+            && (self.generated_id().is_some() || self.containerd_task().is_some())
             || self.pod.get().is_none() && self.pod_uid().is_some()
     }
 }

@@ -131,7 +131,13 @@ impl Task {
         TASK_LABELS.contains(&label)
             && !matches!(
                 label,
-                "exe" | "build_id" | "container_name" | "pod" | "namespace" | NS_PER_SAMPLE
+                "exe"
+                    | "build_id"
+                    | "container"
+                    | "container_name"
+                    | "pod"
+                    | "namespace"
+                    | NS_PER_SAMPLE
             )
     }
 }

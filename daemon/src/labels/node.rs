@@ -62,7 +62,13 @@ impl Node<'_> {
         if let Some(pod) = uid.as_ref().and_then(|uid| self.pod(uid)) {
             cgroup.pod.get_or_init(|| pod);
         }
-        let Some(id) = cgroup.container() else { return };
+        if let Some((namespace, id)) = cgroup.containerd_task()
+            && let Some(name) = checked(id).filter(|_| self.is_containerd_namespace(namespace))
+        {
+            cgroup.is_containerd_task.get_or_init(|| ());
+            cgroup.container_name.get_or_init(|| name);
+        }
+        let Some(id) = cgroup.generated_id() else { return };
         if let Some((pod, name)) = self.kubelet_container(id) {
             cgroup.pod.get_or_init(|| pod);
             cgroup.container_name.get_or_init(|| name);
@@ -95,6 +101,14 @@ impl Node<'_> {
         })
     }
 
+    /// Unlike that of a task, a namespace's directory outlasts the container.
+    fn is_containerd_namespace(&self, name: &str) -> bool {
+        let configured = self.setting("/etc/containerd/config.toml", &["state"]);
+        let mut states = configured.into_iter().chain(["/run/containerd".into()]);
+        let tasks = |state: PathBuf| state.join("io.containerd.runtime.v2.task").join(name);
+        name == "default" || states.any(|state| self.inside(&tasks(state)).is_dir())
+    }
+
     fn docker(&self, id: &str, user: Option<&User>) -> Option<String> {
         let settings = self.json::<DockerSettings>(Path::new("/etc/docker/daemon.json"), None);
         let usual = ["/var/lib/docker", "/var/snap/docker/common/var-lib-docker"];
@@ -108,7 +122,8 @@ impl Node<'_> {
     /// Each storage driver has a list of containers, and another of those run with `--rm`.
     fn podman(&self, id: &str, user: Option<&User>) -> Option<String> {
         let usual = ["/var/lib/containers/storage", "/run/containers/storage"];
-        let mut stores = stores(self.podman_root(), usual, user, "containers/storage");
+        let configured = self.setting("/etc/containers/storage.conf", &["storage", "graphroot"]);
+        let mut stores = stores(configured, usual, user, "containers/storage");
         stores.find_map(|Store { directory, owner }| {
             let drivers = ["overlay", "btrfs", "vfs", "zfs"].into_iter();
             let lists = drivers.flat_map(|driver| {
@@ -120,10 +135,11 @@ impl Node<'_> {
         })
     }
 
-    fn podman_root(&self) -> Option<PathBuf> {
-        let text = self.read(Path::new("/etc/containers/storage.conf"), None)?;
-        let settings: toml::Table = toml::from_slice(&text).ok()?;
-        Some(settings.get("storage")?.get("graphroot")?.as_str()?.into())
+    /// A path in a TOML file.
+    fn setting(&self, file: &str, keys: &[&str]) -> Option<PathBuf> {
+        let settings =
+            toml::Value::Table(toml::from_slice(&self.read(Path::new(file), None)?).ok()?);
+        Some(keys.iter().try_fold(&settings, |table, key| table.get(key))?.as_str()?.into())
     }
 
     fn list(&self, directory: &Path) -> impl Iterator<Item = String> {
@@ -248,6 +264,21 @@ mod tests {
             ],
         ] {
             assert_eq!(names("/docker/<id>", files), "//db", "{files:?}");
+        }
+    }
+
+    #[test]
+    fn a_task_of_containerd_is_named_by_its_id_and_no_other_cgroup_is() {
+        let tasks = ("run/containerd/io.containerd.runtime.v2.task/shop/other/log", "");
+        assert_eq!(names("/default/web", &[]), "//web");
+        assert_eq!(names("/shop/web/inner", &[tasks]), "//web");
+        let moved = [
+            ("etc/containerd/config.toml", "state = '/srv'"),
+            ("srv/io.containerd.runtime.v2.task/shop/other/log", ""),
+        ];
+        assert_eq!(names("/shop/web", &moved), "//web");
+        for path in ["/batch/web", "/shop", "/default/<id>", "/system.slice/web.service"] {
+            assert_eq!(names(path, &[tasks]), "//", "{path}");
         }
     }
 

@@ -44,11 +44,37 @@ pub(super) fn of_resource<'a>(sample: &Sample<'a>) -> Resource<'a> {
     if let Some(name) = sample.label("pod").and(sample.label("container_name")) {
         resource.insert("k8s.container.name", name);
     }
-    let service = (sample.label("container_name"))
+    if let Some(namespace) = sample.label("namespace") {
+        resource.entry("service.namespace").or_insert(namespace);
+    }
+    let service = (sample.label("pod").map(workload))
+        .or_else(|| sample.label("container_name"))
         .or_else(|| sample.label("unit")?.strip_suffix(".service"))
         .or_else(|| sample.label("exe").and(sample.label("comm")));
     resource.entry("service.name").or_insert(service.unwrap_or("kernel"));
     resource
+}
+
+/// A pod's name without what its controller has appended: a random suffix after a hash, a time or
+/// nothing, or else an ordinal.
+fn workload(pod: &str) -> &str {
+    // Kubernetes draws from these, so as not to spell words.
+    let is_random = |text: &str| text.chars().all(|c| "bcdfghjklmnpqrstvwxz2456789".contains(c));
+    let is_number = |text: &str| text.chars().all(|c| c.is_ascii_digit());
+    match pod.rsplit_once('-') {
+        Some((owner, suffix)) if suffix.len() == 5 && is_random(suffix) => {
+            let is_appended = |&(_, last): &(_, &str)| {
+                (8..=10).contains(&last.len()) && (is_random(last) || is_number(last))
+            };
+            owner.rsplit_once('-').filter(is_appended).map_or(owner, |(name, _)| name)
+        }
+        Some((name, ordinal)) if is_number(ordinal) => name,
+        _ => pod,
+    }
+}
+
+pub(super) fn base_name(path: &str) -> &str {
+    path.rsplit_once('/').map_or(path, |(_, name)| name)
 }
 
 pub(super) fn of_sample(sample: &Sample<'_>) -> impl Iterator<Item = (&'static str, AnyValue)> {

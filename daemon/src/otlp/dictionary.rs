@@ -1,6 +1,8 @@
 //! The tables of one request: each begins with an empty entry, and has no repeat and no orphan.
 
-use foldhash::HashMap;
+use std::cell::OnceCell;
+
+use foldhash::{HashMap, HashSet};
 use opentelemetry_proto::tonic::{
     common::v1::AnyValue,
     profiles::v1development::{
@@ -11,7 +13,8 @@ use opentelemetry_proto::tonic::{
 use profd_profile::{Frame, LocationId, Profile, Sample};
 use prost::Message;
 
-use super::attributes::{BUILD_ID, text};
+use super::attributes::{BUILD_ID, base_name, text};
+use crate::runtimes::Kind;
 
 struct Table<Entry> {
     entries: Vec<Entry>,
@@ -46,7 +49,7 @@ pub(super) struct Dictionary {
     strings: Table<String>,
     attributes: Table<KeyValueAndUnit>,
     stacks: Table<Stack>,
-    known_locations: HashMap<LocationId, i32>,
+    known_locations: HashMap<(LocationId, &'static str), i32>,
 }
 
 impl Dictionary {
@@ -63,22 +66,34 @@ impl Dictionary {
         self.attributes.add(KeyValueAndUnit { key_strindex, value: Some(value), unit_strindex: 0 })
     }
 
-    pub(super) fn stack(&mut self, profile: &Profile, sample: &Sample<'_>) -> i32 {
+    /// Its index, and the number of binaries in it.
+    pub(super) fn stack(&mut self, profile: &Profile, sample: &Sample<'_>) -> (i32, usize) {
+        let of_generated_code = OnceCell::new();
         let location = |&id: &LocationId| {
-            if let Some(&known) = self.known_locations.get(&id) {
+            let kind = match profile.frames_at(id).next() {
+                Some(frame) if frame.is_kernel() => "kernel",
+                Some(frame) if binary(&frame) == "[python]" => "cpython",
+                Some(frame) if [binary(&frame), frame.name].contains(&"[jit]") => {
+                    of_generated_code.get_or_init(|| compiler_of(sample))
+                }
+                _ => "native",
+            };
+            if let Some(&known) = self.known_locations.get(&(id, kind)) {
                 return known;
             }
-            let place = self.location(&profile.frames_at(id).collect::<Vec<_>>());
-            self.known_locations.insert(id, place);
+            let place = self.location(&profile.frames_at(id).collect::<Vec<_>>(), kind);
+            self.known_locations.insert((id, kind), place);
             place
         };
-        let location_indices = sample.locations().iter().map(location).collect();
-        self.stacks.add(Stack { location_indices })
+        let location_indices: Vec<_> = sample.locations().iter().map(location).collect();
+        let mapping =
+            |&place: &i32| self.locations.entries[place.unsigned_abs() as usize].mapping_index;
+        let mappings = location_indices.iter().map(mapping).collect::<HashSet<_>>().len();
+        (self.stacks.add(Stack { location_indices }), mappings)
     }
 
     /// Innermost first, and at least one.
-    fn location(&mut self, frames: &[Frame<'_>]) -> i32 {
-        let kind = if frames[0].is_kernel() { "kernel" } else { "native" };
+    fn location(&mut self, frames: &[Frame<'_>], kind: &str) -> i32 {
         let location = Location {
             mapping_index: frames[0].mapping.map_or(0, |mapping| self.mapping(mapping)),
             address: frames[0].address,
@@ -121,5 +136,22 @@ impl Dictionary {
             attribute_table: self.attributes.entries,
             stack_table: self.stacks.entries,
         }
+    }
+}
+
+fn binary<'a>(frame: &Frame<'a>) -> &'a str {
+    frame.mapping.map_or("", |mapping| mapping.file_name())
+}
+
+/// The `profile.frame.type` of a sample's generated code, by its executable or a library in its stack.
+fn compiler_of(sample: &Sample<'_>) -> &'static str {
+    let executable = sample.label("exe").map(base_name).into_iter();
+    let mut files = executable.chain(sample.frames().map(|frame| binary(&frame)));
+    let kind =
+        files.find_map(|file| if file == "java" { Some(Kind::Jvm) } else { Kind::of_file(file) });
+    match kind {
+        Some(Kind::Jvm) => "jvm",
+        Some(Kind::Node) => "v8js",
+        Some(Kind::Other) | None => "native",
     }
 }

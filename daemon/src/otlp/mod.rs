@@ -2,60 +2,71 @@
 
 mod attributes;
 mod dictionary;
+mod position;
 mod receiver;
 mod requests;
 mod retry;
 
 use std::{
-    fs, io,
-    path::{Path, PathBuf},
-    time::Duration,
+    convert::Infallible,
+    path::Path,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::{Duration, SystemTime},
 };
 
-use anyhow::{Context, Result};
-use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceRequest;
-use profd_profile::NS_PER_SAMPLE;
+use anyhow::Result;
+use futures_util::{StreamExt, stream};
+use profd_profile::{NS_PER_SAMPLE, Profile};
 use profd_proto::v1::{
-    Export, LabelFilter, ProfileType, TimeRange, WatchRequest,
-    profiler_service_server::ProfilerService, watch_request::Start, watch_response::Event,
+    Export, LabelFilter, ProfileType, TimeRange, WatchRequest, watch_request::Start,
 };
-use profd_rpc::{
-    client::{Assembler, Packed},
-    summary::length,
+use profd_rpc::summary::{ends, length};
+use tokio::{
+    sync::{Mutex, watch},
+    task::spawn_blocking,
+    time::{Instant, sleep, sleep_until},
 };
-use tokio::{sync::watch, task::spawn_blocking, time::sleep};
-use tokio_stream::StreamExt;
-use tonic::{Code, Request, Status};
+use tonic::{Code, Status};
 
 pub(crate) use self::receiver::{Header, Receiver, Url};
-use self::{receiver::Connection, retry::Backoff};
-use crate::{problems::Problems, service::Service};
+use self::{position::Position, receiver::Connection, requests::Request, retry::Backoff};
+use crate::{
+    problems::Problems,
+    service::{Follower, Item, Service, WindowInParts},
+};
 
-/// In the state directory.
-const CURSOR_FILE: &str = "otlp.cursor";
-const PAUSE: Duration = Duration::from_secs(1);
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_mins(1);
+/// All hosts close their windows at the same instant, so each waits for a time of its own, up to this.
+const LONGEST_DELAY: Duration = Duration::from_secs(8);
+/// Below Pyroscope's default rate limit, which is 4 MiB.
+const BYTES_PER_SECOND: f64 = (3 << 20) as f64;
+/// Pyroscope takes half a second to answer each, and a window can have hundreds.
+const REQUESTS_AT_ONCE: usize = 64;
+const DROPPED: &str = "the OTLP export dropped profiles";
 
 pub(crate) struct Exporter {
     connection: Connection,
-    cursor_file: PathBuf,
-    cursor: Option<String>,
+    position: Position,
+    /// How long after its end a window is sent.
+    delay: Duration,
+    /// When the rate limit allows the next request.
+    next_send: Mutex<Instant>,
+    /// In the current window.
+    has_reported_a_drop: AtomicBool,
     progress: watch::Sender<Export>,
     problems: Problems,
 }
 
 impl Exporter {
     pub(crate) fn new(receiver: &Receiver, state_dir: &Path, problems: Problems) -> Result<Self> {
-        let cursor_file = state_dir.join(CURSOR_FILE);
-        let cursor = match fs::read(&cursor_file) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            read => Some(read.with_context(|| format!("cannot read {}", cursor_file.display()))?),
-        };
-        let cursor = cursor.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         let progress = Export { endpoint: receiver.url.to_string(), ..Export::default() };
         Ok(Self {
             connection: Connection::new(receiver)?,
-            cursor,
-            cursor_file,
+            position: Position::load(state_dir)?,
+            delay: LONGEST_DELAY.mul_f64(fastrand::f64()),
+            next_send: Instant::now().into(),
+            has_reported_a_drop: false.into(),
             progress: watch::Sender::new(progress),
             problems,
         })
@@ -67,83 +78,109 @@ impl Exporter {
 
     /// Ends once the last window has been sent.
     pub(crate) async fn run(mut self, service: Service) -> Result<()> {
+        let mut pause = FIRST_PAUSE;
         loop {
-            match self.follow(&service).await {
-                Err(status) if status.code() == Code::InvalidArgument => {
+            let before = self.position.cursor.clone();
+            let Err(status) = self.follow(&service).await;
+            match status.code() {
+                Code::InvalidArgument => {
                     self.problems
                         .report("the OTLP export starts from now, in a history that is new to it");
-                    self.cursor = None;
+                    self.position.cursor = None;
                 }
-                Err(status) if status.code() == Code::OutOfRange => continue,
-                Err(status)
-                    if matches!(status.code(), Code::ResourceExhausted | Code::Internal) =>
-                {
+                Code::ResourceExhausted | Code::Internal => {
                     self.progress.send_modify(|it| status.message().clone_into(&mut it.error));
                 }
                 _ => {}
             }
+            let is_stuck = before.is_some() && before == self.position.cursor;
+            pause = if is_stuck { LONGEST_PAUSE.min(2 * pause) } else { FIRST_PAUSE };
             tokio::select! {
                 () = service.ended() => return Ok(()),
-                () = sleep(PAUSE) => {}
+                () = sleep(pause) => {}
             }
         }
     }
 
-    async fn follow(&mut self, service: &Service) -> Result<(), Status> {
+    async fn follow(&mut self, service: &Service) -> Result<Infallible, Status> {
         let request = WatchRequest {
-            start: self.cursor.clone().map(Start::Cursor),
+            start: self.position.cursor.clone().map(Start::Cursor),
             profile_type: ProfileType::Wall.into(),
             // A receiver would make a series of each value.
             labels: Some(LabelFilter { names: vec![NS_PER_SAMPLE.to_owned()], exclude: true }),
             ..<_>::default()
         };
-        let mut responses = service.watch(Request::new(request)).await?.into_inner();
-        let mut assembler = Assembler::default();
-        let internal = |error: anyhow::Error| Status::internal(format!("{error:#}"));
-        while let Some(response) = responses.try_next().await? {
-            match response.event {
-                Some(Event::Chunk(chunk)) => match assembler.add(chunk).map_err(internal)? {
-                    Some(window) => self.export(window).await.map_err(internal)?,
-                    None => continue,
-                },
-                Some(Event::Expired(range)) => self.count_expired(&range),
-                Some(Event::Started(_)) | None => {}
+        let mut windows = Follower::new(service, request)?;
+        loop {
+            if let Err(error) = self.position.advance(windows.cursor.to_string()).await {
+                self.problems.report(format!("the OTLP export cannot save its place: {error}"));
             }
-            self.advance(response.cursor).await;
+            match windows.next_in_parts().await? {
+                Item::Window(window) => {
+                    tokio::select! {
+                        () = service.ended() => {}
+                        () = sleep(self.time_until_due(&window)) => {}
+                    }
+                    self.export(window).await;
+                }
+                Item::Expired(range) => self.count_expired(&range),
+            }
         }
-        Ok(())
     }
 
-    async fn export(&mut self, window: Packed) -> Result<()> {
-        let end = window.summary.range.and_then(|range| range.end);
-        let convert = || {
-            window.unpack().map(|answer| requests::of(&answer.profile, (&answer.summary).into()))
-        };
-        for request in spawn_blocking(convert).await?? {
-            self.deliver(request).await;
+    fn time_until_due(&self, window: &WindowInParts) -> Duration {
+        let end = window.summary.range.as_ref().and_then(ends).map(|(_, end)| end);
+        let age = end.and_then(|end| SystemTime::now().duration_since(end).ok());
+        self.delay.saturating_sub(age.unwrap_or_default())
+    }
+
+    async fn export(&self, WindowInParts { files, summary }: WindowInParts) {
+        self.has_reported_a_drop.store(false, Relaxed);
+        for file in files {
+            let lost = (&summary).into();
+            let convert = move || Profile::from_pprof(&file).map(|part| requests::of(&part, lost));
+            match spawn_blocking(convert).await.map_err(anyhow::Error::from).and_then(|it| Ok(it?))
+            {
+                Ok(requests) => self.deliver_all(requests).await,
+                Err(error) => {
+                    self.count_dropped(&format!("a window cannot be read: {error}"));
+                }
+            }
         }
-        self.progress.send_modify(|it| it.done_until = end);
-        Ok(())
+        self.progress.send_modify(|it| it.done_until = summary.range.and_then(|range| range.end));
+    }
+
+    /// The first goes alone, so that a receiver that is down or full gets one try and not many.
+    async fn deliver_all(&self, mut requests: Vec<Request>) {
+        requests.retain(|request| !self.position.was_sent(&request.id));
+        let mut requests = requests.into_iter();
+        if let Some(first) = requests.next() {
+            self.deliver(first).await;
+        }
+        stream::iter(requests).for_each_concurrent(REQUESTS_AT_ONCE, |it| self.deliver(it)).await;
     }
 
     /// Returns once it is accepted, or refused for good.
-    async fn deliver(&mut self, request: ExportProfilesServiceRequest) {
+    async fn deliver(&self, request: Request) {
         let mut backoff = Backoff::default();
-        let response = loop {
-            let status = match self.connection.send(request.clone()).await {
-                Ok(response) => break response,
+        let outcome = loop {
+            self.keep_to_the_rate(request.expanded_bytes).await;
+            let status = match self.connection.send(request.message.clone()).await {
+                Ok(response) => break Ok(response),
                 Err(status) => status,
             };
-            let (reason, pause) = (retry::reason(&status), backoff.after(&status));
-            let Some(pause) = pause else {
-                self.problems
-                    .report(format!("the OTLP receiver refused profiles for good: {reason}"));
-                return self.progress.send_modify(|it| it.dropped_requests += 1);
-            };
-            self.progress.send_modify(|it| it.error = reason);
+            let Some(pause) = backoff.after(&status) else { break Err(retry::reason(&status)) };
+            self.progress.send_modify(|it| it.error = retry::reason(&status));
             sleep(pause).await;
         };
-        let partial = response.partial_success.unwrap_or_default();
+        self.position.note_sent(request.id);
+        let partial = match outcome {
+            Ok(response) => response.partial_success.unwrap_or_default(),
+            Err(reason) => {
+                return self
+                    .count_dropped(&format!("the receiver refused them for good: {reason}"));
+            }
+        };
         if !partial.error_message.is_empty() {
             self.problems.report(format!("the OTLP receiver says: {}", partial.error_message));
         }
@@ -155,23 +192,27 @@ impl Exporter {
         });
     }
 
+    async fn keep_to_the_rate(&self, bytes: usize) {
+        let mut next = self.next_send.lock().await;
+        if *next > Instant::now() {
+            sleep_until(*next).await;
+        }
+        *next = Instant::now() + Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND);
+    }
+
+    fn count_dropped(&self, reason: &str) {
+        // One outage can cause thousands, each with a text of its own, which would crowd out the rest.
+        if !self.has_reported_a_drop.swap(true, Relaxed) {
+            self.problems.withdraw(DROPPED);
+            self.problems.report(format!("{DROPPED}: {reason}"));
+        }
+        self.progress.send_modify(|it| it.dropped_requests += 1);
+    }
+
     fn count_expired(&self, range: &TimeRange) {
         self.progress.send_modify(|it| {
             let before = it.expired.and_then(|it| Duration::try_from(it).ok()).unwrap_or_default();
             it.expired = (before + length(range)).try_into().ok();
         });
-    }
-
-    async fn advance(&mut self, cursor: String) {
-        self.cursor = Some(cursor.clone());
-        let (file, draft) = (self.cursor_file.clone(), self.cursor_file.with_extension("new"));
-        let saved = spawn_blocking(move || {
-            fs::write(&draft, cursor)?;
-            fs::File::open(&draft)?.sync_data()?;
-            fs::rename(draft, file)
-        });
-        if let Ok(Err(error)) = saved.await {
-            self.problems.report(format!("the OTLP export cannot save its place: {error}"));
-        }
     }
 }

@@ -86,14 +86,15 @@ impl Connection {
     }
 
     pub(super) async fn send(
-        &mut self,
+        &self,
         profiles: ExportProfilesServiceRequest,
     ) -> Result<ExportProfilesServiceResponse, Status> {
         let mut request = Request::new(profiles);
         for Header(name, value) in &self.headers {
             request.metadata_mut().append(name, value.clone());
         }
-        let sent = tokio::time::timeout(2 * TIMEOUT, self.client.export(request)).await;
+        let mut client = self.client.clone();
+        let sent = tokio::time::timeout(2 * TIMEOUT, client.export(request)).await;
         Ok(sent.map_err(|_| Status::deadline_exceeded("no answer in time"))??.into_inner())
     }
 }

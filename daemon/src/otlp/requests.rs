@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::UNIX_EPOCH};
 
+use foldhash::HashMap;
 use opentelemetry_proto::tonic::{
     collector::profiles::v1development::ExportProfilesServiceRequest,
     common::v1::{InstrumentationScope, KeyValue},
@@ -12,28 +13,44 @@ use profd_profile::{Measure, Profile, ProfileType, Sample};
 use profd_rpc::losses::Losses;
 use prost::Message;
 
-use super::{attributes, dictionary::Dictionary};
+use super::{attributes, dictionary::Dictionary, position::ProfileId};
 use crate::clock::nanoseconds;
 
-/// Stock gRPC servers take 4 MiB.
-const MAX_BYTES: usize = 3 << 20;
-/// Pyroscope's default limit for a profile.
-const MAX_SAMPLES: usize = 16_000;
+/// Of [`Request::expanded_bytes`]. Pyroscope's default rate limit lets 2 MiB through at once.
+const MAX_BYTES: usize = 1 << 20;
+/// What a sample, each of its attributes, frames and binaries add to that.
+const SAMPLE_BYTES: usize = 32;
+const ATTRIBUTE_BYTES: usize = 8;
+const FRAME_BYTES: usize = 2;
+const MAPPING_BYTES: usize = 32;
 
-/// Time on a CPU and time off it never share a request.
-pub(super) fn of(window: &Profile, lost: Losses) -> Vec<ExportProfilesServiceRequest> {
-    let (off, on): (Vec<_>, Vec<_>) = window.samples().partition(|it| window.is_off_cpu(it));
-    let parts = on.chunks(MAX_SAMPLES).chain(off.chunks(MAX_SAMPLES));
+/// It has one profile. Pyroscope keeps some profiles of a request that it refuses, so one with several
+/// could not be sent again.
+pub(super) struct Request {
+    pub message: ExportProfilesServiceRequest,
+    pub id: ProfileId,
+    /// At least its size as Pyroscope counts it: as pprof, with the binaries repeated for each sample.
+    pub expanded_bytes: usize,
+}
+
+pub(super) fn of(window: &Profile, lost: Losses) -> Vec<Request> {
+    let (mut profiles, mut keys) = (BTreeMap::<_, Vec<_>>::new(), HashMap::default());
+    for sample in window.samples() {
+        let new = || (window.is_off_cpu(&sample), attributes::of_resource(&sample));
+        let key = keys.entry(sample.labels_id()).or_insert_with(new);
+        match profiles.get_mut(key) {
+            Some(samples) => samples.push(sample),
+            None => drop(profiles.insert(key.clone(), vec![sample])),
+        }
+    }
+    // No more than this many fit, which spares building a request that is far too large.
+    let parts = profiles.values().flat_map(|all| all.chunks(MAX_BYTES / (4 * SAMPLE_BYTES)));
     parts.flat_map(|samples| halve_to_fit(window, lost, samples)).collect()
 }
 
-fn halve_to_fit(
-    window: &Profile,
-    lost: Losses,
-    samples: &[Sample<'_>],
-) -> Vec<ExportProfilesServiceRequest> {
+fn halve_to_fit(window: &Profile, lost: Losses, samples: &[Sample<'_>]) -> Vec<Request> {
     let whole = request(window, lost, samples);
-    if whole.encoded_len() <= MAX_BYTES || samples.len() == 1 {
+    if whole.expanded_bytes <= MAX_BYTES || samples.len() == 1 {
         return vec![whole];
     }
     drop(whole);
@@ -41,9 +58,9 @@ fn halve_to_fit(
     halves.flat_map(|half| halve_to_fit(window, lost, half)).collect()
 }
 
-fn request(window: &Profile, lost: Losses, samples: &[Sample<'_>]) -> ExportProfilesServiceRequest {
-    let mut dictionary = Dictionary::default();
-    let mut resources = BTreeMap::<_, Vec<_>>::new();
+/// The samples share a resource, and are all on a CPU or all off it.
+fn request(window: &Profile, lost: Losses, samples: &[Sample<'_>]) -> Request {
+    let (mut dictionary, mut repeated_bytes) = (Dictionary::default(), 0);
     let (values, worth, period, lost) = if window.is_off_cpu(&samples[0]) {
         (&Measure::OffCpu, &Measure::OffCpu, 1, lost.of(ProfileType::OffCpu).total())
     } else {
@@ -54,50 +71,52 @@ fn request(window: &Profile, lost: Losses, samples: &[Sample<'_>]) -> ExportProf
             lost.of(ProfileType::Cpu).total(),
         )
     };
-    for sample in samples {
-        let attributes = attributes::of_sample(sample);
+    let resource = attributes::of_resource(&samples[0]);
+    let convert = |sample| {
+        let attribute_indices: Vec<_> = attributes::of_sample(sample)
+            .map(|(key, value)| dictionary.attribute(key, value))
+            .collect();
+        let (stack_index, mappings) = dictionary.stack(window, sample);
+        repeated_bytes += SAMPLE_BYTES
+            + ATTRIBUTE_BYTES * attribute_indices.len()
+            + FRAME_BYTES * sample.locations().len()
+            + MAPPING_BYTES * mappings;
         // Receivers multiply by the period, so samples at a lower rate count for more.
         let count = (sample.value + period / 2) / period;
-        resources.entry(attributes::of_resource(sample)).or_default().push(otlp::Sample {
-            attribute_indices: attributes
-                .map(|(key, value)| dictionary.attribute(key, value))
-                .collect(),
-            stack_index: dictionary.stack(window, sample),
-            values: vec![count.try_into().unwrap_or(i64::MAX)],
-            ..otlp::Sample::default()
-        });
-    }
+        let values = vec![count.try_into().unwrap_or(i64::MAX)];
+        otlp::Sample { stack_index, attribute_indices, values, ..otlp::Sample::default() }
+    };
+    let samples = samples.iter().map(convert).collect();
     let start = window.start().and_then(|start| start.duration_since(UNIX_EPOCH).ok());
     let [sample_type, period_type] = [values, worth]
         .map(Measure::name_and_unit)
         .map(|(name, unit)| Some(dictionary.value_type(name, unit)));
     let lost =
         (lost > 0).then(|| dictionary.attribute(attributes::LOST_SAMPLES, attributes::count(lost)));
-    let header = otlp::Profile {
+    let profile = otlp::Profile {
         attribute_indices: lost.into_iter().collect(),
         sample_type,
+        samples,
         period_type,
         period: period.try_into().unwrap_or(i64::MAX),
         time_unix_nano: nanoseconds(start.unwrap_or_default()),
         duration_nano: nanoseconds(window.duration()),
         ..otlp::Profile::default()
     };
-    let dictionary = dictionary.finish();
-    let seed = blake3::hash(&dictionary.encode_to_vec());
-    let profiles = |(resource, samples)| {
-        resource_profiles(resource, otlp::Profile { samples, ..header.clone() }, &seed)
+    let mut message = ExportProfilesServiceRequest {
+        resource_profiles: vec![resource_profiles(resource, profile)],
+        dictionary: Some(dictionary.finish()),
     };
-    ExportProfilesServiceRequest {
-        resource_profiles: resources.into_iter().map(profiles).collect(),
-        dictionary: Some(dictionary),
-    }
+    // The id follows from the content, so that a repeat can be told.
+    let (encoded, mut id) = (message.encode_to_vec(), ProfileId::default());
+    blake3::Hasher::new().update(&encoded).finalize_xof().fill(&mut id);
+    message.resource_profiles[0].scope_profiles[0].profiles[0].profile_id = id.into();
+    Request { message, id, expanded_bytes: encoded.len() + repeated_bytes }
 }
 
-/// The profile's id follows from its content, so that a receiver can tell a repeat.
 fn resource_profiles(
     attributes: attributes::Resource<'_>,
     profile: otlp::Profile,
-    seed: &blake3::Hash,
 ) -> ResourceProfiles {
     let attribute = |(key, value): (&str, &str)| KeyValue {
         key: key.to_owned(),
@@ -105,17 +124,14 @@ fn resource_profiles(
         key_strindex: 0,
     };
     let attributes = attributes.into_iter().map(attribute).collect();
-    let resource = Resource { attributes, ..Resource::default() };
-    let content = [resource.encode_to_vec(), profile.encode_to_vec()].concat();
-    let profile_id = blake3::keyed_hash(seed.as_bytes(), &content).as_bytes()[..16].to_vec();
     let scope = InstrumentationScope {
         name: "profd".to_owned(),
         version: env!("CARGO_PKG_VERSION").to_owned(),
         ..InstrumentationScope::default()
     };
-    let profiles = vec![otlp::Profile { profile_id, ..profile }];
+    let profiles = vec![profile];
     ResourceProfiles {
-        resource: Some(resource),
+        resource: Some(Resource { attributes, ..Resource::default() }),
         scope_profiles: vec![ScopeProfiles { scope: Some(scope), profiles, ..<_>::default() }],
         schema_url: String::new(),
     }
@@ -128,6 +144,66 @@ mod tests {
     use profd_profile::{ProfileBuilder, SourceLine};
 
     use super::*;
+
+    const MAX_SAMPLES: usize = 16_000;
+
+    fn of(window: &Profile, lost: Losses) -> Vec<ExportProfilesServiceRequest> {
+        super::of(window, lost).into_iter().map(|request| request.message).collect()
+    }
+
+    #[test]
+    fn each_workload_is_a_service_in_a_request_of_its_own() {
+        let mut builder = ProfileBuilder::new();
+        for pod in [
+            "cart-5d9c7b6f8d-x2v7k",
+            "auth-0",
+            "agent-q8z5w",
+            "report-29384756-b4kpt",
+            "debug-shell",
+        ] {
+            let labels =
+                builder.labels(&[("pod", pod), ("namespace", "shop"), ("container_name", "app")]);
+            builder.sample(labels, &[], 1, 10);
+        }
+        let service = |request: &ExportProfilesServiceRequest| {
+            let [only] = &request.resource_profiles[..] else { panic!("{request:?}") };
+            let all = &only.resource.as_ref().unwrap().attributes;
+            let value = |key| all.iter().find(|it| it.key == key).unwrap().value.clone().unwrap();
+            assert_eq!(value("service.namespace"), attributes::text("shop"));
+            value("service.name")
+        };
+        let requests =
+            of(&builder.finish(UNIX_EPOCH, Duration::from_secs(10), 10), Losses::default());
+        let expected = ["agent", "auth", "cart", "debug-shell", "report"].map(attributes::text);
+        assert_eq!(requests.iter().map(service).collect::<Vec<_>>(), expected);
+    }
+
+    #[test]
+    fn frames_have_the_type_of_their_runtime() {
+        for (exe, paths, expected) in [
+            ("/bin/app", ["[python]", "/bin/app"], ["cpython", "native"]),
+            ("/jdk/bin/java", ["[jit]", "/jdk/bin/java"], ["jvm", "native"]),
+            ("/bin/launcher", ["[jit]", "/jdk/lib/libjvm.so"], ["jvm", "native"]),
+            ("/bin/node", ["[jit]", "/lib/libc.so.6"], ["v8js", "native"]),
+            ("/bin/grep", ["[jit]", "/bin/grep"], ["native", "native"]),
+        ] {
+            let mut builder = ProfileBuilder::new();
+            let stack = paths.map(|path| {
+                let mapping = builder.mapping(path, "");
+                builder.location(Some(mapping), 1, &[SourceLine::named("f")])
+            });
+            let labels = builder.labels(&[("exe", exe)]);
+            builder.sample(labels, &stack, 1, 10);
+            let window = builder.finish(UNIX_EPOCH, Duration::from_secs(10), 10);
+            let tables = of(&window, Losses::default()).remove(0).dictionary.unwrap();
+            let kind = |location: &otlp::Location| {
+                let place = usize::try_from(location.attribute_indices[0]).unwrap();
+                tables.attribute_table[place].value.clone().unwrap()
+            };
+            let kinds: Vec<_> = tables.location_table[1..].iter().map(kind).collect();
+            assert_eq!(kinds, expected.map(attributes::text), "{exe}");
+        }
+    }
 
     #[test]
     fn time_off_a_cpu_is_a_profile_of_its_own_type() {

@@ -1,10 +1,6 @@
 //! Which failures OTLP allows to be tried again, and when.
 
-use std::{
-    error::Error,
-    hash::{BuildHasher, RandomState},
-    time::Duration,
-};
+use std::{error::Error, time::Duration};
 
 use profd_rpc::client::root_cause;
 use tonic::{Code, Status};
@@ -13,12 +9,17 @@ use tonic_types::StatusExt;
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const LONGEST_REQUESTED_PAUSE: Duration = Duration::from_hours(1);
+/// About a quarter of an hour. A receiver whose limit is below one request would hold up all others.
+const MOST_RATE_LIMITED_TRIES: u32 = 40;
 
-pub(super) struct Backoff(Duration);
+pub(super) struct Backoff {
+    pause: Duration,
+    rate_limited_tries: u32,
+}
 
 impl Default for Backoff {
     fn default() -> Self {
-        Self(FIRST_PAUSE)
+        Self { pause: FIRST_PAUSE, rate_limited_tries: 0 }
     }
 }
 
@@ -29,7 +30,14 @@ impl Backoff {
         let may_retry = match status.code() {
             // The receiver has not answered at all.
             _ if status.source().is_some() => true,
-            Code::ResourceExhausted => requested.is_some(),
+            // Nor has it if the stream was cut, for which tonic has no code of its own.
+            Code::Unknown => status.message().contains("missing grpc-status"),
+            Code::ResourceExhausted if requested.is_some() => true,
+            // Pyroscope gives no delay, which in OTLP means that the refusal is final.
+            Code::ResourceExhausted if status.message().contains("rate limit") => {
+                self.rate_limited_tries += 1;
+                self.rate_limited_tries < MOST_RATE_LIMITED_TRIES
+            }
             Code::Cancelled
             | Code::DeadlineExceeded
             | Code::Aborted
@@ -39,9 +47,8 @@ impl Backoff {
             _ => false,
         };
         // So that a fleet does not come back all at once.
-        let percent = u32::try_from(RandomState::new().hash_one(()) % 50).unwrap_or(0);
-        let own = self.0 * (100 - percent) / 100;
-        self.0 = (2 * self.0).min(LONGEST_PAUSE);
+        let own = self.pause * fastrand::u32(51..=100) / 100;
+        self.pause = (2 * self.pause).min(LONGEST_PAUSE);
         let requested = requested.and_then(|it| it.retry_delay).unwrap_or_default();
         may_retry.then_some(own.max(requested.min(LONGEST_REQUESTED_PAUSE)))
     }
@@ -69,6 +76,14 @@ mod tests {
         let details = ErrorDetails::with_retry_info(delay);
         let throttled = Status::with_error_details(Code::ResourceExhausted, "", details);
         assert_eq!(Backoff::default().after(&throttled), delay);
+    }
+
+    #[test]
+    fn a_rate_limit_without_a_delay_is_retried_for_a_while() {
+        let status = Status::resource_exhausted("push rate limit (4.0 MiB) exceeded");
+        let mut backoff = Backoff::default();
+        let waited: Duration = std::iter::from_fn(|| backoff.after(&status)).sum();
+        assert!((8..20).contains(&(waited.as_secs() / 60)), "{waited:?}");
     }
 
     #[test]

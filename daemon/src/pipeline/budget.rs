@@ -39,6 +39,8 @@ pub(super) struct Budget {
     pub cost: f64,
     /// When the current interval began, and the CPU time that had been spent by then.
     since: (Timestamp, Duration),
+    /// What this interval has spent on work that no lower rate would lessen.
+    exempt: Duration,
     /// A recording set the rate for some of this interval, so its cost says nothing of ours.
     was_overruled: bool,
     /// How many intervals in a row were within the limit at this step.
@@ -54,6 +56,7 @@ impl Budget {
             step: 0,
             cost: 0.0,
             since: (now, spent),
+            exempt: Duration::ZERO,
             was_overruled: false,
             calm: 0,
             switch_rate: None,
@@ -65,6 +68,11 @@ impl Budget {
             Rate::Fixed(hertz) => hertz,
             Rate::Within(_) => RATES[self.step],
         }
+    }
+
+    /// Keeps one process's excess from lowering the rate of all the others.
+    pub(super) fn exempt(&mut self, time: Duration) {
+        self.exempt += time;
     }
 
     pub(super) fn note_frequency(&mut self, in_force: u32) {
@@ -101,6 +109,7 @@ impl Budget {
             return;
         }
         let (_, before) = std::mem::replace(&mut self.since, (now, spent));
+        let before = before + std::mem::take(&mut self.exempt);
         self.cost = 100.0 * spent.saturating_sub(before).div_duration_f64(elapsed * cpus.max(1));
         match (self.rate, std::mem::take(&mut self.was_overruled)) {
             (Rate::Fixed(_), _) => (self.step, self.switch_rate) = (0, None),
@@ -178,6 +187,17 @@ mod tests {
             [(49, 250), (49, 62), (49, 15), (49, 10), (37, 10), (49, 10), (49, 20), (49, 20)];
         assert_eq!([12, 12, 12, 12, 12, 4, 4, 8].map(&mut pass), expected);
         assert_eq!(budget.switch_rate(true), FULL_SWITCH_RATE);
+    }
+
+    #[test]
+    fn exempt_time_lowers_no_rate_and_counts_for_one_interval() {
+        let start = Timestamp::default();
+        let mut budget = Budget::new(Rate::Within(1.0), start, Duration::ZERO);
+        budget.exempt(INTERVAL);
+        budget.review(start + INTERVAL, INTERVAL, 1);
+        assert_eq!(budget.frequency(), 49);
+        budget.review(start + 2 * INTERVAL, 2 * INTERVAL, 1);
+        assert_eq!(budget.frequency(), 7);
     }
 
     #[test]

@@ -12,10 +12,13 @@ use foldhash::HashMap;
 use profd_symbols::{Layout, Part};
 
 use crate::{
-    binaries::{Binary, Compiler, LayoutSlot, LocalBinary, Names, OpenFile, Precedence},
+    binaries::{Binary, Compiler, Failure, LayoutSlot, LocalBinary, Names, OpenFile, Precedence},
     clock::Timestamp,
     problems::Problems,
-    sampler::{FileMapping, FileName, FileVersion, MappedInode, Pid, PinError, PinnedFile, System},
+    sampler::{
+        FileMapping, FileName, FileVersion, MappedInode, Pid, PinError, PinnedFile, RemoteMount,
+        System,
+    },
 };
 
 /// A file is kept in existence for the samples that come this long after it was last mapped.
@@ -26,8 +29,10 @@ const MAX_FILES: usize = 2048;
 /// Each takes two of the 65,530 mappings that the kernel allows a process.
 const MAX_FILES_IN_USE: usize = 16_384;
 const KEEP_UNUSED: Duration = Duration::from_mins(10);
-const RETRY_OPEN: Duration = Duration::from_secs(1);
-const RETRY_COMPILE: Duration = Duration::from_mins(10);
+const RETRY_TRANSIENT: Duration = Duration::from_secs(1);
+const RETRY_PERMANENT: Duration = Duration::from_mins(10);
+/// Waiting samples hold up windows and queries, so none waits for a file that has taken this long.
+const LONGEST_COMPILE: Duration = Duration::from_secs(30);
 /// Better debug information is looked for this long after the first sample, then ever more rarely.
 const FIRST_REVIEW: Duration = Duration::from_secs(10);
 const RAREST_REVIEW: Duration = Duration::from_mins(1);
@@ -37,8 +42,9 @@ pub(super) struct CodeFile {
     pub binary: LocalBinary,
     layout: LayoutSlot,
     version: Option<FileVersion>,
+    mount: Option<RemoteMount>,
     /// Stands for the binary in frames that could not wait for its layout.
-    unnamed: OnceCell<LocalBinary>,
+    by_offset: OnceCell<LocalBinary>,
     found: Timestamp,
     last_used: Cell<Timestamp>,
     next_review: Cell<Timestamp>,
@@ -56,6 +62,7 @@ impl CodeFile {
         binary: Arc<Binary>,
         layout: LayoutSlot,
         version: Option<FileVersion>,
+        mount: Option<RemoteMount>,
         now: Timestamp,
     ) -> Rc<Self> {
         let (last_used, next_review) = (Cell::new(now), Cell::new(now + FIRST_REVIEW));
@@ -63,7 +70,8 @@ impl CodeFile {
             binary: binary.into(),
             layout,
             version,
-            unnamed: OnceCell::new(),
+            mount,
+            by_offset: OnceCell::new(),
             found: now,
             last_used,
             next_review,
@@ -76,17 +84,24 @@ impl CodeFile {
         })
     }
 
+    /// Whether samples should wait for its layout.
+    pub(super) fn is_worth_waiting_for(&self, now: Timestamp) -> bool {
+        !self.binary.is_stalled() && now < self.found + LONGEST_COMPILE
+    }
+
     /// For frames of which only the file offset is known, which must never be looked up as an address.
-    pub(super) fn unnamed(&self) -> LocalBinary {
-        self.unnamed
-            .get_or_init(|| Binary::user(self.binary.path.clone(), Names::Unavailable).into())
-            .clone()
+    pub(super) fn by_offset(&self) -> LocalBinary {
+        let key = |version| format!("offsets-{}", blake3::hash(format!("{version:?}").as_bytes()));
+        self.by_offset.get_or_init(|| self.binary.by_offset(self.version.map(key)).into()).clone()
     }
 
     /// Whether it failed long enough ago to be worth another try.
     pub(super) fn is_due_for_retry(&self, now: Timestamp) -> bool {
-        let delay = if self.version.is_some() { RETRY_COMPILE } else { RETRY_OPEN };
-        matches!(self.compiled(), Compiled::Failed) && now > self.found + delay
+        match self.layout.get() {
+            Some(Err(Failure::Transient)) => now > self.found + RETRY_TRANSIENT,
+            Some(Err(Failure::Permanent)) => now > self.found + RETRY_PERMANENT,
+            Some(Ok(_)) | None => false,
+        }
     }
 }
 
@@ -158,11 +173,12 @@ impl Files {
                     return known.clone();
                 }
                 let binary = Binary::user(path(), Names::Pending);
+                let mount = system.remote_mount(pids, &pinned);
+                let opened = open(system, pids, file, &binary, pinned, mount.clone());
                 if self.known.len() < MAX_FILES_IN_USE
-                    && let Some(layout) =
-                        self.compiler.compile(open(system, pids, file, &binary, pinned), precedence)
+                    && let Some(layout) = self.compiler.compile(opened, precedence)
                 {
-                    let new = CodeFile::new(binary, layout, Some(version), now);
+                    let new = CodeFile::new(binary, layout, Some(version), mount, now);
                     self.known.insert(key, new.clone());
                     return new;
                 }
@@ -171,17 +187,13 @@ impl Files {
             Err(error) => error.to_string(),
         };
         self.problems.report(format!("{} has no names: {reason}", path()));
-        CodeFile::new(
-            Binary::user(path(), Names::Unavailable),
-            Arc::new(OnceLock::from(None)),
-            None,
-            now,
-        )
+        let layout = Arc::new(OnceLock::from(Err(Failure::Transient)));
+        CodeFile::new(Binary::user(path(), Names::Unavailable), layout, None, None, now)
     }
 
     /// Notes a sample in `code`, and now and then looks for better debug information.
     pub(super) fn touch(
-        &self,
+        &mut self,
         system: &dyn System,
         pids: &[Pid],
         file: &FileMapping,
@@ -194,23 +206,28 @@ impl Files {
         }
         code.next_review.set(now + now.since(code.found).min(RAREST_REVIEW));
         if let Compiled::Ready(layout) = code.compiled()
-            && !code.binary.is_pending()
+            && !(code.binary.is_pending() || code.binary.is_stalled())
             && let Ok(pinned) = system.pin(pids, file)
         {
-            self.compiler.review(open(system, pids, file, &code.binary, pinned), layout.clone());
+            let opened = open(system, pids, file, &code.binary, pinned, code.mount.clone());
+            self.compiler.review(opened, layout.clone());
         }
     }
 
-    pub(super) fn holds_any(&self) -> bool {
-        !self.held.is_empty()
+    pub(super) fn has_chores(&self) -> bool {
+        !self.held.is_empty() || self.compiler.has_chores()
     }
 
     /// A sample that waits for one file has yet to ask for those of its callers.
     pub(super) fn sweep(&mut self, now: Timestamp, oldest_waiting: Timestamp) {
+        self.compiler.sweep(now);
         self.held.retain(|_, (_, last_mapped)| now.min(oldest_waiting) < *last_mapped + HOLD);
         let keep = if self.known.len() > MAX_FILES { HOLD } else { KEEP_UNUSED };
-        self.known
-            .retain(|_, code| Rc::strong_count(code) > 1 || now < code.last_used.get() + keep);
+        let unused = self.known.extract_if(|_, code| {
+            Rc::strong_count(code) == 1 && now >= code.last_used.get() + keep
+        });
+        self.compiler
+            .release(unused.map(|(_, code)| (code.binary.shared(), code.layout.clone())).collect());
     }
 
     fn pin(
@@ -238,8 +255,9 @@ fn open(
     file: &FileMapping,
     binary: &Arc<Binary>,
     pinned: PinnedFile,
+    mount: Option<RemoteMount>,
 ) -> OpenFile {
     let root = pids.iter().find_map(|&pid| system.root(pid));
     let FileName { path, part, .. } = file.name.clone();
-    OpenFile { binary: binary.clone(), pinned, path, root, part }
+    OpenFile { binary: binary.clone(), pinned, path, root, part, mount }
 }

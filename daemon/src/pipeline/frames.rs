@@ -156,8 +156,12 @@ impl Frames<'_, '_> {
             return Ok(cursor.map_or(Rule::MISSING, Cursor::frame_pointer_rule));
         };
         let code = self.context.code(self.pids, &region.mapping, file, Precedence::InTurn);
+        let Context { may_wait, now, .. } = *self.context;
         let reason = match code.compiled() {
-            Compiled::NotYet if self.context.may_wait => return Err(Halt::Waiting),
+            Compiled::NotYet if may_wait && code.is_worth_waiting_for(now) => {
+                return Err(Halt::Waiting);
+            }
+            Compiled::NotYet if code.binary.is_stalled() => Truncation::StalledMount,
             Compiled::NotYet => Truncation::RulesTooLate,
             Compiled::Failed => Truncation::UnreadableFile,
             Compiled::Ready(layout) => {
@@ -175,7 +179,7 @@ impl Frames<'_, '_> {
             }
         };
         let offset = space::file_offset(file, address).unwrap_or_default();
-        self.list.push(Frame::Code(code.unnamed(), LinkAddress(offset.0)));
+        self.list.push(Frame::Code(code.by_offset(), LinkAddress(offset.0)));
         Err(Halt::Truncated(reason))
     }
 

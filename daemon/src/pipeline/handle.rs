@@ -42,6 +42,7 @@ pub(super) enum Request {
     SetRate(Rate, Reply<()>),
     SetLimit(Limit, Reply<anyhow::Result<()>>),
     KeepOffCpu(bool, Reply<anyhow::Result<()>>),
+    Flush(Reply<()>),
     OpenWindows(Reply<Vec<Window>>),
     Record(Plan, Reply<Result<Started, Refusal>>),
     StopRecording(RecordingId, Reply<bool>),
@@ -203,7 +204,12 @@ impl Profiler {
         self.ask(|reply| Request::KeepOffCpu(is_wanted, reply)).await
     }
 
-    /// The windows that are not in the history yet, with every sample taken before this call.
+    /// Returns once every sample taken before this call is in a window. That can take 10 s.
+    pub(crate) async fn flush(&self) -> Result<(), Stopped> {
+        self.ask(Request::Flush).await
+    }
+
+    /// Copies of the windows that are not in the history yet.
     pub(crate) async fn open_windows(&self) -> Result<Vec<Window>, Stopped> {
         self.ask(Request::OpenWindows).await
     }

@@ -8,6 +8,7 @@ mod files;
 mod frames;
 mod handle;
 mod kernel;
+mod mappings;
 mod off_cpu;
 mod offer;
 mod pace;
@@ -32,7 +33,7 @@ use foldhash::HashSet;
 use self::{
     budget::Budget,
     containers::Containers,
-    files::{Files, Novelty},
+    files::Files,
     handle::{Inbox, Reply},
     kernel::Kernel,
     off_cpu::OffCpu,
@@ -42,7 +43,6 @@ use self::{
     recordings::Recordings,
     runtimes::Runtimes,
     series::{Cut, Series},
-    space::SamplerCopy,
     waiting::Waiting,
 };
 pub(crate) use self::{
@@ -58,7 +58,6 @@ use crate::{
     problems::Problems,
     runtimes::FramePointers,
     sampler::{Drained, Event, EventKind, Pid, Sample, Sampler, Snapshot},
-    tally::Window,
 };
 
 pub(crate) const WINDOW: Duration = Duration::from_secs(10);
@@ -103,8 +102,8 @@ struct Pipeline {
     windows: Series,
     recordings: Recordings,
     off_cpu: OffCpu,
-    /// Requests for the open windows, each waiting for the samples from before it was made.
-    peeks: Vec<(Timestamp, Reply<Vec<Window>>)>,
+    /// Requests that wait for the samples from before they were made.
+    flushes: Vec<(Timestamp, Reply<()>)>,
     history: History,
     quality: Quality,
     problems: Problems,
@@ -152,7 +151,7 @@ impl Pipeline {
             windows: Series::new(now, Timestamp::NEVER, Cut::Aligned(WINDOW)),
             recordings: Recordings::default(),
             off_cpu: OffCpu::default(),
-            peeks: Vec::new(),
+            flushes: Vec::new(),
             history,
             quality: Quality::default(),
             problems,
@@ -267,19 +266,7 @@ impl Pipeline {
             EventKind::Note(note) => {
                 self.runtimes.all.iter_mut().for_each(|runtime| runtime.note(&note, self.now));
             }
-            EventKind::Mapped(pid, mapping) => {
-                let process = self.processes.entry(pid, time);
-                if let Some(file) = &mapping.file
-                    && self.files.hold(self.sampler.system(), &process.pids(), file) == Novelty::New
-                {
-                    self.pace.hurry(self.now);
-                }
-                let copy = process.map((*mapping).clone(), Timestamp::now());
-                self.unload_if(copy, pid);
-                // In this order, since the first to ask for a file decides on its precedence.
-                self.announce(pid, &mapping, time);
-                self.identify_executable(pid);
-            }
+            EventKind::Mapped(pid, mapping) => self.map(pid, &mapping, time),
             EventKind::Found(pid, snapshot) => self.apply(pid, *snapshot, time),
             EventKind::KernelCode { range, name } => self.kernel.set_generated(range, name),
             EventKind::LostSamples(samples) => {
@@ -298,21 +285,6 @@ impl Pipeline {
         }
     }
 
-    fn apply(&mut self, pid: Pid, snapshot: Snapshot, time: Timestamp) {
-        let mappings = snapshot.mappings.clone();
-        let copy = self.processes.entry(pid, time).apply(snapshot, time, Timestamp::now());
-        self.unload_if(copy, pid);
-        for mapping in &mappings {
-            self.announce(pid, mapping, time);
-        }
-    }
-
-    fn unload_if(&mut self, copy: SamplerCopy, pid: Pid) {
-        if copy == SamplerCopy::Outdated {
-            self.sampler.unload_mappings(pid);
-        }
-    }
-
     /// Every sample from before `drained` has been counted, but for those that are queued or waiting.
     fn close_windows(&mut self, drained: Timestamp) {
         self.settle_waits(drained);
@@ -326,8 +298,8 @@ impl Pipeline {
         while let Some(window) = self.windows.close(settled) {
             self.history.add(window);
         }
-        for (_, reply) in self.peeks.extract_if(.., |(asked, _)| *asked <= settled) {
-            reply.send(self.windows.peek(self.now)).ok();
+        for (_, reply) in self.flushes.extract_if(.., |(asked, _)| *asked <= settled) {
+            reply.send(()).ok();
         }
         self.recordings.deliver(drained, self.off_cpu.settled(), &self.waiting);
         if let Err(error) = self.set_frequency(0) {

@@ -138,8 +138,8 @@ impl Pipeline {
             self.budget.forget_switches();
             return self.sampler.scheduler()?.detach();
         }
-        let peeks = self.peeks.iter().map(|(asked, _)| *asked);
-        let of_history = peeks.chain([self.windows.next_close(), self.off_cpu.kept.end]);
+        let flushes = self.flushes.iter().map(|(asked, _)| *asked);
+        let of_history = flushes.chain([self.windows.next_close(), self.off_cpu.kept.end]);
         let settled = self.off_cpu.settled;
         let is_due = (of_history.filter(|_| is_kept))
             .chain(self.recordings.off_cpu_closes())

@@ -37,7 +37,7 @@ pub(super) struct Process {
     complete_at: Option<Timestamp>,
     /// A snapshot of it was taken by this time, and may still be on its way through the queue.
     pub reread_at: Timestamp,
-    /// A snapshot failed, and none is tried before this time.
+    /// A snapshot failed or took long, and none is tried before this time.
     pub unreadable_until: Timestamp,
     /// Its name at its last sample.
     pub sampled_as: Option<TaskName>,

@@ -22,6 +22,7 @@ pub(super) enum Truncation {
     UnknownCode,
     UnreadableFile,
     RulesTooLate,
+    StalledMount,
     CodeReplaced,
     UnknownProcess,
 }
@@ -42,6 +43,7 @@ impl Truncation {
             Self::UnknownCode => "address outside known code",
             Self::UnreadableFile => "unreadable binary",
             Self::RulesTooLate => "rules not ready in time",
+            Self::StalledMount => "mount does not answer",
             Self::CodeReplaced => "code was just replaced",
             Self::UnknownProcess => "process gone before it was read",
         }

@@ -28,7 +28,8 @@ impl Pipeline {
             Request::KeepOffCpu(is_wanted, reply) => {
                 reply.send(self.keep_off_cpu(is_wanted)).ok();
             }
-            Request::OpenWindows(reply) => self.peeks.push((self.now, reply)),
+            Request::Flush(reply) => self.flushes.push((self.now, reply)),
+            Request::OpenWindows(reply) => drop(reply.send(self.windows.peek(self.now))),
             Request::Record(plan, reply) => drop(reply.send(self.record(plan))),
             Request::StopRecording(wanted, reply) => {
                 reply.send(self.recordings.stop(|id| id == wanted, self.now)).ok();

@@ -53,9 +53,9 @@ impl Pipeline {
     fn next_round(&mut self) -> Timestamp {
         // Nothing rings when a container's names have come.
         let names = self.containers.oldest_awaited(self.now).map(|_| self.now);
-        let peeks = self.peeks.iter().map(|(asked, _)| *asked);
+        let flushes = self.flushes.iter().map(|(asked, _)| *asked);
         let deadlines =
-            peeks.chain(names).chain([self.windows.next_close(), self.recordings.next_close()]);
+            flushes.chain(names).chain([self.windows.next_close(), self.recordings.next_close()]);
         let deadlines = deadlines.chain(self.off_cpu.census_end());
         // One that has passed waits for a binary, and the compiler will ring.
         let coming =
@@ -68,7 +68,7 @@ impl Pipeline {
     fn has_chores(&self) -> bool {
         self.recordings.len() > 0
             || self.processes.has_ending()
-            || self.files.holds_any()
+            || self.files.has_chores()
             || self.waiting.iter().next().is_some()
             || self.runtimes.all.iter().any(|runtime| runtime.has_chores())
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{
     Entry, Pipeline,
     frames::{Context, Halt},
+    mappings::MANY_MAPPINGS,
     quality::Truncation,
     stack::Walk,
     waiting::{KernelPart, Unfinished, UserPart},
@@ -22,6 +23,8 @@ use crate::{
 /// How far up a process whose fork went unreported is traced, to find the recordings it is in.
 const MAX_GENERATIONS: usize = 32;
 const SNAPSHOT_RETRY: Duration = Duration::from_millis(10);
+/// A process with many mappings is not read again for this many times as long as that took.
+const SNAPSHOT_REST: u32 = 200;
 
 impl Pipeline {
     /// Makes sure that the table knows the sample's process, which may take a snapshot first.
@@ -55,8 +58,13 @@ impl Pipeline {
                     .snapshot(pid)
                     .filter(|it| it.name == sample.process_name.text());
                 if let Some(snapshot) = snapshot {
-                    self.queue.push((taken, Entry::Snapshot(pid, snapshot.into())));
                     process.reread_at = Timestamp::now();
+                    if snapshot.mappings.len() > MANY_MAPPINGS {
+                        let cost = process.reread_at.since(taken);
+                        self.budget.exempt(cost);
+                        process.unreadable_until = taken + SNAPSHOT_REST * cost;
+                    }
+                    self.queue.push((taken, Entry::Snapshot(pid, snapshot.into())));
                 } else {
                     process.unreadable_until = taken + SNAPSHOT_RETRY;
                 }

@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
+    cmp::Reverse,
     ops::Range,
     rc::Rc,
     time::Duration,
@@ -13,10 +14,14 @@ use profd_unwind::{FileOffset, LinkAddress, RuntimeAddress};
 use super::files::CodeFile;
 use crate::{
     clock::Timestamp,
-    sampler::{CodeMapping, FileMapping, Origin},
+    sampler::{CodeMapping, FileMapping, Origin, Snapshot},
 };
 
-const MAX_REGIONS: usize = 4096;
+pub(super) const MAX_REGIONS: usize = 4096;
+/// Making room takes a look at every region, so it is made for many at once.
+const KEPT_REGIONS: usize = MAX_REGIONS / 4 * 3;
+/// A region that has had a sample within this time is the last to go.
+const IN_USE: Duration = Duration::from_mins(1);
 /// Code that took the place of other code may soon be replaced in turn, and the sampler would
 /// walk it with the wrong rules until the daemon hears of that. So it gets none for this long.
 const WITHHOLD: Duration = Duration::from_secs(1);
@@ -104,11 +109,8 @@ impl Space {
             positions,
             pieces.into_iter().flatten().filter(|piece| !piece.range.is_empty()),
         );
-        while regions.len() > MAX_REGIONS {
-            let worth =
-                |region: &Region| (region.mapping.file.is_some(), region.mapping.last_hit.get());
-            let least = (0..regions.len()).min_by_key(|&position| worth(&regions[position]));
-            outdated |= regions.remove(least.unwrap_or_default()).mapping.was_offered.get();
+        if regions.len() > MAX_REGIONS {
+            outdated |= make_room(regions, now) == SamplerCopy::Outdated;
         }
         if outdated { SamplerCopy::Outdated } else { SamplerCopy::Valid }
     }
@@ -116,7 +118,7 @@ impl Space {
     /// Adds whatever it lacks of the mappings that a process has now.
     pub(super) fn merge(&mut self, current: Vec<CodeMapping>, now: Timestamp) -> SamplerCopy {
         let mut copy = SamplerCopy::Valid;
-        for new in current.into_iter().take(4 * MAX_REGIONS) {
+        for new in current {
             let is_known = self.find(new.range.start).is_some_and(|old| {
                 let files = old.mapping.file.as_ref().zip(new.file.as_ref());
                 new.range.end <= old.range.end
@@ -128,6 +130,30 @@ impl Space {
         }
         copy
     }
+}
+
+/// Keeps the regions that are in use, then files before anonymous code, and then the largest.
+fn make_room(regions: &mut Vec<Region>, now: Timestamp) -> SamplerCopy {
+    regions.select_nth_unstable_by_key(KEPT_REGIONS, |Region { range, mapping }| {
+        let last_hit = mapping.last_hit.get();
+        let is_in_use = last_hit > Timestamp::default() && now < last_hit + IN_USE;
+        Reverse((is_in_use, mapping.file.is_some(), last_hit, range.end.0 - range.start.0))
+    });
+    let was_offered = regions.drain(KEPT_REGIONS..).any(|region| region.mapping.was_offered.get());
+    regions.sort_unstable_by_key(|region| region.range.start);
+    if was_offered { SamplerCopy::Outdated } else { SamplerCopy::Valid }
+}
+
+/// Leaves no more mappings than a process may have: files before anonymous code, and then the largest.
+pub(super) fn trim(snapshot: &mut Snapshot) {
+    let Snapshot { mappings, executable, .. } = snapshot;
+    let own = executable.map(|position| mappings[position].range.start);
+    mappings.select_nth_unstable_by_key(KEPT_REGIONS, |CodeMapping { range, file }| {
+        Reverse((Some(range.start) == own, file.is_some(), range.end.0 - range.start.0))
+    });
+    mappings.truncate(KEPT_REGIONS);
+    mappings.sort_unstable_by_key(|mapping| mapping.range.start);
+    *executable = mappings.iter().position(|mapping| Some(mapping.range.start) == own);
 }
 
 fn is_same_code(old: &FileMapping, new: &FileMapping) -> bool {
@@ -230,7 +256,19 @@ mod tests {
         for number in 0..5000 {
             let _ = space.insert(mapping(number * 2, 1, (number == 0).into()), Timestamp(1));
         }
-        assert_eq!(space.regions().len(), MAX_REGIONS);
+        assert!((KEPT_REGIONS..=MAX_REGIONS).contains(&space.regions().len()));
         assert!(space.find(RuntimeAddress(0)).is_some());
+    }
+
+    #[test]
+    fn code_in_use_and_large_code_outlast_any_number_of_small_files() {
+        let mut space = Space::default();
+        let _ = space.merge(vec![mapping(0, 1, 0), mapping(1 << 20, 99, 1)], Timestamp(1));
+        space.regions()[0].mapping.last_hit.set(Timestamp(1));
+        for number in 1..20_000 {
+            let _ = space.insert(mapping(number * 2, 1, 2), Timestamp(2));
+        }
+        assert!(space.regions().is_sorted_by_key(|region| region.range.start));
+        assert!([0, 1 << 20].iter().all(|&address| space.find(RuntimeAddress(address)).is_some()));
     }
 }

@@ -12,7 +12,7 @@ use profd_proto::v1::RuntimeStatus;
 use profd_symbols::Layout;
 use profd_unwind::RuntimeAddress;
 
-pub(crate) use self::jit::Sites;
+pub(crate) use self::jit::{Kind, Sites};
 use crate::{
     binaries::Binary,
     clock::Timestamp,

@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     io,
-    os::{fd::OwnedFd, unix::fs::MetadataExt},
+    os::fd::OwnedFd,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -28,6 +28,11 @@ pub(crate) trait System {
 
     /// The file that `held` keeps in existence, if it still holds what `file` mapped.
     fn pin_again(&self, held: &PinnedFile, file: &FileMapping) -> Result<PinnedFile, PinError>;
+
+    /// The mount of a file that one of `pids` has mapped, if that depends on a server.
+    fn remote_mount(&self, _pids: &[Pid], _: &PinnedFile) -> Option<RemoteMount> {
+        None
+    }
 
     /// The directory that a process sees as `/`.
     fn root(&self, pid: Pid) -> Option<OwnedFd>;
@@ -73,6 +78,16 @@ pub(crate) struct PinnedFile {
     pub reopen: fn(&Self) -> io::Result<File>,
 }
 
+/// A network or FUSE file system, which may stop answering at any time.
+#[derive(Clone, Debug)]
+pub(crate) struct RemoteMount {
+    /// The same for all mounts of one file system.
+    pub device: String,
+    /// For people to read.
+    pub name: String,
+    pub is_fuse: bool,
+}
+
 /// The numbers by which the kernel reports a mapping's file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct MappedInode {
@@ -93,7 +108,16 @@ impl PinnedFile {
     }
 
     /// Whether `opened` has been written since it was pinned. Deleting it does not count.
+    /// It goes by what the kernel last heard, and asks no server.
+    #[cfg(target_os = "linux")]
     pub(crate) fn was_rewritten(&self, opened: &File) -> io::Result<bool> {
+        let now = super::linux::cached_version(opened)?;
+        Ok((now.size, now.modified) != (self.version.size, self.version.modified))
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub(crate) fn was_rewritten(&self, opened: &File) -> io::Result<bool> {
+        use std::os::unix::fs::MetadataExt;
         let (now, (seconds, nanoseconds)) = (opened.metadata()?, self.version.modified);
         Ok((now.size(), now.mtime(), now.mtime_nsec())
             != (self.version.size, seconds, nanoseconds.into()))

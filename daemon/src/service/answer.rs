@@ -8,8 +8,9 @@ use std::{
     time::Duration,
 };
 
+use profd_profile::{PprofWriter, Profile};
 use profd_proto::v1::{ProfileChunk, ProfileSummary};
-use profd_rpc::server::Outlet;
+use profd_rpc::server::{Outlet, STALL};
 use tokio::{
     runtime::{self, Runtime},
     sync::{OwnedSemaphorePermit, Semaphore},
@@ -17,11 +18,12 @@ use tokio::{
 };
 use tonic::{Result, Status};
 
-use crate::history::{Budget, Draft, History, ReadError};
+use crate::history::{Budget, Draft, History, Parts, ReadError};
 
 const POLL: Duration = Duration::from_millis(20);
 /// Answers that are built at one time.
 const BUILDERS: usize = 2;
+const SEPARATE_PART_BYTES: usize = 16 << 20;
 
 /// The allocator keeps what a thread has freed for that thread. So answers are built on the same
 /// few, or each thread of a shared pool would come to hold the memory of a large one.
@@ -88,20 +90,58 @@ impl Turn<'_> {
     }
 }
 
-/// A profile, or else what its names wait for.
+/// How a profile that is built in parts is encoded.
+pub(super) enum Encoder {
+    /// As one pprof file.
+    Joined(PprofWriter),
+    /// As a small pprof file for each part.
+    Separate(Vec<Vec<u8>>),
+}
+
+impl Encoder {
+    pub(super) fn joined() -> Self {
+        Self::Joined(PprofWriter::default())
+    }
+
+    fn finish(self, last: &Profile) -> Vec<Vec<u8>> {
+        match self {
+            Self::Joined(writer) => vec![writer.finish(last)],
+            Self::Separate(mut files) => {
+                files.push(last.to_pprof());
+                files
+            }
+        }
+    }
+}
+
+impl Parts for Encoder {
+    fn most_bytes(&self) -> usize {
+        if matches!(self, Self::Joined(_)) { usize::MAX } else { SEPARATE_PART_BYTES }
+    }
+
+    fn add(&mut self, part: &Profile) {
+        match self {
+            Self::Joined(writer) => writer.add(part),
+            Self::Separate(files) => files.push(part.to_pprof()),
+        }
+    }
+}
+
+/// A profile as pprof files, or else what its names wait for.
 pub(super) enum Attempt {
-    Done(Vec<u8>, Box<ProfileSummary>),
+    Done(Vec<Vec<u8>>, Box<ProfileSummary>),
     Waiting(Box<dyn Fn(&History) -> bool + Send + Sync>),
 }
 
 impl Attempt {
-    pub(super) fn new(draft: Draft, may_wait: bool) -> Self {
+    /// `encoder` has the parts that came before the draft's.
+    pub(super) fn new(encoder: Encoder, draft: Draft, may_wait: bool) -> Self {
         let Draft { profile, summary, awaited, indexing } = draft;
         if awaited.is_empty() || !may_wait {
-            let pprof = profile.to_pprof();
+            let files = encoder.finish(&profile);
             // Freeing a large one takes a tenth of the query's time, which the client is spared.
             THREADS.spawn_blocking(move || drop(profile));
-            return Self::Done(pprof, summary.into());
+            return Self::Done(files, summary.into());
         }
         Self::Waiting(Box::new(move |history| {
             indexing.iter().any(|binary| binary.is_pending())
@@ -125,6 +165,7 @@ impl Builders {
         &self,
         attempt: Attempt,
         deadline: Instant,
+        when_full: WhenFull,
     ) -> Result<Option<Answer>> {
         match attempt {
             Attempt::Waiting(is_waiting) => {
@@ -133,21 +174,45 @@ impl Builders {
                 }
                 Ok(None)
             }
-            Attempt::Done(pprof, summary) => {
-                let bytes = pprof.len().try_into().unwrap_or(u32::MAX);
-                let room = self.unsent.clone().try_acquire_many_owned(bytes).map_err(|_| {
-                    Status::resource_exhausted(
+            Attempt::Done(files, summary) => {
+                let room = self.room(files.iter().map(Vec::len).sum(), when_full).await?;
+                Ok(Some(Answer { files, summary: *summary, _room: room }))
+            }
+        }
+    }
+
+    /// It polls, since a place in the semaphore's queue would keep smaller answers out.
+    async fn room(&self, bytes: usize, when_full: WhenFull) -> Result<OwnedSemaphorePermit> {
+        // A window in parts can be larger than all the room, and must leave some for others.
+        let bytes = bytes.min(self.bytes / 4 * 3).try_into().unwrap_or(u32::MAX);
+        let deadline = Instant::now() + 2 * STALL;
+        loop {
+            match self.unsent.clone().try_acquire_many_owned(bytes) {
+                Ok(room) => return Ok(room),
+                Err(_) if when_full == WhenFull::Wait && Instant::now() < deadline => {
+                    sleep(POLL).await;
+                }
+                Err(_) => {
+                    return Err(Status::resource_exhausted(
                         "the daemon holds too many profiles for clients that read slowly; try again in a minute",
-                    )
-                })?;
-                Ok(Some(Answer { pprof, summary: *summary, _room: room }))
+                    ));
+                }
             }
         }
     }
 }
 
+/// What becomes of an answer while unsent ones take all the room.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum WhenFull {
+    Refuse,
+    /// For a recording, which cannot be asked for again.
+    Wait,
+}
+
 pub(super) struct Answer {
-    pprof: Vec<u8>,
+    /// One, unless the encoder was [`Encoder::Separate`].
+    pub files: Vec<Vec<u8>>,
     pub summary: ProfileSummary,
     _room: OwnedSemaphorePermit,
 }
@@ -159,7 +224,7 @@ impl Answer {
         outlet: &Outlet<T>,
         wrap: impl Fn(ProfileChunk) -> T,
     ) -> Result<()> {
-        outlet.send_profile(&self.pprof, &self.summary, wrap).await
+        outlet.send_profile(&self.files[0], &self.summary, wrap).await
     }
 }
 
@@ -182,8 +247,8 @@ mod tests {
     }
 
     async fn answer(builders: &Builders, pprof: Vec<u8>) -> Result<Answer> {
-        let attempt = Attempt::Done(pprof, Box::default());
-        builders.finish(attempt, Instant::now()).await.map(Option::unwrap)
+        let attempt = Attempt::Done(vec![pprof], Box::default());
+        builders.finish(attempt, Instant::now(), WhenFull::Refuse).await.map(Option::unwrap)
     }
 
     #[tokio::test(start_paused = true)]

@@ -13,6 +13,7 @@ use tokio_stream::StreamExt;
 use tonic::{Request, Response, Result, Status};
 
 use self::answer::Builders;
+pub(crate) use self::watch::{Follower, Item, WindowInParts};
 use crate::{
     history::{History, View},
     pipeline::{Profiler, RecordingId, Stopped},

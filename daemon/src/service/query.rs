@@ -10,7 +10,10 @@ use profd_rpc::server::{Outlet, Responses, request};
 use tokio::time::Instant;
 use tonic::Result;
 
-use super::{Service, answer::Attempt};
+use super::{
+    Service,
+    answer::{Attempt, Encoder, WhenFull},
+};
 use crate::{
     history::{Range, ReadError, Reading, TimelinePlan, since_epoch},
     pipeline::WINDOW,
@@ -30,9 +33,10 @@ pub(super) async fn query(
     loop {
         let view = view.clone();
         let attempt = read(service, range, move |reading, range| {
-            Ok(Attempt::new(reading.profile(range, &view)?, may_wait))
+            Ok(Attempt::new(Encoder::joined(), reading.profile(range, &view)?, may_wait))
         });
-        if let Some(answer) = service.builders.finish(attempt.await?, deadline).await? {
+        let answer = service.builders.finish(attempt.await?, deadline, WhenFull::Refuse);
+        if let Some(answer) = answer.await? {
             return Ok(Outlet::stream(admitted, async move |outlet| {
                 answer.send(&outlet, |chunk| QueryResponse { chunk: Some(chunk) }).await
             }));
@@ -79,12 +83,15 @@ async fn read<T: Send + 'static>(
     range: Range,
     work: impl FnOnce(&Reading, Range) -> Result<T, ReadError> + Send + 'static,
 ) -> Result<T> {
-    // Taken first, so that those who wait for a turn hold no copy of the open windows.
-    let turn = service.builders.turn().await;
     // After the clock has stepped back, an open window can start before the last closed one ends.
     let closed_until = service.history.closed_until().unwrap_or(service.started);
     let closed_until = since_epoch(closed_until.min(SystemTime::now() - 2 * WINDOW));
     let is_past = range.end.is_some_and(|end| end <= closed_until);
+    if !is_past {
+        service.profiler.flush().await?;
+    }
+    // Nobody who has a turn waits for samples, and nobody who waits holds a copy of the open windows.
+    let turn = service.builders.turn().await;
     let open = if is_past { Vec::new() } else { service.profiler.open_windows().await? };
     turn.run(move |history, budget| work(&history.read(open, budget)?, range)).await
 }

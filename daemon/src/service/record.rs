@@ -11,11 +11,11 @@ use tonic::{Result, Status};
 
 use super::{
     Service,
-    answer::{Answer, Attempt},
+    answer::{Answer, Attempt, Encoder, WhenFull},
 };
 use crate::{
     config::MAX_FREQUENCY,
-    history::{Range, View},
+    history::View,
     pipeline::{Delivery, Plan, Refusal, Started},
     sampler::Pid,
     tally::Window,
@@ -98,10 +98,12 @@ async fn answer(
     loop {
         let (window, view) = (window.clone(), view.clone());
         let attempt = service.builders.turn().await.run(move |history, budget| {
-            let draft = history.read_recorded(window, budget).profile(Range::default(), &view)?;
-            Ok(Attempt::new(draft, may_wait))
+            let (reading, mut encoder) = (history.read_recorded(window, budget), Encoder::joined());
+            let draft = reading.profile_in_parts(&view, &mut encoder)?;
+            Ok(Attempt::new(encoder, draft, may_wait))
         });
-        if let Some(answer) = service.builders.finish(attempt.await?, deadline).await? {
+        let answer = service.builders.finish(attempt.await?, deadline, WhenFull::Wait);
+        if let Some(answer) = answer.await? {
             return Ok(answer);
         }
         may_wait = false;

@@ -3,7 +3,9 @@
 mod arm64;
 mod cgroups;
 mod clients;
+mod containers;
 mod errors;
+mod faults;
 mod files;
 mod go;
 mod greenlets;
@@ -13,6 +15,7 @@ mod kernels;
 mod life;
 mod many_cpus;
 mod missing_frames;
+mod mounts;
 mod off_cpu;
 mod old_kernels;
 mod packaging;

@@ -16,7 +16,7 @@ use profd_unwind::LinkAddress;
 use tempfile::TempDir;
 
 use super::{
-    Budget, Cursor, Draft, History, HostLabels, Limits, Next, Range, Reading, View,
+    Budget, Cursor, Draft, History, HostLabels, Limits, Next, Parts, Range, Reading, View,
     span::{Nanos, duration, wall},
     writer::{Now, Writer},
 };
@@ -169,7 +169,8 @@ impl Rig {
 
     fn next(&self, cursor: &mut Cursor) -> Next {
         let settled = self.history.settled();
-        let (next, after) = self.read(Vec::new()).next(*cursor, settled, &View::default()).unwrap();
+        let (next, after) =
+            self.read(Vec::new()).next(*cursor, settled, &View::default(), &mut Whole).unwrap();
         *cursor = self.history.parse_cursor(&after.to_string()).unwrap();
         next
     }
@@ -199,4 +200,17 @@ impl Rig {
 
 fn merging_after(age: Duration) -> Limits {
     Limits { full_resolution_age: age, ..Limits::default() }
+}
+
+/// For windows that need no parts.
+struct Whole;
+
+impl Parts for Whole {
+    fn most_bytes(&self) -> usize {
+        usize::MAX
+    }
+
+    fn add(&mut self, _: &profd_profile::Profile) {
+        panic!("the window was split");
+    }
 }

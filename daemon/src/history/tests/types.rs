@@ -144,8 +144,10 @@ fn watching_tells_which_windows_lack_off_cpu_time() {
         let mut cursor = rig.history.cursor_since(wall(START));
         [(); 2].map(|()| {
             let settled = rig.history.settled();
-            let (next, after) =
-                rig.read(Vec::new()).next(cursor, settled, &view(profile_type)).unwrap();
+            let (next, after) = rig
+                .read(Vec::new())
+                .next(cursor, settled, &view(profile_type), &mut Whole)
+                .unwrap();
             let Next::Window(draft) = next else { panic!("a window is missing") };
             cursor = after;
             (draft.profile.measure().clone(), draft.profile.total_value(), draft.summary.gaps.len())

@@ -48,7 +48,7 @@ const BUSY: Duration = Duration::from_secs(2);
 const ROUTINE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Kind {
+pub(crate) enum Kind {
     Node,
     Jvm,
     #[default]
@@ -57,7 +57,12 @@ enum Kind {
 
 impl Kind {
     fn of(file: &FileMapping) -> Option<Self> {
-        match file.name.path.file_name()?.to_str()? {
+        Self::of_file(file.name.path.file_name()?.to_str()?)
+    }
+
+    /// The runtime that a binary with this name is.
+    pub(crate) fn of_file(name: &str) -> Option<Self> {
+        match name {
             "node" | "nodejs" => Some(Self::Node),
             "libjvm.so" => Some(Self::Jvm),
             name => name.starts_with("libnode.so").then_some(Self::Node),

@@ -64,7 +64,7 @@ pub(super) fn snapshot(tid: Pid) -> Option<Snapshot> {
     let mut text = Vec::new();
     process.open_relative("maps").ok()?.take(MAX_MAPS_BYTES).read_to_end(&mut text).ok()?;
     let stat = process.stat().ok()?;
-    let all: Vec<_> = text.split(|&byte| byte == b'\n').filter_map(parse_line).collect();
+    let lines = || text.split(|&byte| byte == b'\n');
 
     let mut snapshot = Snapshot {
         parent: stat.ppid.try_into().ok()?,
@@ -72,11 +72,10 @@ pub(super) fn snapshot(tid: Pid) -> Option<Snapshot> {
         mappings: Vec::new(),
         executable: None,
     };
-    for (map, name) in all.iter().filter(|(map, _)| map.perms.contains(MMPermissions::EXECUTE)) {
+    for (map, name) in lines().filter(|line| is_executable(line)).filter_map(parse_line) {
         let (offset, is_shared) =
             (FileOffset(map.offset), map.perms.contains(MMPermissions::SHARED));
-        let Some(mut mapping) = code_mapping(range(map), name.clone(), offset, is_shared, seen)
-        else {
+        let Some(mut mapping) = code_mapping(range(&map), name, offset, is_shared, seen) else {
             continue;
         };
         if map.address.0 < stat.endcode && stat.startcode < map.address.1 {
@@ -84,7 +83,7 @@ pub(super) fn snapshot(tid: Pid) -> Option<Snapshot> {
             let origin = Origin::CodeStart(RuntimeAddress(stat.startcode));
             mapping.file = mapping
                 .file
-                .or_else(|| Some(FileMapping { origin, ..executable(tid, &all, seen)? }));
+                .or_else(|| Some(FileMapping { origin, ..executable(tid, lines(), seen)? }));
             snapshot.executable.get_or_insert(snapshot.mappings.len());
         }
         snapshot.mappings.push(mapping);
@@ -99,10 +98,19 @@ pub(super) fn own_file_at(address: u64) -> io::Result<Option<FileName>> {
     Ok(line.and_then(parse_line).map(|(_, name)| name))
 }
 
-fn executable(tid: Pid, all: &[(MemoryMap, FileName)], seen: Timestamp) -> Option<FileMapping> {
+/// Parsing a line costs far more, and a database can have a million that are not.
+fn is_executable(line: &[u8]) -> bool {
+    line.split(|&byte| byte == b' ').nth(1).is_some_and(|permissions| permissions.contains(&b'x'))
+}
+
+fn executable<'a>(
+    tid: Pid,
+    lines: impl Iterator<Item = &'a [u8]>,
+    seen: Timestamp,
+) -> Option<FileMapping> {
     let path = fs::read_link(format!("/proc/{tid}/exe")).ok()?;
-    let (map, name) = all.iter().find(|(_, name)| name.path == path)?;
-    code_mapping(range(map), name.clone(), FileOffset(map.offset), false, seen)?.file
+    let (map, name) = lines.filter_map(parse_line).find(|(_, name)| name.path == path)?;
+    code_mapping(range(&map), name, FileOffset(map.offset), false, seen)?.file
 }
 
 fn range(map: &MemoryMap) -> Range<RuntimeAddress> {

@@ -4,6 +4,7 @@ mod cgroup;
 mod cgroup_v1;
 mod home;
 mod maps;
+mod mounts;
 mod overlay;
 mod pin;
 
@@ -22,10 +23,10 @@ use rustix::{
 };
 
 use self::cgroup::Cgroups;
-pub(super) use self::{cgroup_v1::v1_hierarchies, maps::code_mapping};
+pub(super) use self::{cgroup_v1::v1_hierarchies, maps::code_mapping, pin::cached_version};
 use super::{
-    FileMapping, FileVersion, Home, Life, MemoryOpener, Pid, PinError, PinnedFile, Snapshot,
-    System, Usage,
+    FileMapping, FileVersion, Home, Life, MemoryOpener, Pid, PinError, PinnedFile, RemoteMount,
+    Snapshot, System, Usage,
 };
 
 pub(super) struct Linux {
@@ -127,6 +128,11 @@ impl System for Linux {
         pin::pin_again(held, file)
     }
 
+    fn remote_mount(&self, pids: &[Pid], file: &PinnedFile) -> Option<RemoteMount> {
+        let threads = pids.iter().filter_map(|&pid| live_thread(pid));
+        mounts::remote(&file.descriptor, threads.chain([std::process::id(), 1]))
+    }
+
     fn root(&self, pid: Pid) -> Option<OwnedFd> {
         root_of_thread(live_thread(pid)?)
     }
@@ -140,7 +146,7 @@ impl System for Linux {
     }
 
     fn cached_version(&self, file: &fs::File) -> Option<FileVersion> {
-        pin::cached_stat(file).as_ref().map(pin::version)
+        cached_version(file).ok()
     }
 
     #[allow(unsafe_code, reason = "glibc keeps freed memory until it is asked")]

@@ -22,7 +22,7 @@ use rustix::{
     time::{ClockId, clock_getres},
 };
 
-use super::{live_thread, maps, overlay, root_of_thread};
+use super::{live_thread, maps, mounts, overlay, root_of_thread};
 use crate::sampler::{FileMapping, FileVersion, MappedInode, Pid, PinError, PinnedFile};
 
 /// `O_PATH` opens no device and waits for no FIFO, whatever a process has put in the file's place.
@@ -54,8 +54,7 @@ pub(super) fn pin(pids: &[Pid], file: &FileMapping) -> Result<PinnedFile, PinErr
     let tids = pids.iter().copied().take(1).chain(threads());
     let mapped = tids.filter_map(|tid| while_mapped(tid, file)).map(Ok);
     // A daemon in a container or a sandbox sees the host's files only through the first process.
-    let roots = threads().chain([std::process::id(), 1]).filter_map(root_of_thread);
-    let named = roots.filter_map(|root| verify(by_path(&root, &file.name.path)?, file));
+    let named = threads().chain([std::process::id(), 1]).filter_map(|tid| by_name(tid, file));
     // With the mapping gone, the inode may have been rewritten, or freed and used again.
     let named = named.filter_map(|found| {
         match ensure_before_mapping(found.stat.stx_ctime, stamp_lag(), file) {
@@ -73,6 +72,20 @@ pub(super) fn pin(pids: &[Pid], file: &FileMapping) -> Result<PinnedFile, PinErr
     likeliest.map(Candidate::pin).ok_or(PinError::Gone)
 }
 
+fn by_name(tid: Pid, file: &FileMapping) -> Option<Candidate> {
+    let descriptor = by_path(&root_of_thread(tid)?, &file.name.path)?;
+    // `verify` asks the file system about a file with other numbers, which a server could stall.
+    let FileVersion { device, inode, .. } = version(&cached_stat(&descriptor).ok()?);
+    if (device, inode) != (file.name.device, file.name.inode) && is_remote(&descriptor, tid) {
+        return None;
+    }
+    verify(descriptor, file)
+}
+
+fn is_remote(descriptor: &OwnedFd, tid: Pid) -> bool {
+    mounts::remote(descriptor, std::iter::once(tid)).is_some()
+}
+
 fn while_mapped(tid: Pid, file: &FileMapping) -> Option<Candidate> {
     let found = verify(by_mapping(tid, file)?, file)?;
     if ensure_before_mapping(found.stat.stx_ctime, stamp_lag(), file).is_ok() {
@@ -80,7 +93,10 @@ fn while_mapped(tid: Pid, file: &FileMapping) -> Option<Candidate> {
     }
     // A write copies the file up, and the process goes on running the lower layer's.
     let was_written = ensure_before_mapping(found.stat.stx_mtime, Duration::ZERO, file).is_err();
-    if was_written && file_system(&found.descriptor)? == OVERLAYFS {
+    if was_written
+        && !is_remote(&found.descriptor, tid)
+        && file_system(&found.descriptor)? == OVERLAYFS
+    {
         return None;
     }
     // Between the open and the `stat`, the process may have ended and the file been rewritten.
@@ -149,7 +165,7 @@ fn by_mapping(tid: Pid, file: &FileMapping) -> Option<OwnedFd> {
 
 /// Passes a regular file, unless it is surely not the one which the kernel reported.
 fn verify(descriptor: OwnedFd, file: &FileMapping) -> Option<Candidate> {
-    let stat = cached_stat(&descriptor)?;
+    let stat = cached_stat(&descriptor).ok()?;
     if FileType::from_raw_mode(stat.stx_mode.into()) != FileType::RegularFile {
         return None;
     }
@@ -173,12 +189,16 @@ fn file_system(descriptor: &OwnedFd) -> Option<u64> {
     Some(rustix::fs::fstatfs(descriptor).ok()?.f_type.cast_unsigned())
 }
 
-pub(super) fn cached_stat(file: impl AsFd) -> Option<Statx> {
+fn cached_stat(file: impl AsFd) -> io::Result<Statx> {
     let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
-    rustix::fs::statx(file, "", flags, StatxFlags::BASIC_STATS).ok()
+    Ok(rustix::fs::statx(file, "", flags, StatxFlags::BASIC_STATS)?)
 }
 
-pub(super) fn version(stat: &Statx) -> FileVersion {
+pub(in crate::sampler) fn cached_version(file: &File) -> io::Result<FileVersion> {
+    cached_stat(file).map(|stat| version(&stat))
+}
+
+fn version(stat: &Statx) -> FileVersion {
     FileVersion {
         device: rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor),
         inode: stat.stx_ino,

@@ -5,8 +5,13 @@ use std::{
     process::Command,
 };
 
-use profd_tests::{Daemon, Running, World, eventually, free_port, project_path};
+use profd_tests::{
+    ClickHouse, Daemon, Fleet, Running, World, eventually, free_port, project_path, read_profile,
+    run,
+};
 use serde_json::Value;
+
+use crate::support::{assert_sum, query};
 
 fn receive(port: u16, replies: &[&str]) -> Running {
     let script = project_path("tests/tests/fleet/otlp/receiver.py");
@@ -100,7 +105,9 @@ fn what_is_refused_for_good_is_counted_and_not_sent_again() {
         (daemon.counter("/export/rejected_profiles") == 1).then_some(())
     });
     let requests = requests(&receiver);
-    assert_ne!(profiles(&requests[0])[0]["start"], profiles(&requests[1])[0]["start"]);
+    assert!(
+        requests[1..].iter().all(|it| profiles(it)[0]["id"] != profiles(&requests[0])[0]["id"])
+    );
     assert_eq!(daemon.counter("/export/dropped_requests"), 1);
     let problems = daemon.status()["problems"].to_string();
     assert!(problems.contains("as scripted") && problems.contains("one was too old"), "{problems}");
@@ -130,4 +137,59 @@ fn off_cpu_time_arrives_as_a_type_of_its_own() {
             .filter(|sent| sent.iter().zip(&expected).all(|(sent, expected)| sent >= expected))
     });
     assert_eq!(sent, expected);
+}
+
+#[test]
+fn windows_that_are_too_large_for_an_answer_arrive_whole_and_once_under_a_rate_limit() {
+    let Some((world, clickhouse)) = World::new(&["gcc", "python3", "go"]).zip(ClickHouse::start())
+    else {
+        return;
+    };
+    world.gcc("distinct.c", "distinct", &[]);
+    let port = free_port();
+    let endpoint = format!("--otlp-endpoint=http://127.0.0.1:{port}");
+    let daemon = world.daemon(&["--query-mib=4", &endpoint]);
+    let record =
+        "record -F 4999 --comm distinct -o recorded.pb.gz -- timeout --foreground 5 ./distinct";
+    world.profctl(&record.split(' ').collect::<Vec<_>>()).fails(124, &["Saved"]);
+    let recorded = read_profile(world.path("recorded.pb.gz"));
+    let listing = run(Command::new("go")
+        .args(["tool", "pprof", "-top", "-sample_index=samples"])
+        .arg(world.path("recorded.pb.gz")));
+    assert!(listing.ok().stdout.contains(&format!("of {} total", recorded.total_count())));
+    world.profctl(&["query", "--since=1h"]).fails(1, &["query_mib"]);
+    daemon.stop().ok();
+
+    let daemon = world.daemon(&["--frequency=19"]);
+    let whole = daemon.profile(&["--comm", "distinct"]);
+    assert_eq!(recorded.total_count(), whole.total_count());
+    daemon.stop().ok();
+
+    let receiver = receive(port, &["LIMITED"]);
+    let daemon = world.daemon(&["--query-mib=4", "--frequency=19", &endpoint]);
+    let fleet = Fleet::start(
+        &[&clickhouse.arguments()[..], &[format!("--target={}", daemon.target())]].concat(),
+    );
+    let exported = || {
+        let requests = requests(&receiver);
+        let stacks =
+            requests.iter().flat_map(profiles).flat_map(|it| it["stacks"].as_object().unwrap());
+        let own = stacks.filter(|(stack, _)| stack.starts_with("distinct;"));
+        own.map(|(_, count)| count.as_u64().unwrap()).sum::<u64>()
+    };
+    until(&daemon, "/export/accepted_requests", |count| count != 0);
+    let is_all = |count: u64| count >= whole.total_count();
+    assert_eq!(
+        eventually("the export", || Some(exported()).filter(|&it| is_all(it))),
+        whole.total_count()
+    );
+    assert!(
+        requests(&receiver)[0]["limited"] == true
+            && daemon.counter("/export/dropped_requests") == 0
+    );
+    let collected = || query(&fleet.address, "--since=1h --comm=distinct");
+    assert_sum(
+        &eventually("the windows", || Some(collected()).filter(|it| is_all(it.total_count()))),
+        [&whole],
+    );
 }

@@ -1,10 +1,12 @@
 """An OTLP receiver that holds requests to the specification, and prints a line for each.
 
 receiver.py PORT [REPLY...]: the first requests get these replies, and the rest are accepted.
+With the one reply LIMITED, it has the default limits that Pyroscope was seen to have.
 """
 
 import json
 import sys
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -52,7 +54,7 @@ class Dictionary:
                 self.text(function.system_name_strindex)
                 self.text(function.filename_strindex)
                 name = self.text(function.name_strindex)
-                assert name and kind in ("native", "kernel")
+                assert name and kind in ("native", "kernel", "cpython", "jvm", "v8js")
                 yield name, build.get("process.executable.build_id.gnu", "")
 
     def check(self):
@@ -114,21 +116,56 @@ def read(request):
     return profiles
 
 
+class RateLimit:
+    """Charges each profile by itself, for its size as pprof with mappings for each sample."""
+
+    RATE, BURST = 4 << 20, 2 << 20
+
+    def __init__(self):
+        # Other hosts have just used it up.
+        self.tokens, self.time = 0, None
+
+    def admits(self, request, profile):
+        tables, size = request.dictionary, request.ByteSize()
+        for sample in profile.samples:
+            stack = tables.stack_table[sample.stack_index].location_indices
+            mappings = {tables.location_table[it].mapping_index for it in stack}
+            size += 6 * len(sample.attribute_indices) + 20 * len(mappings)
+        now = time.monotonic()
+        self.time = self.time or now
+        tokens = min(self.BURST, self.tokens + self.RATE * (now - self.time))
+        self.tokens, self.time = tokens - size if size <= tokens else tokens, now
+        return size <= tokens and len(profile.samples) <= 16_000
+
+
 class Receiver(stubs.ProfilesServiceServicer):
     def __init__(self, replies):
-        self.replies = replies
+        self.limit = RateLimit() if replies == ["LIMITED"] else None
+        self.replies = [] if self.limit else replies
+
+    def refused(self, request):
+        """Whether each profile is over the limit. The others are kept all the same."""
+        profiles = [
+            it.scope_profiles[0].profiles[0] for it in request.resource_profiles
+        ]
+        return [self.limit and not self.limit.admits(request, it) for it in profiles]
 
     def Export(self, request, context):
         reply = self.replies.pop(0) if self.replies else "OK"
         tenant = dict(context.invocation_metadata()).get("x-scope-orgid")
-        line = {"reply": reply, "tenant": tenant}
+        refused = self.refused(request)
+        line = {"reply": reply, "tenant": tenant, "limited": any(refused)}
         try:
-            line["profiles"] = read(request)
+            profiles = zip(read(request), refused, strict=True)
+            line["profiles"] = [it for it, is_refused in profiles if not is_refused]
         except (AssertionError, LookupError, ValueError) as error:
             line["flaw"] = repr(error)
         print(json.dumps(line), flush=True)
         response = service.ExportProfilesServiceResponse()
-        if reply == "PARTIAL":
+        if any(refused):
+            message = "push rate limit (4.0 MiB) exceeded"
+            context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
+        elif reply == "PARTIAL":
             response.partial_success.rejected_profiles = 1
             response.partial_success.error_message = "one was too old"
         elif reply != "OK":

@@ -1,0 +1,231 @@
+//! The two stages of compiling a file, and their retries. Unwind rules never queue behind DWARF.
+
+use std::{
+    io,
+    sync::{
+        Arc, Mutex, OnceLock, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use profd_proto::v1::BinaryCounts;
+use profd_symbols::{Cache, Error, Index, Layout};
+
+use super::{
+    Binary, Names,
+    file::OpenFile,
+    lanes::{Lane, Lanes},
+};
+use crate::{clock::Timestamp, locks::lock, problems::Problems};
+
+/// Further ones take their turn.
+const QUEUED_AHEAD: usize = 16;
+/// The pauses after a job's transient failures. It keeps its file meanwhile, since the process may end.
+const RETRY_SECONDS: [u64; 8] = [1, 1, 2, 2, 4, 16, 64, 256];
+const MAX_RETRIES: usize = 128;
+
+/// Filled once the file has been compiled, or that has failed.
+pub(crate) type LayoutSlot = Arc<OnceLock<Result<Layout, Failure>>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Failure {
+    /// It says nothing about the file.
+    Transient,
+    Permanent,
+}
+
+/// Which layouts a file's may have to wait for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Precedence {
+    /// Those of its size. Its samples wait too, and lose nothing.
+    InTurn,
+    /// Only others that are ahead. Until then its samples lack what cannot be read later.
+    Ahead,
+}
+
+#[derive(Clone)]
+pub(super) enum Stage {
+    /// Samples wait for it.
+    Layout(LayoutSlot, Precedence),
+    Index(Layout),
+    /// Looks for better names than the binary has.
+    Review(Layout),
+}
+
+struct Job {
+    file: Arc<OpenFile>,
+    stage: Stage,
+    failures: usize,
+    queues: Weak<Queues>,
+}
+
+/// Those of one remote file system, or of all local ones. Their threads end when they are dropped.
+pub(super) struct Queues {
+    ahead: Lane<Job>,
+    layouts: Lanes<Job>,
+    indexes: Lanes<Job>,
+}
+
+impl Queues {
+    /// Each lane has this many threads.
+    pub(super) fn start(runner: &Arc<Runner>, threads: usize) -> io::Result<Arc<Self>> {
+        let runner = runner.clone();
+        let run = move |job| runner.run(job);
+        Ok(Arc::new(Self {
+            ahead: Lane::start("layouts", threads, QUEUED_AHEAD, run.clone())?,
+            layouts: Lanes::start("layouts", threads, run.clone())?,
+            indexes: Lanes::start("indexes", threads, run)?,
+        }))
+    }
+
+    /// Whether there was room for it.
+    pub(super) fn add(self: &Arc<Self>, file: Arc<OpenFile>, stage: Stage) -> bool {
+        self.push(Job { file, stage, failures: 0, queues: Arc::downgrade(self) }).is_none()
+    }
+
+    /// Gives the job back if there is no room for it.
+    fn push(&self, job: Job) -> Option<Job> {
+        let bytes = job.file.pinned.version.size;
+        match job.stage {
+            Stage::Layout(_, Precedence::Ahead) => self.layouts.push(bytes, self.ahead.push(job)?),
+            Stage::Layout(_, Precedence::InTurn) => self.layouts.push(bytes, job),
+            Stage::Review(_) if self.indexes.is_busy() => Some(job),
+            Stage::Index(_) | Stage::Review(_) => self.indexes.push(bytes, job),
+        }
+    }
+}
+
+/// What the threads of all queues share.
+pub(super) struct Runner {
+    pub cache: Cache,
+    pub problems: Problems,
+    /// Called whenever samples may have less to wait for.
+    pub on_progress: Box<dyn Fn() + Send + Sync>,
+    pub counts: Counts,
+    retries: Mutex<Vec<(Timestamp, Job)>>,
+}
+
+#[derive(Default)]
+pub(super) struct Counts {
+    pub pending: AtomicU64,
+    indexed: AtomicU64,
+    reused: AtomicU64,
+    failed: AtomicU64,
+}
+
+impl Counts {
+    pub(super) fn read(&self) -> BinaryCounts {
+        let Self { pending, indexed, reused, failed } = self;
+        let [pending, indexed, reused, failed] =
+            [pending, indexed, reused, failed].map(|count| count.load(Relaxed));
+        BinaryCounts { indexed, reused, pending, failed }
+    }
+}
+
+impl Runner {
+    pub(super) fn new(
+        cache: Cache,
+        problems: Problems,
+        on_progress: Box<dyn Fn() + Send + Sync>,
+    ) -> Arc<Self> {
+        let (counts, retries) = Default::default();
+        Arc::new(Self { cache, problems, on_progress, counts, retries })
+    }
+
+    /// Queues the jobs whose pause is over.
+    pub(super) fn retry_due(&self, now: Timestamp) {
+        let due: Vec<_> = lock(&self.retries).extract_if(.., |(due, _)| *due <= now).collect();
+        for (_, job) in due {
+            self.queue(job);
+        }
+    }
+
+    pub(super) fn has_retries(&self) -> bool {
+        !lock(&self.retries).is_empty()
+    }
+
+    fn queue(&self, job: Job) {
+        if let Some(job) = job.queues.upgrade().and_then(|queues| queues.push(job)) {
+            self.fail(job, Failure::Transient, "too many binaries are waiting to be compiled");
+        }
+    }
+
+    fn run(&self, job: Job) {
+        let (file, cache) = (job.file.clone(), &self.cache);
+        let fail = |job, error: Error| {
+            let kind = if error.is_transient() { Failure::Transient } else { Failure::Permanent };
+            self.fail(job, kind, &error.to_string());
+        };
+        match job.stage.clone() {
+            Stage::Layout(slot, _) => match file.layout(cache) {
+                Ok(layout) => {
+                    file.binary.describe(&layout);
+                    slot.get_or_init(|| Ok(layout.clone()));
+                    self.queue(Job { stage: Stage::Index(layout), failures: 0, ..job });
+                    (self.on_progress)();
+                }
+                Err(error) => fail(job, error),
+            },
+            Stage::Index(layout) => match file.index(cache, &layout) {
+                Ok(index) => {
+                    if index.is_provisional() {
+                        self.postpone(job);
+                    }
+                    self.adopt(&file.binary, index);
+                }
+                Err(error) => fail(job, error),
+            },
+            Stage::Review(layout) => {
+                let better = match file.binary.names() {
+                    Names::Indexed(current) => file.improve(cache, &layout, &current),
+                    _ => file.index(cache, &layout).map(Some),
+                };
+                if let Ok(Some(index)) = better {
+                    self.adopt(&file.binary, index);
+                }
+            }
+        }
+    }
+
+    /// Whether the job is going to be tried again.
+    fn postpone(&self, job: Job) -> bool {
+        let mut retries = lock(&self.retries);
+        let pause = RETRY_SECONDS.get(job.failures).filter(|_| retries.len() < MAX_RETRIES);
+        let due = pause.map(|&seconds| Timestamp::now() + Duration::from_secs(seconds));
+        due.map(|due| retries.push((due, Job { failures: job.failures + 1, ..job }))).is_some()
+    }
+
+    fn fail(&self, job: Job, failure: Failure, reason: &str) {
+        let (binary, stage) = (job.file.binary.clone(), job.stage.clone());
+        if failure == Failure::Transient && self.postpone(job) {
+            return self.problems.report(format!("{} is tried again: {reason}", binary.path));
+        }
+        if matches!(binary.names(), Names::Pending) {
+            self.counts.failed.fetch_add(1, Relaxed);
+            self.problems.report(format!("{} has no names: {reason}", binary.path));
+            binary.set_names(Names::Unavailable);
+            self.counts.pending.fetch_sub(1, Relaxed);
+        }
+        if let Stage::Layout(slot, _) = stage {
+            slot.get_or_init(|| Err(failure));
+            (self.on_progress)();
+        }
+    }
+
+    /// A binary never gives up names that it has.
+    fn adopt(&self, binary: &Binary, index: Index) {
+        let before = binary.names();
+        if matches!(&before, Names::Indexed(current) if current.detail() > index.detail()) {
+            return;
+        }
+        for warning in index.warnings() {
+            self.problems.report(format!("{}: {warning}", binary.path));
+        }
+        let is_first = matches!(before, Names::Pending);
+        self.counts.indexed.fetch_add(is_first.into(), Relaxed);
+        self.counts.reused.fetch_add((is_first && index.was_reused()).into(), Relaxed);
+        binary.set_names(Names::Indexed(index));
+        self.counts.pending.fetch_sub(is_first.into(), Relaxed);
+    }
+}
