@@ -12,6 +12,7 @@ mod load;
 mod measure;
 mod process;
 mod simulated;
+mod skipped;
 mod spread;
 mod systemd;
 mod world;
@@ -34,11 +35,7 @@ pub use world::World;
 
 /// Says why a test cannot run here. Under `CI=true` that is a failure.
 pub fn skip<T>(reason: &str) -> Option<T> {
-    use std::io::Write;
-    assert!(env::var("CI").as_deref() != Ok("true"), "cannot run: {reason}");
-    let test = std::thread::current().name().unwrap_or_default().to_owned();
-    // `eprintln!` would be hidden along with the output of tests that pass.
-    writeln!(std::io::stderr(), "skipping {test}: {reason}").ok();
+    skipped::skip(reason);
     None
 }
 
@@ -47,14 +44,14 @@ pub fn tool(name: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let found =
         env::split_paths(&path).map(|directory| directory.join(name)).find(|it| it.is_file());
-    found.or_else(|| skip(&format!("{name} is not on PATH; `make test` installs it")))
+    found.or_else(|| skip(&format!("{name} is not on PATH; see `make tools`")))
 }
 
 /// A path under `$PROFD_TOOLS`. `None`, with the reason printed, if nothing is there.
 pub fn if_installed(path: &str) -> Option<PathBuf> {
     let found = PathBuf::from(env::var_os("PROFD_TOOLS").unwrap_or_default()).join(path);
     if !found.exists() {
-        return skip(&format!("{path} is not under $PROFD_TOOLS; `make test` installs it"));
+        return skip(&format!("{path} is not under $PROFD_TOOLS; see `make tools`"));
     }
     Some(found)
 }

@@ -1,5 +1,8 @@
 //! A directory with a copy of `sources/`, in which tests build binaries and run commands.
 
+#[path = "../../../tests/src/skipped.rs"]
+mod skipped;
+
 use std::{
     env, fs,
     path::{Path, PathBuf},
@@ -8,6 +11,7 @@ use std::{
 
 use profd_symbols::{Cache, CacheOptions, Index};
 use profd_unwind::LinkAddress;
+pub(crate) use skipped::skip;
 use tempfile::TempDir;
 
 const PROFCTL: &str = env!("CARGO_BIN_EXE_profctl");
@@ -29,12 +33,6 @@ macro_rules! scratch {
     };
 }
 pub(crate) use scratch;
-
-/// Fails under `CI=true`, where everything must be there.
-pub(crate) fn skip(reason: &str) {
-    assert!(!env::var("CI").is_ok_and(|value| value == "true"), "{reason}");
-    eprintln!("skipped: {reason}");
-}
 
 pub(crate) struct Scratch(TempDir);
 

@@ -1,5 +1,8 @@
 //! Running programs, and looking at what they did.
 
+#[path = "../../../tests/src/skipped.rs"]
+mod skipped;
+
 use std::{
     env, fs,
     os::unix::fs::PermissionsExt,
@@ -134,8 +137,7 @@ pub(crate) fn squeezed(text: &str) -> String {
 #[track_caller]
 pub(crate) fn can(is_met: bool, need: &str) -> bool {
     if !is_met {
-        assert!(!env::var("CI").is_ok_and(|it| it == "true"), "this test needs {need}");
-        eprintln!("skipped: this test needs {need}");
+        skipped::skip(&format!("needs {need}"));
     }
     is_met
 }
