@@ -1,10 +1,10 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .ONESHELL:
-.PHONY: top test tools lint bench guests soak ebpf
+.PHONY: top check test matrix lint tools deb rpm bench guests soak ebpf
 
-RUST_WORKLOADS := $(wildcard tests/workloads/*.rs)
-SCRIPTS = .ci/run docs/pictures/make $(shell grep -l '^\#!/usr/bin/env bash' scripts/*) scripts/env.sh
+# The versions of CPython that `make test` profiles, beside a free-threaded build and Debian's.
+export PYTHONS ?= 3.9 3.15
 
 # Builds as the user, and samples as root.
 top:
@@ -12,37 +12,36 @@ top:
 	cargo build --release --locked
 	as_root "$${CARGO_TARGET_DIR:-target}/release/profctl" top
 
-test: lint
+# check: the lints, and the quick tests, which need no guest and no server.
+# test: the lints, and all tests but the slowest, which `matrix`, `guests` and `soak` run.
+check test:
 	@source scripts/env.sh
-	cargo build --workspace --all-targets --locked
-	cargo_as_root test --workspace --locked --no-fail-fast -- --skip collector::
-	# These mostly wait for windows to close.
-	cargo_as_root test --workspace --locked --test fleet -- collector:: --test-threads 6
+	allow_skips
+	scripts/install-tools $(if $(filter check,$@),debian conda python interpreters ebpf arm64 macos)
+	scripts/lint
+	scripts/run-tests $@
 
-.PHONY: deb rpm
+# Every supported version of CPython.
+matrix:
+	@source scripts/env.sh
+	allow_skips
+	scripts/install-tools debian python interpreters
+	scripts/run-tests matrix
+
+lint:
+	@source scripts/env.sh
+	allow_skips
+	scripts/install-tools debian conda python ebpf macos
+	scripts/lint
+
+tools:
+	@source scripts/env.sh
+	allow_skips
+	scripts/install-tools
+
 deb rpm:
 	@cargo build --release --locked
 	packaging/build $@ "$${CARGO_TARGET_DIR:-target}/release" target/packages
-
-tools:
-	@scripts/install-tools
-
-lint: tools
-	@source scripts/env.sh
-	cargo fmt --all --check
-	rustfmt --check --edition 2024 $(RUST_WORKLOADS)
-	cargo clippy --workspace --all-targets --locked -- -D warnings
-	scripts/build-ebpf --check
-	buf lint proto
-	shellcheck --shell=bash --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
-	shellcheck packaging/build packaging/deb/{postinst,prerm,postrm}
-	shellcheck --external-sources --source-path=SCRIPTDIR packaging/macos/*.sh symbols/fixtures/macho/build
-	shellcheck --shell=bash tests/tests/e2e/packaging/*.sh
-	actionlint .github/workflows/*.yml
-	ruff check --no-cache .
-	ruff format --no-cache --check .
-	scripts/check-python-types
-	packaging/macos/check.sh
 
 bench: tools
 	@source scripts/env.sh

@@ -23,7 +23,7 @@ jobs:
         with:
           init-shell: none
       - run: rustup component add clippy rustfmt
-      - run: make test
+      - run: make test matrix
       - run: CI=true make guests
 
   macos:
