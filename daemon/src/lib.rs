@@ -1,4 +1,4 @@
-//! The profiling daemon. `docs/architecture.md` follows a sample through its modules.
+//! The profiling daemon. `docs/internals/architecture.md` follows a sample through its modules.
 
 mod binaries;
 mod clock;

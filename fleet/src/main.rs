@@ -1,5 +1,5 @@
 //! Collects the windows of many daemons in ClickHouse, and serves `profd.v1` from there.
-//! `docs/clickhouse.md` says why each window counts exactly once.
+//! `docs/internals/clickhouse.md` says why each window counts exactly once.
 
 mod collect;
 mod config;

@@ -1,4 +1,4 @@
-# Builds from a Git repository. docs/macos.md shows how to put yours in place of the example.
+# Builds from a Git repository. docs/manual/install.md shows how to put yours in place of the example.
 class Profd < Formula
   desc "Always-on, system-wide CPU profiler"
   homepage "https://example.org/profd"

@@ -1,4 +1,4 @@
-//! The database. `docs/history.md` describes its tables.
+//! The database. `docs/internals/history-format.md` describes its tables.
 
 use std::{
     ops::{Range, RangeInclusive},

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::locks;
 
-/// The version of the format that `docs/history.md` describes.
+/// The version of the format that `docs/internals/history-format.md` describes.
 pub(super) const VERSION: u32 = 1;
 pub(super) const APPLICATION_ID: u32 = u32::from_be_bytes(*b"prfd");
 

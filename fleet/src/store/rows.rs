@@ -1,4 +1,4 @@
-//! The rows of the tables, and their ids. `docs/clickhouse.md` describes them.
+//! The rows of the tables, and their ids. `docs/internals/clickhouse.md` describes them.
 
 use clickhouse::Row;
 use profd_profile::ProfileType;

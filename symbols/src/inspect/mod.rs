@@ -1,5 +1,5 @@
 //! What a binary holds, as plain data. The terms are those of ELF, and constants have the names of
-//! `elf.h` without their prefix. `docs/symbols.md` says how a Mach-O file fills them in.
+//! `elf.h` without their prefix. `docs/reference/symbols.md` says how a Mach-O file fills them in.
 
 mod elf;
 mod macho;

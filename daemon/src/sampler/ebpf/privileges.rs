@@ -1,4 +1,4 @@
-//! The capabilities that sampling takes. `docs/security.md` explains each.
+//! The capabilities that sampling takes. `docs/reference/security.md` explains each.
 
 use std::io;
 

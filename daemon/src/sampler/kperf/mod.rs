@@ -1,4 +1,4 @@
-//! The macOS sampler: kperf's timer logs stacks into kdebug's buffer. See `docs/macos.md`.
+//! The macOS sampler: kperf's timer logs stacks into kdebug's buffer. See `docs/internals/macos.md`.
 
 mod decode;
 mod doorbell;
