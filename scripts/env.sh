@@ -8,6 +8,10 @@ has() {
     command -v "$1" >/dev/null
 }
 
+is_debian_12() {
+    grep -qsx VERSION_CODENAME=bookworm /etc/os-release
+}
+
 rust_version() {
     rustc -V | cut -d ' ' -f 2
 }
