@@ -37,12 +37,12 @@ const NOT_APPLIED: &str = "these settings take effect only after a restart";
 /// The whole of the `profd` program.
 pub fn main() -> ExitCode {
     crate::run_helper_if_asked();
-    obey(&Flags::parse())
-        .inspect_err(log::last_words)
+    execute(&Flags::parse())
+        .inspect_err(log::fatal_error)
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-fn obey(flags: &Flags) -> Result<()> {
+fn execute(flags: &Flags) -> Result<()> {
     let mut text = Vec::new();
     if flags.print_man {
         clap_mangen::Man::new(Flags::command()).section("8").render(&mut text)?;
@@ -71,7 +71,7 @@ async fn run(flags: &Flags) -> Result<()> {
     let config = flags.clone().resolve()?;
 
     let mut sampler = sampler::open(&config.sampler)?;
-    sampler.set_limit(config.limit.clone()).context("cannot limit the sampling")?;
+    sampler.set_filter(config.filter.clone()).context("cannot limit the sampling")?;
     if config.off_cpu {
         // Now, so that the first window has all of its time.
         sampler.scheduler().and_then(|scheduler| scheduler.preparation()()).context(NO_OFF_CPU)?;
@@ -169,7 +169,7 @@ async fn reload(
             }
             history.reconfigure(config.history, config.labels);
             profiler.set_rate(config.rate).await?;
-            if let Err(error) = profiler.set_limit(config.limit).await? {
+            if let Err(error) = profiler.set_filter(config.filter).await? {
                 problems
                     .report(format!("{NOT_RELOADED} in full: cannot change the limit: {error:#}"));
             }

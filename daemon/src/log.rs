@@ -21,7 +21,7 @@ pub(crate) fn start() {
 }
 
 /// Says why the daemon ends.
-pub(crate) fn last_words(error: &anyhow::Error) {
+pub(crate) fn fatal_error(error: &anyhow::Error) {
     eprintln!("{}{error:#}", if is_journal() { priority(Level::ERROR) } else { "error: " });
 }
 

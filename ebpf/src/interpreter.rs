@@ -16,19 +16,19 @@ pub const MAX_INTERPRETERS: u32 = 4096;
 /// The most words that a reader captures.
 pub const MAX_WORDS: usize = 3072;
 /// A note that samples still refer to is sent again after 2^35 ns, so the daemon may forget it.
-pub const NOTE_AGE_BITS: u32 = 35;
+pub const METADATA_AGE_BITS: u32 = 35;
 
-/// The first field of a [`CaptureHeader`].
-pub const CAPTURE: u32 = 3;
-/// The first field of a [`NoteHeader`].
-pub const NOTE: u32 = 4;
+/// The first field of a [`InterpreterStackHeader`].
+pub const INTERPRETER_STACK: u32 = 3;
+/// The first field of a [`MetadataHeader`].
+pub const METADATA: u32 = 4;
 
 /// Which part of the program reads an interpreter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(transparent)]
-pub struct Reader(u32);
+pub struct UnwinderId(u32);
 
-impl Reader {
+impl UnwinderId {
     /// See [`crate::cpython`].
     pub const CPYTHON: Self = Self(1);
 }
@@ -38,16 +38,16 @@ impl Reader {
 #[repr(C)]
 pub struct Interpreter {
     /// Which it is.
-    pub reader: Reader,
+    pub unwinder: UnwinderId,
     padding: u32,
     /// What the reader has to know.
     pub settings: [u64; 8],
 }
 
 impl Interpreter {
-    /// One that `reader` reads with these settings.
-    pub const fn new(reader: Reader, settings: [u64; 8]) -> Self {
-        Self { reader, padding: 0, settings }
+    /// One that `unwinder` reads with these settings.
+    pub const fn new(unwinder: UnwinderId, settings: [u64; 8]) -> Self {
+        Self { unwinder, padding: 0, settings }
     }
 }
 
@@ -75,17 +75,17 @@ impl InterpreterEntry {
 /// Followed by a stack pointer for each of the sample's user frames, and then the reader's words.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-pub struct CaptureHeader {
-    /// [`CAPTURE`].
+pub struct InterpreterStackHeader {
+    /// [`INTERPRETER_STACK`].
     pub kind: u32,
     /// Its sample's CPU.
     pub cpu: u32,
     /// Its sample's time.
     pub time: u64,
     /// Its process's.
-    pub family: u64,
+    pub fork_group: u64,
     /// Whose words they are.
-    pub reader: Reader,
+    pub unwinder: UnwinderId,
     /// How many stack pointers follow.
     pub stack_pointers: u32,
 }
@@ -93,11 +93,11 @@ pub struct CaptureHeader {
 /// Followed by the reader's bytes.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-pub struct NoteHeader {
-    /// [`NOTE`].
+pub struct MetadataHeader {
+    /// [`METADATA`].
     pub kind: u32,
     /// Whose bytes they are.
-    pub reader: Reader,
+    pub unwinder: UnwinderId,
     /// Whose captures refer to it.
-    pub family: u64,
+    pub fork_group: u64,
 }

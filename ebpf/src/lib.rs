@@ -5,10 +5,10 @@
 #![no_std]
 
 pub mod cpython;
+pub mod filter;
 pub mod inferred;
 pub mod interpreter;
-pub mod limit;
-pub mod pace;
+pub mod rate_limit;
 pub mod records;
 pub mod routine;
 pub mod rules;

@@ -9,7 +9,7 @@
 use profd_unwind::{Cursor, Leaf, Stop};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::pace::Totals;
+use crate::rate_limit::Totals;
 
 /// The unit in which stacks are copied.
 pub const PAGE_BYTES: usize = 4096;

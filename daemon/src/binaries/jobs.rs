@@ -13,14 +13,14 @@ use profd_proto::v1::BinaryCounts;
 use profd_symbols::{Cache, Error, Index, Layout};
 
 use super::{
-    Binary, Names,
+    Binary, Symbols,
     file::OpenFile,
-    lanes::{Lane, Lanes},
+    pools::{PoolsBySize, WorkerPool},
 };
 use crate::{clock::Timestamp, locks::lock, problems::Problems};
 
 /// Further ones take their turn.
-const QUEUED_AHEAD: usize = 16;
+const QUEUED_HIGH_PRIORITY: usize = 16;
 /// The pauses after a job's transient failures. It keeps its file meanwhile, since the process may end.
 const RETRY_SECONDS: [u64; 8] = [1, 1, 2, 2, 4, 16, 64, 256];
 const MAX_RETRIES: usize = 128;
@@ -37,20 +37,20 @@ pub(crate) enum Failure {
 
 /// Which layouts a file's may have to wait for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Precedence {
+pub(crate) enum Priority {
     /// Those of its size. Its samples wait too, and lose nothing.
-    InTurn,
+    Normal,
     /// Only others that are ahead. Until then its samples lack what cannot be read later.
-    Ahead,
+    High,
 }
 
 #[derive(Clone)]
 pub(super) enum Stage {
     /// Samples wait for it.
-    Layout(LayoutSlot, Precedence),
+    Layout(LayoutSlot, Priority),
     Index(Layout),
     /// Looks for better names than the binary has.
-    Review(Layout),
+    Refresh(Layout),
 }
 
 struct Job {
@@ -62,9 +62,9 @@ struct Job {
 
 /// Those of one remote file system, or of all local ones. Their threads end when they are dropped.
 pub(super) struct Queues {
-    ahead: Lane<Job>,
-    layouts: Lanes<Job>,
-    indexes: Lanes<Job>,
+    high_priority: WorkerPool<Job>,
+    layouts: PoolsBySize<Job>,
+    indexes: PoolsBySize<Job>,
 }
 
 impl Queues {
@@ -73,9 +73,14 @@ impl Queues {
         let runner = runner.clone();
         let run = move |job| runner.run(job);
         Ok(Arc::new(Self {
-            ahead: Lane::start("layouts", threads, QUEUED_AHEAD, run.clone())?,
-            layouts: Lanes::start("layouts", threads, run.clone())?,
-            indexes: Lanes::start("indexes", threads, run)?,
+            high_priority: WorkerPool::start(
+                "layouts",
+                threads,
+                QUEUED_HIGH_PRIORITY,
+                run.clone(),
+            )?,
+            layouts: PoolsBySize::start("layouts", threads, run.clone())?,
+            indexes: PoolsBySize::start("indexes", threads, run)?,
         }))
     }
 
@@ -88,10 +93,12 @@ impl Queues {
     fn push(&self, job: Job) -> Option<Job> {
         let bytes = job.file.pinned.version.size;
         match job.stage {
-            Stage::Layout(_, Precedence::Ahead) => self.layouts.push(bytes, self.ahead.push(job)?),
-            Stage::Layout(_, Precedence::InTurn) => self.layouts.push(bytes, job),
-            Stage::Review(_) if self.indexes.is_busy() => Some(job),
-            Stage::Index(_) | Stage::Review(_) => self.indexes.push(bytes, job),
+            Stage::Layout(_, Priority::High) => {
+                self.layouts.push(bytes, self.high_priority.push(job)?)
+            }
+            Stage::Layout(_, Priority::Normal) => self.layouts.push(bytes, job),
+            Stage::Refresh(_) if self.indexes.is_busy() => Some(job),
+            Stage::Index(_) | Stage::Refresh(_) => self.indexes.push(bytes, job),
         }
     }
 }
@@ -176,9 +183,9 @@ impl Runner {
                 }
                 Err(error) => fail(job, error),
             },
-            Stage::Review(layout) => {
-                let better = match file.binary.names() {
-                    Names::Indexed(current) => file.improve(cache, &layout, &current),
+            Stage::Refresh(layout) => {
+                let better = match file.binary.symbols() {
+                    Symbols::Indexed(current) => file.improve(cache, &layout, &current),
                     _ => file.index(cache, &layout).map(Some),
                 };
                 if let Ok(Some(index)) = better {
@@ -201,10 +208,10 @@ impl Runner {
         if failure == Failure::Transient && self.postpone(job) {
             return self.problems.report(format!("{} is tried again: {reason}", binary.path));
         }
-        if matches!(binary.names(), Names::Pending) {
+        if matches!(binary.symbols(), Symbols::Pending) {
             self.counts.failed.fetch_add(1, Relaxed);
             self.problems.report(format!("{} has no names: {reason}", binary.path));
-            binary.set_names(Names::Unavailable);
+            binary.set_symbols(Symbols::Unavailable);
             self.counts.pending.fetch_sub(1, Relaxed);
         }
         if let Stage::Layout(slot, _) = stage {
@@ -215,17 +222,17 @@ impl Runner {
 
     /// A binary never gives up names that it has.
     fn adopt(&self, binary: &Binary, index: Index) {
-        let before = binary.names();
-        if matches!(&before, Names::Indexed(current) if current.detail() > index.detail()) {
+        let before = binary.symbols();
+        if matches!(&before, Symbols::Indexed(current) if current.detail() > index.detail()) {
             return;
         }
         for warning in index.warnings() {
             self.problems.report(format!("{}: {warning}", binary.path));
         }
-        let is_first = matches!(before, Names::Pending);
+        let is_first = matches!(before, Symbols::Pending);
         self.counts.indexed.fetch_add(is_first.into(), Relaxed);
         self.counts.reused.fetch_add((is_first && index.was_reused()).into(), Relaxed);
-        binary.set_names(Names::Indexed(index));
+        binary.set_symbols(Symbols::Indexed(index));
         self.counts.pending.fetch_sub(is_first.into(), Relaxed);
     }
 }

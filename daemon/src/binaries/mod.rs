@@ -1,9 +1,9 @@
 //! The binaries that frames lie in, and the threads that compile them.
 
-mod compiler;
 mod file;
+mod indexer;
 mod jobs;
-mod lanes;
+mod pools;
 mod remote;
 
 use std::{
@@ -19,11 +19,11 @@ use profd_symbols::{CodeSegment, Index, Layout};
 use profd_unwind::{FileOffset, LinkAddress};
 
 pub(crate) use self::{
-    compiler::Compiler,
     file::OpenFile,
-    jobs::{Failure, LayoutSlot, Precedence},
+    indexer::Indexer,
+    jobs::{Failure, LayoutSlot, Priority},
 };
-use crate::{locks::lock, runtimes::Sites};
+use crate::{locks::lock, runtimes::JitSymbolizer};
 
 /// Unique for as long as the daemon runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -43,7 +43,7 @@ pub(crate) struct Binary {
     pub is_kernel: bool,
     build_id: OnceLock<String>,
     key: OnceLock<String>,
-    names: Mutex<Names>,
+    symbols: Mutex<Symbols>,
     revision: AtomicU32,
     segments: OnceLock<Segments>,
     /// Set for a file on a remote file system.
@@ -91,7 +91,7 @@ impl Deref for LocalBinary {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Names {
+pub(crate) enum Symbols {
     Pending,
     Indexed(Index),
     /// Its addresses are offsets in the file that has this index.
@@ -101,7 +101,7 @@ pub(crate) enum Names {
     /// All of it is this function of an interpreted program, and an address is a line number.
     Script(Arc<ScriptFunction>),
     /// Its addresses are the numbers of frames in generated code.
-    Generated(Arc<Sites>),
+    Generated(Arc<JitSymbolizer>),
     Unavailable,
 }
 
@@ -122,12 +122,12 @@ impl ScriptFunction {
 }
 
 impl Binary {
-    pub(crate) fn user(path: String, names: Names) -> Arc<Self> {
-        Arc::new(Self::new(path, names))
+    pub(crate) fn user(path: String, symbols: Symbols) -> Arc<Self> {
+        Arc::new(Self::new(path, symbols))
     }
 
-    pub(crate) fn kernel(name: String, build_id: String, names: Names) -> Arc<Self> {
-        Arc::new(Self { is_kernel: true, build_id: build_id.into(), ..Self::new(name, names) })
+    pub(crate) fn kernel(name: String, build_id: String, symbols: Symbols) -> Arc<Self> {
+        Arc::new(Self { is_kernel: true, build_id: build_id.into(), ..Self::new(name, symbols) })
     }
 
     /// Stands for this binary in frames of which only the file offset is known. It has no build-id,
@@ -136,11 +136,11 @@ impl Binary {
         Arc::new(Self {
             key: key.map(OnceLock::from).unwrap_or_default(),
             original: Some(self.clone()),
-            ..Self::new(self.path.clone(), Names::Unavailable)
+            ..Self::new(self.path.clone(), Symbols::Unavailable)
         })
     }
 
-    fn new(path: String, names: Names) -> Self {
+    fn new(path: String, symbols: Symbols) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Self {
             id: BinaryId(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
@@ -148,7 +148,7 @@ impl Binary {
             is_kernel: false,
             build_id: OnceLock::new(),
             key: OnceLock::new(),
-            names: Mutex::new(names),
+            symbols: Mutex::new(symbols),
             revision: AtomicU32::new(0),
             segments: OnceLock::new(),
             is_stalled: OnceLock::new(),
@@ -191,28 +191,28 @@ impl Binary {
         self.build_id.get().map_or("", String::as_str)
     }
 
-    pub(crate) fn names(&self) -> Names {
-        let Some(original) = &self.original else { return lock(&self.names).clone() };
-        match (original.names(), original.segments.get()) {
-            (Names::Indexed(index), Some(segments)) => Names::ByOffset(index, segments.clone()),
-            (Names::Pending, _) => Names::Pending,
-            _ => Names::Unavailable,
+    pub(crate) fn symbols(&self) -> Symbols {
+        let Some(original) = &self.original else { return lock(&self.symbols).clone() };
+        match (original.symbols(), original.segments.get()) {
+            (Symbols::Indexed(index), Some(segments)) => Symbols::ByOffset(index, segments.clone()),
+            (Symbols::Pending, _) => Symbols::Pending,
+            _ => Symbols::Unavailable,
         }
     }
 
     /// Also while its names are pending.
-    pub(crate) fn lacks_name_at(&self, address: LinkAddress) -> bool {
-        !matches!(self.names(), Names::Indexed(index) if index.lookup(address).next().is_some())
+    pub(crate) fn lacks_symbol_at(&self, address: LinkAddress) -> bool {
+        !matches!(self.symbols(), Symbols::Indexed(index) if index.lookup(address).next().is_some())
     }
 
     /// Whether its names are worth waiting for.
     pub(crate) fn is_pending(&self) -> bool {
-        matches!(self.names(), Names::Pending) && !self.is_stalled()
+        matches!(self.symbols(), Symbols::Pending) && !self.is_stalled()
     }
 
-    pub(crate) fn set_names(&self, names: Names) {
-        let mut current = lock(&self.names);
-        *current = names;
+    pub(crate) fn set_symbols(&self, symbols: Symbols) {
+        let mut current = lock(&self.symbols);
+        *current = symbols;
         self.revision.fetch_add(1, Ordering::SeqCst);
     }
 }

@@ -14,7 +14,7 @@ use foldhash::HashMap;
 use super::{
     file::OpenFile,
     jobs::{Queues, Runner, Stage},
-    lanes::spawn,
+    pools::spawn,
 };
 use crate::{clock::Timestamp, locks::lock, sampler::RemoteMount};
 

@@ -33,8 +33,8 @@ use crate::{
     paths::{CACHE_DIR, STATE_DIR},
     pipeline::Rate,
     sampler::{
-        self, CpuList, Limit,
-        limit::{CgroupPath, Executable, Unit},
+        self, CpuList, ProcessFilter,
+        filter::{CgroupPath, Executable, Unit},
     },
     service::QUERY_BYTES,
 };
@@ -193,7 +193,7 @@ pub(crate) struct Config {
     pub query_bytes: usize,
     pub cache: CacheOptions,
     pub rate: Rate,
-    pub limit: Limit,
+    pub filter: ProcessFilter,
     pub off_cpu: bool,
     pub sampler: sampler::Options,
     pub labels: BTreeMap<String, String>,
@@ -271,7 +271,7 @@ impl Flags {
             full_resolution_age: full_resolution.map_or(usual.full_resolution_age, hours),
         };
         let budget = given.cpu_budget_percent.or(file.cpu_budget_percent).unwrap_or(DEFAULT_BUDGET);
-        let limit = Limit::new(
+        let filter = ProcessFilter::new(
             given.only_units.or(file.only_units).unwrap_or_default(),
             given.only_cgroups.or(file.only_cgroups).unwrap_or_default(),
             given.only_executables.or(file.only_executables).unwrap_or_default(),
@@ -284,7 +284,7 @@ impl Flags {
         let bytes = |kib: BufferKib| kib.0 << 10;
         Ok(Config {
             history,
-            limit,
+            filter,
             off_cpu: given.off_cpu.or(file.off_cpu) == Some(true),
             query_bytes: given.query_mib.or(file.query_mib).map_or(QUERY_BYTES, Mebibytes::bytes),
             listen,

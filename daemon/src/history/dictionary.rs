@@ -20,7 +20,7 @@ const CAUSE_MARK: char = '!';
 pub(super) fn cause_prefix(lack: Lack) -> &'static str {
     match lack {
         Lack::Frames => "!frames ",
-        Lack::Names => "!names ",
+        Lack::Symbols => "!names ",
     }
 }
 
@@ -145,7 +145,7 @@ impl Dictionary {
     pub(super) fn causes(&self, task: u32) -> impl Iterator<Item = (Lack, &str, &str)> {
         self.attributes(task).filter_map(|(name, reason)| {
             let runtime = |lack| Some((lack, name.strip_prefix(cause_prefix(lack))?, reason));
-            runtime(Lack::Frames).or_else(|| runtime(Lack::Names))
+            runtime(Lack::Frames).or_else(|| runtime(Lack::Symbols))
         })
     }
 

@@ -17,7 +17,7 @@ const POLL: Duration = Duration::from_millis(2);
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Gives binaries names that only their processes' files have.
-pub(crate) trait LateNames: Send + Sync {
+pub(crate) trait LateSymbols: Send + Sync {
     /// Returns once all that has been written so far is read, or after a few seconds.
     fn catch_up(&self);
 
@@ -27,7 +27,7 @@ pub(crate) trait LateNames: Send + Sync {
 
 #[derive(Default)]
 pub(super) struct Late {
-    source: OnceLock<Arc<dyn LateNames>>,
+    source: OnceLock<Arc<dyn LateSymbols>>,
     /// The renamings that the dictionaries have.
     taken: AtomicU64,
 }
@@ -43,7 +43,7 @@ impl Late {
 }
 
 impl History {
-    pub(crate) fn consult(&self, source: Arc<dyn LateNames>) {
+    pub(crate) fn consult(&self, source: Arc<dyn LateSymbols>) {
         self.shared.late.source.get_or_init(|| source);
     }
 

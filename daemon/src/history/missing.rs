@@ -57,7 +57,7 @@ fn generated_code<'a>(
     affected: &HashMap<u32, Process<'a>>,
 ) -> HashMap<Process<'a>, Generated> {
     let mut lacking = affected.clone();
-    lacking.retain(|&task, _| dictionary.causes(task).any(|(lack, ..)| lack == Lack::Names));
+    lacking.retain(|&task, _| dictionary.causes(task).any(|(lack, ..)| lack == Lack::Symbols));
     let mut found = HashMap::<_, Generated>::default();
     for (series, _) in sums.rows().take_while(|_| !lacking.is_empty()) {
         let series = dictionary.series(series);

@@ -42,7 +42,7 @@ use tokio::sync::watch;
 
 pub(crate) use self::{
     cursor::{Cursor, Next},
-    late::LateNames,
+    late::LateSymbols,
     naming::HostLabels,
     profile::{Draft, Parts, View},
     reading::{Budget, ReadError, Reading},

@@ -11,9 +11,9 @@ use super::dictionary::{
     cause_prefix, narrow,
 };
 use crate::{
-    binaries::{Binary, BinaryId, Names, ScriptFunction},
+    binaries::{Binary, BinaryId, ScriptFunction, Symbols},
     labels::{TASK_LABELS, Task},
-    tally::{Marker, Place, Tally, Weight},
+    tally::{FrameKey, Marker, Tally, Weight},
 };
 
 pub(super) const JIT: &str = "[jit]";
@@ -76,13 +76,13 @@ fn push<T>(table: &mut Vec<T>, entry: T) -> u32 {
 }
 
 impl Quality {
-    pub(super) fn of(names: &Names) -> Self {
+    pub(super) fn of(names: &Symbols) -> Self {
         match names {
-            Names::Pending | Names::Unavailable => Self::NOTHING,
-            Names::Function(_) => Self::FUNCTIONS,
+            Symbols::Pending | Symbols::Unavailable => Self::NOTHING,
+            Symbols::Function(_) => Self::FUNCTIONS,
             // Generated frames are stored as `FUNCTIONS`, so each revision is tried on them all.
-            Names::Script(_) | Names::Generated(_) => Self::LINES,
-            Names::Indexed(index) | Names::ByOffset(index, _) => match index.detail() {
+            Symbols::Script(_) | Symbols::Generated(_) => Self::LINES,
+            Symbols::Indexed(index) | Symbols::ByOffset(index, _) => match index.detail() {
                 Detail::Exports => Self::EXPORTS,
                 Detail::Functions => Self::FUNCTIONS,
                 Detail::Lines => Self::LINES,
@@ -136,7 +136,7 @@ impl Namer {
 
     /// Gives the frames in the builds with this binary's key the names that it has now.
     pub(super) fn rename(&mut self, dictionary: &mut Dictionary, binary: &Binary, which: Rename) {
-        let (Some(key), names) = (binary.key(), binary.names()) else { return };
+        let (Some(key), names) = (binary.key(), binary.symbols()) else { return };
         let quality = Quality::of(&names);
         let is_same: Vec<_> = dictionary.builds.iter().map(|build| build.key == key).collect();
         for id in 0..dictionary.frames.len() {
@@ -170,8 +170,8 @@ impl Namer {
         let mut stacks = Vec::new();
         for (caller, place) in tally.nodes() {
             let (source, address) = match place {
-                Place::Code(binary, address) => (Ok(binary), address.0),
-                Place::Marker(marker) => (Err(marker), 0),
+                FrameKey::Code(binary, address) => (Ok(binary), address.0),
+                FrameKey::Marker(marker) => (Err(marker), 0),
             };
             let (build, names) = builds.entry(source).or_insert_with(|| {
                 let (build, variant, names) =
@@ -192,7 +192,7 @@ impl Namer {
         dictionary: &mut Dictionary,
         build: u32,
         address: u64,
-        names: &Names,
+        names: &Symbols,
     ) -> u32 {
         if let Some(&known) = self.frames.get(&(build, address)) {
             return known;
@@ -203,25 +203,25 @@ impl Namer {
         id
     }
 
-    fn name(&mut self, dictionary: &mut Dictionary, frame: u32, names: &Names) {
+    fn name(&mut self, dictionary: &mut Dictionary, frame: u32, names: &Symbols) {
         let address = LinkAddress(dictionary.frames[frame as usize].address);
         let mut id = |text: &str| self.texts.id(&mut dictionary.texts, text);
         let lines: Vec<_> = match names {
-            Names::Pending | Names::Unavailable => return,
-            Names::Function(name) => vec![Line::only(id(name), id(""))],
-            Names::Generated(sites) => {
+            Symbols::Pending | Symbols::Unavailable => return,
+            Symbols::Function(name) => vec![Line::only(id(name), id(""))],
+            Symbols::Generated(sites) => {
                 let name = sites.name(address);
                 return self.name_generated(dictionary, frame, name.as_deref().unwrap_or(JIT));
             }
-            Names::Script(function) => {
+            Symbols::Script(function) => {
                 let number = address.0.try_into().unwrap_or(0);
                 let (name, linkage_name) = (id(&function.frame_name(number)), id(&function.name));
                 let (file, start) = (id(&function.file), function.first_line);
                 vec![Line { name, linkage_name, file, number, start }]
             }
-            Names::Indexed(index) | Names::ByOffset(index, _) => {
+            Symbols::Indexed(index) | Symbols::ByOffset(index, _) => {
                 let address = match names {
-                    Names::ByOffset(_, segments) => segments.address_of(FileOffset(address.0)),
+                    Symbols::ByOffset(_, segments) => segments.address_of(FileOffset(address.0)),
                     _ => Some(address),
                 };
                 let line = |found: profd_symbols::Frame<'_>| {
@@ -252,14 +252,14 @@ impl Line {
     }
 }
 
-fn describe(binary: &Arc<Binary>) -> (Build, Variant, Names) {
-    let names = binary.names();
+fn describe(binary: &Arc<Binary>) -> (Build, Variant, Symbols) {
+    let names = binary.symbols();
     let variant = match &names {
         _ if binary.key().is_some() => Variant::None,
-        Names::Unavailable => Variant::None,
-        Names::Function(name) => Variant::Function(name.clone()),
-        Names::Script(function) => Variant::Script(function.clone()),
-        Names::Pending | Names::Indexed(_) | Names::ByOffset(..) | Names::Generated(_) => {
+        Symbols::Unavailable => Variant::None,
+        Symbols::Function(name) => Variant::Function(name.clone()),
+        Symbols::Script(function) => Variant::Script(function.clone()),
+        Symbols::Pending | Symbols::Indexed(_) | Symbols::ByOffset(..) | Symbols::Generated(_) => {
             Variant::Binary(binary.id)
         }
     };
@@ -272,7 +272,7 @@ fn describe(binary: &Arc<Binary>) -> (Build, Variant, Names) {
     (build, variant, names)
 }
 
-fn describe_marker(marker: Marker) -> (Build, Variant, Names) {
+fn describe_marker(marker: Marker) -> (Build, Variant, Symbols) {
     let name = match marker {
         Marker::Truncated => "[truncated]",
         Marker::Jit => JIT,
@@ -282,5 +282,5 @@ fn describe_marker(marker: Marker) -> (Build, Variant, Names) {
     let is_kernel = marker == Marker::Kernel;
     let build =
         Build { path: if is_kernel { name } else { "" }.into(), is_kernel, ..Build::default() };
-    (build, Variant::Function(name.into()), Names::Function(name.into()))
+    (build, Variant::Function(name.into()), Symbols::Function(name.into()))
 }

@@ -15,7 +15,7 @@ use super::{
     naming::{Namer, Rename},
     volume,
 };
-use crate::binaries::{Binary, BinaryId, Names};
+use crate::binaries::{Binary, BinaryId, Symbols};
 
 #[derive(Default)]
 pub(super) struct Followed {
@@ -80,7 +80,7 @@ impl Followed {
         for binary in
             self.binaries.values().filter(|it| is_due(it)).filter_map(|it| it.binary.upgrade())
         {
-            let quality = Quality::of(&binary.names());
+            let quality = Quality::of(&binary.symbols());
             for volume in database.volumes_below(binary.key().unwrap_or_default(), quality)? {
                 due.entry(volume).or_default().push((binary.clone(), quality));
             }
@@ -94,8 +94,9 @@ impl Followed {
             database.atomically(|| {
                 volume::save(database, volume, &dictionary, mark)?;
                 // Generated code is never done with: its file may have more to say.
-                let mut done =
-                    binaries.iter().filter(|(it, _)| !matches!(it.names(), Names::Generated(_)));
+                let mut done = binaries
+                    .iter()
+                    .filter(|(it, _)| !matches!(it.symbols(), Symbols::Generated(_)));
                 done.try_for_each(|(binary, quality)| {
                     database.raise_quality(volume, binary.key().unwrap_or_default(), *quality)
                 })

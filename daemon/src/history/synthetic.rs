@@ -15,7 +15,7 @@ use super::{
     writer::{Now, Writer},
 };
 use crate::{
-    binaries::{Binary, Names},
+    binaries::{Binary, Symbols},
     labels::{Cgroup, Image, State, Task},
     pipeline::WINDOW,
     problems::Problems,
@@ -130,7 +130,7 @@ impl Host {
         };
         let programs = addresses.chunks_exact(addresses.len() / PROGRAMS).zip(0..PROGRAMS);
         let programs = programs.map(|(own, number)| {
-            let names = self.index.clone().map_or(Names::Unavailable, Names::Indexed);
+            let names = self.index.clone().map_or(Symbols::Unavailable, Symbols::Indexed);
             let binary = Binary::user(format!("/usr/bin/service{number}"), names);
             binary.identify(&format!("{number:040x}"), &number.to_string());
             let frame = |_| Frame::Code(binary.clone().into(), own[random.below(own.len())]);

@@ -29,7 +29,7 @@ pub(crate) struct TimelinePlan {
 
 #[derive(Clone, Copy)]
 enum Key<'a> {
-    Names,
+    Symbols,
     /// Empty where it is missing.
     ValueOf(&'a str),
 }
@@ -51,7 +51,7 @@ impl Reading<'_> {
         label: Option<&str>,
         limit: usize,
     ) -> Result<ListLabelsResponse> {
-        let key = label.map_or(Key::Names, Key::ValueOf);
+        let key = label.map_or(Key::Symbols, Key::ValueOf);
         let mut selection = self.select(range, criteria.profile_type)?;
         let (entries, nanoseconds) = self.rank(&mut selection, &criteria.to_selector(), key)?;
         Ok(list_of_labels(entries, limit, nanoseconds, criteria.profile_type))
@@ -81,7 +81,7 @@ impl Reading<'_> {
                     *time = time.saturating_add(weight.nanoseconds);
                 };
                 match key {
-                    Key::Names => dictionary.labels(task).for_each(|(name, _)| add(name)),
+                    Key::Symbols => dictionary.labels(task).for_each(|(name, _)| add(name)),
                     Key::ValueOf(name) => add(dictionary.label(task, name).unwrap_or_default()),
                 }
             }

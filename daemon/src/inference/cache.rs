@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use profd_unwind::{CodeAddress, Inference, InferredRule, Machine, Run, RuntimeAddress};
 
 use super::{
-    Answer, Question,
+    InferenceRequest, Response,
     code::{Code, Memory, Sampled},
 };
 use crate::clock::Timestamp;
@@ -39,16 +39,15 @@ pub(super) struct Cache {
 
 impl Cache {
     /// This may block.
-    pub(super) fn answer(&mut self, question: &Question, memory: Option<&File>) -> Answer {
+    pub(super) fn answer(&mut self, request: &InferenceRequest, memory: Option<&File>) -> Response {
         if self.bytes > MAX_BYTES {
             *self = Self::default();
         }
         let began = Timestamp::now();
-        let mut code =
-            Code::new(question, memory.filter(|_| began < question.time + LONGEST_DELAY));
-        let (mut answer, mut frames) = (Answer::default(), Vec::from_iter(question.pc));
-        for &pointer in &question.pointers {
-            let (is_generated, machine) = (code.is_generated(pointer), question.machine);
+        let mut code = Code::new(request, memory.filter(|_| began < request.time + LONGEST_DELAY));
+        let (mut answer, mut frames) = (Response::default(), Vec::from_iter(request.pc));
+        for &pointer in &request.pointers {
+            let (is_generated, machine) = (code.is_generated(pointer), request.machine);
             let follows_call = if is_generated {
                 profd_unwind::follows_call(machine, pointer, &mut code)
             } else {
@@ -64,7 +63,7 @@ impl Cache {
         // A slow read makes those after it late.
         let is_in_time = || Timestamp::now() < began + LONGEST_WORK;
         for pc in frames.into_iter().take_while(|_| is_in_time()) {
-            answer.rules.extend(self.rule_at(question, pc, &mut code).map(|rule| (pc, rule)));
+            answer.rules.extend(self.rule_at(request, pc, &mut code).map(|rule| (pc, rule)));
         }
         answer
     }
@@ -86,23 +85,28 @@ impl Cache {
 
     fn rule_at(
         &mut self,
-        question: &Question,
+        request: &InferenceRequest,
         pc: CodeAddress,
         code: &mut Code,
     ) -> Option<Arc<Inference>> {
         let holds = |known: &Known| known.inference.evidence.iter().all(|run| run.is_in(code));
         if !self.rules.get(&pc).is_some_and(holds) {
-            self.infer(question, pc, code)?;
+            self.infer(request, pc, code)?;
         }
         let Known { inference, distrusted_until, .. } = self.rules.get(&pc)?;
-        let was_sampled = |run: &Run| run.is_in(&mut Sampled(&question.sampled));
-        (question.time >= *distrusted_until || inference.evidence.iter().all(was_sampled))
+        let was_sampled = |run: &Run| run.is_in(&mut Sampled(&request.sampled));
+        (request.time >= *distrusted_until || inference.evidence.iter().all(was_sampled))
             .then(|| inference.clone())
     }
 
-    fn infer(&mut self, question: &Question, pc: CodeAddress, code: &mut Code) -> Option<()> {
+    fn infer(
+        &mut self,
+        request: &InferenceRequest,
+        pc: CodeAddress,
+        code: &mut Code,
+    ) -> Option<()> {
         code.has_missed = false;
-        let inference = Arc::new(profd_unwind::infer(question.machine, pc, code));
+        let inference = Arc::new(profd_unwind::infer(request.machine, pc, code));
         let is_proven = inference.rule != InferredRule::MISSING;
         // The next sample may have more of the code.
         if !is_proven && code.has_missed {

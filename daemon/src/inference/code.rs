@@ -5,7 +5,7 @@ use std::{fs::File, ops::Range, os::unix::fs::FileExt};
 use foldhash::HashMap;
 use profd_unwind::{CodeReader, Run};
 
-use super::Question;
+use super::InferenceRequest;
 
 const PAGE_BYTES: usize = 4096;
 /// The most that is read for one sample.
@@ -43,8 +43,8 @@ pub(super) struct Code<'a> {
 }
 
 impl<'a> Code<'a> {
-    pub(super) fn new(question: &'a Question, memory: Option<&'a File>) -> Self {
-        let Question { generated, sampled, .. } = question;
+    pub(super) fn new(request: &'a InferenceRequest, memory: Option<&'a File>) -> Self {
+        let InferenceRequest { generated, sampled, .. } = request;
         let mut code =
             Self { generated, sampled, memory, pages: HashMap::default(), has_missed: false };
         // If this has changed since the sample, so may the rest.

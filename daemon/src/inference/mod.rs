@@ -22,7 +22,7 @@ pub(crate) use self::threads::Inferrer;
 use crate::clock::Timestamp;
 
 /// What there is to know about the code of one sample.
-pub(crate) struct Question {
+pub(crate) struct InferenceRequest {
     pub time: Timestamp,
     pub machine: Machine,
     /// Where the process has generated code. Sorted and disjoint.
@@ -35,7 +35,7 @@ pub(crate) struct Question {
     pub pointers: Vec<u64>,
 }
 
-impl Question {
+impl InferenceRequest {
     fn bytes(&self) -> usize {
         let sampled: usize = self.sampled.iter().map(|run| run.bytes.len()).sum();
         size_of::<Self>() + sampled + size_of_val(&*self.generated) + size_of_val(&*self.pointers)
@@ -43,16 +43,16 @@ impl Question {
 }
 
 #[derive(Default)]
-pub(crate) struct Answer {
+pub(crate) struct Response {
     rules: HashMap<CodeAddress, Arc<Inference>>,
     /// The pointers that follow a call, or whose code could not be read.
     return_addresses: HashSet<u64>,
 }
 
 /// Where an answer is going to be.
-pub(crate) type AnswerSlot = Arc<OnceLock<Answer>>;
+pub(crate) type ResponseSlot = Arc<OnceLock<Response>>;
 
-impl Answer {
+impl Response {
     pub(crate) fn rule_at(&self, pc: CodeAddress) -> Option<&Inference> {
         // On the stack, the address that a signal interrupted may pass for a return address.
         let (CodeAddress::Interrupted(address) | CodeAddress::Return(address)) = pc;

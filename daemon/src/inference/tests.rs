@@ -24,8 +24,8 @@ fn memory(leaf: u8, caller: u8) -> File {
     file
 }
 
-fn question(sampled_leaf: u8) -> Question {
-    Question {
+fn request(sampled_leaf: u8) -> InferenceRequest {
+    InferenceRequest {
         time: Timestamp::now() + Duration::from_secs(1),
         machine: Machine::X86_64,
         generated: std::iter::once(0x1000..0x8000).collect(),
@@ -36,7 +36,7 @@ fn question(sampled_leaf: u8) -> Question {
 }
 
 /// The sizes of the two frames.
-fn frames(answer: &Answer) -> [Option<i32>; 2] {
+fn frames(answer: &Response) -> [Option<i32>; 2] {
     [LEAF, CALLER].map(|address| {
         match answer.rule_at(CodeAddress::Interrupted(RuntimeAddress(address)))?.rule.rule.action()
         {
@@ -48,7 +48,7 @@ fn frames(answer: &Answer) -> [Option<i32>; 2] {
 
 #[test]
 fn only_an_address_behind_a_call_is_returned_to() {
-    let answer = Cache::default().answer(&question(8), Some(&memory(8, 24)));
+    let answer = Cache::default().answer(&request(8), Some(&memory(8, 24)));
     assert_eq!(frames(&answer), [Some(16), Some(32)]);
     let may_return_to =
         |address| answer.may_return_to(CodeAddress::Return(RuntimeAddress(address)));
@@ -57,20 +57,19 @@ fn only_an_address_behind_a_call_is_returned_to() {
 
 #[test]
 fn only_the_sampled_code_counts_if_the_rest_is_changed_late_or_gone() {
-    let late = Question { time: Timestamp::now() - Duration::from_secs(1), ..question(8) };
+    let late = InferenceRequest { time: Timestamp::now() - Duration::from_secs(1), ..request(8) };
     let (same, changed) = (memory(8, 24), memory(40, 24));
-    for (question, memory) in
-        [(question(8), Some(&changed)), (late, Some(&same)), (question(8), None)]
+    for (request, memory) in [(request(8), Some(&changed)), (late, Some(&same)), (request(8), None)]
     {
-        assert_eq!(frames(&Cache::default().answer(&question, memory)), [Some(16), None]);
+        assert_eq!(frames(&Cache::default().answer(&request, memory)), [Some(16), None]);
     }
 }
 
 #[test]
 fn an_address_that_has_got_another_rule_needs_code_from_the_sample() {
     let mut cache = Cache::default();
-    assert_eq!(frames(&cache.answer(&question(8), Some(&memory(8, 24)))), [Some(16), Some(32)]);
-    assert_eq!(frames(&cache.answer(&question(24), Some(&memory(24, 8)))), [Some(32), None]);
+    assert_eq!(frames(&cache.answer(&request(8), Some(&memory(8, 24)))), [Some(16), Some(32)]);
+    assert_eq!(frames(&cache.answer(&request(24), Some(&memory(24, 8)))), [Some(32), None]);
 }
 
 #[test]
@@ -84,11 +83,12 @@ fn a_process_whose_memory_does_not_come_holds_up_no_other() {
     };
     let (answered, answers) = mpsc::channel();
     let inferrer = Inferrer::new(open, move || answered.send(()).unwrap());
-    let ask = |pid| inferrer.ask(pid, Incarnation { start_time: 0, exec_count: 0 }, question(8));
-    while ask(STALLED).is_some() {
+    let submit =
+        |pid| inferrer.submit(pid, Incarnation { start_time: 0, exec_count: 0 }, request(8));
+    while submit(STALLED).is_some() {
         std::thread::sleep(Duration::from_millis(50));
     }
-    let slot = ask(2).unwrap();
+    let slot = submit(2).unwrap();
     answers.recv().unwrap();
     assert_eq!(frames(slot.get().unwrap())[0], Some(16));
 }

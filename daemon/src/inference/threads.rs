@@ -9,7 +9,7 @@ use std::{
 
 use foldhash::HashMap;
 
-use super::{AnswerSlot, Question, cache::Cache};
+use super::{InferenceRequest, ResponseSlot, cache::Cache};
 use crate::{
     clock::{Timestamp, thread_cpu_time},
     locks::lock,
@@ -33,15 +33,15 @@ const IDLE: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
 struct Process {
-    questions: VecDeque<(Question, AnswerSlot)>,
+    requests: VecDeque<(InferenceRequest, ResponseSlot)>,
     bytes: usize,
     cache: Cache,
     /// Only one thread works for it at a time, and holds its cache meanwhile.
     busy_since: Option<Timestamp>,
     /// When it last had a turn, and when it last asked.
     served: Timestamp,
-    asked: Timestamp,
-    paid_at: Timestamp,
+    requested: Timestamp,
+    debt_until: Timestamp,
 }
 
 impl Process {
@@ -50,7 +50,7 @@ impl Process {
     }
 
     fn is_idle(&self) -> bool {
-        self.busy_since.is_none() && self.questions.is_empty()
+        self.busy_since.is_none() && self.requests.is_empty()
     }
 }
 
@@ -65,7 +65,7 @@ struct Shared {
     schedule: Mutex<Schedule>,
     has_work: Condvar,
     open_memory: MemoryOpener,
-    on_answer: Box<dyn Fn() + Send + Sync>,
+    on_response: Box<dyn Fn() + Send + Sync>,
 }
 
 pub(crate) struct Inferrer(Arc<Shared>);
@@ -73,19 +73,24 @@ pub(crate) struct Inferrer(Arc<Shared>);
 impl Inferrer {
     pub(crate) fn new(
         open_memory: MemoryOpener,
-        on_answer: impl Fn() + Send + Sync + 'static,
+        on_response: impl Fn() + Send + Sync + 'static,
     ) -> Self {
         let (schedule, has_work) = Default::default();
-        Self(Arc::new(Shared { schedule, has_work, open_memory, on_answer: Box::new(on_answer) }))
+        Self(Arc::new(Shared {
+            schedule,
+            has_work,
+            open_memory,
+            on_response: Box::new(on_response),
+        }))
     }
 
     /// `None` if the process has used up its share, or its memory cannot be waited for.
-    pub(crate) fn ask(
+    pub(crate) fn submit(
         &self,
         pid: Pid,
         incarnation: Incarnation,
-        question: Question,
-    ) -> Option<AnswerSlot> {
+        request: InferenceRequest,
+    ) -> Option<ResponseSlot> {
         let (now, key) = (Timestamp::now(), (pid, incarnation));
         let Schedule { processes, threads, .. } = &mut *lock(&self.0.schedule);
         if processes.values().filter(|it| it.is_stuck(now)).count() >= *threads {
@@ -96,25 +101,25 @@ impl Inferrer {
         }
         if processes.len() >= MAX_PROCESSES && !processes.contains_key(&key) {
             let idle = processes.iter().filter(|(_, process)| process.is_idle());
-            let (&idlest, _) = idle.min_by_key(|(_, process)| process.asked)?;
+            let (&idlest, _) = idle.min_by_key(|(_, process)| process.requested)?;
             processes.remove(&idlest);
         }
         let bytes_of_all: usize = processes.values().map(|process| process.bytes).sum();
         let process = processes.entry(key).or_default();
-        process.asked = now;
+        process.requested = now;
         let has_room = bytes_of_all < MAX_BYTES && process.bytes < MAX_BYTES_OF_ONE;
-        if !has_room || process.is_stuck(now) || process.paid_at > now + MAX_DEBT {
+        if !has_room || process.is_stuck(now) || process.debt_until > now + MAX_DEBT {
             return None;
         }
-        let slot = AnswerSlot::default();
-        process.bytes += question.bytes();
-        process.questions.push_back((question, slot.clone()));
+        let slot = ResponseSlot::default();
+        process.bytes += request.bytes();
+        process.requests.push_back((request, slot.clone()));
         self.0.has_work.notify_one();
         Some(slot)
     }
 
     pub(crate) fn sweep(&self, now: Timestamp) {
-        lock(&self.0.schedule).processes.retain(|_, it| !it.is_idle() || now < it.asked + IDLE);
+        lock(&self.0.schedule).processes.retain(|_, it| !it.is_idle() || now < it.requested + IDLE);
     }
 }
 
@@ -131,27 +136,27 @@ impl Shared {
         let mut schedule = lock(&self.schedule);
         while !schedule.is_stopped {
             let next = (schedule.processes.iter_mut())
-                .filter(|(_, it)| it.busy_since.is_none() && !it.questions.is_empty())
+                .filter(|(_, it)| it.busy_since.is_none() && !it.requests.is_empty())
                 .min_by_key(|(_, process)| process.served)
-                .and_then(|(&key, process)| Some((key, process.questions.pop_front()?, process)));
-            let Some((key, (question, slot), process)) = next else {
+                .and_then(|(&key, process)| Some((key, process.requests.pop_front()?, process)));
+            let Some((key, (request, slot), process)) = next else {
                 schedule = self.has_work.wait(schedule).unwrap_or_else(PoisonError::into_inner);
                 continue;
             };
             let (began, cpu_before) = (Timestamp::now(), thread_cpu_time());
             (process.busy_since, process.served) = (Some(began), began);
-            process.bytes -= question.bytes();
+            process.bytes -= request.bytes();
             let mut cache = std::mem::take(&mut process.cache);
             drop(schedule);
 
-            slot.get_or_init(|| cache.answer(&question, (self.open_memory)(key.0).as_ref()));
-            (self.on_answer)();
+            slot.get_or_init(|| cache.answer(&request, (self.open_memory)(key.0).as_ref()));
+            (self.on_response)();
 
             let debt = DEBT_FACTOR * thread_cpu_time().saturating_sub(cpu_before);
             schedule = lock(&self.schedule);
             if let Some(process) = schedule.processes.get_mut(&key) {
                 (process.cache, process.busy_since) = (cache, None);
-                process.paid_at = process.paid_at.max(began) + debt;
+                process.debt_until = process.debt_until.max(began) + debt;
             }
         }
     }

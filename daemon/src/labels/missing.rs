@@ -8,7 +8,7 @@ use crate::locks::lock;
 pub(crate) enum Lack {
     Frames,
     /// Of generated code, which reads `[jit]`. They may still come, and then the cause is void.
-    Names,
+    Symbols,
 }
 
 #[derive(Clone, Debug)]

@@ -20,11 +20,11 @@ use crate::{
 
 const MAX_CGROUPS: usize = 16_384;
 /// How long a window waits for the first look for a name.
-const PATIENCE: Duration = Duration::from_secs(1);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
 /// A name can be written after its container has started. The pause doubles with each look.
-const PAUSES: std::ops::Range<Duration> = Duration::from_millis(25)..Duration::from_mins(1);
+const BACKOFF: std::ops::Range<Duration> = Duration::from_millis(25)..Duration::from_mins(1);
 /// A look that takes more CPU time than this is followed by a rest of nine times as long.
-const CHEAP_LOOK: Duration = Duration::from_millis(10);
+const CHEAP_LOOKUP: Duration = Duration::from_millis(10);
 /// A daemon in a container sees the host's files only through the first process.
 const ROOTS: [&str; 2] = ["/", "/proc/1/root"];
 
@@ -74,10 +74,10 @@ impl Containers {
         }
         if cgroup.lacks_names() {
             let (weak, awaited) = (Arc::downgrade(&cgroup), Arc::new(()));
-            let first_look = Arc::downgrade(&awaited);
-            let search = Search { cgroup: weak, pause: PAUSES.start, awaited: Some(awaited) };
+            let first_lookup = Arc::downgrade(&awaited);
+            let search = Search { cgroup: weak, pause: BACKOFF.start, awaited: Some(awaited) };
             if has_room && self.searches.try_send(search).is_ok() {
-                self.awaited.push_back((time, first_look));
+                self.awaited.push_back((time, first_lookup));
             } else {
                 self.problems.report("some containers have no names: too many are in use");
             }
@@ -87,7 +87,8 @@ impl Containers {
 
     /// The time of the oldest sample whose names are about to come.
     pub(super) fn oldest_awaited(&mut self, now: Timestamp) -> Option<Timestamp> {
-        self.awaited.retain(|(time, look)| look.strong_count() > 0 && now < *time + PATIENCE);
+        self.awaited
+            .retain(|(time, look_up)| look_up.strong_count() > 0 && now < *time + LOOKUP_TIMEOUT);
         self.awaited.iter().map(|(time, _)| *time).min()
     }
 
@@ -113,21 +114,21 @@ fn run(searches: &Receiver<Search>, problems: &Problems) {
         };
         let before = thread_cpu_time();
         let Search { cgroup, pause, awaited } = search;
-        let is_settled = cgroup.upgrade().is_none_or(|cgroup| look(&cgroup, problems));
+        let is_settled = cgroup.upgrade().is_none_or(|cgroup| look_up(&cgroup, problems));
         drop(awaited);
-        if !is_settled && PAUSES.contains(&pause) && later.len() < MAX_CGROUPS {
+        if !is_settled && BACKOFF.contains(&pause) && later.len() < MAX_CGROUPS {
             let search = Search { cgroup, pause: 2 * pause, awaited: None };
             later.push((Timestamp::now() + pause, search));
         }
         let spent = thread_cpu_time().saturating_sub(before);
-        if spent > CHEAP_LOOK {
+        if spent > CHEAP_LOOKUP {
             thread::sleep(9 * spent);
         }
     }
 }
 
 /// Whether the cgroup now has all of its names.
-fn look(cgroup: &Cgroup, problems: &Problems) -> bool {
+fn look_up(cgroup: &Cgroup, problems: &Problems) -> bool {
     ROOTS.into_iter().map(Path::new).filter(|root| root.is_dir()).any(|root| {
         Node { root, problems }.name(cgroup);
         !cgroup.lacks_names()

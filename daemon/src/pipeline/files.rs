@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use profd_symbols::{Layout, Part};
 
 use crate::{
-    binaries::{Binary, Compiler, Failure, LayoutSlot, LocalBinary, Names, OpenFile, Precedence},
+    binaries::{Binary, Failure, Indexer, LayoutSlot, LocalBinary, OpenFile, Priority, Symbols},
     clock::Timestamp,
     problems::Problems,
     sampler::{
@@ -32,10 +32,10 @@ const KEEP_UNUSED: Duration = Duration::from_mins(10);
 const RETRY_TRANSIENT: Duration = Duration::from_secs(1);
 const RETRY_PERMANENT: Duration = Duration::from_mins(10);
 /// Waiting samples hold up windows and queries, so none waits for a file that has taken this long.
-const LONGEST_COMPILE: Duration = Duration::from_secs(30);
+const INDEX_TIMEOUT: Duration = Duration::from_secs(30);
 /// Better debug information is looked for this long after the first sample, then ever more rarely.
-const FIRST_REVIEW: Duration = Duration::from_secs(10);
-const RAREST_REVIEW: Duration = Duration::from_mins(1);
+const FIRST_REFRESH: Duration = Duration::from_secs(10);
+const LONGEST_REFRESH_INTERVAL: Duration = Duration::from_mins(1);
 
 /// One content of one file.
 pub(super) struct CodeFile {
@@ -47,12 +47,12 @@ pub(super) struct CodeFile {
     by_offset: OnceCell<LocalBinary>,
     found: Timestamp,
     last_used: Cell<Timestamp>,
-    next_review: Cell<Timestamp>,
+    next_refresh: Cell<Timestamp>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Compiled<'a> {
-    NotYet,
+pub(super) enum UnwindInfo<'a> {
+    Pending,
     Failed,
     Ready(&'a Layout),
 }
@@ -65,7 +65,7 @@ impl CodeFile {
         mount: Option<RemoteMount>,
         now: Timestamp,
     ) -> Rc<Self> {
-        let (last_used, next_review) = (Cell::new(now), Cell::new(now + FIRST_REVIEW));
+        let (last_used, next_refresh) = (Cell::new(now), Cell::new(now + FIRST_REFRESH));
         Rc::new(Self {
             binary: binary.into(),
             layout,
@@ -74,19 +74,19 @@ impl CodeFile {
             by_offset: OnceCell::new(),
             found: now,
             last_used,
-            next_review,
+            next_refresh,
         })
     }
 
-    pub(super) fn compiled(&self) -> Compiled<'_> {
-        self.layout.get().map_or(Compiled::NotYet, |layout| {
-            layout.as_ref().map_or(Compiled::Failed, Compiled::Ready)
+    pub(super) fn unwind_info(&self) -> UnwindInfo<'_> {
+        self.layout.get().map_or(UnwindInfo::Pending, |layout| {
+            layout.as_ref().map_or(UnwindInfo::Failed, UnwindInfo::Ready)
         })
     }
 
     /// Whether samples should wait for its layout.
     pub(super) fn is_worth_waiting_for(&self, now: Timestamp) -> bool {
-        !self.binary.is_stalled() && now < self.found + LONGEST_COMPILE
+        !self.binary.is_stalled() && now < self.found + INDEX_TIMEOUT
     }
 
     /// For frames of which only the file offset is known, which must never be looked up as an address.
@@ -112,7 +112,7 @@ pub(super) enum Novelty {
 }
 
 pub(super) struct Files {
-    pub compiler: Compiler,
+    pub indexer: Indexer,
     problems: Problems,
     held: HashMap<FileName, (PinnedFile, Timestamp)>,
     /// Links and mounts give a file many paths, and its frames show the one that was mapped.
@@ -121,8 +121,8 @@ pub(super) struct Files {
 }
 
 impl Files {
-    pub(super) fn new(compiler: Compiler, problems: Problems) -> Self {
-        Self { compiler, problems, held: HashMap::default(), known: HashMap::default() }
+    pub(super) fn new(indexer: Indexer, problems: Problems) -> Self {
+        Self { indexer, problems, held: HashMap::default(), known: HashMap::default() }
     }
 
     /// Keeps a file that has just been mapped from vanishing with its process.
@@ -158,7 +158,7 @@ impl Files {
         system: &dyn System,
         pids: &[Pid],
         file: &FileMapping,
-        precedence: Precedence,
+        priority: Priority,
         now: Timestamp,
     ) -> Rc<CodeFile> {
         let path = || file.name.path.to_string_lossy().into_owned();
@@ -172,11 +172,11 @@ impl Files {
                 {
                     return known.clone();
                 }
-                let binary = Binary::user(path(), Names::Pending);
+                let binary = Binary::user(path(), Symbols::Pending);
                 let mount = system.remote_mount(pids, &pinned);
                 let opened = open(system, pids, file, &binary, pinned, mount.clone());
                 if self.known.len() < MAX_FILES_IN_USE
-                    && let Some(layout) = self.compiler.compile(opened, precedence)
+                    && let Some(layout) = self.indexer.index(opened, priority)
                 {
                     let new = CodeFile::new(binary, layout, Some(version), mount, now);
                     self.known.insert(key, new.clone());
@@ -188,7 +188,7 @@ impl Files {
         };
         self.problems.report(format!("{} has no names: {reason}", path()));
         let layout = Arc::new(OnceLock::from(Err(Failure::Transient)));
-        CodeFile::new(Binary::user(path(), Names::Unavailable), layout, None, None, now)
+        CodeFile::new(Binary::user(path(), Symbols::Unavailable), layout, None, None, now)
     }
 
     /// Notes a sample in `code`, and now and then looks for better debug information.
@@ -201,32 +201,32 @@ impl Files {
         now: Timestamp,
     ) {
         code.last_used.set(now);
-        if now < code.next_review.get() {
+        if now < code.next_refresh.get() {
             return;
         }
-        code.next_review.set(now + now.since(code.found).min(RAREST_REVIEW));
-        if let Compiled::Ready(layout) = code.compiled()
+        code.next_refresh.set(now + now.since(code.found).min(LONGEST_REFRESH_INTERVAL));
+        if let UnwindInfo::Ready(layout) = code.unwind_info()
             && !(code.binary.is_pending() || code.binary.is_stalled())
             && let Ok(pinned) = system.pin(pids, file)
         {
             let opened = open(system, pids, file, &code.binary, pinned, code.mount.clone());
-            self.compiler.review(opened, layout.clone());
+            self.indexer.refresh(opened, layout.clone());
         }
     }
 
     pub(super) fn has_chores(&self) -> bool {
-        !self.held.is_empty() || self.compiler.has_chores()
+        !self.held.is_empty() || self.indexer.has_chores()
     }
 
     /// A sample that waits for one file has yet to ask for those of its callers.
     pub(super) fn sweep(&mut self, now: Timestamp, oldest_waiting: Timestamp) {
-        self.compiler.sweep(now);
+        self.indexer.sweep(now);
         self.held.retain(|_, (_, last_mapped)| now.min(oldest_waiting) < *last_mapped + HOLD);
         let keep = if self.known.len() > MAX_FILES { HOLD } else { KEEP_UNUSED };
         let unused = self.known.extract_if(|_, code| {
             Rc::strong_count(code) == 1 && now >= code.last_used.get() + keep
         });
-        self.compiler
+        self.indexer
             .release(unused.map(|(_, code)| (code.binary.shared(), code.layout.clone())).collect());
     }
 

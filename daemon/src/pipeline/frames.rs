@@ -7,14 +7,14 @@ use profd_unwind::{
 };
 
 use super::{
-    files::{CodeFile, Compiled, Files},
+    files::{CodeFile, Files, UnwindInfo},
     quality::Truncation,
-    space::{self, Mapping, Space},
+    space::{self, AddressSpace, Mapping},
 };
 use crate::{
-    binaries::Precedence,
+    binaries::Priority,
     clock::Timestamp,
-    inference::AnswerSlot,
+    inference::ResponseSlot,
     sampler::{FileMapping, Pid, Sampler, StackCopy},
     tally::{Frame, Marker},
 };
@@ -35,7 +35,7 @@ impl Context<'_> {
         pids: &[Pid],
         mapping: &Mapping,
         file: &FileMapping,
-        precedence: Precedence,
+        priority: Priority,
     ) -> Rc<CodeFile> {
         let mut slot = mapping.code.borrow_mut();
         if slot.take_if(|code| code.is_due_for_retry(self.now)).is_some() {
@@ -43,7 +43,7 @@ impl Context<'_> {
             self.sampler.unload_mappings(pids[0]);
         }
         let code = slot.get_or_insert_with(|| {
-            self.files.find(self.sampler.system(), pids, file, precedence, self.now)
+            self.files.find(self.sampler.system(), pids, file, priority, self.now)
         });
         self.files.touch(self.sampler.system(), pids, file, code, self.now);
         code.clone()
@@ -63,7 +63,7 @@ pub(super) enum Halt {
 pub(super) enum GeneratedFrames {
     ByFramePointer,
     /// `None` if no rules are going to come.
-    ByInferredRules(Option<AnswerSlot>),
+    ByInferredRules(Option<ResponseSlot>),
 }
 
 pub(super) fn halt_for(stop: Stop) -> Halt {
@@ -80,7 +80,7 @@ fn step_on_copy(cursor: &mut Cursor, rule: Rule, stack: &StackCopy) -> Result<()
 }
 
 pub(super) struct Frames<'a, 'b> {
-    pub space: &'a Space,
+    pub space: &'a AddressSpace,
     pub pids: &'a [Pid],
     pub generated: &'a GeneratedFrames,
     pub list: &'a mut Vec<Frame>,
@@ -121,18 +121,19 @@ impl Frames<'_, '_> {
         &mut self,
         cursor: &mut Cursor,
         stack: &StackCopy,
-        slot: Option<&AnswerSlot>,
+        slot: Option<&ResponseSlot>,
     ) -> Result<(), Halt> {
         const UNPROVEN: Halt = Halt::Truncated(Truncation::GeneratedCode);
-        let answer = slot.map(|slot| slot.get());
-        if matches!(answer, Some(None)) && self.context.may_wait {
+        let response = slot.map(|slot| slot.get());
+        if matches!(response, Some(None)) && self.context.may_wait {
             return Err(Halt::Waiting);
         }
         self.list.push(Frame::Marker(Marker::Jit));
-        let answer = answer.ok_or(UNPROVEN)?.ok_or(Halt::Truncated(Truncation::RulesTooLate))?;
-        let inference = answer.rule_at(cursor.pc()).ok_or(UNPROVEN)?;
+        let response =
+            response.ok_or(UNPROVEN)?.ok_or(Halt::Truncated(Truncation::RulesTooLate))?;
+        let inference = response.rule_at(cursor.pc()).ok_or(UNPROVEN)?;
         let stepped = step_on_copy(cursor, inference.rule.rule, stack);
-        if stepped.is_ok() && !answer.may_return_to(cursor.pc()) {
+        if stepped.is_ok() && !response.may_return_to(cursor.pc()) {
             return Err(UNPROVEN);
         }
         // A missing rule spares later samples their copies too.
@@ -155,16 +156,16 @@ impl Frames<'_, '_> {
             self.list.push(Frame::Marker(Marker::Jit));
             return Ok(cursor.map_or(Rule::MISSING, Cursor::frame_pointer_rule));
         };
-        let code = self.context.code(self.pids, &region.mapping, file, Precedence::InTurn);
+        let code = self.context.code(self.pids, &region.mapping, file, Priority::Normal);
         let Context { may_wait, now, .. } = *self.context;
-        let reason = match code.compiled() {
-            Compiled::NotYet if may_wait && code.is_worth_waiting_for(now) => {
+        let reason = match code.unwind_info() {
+            UnwindInfo::Pending if may_wait && code.is_worth_waiting_for(now) => {
                 return Err(Halt::Waiting);
             }
-            Compiled::NotYet if code.binary.is_stalled() => Truncation::StalledMount,
-            Compiled::NotYet => Truncation::RulesTooLate,
-            Compiled::Failed => Truncation::UnreadableFile,
-            Compiled::Ready(layout) => {
+            UnwindInfo::Pending if code.binary.is_stalled() => Truncation::StalledMount,
+            UnwindInfo::Pending => Truncation::RulesTooLate,
+            UnwindInfo::Failed => Truncation::UnreadableFile,
+            UnwindInfo::Ready(layout) => {
                 let Some(mut link) = space::link_address(file, layout, address) else {
                     return Err(self.unknown());
                 };
@@ -196,7 +197,7 @@ impl Frames<'_, '_> {
             .filter(|it| callers.first().is_some_and(|next| it.range.contains(next)))?;
         let code = region.mapping.code.borrow();
         let code = code.as_ref()?;
-        let Compiled::Ready(layout) = code.compiled() else { return None };
+        let UnwindInfo::Ready(layout) = code.unwind_info() else { return None };
         let mut segments = space::segments(region.mapping.file.as_ref()?, layout);
         let (segment, first) = segments.find(|(range, _)| range.contains(&address))?;
         let both = segment.start.max(region.range.start)..segment.end.min(region.range.end);
@@ -210,7 +211,7 @@ impl Frames<'_, '_> {
     pub(super) fn rule_at(&self, address: RuntimeAddress) -> Option<Rule> {
         let mapping = &self.space.find(address)?.mapping;
         let code = mapping.code.borrow();
-        let Compiled::Ready(layout) = code.as_ref()?.compiled() else { return None };
+        let UnwindInfo::Ready(layout) = code.as_ref()?.unwind_info() else { return None };
         let link = space::link_address(mapping.file.as_ref()?, layout, address)?;
         Some(layout.unwind_table().rule_at(link))
     }

@@ -22,11 +22,11 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use super::{Delivery, Pipeline, Plan, Rate, RecordingId};
 use crate::{
-    binaries::Compiler,
+    binaries::Indexer,
     history::History,
     inference::Inferrer,
     problems::Problems,
-    sampler::{Limit, Pid, Preparation, Sampler},
+    sampler::{Pid, Preparation, ProcessFilter, Sampler},
     tally::Window,
 };
 
@@ -40,7 +40,7 @@ pub(super) enum Request {
     Status(Reply<StatusResponse>),
     IsSampling(Reply<bool>),
     SetRate(Rate, Reply<()>),
-    SetLimit(Limit, Reply<anyhow::Result<()>>),
+    SetFilter(ProcessFilter, Reply<anyhow::Result<()>>),
     KeepOffCpu(bool, Reply<anyhow::Result<()>>),
     Flush(Reply<()>),
     OpenWindows(Reply<Vec<Window>>),
@@ -155,7 +155,7 @@ impl Profiler {
             compiler_bell.ring();
         };
         let inferrer = Inferrer::new(sampler.system().memory_opener(), on_rules.clone());
-        let compiler = Compiler::start(cache, problems.clone(), on_rules)?;
+        let indexer = Indexer::start(cache, problems.clone(), on_rules)?;
         let (requests, receiver) = mpsc::channel(QUEUED_REQUESTS);
         let inbox = Inbox { socket, bell: bell.clone(), requests: receiver.into() };
         let (still_alive, alive) = watch::channel(());
@@ -164,7 +164,7 @@ impl Profiler {
             let _until_the_end = still_alive;
             // Without the privilege, it keeps the priority that it has.
             rustix::process::nice(NICENESS).ok();
-            match Pipeline::start(sampler, rate, compiler, inferrer, history, problems) {
+            match Pipeline::start(sampler, rate, indexer, inferrer, history, problems) {
                 Ok(pipeline) => {
                     report.send(Ok(())).ok();
                     pipeline.run(&inbox);
@@ -189,8 +189,11 @@ impl Profiler {
         self.ask(|reply| Request::SetRate(rate, reply)).await
     }
 
-    pub(crate) async fn set_limit(&self, limit: Limit) -> Result<anyhow::Result<()>, Stopped> {
-        self.ask(|reply| Request::SetLimit(limit, reply)).await
+    pub(crate) async fn set_filter(
+        &self,
+        limit: ProcessFilter,
+    ) -> Result<anyhow::Result<()>, Stopped> {
+        self.ask(|reply| Request::SetFilter(limit, reply)).await
     }
 
     /// Switches off-CPU time in the history on or off.

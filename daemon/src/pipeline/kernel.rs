@@ -12,23 +12,23 @@ use profd_symbols::KernelImage;
 use profd_unwind::{LinkAddress, RuntimeAddress};
 
 use crate::{
-    binaries::{Binary, Compiler, LocalBinary, Names},
+    binaries::{Binary, Indexer, LocalBinary, Symbols},
     clock::Timestamp,
     tally::{Frame, Marker},
 };
 
 const CORE: &str = "[kernel]";
-const MAX_PARTS: usize = 1 << 16;
+const MAX_RANGES: usize = 1 << 16;
 const BPF: &str = "[bpf]";
 /// Nothing reports a module that comes or goes, so a frame in one, or in unknown code, calls for
 /// another reading after this long. That is cheap while nothing has changed.
-const PAUSE: Duration = Duration::from_secs(1);
+const REREAD_INTERVAL: Duration = Duration::from_secs(1);
 /// The function that has the tracepoint for switches. Compilers may add a suffix.
 const SCHEDULER: &str = "__schedule";
 /// Tracing puts fewer frames than this on top of it.
 const MAX_TRACING_FRAMES: usize = 12;
 
-struct Part {
+struct CodeRange {
     end: RuntimeAddress,
     binary: LocalBinary,
 }
@@ -36,33 +36,33 @@ struct Part {
 #[derive(Default)]
 pub(super) struct Kernel {
     /// What the last reading found, by start address.
-    images: BTreeMap<RuntimeAddress, Part>,
+    images: BTreeMap<RuntimeAddress, CodeRange>,
     /// What the kernel has reported generating. It is newer than any reading.
-    generated: BTreeMap<RuntimeAddress, Part>,
+    generated: BTreeMap<RuntimeAddress, CodeRange>,
     reading: Option<Arc<OnceLock<Vec<KernelImage>>>>,
     next_reading: Timestamp,
     /// Whether code that the last reading found may have been freed.
-    is_in_doubt: bool,
+    may_be_stale: bool,
     /// Whether addresses in the kernel's own code lie in [`SCHEDULER`].
     in_scheduler: HashMap<RuntimeAddress, bool>,
 }
 
 impl Kernel {
     /// If the cache has the kernel itself, the symbols are only read for a frame outside it.
-    pub(super) fn start(compiler: &Compiler) -> Self {
+    pub(super) fn start(indexer: &Indexer) -> Self {
         let mut kernel = Self::default();
-        match compiler.cached_kernel() {
+        match indexer.cached_kernel() {
             Some(core) => kernel.adopt(&[core]),
-            None => kernel.read(compiler, Timestamp::now()),
+            None => kernel.read(indexer, Timestamp::now()),
         }
         kernel
     }
 
     /// Starts reading the kernel's symbols, unless that is under way or was just done.
-    fn read(&mut self, compiler: &Compiler, now: Timestamp) {
+    fn read(&mut self, indexer: &Indexer, now: Timestamp) {
         if self.reading.is_none() && now >= self.next_reading {
-            self.reading = compiler.read_kernel(self.is_in_doubt);
-            self.is_in_doubt &= self.reading.is_none();
+            self.reading = indexer.read_kernel(self.may_be_stale);
+            self.may_be_stale &= self.reading.is_none();
         }
     }
 
@@ -72,46 +72,47 @@ impl Kernel {
             return;
         };
         self.adopt(reading.get().map_or(&[], Vec::as_slice));
-        self.next_reading = now + PAUSE;
+        self.next_reading = now + REREAD_INTERVAL;
     }
 
     fn adopt(&mut self, images: &[KernelImage]) {
         let mut before = std::mem::take(&mut self.images);
         for KernelImage { name, build_id, range, index } in images {
             let same =
-                before.remove(&range.start).filter(|part| part.binary.build_id() == build_id);
+                before.remove(&range.start).filter(|code| code.binary.build_id() == build_id);
             let new = || {
-                Binary::kernel(name.clone(), build_id.clone(), Names::Indexed(index.clone())).into()
+                Binary::kernel(name.clone(), build_id.clone(), Symbols::Indexed(index.clone()))
+                    .into()
             };
-            let binary = same.map_or_else(new, |part| part.binary);
-            self.images.insert(range.start, Part { end: range.end, binary });
+            let binary = same.map_or_else(new, |code| code.binary);
+            self.images.insert(range.start, CodeRange { end: range.end, binary });
         }
     }
 
     pub(super) fn set_generated(&mut self, range: Range<RuntimeAddress>, name: Option<String>) {
-        let is_replaced = |start: &RuntimeAddress, part: &Part| {
-            *start < range.end && range.start < part.end && part.binary.path != CORE
+        let is_replaced = |start: &RuntimeAddress, code: &CodeRange| {
+            *start < range.end && range.start < code.end && code.binary.path != CORE
         };
-        self.is_in_doubt |=
-            self.images.extract_if(.., |start, part| is_replaced(start, part)).count() > 0;
+        self.may_be_stale |=
+            self.images.extract_if(.., |start, code| is_replaced(start, code)).count() > 0;
         self.generated.remove(&range.start);
-        if let Some(name) = name.filter(|_| self.generated.len() < MAX_PARTS) {
-            let binary = Binary::kernel(BPF.into(), String::new(), Names::Function(name.into()));
-            self.generated.insert(range.start, Part { end: range.end, binary: binary.into() });
+        if let Some(name) = name.filter(|_| self.generated.len() < MAX_RANGES) {
+            let binary = Binary::kernel(BPF.into(), String::new(), Symbols::Function(name.into()));
+            self.generated.insert(range.start, CodeRange { end: range.end, binary: binary.into() });
         }
     }
 
     /// Some of the reports that [`Self::set_generated`] gets are missing.
     pub(super) fn lose_events(&mut self) {
         self.generated.clear();
-        self.is_in_doubt = true;
+        self.may_be_stale = true;
     }
 
     /// Leaf first, like `addresses`. `None` while `may_wait` and a reading may yet explain one.
     pub(super) fn frames(
         &mut self,
         addresses: &[RuntimeAddress],
-        compiler: &Compiler,
+        indexer: &Indexer,
         may_wait: bool,
         now: Timestamp,
     ) -> Option<Vec<Frame>> {
@@ -121,11 +122,11 @@ impl Kernel {
                 let is_module = binary.path != CORE && binary.path != BPF;
                 frames.push(Frame::Code(binary.clone(), offset));
                 if is_module {
-                    self.read(compiler, now);
+                    self.read(indexer, now);
                 }
                 continue;
             }
-            self.read(compiler, now);
+            self.read(indexer, now);
             if may_wait && self.reading.is_some() {
                 return None;
             }
@@ -155,18 +156,18 @@ impl Kernel {
         let Some((core, offset)) = self.find(address).filter(|(it, _)| it.path == CORE) else {
             return false;
         };
-        let Names::Indexed(index) = core.names() else { return false };
+        let Symbols::Indexed(index) = core.symbols() else { return false };
         let found = index.lookup(offset).any(|it| it.name.split('.').next() == Some(SCHEDULER));
-        if self.in_scheduler.len() < MAX_PARTS {
+        if self.in_scheduler.len() < MAX_RANGES {
             self.in_scheduler.insert(address, found);
         }
         found
     }
 
     fn find(&self, address: RuntimeAddress) -> Option<(&LocalBinary, LinkAddress)> {
-        [&self.generated, &self.images].into_iter().find_map(|parts| {
-            let (start, part) = parts.range(..=address).next_back()?;
-            (address < part.end).then_some((&part.binary, LinkAddress(address.0 - start.0)))
+        [&self.generated, &self.images].into_iter().find_map(|ranges| {
+            let (start, code) = ranges.range(..=address).next_back()?;
+            (address < code.end).then_some((&code.binary, LinkAddress(address.0 - start.0)))
         })
     }
 }

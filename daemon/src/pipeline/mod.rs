@@ -20,11 +20,11 @@ mod requests;
 mod rest;
 mod runtimes;
 mod samples;
-mod series;
 mod space;
 mod stack;
 mod waiting;
 mod waits;
+mod windows;
 
 use std::time::Duration;
 
@@ -42,8 +42,8 @@ use self::{
     quality::Quality,
     recordings::Recordings,
     runtimes::Runtimes,
-    series::{Cut, Series},
     waiting::Waiting,
+    windows::{Boundaries, WindowSequence},
 };
 pub(crate) use self::{
     budget::Rate,
@@ -51,7 +51,7 @@ pub(crate) use self::{
     recordings::{Delivery, Plan, RecordingId},
 };
 use crate::{
-    binaries::Compiler,
+    binaries::Indexer,
     clock::{Timestamp, thread_cpu_time},
     history::History,
     inference::Inferrer,
@@ -99,7 +99,7 @@ struct Pipeline {
     waiting: Waiting,
     /// Processes that had a miss in this round, and have not ended since.
     missed: HashSet<Pid>,
-    windows: Series,
+    windows: WindowSequence,
     recordings: Recordings,
     off_cpu: OffCpu,
     /// Requests that wait for the samples from before they were made.
@@ -113,12 +113,12 @@ impl Pipeline {
     fn start(
         mut sampler: Box<dyn Sampler>,
         rate: Rate,
-        compiler: Compiler,
+        indexer: Indexer,
         inferrer: Inferrer,
         history: History,
         problems: Problems,
     ) -> anyhow::Result<Self> {
-        let kernel = Kernel::start(&compiler);
+        let kernel = Kernel::start(&indexer);
         // Processes without samples matter too: their children inherit their mappings.
         let system = sampler.system();
         let snapshot =
@@ -142,13 +142,13 @@ impl Pipeline {
             next_trim: now,
             processes: Processes::default(),
             containers: Containers::start(problems.clone())?,
-            files: Files::new(compiler, problems.clone()),
+            files: Files::new(indexer, problems.clone()),
             kernel,
             runtimes: Runtimes::new(&history, &problems),
             inferrer,
             waiting: Waiting::default(),
             missed: HashSet::default(),
-            windows: Series::new(now, Timestamp::NEVER, Cut::Aligned(WINDOW)),
+            windows: WindowSequence::new(now, Timestamp::NEVER, Boundaries::Aligned(WINDOW)),
             recordings: Recordings::default(),
             off_cpu: OffCpu::default(),
             flushes: Vec::new(),
@@ -191,11 +191,11 @@ impl Pipeline {
     /// A backlog can take longer than the ring has room for. So each process's first sample in it
     /// already gives the sampler what it lacked, and the ring is drained along the way.
     fn resume_waiting(&mut self) {
-        let mut offered = HashSet::default();
+        let mut uploaded = HashSet::default();
         for sample in self.waiting.take_all() {
             let pid = sample.task.image.pid;
             self.finish(sample, true);
-            if offered.insert(pid) {
+            if uploaded.insert(pid) {
                 self.offer(pid);
             }
             if Timestamp::now() > self.now + LONGEST_BACKLOG_SLICE {
@@ -263,8 +263,11 @@ impl Pipeline {
                 }
                 self.runtimes.all.iter_mut().for_each(|runtime| runtime.exited(pid));
             }
-            EventKind::Note(note) => {
-                self.runtimes.all.iter_mut().for_each(|runtime| runtime.note(&note, self.now));
+            EventKind::CodeMetadata(metadata) => {
+                self.runtimes
+                    .all
+                    .iter_mut()
+                    .for_each(|runtime| runtime.add_metadata(&metadata, self.now));
             }
             EventKind::Mapped(pid, mapping) => self.map(pid, &mapping, time),
             EventKind::Found(pid, snapshot) => self.apply(pid, *snapshot, time),

@@ -11,8 +11,8 @@ use super::{
     Entry, Pipeline, WINDOW,
     budget::FULL_SWITCH_RATE,
     recordings::Recordings,
-    series::Series,
-    waits::{Site, Stretch, Waits},
+    waits::{Interval, Waiter, Waits},
+    windows::WindowSequence,
 };
 use crate::{
     clock::Timestamp,
@@ -169,16 +169,16 @@ impl Pipeline {
             Weighting::NoWait => {}
         }
         let (windows, recordings) = (&mut self.windows, &mut self.recordings);
-        waits.advance(progress, (*settled, time), |site, stretch| {
-            *shed += count(site, stretch, kept, windows, recordings);
+        waits.advance(progress, (*settled, time), |waiter, interval| {
+            *shed += count(waiter, interval, kept, windows, recordings);
         });
     }
 
-    pub(super) fn place_wait(&mut self, id: WaitId, site: Site) {
+    pub(super) fn place_wait(&mut self, id: WaitId, waiter: Waiter) {
         let OffCpu { waits, kept, shed, .. } = &mut self.off_cpu;
         let (windows, recordings) = (&mut self.windows, &mut self.recordings);
-        waits.place(id, site, |site, stretch| {
-            *shed += count(site, stretch, kept, windows, recordings);
+        waits.set_stack(id, waiter, |waiter, interval| {
+            *shed += count(waiter, interval, kept, windows, recordings);
         });
     }
 
@@ -198,14 +198,14 @@ impl Pipeline {
 
 /// Gives the number of the history's windows that had no room for it.
 fn count(
-    site: &mut Site,
-    stretch: &Stretch,
+    waiter: &mut Waiter,
+    interval: &Interval,
     kept: &Range<Timestamp>,
-    windows: &mut Series,
+    windows: &mut WindowSequence,
     recordings: &mut Recordings,
 ) -> u64 {
-    site.task.state = stretch.state;
-    let time = stretch.time.start.max(kept.start)..stretch.time.end.min(kept.end);
-    recordings.add_wait(site, stretch);
-    site.count(stretch, &time, windows)
+    waiter.task.state = interval.state;
+    let time = interval.time.start.max(kept.start)..interval.time.end.min(kept.end);
+    recordings.add_wait(waiter, interval);
+    waiter.count(interval, &time, windows)
 }

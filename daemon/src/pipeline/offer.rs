@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use profd_unwind::LinkAddress;
 
-use super::{files::Compiled, processes::Process, space};
+use super::{files::UnwindInfo, processes::Process, space};
 use crate::{
     clock::Timestamp,
     runtimes::FramePointers,
@@ -26,16 +26,16 @@ pub(super) fn offer(
         .collect();
     regions.sort_by_key(|(region, _)| Reverse(region.mapping.last_hit.get()));
 
-    let mut offered = Vec::new();
+    let mut uploaded = Vec::new();
     for (region, code) in &regions {
-        match (&region.mapping.file, code.as_ref().map(|code| code.compiled())) {
-            (Some(file), Some(Compiled::Ready(layout))) => {
+        match (&region.mapping.file, code.as_ref().map(|code| code.unwind_info())) {
+            (Some(file), Some(UnwindInfo::Ready(layout))) => {
                 for (segment, first) in space::segments(file, layout) {
                     let range =
                         segment.start.max(region.range.start)..segment.end.min(region.range.end);
                     if !range.is_empty() {
                         let first = LinkAddress(first.0 + (range.start.0 - segment.start.0));
-                        offered.push(Code { range, rules: Rules::Of(layout, first) });
+                        uploaded.push(Code { range, rules: Rules::Of(layout, first) });
                     }
                 }
             }
@@ -45,14 +45,14 @@ pub(super) fn offer(
                     FramePointers::Unknown => Rules::Inferred,
                     FramePointers::Omitted => Rules::None,
                 };
-                offered.push(Code { range: region.range.clone(), rules });
+                uploaded.push(Code { range: region.range.clone(), rules });
             }
-            (_, Some(Compiled::Failed)) => {
-                offered.push(Code { range: region.range.clone(), rules: Rules::None });
+            (_, Some(UnwindInfo::Failed)) => {
+                uploaded.push(Code { range: region.range.clone(), rules: Rules::None });
             }
-            (_, None | Some(Compiled::NotYet)) => continue,
+            (_, None | Some(UnwindInfo::Pending)) => continue,
         }
-        region.mapping.was_offered.set(true);
+        region.mapping.was_uploaded.set(true);
     }
-    sampler.load_mappings(process.image.pid, incarnation, &offered);
+    sampler.load_mappings(process.image.pid, incarnation, &uploaded);
 }

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::{
     containers::Containers,
     recordings::RecordingId,
-    space::{Mapping, SamplerCopy, Space},
+    space::{AddressSpace, Mapping, SamplerCopy},
 };
 use crate::{
     clock::Timestamp,
@@ -31,7 +31,7 @@ pub(super) struct Process {
     pub since: Timestamp,
     /// Learnt from the image's first sample.
     pub incarnation: Option<Incarnation>,
-    pub space: Space,
+    pub space: AddressSpace,
     pub executable: Option<Rc<Mapping>>,
     /// When `space` was last known to be complete.
     complete_at: Option<Timestamp>,

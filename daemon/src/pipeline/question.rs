@@ -6,8 +6,8 @@ use foldhash::HashSet;
 use profd_ebpf::inferred::code_around;
 use profd_unwind::{CodeAddress, Leaf, Machine, Run, RuntimeAddress};
 
-use super::space::Space;
-use crate::{clock::Timestamp, inference::Question, sampler::Miss};
+use super::space::AddressSpace;
+use crate::{clock::Timestamp, inference::InferenceRequest, sampler::Miss};
 
 /// Those nearest the leaf.
 const MAX_POINTERS: usize = 2048;
@@ -17,9 +17,9 @@ const MAX_POINTERS: usize = 2048;
 pub(super) fn question(
     miss: &Miss,
     leaf: Option<&Leaf>,
-    space: &Space,
+    space: &AddressSpace,
     time: Timestamp,
-) -> Option<Question> {
+) -> Option<InferenceRequest> {
     let Miss { cursor, stack } = miss;
     let (generated, machine) = (generated_ranges(space), cursor.machine());
     if generated.is_empty() || !matches!(machine, Machine::X86_64 | Machine::Arm64) {
@@ -60,7 +60,7 @@ pub(super) fn question(
         }
         follows
     });
-    Some(Question {
+    Some(InferenceRequest {
         time,
         machine,
         sampled,
@@ -71,7 +71,7 @@ pub(super) fn question(
 }
 
 /// Neighbours are joined.
-fn generated_ranges(space: &Space) -> Vec<Range<u64>> {
+fn generated_ranges(space: &AddressSpace) -> Vec<Range<u64>> {
     let mut ranges = Vec::<Range<u64>>::new();
     for region in space.regions().iter().filter(|region| region.mapping.file.is_none()) {
         let (start, end) = (region.range.start.0, region.range.end.0);

@@ -6,9 +6,9 @@ use profd_profile::Selector;
 use tokio::sync::mpsc;
 
 use super::{
-    series::{Cut, Series},
-    waiting::{Unfinished, Waiting},
-    waits::{Site, Stretch},
+    waiting::{PendingSample, Waiting},
+    waits::{Interval, Waiter},
+    windows::{Boundaries, WindowSequence},
 };
 use crate::{
     clock::Timestamp,
@@ -46,7 +46,7 @@ pub(crate) struct Delivery {
 struct Recording {
     id: RecordingId,
     plan: Plan,
-    series: Series,
+    windows: WindowSequence,
     deliveries: mpsc::Sender<Delivery>,
 }
 
@@ -63,7 +63,7 @@ impl Recording {
             && early.all(|matcher| matcher.matches(&task.label(matcher.label())))
     }
 
-    fn may_take(&self, Unfinished { task, trees, cause, .. }: &Unfinished) -> bool {
+    fn may_take(&self, PendingSample { task, trees, cause, .. }: &PendingSample) -> bool {
         let takes_as = |state| self.takes(&Task { state, ..task.clone() }, trees);
         match cause {
             Cause::Tick { .. } => self.takes(task, trees),
@@ -76,8 +76,8 @@ impl Recording {
     /// Its oldest window waits for its own samples alone. If another follows, which takes the
     /// late ones, it waits for no longer than an interval.
     fn is_held_up(&self, waiting: &Waiting, now: Timestamp) -> bool {
-        let close = self.series.next_close();
-        let may_pass_on = close < self.series.end()
+        let close = self.windows.next_close();
+        let may_pass_on = close < self.windows.end()
             && self.plan.interval.is_some_and(|interval| now > close + interval);
         !may_pass_on
             && waiting.iter().any(|sample| sample.earliest() < close && self.may_take(sample))
@@ -105,7 +105,7 @@ impl Recordings {
 
     /// The highest rate that any of them still asks for.
     pub(super) fn frequency(&self, now: Timestamp) -> u32 {
-        let running = self.active.iter().filter(|recording| now < recording.series.end());
+        let running = self.active.iter().filter(|recording| now < recording.windows.end());
         running.map(|recording| recording.plan.frequency).max().unwrap_or(0)
     }
 
@@ -117,16 +117,20 @@ impl Recordings {
         self.last_id += 1;
         let id = RecordingId(self.last_id);
         let end = plan.duration.map_or(Timestamp::NEVER, |duration| now + duration);
-        let series = Series::new(now, end, Cut::Every(plan.interval.unwrap_or(Duration::MAX)));
+        let windows = WindowSequence::new(
+            now,
+            end,
+            Boundaries::Every(plan.interval.unwrap_or(Duration::MAX)),
+        );
         let (deliveries, receiver) = mpsc::channel(UNSENT_WINDOWS);
-        self.active.push(Recording { id, plan, series, deliveries });
+        self.active.push(Recording { id, plan, windows, deliveries });
         (id, receiver)
     }
 
     /// Ends the recordings that `is_wanted` picks, and says whether there was one.
     pub(super) fn stop(&mut self, is_wanted: impl Fn(RecordingId) -> bool, now: Timestamp) -> bool {
         let wanted = self.active.iter_mut().filter(|recording| is_wanted(recording.id));
-        wanted.map(|recording| recording.series.end_at(now)).count() > 0
+        wanted.map(|recording| recording.windows.end_at(now)).count() > 0
     }
 
     /// `trees` are the recordings whose tree the task's process belongs to.
@@ -139,33 +143,33 @@ impl Recordings {
         period: u64,
     ) {
         for recording in self.active.iter_mut().filter(|it| it.takes(task, trees)) {
-            if let Some(tally) = recording.series.tally(time) {
+            if let Some(tally) = recording.windows.tally(time) {
                 tally.add(task, frames, period);
             }
         }
     }
 
-    pub(super) fn add_wait(&mut self, site: &Site, stretch: &Stretch) {
-        for recording in self.off_cpu().filter(|it| it.takes(&site.task, &site.trees)) {
-            site.count(stretch, &stretch.time, &mut recording.series);
+    pub(super) fn add_wait(&mut self, waiter: &Waiter, interval: &Interval) {
+        for recording in self.off_cpu().filter(|it| it.takes(&waiter.task, &waiter.trees)) {
+            waiter.count(interval, &interval.time, &mut recording.windows);
         }
     }
 
     pub(super) fn add_lost_switches(&mut self, switches: u64) {
-        for Recording { series, .. } in self.off_cpu() {
-            if let Some(tally) = series.tally(series.next_close() - Duration::from_nanos(1)) {
+        for Recording { windows, .. } in self.off_cpu() {
+            if let Some(tally) = windows.tally(windows.next_close() - Duration::from_nanos(1)) {
                 tally.lost_switches += switches;
             }
         }
     }
 
     pub(super) fn mark_off_cpu(&mut self, time: &Range<Timestamp>) {
-        self.off_cpu().for_each(|it| it.series.spread(time, |tally, _| tally.has_off_cpu = true));
+        self.off_cpu().for_each(|it| it.windows.spread(time, |tally, _| tally.has_off_cpu = true));
     }
 
     /// When each recording of off-CPU time next closes a window.
     pub(super) fn off_cpu_closes(&self) -> impl Iterator<Item = Timestamp> {
-        self.active.iter().filter(|it| it.plan.off_cpu).map(|it| it.series.next_close())
+        self.active.iter().filter(|it| it.plan.off_cpu).map(|it| it.windows.next_close())
     }
 
     fn off_cpu(&mut self) -> impl Iterator<Item = &mut Recording> {
@@ -174,9 +178,9 @@ impl Recordings {
 
     /// Losses are noticed late, so a recording that is about to close takes them too.
     pub(super) fn add_lost(&mut self, time: Timestamp, samples: u64) {
-        for Recording { series, .. } in &mut self.active {
-            let time = time.min(series.end() - Duration::from_nanos(1));
-            if let Some(tally) = series.tally(time) {
+        for Recording { windows, .. } in &mut self.active {
+            let time = time.min(windows.end() - Duration::from_nanos(1));
+            if let Some(tally) = windows.tally(time) {
                 tally.lost += samples;
             }
         }
@@ -187,23 +191,23 @@ impl Recordings {
     pub(super) fn deliver(&mut self, drained: Timestamp, settled: Timestamp, waiting: &Waiting) {
         self.active.retain_mut(|recording| {
             let complete = if recording.plan.off_cpu { drained.min(settled) } else { drained };
-            while recording.series.next_close() <= complete
+            while recording.windows.next_close() <= complete
                 && !recording.is_held_up(waiting, drained)
-                && let Some(window) = recording.series.close(drained)
+                && let Some(window) = recording.windows.close(drained)
             {
-                let delivery = Delivery { window, is_last: recording.series.is_over() };
+                let delivery = Delivery { window, is_last: recording.windows.is_over() };
                 if recording.deliveries.try_send(delivery).is_err() {
                     return false;
                 }
             }
-            !recording.series.is_over() && !recording.deliveries.is_closed()
+            !recording.windows.is_over() && !recording.deliveries.is_closed()
         });
     }
 
     pub(super) fn next_close(&self) -> Timestamp {
         self.active
             .iter()
-            .map(|recording| recording.series.next_close())
+            .map(|recording| recording.windows.next_close())
             .min()
             .unwrap_or(Timestamp::NEVER)
     }

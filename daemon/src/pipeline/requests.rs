@@ -7,7 +7,7 @@ use super::{Pipeline, Plan, Rate, Refusal, Started, handle::Request, recordings:
 use crate::{
     clock::Timestamp,
     config::COMMAND_FREQUENCY,
-    sampler::{CpuList, Life, Limit, Pid},
+    sampler::{CpuList, Life, Pid, ProcessFilter},
 };
 
 impl Pipeline {
@@ -22,8 +22,8 @@ impl Pipeline {
                 self.budget.rate = rate;
                 reply.send(()).ok();
             }
-            Request::SetLimit(limit, reply) => {
-                reply.send(self.sampler.set_limit(limit)).ok();
+            Request::SetFilter(limit, reply) => {
+                reply.send(self.sampler.set_filter(limit)).ok();
             }
             Request::KeepOffCpu(is_wanted, reply) => {
                 reply.send(self.keep_off_cpu(is_wanted)).ok();
@@ -92,7 +92,7 @@ impl Pipeline {
                 }),
             },
             off_cpu: Some(self.off_cpu_status()),
-            limit: describe(&sampler.limit, &sampler.excluded_cpus),
+            limit: describe(&sampler.filter, &sampler.excluded_cpus),
             cpus: self.sampler.cpus(),
             processes: count(self.processes.len()),
             recordings: count(self.recordings.len()),
@@ -103,7 +103,7 @@ impl Pipeline {
             }),
             truncation_reasons: self.quality.reasons(),
             truncating_binaries: self.quality.worst_binaries(),
-            binaries: Some(self.files.compiler.counts()),
+            binaries: Some(self.files.indexer.counts()),
             overhead: Some(Overhead {
                 daemon_cpu: usage.cpu.try_into().ok(),
                 worker_cpu: usage.worker_cpu.try_into().ok(),
@@ -120,7 +120,7 @@ impl Pipeline {
     }
 }
 
-fn describe(limit: &Limit, excluded_cpus: &CpuList) -> Option<SamplingLimit> {
+fn describe(limit: &ProcessFilter, excluded_cpus: &CpuList) -> Option<SamplingLimit> {
     let limit = SamplingLimit {
         units: limit.units.iter().map(|it| it.0.to_string()).collect(),
         cgroups: limit.cgroups.iter().map(|it| it.0.to_string()).collect(),

@@ -4,12 +4,12 @@ use std::rc::Rc;
 
 use super::{
     Pipeline,
-    files::{CodeFile, Compiled},
+    files::{CodeFile, UnwindInfo},
     frames::Context,
     space,
 };
 use crate::{
-    binaries::Precedence,
+    binaries::Priority,
     clock::Timestamp,
     history::History,
     problems::Problems,
@@ -49,14 +49,15 @@ impl Pipeline {
         {
             let (sampler, files) = (&mut *self.sampler, &mut self.files);
             let mut context = Context { sampler, files, now: self.now, may_wait: true };
-            let code = context.code(&process.pids(), &region.mapping, file, Precedence::Ahead);
+            let code = context.code(&process.pids(), &region.mapping, file, Priority::High);
             self.runtimes.expected.push((pid, code));
         }
     }
 
     pub(super) fn introduce_expected(&mut self) {
-        let is_ready =
-            |(_, code): &mut (Pid, Rc<CodeFile>)| !matches!(code.compiled(), Compiled::NotYet);
+        let is_ready = |(_, code): &mut (Pid, Rc<CodeFile>)| {
+            !matches!(code.unwind_info(), UnwindInfo::Pending)
+        };
         let ready: Vec<_> = self.runtimes.expected.extract_if(.., is_ready).collect();
         for (pid, _) in ready {
             self.introduce(pid);
@@ -80,7 +81,7 @@ impl Pipeline {
         let marked: Vec<_> = (process.executable.iter().chain(others))
             .filter_map(|mapping| {
                 let code = mapping.code.borrow();
-                let Compiled::Ready(layout) = code.as_ref()?.compiled() else { return None };
+                let UnwindInfo::Ready(layout) = code.as_ref()?.unwind_info() else { return None };
                 layout.landmarks().first()?;
                 let (range, first) = space::segments(mapping.file.as_ref()?, layout).next()?;
                 Some((

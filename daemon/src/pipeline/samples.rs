@@ -8,11 +8,11 @@ use super::{
     mappings::MANY_MAPPINGS,
     quality::Truncation,
     stack::Walk,
-    waiting::{KernelPart, Unfinished, UserPart},
-    waits::Site,
+    waiting::{KernelPart, PendingSample, UserPart},
+    waits::Waiter,
 };
 use crate::{
-    binaries::Precedence,
+    binaries::Priority,
     clock::Timestamp,
     labels::{Image, State, Task},
     runtimes::FramePointers,
@@ -130,7 +130,7 @@ impl Pipeline {
             self.off_cpu.waits.identify(id, &task, &trees);
         }
         self.identify_executable(pid);
-        self.finish(Unfinished { time, task, trees, cause, kernel, user }, true);
+        self.finish(PendingSample { time, task, trees, cause, kernel, user }, true);
     }
 
     /// A process with samples needs its executable's build-id, even if no frame lies in it.
@@ -147,19 +147,19 @@ impl Pipeline {
                 may_wait: true,
             };
             process.image.binary.get_or_init(|| {
-                context.code(&process.pids(), mapping, file, Precedence::InTurn).binary.shared()
+                context.code(&process.pids(), mapping, file, Priority::Normal).binary.shared()
             });
         }
     }
 
     /// Counts the sample, or has it wait for a binary if it `may_wait`.
-    pub(super) fn finish(&mut self, mut sample: Unfinished, may_wait: bool) {
+    pub(super) fn finish(&mut self, mut sample: PendingSample, may_wait: bool) {
         if let KernelPart::Addresses(addresses) = &sample.kernel {
             let addresses = match sample.cause {
                 Cause::Tick { .. } => addresses,
                 Cause::Wait(_) => self.kernel.without_tracing(addresses),
             };
-            let frames = self.kernel.frames(addresses, &self.files.compiler, may_wait, self.now);
+            let frames = self.kernel.frames(addresses, &self.files.indexer, may_wait, self.now);
             let Some(frames) = frames else { return self.waiting.push(sample) };
             sample.kernel = KernelPart::Frames(frames);
         }
@@ -178,7 +178,7 @@ impl Pipeline {
             return self.waiting.push(sample);
         }
 
-        let Unfinished { time, task, trees, cause, kernel, user } = sample;
+        let PendingSample { time, task, trees, cause, kernel, user } = sample;
         let mut frames = if let KernelPart::Frames(frames) = kernel { frames } else { Vec::new() };
         let counts = &mut self.quality.counts;
         counts.total += 1;
@@ -211,7 +211,7 @@ impl Pipeline {
         }
         let period_nanoseconds = match cause {
             Cause::Tick { period_nanoseconds } => period_nanoseconds,
-            Cause::Wait(id) => return self.place_wait(id, Site { task, trees, frames }),
+            Cause::Wait(id) => return self.place_wait(id, Waiter { task, trees, frames }),
         };
         if let Some(tally) = self.windows.tally(time) {
             let before = tally.lost;

@@ -34,7 +34,7 @@ pub(super) struct Mapping {
     pub code: RefCell<Option<Rc<CodeFile>>>,
     pub last_hit: Cell<Timestamp>,
     /// Whether the sampler has ever been told of it.
-    pub was_offered: Cell<bool>,
+    pub was_uploaded: Cell<bool>,
     /// Frames that the sampler walked here before this time were walked with other code's rules.
     pub withheld_until: Timestamp,
 }
@@ -48,7 +48,7 @@ pub(super) struct Region {
 
 /// Sorted and disjoint. A clone is cheap, and does not see later changes.
 #[derive(Clone, Default)]
-pub(super) struct Space(Rc<Vec<Region>>);
+pub(super) struct AddressSpace(Rc<Vec<Region>>);
 
 /// Whether the sampler's copy of the mappings has become wrong.
 #[must_use]
@@ -58,7 +58,7 @@ pub(super) enum SamplerCopy {
     Outdated,
 }
 
-impl Space {
+impl AddressSpace {
     pub(super) fn regions(&self) -> &[Region] {
         &self.0
     }
@@ -91,13 +91,13 @@ impl Space {
             return SamplerCopy::Valid;
         }
         let is_live =
-            |old: &Region| old.mapping.was_offered.get() || old.mapping.withheld_until > now;
+            |old: &Region| old.mapping.was_uploaded.get() || old.mapping.withheld_until > now;
         let mut outdated = !same_kind && covered.iter().any(is_live);
         let mapping = Rc::new(Mapping {
             file,
             code: RefCell::default(),
             last_hit: Cell::default(),
-            was_offered: Cell::new(same_kind && covered.iter().any(is_live)),
+            was_uploaded: Cell::new(same_kind && covered.iter().any(is_live)),
             withheld_until: if outdated { now + WITHHOLD } else { Timestamp::default() },
         });
         let part = |old: &Region, range| Region { range, mapping: old.mapping.clone() };
@@ -139,9 +139,10 @@ fn make_room(regions: &mut Vec<Region>, now: Timestamp) -> SamplerCopy {
         let is_in_use = last_hit > Timestamp::default() && now < last_hit + IN_USE;
         Reverse((is_in_use, mapping.file.is_some(), last_hit, range.end.0 - range.start.0))
     });
-    let was_offered = regions.drain(KEPT_REGIONS..).any(|region| region.mapping.was_offered.get());
+    let was_uploaded =
+        regions.drain(KEPT_REGIONS..).any(|region| region.mapping.was_uploaded.get());
     regions.sort_unstable_by_key(|region| region.range.start);
-    if was_offered { SamplerCopy::Outdated } else { SamplerCopy::Valid }
+    if was_uploaded { SamplerCopy::Outdated } else { SamplerCopy::Valid }
 }
 
 /// Leaves no more mappings than a process may have: files before anonymous code, and then the largest.
@@ -220,7 +221,7 @@ mod tests {
         fn each_address_belongs_to_the_last_mapping_that_covered_it(
             mappings in vec((0..40_u64, 0..12_u64, 0..4_u64), 0..20),
         ) {
-            let mut space = Space::default();
+            let mut space = AddressSpace::default();
             let mut model = [None; 60];
             for (start, length, inode) in mappings {
                 let _ = space.insert(mapping(start, length, inode), Timestamp(1));
@@ -238,11 +239,11 @@ mod tests {
 
     #[test]
     fn replacing_code_that_the_sampler_knows_withholds_the_new_code() {
-        let mut space = Space::default();
-        let withheld = |space: &Space| space.regions()[0].mapping.withheld_until;
+        let mut space = AddressSpace::default();
+        let withheld = |space: &AddressSpace| space.regions()[0].mapping.withheld_until;
         assert_eq!(space.insert(mapping(0, 8, 1), Timestamp(1)), SamplerCopy::Valid);
         assert_eq!(space.insert(mapping(0, 8, 2), Timestamp(2)), SamplerCopy::Valid);
-        space.regions()[0].mapping.was_offered.set(true);
+        space.regions()[0].mapping.was_uploaded.set(true);
         assert_eq!(space.merge(vec![mapping(0, 8, 2)], Timestamp(3)), SamplerCopy::Valid);
         assert_eq!(space.insert(mapping(0, 8, 3), Timestamp(4)), SamplerCopy::Outdated);
         assert_eq!(withheld(&space), Timestamp(4) + WITHHOLD);
@@ -252,7 +253,7 @@ mod tests {
 
     #[test]
     fn anonymous_code_makes_room_before_files_do() {
-        let mut space = Space::default();
+        let mut space = AddressSpace::default();
         for number in 0..5000 {
             let _ = space.insert(mapping(number * 2, 1, (number == 0).into()), Timestamp(1));
         }
@@ -262,7 +263,7 @@ mod tests {
 
     #[test]
     fn code_in_use_and_large_code_outlast_any_number_of_small_files() {
-        let mut space = Space::default();
+        let mut space = AddressSpace::default();
         let _ = space.merge(vec![mapping(0, 1, 0), mapping(1 << 20, 99, 1)], Timestamp(1));
         space.regions()[0].mapping.last_hit.set(Timestamp(1));
         for number in 1..20_000 {

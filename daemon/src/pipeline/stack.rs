@@ -8,7 +8,7 @@ use super::{
     frames::{Context, Frames, GeneratedFrames, Halt, halt_for},
     quality::Truncation,
     question::question,
-    space::Space,
+    space::AddressSpace,
 };
 use crate::{
     clock::Timestamp,
@@ -26,7 +26,7 @@ const USUAL_FRAMES: usize = 40;
 pub(super) struct Walk {
     stack: UserStack,
     /// The mappings at the time of the sample.
-    space: Space,
+    space: AddressSpace,
     pids: [Pid; 2],
     time: Timestamp,
     generated: GeneratedFrames,
@@ -35,7 +35,12 @@ pub(super) struct Walk {
 }
 
 impl Walk {
-    pub(super) fn new(mut stack: UserStack, space: Space, pids: [Pid; 2], time: Timestamp) -> Self {
+    pub(super) fn new(
+        mut stack: UserStack,
+        space: AddressSpace,
+        pids: [Pid; 2],
+        time: Timestamp,
+    ) -> Self {
         let room = if matches!(stack.end, WalkEnd::Missed(_)) { USUAL_FRAMES } else { 1 };
         stack.frames.reserve_exact(room - 1);
         let frames = Vec::with_capacity(stack.frames.len() + room);
@@ -47,7 +52,8 @@ impl Walk {
         let WalkEnd::Missed(miss) = &self.stack.end else { return false };
         let leaf = self.stack.leaf.take().filter(|_| self.stack.frames.is_empty());
         let question = question(miss, leaf.as_deref(), &self.space, self.time);
-        let slot = question.and_then(|it| inferrer.ask(self.pids[0], self.stack.incarnation, it));
+        let slot =
+            question.and_then(|it| inferrer.submit(self.pids[0], self.stack.incarnation, it));
         let is_asked = slot.is_some();
         self.generated = GeneratedFrames::ByInferredRules(slot);
         is_asked
@@ -59,9 +65,12 @@ impl Walk {
 
     pub(super) fn bytes(&self) -> usize {
         let copy = if let WalkEnd::Missed(miss) = &self.stack.end { miss.stack.bytes() } else { 0 };
-        let capture =
-            self.stack.capture.as_ref().map_or(0, |it| it.words.len() + it.stack_pointers.len());
-        copy + capture * size_of::<u64>()
+        let interpreted = self
+            .stack
+            .interpreted
+            .as_ref()
+            .map_or(0, |it| it.words.len() + it.stack_pointers.len());
+        copy + interpreted * size_of::<u64>()
             + self.frames.capacity() * (size_of::<Frame>() + size_of::<RuntimeAddress>())
     }
 
@@ -76,11 +85,11 @@ impl Walk {
             }
             halt => halt,
         };
-        if self.mend_leaf(context) { halt } else { Halt::Truncated(Truncation::GeneratedCode) }
+        if self.repair_leaf(context) { halt } else { Halt::Truncated(Truncation::GeneratedCode) }
     }
 
     /// Puts in the caller of a generated leaf that had no frame. Says whether the rest holds.
-    fn mend_leaf(&mut self, context: &mut Context) -> bool {
+    fn repair_leaf(&mut self, context: &mut Context) -> bool {
         let is_generated = matches!(self.frames.first(), Some(Frame::Marker(Marker::Jit)));
         let call = match self.stack.leaf.as_deref().filter(|_| is_generated).map(Leaf::step) {
             Some(LeafStep::Fails) => return false,
@@ -105,7 +114,7 @@ impl Walk {
         if holds {
             self.frames.insert(1, caller.remove(0));
             self.stack.frames.insert(1, call);
-            let pointers = self.stack.capture.as_mut().map(|it| &mut it.stack_pointers);
+            let pointers = self.stack.interpreted.as_mut().map(|it| &mut it.stack_pointers);
             pointers.into_iter().filter(|it| !it.is_empty()).for_each(|it| it.insert(1, it[0]));
         }
         holds
@@ -137,7 +146,7 @@ impl Walk {
             time: self.time,
             addresses: &self.stack.frames[..self.frames.len()],
             frames: &mut self.frames,
-            capture: self.stack.capture.as_deref(),
+            interpreted: self.stack.interpreted.as_deref(),
             has_generated_code: generated.is_some(),
             is_whole: halt == Halt::Root,
         };
@@ -196,8 +205,8 @@ impl Walk {
                     let stepped = frames.step(cursor, stack, &mut previous);
                     if frames.list.len() > self.stack.frames.len() {
                         self.stack.frames.push(pc.instruction());
-                        if let Some(capture) = &mut self.stack.capture {
-                            capture.stack_pointers.push(sp);
+                        if let Some(interpreted) = &mut self.stack.interpreted {
+                            interpreted.stack_pointers.push(sp);
                         }
                     }
                     if let Err(halt) = stepped {

@@ -18,7 +18,7 @@ const MAX_BYTES: usize = 64 << 20;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// A sample whose process is known, and whose frames are being worked out.
-pub(super) struct Unfinished {
+pub(super) struct PendingSample {
     pub time: Timestamp,
     pub task: Task,
     pub trees: Vec<RecordingId>,
@@ -39,7 +39,7 @@ pub(super) enum UserPart {
     Walk(Box<Walk>),
 }
 
-impl Unfinished {
+impl PendingSample {
     /// The start of the time that it stands for.
     pub(super) fn earliest(&self) -> Timestamp {
         if let Cause::Wait(id) = self.cause { id.began } else { self.time }
@@ -53,33 +53,33 @@ impl Unfinished {
 
 #[derive(Default)]
 pub(super) struct Waiting {
-    samples: Vec<Unfinished>,
+    samples: Vec<PendingSample>,
     bytes: usize,
 }
 
 impl Waiting {
-    pub(super) fn push(&mut self, sample: Unfinished) {
+    pub(super) fn push(&mut self, sample: PendingSample) {
         self.bytes += sample.bytes();
         self.samples.push(sample);
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Unfinished> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &PendingSample> {
         self.samples.iter()
     }
 
     pub(super) fn oldest(&self) -> Timestamp {
-        self.samples.iter().map(Unfinished::earliest).min().unwrap_or(Timestamp::NEVER)
+        self.samples.iter().map(PendingSample::earliest).min().unwrap_or(Timestamp::NEVER)
     }
 
-    pub(super) fn take_all(&mut self) -> Vec<Unfinished> {
+    pub(super) fn take_all(&mut self) -> Vec<PendingSample> {
         std::mem::take(self).samples
     }
 
     /// Those that have waited too long and, if there are too many, those of the greediest process.
-    pub(super) fn take_overdue(&mut self, now: Timestamp) -> Vec<Unfinished> {
+    pub(super) fn take_overdue(&mut self, now: Timestamp) -> Vec<PendingSample> {
         let mut overdue: Vec<_> =
             self.samples.extract_if(.., |sample| now > sample.time + PATIENCE).collect();
-        self.bytes -= overdue.iter().map(Unfinished::bytes).sum::<usize>();
+        self.bytes -= overdue.iter().map(PendingSample::bytes).sum::<usize>();
         if self.bytes > MAX_BYTES {
             let mut held = HashMap::<Pid, usize>::default();
             let mut ranked: Vec<_> = (self.take_all().into_iter())

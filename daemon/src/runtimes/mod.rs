@@ -12,14 +12,14 @@ use profd_proto::v1::RuntimeStatus;
 use profd_symbols::Layout;
 use profd_unwind::RuntimeAddress;
 
-pub(crate) use self::jit::{Kind, Sites};
+pub(crate) use self::jit::{JitSymbolizer, Kind};
 use crate::{
     binaries::Binary,
     clock::Timestamp,
     history::History,
     labels::Image,
     problems::Problems,
-    sampler::{Capture, CodeMapping, Incarnation, Note, Pid, Sampler, System},
+    sampler::{CodeMapping, CodeMetadata, Incarnation, InterpreterStack, Pid, Sampler, System},
     tally::Frame,
 };
 
@@ -41,7 +41,7 @@ pub(crate) trait Runtime {
     fn loaded(&mut self, _: &mut dyn Sampler, _: Pid, _: Option<Incarnation>, _: &[Loaded]) {}
 
     /// The sampler has read something that later samples refer to.
-    fn note(&mut self, _: &Note, _now: Timestamp) {}
+    fn add_metadata(&mut self, _: &CodeMetadata, _now: Timestamp) {}
 
     /// Whether a process's generated code can be left by its frame pointer.
     fn frame_pointers(&self, _: &Arc<Image>) -> FramePointers {
@@ -114,7 +114,7 @@ pub(crate) struct Stack<'a> {
     pub frames: &'a mut Vec<Frame>,
     /// Of the native frames. So runtimes that add frames come after those that only rename them.
     pub addresses: &'a [RuntimeAddress],
-    pub capture: Option<&'a Capture>,
+    pub interpreted: Option<&'a InterpreterStack>,
     /// Whether a native frame lies in no file.
     pub has_generated_code: bool,
     /// Whether the last frame is the root. A runtime that has to cut the stack clears it.

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, ops::Range, path::PathBuf};
 
-use profd_ebpf::{interpreter::Reader, pace::Totals};
+use profd_ebpf::{interpreter::UnwinderId, rate_limit::Totals};
 use profd_symbols::Part;
 use profd_unwind::{Action, Cursor, FileOffset, Leaf, Register, Rule, RuntimeAddress, Saved, Stop};
 
@@ -37,7 +37,7 @@ pub(crate) enum EventKind {
         range: Range<RuntimeAddress>,
         name: Option<String>,
     },
-    Note(Note),
+    CodeMetadata(CodeMetadata),
     LostSamples(u64),
     /// Forks, execs, exits or mappings may be missing from here on. How many may not be known yet.
     LostProcessEvents(u64),
@@ -139,26 +139,26 @@ pub(crate) struct UserStack {
     /// Only for a leaf in generated code, where it is left by its frame pointer.
     pub leaf: Option<Box<Leaf>>,
     pub end: WalkEnd,
-    pub capture: Option<Box<Capture>>,
+    pub interpreted: Option<Box<InterpreterStack>>,
 }
 
 /// Processes that stem from one exec, and so may share the names of their functions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Family(pub u64);
+pub(crate) struct ForkGroup(pub u64);
 
 /// What the sampler read of an interpreter's own stack. Only its runtime knows what the words mean.
-pub(crate) struct Capture {
-    pub family: Family,
-    pub reader: Reader,
+pub(crate) struct InterpreterStack {
+    pub fork_group: ForkGroup,
+    pub unwinder: UnwinderId,
     pub words: Vec<u64>,
     /// One for each of the native frames.
     pub stack_pointers: Vec<u64>,
 }
 
 /// Something that a family's captures refer to, such as a function's name. It comes before them.
-pub(crate) struct Note {
-    pub family: Family,
-    pub reader: Reader,
+pub(crate) struct CodeMetadata {
+    pub fork_group: ForkGroup,
+    pub unwinder: UnwinderId,
     pub bytes: Vec<u8>,
 }
 

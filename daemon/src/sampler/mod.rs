@@ -5,10 +5,10 @@ mod cpu_list;
 mod ebpf;
 mod event;
 mod features;
+pub(crate) mod filter;
 mod jitter;
 #[cfg_attr(not(target_os = "macos"), allow(dead_code, reason = "only its tests use it"))]
 mod kperf;
-pub(crate) mod limit;
 #[cfg(target_os = "linux")]
 mod linux;
 mod stack_copy;
@@ -25,7 +25,7 @@ pub use self::features::KernelSupport;
 #[cfg(target_os = "macos")]
 pub(crate) use self::kperf::run_guardian_if_asked;
 pub(crate) use self::{
-    cpu_list::CpuList, event::*, limit::Limit, stack_copy::StackCopy, system::*,
+    cpu_list::CpuList, event::*, filter::ProcessFilter, stack_copy::StackCopy, system::*,
 };
 use crate::clock::Timestamp;
 
@@ -73,9 +73,9 @@ pub(crate) trait Sampler: Send {
     }
 
     /// Skips the ticks of all other processes from now on.
-    fn set_limit(&mut self, limit: Limit) -> anyhow::Result<()> {
+    fn set_filter(&mut self, filter: ProcessFilter) -> anyhow::Result<()> {
         anyhow::ensure!(
-            limit == Limit::default(),
+            filter == ProcessFilter::default(),
             "only_units, only_cgroups and only_executables need Linux; leave them out"
         );
         Ok(())
@@ -140,7 +140,7 @@ pub(crate) trait Sampler: Send {
     /// Withdraws a process's mappings.
     fn unload_mappings(&mut self, pid: Pid);
 
-    /// Gives the samples of a process, and of all that it forks, a [`Capture`] from now on.
+    /// Gives the samples of a process, and of all that it forks, a [`InterpreterStack`] from now on.
     fn read_interpreter(
         &mut self,
         _: Pid,
@@ -205,7 +205,7 @@ pub(crate) enum Rules<'a> {
 pub(crate) struct SamplerStatus {
     pub name: &'static str,
     pub outside_namespace: u64,
-    pub limit: Limit,
+    pub filter: ProcessFilter,
     pub excluded_cpus: CpuList,
     pub skipped: u64,
     pub kernel_memory_bytes: u64,

@@ -75,8 +75,8 @@ mod tests {
             copy
         });
         assert_eq!(copies.each_ref().map(|copy| copy.bytes() > 4096), [true, false, true]);
-        let last_words = copies.each_ref().map(|copy| copy.read(0x1ffc, WordSize::Four));
-        assert_eq!(last_words, [0x0101_0101, 0x0101_0101, 0x0202_0202].map(Some));
+        let fatal_error = copies.each_ref().map(|copy| copy.read(0x1ffc, WordSize::Four));
+        assert_eq!(fatal_error, [0x0101_0101, 0x0101_0101, 0x0202_0202].map(Some));
         assert_eq!(copies[0].read(0x1ffc, WordSize::Eight), None);
     }
 }

@@ -38,7 +38,7 @@ pub(crate) trait System {
     fn root(&self, pid: Pid) -> Option<OwnedFd>;
 
     /// Where a process leaves files for profilers.
-    fn home(&self, _: Pid) -> Option<Home> {
+    fn process_tmp(&self, _: Pid) -> Option<ProcessTmp> {
         None
     }
 
@@ -125,7 +125,7 @@ impl PinnedFile {
 }
 
 /// A process as it sees itself, and its `/tmp`, which stays within reach after it has ended.
-pub(crate) struct Home {
+pub(crate) struct ProcessTmp {
     /// In its own PID namespace.
     pub pid: Pid,
     pub users: [u32; 3],
@@ -136,7 +136,7 @@ pub(crate) struct Home {
     pub(super) pin: fn(&OwnedFd, &str) -> io::Result<PinnedFile>,
 }
 
-impl Home {
+impl ProcessTmp {
     /// Passes only a regular file. This may block.
     pub(crate) fn pin_in_tmp(&self, name: &str) -> io::Result<PinnedFile> {
         (self.pin)(&self.directory, name)
@@ -173,9 +173,9 @@ pub(crate) struct Usage {
 }
 
 #[cfg(all(test, target_os = "linux"))]
-pub(crate) fn own_home(tmp: OwnedFd) -> Home {
-    Home {
+pub(crate) fn own_process_tmp(tmp: OwnedFd) -> ProcessTmp {
+    ProcessTmp {
         directory: tmp,
-        ..super::linux::Linux::open().unwrap().home(std::process::id()).unwrap()
+        ..super::linux::Linux::open().unwrap().process_tmp(std::process::id()).unwrap()
     }
 }

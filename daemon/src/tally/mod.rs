@@ -11,7 +11,7 @@ use std::{
 
 use foldhash::{HashMap, fast::RandomState};
 use indexmap::IndexSet;
-use profd_ebpf::pace::Sum;
+use profd_ebpf::rate_limit::Sum;
 use profd_unwind::LinkAddress;
 
 pub(crate) use self::shares::DrawnWait;
@@ -48,12 +48,12 @@ pub(crate) enum Marker {
 
 /// A [`Frame`] inside a tally, which holds its binary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Place {
+pub(crate) enum FrameKey {
     Code(BinaryId, LinkAddress),
     Marker(Marker),
 }
 
-impl Place {
+impl FrameKey {
     fn of(frame: &Frame) -> Self {
         match frame {
             Frame::Code(binary, address) => Self::Code(binary.id, *address),
@@ -90,7 +90,7 @@ impl AddAssign for Weight {
 pub(crate) struct Tally {
     binaries: HashMap<BinaryId, Arc<Binary>>,
     /// Each frame with its caller's stack.
-    nodes: Vec<(StackId, Place)>,
+    nodes: Vec<(StackId, FrameKey)>,
     /// The nodes by 128 bits of a secret hash of the frames from the root to them. So a known stack
     /// takes one lookup, and not one for each frame.
     stacks: HashMap<[u64; 2], u32>,
@@ -223,7 +223,7 @@ impl Tally {
                 self.binaries.entry(binary.id).or_insert_with(|| binary.shared());
             }
             let node = self.nodes.len().try_into().ok()?;
-            self.nodes.push((stack.replace(node), Place::of(frame)));
+            self.nodes.push((stack.replace(node), FrameKey::of(frame)));
             self.stacks.insert(hash, node);
         }
         Some(stack)
@@ -233,7 +233,7 @@ impl Tally {
     fn hashes(&self, leaf_first: &[Frame]) -> impl Iterator<Item = [u64; 2]> {
         let mut hashers = self.seeds.each_ref().map(BuildHasher::build_hasher);
         leaf_first.iter().rev().map(move |frame| {
-            let bits = Place::of(frame).bits();
+            let bits = FrameKey::of(frame).bits();
             hashers.each_mut().map(|hasher| {
                 hasher.write_u128(bits);
                 hasher.finish()
@@ -292,7 +292,7 @@ impl Tally {
     }
 
     /// Each frame with its caller's stack, which comes before it.
-    pub(crate) fn nodes(&self) -> impl Iterator<Item = (StackId, Place)> {
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = (StackId, FrameKey)> {
         self.nodes.iter().copied()
     }
 
@@ -307,7 +307,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        binaries::Names,
+        binaries::Symbols,
         labels::{Image, State},
         sampler::TaskName,
     };
@@ -330,29 +330,29 @@ mod tests {
 
         #[test]
         fn gives_back_every_stack_with_its_count(samples in vec((0..3_u32, vec(0..3_u64, 0..5), 1..9_u64), 0..60)) {
-            let (binary, image) = (Binary::user("a".into(), Names::Unavailable), Image::new(1));
+            let (binary, image) = (Binary::user("a".into(), Symbols::Unavailable), Image::new(1));
             let mut tally = Tally::default();
             let mut expected = HashMap::<_, Weight>::default();
             for (tid, addresses, period) in samples {
                 let addresses = addresses.into_iter().map(LinkAddress);
                 let frames: Vec<_> = addresses.clone().map(|at| Frame::Code(binary.clone().into(), at)).collect();
                 tally.add(&task(&image, tid), &frames, period);
-                let places: Vec<_> = addresses.map(|at| Place::Code(binary.id, at)).collect();
-                let weight = expected.entry((tid, places)).or_default();
+                let keys: Vec<_> = addresses.map(|at| FrameKey::Code(binary.id, at)).collect();
+                let weight = expected.entry((tid, keys)).or_default();
                 *weight = Weight { samples: weight.samples + 1, nanoseconds: weight.nanoseconds + period };
             }
             let tids: Vec<_> = tally.tasks().map(|task| task.tid).collect();
             let nodes: Vec<_> = tally.nodes().collect();
             let node = |stack: StackId| stack.map(|leaf| nodes[leaf as usize]);
-            let places = |stack| std::iter::successors(node(stack), |it| node(it.0)).map(|it| it.1).collect();
-            let counted = tally.rows().map(|row| ((tids[row.task], places(row.stack)), row.weight));
+            let keys = |stack| std::iter::successors(node(stack), |it| node(it.0)).map(|it| it.1).collect();
+            let counted = tally.rows().map(|row| ((tids[row.task], keys(row.stack)), row.weight));
             prop_assert_eq!(counted.collect::<HashMap<_, _>>(), expected);
         }
     }
 
     #[test]
     fn the_same_addresses_in_other_binaries_are_another_stack() {
-        let binaries = ["a", "b"].map(|path| Binary::user(path.into(), Names::Unavailable));
+        let binaries = ["a", "b"].map(|path| Binary::user(path.into(), Symbols::Unavailable));
         let (mut tally, task) = (Tally::default(), task(&Image::new(1), 1));
         for binary in binaries.iter().cycle().take(6) {
             tally.add(&task, &[Frame::Code(binary.clone().into(), LinkAddress(1))], 1);
@@ -363,7 +363,7 @@ mod tests {
     #[test]
     fn a_full_tally_counts_known_stacks_and_reports_new_ones_as_lost() {
         let (binary, task) =
-            (Binary::user("a".into(), Names::Unavailable), task(&Image::new(1), 1));
+            (Binary::user("a".into(), Symbols::Unavailable), task(&Image::new(1), 1));
         let stack = |leaf: u64| vec![Frame::Code(binary.clone().into(), LinkAddress(leaf)); 1024];
         let mut tally = Tally::default();
         (0..1100).for_each(|leaf| tally.add(&task, &stack(leaf), 1));

@@ -1,7 +1,7 @@
 //! Shares the exact total of a thread's sampled waits among the stacks of those that were drawn.
 
 use foldhash::HashMap;
-use profd_ebpf::pace::{Sum, VARIANCE_UNIT};
+use profd_ebpf::rate_limit::{Sum, VARIANCE_UNIT};
 
 use super::{StackId, Weight};
 use crate::labels::NsPerSample;

@@ -10,9 +10,9 @@ use aya_ebpf::{
 use zerocopy::IntoBytes;
 
 use crate::{
-    limit,
-    maps::{SCRATCH, SWITCH_RATE, settings},
-    stack,
+    filter,
+    maps::{SWITCH_RATE, settings},
+    stack::{self, SCRATCH},
     task::{Activity, Task},
     thread::{self, Thread},
 };
@@ -59,7 +59,7 @@ fn report(task: Task, output: *mut seq_file) -> Option<()> {
     }
     // SAFETY: this entry is for the census alone, and the daemon takes one at a time.
     let scratch = unsafe { &mut *SCRATCH.get_ptr_mut(settings().census_scratch)? };
-    if !limit::admits(task, time, &mut scratch.limit) {
+    if !filter::admits(task, time, &mut scratch.filter) {
         thread.described = 0;
         return None;
     }

@@ -4,10 +4,11 @@ use aya_ebpf::{EbpfContext, helpers::generated as helpers, programs::PerfEventCo
 use profd_ebpf::records::{Counter, Outcome, SAMPLE};
 
 use crate::{
-    limit, machine,
-    maps::{SCRATCH, Scratch, count},
-    stack,
-    task::Task,
+    filter,
+    maps::count,
+    ring,
+    stack::{self, SCRATCH, Scratch},
+    task::{Task, machine},
 };
 
 #[inline]
@@ -24,7 +25,7 @@ pub(crate) fn take_sample(context: &PerfEventContext) -> Option<()> {
     if task.kernel_stack_holds(stack_pointer) {
         return None;
     }
-    if !limit::admits(task, time, &mut scratch.limit) {
+    if !filter::admits(task, time, &mut scratch.filter) {
         count(Counter::Skipped, 1);
         return None;
     }
@@ -35,7 +36,7 @@ pub(crate) fn take_sample(context: &PerfEventContext) -> Option<()> {
     (header.period, header.cgroup_id) = (gap, task.cgroup_id());
     (header.user_frames, header.outcome) = (0, Outcome::NoUserStack.pack());
     stack::read_kernel_stack(context.as_ptr(), &mut scratch.record);
-    if stack::submit(scratch.record.bytes(), false).is_none() {
+    if ring::submit(scratch.record.bytes(), false).is_none() {
         count(Counter::Lost, 1);
     }
     scratch.count_time_since(time);

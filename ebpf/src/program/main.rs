@@ -5,24 +5,15 @@
 #![allow(unsafe_code, reason = "kernel helpers and map values are reached through raw pointers")]
 
 mod census;
-mod cgroup;
-mod copy;
-mod cpython;
-mod family;
-mod go;
+mod filter;
+mod hash;
 mod idle;
-mod interpreter;
-mod limit;
-#[cfg_attr(bpf_target_arch = "aarch64", path = "aarch64.rs")]
-#[cfg_attr(bpf_target_arch = "x86_64", path = "x86_64.rs")]
-mod machine;
 mod maps;
-mod recent;
+mod ring;
 mod scheduler;
 mod stack;
 mod task;
 mod thread;
-mod walk;
 
 use aya_ebpf::{
     EbpfContext, helpers::generated as helpers, macros::perf_event, programs::PerfEventContext,
@@ -30,8 +21,9 @@ use aya_ebpf::{
 use profd_ebpf::records::{Counter, SAMPLE};
 
 use crate::{
-    maps::{SCRATCH, Scratch, count},
-    task::Task,
+    maps::count,
+    stack::{SCRATCH, Scratch},
+    task::{Task, machine},
 };
 
 /// The helpers that read memory and stacks are only open to GPL-compatible programs.
@@ -68,7 +60,7 @@ fn take_sample<const HAS_LOOP: bool>(context: &PerfEventContext) -> Option<()> {
     let (cpu, time) = unsafe { (helpers::bpf_get_smp_processor_id(), helpers::bpf_ktime_get_ns()) };
     // SAFETY: each CPU has its own entry, and the kernel never nests perf programs on one CPU.
     let scratch: &mut Scratch = unsafe { &mut *SCRATCH.get_ptr_mut(cpu)? };
-    if !limit::admits(task, time, &mut scratch.limit) {
+    if !filter::admits(task, time, &mut scratch.filter) {
         count(Counter::Skipped, 1);
         scratch.count_time_since(time);
         return None;

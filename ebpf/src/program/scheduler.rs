@@ -13,10 +13,10 @@ use profd_ebpf::records::{Counter, Wait};
 use zerocopy::IntoBytes;
 
 use crate::{
-    machine,
-    maps::{SCRATCH, SWITCH_RATE, Scratch, count, ring_fill, settings},
-    stack,
-    task::{Activity, Task},
+    maps::{SWITCH_RATE, count, settings},
+    ring::{self, ring_fill},
+    stack::{self, SCRATCH, Scratch},
+    task::{Activity, Task, machine},
     thread::{self, Thread},
 };
 
@@ -87,8 +87,8 @@ fn switch<const HAS_LOOP: bool>(context: &BtfTracePointContext) {
     }
     let is_blocked = activity == Activity::Blocked;
     let rate = SWITCH_RATE.get(0).copied().unwrap_or(0);
-    let place = || is_blocked.then(|| machine::place(previous.saved_registers()));
-    thread.draw = thread.pace.draw(time, rate, place);
+    let call_site = || is_blocked.then(|| machine::call_site(previous.saved_registers()));
+    thread.draw = thread.limiter.draw(time, rate, call_site);
     (thread.woken, thread.is_first) = (if is_blocked { 0 } else { time }, 0);
     if thread.draw.is_recorded() {
         describe::<HAS_LOOP>(context.as_ptr(), previous, thread, time);
@@ -147,14 +147,14 @@ fn report_end(task: Task, thread: &mut Thread, time: u64, weight: u64) {
     let described = if thread.described == wait.id.began {
         Some(())
     } else if thread::begin_sample(task, wait.id.began, time, scratch).is_some() {
-        stack::submit(stack::without_user_stack(task, &mut scratch.record), false)
+        ring::submit(stack::without_user_stack(task, &mut scratch.record), false)
     } else {
         // The limit leaves it out, or it is exiting and has given up its number.
         return report_last_totals(thread, &mut wait);
     };
-    thread.totals.start_if_due(&thread.pace, time);
+    thread.totals.start_if_due(&thread.limiter, time);
     wait.totals = thread.totals;
-    if described.and_then(|()| stack::submit(wait.as_bytes(), false)).is_none() {
+    if described.and_then(|()| ring::submit(wait.as_bytes(), false)).is_none() {
         count(Counter::LostSwitches, 1);
     }
     scratch.count_time_since(time);
@@ -172,7 +172,7 @@ fn report_exit(task: Task, thread: &mut Thread) {
 fn report_last_totals(thread: &mut Thread, wait: &mut Wait) {
     (wait.weight, wait.is_over) = (0, 1);
     let had_started = core::mem::take(&mut thread.totals.since) != 0;
-    if had_started && stack::submit(wait.as_bytes(), false).is_none() {
+    if had_started && ring::submit(wait.as_bytes(), false).is_none() {
         count(Counter::LostSwitches, 1);
     }
 }

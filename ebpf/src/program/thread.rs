@@ -10,15 +10,11 @@ use aya_ebpf::{
     macros::btf_map,
 };
 use profd_ebpf::{
-    pace::{Draw, Pace, Totals},
+    rate_limit::{Draw, RateLimiter, Totals},
     records::{SAMPLE, WAIT, Wait, WaitId},
 };
 
-use crate::{
-    limit,
-    maps::{Scratch, settings},
-    task::Task,
-};
+use crate::{filter, maps::settings, stack::Scratch, task::Task};
 
 /// A map's definition as BTF has it: each number is the length of an array.
 #[repr(C)]
@@ -58,7 +54,7 @@ pub(crate) struct Thread {
     /// The nanoseconds that taking its last stack took.
     pub overhead: u64,
     pub draw: Draw,
-    pub pace: Pace,
+    pub limiter: RateLimiter,
     pub totals: Totals,
 }
 
@@ -78,10 +74,10 @@ impl Thread {
     pub(crate) fn follow(task: Task, began: u64) -> Option<&'static mut Self> {
         task.ids().filter(|&(pid, _)| pid != settings().daemon_pid)?;
         // SAFETY: the helper takes no arguments.
-        let pace = Pace::new(unsafe { helpers::bpf_get_prandom_u32() }.into());
+        let limiter = RateLimiter::new(unsafe { helpers::bpf_get_prandom_u32() }.into());
         let (draw, totals) = (Draw::CERTAIN, Totals::default());
         let mut new =
-            Self { began, woken: 0, described: 0, is_first: 1, overhead: 0, draw, pace, totals };
+            Self { began, woken: 0, described: 0, is_first: 1, overhead: 0, draw, limiter, totals };
         let (value, flags) = ((&raw mut new).cast(), BPF_LOCAL_STORAGE_GET_F_CREATE.into());
         // SAFETY: the helper copies `new`, and its copy stays valid while the program runs.
         unsafe {
@@ -135,7 +131,7 @@ impl Thread {
 /// Fills in the header of a sample of the wait that `task` `began`, unless the limit leaves it out.
 #[inline]
 pub(crate) fn begin_sample(task: Task, began: u64, time: u64, scratch: &mut Scratch) -> Option<()> {
-    limit::admits(task, time, &mut scratch.limit).then_some(())?;
+    filter::admits(task, time, &mut scratch.filter).then_some(())?;
     let header = &mut scratch.record.header;
     task.identify(header)?;
     // SAFETY: the helper takes no arguments.

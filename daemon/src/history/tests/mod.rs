@@ -21,7 +21,7 @@ use super::{
     writer::{Now, Writer},
 };
 use crate::{
-    binaries::{Binary, Names},
+    binaries::{Binary, Symbols},
     labels::{Image, State, Task},
     problems::Problems,
     sampler::TaskName,
@@ -56,7 +56,7 @@ fn scratch() -> TempDir {
     tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap()
 }
 
-fn binary(key: &str, names: Names) -> Arc<Binary> {
+fn binary(key: &str, names: Symbols) -> Arc<Binary> {
     let binary = Binary::user("/bin/app".into(), names);
     binary.identify("c0ffee", key);
     binary
@@ -97,7 +97,7 @@ impl Rig {
         let (problems, now) = (Problems::default(), Now { wall, uptime: 0 });
         let (history, writer) =
             Writer::open(directory, limits, HostLabels::new(), problems.clone(), now).unwrap();
-        let binary = binary("key", Names::Unavailable);
+        let binary = binary("key", Symbols::Unavailable);
         Self { history, writer, problems, now, sequence: 0, binary }
     }
 

@@ -2,8 +2,8 @@
 
 use super::*;
 
-fn function(name: &str) -> Names {
-    Names::Function(name.into())
+fn function(name: &str) -> Symbols {
+    Symbols::Function(name.into())
 }
 
 fn stacks(rig: &Rig) -> Vec<(String, u64)> {
@@ -16,12 +16,12 @@ const SAMPLE: fn() -> [Sample; 1] = || [(1, vec![16], 1)];
 fn stored_frames_are_named_when_the_index_comes_and_again_when_it_improves() {
     let directory = scratch();
     let mut rig = Rig::start(directory.path());
-    rig.binary = binary("key", Names::Pending);
+    rig.binary = binary("key", Symbols::Pending);
     rig.save(&SAMPLE());
     assert_eq!(rig.all().summary.pending_binaries, ["/bin/app"]);
     assert!(rig.history.awaits("key"));
     for name in ["first", "better"] {
-        rig.binary.set_names(function(name));
+        rig.binary.set_symbols(function(name));
         rig.work();
         assert_eq!(stacks(&rig), [(format!("p1;{name}"), 1)]);
         assert!(rig.all().summary.pending_binaries.is_empty() && !rig.history.awaits("key"));
@@ -35,7 +35,7 @@ fn a_later_run_names_the_frames_of_the_same_contents_and_no_others() {
     let directory = scratch();
     let mut rig = Rig::start(directory.path());
     for key in ["same", "other"] {
-        rig.binary = binary(key, Names::Pending);
+        rig.binary = binary(key, Symbols::Pending);
         rig.save(&SAMPLE());
     }
     drop(rig);
@@ -51,7 +51,8 @@ fn a_later_run_names_the_frames_of_the_same_contents_and_no_others() {
 fn equal_paths_and_build_ids_share_no_names_unless_the_keys_are_equal() {
     let directory = scratch();
     let mut rig = Rig::start(directory.path());
-    for (key, names) in [("a", function("one")), ("b", function("two")), ("a", Names::Unavailable)]
+    for (key, names) in
+        [("a", function("one")), ("b", function("two")), ("a", Symbols::Unavailable)]
     {
         rig.binary = binary(key, names);
         rig.save(&SAMPLE());
@@ -69,11 +70,11 @@ fn a_binary_is_kept_alive_only_until_its_names_are_stored() {
     for directory in [Some(scratch()), None] {
         let path = directory.as_ref().map(TempDir::path);
         let mut rig = Rig::start_at(path, Limits::default(), START);
-        rig.binary = binary("key", Names::Pending);
+        rig.binary = binary("key", Symbols::Pending);
         rig.save(&SAMPLE());
         let weak = Arc::downgrade(&rig.binary);
-        rig.binary = binary("next", Names::Unavailable);
-        weak.upgrade().unwrap().set_names(function("main"));
+        rig.binary = binary("next", Symbols::Unavailable);
+        weak.upgrade().unwrap().set_symbols(function("main"));
         rig.work();
         assert_eq!((weak.strong_count(), stacks(&rig)), (0, vec![("p1;main".into(), 1)]));
     }

@@ -2,10 +2,10 @@
 //!
 //! Only time that the sampler reports is counted, and none of it twice.
 
+mod interval;
 mod sampled;
 #[cfg(test)]
 mod simulation;
-mod stretch;
 #[cfg(test)]
 mod tests;
 
@@ -13,9 +13,9 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
+use self::interval::Amount;
+pub(super) use self::interval::{Interval, Waiter};
 use self::sampled::SampledThreads;
-use self::stretch::Amount;
-pub(super) use self::stretch::{Site, Stretch};
 use super::recordings::RecordingId;
 use crate::{
     clock::Timestamp,
@@ -30,11 +30,11 @@ const MAX_FRAMES: usize = 1 << 22;
 
 struct Wait {
     /// `None` until its process is known.
-    site: Option<Site>,
+    waiter: Option<Waiter>,
     /// False while its sample is being finished.
     has_stack: bool,
     /// What was reported in the meantime.
-    owed: Vec<Stretch>,
+    owed: Vec<Interval>,
     counted_until: Timestamp,
     heard_at: Timestamp,
     is_over: bool,
@@ -67,7 +67,7 @@ impl Waits {
             return false;
         }
         let wait = Wait {
-            site: None,
+            waiter: None,
             has_stack: false,
             owed: Vec::new(),
             counted_until: id.began,
@@ -81,30 +81,30 @@ impl Waits {
     /// Takes whose wait it is. That is all that its thread's totals need, so they await no stack.
     pub(super) fn identify(&mut self, id: WaitId, task: &Task, trees: &[RecordingId]) {
         if let Some(wait) = self.table.get_mut(&id) {
-            wait.site = Some(Site::without_stack(task, trees));
+            wait.waiter = Some(Waiter::without_stack(task, trees));
         }
     }
 
     /// Takes a wait's finished sample, and counts what had to wait for that.
-    pub(super) fn place(
+    pub(super) fn set_stack(
         &mut self,
         id: WaitId,
-        mut site: Site,
-        mut count: impl FnMut(&mut Site, &Stretch),
+        mut waiter: Waiter,
+        mut count: impl FnMut(&mut Waiter, &Interval),
     ) {
         let Some(wait) = self.table.get_mut(&id) else { return };
-        for stretch in std::mem::take(&mut wait.owed) {
-            count(&mut site, &stretch);
+        for interval in std::mem::take(&mut wait.owed) {
+            count(&mut waiter, &interval);
         }
         if wait.is_over {
             self.table.remove(&id);
             return;
         }
-        if self.frames + site.frames.len() > MAX_FRAMES {
-            site.frames = vec![Frame::Marker(Marker::Truncated)];
+        if self.frames + waiter.frames.len() > MAX_FRAMES {
+            waiter.frames = vec![Frame::Marker(Marker::Truncated)];
         }
-        self.frames += site.frames.len();
-        (wait.site, wait.has_stack) = (Some(site), true);
+        self.frames += waiter.frames.len();
+        (wait.waiter, wait.has_stack) = (Some(waiter), true);
     }
 
     /// Counts a wait, and the sampled ones before it, up to `until`, leaving out what lies before `floor`.
@@ -112,12 +112,12 @@ impl Waits {
         &mut self,
         progress: &Progress,
         (floor, until): (Timestamp, Timestamp),
-        mut count: impl FnMut(&mut Site, &Stretch),
+        mut count: impl FnMut(&mut Waiter, &Interval),
     ) {
         let Progress { id, woken, weighting, began_with_a_switch, is_over, .. } = *progress;
         let wait = self.table.get_mut(&id).filter(|wait| !wait.is_over);
-        let site = wait.as_ref().and_then(|wait| wait.site.as_ref());
-        let had_room = self.sampled.advance(progress, site, (floor, until), &mut count);
+        let waiter = wait.as_ref().and_then(|wait| wait.waiter.as_ref());
+        let had_room = self.sampled.advance(progress, waiter, (floor, until), &mut count);
         self.dropped += u64::from(!had_room);
         let Some(wait) = wait else { return };
         let from = wait.counted_until.max(floor);
@@ -133,11 +133,11 @@ impl Waits {
                 },
                 Weighting::NoWait => return,
             };
-            let stretch = Stretch { state, time, amount };
-            match &mut wait.site {
-                _ if stretch.time.is_empty() => {}
-                Some(site) if wait.has_stack => count(site, &stretch),
-                _ => wait.owed.push(stretch),
+            let interval = Interval { state, time, amount };
+            match &mut wait.waiter {
+                _ if interval.time.is_empty() => {}
+                Some(waiter) if wait.has_stack => count(waiter, &interval),
+                _ => wait.owed.push(interval),
             }
         }
         (wait.counted_until, wait.heard_at, wait.is_over) = (until.max(from), until, is_over);
@@ -146,8 +146,8 @@ impl Waits {
                 self.ended.clear();
             }
             self.ended.insert(id.thread, id.began);
-            if let Some(site) = wait.site.as_ref().filter(|_| wait.has_stack) {
-                self.frames -= site.frames.len();
+            if let Some(waiter) = wait.waiter.as_ref().filter(|_| wait.has_stack) {
+                self.frames -= waiter.frames.len();
                 self.table.remove(&id);
             }
         }
@@ -161,8 +161,8 @@ impl Waits {
     pub(super) fn forget_silent(&mut self, time: Timestamp) {
         self.table.retain(|_, wait| {
             wait.is_over |= wait.heard_at < time;
-            let gone = wait.site.as_ref().filter(|_| wait.is_over && wait.has_stack);
-            self.frames -= gone.map_or(0, |site| site.frames.len());
+            let gone = wait.waiter.as_ref().filter(|_| wait.is_over && wait.has_stack);
+            self.frames -= gone.map_or(0, |waiter| waiter.frames.len());
             gone.is_none()
         });
         self.sampled.forget_silent(time);
@@ -172,8 +172,10 @@ impl Waits {
 
     /// The threads of `pid` that are waiting already belong to a recording of its tree too.
     pub(super) fn join_tree(&mut self, pid: Pid, trees: &[RecordingId]) {
-        let sites = self.table.values_mut().filter_map(|wait| wait.site.as_mut());
-        let sites = sites.chain(self.sampled.sites());
-        sites.filter(|site| site.task.image.pid == pid).for_each(|site| site.trees = trees.into());
+        let waiters = self.table.values_mut().filter_map(|wait| wait.waiter.as_mut());
+        let waiters = waiters.chain(self.sampled.waiters());
+        waiters
+            .filter(|waiter| waiter.task.image.pid == pid)
+            .for_each(|waiter| waiter.trees = trees.into());
     }
 }

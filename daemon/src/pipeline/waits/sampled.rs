@@ -4,9 +4,9 @@
 //! the one before. A census follows the end of each window, so little of it is in doubt there.
 
 use foldhash::HashMap;
-use profd_ebpf::pace::{Sum, Totals};
+use profd_ebpf::rate_limit::{Sum, Totals};
 
-use super::stretch::{Amount, Site, Stretch, part_of};
+use super::interval::{Amount, Interval, Waiter, part_of};
 use crate::{
     clock::Timestamp,
     labels::State,
@@ -17,7 +17,7 @@ const MAX_THREADS: usize = 1 << 18;
 
 struct Thread {
     /// As of its last wait. An exiting thread has lost its number and its cgroup by its last report.
-    site: Site,
+    waiter: Waiter,
     counted: Totals,
     counted_until: Timestamp,
 }
@@ -26,24 +26,24 @@ struct Thread {
 pub(super) struct SampledThreads(HashMap<u64, Thread>);
 
 impl SampledThreads {
-    /// Counts what a report's totals add after `floor`. `site` is that of its wait, if it is known.
+    /// Counts what a report's totals add after `floor`. `waiter` is that of its wait, if it is known.
     /// False if there was no room for the thread.
     pub(super) fn advance(
         &mut self,
         &Progress { id, weighting, is_over, totals, .. }: &Progress,
-        site: Option<&Site>,
+        waiter: Option<&Waiter>,
         (floor, until): (Timestamp, Timestamp),
-        mut count: impl FnMut(&mut Site, &Stretch),
+        mut count: impl FnMut(&mut Waiter, &Interval),
     ) -> bool {
         let Some(totals) = totals else { return true };
         // A new thread can have the id of one that has ended.
         if self.0.get(&id.thread).is_none_or(|known| known.counted.since < totals.since) {
-            let Some(site) = site else { return true };
+            let Some(waiter) = waiter else { return true };
             if self.0.len() >= MAX_THREADS {
                 return false;
             }
             let thread = Thread {
-                site: Site::without_stack(&site.task, &site.trees),
+                waiter: Waiter::without_stack(&waiter.task, &waiter.trees),
                 counted: Totals { since: totals.since, ..Totals::default() },
                 counted_until: Timestamp(totals.since),
             };
@@ -63,13 +63,13 @@ impl SampledThreads {
                 let sum = part_of(catch_up(counted, total), &whole, &time);
                 if sum != Sum::default() {
                     let amount = Amount::Sampled(sum);
-                    count(&mut thread.site, &Stretch { state, time: time.clone(), amount });
+                    count(&mut thread.waiter, &Interval { state, time: time.clone(), amount });
                 }
             }
         }
         thread.counted_until = thread.counted_until.max(until).max(whole.end);
-        if let Some(site) = site {
-            thread.site = Site::without_stack(&site.task, &site.trees);
+        if let Some(waiter) = waiter {
+            thread.waiter = Waiter::without_stack(&waiter.task, &waiter.trees);
         }
         if weighting == Weighting::NoWait && is_over {
             self.0.remove(&id.thread);
@@ -83,8 +83,8 @@ impl SampledThreads {
         self.0.shrink_to(2 * self.0.len());
     }
 
-    pub(super) fn sites(&mut self) -> impl Iterator<Item = &mut Site> {
-        self.0.values_mut().map(|thread| &mut thread.site)
+    pub(super) fn waiters(&mut self) -> impl Iterator<Item = &mut Waiter> {
+        self.0.values_mut().map(|thread| &mut thread.waiter)
     }
 }
 

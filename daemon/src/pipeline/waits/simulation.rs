@@ -2,7 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use profd_ebpf::pace::{Pace, Totals};
+use profd_ebpf::rate_limit::{RateLimiter, Totals};
 use profd_profile::{Diff, NS_PER_SAMPLE, Profile, ProfileBuilder, ProfileType, SourceLine};
 use profd_unwind::LinkAddress;
 use proptest::{
@@ -14,9 +14,9 @@ use proptest::{
 
 use super::*;
 use crate::{
-    binaries::{Binary, LocalBinary, Names},
-    pipeline::series::{Cut, Series},
-    tally::{Place, Window},
+    binaries::{Binary, LocalBinary, Symbols},
+    pipeline::windows::{Boundaries, WindowSequence},
+    tally::{FrameKey, Window},
 };
 
 const MICROSECOND: u64 = 1000;
@@ -24,7 +24,7 @@ const SECOND: u64 = 1_000_000_000;
 
 /// It does what the programs on the scheduler do.
 struct Thread {
-    pace: Pace,
+    limiter: RateLimiter,
     rate: u64,
     totals: Totals,
     now: u64,
@@ -35,17 +35,17 @@ struct Thread {
     /// What taking a stack takes, and whether the wait grows by that.
     overhead: u64,
     is_held_up: bool,
-    site: Site,
+    waiter: Waiter,
     binary: LocalBinary,
     waits: Waits,
-    windows: Series,
+    windows: WindowSequence,
 }
 
 impl Thread {
     fn new(seed: u64, rate: u64, window: u64, census_delay: u64) -> Self {
-        let cut = Cut::Every(Duration::from_nanos(window));
+        let boundaries = Boundaries::Every(Duration::from_nanos(window));
         Self {
-            pace: Pace::new(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15)),
+            limiter: RateLimiter::new(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15)),
             rate,
             totals: Totals::default(),
             now: SECOND,
@@ -54,26 +54,27 @@ impl Thread {
             loses_every: 0,
             overhead: 0,
             is_held_up: false,
-            site: tests::site(),
-            binary: Binary::user("a".into(), Names::Unavailable).into(),
+            waiter: tests::waiter(),
+            binary: Binary::user("a".into(), Symbols::Unavailable).into(),
             waits: Waits::default(),
-            windows: Series::new(Timestamp(SECOND), Timestamp::NEVER, cut),
+            windows: WindowSequence::new(Timestamp(SECOND), Timestamp::NEVER, boundaries),
         }
     }
 
-    /// Runs for a microsecond, and then waits at `place`.
-    fn wait(&mut self, place: u64, blocked: u64, runnable: u64) {
+    /// Runs for a microsecond, and then waits at `call_site`.
+    fn wait(&mut self, call_site: u64, blocked: u64, runnable: u64) {
         let began = self.now + MICROSECOND;
         while let Some(time) = self.census_before(began) {
             self.report(time, time, time, Weighting::NoWait, false);
         }
-        let mut draw = self.pace.draw(began, self.rate, || Some(place));
-        let place = draw.is_recorded().then_some(place);
-        let blocked = blocked + if self.is_held_up && place.is_some() { self.overhead } else { 0 };
+        let mut draw = self.limiter.draw(began, self.rate, || Some(call_site));
+        let call_site = draw.is_recorded().then_some(call_site);
+        let blocked =
+            blocked + if self.is_held_up && call_site.is_some() { self.overhead } else { 0 };
         let (woken, end) = (began + blocked, began + blocked + runnable);
         while let Some(time) = self.census_before(end) {
             draw.count_once();
-            self.describe(began, place);
+            self.describe(began, call_site);
             self.report(began, woken, time, Weighting::Once, false);
         }
         self.now = end;
@@ -85,8 +86,8 @@ impl Thread {
             }
             weight => Weighting::Drawn { weight, overhead: self.overhead },
         };
-        self.totals.start_if_due(&self.pace, end);
-        self.describe(began, place);
+        self.totals.start_if_due(&self.limiter, end);
+        self.describe(began, call_site);
         self.report(began, woken, end, weighting, true);
     }
 
@@ -95,12 +96,14 @@ impl Thread {
         (time < end).then(|| self.next_census += self.window).map(|()| time)
     }
 
-    fn describe(&mut self, began: u64, place: Option<u64>) {
+    fn describe(&mut self, began: u64, call_site: Option<u64>) {
         let id = WaitId { thread: 1, began: Timestamp(began) };
         if self.waits.open(id, id.began) {
-            let mut site = Site::without_stack(&self.site.task, &[]);
-            site.frames.extend(place.map(|it| Frame::Code(self.binary.clone(), LinkAddress(it))));
-            self.waits.place(id, site, |_, _| {});
+            let mut waiter = Waiter::without_stack(&self.waiter.task, &[]);
+            waiter
+                .frames
+                .extend(call_site.map(|it| Frame::Code(self.binary.clone(), LinkAddress(it))));
+            self.waits.set_stack(id, waiter, |_, _| {});
         }
     }
 
@@ -113,15 +116,15 @@ impl Thread {
             is_over,
             totals: (self.totals.since != 0).then_some(self.totals),
         };
-        self.waits.advance(&progress, (Timestamp(0), Timestamp(until)), |site, stretch| {
-            site.task.state = stretch.state;
-            site.count(stretch, &stretch.time, &mut self.windows);
+        self.waits.advance(&progress, (Timestamp(0), Timestamp(until)), |waiter, interval| {
+            waiter.task.state = interval.state;
+            waiter.count(interval, &interval.time, &mut self.windows);
         });
     }
 
     fn exit(mut self) -> Vec<Profile> {
         self.report(self.now, self.now, self.now, Weighting::NoWait, true);
-        assert_eq!((self.waits.len(), self.waits.sampled.sites().count()), (0, 0));
+        assert_eq!((self.waits.len(), self.waits.sampled.waiters().count()), (0, 0));
         self.windows.end_at(Timestamp(self.now));
         std::iter::from_fn(|| self.windows.close(Timestamp::NEVER)).map(|it| profile(&it)).collect()
     }
@@ -134,7 +137,7 @@ fn profile(window: &Window) -> Profile {
         (window.tally.tasks().collect(), window.tally.nodes().collect());
     for row in window.tally.rows() {
         let name = match row.stack.map(|node| nodes[node as usize].1) {
-            Some(Place::Code(_, address)) => address.0.to_string(),
+            Some(FrameKey::Code(_, address)) => address.0.to_string(),
             _ => "none".to_owned(),
         };
         let stack = [builder.location(None, 0, &[SourceLine::named(&name)])];
@@ -145,8 +148,12 @@ fn profile(window: &Window) -> Profile {
     builder.finish(UNIX_EPOCH, window.duration, 0)
 }
 
-fn time_at(profile: &Profile, place: &str) -> u64 {
-    profile.samples().filter(|it| it.frames().any(|it| it.name == place)).map(|it| it.value).sum()
+fn time_at(profile: &Profile, call_site: &str) -> u64 {
+    profile
+        .samples()
+        .filter(|it| it.frames().any(|it| it.name == call_site))
+        .map(|it| it.value)
+        .sum()
 }
 
 proptest! {
@@ -161,11 +168,11 @@ proptest! {
         const WINDOW: u64 = SECOND / 4;
         let mut thread = Thread { loses_every, ..Thread::new(seed, rate, WINDOW, census_delay) };
         let (mut expected, mut switches) = (HashMap::<_, u64>::default(), 0);
-        for (place, (rounds, magnitude, blocked, runnable)) in (1..).zip(phases) {
+        for (call_site, (rounds, magnitude, blocked, runnable)) in (1..).zip(phases) {
             let [blocked, runnable] = [blocked, runnable].map(|it| it * 300 * 16_u64.pow(magnitude));
             for _ in 0..rounds.div_ceil(8_u64.pow(magnitude)) {
                 let began = thread.now + MICROSECOND - SECOND;
-                thread.wait(place, blocked, runnable);
+                thread.wait(call_site, blocked, runnable);
                 switches += 1;
                 for (state, from, length) in [("blocked", began, blocked), ("runnable", began + blocked, runnable)] {
                     for window in from / WINDOW..=(from + length) / WINDOW {
@@ -235,15 +242,15 @@ fn the_time_that_stacks_take_to_record_does_not_skew_the_ratio() {
     }
 }
 
-/// The second window of a steady thread, saved and read back. `places` are how often it waits at
+/// The second window of a steady thread, saved and read back. `call_sites` are how often it waits at
 /// each in turn, and for how many microseconds.
-fn steady(rng: &mut TestRng, rate: u64, places: &[(u64, u64)]) -> Profile {
+fn steady(rng: &mut TestRng, rate: u64, call_sites: &[(u64, u64)]) -> Profile {
     let mut thread = Thread::new(rng.random(), rate, 10 * SECOND, 0);
     let turns = (1_u64..)
-        .zip(places)
-        .flat_map(|(place, &(times, length))| (0..times).map(move |_| (place, length)));
-    for (place, length) in turns.cycle() {
-        thread.wait(place, length * MICROSECOND, 0);
+        .zip(call_sites)
+        .flat_map(|(call_site, &(times, length))| (0..times).map(move |_| (call_site, length)));
+    for (call_site, length) in turns.cycle() {
+        thread.wait(call_site, length * MICROSECOND, 0);
         if thread.now > 21 * SECOND {
             break;
         }
@@ -263,10 +270,11 @@ fn a_comparison_knows_the_error_of_the_shares() {
     let mut rng = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
     let (even, uneven) =
         (&[(1, 200), (1, 300), (1, 500)][..], &[(200, 200), (100, 300), (1, 7000)][..]);
-    for (places, rates) in
+    for (call_sites, rates) in
         [(even, [10, 10]), (even, [1000, 10]), (uneven, [10, 10]), (uneven, [1000, 10])]
     {
-        let [before, after] = rates.map(|rate| [(); 12].map(|()| steady(&mut rng, rate, places)));
+        let [before, after] =
+            rates.map(|rate| [(); 12].map(|()| steady(&mut rng, rate, call_sites)));
         let alarms = |dropped: &[String]| {
             let pairs =
                 before.iter().flat_map(|before| after.iter().map(move |after| [before, after]));
@@ -275,9 +283,12 @@ fn a_comparison_knows_the_error_of_the_shares() {
         };
         let (informed, blind) = (alarms(&[]), alarms(&[NS_PER_SAMPLE.to_owned()]));
         println!(
-            "{places:?} at {rates:?}: {informed} of 144 false alarms, {blind} without the label"
+            "{call_sites:?} at {rates:?}: {informed} of 144 false alarms, {blind} without the label"
         );
-        assert!(informed <= 7 && blind > 50, "{informed} and {blind} for {places:?} at {rates:?}");
+        assert!(
+            informed <= 7 && blind > 50,
+            "{informed} and {blind} for {call_sites:?} at {rates:?}"
+        );
     }
     // The first place's share goes from 20% to 64%, and to 27%.
     for (rate, planted) in [(10, 1400), (1000, 300)] {

@@ -5,7 +5,7 @@ use crate::{labels::Image, sampler::TaskName};
 
 const ID: WaitId = WaitId { thread: 1, began: Timestamp(100) };
 
-pub(super) fn site() -> Site {
+pub(super) fn waiter() -> Waiter {
     let (image, name, state) = (Image::new(1), TaskName::default(), State::Blocked);
     let task = Task {
         image,
@@ -16,10 +16,10 @@ pub(super) fn site() -> Site {
         state,
         ns_per_sample: None,
     };
-    Site { task, trees: Vec::new(), frames: vec![Frame::Marker(Marker::Jit)] }
+    Waiter { task, trees: Vec::new(), frames: vec![Frame::Marker(Marker::Jit)] }
 }
 
-fn report(waits: &mut Waits, woken: u64, until: u64, is_over: bool) -> Vec<Stretch> {
+fn report(waits: &mut Waits, woken: u64, until: u64, is_over: bool) -> Vec<Interval> {
     let woken = (woken <= until).then_some(Timestamp(woken));
     let progress = Progress {
         id: ID,
@@ -53,15 +53,15 @@ proptest! {
         for &(until, is_over) in early {
             prop_assert!(report(&mut waits, woken, until, is_over).is_empty());
         }
-        waits.place(ID, site(), |_, it| counted.push(it.clone()));
+        waits.set_stack(ID, waiter(), |_, it| counted.push(it.clone()));
         for &(until, is_over) in late {
             counted.extend(report(&mut waits, woken, until, is_over));
             prop_assert!(!waits.open(ID, Timestamp(until)));
         }
 
         let time_in = |state| -> u64 {
-            let stretches = counted.iter().filter(|it| it.state == state);
-            stretches.map(|it| it.time.end.0 - it.time.start.0).sum()
+            let intervals = counted.iter().filter(|it| it.state == state);
+            intervals.map(|it| it.time.end.0 - it.time.start.0).sum()
         };
         prop_assert_eq!([State::Blocked, State::Runnable].map(time_in), [blocked, runnable]);
         prop_assert_eq!(counted.iter().filter(|it| it.amount == Amount::Whole { is_switch: true }).count(), 1);
@@ -73,7 +73,7 @@ proptest! {
 fn a_wait_whose_end_was_lost_is_forgotten() {
     let mut waits = Waits::default();
     waits.open(ID, ID.began);
-    waits.place(ID, site(), |_, _| {});
+    waits.set_stack(ID, waiter(), |_, _| {});
     assert_eq!(report(&mut waits, u64::MAX, 200, false).len(), 1);
     waits.forget_silent(Timestamp(200));
     assert_eq!(waits.len(), 1);

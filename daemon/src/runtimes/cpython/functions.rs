@@ -5,16 +5,16 @@ use std::time::Duration;
 use foldhash::HashMap;
 use profd_ebpf::{
     cpython::{Description, TextShape},
-    interpreter::NOTE_AGE_BITS,
+    interpreter::METADATA_AGE_BITS,
 };
 use profd_unwind::LinkAddress;
 use zerocopy::FromBytes;
 
 use super::lines::Lines;
 use crate::{
-    binaries::{Binary, LocalBinary, Names, ScriptFunction},
+    binaries::{Binary, LocalBinary, ScriptFunction, Symbols},
     clock::Timestamp,
-    sampler::Family,
+    sampler::ForkGroup,
     tally::Frame,
 };
 
@@ -22,12 +22,12 @@ use crate::{
 const MAX_BYTES: usize = 32 << 20;
 const BYTES_OF_EACH: usize = 400;
 /// Until the sampler describes it again, and then for as long as a sample may wait.
-const KEEP: Duration = Duration::from_nanos((1 << NOTE_AGE_BITS) + 15_000_000_000);
+const KEEP: Duration = Duration::from_nanos((1 << METADATA_AGE_BITS) + 15_000_000_000);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct Functions {
-    known: HashMap<(Family, u64), Function>,
+    known: HashMap<(ForkGroup, u64), Function>,
     bytes: usize,
     next_sweep: Timestamp,
 }
@@ -56,7 +56,7 @@ impl Function {
         // From 3.13 on, this one stands between a class's caller and the real `__init__`.
         let is_trampoline = name == "__init__" && file == name;
         let function = ScriptFunction { name, file, first_line: description.first_line };
-        let binary = Binary::user("[python]".into(), Names::Script(function.into()));
+        let binary = Binary::user("[python]".into(), Symbols::Script(function.into()));
         Some(Self { binary: (!is_trampoline).then(|| binary.into()), lines, bytes, described: now })
     }
 }
@@ -70,14 +70,14 @@ fn text(bytes: &[u8], width: u16) -> String {
 }
 
 impl Functions {
-    pub(super) fn get(&self, family: Family, id: u64) -> Option<&Function> {
-        self.known.get(&(family, id))
+    pub(super) fn get(&self, fork_group: ForkGroup, id: u64) -> Option<&Function> {
+        self.known.get(&(fork_group, id))
     }
 
-    pub(super) fn add(&mut self, family: Family, note: &[u8], now: Timestamp) {
-        let Ok((description, rest)) = Description::read_from_prefix(note) else { return };
+    pub(super) fn add(&mut self, fork_group: ForkGroup, metadata: &[u8], now: Timestamp) {
+        let Ok((description, rest)) = Description::read_from_prefix(metadata) else { return };
         let Some(function) = Function::new(&description, rest, now) else { return };
-        let key = (family, description.id);
+        let key = (fork_group, description.id);
         // One that stays the same stays one frame in the window. A smaller one lacks its lines.
         let stands =
             |known: &Function| known.lines == function.lines || known.bytes > function.bytes;
@@ -100,24 +100,24 @@ impl Functions {
     }
 
     fn make_room(&mut self) {
-        let mut held = HashMap::<Family, usize>::default();
-        for ((family, _), function) in &self.known {
-            *held.entry(*family).or_default() += function.bytes;
+        let mut held = HashMap::<ForkGroup, usize>::default();
+        for ((fork_group, _), function) in &self.known {
+            *held.entry(*fork_group).or_default() += function.bytes;
         }
         let mut ranked = Vec::from_iter(held.clone());
         ranked.sort_by_key(|&(_, bytes)| bytes);
         let mut kept = 0;
-        for (family, bytes) in ranked {
+        for (fork_group, bytes) in ranked {
             kept += bytes;
             if kept > MAX_BYTES / 8 * 7 {
-                held.remove(&family);
+                held.remove(&fork_group);
             }
         }
-        self.retain(|family, _| held.contains_key(&family));
+        self.retain(|fork_group, _| held.contains_key(&fork_group));
     }
 
-    fn retain(&mut self, keeps: impl Fn(Family, &Function) -> bool) {
-        self.known.retain(|&(family, _), function| keeps(family, function));
+    fn retain(&mut self, keeps: impl Fn(ForkGroup, &Function) -> bool) {
+        self.known.retain(|&(fork_group, _), function| keeps(fork_group, function));
         self.bytes = self.known.values().map(|function| function.bytes).sum();
     }
 }
@@ -129,7 +129,7 @@ mod tests {
 
     use super::*;
 
-    fn note(id: u64, name_bytes: u16) -> Vec<u8> {
+    fn metadata(id: u64, name_bytes: u16) -> Vec<u8> {
         let shape = |bytes| TextShape { bytes, width: 1 };
         let head =
             Description { id, first_line: 1, minor: 12, name: shape(name_bytes), file: shape(0) };
@@ -139,20 +139,20 @@ mod tests {
     #[test]
     fn a_program_that_makes_functions_without_end_loses_only_its_own() {
         let mut functions = Functions::default();
-        functions.add(Family(1), &note(7, 1), Timestamp(0));
-        (0..40_000).for_each(|id| functions.add(Family(2), &note(id, 1000), Timestamp(0)));
-        assert!(functions.bytes <= MAX_BYTES && functions.get(Family(2), 0).is_none());
-        assert!(functions.get(Family(1), 7).is_some());
+        functions.add(ForkGroup(1), &metadata(7, 1), Timestamp(0));
+        (0..40_000).for_each(|id| functions.add(ForkGroup(2), &metadata(id, 1000), Timestamp(0)));
+        assert!(functions.bytes <= MAX_BYTES && functions.get(ForkGroup(2), 0).is_none());
+        assert!(functions.get(ForkGroup(1), 7).is_some());
     }
 
     #[test]
     fn a_function_is_kept_for_as_long_as_it_is_described_again() {
         let (mut functions, start) = (Functions::default(), Timestamp(0));
         for (id, time) in [(1, start), (2, start), (2, start + KEEP / 2)] {
-            functions.add(Family(1), &note(id, 1), time);
+            functions.add(ForkGroup(1), &metadata(id, 1), time);
         }
         functions.sweep(start + KEEP);
-        assert_eq!([1, 2].map(|id| functions.get(Family(1), id).is_some()), [false, true]);
+        assert_eq!([1, 2].map(|id| functions.get(ForkGroup(1), id).is_some()), [false, true]);
     }
 
     proptest! {

@@ -80,7 +80,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        binaries::{Binary, Names},
+        binaries::{Binary, Symbols},
         clock::Timestamp,
         labels::Image,
     };
@@ -88,7 +88,7 @@ mod tests {
     /// Frames are letters, leaf first, and `E` evaluates. The n-th has its stack at 10 n. A call
     /// that ends in `!` is cut off, and so is the result. `?` is a gap.
     fn merge(native: &str, calls: &[(&str, Option<u64>)]) -> String {
-        let binary = Binary::user(String::new(), Names::Unavailable);
+        let binary = Binary::user(String::new(), Symbols::Unavailable);
         let frames = |text: &str| -> Vec<_> {
             let letters = text.bytes().filter(|&letter| letter != b'!');
             letters
@@ -111,7 +111,7 @@ mod tests {
             time: Timestamp(0),
             frames: &mut list,
             addresses: &[],
-            capture: None,
+            interpreted: None,
             has_generated_code: false,
             is_whole: !native.ends_with('!'),
         };

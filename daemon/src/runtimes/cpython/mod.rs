@@ -17,7 +17,7 @@ use std::{
 use foldhash::{HashMap, HashSet};
 use profd_ebpf::{
     cpython::{CUT_OFF, END_OF_CALL, Settings},
-    interpreter::{Interpreter, Reader},
+    interpreter::{Interpreter, UnwinderId},
 };
 use profd_proto::v1::RuntimeStatus;
 use profd_symbols::Landmark;
@@ -28,7 +28,7 @@ use crate::{
     binaries::{Binary, BinaryId},
     clock::Timestamp,
     labels::{Image, Lack},
-    sampler::{Capture, CodeMapping, Incarnation, Note, Pid, Sampler, System},
+    sampler::{CodeMapping, CodeMetadata, Incarnation, InterpreterStack, Pid, Sampler, System},
     tally::{Frame, Marker},
 };
 
@@ -66,7 +66,7 @@ impl Installation {
     fn explain(&self, stack: &Stack) {
         let RuntimeStatus { name, problem, .. } = &self.status;
         let missing = &stack.image.missing;
-        if stack.capture.is_some() {
+        if stack.interpreted.is_some() {
             missing.set(name, &[]);
         } else if !problem.is_empty() {
             missing.set(name, &[(Lack::Frames, problem)]);
@@ -117,7 +117,7 @@ impl Runtime for CPython {
         });
         let outcome = build.readable.and_then(|(runtime, offsets)| {
             let settings = Settings { runtime: runtime.0.wrapping_add(bias), offsets };
-            let interpreter = Interpreter::new(Reader::CPYTHON, zerocopy::transmute!(settings));
+            let interpreter = Interpreter::new(UnwinderId::CPYTHON, zerocopy::transmute!(settings));
             sampler.read_interpreter(pid, incarnation, interpreter)
         });
         installation.status.problem = outcome
@@ -126,24 +126,25 @@ impl Runtime for CPython {
             .unwrap_or_default();
     }
 
-    fn note(&mut self, note: &Note, now: Timestamp) {
-        if note.reader == Reader::CPYTHON {
-            self.functions.add(note.family, &note.bytes, now);
+    fn add_metadata(&mut self, metadata: &CodeMetadata, now: Timestamp) {
+        if metadata.unwinder == UnwinderId::CPYTHON {
+            self.functions.add(metadata.fork_group, &metadata.bytes, now);
         }
     }
 
     fn refine(&mut self, _: &dyn System, stack: &mut Stack) {
-        let capture = stack.capture.filter(|capture| capture.reader == Reader::CPYTHON);
-        let calls = capture.map(|capture| self.calls(capture)).unwrap_or_default();
+        let interpreted =
+            stack.interpreted.filter(|interpreted| interpreted.unwinder == UnwinderId::CPYTHON);
+        let calls = interpreted.map(|interpreted| self.calls(interpreted)).unwrap_or_default();
         let mut installation = self.installation_in(stack.frames);
         let is_evaluator =
             |frame: &Frame| installation.as_ref().is_some_and(|it| it.evaluates_in(frame));
-        let is_complete = match capture {
-            Some(capture) if !calls.is_empty() => {
+        let is_complete = match interpreted {
+            Some(interpreted) if !calls.is_empty() => {
                 let is_named =
                     |call: &Call| call.frames.iter().all(|it| matches!(it, Frame::Code(..)));
                 let are_named = calls.iter().all(is_named);
-                let mut stack_pointers = Cow::from(&capture.stack_pointers);
+                let mut stack_pointers = Cow::from(&interpreted.stack_pointers);
                 if installation.as_ref().is_some_and(|it| it.has_tail_calls) {
                     tail_calls::fold(stack.frames, stack_pointers.to_mut(), is_evaluator);
                 }
@@ -156,7 +157,7 @@ impl Runtime for CPython {
             installation.explain(stack);
             let status = &mut installation.status;
             *if is_complete { &mut status.samples } else { &mut status.incomplete_samples } += 1;
-            let is_forgotten = capture.is_none() && status.problem.is_empty();
+            let is_forgotten = interpreted.is_none() && status.problem.is_empty();
             if is_forgotten && self.forgotten.len() < MAX_FORGOTTEN {
                 self.forgotten.insert(stack.image.pid);
             }
@@ -194,16 +195,16 @@ impl CPython {
         self.installations.get_mut(&id)
     }
 
-    fn calls(&self, capture: &Capture) -> Vec<Call> {
+    fn calls(&self, interpreted: &InterpreterStack) -> Vec<Call> {
         let (mut calls, mut frames) = (Vec::new(), Vec::new());
-        for &[id, value] in capture.words.as_chunks().0 {
+        for &[id, value] in interpreted.words.as_chunks().0 {
             match id {
                 END_OF_CALL | CUT_OFF => calls.push(Call {
                     frames: std::mem::take(&mut frames),
                     anchor: Some(value).filter(|&address| address != 0),
                     is_cut_off: id == CUT_OFF,
                 }),
-                _ => match self.functions.get(capture.family, id) {
+                _ => match self.functions.get(interpreted.fork_group, id) {
                     Some(function) => frames.extend(function.frame(value)),
                     None => frames.push(Frame::Marker(Marker::Unknown)),
                 },

@@ -11,16 +11,16 @@ use std::{
 use super::{
     Kind,
     hotspot::Probe,
-    listing::{Finding, Listing},
+    jit_frames::FrameTable,
+    listing::{FileState, Listing},
     memory::Share,
     search::Search,
-    sites::Sheet,
 };
 use crate::{
     clock::Timestamp,
     locks::{lock, read, write},
     problems::Problems,
-    sampler::{Home, Pid, PinnedFile},
+    sampler::{Pid, PinnedFile, ProcessTmp},
 };
 
 /// A map has no times, so it is looked at often while it grows, and ever more rarely after that.
@@ -29,8 +29,8 @@ const QUIET: Duration = Duration::from_secs(2);
 
 /// What the sampling thread has learnt since the last look.
 #[derive(Default)]
-pub(super) struct Mail {
-    pub home: Option<Home>,
+pub(super) struct Updates {
+    pub process_tmp: Option<ProcessTmp>,
     pub kind: Kind,
     /// With the pid in its name.
     pub dump: Option<(Pid, PinnedFile)>,
@@ -42,13 +42,13 @@ pub(super) struct Mail {
 pub(super) struct Follower {
     pid: Pid,
     pub since: Timestamp,
-    pub mail: Mutex<Mail>,
+    pub updates: Mutex<Updates>,
     /// The sampling thread must not wait for this lock.
     pub listing: RwLock<Listing>,
     /// The last is the one in use.
-    pub sheets: Mutex<Vec<Sheet>>,
+    pub frame_tables: Mutex<Vec<FrameTable>>,
     /// Whether a look is on its way.
-    pub is_asked: AtomicBool,
+    pub is_poll_requested: AtomicBool,
     /// Without a search it holds no descriptors.
     work: Mutex<(Option<Search>, Share)>,
 }
@@ -60,52 +60,54 @@ pub(super) struct Outcome {
 }
 
 impl Follower {
-    pub(super) fn new(pid: Pid, home: Home, kind: Kind, memory: Share) -> Self {
+    pub(super) fn new(pid: Pid, process_tmp: ProcessTmp, kind: Kind, memory: Share) -> Self {
         Self {
             pid,
             since: Timestamp::now(),
-            mail: Mutex::new(Mail { kind, ..Mail::default() }),
+            updates: Mutex::new(Updates { kind, ..Updates::default() }),
             listing: RwLock::default(),
-            sheets: Mutex::default(),
-            is_asked: AtomicBool::new(false),
-            work: Mutex::new((Some(Search::new(home, kind)), memory)),
+            frame_tables: Mutex::default(),
+            is_poll_requested: AtomicBool::new(false),
+            work: Mutex::new((Some(Search::new(process_tmp, kind)), memory)),
         }
     }
 
     /// Reads what is new, and names the sites that waited for it. This may block.
-    pub(super) fn look(&self, problems: &Problems) -> Outcome {
-        self.is_asked.store(false, SeqCst);
+    pub(super) fn poll(&self, problems: &Problems) -> Outcome {
+        self.is_poll_requested.store(false, SeqCst);
         let (search, memory) = &mut *lock(&self.work);
-        let Mail { home, kind, dump, probe, is_over } = {
-            let mut mail = lock(&self.mail);
-            let kept = Mail { kind: mail.kind, is_over: mail.is_over, ..Mail::default() };
-            std::mem::replace(&mut *mail, kept)
+        let Updates { process_tmp, kind, dump, probe, is_over } = {
+            let mut updates = lock(&self.updates);
+            let kept =
+                Updates { kind: updates.kind, is_over: updates.is_over, ..Updates::default() };
+            std::mem::replace(&mut *updates, kept)
         };
         if let Some(probe) = probe {
             probe.run();
         }
-        let before = read(&self.listing).finding.clone();
-        let news = search.as_mut().map(|search| {
-            search.learn(kind, home, dump);
-            search.look(&self.listing, memory)
+        let before = read(&self.listing).file_state.clone();
+        let change = search.as_mut().map(|search| {
+            search.learn(kind, process_tmp, dump);
+            search.poll(&self.listing, memory)
         });
         if is_over && search.take().is_some() {
             write(&self.listing).stop_watching();
         }
         let listing = read(&self.listing);
-        if let Finding::Refused(reason) = &listing.finding
-            && listing.finding != before
+        if let FileState::Refused(reason) = &listing.file_state
+            && listing.file_state != before
         {
             problems.report(format!("process {}: {reason}", self.pid));
         }
-        let complete = match listing.finding {
-            Finding::Read { lags: false } => listing.complete_until(),
+        let complete = match listing.file_state {
+            FileState::Read { lags: false } => listing.complete_until(),
             _ => Timestamp::default(),
         };
-        let sheets = lock(&self.sheets).clone();
+        let frame_tables = lock(&self.frame_tables).clone();
         let mut has_renamed = false;
-        for sheet in sheets.iter().filter(|_| listing.edition > 0) {
-            has_renamed |= sheet.review(&listing.table, complete, news.unwrap_or_default());
+        for frame_table in frame_tables.iter().filter(|_| listing.generation > 0) {
+            has_renamed |=
+                frame_table.symbolize(&listing.table, complete, change.unwrap_or_default());
         }
         let now = Timestamp::now();
         let quiet = now.since(listing.grown.max(self.since));

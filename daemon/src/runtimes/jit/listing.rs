@@ -12,9 +12,9 @@ use super::{source::Stamp, table::Table};
 use crate::{clock::Timestamp, sampler::System};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) enum Finding {
+pub(super) enum FileState {
     #[default]
-    NotLookedFor,
+    Unchecked,
     Absent,
     /// If it `lags`, its writer holds entries back.
     Read {
@@ -26,23 +26,23 @@ pub(super) enum Finding {
 #[derive(Default)]
 pub(super) struct Listing {
     pub table: Table,
-    pub finding: Finding,
+    pub file_state: FileState,
     /// When the last look began.
     pub checked: Timestamp,
     /// When a look last found something new.
     pub grown: Timestamp,
     /// Goes up when the file is rewritten, or another takes its place.
-    pub edition: u32,
+    pub generation: u32,
     /// The file, as it was when it was read.
     watched: Option<(Arc<File>, Stamp)>,
     /// When the sampling thread last saw that it still is.
-    vouched: AtomicU64,
+    verified: AtomicU64,
 }
 
 impl Listing {
     /// The table has all that the file had at this time.
     pub(super) fn complete_until(&self) -> Timestamp {
-        self.checked.max(Timestamp(self.vouched.load(Relaxed)))
+        self.checked.max(Timestamp(self.verified.load(Relaxed)))
     }
 
     /// Whether it has all that the file had at `time`. Asking the kernel's cache spares a look.
@@ -53,7 +53,7 @@ impl Listing {
             let now = Timestamp::now();
             let version = system.cached_version(file);
             if version.is_some_and(|it| Stamp { size: it.size, changed: it.changed } == *stamp) {
-                self.vouched.store(now.0, Relaxed);
+                self.verified.store(now.0, Relaxed);
             }
         }
         time <= self.complete_until()
@@ -69,8 +69,8 @@ impl Listing {
         self.complete_until()
     }
 
-    pub(super) fn begin_edition(&mut self, time: Timestamp) {
-        self.edition = self.edition.wrapping_add(1);
+    pub(super) fn begin_generation(&mut self, time: Timestamp) {
+        self.generation = self.generation.wrapping_add(1);
         self.table.withdraw_all(time);
     }
 }

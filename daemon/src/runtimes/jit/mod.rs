@@ -1,10 +1,11 @@
 //! Names generated code from the perf maps and jitdump files that JIT compilers write.
 //!
-//! The sampling thread turns each frame into a site (`sites`), and never reads a file. A reading
+//! The sampling thread turns each frame into a site (`jit_frames`), and never reads a file. A reading
 //! thread (`reader`) follows each process's file (`search`), and gives the sites their names.
 
 mod follower;
 mod hotspot;
+mod jit_frames;
 mod jitdump;
 mod listing;
 mod memory;
@@ -13,7 +14,6 @@ mod process;
 mod reader;
 mod record;
 mod search;
-mod sites;
 mod source;
 mod status;
 mod table;
@@ -25,8 +25,10 @@ use std::{sync::Arc, time::Duration};
 use foldhash::HashMap;
 use profd_proto::v1::RuntimeStatus;
 
-pub(crate) use self::sites::Sites;
-use self::{follower::Follower, listing::Finding, memory::Share, process::Process, reader::Reader};
+pub(crate) use self::jit_frames::JitSymbolizer;
+use self::{
+    follower::Follower, listing::FileState, memory::Share, process::Process, reader::Reader,
+};
 use super::{FramePointers, Interest, Runtime, Stack};
 use crate::{
     clock::Timestamp,
@@ -45,7 +47,7 @@ const LINGER: Duration = Duration::from_secs(25);
 /// For this long after a sample, a process's file is looked at with every sweep.
 const BUSY: Duration = Duration::from_secs(2);
 /// How often a process without samples is checked on.
-const ROUTINE: Duration = Duration::from_secs(10);
+const IDLE_POLL_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -89,9 +91,9 @@ pub(super) struct Jit {
     reader: Arc<Reader>,
     table_memory: Share,
     /// Apart from the tables', so that no file can take the frames of other processes away.
-    site_memory: Share,
+    frame_memory: Share,
     problems: Problems,
-    next_routine: Timestamp,
+    next_idle_poll: Timestamp,
 }
 
 impl Jit {
@@ -104,9 +106,9 @@ impl Jit {
             followed: Vec::new(),
             reader,
             table_memory: Share::default(),
-            site_memory: Share::default(),
+            frame_memory: Share::default(),
             problems: problems.clone(),
-            next_routine: Timestamp::default(),
+            next_idle_poll: Timestamp::default(),
         }
     }
 
@@ -130,8 +132,8 @@ impl Jit {
             !process.is_followed && process.ended.is_none() && now >= process.next_try
         };
         let process = self.processes.get_mut(image).filter(|it| is_due(it))?;
-        process.next_try = now + ROUTINE;
-        let Some(home) = system.home(image.pid) else {
+        process.next_try = now + IDLE_POLL_INTERVAL;
+        let Some(process_tmp) = system.process_tmp(image.pid) else {
             let is_refused = process.kind != Kind::Other && system.life(image.pid) != Life::Ended;
             if is_refused && process.sampled.is_some() && cfg!(target_os = "linux") {
                 self.problems.report(
@@ -142,11 +144,12 @@ impl Jit {
         };
         self.make_room(now)?;
         let process = self.processes.get_mut(image)?;
-        let follower = Follower::new(image.pid, home, process.kind, self.table_memory.another());
+        let follower =
+            Follower::new(image.pid, process_tmp, process.kind, self.table_memory.another());
         self.reader.add(process.follower.insert(Arc::new(follower)));
         self.followed.push(image.clone());
         process.is_followed = true;
-        process.brief(system, image.pid, &self.reader);
+        process.update_follower(system, image.pid, &self.reader);
         Some(())
     }
 
@@ -163,7 +166,8 @@ impl Jit {
             (!process.has_lost_main_thread).then_some(sampled)
         };
         let idlest = self.followed.iter().min_by_key(|image| last_use(image));
-        let Some(image) = idlest.filter(|image| last_use(image) < Some(now - ROUTINE)) else {
+        let Some(image) = idlest.filter(|image| last_use(image) < Some(now - IDLE_POLL_INTERVAL))
+        else {
             self.problems.report(format!(
                 "more than {MAX_FOLLOWED} processes are running generated code; some have no names"
             ));
@@ -211,7 +215,7 @@ impl Runtime for Jit {
             }
             if process.is_followed {
                 if let Some(process) = self.processes.get_mut(image) {
-                    process.brief(system, image.pid, &self.reader);
+                    process.update_follower(system, image.pid, &self.reader);
                 }
             } else if process.has_generated_code || process.dump.is_some() {
                 self.follow(system, image, time);
@@ -228,7 +232,7 @@ impl Runtime for Jit {
         if !stack.has_generated_code {
             let process = self.processes.get_mut(stack.image);
             if let Some(node) = process.filter(|it| it.kind == Kind::Node) {
-                node.give_sites(system, stack, &self.reader, &self.site_memory);
+                node.assign_frames(system, stack, &self.reader, &self.frame_memory);
             }
             return;
         }
@@ -236,7 +240,7 @@ impl Runtime for Jit {
         self.entry(stack.image);
         self.follow(system, stack.image, stack.time);
         if let Some(process) = self.processes.get_mut(stack.image) {
-            process.refine(system, stack, &self.reader, &self.site_memory);
+            process.refine(system, stack, &self.reader, &self.frame_memory);
             status::explain(stack.image, process);
         }
     }
@@ -250,7 +254,7 @@ impl Runtime for Jit {
     fn exited(&mut self, pid: Pid) {
         if let Some(process) = self.running.get(&pid).and_then(|it| self.processes.get_mut(it)) {
             process.has_lost_main_thread = true;
-            process.follower.iter().for_each(|follower| self.reader.ask(follower));
+            process.follower.iter().for_each(|follower| self.reader.request_poll(follower));
         }
     }
 
@@ -260,42 +264,42 @@ impl Runtime for Jit {
     }
 
     fn sweep(&mut self, system: &dyn System, now: Timestamp) {
-        let is_routine = now >= self.next_routine;
-        if is_routine {
-            self.next_routine = now + ROUTINE;
+        let polls_idle = now >= self.next_idle_poll;
+        if polls_idle {
+            self.next_idle_poll = now + IDLE_POLL_INTERVAL;
         }
         let mut ended = Vec::new();
         self.processes.retain(|image, process| {
-            process.update_finding();
+            process.update_file_state();
             status::explain(image, process);
             let is_current = self.running.get(&image.pid) == Some(image);
             if !is_current {
                 process.stop_following(&self.reader);
                 let has_use = process.sampled.is_some()
                     || process.kind != Kind::Other
-                    || process.finding != Finding::Absent;
+                    || process.file_state != FileState::Absent;
                 return has_use && now < *process.ended.get_or_insert(now) + LINGER;
             }
-            if (is_routine || process.has_lost_main_thread) && system.life(image.pid) == Life::Ended
+            if (polls_idle || process.has_lost_main_thread) && system.life(image.pid) == Life::Ended
             {
                 ended.push(image.pid);
             }
             let is_busy = process.sampled.is_some_and(|(_, last)| now < last + BUSY);
-            if let Some(follower) = process.follower.as_ref().filter(|_| is_routine || is_busy) {
+            if let Some(follower) = process.follower.as_ref().filter(|_| polls_idle || is_busy) {
                 // It may have become another user, or mounted another `/tmp`.
-                let is_refused = matches!(process.finding, Finding::Refused(_));
-                if is_refused || is_routine && process.finding == Finding::Absent {
-                    let home = system.home(image.pid);
-                    lock(&follower.mail).home = home;
+                let is_refused = matches!(process.file_state, FileState::Refused(_));
+                if is_refused || polls_idle && process.file_state == FileState::Absent {
+                    let process_tmp = system.process_tmp(image.pid);
+                    lock(&follower.updates).process_tmp = process_tmp;
                 }
-                self.reader.ask(follower);
+                self.reader.request_poll(follower);
             }
             true
         });
         for pid in ended {
             self.end(pid, now);
         }
-        self.reader.staff(now);
+        self.reader.ensure_thread(now);
     }
 
     fn status(&self) -> Vec<RuntimeStatus> {

@@ -9,10 +9,10 @@ use super::{
     Kind,
     follower::Follower,
     hotspot::{Flags, FlagsSlot, Probe},
-    listing::{Finding, Listing},
+    jit_frames::{FrameTable, Period},
+    listing::{FileState, Listing},
     memory::Share,
     reader::Reader,
-    sites::{Period, Sheet},
     table::Answer,
     trampolines,
 };
@@ -29,7 +29,7 @@ use crate::{
 const SHORTEST_SLICE: Duration = Duration::from_millis(16);
 const LONGEST_SLICE: Duration = Duration::from_mins(10);
 /// A runtime that is not known is given this long to write a file. Then its frames are all alike.
-const PATIENCE: Duration = Duration::from_mins(1);
+const FILE_TIMEOUT: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
@@ -45,7 +45,7 @@ pub(super) struct Process {
     /// No attempt to follow it is made before this.
     pub next_try: Timestamp,
     /// A copy of the follower's, which is there also while that is locked.
-    pub finding: Finding,
+    pub file_state: FileState,
     flags: Option<FlagsSlot>,
     /// The times of its first and its last sample with generated code.
     pub sampled: Option<(Timestamp, Timestamp)>,
@@ -83,7 +83,7 @@ impl Process {
     }
 
     /// Tells the follower what it does not know yet.
-    pub(super) fn brief(&mut self, system: &dyn System, pid: Pid, reader: &Reader) {
+    pub(super) fn update_follower(&mut self, system: &dyn System, pid: Pid, reader: &Reader) {
         let Some(follower) = self.follower.as_ref().filter(|_| self.is_followed) else { return };
         let dump = self
             .dump
@@ -105,19 +105,19 @@ impl Process {
                 slot.get_or_init(|| None);
             }
         }
-        let mut mail = lock(&follower.mail);
-        mail.kind = self.kind;
-        mail.dump = dump.or(mail.dump.take());
-        mail.probe = probe.or(mail.probe.take());
-        drop(mail);
-        reader.ask(follower);
+        let mut updates = lock(&follower.updates);
+        updates.kind = self.kind;
+        updates.dump = dump.or(updates.dump.take());
+        updates.probe = probe.or(updates.probe.take());
+        drop(updates);
+        reader.request_poll(follower);
     }
 
     /// Has the files read once more, and then closed.
     pub(super) fn stop_following(&mut self, reader: &Reader) {
         if let Some(follower) = self.follower.as_ref().filter(|_| self.is_followed) {
-            lock(&follower.mail).is_over = true;
-            reader.ask(follower);
+            lock(&follower.updates).is_over = true;
+            reader.request_poll(follower);
         }
         self.is_followed = false;
     }
@@ -128,9 +128,9 @@ impl Process {
         self.flags.take_if(|slot| slot.get().is_none());
     }
 
-    pub(super) fn update_finding(&mut self) {
+    pub(super) fn update_file_state(&mut self) {
         if let Some(listing) = self.follower.as_ref().and_then(|it| it.listing.try_read().ok()) {
-            self.finding.clone_from(&listing.finding);
+            self.file_state.clone_from(&listing.file_state);
         }
     }
 
@@ -149,46 +149,47 @@ impl Process {
             && self.is_followed
         {
             self.flags = None;
-            self.brief(system, stack.image.pid, reader);
+            self.update_follower(system, stack.image.pid, reader);
         }
         self.sampled = Some((first.min(time), last.max(time)));
-        self.give_sites(system, stack, reader, memory);
+        self.assign_frames(system, stack, reader, memory);
     }
 
     /// Takes a stack with generated code once it has the frames that its profile is going to show.
     pub(super) fn finish(&mut self, stack: &mut Stack) {
-        let sheet = self.follower.as_ref().and_then(|it| lock(&it.sheets).last().cloned());
+        let frame_table =
+            self.follower.as_ref().and_then(|it| lock(&it.frame_tables).last().cloned());
         if self.has_trampolines
-            && let Some(sheet) = &sheet
+            && let Some(frame_table) = &frame_table
         {
-            trampolines::remove(stack.frames, sheet);
+            trampolines::remove(stack.frames, frame_table);
         }
         if !stack.is_whole {
             self.truncated_samples += 1;
             return;
         }
         self.whole_samples += 1;
-        let lacks_site = stack.frames.iter().any(|it| matches!(it, Frame::Marker(Marker::Jit)));
-        if let Some(sheet) = sheet.filter(|_| !lacks_site) {
-            sheet.count_once_named(stack.frames);
+        let lacks_frame = stack.frames.iter().any(|it| matches!(it, Frame::Marker(Marker::Jit)));
+        if let Some(frame_table) = frame_table.filter(|_| !lacks_frame) {
+            frame_table.count_once_named(stack.frames);
         }
     }
 
-    pub(super) fn give_sites(
+    pub(super) fn assign_frames(
         &mut self,
         system: &dyn System,
         stack: &mut Stack,
         reader: &Reader,
         memory: &Share,
     ) {
-        self.update_finding();
+        self.update_file_state();
         let Some(follower) = &self.follower else { return };
         let (listing, time) = (follower.listing.try_read().ok(), stack.time);
         let plan = self.plan(system, follower, listing.as_deref(), time);
         if matches!(plan, Plan::None) {
             return;
         }
-        let sheet = current_sheet(follower, memory, &self.named_samples);
+        let frame_table = current_frame_table(follower, memory, &self.named_samples);
         let mut has_all = true;
         for (frame, address) in stack.frames.iter_mut().zip(stack.addresses) {
             let listed = || match listing.as_ref()?.table.find(address.0, &(time..=time)) {
@@ -207,24 +208,24 @@ impl Process {
                 }
                 (Frame::Marker(Marker::Jit), Plan::Provisional(period)) => Some(period),
                 (Frame::Marker(Marker::Jit), _) => {
-                    listed().or(listing.as_ref().map(|it| Period::Unlisted(it.edition)))
+                    listed().or(listing.as_ref().map(|it| Period::Unlisted(it.generation)))
                 }
                 // V8's builtins are part of its binary, where stripping takes their names.
                 (Frame::Code(binary, link), _) if self.kind == Kind::Node => {
-                    listed().filter(|_| binary.lacks_name_at(*link))
+                    listed().filter(|_| binary.lacks_symbol_at(*link))
                 }
                 _ => None,
             };
-            match period.map(|period| sheet.frame(address.0, time, period)) {
-                Some(Some(site)) => *frame = site,
+            match period.map(|period| frame_table.frame(address.0, time, period)) {
+                Some(Some(jit_frame)) => *frame = jit_frame,
                 Some(None) => has_all = false,
                 None => {}
             }
         }
         let is_unread = matches!(plan, Plan::Provisional(Period::From(_)))
-            && self.finding != (Finding::Read { lags: true });
+            && self.file_state != (FileState::Read { lags: true });
         if is_unread {
-            reader.ask(follower);
+            reader.request_poll(follower);
         }
         if !has_all {
             reader
@@ -246,34 +247,38 @@ impl Process {
         };
         let Some(listing) = listing else { return slice(SHORTEST_SLICE) };
         let first_sample = self.sampled.map_or(time, |(first, _)| first);
-        let is_hopeless = match self.kind {
+        let has_timed_out = match self.kind {
             // It opens its file before it runs any code.
             Kind::Node => listing.checked > first_sample,
             Kind::Jvm => false,
-            Kind::Other => listing.checked > first_sample + PATIENCE,
+            Kind::Other => listing.checked > first_sample + FILE_TIMEOUT,
         };
-        match listing.finding {
-            Finding::Absent | Finding::Refused(_) if is_hopeless && time > first_sample => {
+        match listing.file_state {
+            FileState::Absent | FileState::Refused(_) if has_timed_out && time > first_sample => {
                 Plan::None
             }
-            Finding::Absent | Finding::Refused(_) => {
-                Plan::Provisional(Period::Unlisted(listing.edition))
+            FileState::Absent | FileState::Refused(_) => {
+                Plan::Provisional(Period::Unlisted(listing.generation))
             }
-            Finding::Read { lags: true } => slice(time.since(follower.since) / 16),
-            Finding::Read { .. } if listing.is_complete_at(system, time) => Plan::FromTable,
-            Finding::Read { .. } | Finding::NotLookedFor => slice(SHORTEST_SLICE),
+            FileState::Read { lags: true } => slice(time.since(follower.since) / 16),
+            FileState::Read { .. } if listing.is_complete_at(system, time) => Plan::FromTable,
+            FileState::Read { .. } | FileState::Unchecked => slice(SHORTEST_SLICE),
         }
     }
 }
 
 /// The one before it is kept for the names that are on their way.
-fn current_sheet(follower: &Follower, memory: &Share, named_samples: &Arc<AtomicU64>) -> Sheet {
-    let mut sheets = lock(&follower.sheets);
-    if let Some(sheet) = sheets.last().filter(|sheet| !sheet.is_full()) {
-        return sheet.clone();
+fn current_frame_table(
+    follower: &Follower,
+    memory: &Share,
+    named_samples: &Arc<AtomicU64>,
+) -> FrameTable {
+    let mut frame_tables = lock(&follower.frame_tables);
+    if let Some(frame_table) = frame_tables.last().filter(|frame_table| !frame_table.is_full()) {
+        return frame_table.clone();
     }
-    let new = Sheet::new(memory.another(), named_samples.clone());
-    *sheets = sheets.pop().into_iter().chain([new.clone()]).collect();
+    let new = FrameTable::new(memory.another(), named_samples.clone());
+    *frame_tables = frame_tables.pop().into_iter().chain([new.clone()]).collect();
     new
 }
 

@@ -12,7 +12,7 @@ use std::{
 use super::follower::Follower;
 use crate::{
     clock::{Timestamp, thread_cpu_time},
-    history::LateNames,
+    history::LateSymbols,
     locks::lock,
     problems::Problems,
 };
@@ -21,17 +21,17 @@ const MAX_THREADS: usize = 8;
 /// A look that takes this long is on a stalled file system, or at a huge file.
 const STUCK: Duration = Duration::from_secs(1);
 /// How long an answer waits for the looks that it has asked for.
-const PATIENCE: Duration = Duration::from_secs(3);
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(3);
 /// After a look, a process waits this many times the CPU time of it, so that none takes a whole CPU.
-const REST: u32 = 4;
+const THROTTLE_FACTOR: u32 = 4;
 
 struct Entry {
     follower: Weak<Follower>,
     due: Timestamp,
-    rests_until: Timestamp,
+    throttled_until: Timestamp,
     busy_since: Option<Timestamp>,
     /// When the last look that has ended began.
-    looked: Timestamp,
+    polled: Timestamp,
 }
 
 #[derive(Default)]
@@ -45,7 +45,7 @@ struct Schedule {
 pub(super) struct Reader {
     schedule: Mutex<Schedule>,
     has_work: Condvar,
-    has_looked: Condvar,
+    has_polled: Condvar,
     renamings: AtomicU64,
     pub problems: Problems,
 }
@@ -69,17 +69,17 @@ impl Reader {
         schedule.entries.push(Entry {
             follower: Arc::downgrade(follower),
             due: long_ago,
-            rests_until: long_ago,
+            throttled_until: long_ago,
             busy_since: None,
-            looked: long_ago,
+            polled: long_ago,
         });
         drop(schedule);
-        self.staff(Timestamp::now());
+        self.ensure_thread(Timestamp::now());
         self.has_work.notify_one();
     }
 
-    pub(super) fn ask(&self, follower: &Arc<Follower>) {
-        if !follower.is_asked.swap(true, SeqCst)
+    pub(super) fn request_poll(&self, follower: &Arc<Follower>) {
+        if !follower.is_poll_requested.swap(true, SeqCst)
             && let Some(entry) = lock(&self.schedule).entry(follower)
         {
             entry.due = entry.due.min(Timestamp::now());
@@ -88,7 +88,7 @@ impl Reader {
     }
 
     /// Starts a thread if there is work, and none that could do it.
-    pub(super) fn staff(self: &Arc<Self>, now: Timestamp) {
+    pub(super) fn ensure_thread(self: &Arc<Self>, now: Timestamp) {
         let mut schedule = lock(&self.schedule);
         let is_stuck = |entry: &&Entry| entry.busy_since.is_some_and(|since| since + STUCK < now);
         let stuck = schedule.entries.iter().filter(is_stuck).count();
@@ -107,14 +107,14 @@ impl Reader {
     pub(super) fn stop(&self) {
         lock(&self.schedule).is_stopped = true;
         self.has_work.notify_all();
-        self.has_looked.notify_all();
+        self.has_polled.notify_all();
     }
 
     fn run(&self) {
         let mut schedule = lock(&self.schedule);
         while !schedule.is_stopped {
             schedule.entries.retain(|entry| entry.follower.strong_count() > 0);
-            let start = |entry: &Entry| entry.due.max(entry.rests_until);
+            let start = |entry: &Entry| entry.due.max(entry.throttled_until);
             let idle = schedule.entries.iter_mut().filter(|entry| entry.busy_since.is_none());
             let now = Timestamp::now();
             match idle.min_by_key(|entry| start(entry)) {
@@ -122,7 +122,7 @@ impl Reader {
                     let Some(follower) = entry.follower.upgrade() else { continue };
                     (entry.due, entry.busy_since) = (Timestamp::NEVER, Some(now));
                     drop(schedule);
-                    self.look(&follower, now);
+                    self.poll(&follower, now);
                     drop(follower);
                     schedule = lock(&self.schedule);
                 }
@@ -134,47 +134,49 @@ impl Reader {
         }
     }
 
-    fn look(&self, follower: &Arc<Follower>, began: Timestamp) {
+    fn poll(&self, follower: &Arc<Follower>, began: Timestamp) {
         let before = thread_cpu_time();
-        let outcome = follower.look(&self.problems);
+        let outcome = follower.poll(&self.problems);
         self.renamings.fetch_add(outcome.has_renamed.into(), SeqCst);
-        let rests_until = Timestamp::now() + REST * thread_cpu_time().saturating_sub(before);
+        let throttled_until =
+            Timestamp::now() + THROTTLE_FACTOR * thread_cpu_time().saturating_sub(before);
         if let Some(entry) = lock(&self.schedule).entry(follower) {
             entry.due = entry.due.min(outcome.next);
-            (entry.rests_until, entry.busy_since, entry.looked) = (rests_until, None, began);
+            (entry.throttled_until, entry.busy_since, entry.polled) =
+                (throttled_until, None, began);
         }
-        self.has_looked.notify_all();
+        self.has_polled.notify_all();
     }
 }
 
 fn wait<'a>(
-    bell: &Condvar,
+    condition: &Condvar,
     schedule: MutexGuard<'a, Schedule>,
     until: Timestamp,
 ) -> MutexGuard<'a, Schedule> {
     let timeout = until.since(Timestamp::now());
-    bell.wait_timeout(schedule, timeout).unwrap_or_else(PoisonError::into_inner).0
+    condition.wait_timeout(schedule, timeout).unwrap_or_else(PoisonError::into_inner).0
 }
 
-impl LateNames for Reader {
+impl LateSymbols for Reader {
     fn catch_up(&self) {
-        let asked = Timestamp::now();
+        let requested = Timestamp::now();
         let mut schedule = lock(&self.schedule);
-        schedule.entries.iter_mut().for_each(|entry| entry.due = entry.due.min(asked));
+        schedule.entries.iter_mut().for_each(|entry| entry.due = entry.due.min(requested));
         self.has_work.notify_all();
         // A process whose file is slow to read holds up no answer.
         let is_awaited = |entry: &Entry| {
-            entry.looked < asked
+            entry.polled < requested
                 && entry.follower.strong_count() > 0
-                && entry.rests_until < asked + STUCK
-                && entry.busy_since.is_none_or(|since| asked < since + PATIENCE)
+                && entry.throttled_until < requested + STUCK
+                && entry.busy_since.is_none_or(|since| requested < since + CATCH_UP_TIMEOUT)
         };
         while !schedule.is_stopped
             && schedule.entries.iter().any(is_awaited)
-            && Timestamp::now() < asked + PATIENCE
+            && Timestamp::now() < requested + CATCH_UP_TIMEOUT
         {
-            let until = (Timestamp::now() + STUCK / 10).min(asked + PATIENCE);
-            schedule = wait(&self.has_looked, schedule, until);
+            let until = (Timestamp::now() + STUCK / 10).min(requested + CATCH_UP_TIMEOUT);
+            schedule = wait(&self.has_polled, schedule, until);
         }
     }
 

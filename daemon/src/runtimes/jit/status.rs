@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed};
 
 use profd_proto::v1::RuntimeStatus;
 
-use super::{Kind, listing::Finding, process::Process};
+use super::{Kind, listing::FileState, process::Process};
 use crate::labels::{Image, Lack};
 
 const MAX_ENTRIES: usize = 64;
@@ -48,15 +48,15 @@ pub(super) fn summarize<'a>(
 pub(super) fn explain(image: &Image, process: &Process) {
     let Some(name) = name(process).filter(|_| process.sampled.is_some()) else { return };
     let refusal;
-    let names = if let Finding::Refused(report) = &process.finding {
+    let names = if let FileState::Refused(report) = &process.file_state {
         // The report begins with the file's name, which differs for each process.
         let why = report.split_once(": ").map_or(report.as_str(), |(_, why)| why);
         refusal = format!("its code reads [jit], since its perf map or jitdump is refused: {why}");
         Some(refusal.as_str())
     } else {
-        advice_for_names(process, &process.finding)
+        advice_for_names(process, &process.file_state)
     };
-    let reasons = [(Lack::Frames, advice_for_callers(process)), (Lack::Names, names)];
+    let reasons = [(Lack::Frames, advice_for_callers(process)), (Lack::Symbols, names)];
     let reasons = reasons.into_iter().filter_map(|(lack, reason)| Some((lack, reason?)));
     image.missing.set(name, &reasons.collect::<Vec<_>>());
 }
@@ -73,11 +73,12 @@ fn name(process: &Process) -> Option<&'static str> {
 /// Empty if it has none.
 fn problem(process: &Process) -> String {
     let listing = process.follower.as_ref().and_then(|it| it.listing.try_read().ok());
-    let finding = listing.as_ref().map_or(&process.finding, |listing| &listing.finding);
-    if let Finding::Refused(reason) = finding {
+    let file_state = listing.as_ref().map_or(&process.file_state, |listing| &listing.file_state);
+    if let FileState::Refused(reason) = file_state {
         return reason.clone();
     }
-    let advice = advice_for_callers(process).into_iter().chain(advice_for_names(process, finding));
+    let advice =
+        advice_for_callers(process).into_iter().chain(advice_for_names(process, file_state));
     advice.collect::<Vec<_>>().join("; ")
 }
 
@@ -88,9 +89,9 @@ fn advice_for_callers(process: &Process) -> Option<&'static str> {
     }
 }
 
-fn advice_for_names(process: &Process, finding: &Finding) -> Option<&'static str> {
+fn advice_for_names(process: &Process, file_state: &FileState) -> Option<&'static str> {
     match (process.kind, process.flags()) {
-        _ if *finding != Finding::Absent => None,
+        _ if *file_state != FileState::Absent => None,
         (Kind::Node, _) => Some(NODE_WITHOUT_FILE),
         (_, Some(Ok(flags))) if !flags.dumps_map_at_exit => Some(JVM_WITHOUT_FILE),
         _ => None,

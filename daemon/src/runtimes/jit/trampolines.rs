@@ -1,16 +1,16 @@
 //! Under `-X perf`, Python enters each function through a generated trampoline that bears its name.
 //! Where the function's own frame was read, that would show it twice.
 
-use super::sites::Sheet;
-use crate::{binaries::Names, tally::Frame};
+use super::jit_frames::FrameTable;
+use crate::{binaries::Symbols, tally::Frame};
 
 pub(super) fn is_name_of_one(name: &str) -> bool {
     name.starts_with("py::")
 }
 
 /// `frames` are leaf first, and of a process that is known to have trampolines.
-pub(super) fn remove(frames: &mut Vec<Frame>, sheet: &Sheet) {
-    let is_python = |frame: &Frame| matches!(frame, Frame::Code(it, _) if matches!(it.names(), Names::Script(_)));
+pub(super) fn remove(frames: &mut Vec<Frame>, frame_table: &FrameTable) {
+    let is_python = |frame: &Frame| matches!(frame, Frame::Code(it, _) if matches!(it.symbols(), Symbols::Script(_)));
     if !frames.iter().any(is_python) {
         return;
     }
@@ -19,6 +19,6 @@ pub(super) fn remove(frames: &mut Vec<Frame>, sheet: &Sheet) {
         let callee = callee.replace(frame.clone());
         // The newest may not have been read from the map yet.
         let calls_python = || callee.as_ref().is_some_and(is_python);
-        !sheet.test_name(frame, |name| name.map_or_else(calls_python, is_name_of_one))
+        !frame_table.test_name(frame, |name| name.map_or_else(calls_python, is_name_of_one))
     });
 }

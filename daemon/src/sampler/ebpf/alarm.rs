@@ -49,7 +49,7 @@ mod tests {
     use super::*;
     use crate::{
         sampler::{
-            Drained, Event, EventKind, Limit, Options, Sampler, TaskName, ebpf::EbpfSampler,
+            Drained, Event, EventKind, Options, ProcessFilter, Sampler, TaskName, ebpf::EbpfSampler,
         },
         testing::skip,
     };
@@ -85,7 +85,9 @@ mod tests {
             assert!(Command::new("cp").arg("/bin/sh").arg(shell).status().unwrap().success());
         }
         let shells = format!("{}/*", directory.path().display()).try_into().unwrap();
-        sampler.set_limit(Limit::new(Vec::new(), Vec::new(), vec![shells]).unwrap()).unwrap();
+        sampler
+            .set_filter(ProcessFilter::new(Vec::new(), Vec::new(), vec![shells]).unwrap())
+            .unwrap();
         let mut routine = RoutineNames::default();
         routine.insert(&TaskName::new("usual").0);
         sampler.set_routine(routine);

@@ -11,10 +11,10 @@ use foldhash::HashSet;
 use rustix::event::epoll;
 
 use super::{
-    clocks::Clocks,
     perf::{online_cpus, unless_offline},
     process_bell::ProcessBell,
     sideband::Sideband,
+    timers::Timers,
 };
 use crate::{
     clock::Timestamp,
@@ -26,7 +26,7 @@ const CHECKS_AT_A_TIME: usize = 16;
 
 pub(super) struct Cpus {
     sampled: BTreeMap<u32, Cpu>,
-    pub clocks: Clocks,
+    pub timers: Timers,
     /// Their process records are followed, but nothing interrupts them for a sample or a check.
     pub excluded: CpuList,
     /// CPUs with this number or a higher one have no scratch space in the program.
@@ -49,7 +49,7 @@ struct Cpu {
 }
 
 impl Cpus {
-    pub(super) fn open(clocks: Clocks, capacity: u32, options: &Options) -> Result<Self> {
+    pub(super) fn open(timers: Timers, capacity: u32, options: &Options) -> Result<Self> {
         let (online, excluded) = (online_cpus()?, options.excluded_cpus.clone());
         ensure!(
             !online.iter().all(|&number| excluded.contains(number)),
@@ -58,7 +58,7 @@ impl Cpus {
         let (sampled, is_crowded, drained_at, checks, backlog) = Default::default();
         let mut cpus = Self {
             sampled,
-            clocks,
+            timers,
             excluded,
             capacity,
             sideband_bytes: options.process_buffer_bytes,
@@ -112,7 +112,7 @@ impl Cpus {
                 && !self.excluded.contains(*number);
             let is_alive = online.binary_search(number).is_ok() && (!is_due || cpu.has_aged());
             if !is_alive {
-                self.clocks.remove(*number);
+                self.timers.remove(*number);
                 cpu.sideband.drain(&mut self.backlog);
             }
             is_alive
@@ -138,7 +138,7 @@ impl Cpus {
         epoll::add(&self.doorbell, bell.descriptor(), nothing, readable)?;
         let is_excluded = self.excluded.contains(number);
         let has_room = number < self.capacity;
-        if !is_excluded && has_room && unless_offline(self.clocks.add(number))?.is_none() {
+        if !is_excluded && has_room && unless_offline(self.timers.add(number))?.is_none() {
             return Ok(());
         }
         self.sampled.insert(number, Cpu { sideband, bell, age_at_last_check: Duration::ZERO });

@@ -5,7 +5,8 @@ use aya::Ebpf;
 use foldhash::HashMap;
 use profd_ebpf::{
     interpreter::{
-        CAPTURE, CaptureHeader, Interpreter, InterpreterEntry, MAX_INTERPRETERS, NOTE, NoteHeader,
+        INTERPRETER_STACK, Interpreter, InterpreterEntry, InterpreterStackHeader, MAX_INTERPRETERS,
+        METADATA, MetadataHeader,
     },
     records,
 };
@@ -14,7 +15,9 @@ use zerocopy::{FromBytes, transmute};
 use super::process_map::ProcessMap;
 use crate::{
     clock::Timestamp,
-    sampler::{Capture, Event, EventKind, Family, Incarnation, Life, Note, Pid, System},
+    sampler::{
+        CodeMetadata, Event, EventKind, ForkGroup, Incarnation, InterpreterStack, Life, Pid, System,
+    },
 };
 
 pub(super) struct Interpreters(ProcessMap<{ size_of::<InterpreterEntry>() }>);
@@ -48,39 +51,45 @@ impl Interpreters {
 
 /// By CPU, the capture of the sample that is still to come, and its time.
 #[derive(Default)]
-pub(super) struct Captures(HashMap<u32, (u64, Box<Capture>)>);
+pub(super) struct InterpreterStacks(HashMap<u32, (u64, Box<InterpreterStack>)>);
 
-impl Captures {
+impl InterpreterStacks {
     /// Whether `record` is a capture or a note.
     pub(super) fn receive(&mut self, record: &[u8], events: &mut Vec<Event>) -> bool {
-        if let Ok((header, words)) = CaptureHeader::ref_from_prefix(record)
-            && header.kind == CAPTURE
+        if let Ok((header, words)) = InterpreterStackHeader::ref_from_prefix(record)
+            && header.kind == INTERPRETER_STACK
             && let Ok(words) = <[u64]>::ref_from_bytes(words)
             && let Some((stack_pointers, words)) =
                 words.split_at_checked(header.stack_pointers as usize)
         {
-            let (family, reader) = (Family(header.family), header.reader);
-            let capture = Capture {
-                family,
-                reader,
+            let (fork_group, unwinder) = (ForkGroup(header.fork_group), header.unwinder);
+            let interpreted = InterpreterStack {
+                fork_group,
+                unwinder,
                 words: words.into(),
                 stack_pointers: stack_pointers.into(),
             };
-            self.0.insert(header.cpu, (header.time, capture.into()));
-        } else if let Ok((header, bytes)) = NoteHeader::ref_from_prefix(record)
-            && header.kind == NOTE
+            self.0.insert(header.cpu, (header.time, interpreted.into()));
+        } else if let Ok((header, bytes)) = MetadataHeader::ref_from_prefix(record)
+            && header.kind == METADATA
         {
-            let note =
-                Note { family: Family(header.family), reader: header.reader, bytes: bytes.into() };
+            let metadata = CodeMetadata {
+                fork_group: ForkGroup(header.fork_group),
+                unwinder: header.unwinder,
+                bytes: bytes.into(),
+            };
             // A sample that began earlier, on another CPU, may already refer to it.
-            events.push(Event { time: Timestamp::default(), kind: EventKind::Note(note) });
+            events.push(Event {
+                time: Timestamp::default(),
+                kind: EventKind::CodeMetadata(metadata),
+            });
         } else {
             return false;
         }
         true
     }
 
-    pub(super) fn take(&mut self, cpu: u32, time: u64) -> Option<Box<Capture>> {
-        self.0.remove(&cpu).filter(|(taken, _)| *taken == time).map(|(_, capture)| capture)
+    pub(super) fn take(&mut self, cpu: u32, time: u64) -> Option<Box<InterpreterStack>> {
+        self.0.remove(&cpu).filter(|(taken, _)| *taken == time).map(|(_, interpreted)| interpreted)
     }
 }

@@ -13,7 +13,7 @@ use procfs::process::Process;
 use profd_ebpf::settings::{INITIAL_PID_NAMESPACE, Settings};
 use zerocopy::IntoBytes;
 
-use super::{btf, clocks::TickPrograms, perf::online_cpus};
+use super::{btf, perf::online_cpus, timers::TickPrograms};
 use crate::sampler::{KernelSupport, linux};
 
 const IDLE_PROGRAM: &str = "sample_idle";

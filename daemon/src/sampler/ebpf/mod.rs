@@ -2,9 +2,8 @@
 
 mod alarm;
 mod btf;
-mod chosen;
-mod clocks;
 mod cpus;
+mod filter;
 mod hazard;
 mod inferred;
 mod interpreters;
@@ -20,6 +19,7 @@ mod sample;
 mod scheduler;
 mod sideband;
 mod throttling;
+mod timers;
 mod weights;
 
 use std::{
@@ -38,13 +38,13 @@ use rustix::{
 };
 
 use self::{
-    alarm::Alarm, chosen::Chosen, clocks::Clocks, cpus::Cpus, interpreters::Interpreters,
-    load::Program, ring::Ring, rule_cache::RuleCache, scheduler::Tracepoints,
-    throttling::Throttling,
+    alarm::Alarm, cpus::Cpus, filter::KernelFilter, interpreters::Interpreters, load::Program,
+    ring::Ring, rule_cache::RuleCache, scheduler::Tracepoints, throttling::Throttling,
+    timers::Timers,
 };
 use super::{
-    Code, Drained, Event, Incarnation, Limit, Options, Pid, RoutineNames, Sampler, SamplerStatus,
-    Scheduler, System,
+    Code, Drained, Event, Incarnation, Options, Pid, ProcessFilter, RoutineNames, Sampler,
+    SamplerStatus, Scheduler, System,
     linux::{self, Linux},
 };
 use crate::clock::Timestamp;
@@ -60,7 +60,7 @@ pub(super) struct EbpfSampler {
     copies_stacks: bool,
     ring: Ring,
     alarm: Alarm,
-    chosen: Chosen,
+    filter: KernelFilter,
     interpreters: Interpreters,
     /// `None` if the program walks no stack.
     rules: Option<RuleCache>,
@@ -81,11 +81,11 @@ impl EbpfSampler {
         let capacity = load::cpu_capacity()?;
         let (mut ebpf, ticks) = load::load(program, ring_bytes, capacity, system.pid_namespace())?;
         let ring = Ring::take(&mut ebpf, ring_bytes)?;
-        let chosen = Chosen::take(&mut ebpf)?;
+        let filter = KernelFilter::take(&mut ebpf)?;
         let interpreters = Interpreters::take(&mut ebpf)?;
         let rules =
             (program == Program::Walking).then(|| RuleCache::take(&mut ebpf)).transpose()?;
-        let cpus = Cpus::open(Clocks::new(ticks), capacity, options)?;
+        let cpus = Cpus::open(Timers::new(ticks), capacity, options)?;
         let alarm = Alarm::take(&mut ebpf, ring.descriptor())?;
         let (nothing, readable) = (epoll::EventData::new_u64(0), epoll::EventFlags::IN);
         epoll::add(&cpus.doorbell, alarm.descriptor(), nothing, readable)?;
@@ -99,7 +99,7 @@ impl EbpfSampler {
             copies_stacks: options.copies_stacks,
             ring,
             alarm,
-            chosen,
+            filter,
             interpreters,
             rules,
             system,
@@ -118,7 +118,7 @@ impl Sampler for EbpfSampler {
     fn set_frequency(&mut self, hertz: u32) -> Result<()> {
         let stall = self.throttling.limit().stall;
         self.ring.weights.set_frequency(hertz, Timestamp::now());
-        self.cpus.clocks.set_frequency(hertz, stall).context("cannot set the timers")?;
+        self.cpus.timers.set_frequency(hertz, stall).context("cannot set the timers")?;
         self.rate = Some((hertz, stall));
         Ok(())
     }
@@ -133,8 +133,8 @@ impl Sampler for EbpfSampler {
         Ok(limit.hertz)
     }
 
-    fn set_limit(&mut self, limit: Limit) -> Result<()> {
-        self.chosen.set(limit)
+    fn set_filter(&mut self, filter: ProcessFilter) -> Result<()> {
+        self.filter.set(filter)
     }
 
     fn scheduler(&mut self) -> Result<&mut dyn Scheduler> {
@@ -150,7 +150,7 @@ impl Sampler for EbpfSampler {
     }
 
     fn cpus(&self) -> u32 {
-        self.cpus.clocks.ticking().try_into().unwrap_or(u32::MAX)
+        self.cpus.timers.ticking().try_into().unwrap_or(u32::MAX)
     }
 
     fn time_in_kernel(&self) -> Duration {
@@ -240,7 +240,7 @@ impl Sampler for EbpfSampler {
         SamplerStatus {
             name: if self.rules.is_some() { "ebpf" } else { "ebpf-copy" },
             outside_namespace: self.ring.outside_namespace(),
-            limit: self.chosen.limit.clone(),
+            filter: self.filter.filter.clone(),
             excluded_cpus: self.cpus.excluded.clone(),
             skipped: self.ring.skipped(),
             kernel_memory_bytes: linux::locked_bytes(),

@@ -17,7 +17,7 @@ use profd_ebpf::records::{
 use zerocopy::FromBytes;
 
 use super::{
-    interpreters::Captures,
+    interpreters::InterpreterStacks,
     load::take_map,
     sample::{Copies, SampleRecord},
     weights::Weights,
@@ -47,7 +47,7 @@ pub(super) struct Ring {
     /// Up to this time, misses may come without a wakeup.
     quiet_until: Timestamp,
     copies: Copies,
-    captures: Captures,
+    interpreter_stacks: InterpreterStacks,
     pub weights: Weights,
     /// The CPUs whose clocks have given samples.
     pub ticked: HashSet<u32>,
@@ -70,7 +70,7 @@ impl Ring {
             unfinished: None,
             quiet_until: Timestamp::default(),
             copies: Copies::default(),
-            captures: Captures::default(),
+            interpreter_stacks: InterpreterStacks::default(),
             weights: Weights::default(),
             ticked: HashSet::default(),
         })
@@ -123,12 +123,12 @@ impl Ring {
             match StackPage::ref_from_bytes(&record) {
                 Ok(page) if page.kind == STACK_PAGE => self.copies.add(page),
                 _ if let Some((wait, _)) = decode_wait(&record) => events.push(wait),
-                _ if self.captures.receive(&record, events) => {}
+                _ if self.interpreter_stacks.receive(&record, events) => {}
                 _ if let Some(sample) = SampleRecord::parse(&record) => {
                     self.ticked.extend(sample.is_tick().then_some(sample.header.cpu));
                     events.extend(sample.decode(
                         &mut self.copies,
-                        &mut self.captures,
+                        &mut self.interpreter_stacks,
                         &self.weights,
                     ));
                 }
@@ -170,8 +170,8 @@ pub(super) fn decode_census(mut records: &[u8], events: &mut Vec<Event>) -> Opti
             let frames = header.kernel_frames as usize * size_of::<u64>();
             let (sample, rest) = records.split_at_checked(size_of::<SampleHeader>() + frames)?;
             let sample = SampleRecord::parse(sample)?;
-            let (mut copies, mut captures, weights) = Default::default();
-            Some((sample.decode(&mut copies, &mut captures, &weights)?, rest))
+            let (mut copies, mut interpreter_stacks, weights) = Default::default();
+            Some((sample.decode(&mut copies, &mut interpreter_stacks, &weights)?, rest))
         })?;
         events.push(event);
         records = rest;

@@ -7,7 +7,7 @@ use profd_ebpf::records::{
 use profd_unwind::{CodeAddress, RuntimeAddress};
 use zerocopy::FromBytes;
 
-use super::{interpreters::Captures, weights::Weights};
+use super::{interpreters::InterpreterStacks, weights::Weights};
 use crate::{
     clock::Timestamp,
     sampler::{
@@ -64,7 +64,7 @@ impl<'a> SampleRecord<'a> {
     pub(super) fn decode(
         &self,
         copies: &mut Copies,
-        captures: &mut Captures,
+        interpreter_stacks: &mut InterpreterStacks,
         weights: &Weights,
     ) -> Option<Event> {
         let header = self.header;
@@ -91,7 +91,7 @@ impl<'a> SampleRecord<'a> {
             kernel_frames: self.kernel_frames(),
             user: end.map(|end| UserStack {
                 leaf_caller: None,
-                capture: captures.take(header.cpu, header.time),
+                interpreted: interpreter_stacks.take(header.cpu, header.time),
                 leaf: self.handover.filter(|it| it.leaf.is_taken()).map(|it| it.leaf.into()),
                 incarnation: Incarnation { start_time, exec_count },
                 frames: self.user.iter().copied().map(RuntimeAddress).collect(),

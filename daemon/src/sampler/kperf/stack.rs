@@ -64,7 +64,7 @@ impl RawStack {
                 leaf_caller: None,
                 leaf: None,
                 end,
-                capture: None,
+                interpreted: None,
             };
         };
         let kept = if task.is_empty() { thread.len() } else { self.task_index.max(1) };
@@ -88,7 +88,7 @@ impl RawStack {
             leaf_caller: call.map(RuntimeAddress).map(last_entry),
             leaf: None,
             end,
-            capture: None,
+            interpreted: None,
         }
     }
 }

@@ -12,7 +12,7 @@ use super::{
     process::Process,
     shared_cache::SharedCache,
     stack::RawStack,
-    waiting::{MAX_WAITING, PATIENCE, Tick, Waiting},
+    waiting::{MAX_WAITING, Tick, USER_STACK_TIMEOUT, Waiting},
     xnu::Xnu,
 };
 use crate::{
@@ -256,7 +256,7 @@ impl Tracker {
 
     /// Reads the processes whose samples have addresses that nothing explains yet.
     pub(super) fn survey(&mut self, now: Timestamp) -> Vec<(Pid, Option<Survey>)> {
-        self.give_up_before(now - PATIENCE);
+        self.give_up_before(now - USER_STACK_TIMEOUT);
         let wanting = self.processes.iter().filter(|&(&pid, process)| {
             pid != KERNEL
                 && !process.samples.is_empty()

@@ -12,7 +12,7 @@ use crate::{
 
 pub(super) const MAX_WAITING: usize = 16_384;
 /// A thread may block for days, and no window closes while one of its ticks waits.
-pub(super) const PATIENCE: Duration = Duration::from_secs(1);
+pub(super) const USER_STACK_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(super) struct Tick {

@@ -2,11 +2,11 @@
 
 mod cgroup;
 mod cgroup_v1;
-mod home;
 mod maps;
 mod mounts;
 mod overlay;
 mod pin;
+mod process_tmp;
 
 use std::{
     fs,
@@ -25,8 +25,8 @@ use rustix::{
 use self::cgroup::Cgroups;
 pub(super) use self::{cgroup_v1::v1_hierarchies, maps::code_mapping, pin::cached_version};
 use super::{
-    FileMapping, FileVersion, Home, Life, MemoryOpener, Pid, PinError, PinnedFile, RemoteMount,
-    Snapshot, System, Usage,
+    FileMapping, FileVersion, Life, MemoryOpener, Pid, PinError, PinnedFile, ProcessTmp,
+    RemoteMount, Snapshot, System, Usage,
 };
 
 pub(super) struct Linux {
@@ -137,8 +137,8 @@ impl System for Linux {
         root_of_thread(live_thread(pid)?)
     }
 
-    fn home(&self, pid: Pid) -> Option<Home> {
-        home::home(pid)
+    fn process_tmp(&self, pid: Pid) -> Option<ProcessTmp> {
+        process_tmp::process_tmp(pid)
     }
 
     fn memory_opener(&self) -> MemoryOpener {

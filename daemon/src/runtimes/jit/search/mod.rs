@@ -13,16 +13,16 @@ use std::{
 use self::intake::Intake;
 use super::{
     Kind,
-    listing::{Finding, Listing},
+    jit_frames::Awaits,
+    listing::{FileState, Listing},
     memory::Share,
-    sites::Awaits,
     source::{Format, Refusal, Source, Stamp},
     table::Arrival,
 };
 use crate::{
     clock::Timestamp,
     locks::write,
-    sampler::{Home, Pid, PinnedFile},
+    sampler::{Pid, PinnedFile, ProcessTmp},
 };
 
 /// Files and processes are stamped with the time of the kernel's last tick.
@@ -31,7 +31,7 @@ const TICK: Duration = Duration::from_millis(10);
 const SNAPSHOT_TIME: Duration = Duration::from_secs(5);
 
 pub(super) struct Search {
-    home: Home,
+    process_tmp: ProcessTmp,
     kind: Kind,
     /// The jitdump file that the process has mapped.
     dump: Option<PinnedFile>,
@@ -46,7 +46,7 @@ struct Open {
     /// `None` until it has been read.
     stamp: Option<Stamp>,
     /// When this edition was found, and when the one before it was written.
-    edition: (Timestamp, Timestamp),
+    generation: (Timestamp, Timestamp),
     /// While it ends in half a record, the last time at which that had surely not been begun.
     whole_until: Option<Timestamp>,
     is_refused: bool,
@@ -55,35 +55,38 @@ struct Open {
 }
 
 impl Search {
-    pub(super) fn new(home: Home, kind: Kind) -> Self {
-        Self { home, kind, dump: None, open: None, written: Timestamp::default() }
+    pub(super) fn new(process_tmp: ProcessTmp, kind: Kind) -> Self {
+        Self { process_tmp, kind, dump: None, open: None, written: Timestamp::default() }
     }
 
     pub(super) fn learn(
         &mut self,
         kind: Kind,
-        home: Option<Home>,
+        process_tmp: Option<ProcessTmp>,
         dump: Option<(Pid, PinnedFile)>,
     ) {
         self.kind = kind;
         // Another process may have its pid by now.
-        if let Some(home) = home.filter(|new| new.start_ticks == self.home.start_ticks) {
-            self.home = home;
+        if let Some(process_tmp) =
+            process_tmp.filter(|new| new.start_ticks == self.process_tmp.start_ticks)
+        {
+            self.process_tmp = process_tmp;
         }
         // A child has its parent's file mapped too.
-        if let Some((_, dump)) = dump.filter(|(pid, _)| *pid == self.home.pid) {
+        if let Some((_, dump)) = dump.filter(|(pid, _)| *pid == self.process_tmp.pid) {
             self.dump = Some(dump);
         }
     }
 
     /// Brings `listing` up to date, and says which sites that may concern.
-    pub(super) fn look(&mut self, listing: &RwLock<Listing>, memory: &mut Share) -> Awaits {
+    pub(super) fn poll(&mut self, listing: &RwLock<Listing>, memory: &mut Share) -> Awaits {
         let began = Timestamp::now();
-        let mut news = Awaits::Lookup;
-        let outcome = self.find().and_then(|()| self.read(listing, memory, began, &mut news));
+        let mut change = Awaits::Lookup;
+        let outcome = self.find().and_then(|()| self.read(listing, memory, began, &mut change));
         let mut listing = write(listing);
         if let Err((format, refusal)) = outcome {
-            listing.finding = Finding::Refused(format!("{}: {refusal}", self.describe(format)));
+            listing.file_state =
+                FileState::Refused(format!("{}: {refusal}", self.describe(format)));
             if matches!(refusal, Refusal::NoMemory) {
                 listing.table.empty();
                 memory.resize(0);
@@ -96,13 +99,13 @@ impl Search {
             }
         }
         listing.checked = began;
-        news
+        change
     }
 
     fn describe(&self, format: Format) -> String {
         match format {
-            Format::PerfMap => format!("/tmp/perf-{}.map is not used", self.home.pid),
-            Format::Jitdump => format!("jit-{}.dump is not used", self.home.pid),
+            Format::PerfMap => format!("/tmp/perf-{}.map is not used", self.process_tmp.pid),
+            Format::Jitdump => format!("jit-{}.dump is not used", self.process_tmp.pid),
         }
     }
 
@@ -131,11 +134,12 @@ impl Search {
     }
 
     fn find_map(&self) -> Result<Option<Open>, (Format, Refusal)> {
-        let admitted = match self.home.pin_in_tmp(&format!("perf-{}.map", self.home.pid)) {
-            Ok(pinned) => self.admit(&pinned, Format::PerfMap),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(error.into()),
-        };
+        let admitted =
+            match self.process_tmp.pin_in_tmp(&format!("perf-{}.map", self.process_tmp.pid)) {
+                Ok(pinned) => self.admit(&pinned, Format::PerfMap),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+                Err(error) => Err(error.into()),
+            };
         admitted.map_err(|refusal| (Format::PerfMap, refusal))
     }
 
@@ -148,7 +152,7 @@ impl Search {
         let file = pinned.open()?;
         let metadata = file.metadata()?;
         let is_stale = format == Format::PerfMap && self.is_stale(&metadata);
-        if let Err(refusal) = Source::check_owner(&metadata, &self.home.users) {
+        if let Err(refusal) = Source::check_owner(&metadata, &self.process_tmp.users) {
             // What another user's process left behind is nothing to report.
             return if is_stale { Ok(None) } else { Err(refusal) };
         }
@@ -156,12 +160,12 @@ impl Search {
         if is_stale {
             source.skip(metadata.len())?;
         }
-        let (edition, whole_until) = Default::default();
+        let (generation, whole_until) = Default::default();
         Ok(Some(Open {
             source,
             identity,
             stamp: None,
-            edition,
+            generation,
             whole_until,
             is_refused: false,
             is_stale,
@@ -170,7 +174,7 @@ impl Search {
 
     /// Whether an earlier process with this pid left it.
     fn is_stale(&self, metadata: &Metadata) -> bool {
-        let is_earlier = |time: SystemTime| time.checked_add(TICK) < Some(self.home.started);
+        let is_earlier = |time: SystemTime| time.checked_add(TICK) < Some(self.process_tmp.started);
         metadata.modified().is_ok_and(is_earlier)
     }
 
@@ -179,10 +183,10 @@ impl Search {
         listing: &RwLock<Listing>,
         memory: &mut Share,
         began: Timestamp,
-        news: &mut Awaits,
+        change: &mut Awaits,
     ) -> Result<(), (Format, Refusal)> {
         let Some(open) = &self.open else {
-            write(listing).finding = Finding::Absent;
+            write(listing).file_state = FileState::Absent;
             return Ok(());
         };
         let format = open.source.format;
@@ -190,7 +194,7 @@ impl Search {
         if open.stamp == Some(Stamp::of(&metadata)) {
             return Ok(());
         }
-        self.read_changes(&metadata, listing, memory, began, news).map_err(|it| (format, it))
+        self.read_changes(&metadata, listing, memory, began, change).map_err(|it| (format, it))
     }
 
     fn read_changes(
@@ -199,7 +203,7 @@ impl Search {
         listing: &RwLock<Listing>,
         memory: &mut Share,
         began: Timestamp,
-        news: &mut Awaits,
+        change: &mut Awaits,
     ) -> Result<(), Refusal> {
         let is_stale = self.open.as_ref().is_some_and(|it| it.is_stale) && self.is_stale(metadata);
         let Some(open) = &mut self.open else { return Ok(()) };
@@ -225,24 +229,25 @@ impl Search {
         if open.is_refused {
             return Ok(());
         }
-        *news = Awaits::Entries;
+        *change = Awaits::Entries;
         if is_rewritten || before.is_none() {
-            *news = Awaits::Rewrite;
+            *change = Awaits::Rewrite;
             // A snapshot that is found empty has only just begun.
             let has_begun = before.is_some_and(|before| before.size == 0);
-            open.edition = (now, if has_begun { open.edition.1 } else { self.written });
-            write(listing).begin_edition(latest);
+            open.generation = (now, if has_begun { open.generation.1 } else { self.written });
+            write(listing).begin_generation(latest);
         }
-        let is_snapshot = takes_snapshots && now < open.edition.0 + SNAPSHOT_TIME;
+        let is_snapshot = takes_snapshots && now < open.generation.0 + SNAPSHOT_TIME;
         // A writer that holds entries back may have been running their code all along.
         let held_since = open.whole_until.filter(|_| !is_rewritten);
-        let earliest = if is_snapshot { open.edition.1 } else { held_since.unwrap_or(unchanged) };
+        let earliest =
+            if is_snapshot { open.generation.1 } else { held_since.unwrap_or(unchanged) };
         let mut intake = Intake {
             listing,
             memory,
             arrival: Arrival { earliest, latest },
             last_write: written.filter(|_| !is_snapshot && held_since.is_none()),
-            started: now - self.home.started.elapsed().unwrap_or_default() - TICK,
+            started: now - self.process_tmp.started.elapsed().unwrap_or_default() - TICK,
             compactions: 0,
         };
         if !is_stale {
@@ -254,7 +259,7 @@ impl Search {
         let file = &open.source.file;
         let lags = open.source.is_cut_off() || format == Format::Jitdump && self.kind == Kind::Node;
         let mut listing = write(listing);
-        listing.finding = if is_stale { Finding::Absent } else { Finding::Read { lags } };
+        listing.file_state = if is_stale { FileState::Absent } else { FileState::Read { lags } };
         listing.watch(file.clone(), stamp, began);
         Ok(())
     }
@@ -278,24 +283,27 @@ mod tests {
     #[test]
     fn a_file_that_is_refused_for_its_names_holds_no_memory() {
         let directory = tempfile::tempdir().unwrap();
-        let home = crate::sampler::own_home(fs::File::open(&directory).unwrap().into());
-        let map = directory.path().join(format!("perf-{}.map", home.pid));
+        let process_tmp =
+            crate::sampler::own_process_tmp(fs::File::open(&directory).unwrap().into());
+        let map = directory.path().join(format!("perf-{}.map", process_tmp.pid));
         let write_map = |path: &Path, names| {
             let lines: Vec<_> = (1..=names).map(|at| format!("{at:x} 1 name\n")).collect();
             fs::write(path, lines.concat()).unwrap();
         };
-        let (mut search, listing) = (Search::new(home, Kind::Other), RwLock::default());
+        let (mut search, listing) = (Search::new(process_tmp, Kind::Other), RwLock::default());
         let mut others = Share::default();
         let mut memory = others.another();
         assert!(others.resize(MAX_BYTES - 10_000));
 
         write_map(&map, 10);
-        search.look(&listing, &mut memory);
+        search.poll(&listing, &mut memory);
         assert!(read(&listing).table.bytes() > 0);
         write_map(&map, 1000);
-        search.look(&listing, &mut memory);
+        search.poll(&listing, &mut memory);
         let listing = read(&listing);
-        assert!(matches!(&listing.finding, Finding::Refused(reason) if reason.contains("memory")));
+        assert!(
+            matches!(&listing.file_state, FileState::Refused(reason) if reason.contains("memory"))
+        );
         assert!(listing.table.bytes() == 0 && others.resize(MAX_BYTES));
         assert!(matches!(listing.table.find(1, &(Timestamp(0)..=Timestamp(0))), Answer::Forgotten));
     }

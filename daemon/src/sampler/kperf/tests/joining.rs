@@ -10,7 +10,7 @@ use super::{
     kernel::Model,
     world::{IN_KERNEL, WHOLE},
 };
-use crate::{clock::Timestamp, sampler::kperf::waiting::PATIENCE};
+use crate::{clock::Timestamp, sampler::kperf::waiting::USER_STACK_TIMEOUT};
 
 const APP: u64 = 0x1_0000_0000;
 
@@ -50,7 +50,7 @@ fn a_thread_that_stays_blocked_is_counted_without_its_stack() {
     let (model, mut replay, thread) = started();
     model.lock().tick(thread, IN_KERNEL);
     replay.round();
-    replay.now = replay.now + PATIENCE + Duration::from_millis(1);
+    replay.now = replay.now + USER_STACK_TIMEOUT + Duration::from_millis(1);
     assert_eq!(replay.round(), ["10 app/app: k k cut"]);
     model.lock().leave_kernel(thread, &[0xa0], 0);
     assert_eq!(replay.round(), [""; 0]);

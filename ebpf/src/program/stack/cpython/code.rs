@@ -5,19 +5,23 @@ use core::{
     mem::{offset_of, size_of},
 };
 
+use aya_ebpf::{macros::map, maps::Array};
 use profd_ebpf::{
     cpython::{Description, Offsets, TextShape, UNREADABLE},
-    interpreter::{CaptureHeader, NOTE, NOTE_AGE_BITS, NoteHeader},
+    interpreter::{InterpreterStackHeader, METADATA, METADATA_AGE_BITS, MetadataHeader},
 };
 
 use super::memory::{Fields, copy, word};
 use crate::{
-    limit::mix,
-    maps::{PYTHON_CODE, ring_fill, settings},
-    stack,
+    hash::mix,
+    maps::settings,
+    ring::{self, ring_fill},
 };
 
-pub(crate) const DESCRIBED_SLOTS: u32 = 32_768;
+#[map]
+static PYTHON_CODE: Array<u64> = Array::with_max_entries(DESCRIBED_SLOTS, 0);
+
+const DESCRIBED_SLOTS: u32 = 32_768;
 /// The most that is sent of a name, and of a line table. Each is a power of two, for masking.
 const TEXT_BYTES: usize = 1024;
 const TABLE_BYTES: usize = 16 << 10;
@@ -35,7 +39,7 @@ pub(super) struct State {
     file: Text,
     /// Its length, its hash and its start.
     table: [u64; 2 + TABLE_WORDS],
-    note: Note,
+    metadata: CodeMetadata,
 }
 
 /// A string object.
@@ -52,8 +56,8 @@ struct Text {
 }
 
 #[repr(C)]
-struct Note {
-    header: NoteHeader,
+struct CodeMetadata {
+    header: MetadataHeader,
     description: Description,
     bytes: [u8; 4 * TEXT_BYTES + TABLE_BYTES],
 }
@@ -68,7 +72,7 @@ impl State {
     /// Of the object that [`Self::identify`] was last given.
     #[inline]
     pub(super) fn id(&self) -> u64 {
-        self.note.description.id
+        self.metadata.description.id
     }
 
     #[inline(never)]
@@ -76,7 +80,7 @@ impl State {
         &mut self,
         code: u64,
         offsets: &Offsets,
-        capture: &CaptureHeader,
+        interpreted: &InterpreterStackHeader,
     ) -> Option<()> {
         if self.address == code {
             return Some(());
@@ -86,7 +90,7 @@ impl State {
         self.address = code;
         self.name.read(self.fields.at(offsets.code_name), offsets);
         self.file.read(self.fields.at(offsets.code_file), offsets);
-        let description = &mut self.note.description;
+        let description = &mut self.metadata.description;
         if self.name.shape.width == 0 {
             description.id = UNREADABLE;
             return Some(());
@@ -101,9 +105,9 @@ impl State {
             first_line,
             self.read_table(table, offsets),
         ];
-        self.note.description.id =
-            parts.into_iter().fold(mix(mix(capture.family, code), table), mix) | 1 << 63;
-        self.describe_if_new(table, offsets, capture);
+        self.metadata.description.id =
+            parts.into_iter().fold(mix(mix(interpreted.fork_group, code), table), mix) | 1 << 63;
+        self.describe_if_new(table, offsets, interpreted);
         Some(())
     }
 
@@ -128,18 +132,22 @@ impl State {
         &mut self,
         table: u64,
         offsets: &Offsets,
-        capture: &CaptureHeader,
+        interpreted: &InterpreterStackHeader,
     ) -> Option<()> {
         let slot = PYTHON_CODE.get_ptr_mut((self.id() >> 32) as u32 % DESCRIBED_SLOTS)?;
-        let mark = self.id() ^ capture.time >> NOTE_AGE_BITS;
+        let mark = self.id() ^ interpreted.time >> METADATA_AGE_BITS;
         // SAFETY: the slot is a map value, and aligned.
         if unsafe { slot.read_volatile() } == mark
             || ring_fill() > (settings().ring_bytes / 2).into()
         {
             return None;
         }
-        let Note { header, description, bytes } = &mut self.note;
-        *header = NoteHeader { kind: NOTE, reader: capture.reader, family: capture.family };
+        let CodeMetadata { header, description, bytes } = &mut self.metadata;
+        *header = MetadataHeader {
+            kind: METADATA,
+            unwinder: interpreted.unwinder,
+            fork_group: interpreted.fork_group,
+        };
         (description.name, description.file) = (self.name.shape, self.file.shape);
         description.minor = offsets.minor.into();
         let [name, file] = [self.name.shape, self.file.shape]
@@ -153,9 +161,9 @@ impl State {
             copy(self.name.data, bytes, name)?;
             copy(self.file.data, bytes.add(name), file)?;
             let length = copy(table, bytes.add(name + file), length).map_or(0, |()| length);
-            let length = offset_of!(Note, bytes) + name + file + length;
-            stack::submit(
-                core::slice::from_raw_parts((&raw const self.note).cast(), length),
+            let length = offset_of!(CodeMetadata, bytes) + name + file + length;
+            ring::submit(
+                core::slice::from_raw_parts((&raw const self.metadata).cast(), length),
                 false,
             )?;
             slot.write_volatile(mark);

@@ -17,12 +17,12 @@ use super::{
     pin::{self, PIN},
     process, root_of_thread,
 };
-use crate::sampler::{Home, Pid, PinnedFile};
+use crate::sampler::{Pid, PinnedFile, ProcessTmp};
 
 /// No link leads out of the process's root.
 const CONFINED: ResolveFlags = ResolveFlags::IN_ROOT.union(ResolveFlags::NO_MAGICLINKS);
 
-pub(super) fn home(pid: Pid) -> Option<Home> {
+pub(super) fn process_tmp(pid: Pid) -> Option<ProcessTmp> {
     let root = root_of_thread(live_thread(pid)?)?;
     let process = process(pid)?;
     let (status, start_ticks) = (process.status().ok()?, process.stat().ok()?.starttime);
@@ -33,7 +33,7 @@ pub(super) fn home(pid: Pid) -> Option<Home> {
         .take(3)
         .find_map(Result::ok);
     let inner = status.nspid.and_then(|levels| levels.last().copied());
-    Some(Home {
+    Some(ProcessTmp {
         pid: inner.map_or(Some(pid), |inner| inner.try_into().ok())?,
         users: [status.ruid, status.euid, status.fuid],
         started: SystemTime::now() - uptime.saturating_sub(start),

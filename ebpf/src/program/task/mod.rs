@@ -1,15 +1,20 @@
 //! Reads a task out of the kernel's structures.
 
+mod cgroup;
+#[cfg_attr(bpf_target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(bpf_target_arch = "x86_64", path = "x86_64.rs")]
+pub(crate) mod machine;
+
 use core::mem::{MaybeUninit, size_of};
 
 use aya_ebpf::{bindings::task_struct, helpers::generated as helpers};
 use profd_ebpf::{records::SampleHeader, settings::INITIAL_PID_NAMESPACE};
 use profd_unwind::WordSize;
 
-use crate::{
-    cgroup, machine,
-    maps::{Record, settings},
-};
+use crate::{maps::settings, ring::Record};
+
+/// Under cgroup v1 there can be one for each controller, besides systemd's and that of v2.
+pub(crate) const MAX_HIERARCHIES: usize = 20;
 
 const PF_EXITING: u32 = 0x4;
 const PF_IO_WORKER: u32 = 0x10;

@@ -15,7 +15,7 @@ use crate::{
 const CLOCK_STEP: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
-pub(super) enum Cut {
+pub(super) enum Boundaries {
     /// At each multiple of this on the wall clock, so that all hosts cut alike.
     Aligned(Duration),
     Every(Duration),
@@ -27,8 +27,8 @@ struct Open {
     window: Window,
 }
 
-pub(super) struct Series {
-    cut: Cut,
+pub(super) struct WindowSequence {
+    boundaries: Boundaries,
     open: VecDeque<Open>,
     /// Where the next window starts: its time on both clocks, and its number.
     next: (Timestamp, SystemTime, u64),
@@ -36,12 +36,12 @@ pub(super) struct Series {
     end: Timestamp,
 }
 
-impl Series {
-    pub(super) fn new(start: Timestamp, end: Timestamp, cut: Cut) -> Self {
-        let mut series =
-            Self { cut, open: VecDeque::new(), next: (start, start.wall(), 0), start, end };
-        series.open_next();
-        series
+impl WindowSequence {
+    pub(super) fn new(start: Timestamp, end: Timestamp, boundaries: Boundaries) -> Self {
+        let mut windows =
+            Self { boundaries, open: VecDeque::new(), next: (start, start.wall(), 0), start, end };
+        windows.open_next();
+        windows
     }
 
     /// The tally for a sample taken at `time`, if the series covers that.
@@ -128,9 +128,9 @@ impl Series {
         if drift > CLOCK_STEP {
             wall = actual;
         }
-        let length = match self.cut {
-            Cut::Every(length) => length,
-            Cut::Aligned(length) => {
+        let length = match self.boundaries {
+            Boundaries::Every(length) => length,
+            Boundaries::Aligned(length) => {
                 let since_epoch = wall.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
                 Duration::from_nanos(
                     nanoseconds(length) - nanoseconds(since_epoch) % nanoseconds(length),
@@ -161,9 +161,9 @@ mod tests {
         fn a_stretch_is_split_over_the_windows_that_it_spans(from in 0..50_u64, length in 0..50_u64) {
             let base = Timestamp::now();
             let at = |nanoseconds| Timestamp(base.0 + nanoseconds);
-            let mut series = Series::new(at(10), at(45), Cut::Every(Duration::from_nanos(10)));
-            series.spread(&(at(from)..at(from + length)), |tally, part| tally.lost += part.end.0 - part.start.0);
-            let counted: Vec<_> = std::iter::from_fn(|| series.close(Timestamp::NEVER)).map(|it| it.tally.lost).collect();
+            let mut windows = WindowSequence::new(at(10), at(45), Boundaries::Every(Duration::from_nanos(10)));
+            windows.spread(&(at(from)..at(from + length)), |tally, part| tally.lost += part.end.0 - part.start.0);
+            let counted: Vec<_> = std::iter::from_fn(|| windows.close(Timestamp::NEVER)).map(|it| it.tally.lost).collect();
             let overlap = |window: Range<u64>| window.filter(|it| (from..from + length).contains(it)).count() as u64;
             prop_assert_eq!(counted, [10..20, 20..30, 30..40, 40..45].map(overlap));
         }
@@ -175,20 +175,20 @@ mod tests {
         ) {
             let start = Timestamp::now();
             let at = |milliseconds| start + Duration::from_millis(milliseconds);
-            let mut series = Series::new(start, Timestamp::NEVER, Cut::Aligned(Duration::from_secs(10)));
-            let mut windows = Vec::new();
+            let mut windows = WindowSequence::new(start, Timestamp::NEVER, Boundaries::Aligned(Duration::from_secs(10)));
+            let mut closed = Vec::new();
             for &(time, settled) in &samples {
-                series.tally(at(time.min(end))).unwrap().lost += 1;
-                windows.extend(series.close(at(settled.min(end))));
+                windows.tally(at(time.min(end))).unwrap().lost += 1;
+                closed.extend(windows.close(at(settled.min(end))));
             }
-            series.end_at(at(end + 1));
-            windows.extend(std::iter::from_fn(|| series.close(Timestamp::NEVER)));
+            windows.end_at(at(end + 1));
+            closed.extend(std::iter::from_fn(|| windows.close(Timestamp::NEVER)));
 
-            prop_assert!(series.is_over());
-            prop_assert_eq!(windows.iter().map(|window| window.tally.lost).sum::<u64>(), samples.len() as u64);
-            let covered: Duration = windows.iter().map(|window| window.duration).sum();
+            prop_assert!(windows.is_over());
+            prop_assert_eq!(closed.iter().map(|window| window.tally.lost).sum::<u64>(), samples.len() as u64);
+            let covered: Duration = closed.iter().map(|window| window.duration).sum();
             prop_assert_eq!(covered, Duration::from_millis(end + 1));
-            for pair in windows.windows(2) {
+            for pair in closed.windows(2) {
                 let since_epoch = pair[1].start.duration_since(SystemTime::UNIX_EPOCH).unwrap();
                 prop_assert_eq!((pair[0].end(), since_epoch.as_nanos() % 10_000_000_000), (pair[1].start, 0));
             }

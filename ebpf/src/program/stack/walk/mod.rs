@@ -13,9 +13,10 @@ use profd_ebpf::{
 };
 use profd_unwind::{Cursor, MAX_FRAMES, Rule, WordSize};
 
+use super::{Scratch, recent::RecentRules};
 use crate::{
-    maps::{CHUNKS, POOL, PROCESSES, Record, Scratch, repeat},
-    recent::RecentRules,
+    maps::{CHUNKS, POOL, PROCESSES, repeat},
+    ring::Record,
     task::Task,
 };
 
@@ -116,7 +117,7 @@ extern "C" fn step(_: u64, walk: &mut Walk) -> u64 {
         return 1;
     };
     state.tables |= state.mapping.table;
-    interpreter.note_native_frame(record.header.user_frames, cursor.stack_pointer());
+    interpreter.record_native_frame(record.header.user_frames, cursor.stack_pointer());
     record.frames[record.next_frame()] = rule.frame_address(pc).0;
     record.header.user_frames = record.header.user_frames.wrapping_add(1);
     let word = record.handover.cursor.word_size();

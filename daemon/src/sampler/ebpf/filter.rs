@@ -10,41 +10,41 @@ use aya::{
         lpm_trie::{Key, LpmTrie},
     },
 };
-use profd_ebpf::limit::{KEY_BYTES, MAX_KEYS, NO_LIMIT, Subject};
+use profd_ebpf::filter::{KEY_BYTES, MAX_KEYS, NO_FILTER, Subject};
 
 use super::load::take_map;
-use crate::sampler::limit::{CgroupPath, Executable, Limit, Pattern, Unit};
+use crate::sampler::filter::{CgroupPath, Executable, Pattern, ProcessFilter, Unit};
 
 // A unit has two keys, and so has an executable with its link's target.
-const _: () = assert!(2 * Limit::MAX_CHOICES <= MAX_KEYS as usize);
+const _: () = assert!(2 * ProcessFilter::MAX_PATTERNS <= MAX_KEYS as usize);
 
-pub(super) struct Chosen {
-    pub limit: Limit,
+pub(super) struct KernelFilter {
+    pub filter: ProcessFilter,
     trie: LpmTrie<MapData, [u8; KEY_BYTES], u8>,
     /// Those in the trie.
     keys: BTreeSet<Vec<u8>>,
     /// The number of the limit in force. A new one voids the program's verdicts.
     in_force: Array<MapData, u64>,
-    last_number: u64,
+    last_id: u64,
 }
 
-impl Chosen {
+impl KernelFilter {
     pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self> {
-        let (trie, in_force) = (take_map(ebpf, "CHOSEN")?, take_map(ebpf, "LIMIT")?);
+        let (trie, in_force) = (take_map(ebpf, "FILTER_KEYS")?, take_map(ebpf, "FILTER_ID")?);
         Ok(Self {
-            limit: Limit::default(),
+            filter: ProcessFilter::default(),
             trie,
             keys: BTreeSet::new(),
             in_force,
-            last_number: NO_LIMIT,
+            last_id: NO_FILTER,
         })
     }
 
     /// In this order, a process that both limits choose misses no tick.
-    pub(super) fn set(&mut self, limit: Limit) -> Result<()> {
-        let wanted = keys(&limit);
+    pub(super) fn set(&mut self, filter: ProcessFilter) -> Result<()> {
+        let wanted = keys(&filter);
         if wanted.is_empty() {
-            self.in_force.set(0, NO_LIMIT, 0)?;
+            self.in_force.set(0, NO_FILTER, 0)?;
         }
         for key in &wanted - &self.keys {
             self.trie.insert(&for_trie(&key)?, 0, 0)?;
@@ -55,25 +55,25 @@ impl Chosen {
             self.keys.remove(&key);
         }
         if !wanted.is_empty() {
-            self.last_number += 1;
-            self.in_force.set(0, self.last_number, 0)?;
+            self.last_id += 1;
+            self.in_force.set(0, self.last_id, 0)?;
         }
-        self.limit = limit;
+        self.filter = filter;
         Ok(())
     }
 }
 
-fn keys(limit: &Limit) -> BTreeSet<Vec<u8>> {
+fn keys(filter: &ProcessFilter) -> BTreeSet<Vec<u8>> {
     let key = |subject: Subject, escape: &str, pattern: &Pattern| {
         let end = if pattern.is_path() { "/" } else { "\0" };
         let end = if pattern.is_prefix { "" } else { end };
         [&[subject as u8], escape.as_bytes(), pattern.text.as_bytes(), end.as_bytes()].concat()
     };
     // systemd puts `_` before a name that could be taken for a controller's file: `_cpu.service`.
-    let units = (limit.units.iter())
+    let units = (filter.units.iter())
         .flat_map(|Unit(name)| ["", "_"].map(|escape| key(Subject::CgroupName, escape, name)));
-    let cgroups = limit.cgroups.iter().map(|CgroupPath(path)| key(Subject::CgroupPath, "", path));
-    let executables = limit.executables.iter().map(|Executable(it)| {
+    let cgroups = filter.cgroups.iter().map(|CgroupPath(path)| key(Subject::CgroupPath, "", path));
+    let executables = filter.executables.iter().map(|Executable(it)| {
         key(if it.is_path() { Subject::ExecutablePath } else { Subject::ExecutableName }, "", it)
     });
     units.chain(cgroups).chain(executables).collect()

@@ -22,9 +22,9 @@ pub(super) fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> io::Resu
 }
 
 /// Its threads end when it is dropped.
-pub(super) struct Lane<Job>(Sender<Job>);
+pub(super) struct WorkerPool<Job>(Sender<Job>);
 
-impl<Job: Send + 'static> Lane<Job> {
+impl<Job: Send + 'static> WorkerPool<Job> {
     pub(super) fn start(
         name: &str,
         threads: usize,
@@ -46,20 +46,20 @@ impl<Job: Send + 'static> Lane<Job> {
 }
 
 /// A lane for small files, and one for large ones.
-pub(super) struct Lanes<Job> {
-    small: Lane<Job>,
-    large: Lane<Job>,
+pub(super) struct PoolsBySize<Job> {
+    small: WorkerPool<Job>,
+    large: WorkerPool<Job>,
 }
 
-impl<Job: Send + 'static> Lanes<Job> {
+impl<Job: Send + 'static> PoolsBySize<Job> {
     /// Each has this many threads.
     pub(super) fn start(
         name: &str,
         threads: usize,
         run: impl Fn(Job) + Clone + Send + 'static,
     ) -> io::Result<Self> {
-        let small = Lane::start(name, threads, QUEUED_SMALL_FILES, run.clone())?;
-        Ok(Self { small, large: Lane::start(name, threads, QUEUED_LARGE_FILES, run)? })
+        let small = WorkerPool::start(name, threads, QUEUED_SMALL_FILES, run.clone())?;
+        Ok(Self { small, large: WorkerPool::start(name, threads, QUEUED_LARGE_FILES, run)? })
     }
 
     /// Gives the job back if there is no room for it.

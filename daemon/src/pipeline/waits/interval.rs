@@ -2,17 +2,17 @@
 
 use std::ops::Range;
 
-use profd_ebpf::pace::Sum;
+use profd_ebpf::rate_limit::Sum;
 
 use crate::{
     clock::{Timestamp, nanoseconds},
     labels::{State, Task},
-    pipeline::{recordings::RecordingId, series::Series},
+    pipeline::{recordings::RecordingId, windows::WindowSequence},
     tally::{DrawnWait, Frame, Weight},
 };
 
 /// Who waits, and where.
-pub(in crate::pipeline) struct Site {
+pub(in crate::pipeline) struct Waiter {
     pub task: Task,
     pub trees: Vec<RecordingId>,
     pub frames: Vec<Frame>,
@@ -20,7 +20,7 @@ pub(in crate::pipeline) struct Site {
 
 /// One thread's time in one state.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(in crate::pipeline) struct Stretch {
+pub(in crate::pipeline) struct Interval {
     pub state: State,
     pub time: Range<Timestamp>,
     pub(super) amount: Amount,
@@ -37,27 +37,27 @@ pub(super) enum Amount {
     Sampled(Sum),
 }
 
-impl Site {
+impl Waiter {
     pub(super) fn without_stack(task: &Task, trees: &[RecordingId]) -> Self {
         Self { task: task.clone(), trees: trees.into(), frames: Vec::new() }
     }
 
-    /// Adds the part of `stretch` that is `time` to each window that has some of it. Gives the
+    /// Adds the part of `interval` that is `time` to each window that has some of it. Gives the
     /// number of windows that had no room for it.
     pub(in crate::pipeline) fn count(
         &self,
-        stretch: &Stretch,
+        interval: &Interval,
         time: &Range<Timestamp>,
-        windows: &mut Series,
+        windows: &mut WindowSequence,
     ) -> u64 {
         let mut lost = 0;
         windows.spread(time, |tally, part| {
             let lost_before = tally.lost_switches;
             let once = |is_switch: bool| Weight {
-                samples: u64::from(is_switch && part.start == stretch.time.start),
+                samples: u64::from(is_switch && part.start == interval.time.start),
                 nanoseconds: nanoseconds(part.end.since(part.start)),
             };
-            match stretch.amount {
+            match interval.amount {
                 Amount::Whole { is_switch } => {
                     tally.add_wait(&self.task, &self.frames, once(is_switch));
                 }
@@ -67,7 +67,7 @@ impl Site {
                     tally.add_drawn_wait(&self.task, &self.frames, wait);
                 }
                 Amount::Sampled(sum) => {
-                    tally.add_sampled_waits(&self.task, part_of(sum, &stretch.time, &part));
+                    tally.add_sampled_waits(&self.task, part_of(sum, &interval.time, &part));
                 }
             }
             lost += tally.lost_switches - lost_before;

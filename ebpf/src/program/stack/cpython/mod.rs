@@ -3,20 +3,20 @@
 mod code;
 mod memory;
 
+use aya_ebpf::{macros::map, maps::Array};
 use profd_ebpf::{
     cpython::{CUT_OFF, END_OF_CALL, Settings},
     interpreter::MAX_WORDS,
 };
 
 use self::memory::{Fields, word};
-use crate::{
-    interpreter,
-    maps::{PYTHON_THREADS, Scratch, repeat},
-};
+use super::{Scratch, interpreter};
+use crate::maps::repeat;
 
-pub(crate) use self::code::DESCRIBED_SLOTS;
+#[map]
+static PYTHON_THREADS: Array<u64> = Array::with_max_entries(THREAD_SLOTS, 0);
 
-pub(crate) const THREAD_SLOTS: u32 = 4096;
+const THREAD_SLOTS: u32 = 4096;
 const MAX_THREADS: u32 = 8192;
 /// libc keeps what `pthread_self` points at just below the thread pointer, or at it.
 const THREAD_RECORD_BYTES: u64 = 4096;
@@ -42,20 +42,20 @@ pub(crate) struct State {
 
 struct Reading<'a> {
     state: &'a mut State,
-    capture: &'a mut interpreter::State,
+    interpreted: &'a mut interpreter::State,
 }
 
 #[inline]
 pub(crate) fn read_frames(scratch: &mut Scratch) {
-    let (state, capture) = (&mut scratch.cpython, &mut scratch.interpreter);
+    let (state, interpreted) = (&mut scratch.cpython, &mut scratch.interpreter);
     let Some(known) = PYTHON_THREADS.get_ptr_mut(scratch.record.header.tid % THREAD_SLOTS) else {
         return;
     };
-    state.settings = zerocopy::transmute!(capture.interpreter.settings);
+    state.settings = zerocopy::transmute!(interpreted.interpreter.settings);
     state.code.begin();
     // SAFETY: map memory stays valid. The address is only a guess, which `try_thread` checks.
     (state.thread, state.interpreter, state.frame) = (unsafe { known.read_volatile() }, 0, 0);
-    let mut reading = Reading { state, capture };
+    let mut reading = Reading { state, interpreted };
     if !reading.try_thread() {
         // The interpreter's own note of the current thread is cleared while that lacks the GIL.
         let Settings { runtime, offsets } = &reading.state.settings;
@@ -93,7 +93,7 @@ extern "C" fn search(_: u64, reading: &mut Reading) -> u64 {
 
 extern "C" fn step(_: u64, reading: &mut Reading) -> u64 {
     // A step adds up to two pairs, and a last one may follow.
-    let has_room = reading.capture.pushed() + 6 < MAX_WORDS;
+    let has_room = reading.interpreted.pushed() + 6 < MAX_WORDS;
     u64::from(reading.state.frame == 0 || !has_room || reading.read_frame().is_none())
 }
 
@@ -103,7 +103,7 @@ impl Reading<'_> {
     fn try_thread(&mut self) -> bool {
         let State { settings: Settings { offsets, .. }, thread, call, base_frame, .. } = self.state;
         let id = word(*thread, offsets.thread_id);
-        if id == 0 || self.capture.thread_pointer.wrapping_sub(id) >= THREAD_RECORD_BYTES {
+        if id == 0 || self.interpreted.thread_pointer.wrapping_sub(id) >= THREAD_RECORD_BYTES {
             return false;
         }
         *call = if offsets.thread_call == 0 { 0 } else { word(*thread, offsets.thread_call) };
@@ -128,7 +128,7 @@ impl Reading<'_> {
             self.push(END_OF_CALL, self.state.frame);
         } else {
             let code = state.fields.at(offsets.frame_code) & !TAG_BITS;
-            state.code.identify(code, offsets, &self.capture.header)?;
+            state.code.identify(code, offsets, &self.interpreted.header)?;
             self.push(self.state.code.id(), self.state.position(code));
             self.leave_call();
         }
@@ -150,8 +150,8 @@ impl Reading<'_> {
 
     #[inline]
     fn push(&mut self, first: u64, second: u64) {
-        self.capture.push(first);
-        self.capture.push(second);
+        self.interpreted.push(first);
+        self.interpreted.push(second);
     }
 }
 

@@ -3,11 +3,8 @@
 use aya_ebpf::{helpers::generated as helpers, macros::map, maps::Array};
 use profd_ebpf::settings::V1Hierarchies;
 
-use crate::{
-    limit::{MAX_HIERARCHIES, mix},
-    maps::settings,
-    task::{Task, read},
-};
+use super::{MAX_HIERARCHIES, Task, read};
+use crate::{hash::mix, maps::settings};
 
 const SLOTS: u32 = 1024;
 /// An answer lasts for up to 2^30 ns. That bounds the error if a `css_set`'s address is used again.

@@ -7,7 +7,7 @@ use core::ops::Range;
 
 use aya_ebpf::helpers::generated as helpers;
 
-use crate::machine::GO_THREAD_LOCAL;
+use crate::task::machine::GO_THREAD_LOCAL;
 
 /// Offsets in a `g`, which the runtime's assembly has long relied on.
 const STACK_LOW: u64 = 0;

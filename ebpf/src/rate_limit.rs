@@ -13,22 +13,22 @@ const BURST: u64 = 256;
 const STEP: u64 = 16;
 const MAX_HALVINGS: u64 = 20;
 /// The most that a weighted wait adds, in intervals between recorded switches.
-const LARGEST_STAKE: u64 = 64;
+const LARGEST_WEIGHTED_WAIT: u64 = 64;
 /// A rest of this many such intervals pays for seeing the thread's places anew.
-const REST: u64 = 8;
+const IDLE_INTERVALS: u64 = 8;
 /// The unit of [`Sum::variance`], in square nanoseconds. It keeps one wait's term within 64 bits.
 pub const VARIANCE_UNIT: u64 = 1024;
 
 /// One thread's recent switches.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
-pub struct Pace {
+pub struct RateLimiter {
     /// How far it is ahead of the rate, in billionths of a switch.
     lead: u64,
     last_switch: u64,
     random: u64,
     /// A Bloom filter of the places at which it has blocked since it passed the rate.
-    places: u64,
+    call_sites: u64,
 }
 
 /// What was decided at a switch.
@@ -114,44 +114,44 @@ impl Totals {
     /// Starts them if the thread's next wait may be sampled. Call it before reporting the end of a
     /// wait: that report then tells whose they are, even if no wait is ever drawn.
     #[inline]
-    pub fn start_if_due(&mut self, pace: &Pace, now: u64) {
-        if self.since == 0 && pace.lead >= BURST * SECOND {
+    pub fn start_if_due(&mut self, limiter: &RateLimiter, now: u64) {
+        if self.since == 0 && limiter.lead >= BURST * SECOND {
             *self = Self { since: now, ..Self::default() };
         }
     }
 }
 
-impl Pace {
+impl RateLimiter {
     /// That of a thread that has not switched yet.
     #[inline]
     pub fn new(seed: u64) -> Self {
-        Self { lead: 0, last_switch: 0, random: seed, places: 0 }
+        Self { lead: 0, last_switch: 0, random: seed, call_sites: 0 }
     }
 
     /// Decides on a switch, given the `rate` a second, which is below 2^20.
     ///
-    /// `place` tells apart the places at which the thread blocks. A new one is always recorded, so
+    /// `call_site` tells apart the places at which the thread blocks. A new one is always recorded, so
     /// that the sleep that follows a burst has its stack.
     #[inline]
-    pub fn draw(&mut self, now: u64, rate: u64, place: impl FnOnce() -> Option<u64>) -> Draw {
+    pub fn draw(&mut self, now: u64, rate: u64, call_site: impl FnOnce() -> Option<u64>) -> Draw {
         let elapsed = now.wrapping_sub(self.last_switch).min(1 << 43);
         self.last_switch = now;
         let earned = elapsed.wrapping_mul(rate);
         self.lead = self.lead.saturating_sub(earned);
         let Some(excess) = self.lead.checked_sub(BURST * SECOND) else {
-            self.places = 0;
+            self.call_sites = 0;
             return self.charge(Draw::CERTAIN);
         };
-        if earned >= REST * SECOND {
-            self.places = 0;
+        if earned >= IDLE_INTERVALS * SECOND {
+            self.call_sites = 0;
         }
-        let bits = place().map_or(0, filter_bits);
-        if self.places & bits != bits {
-            self.places |= bits;
+        let bits = call_site().map_or(0, filter_bits);
+        if self.call_sites & bits != bits {
+            self.call_sites |= bits;
             return self.charge(Draw::CERTAIN);
         }
         let halvings = (1 + excess / (STEP * SECOND)).min(MAX_HALVINGS);
-        let long = (LARGEST_STAKE * SECOND / rate.max(1)) >> halvings;
+        let long = (LARGEST_WEIGHTED_WAIT * SECOND / rate.max(1)) >> halvings;
         // Knuth's generator, whose high bits are the random ones.
         self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         let weight = 1 << halvings;
@@ -170,8 +170,8 @@ impl Pace {
 }
 
 #[inline]
-fn filter_bits(place: u64) -> u64 {
-    let hash = place.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+fn filter_bits(call_site: u64) -> u64 {
+    let hash = call_site.wrapping_mul(0x9e37_79b9_7f4a_7c15);
     1 << (hash >> 58) | 1 << (hash >> 52 & 63) | 1 << (hash >> 46 & 63) | 1 << (hash >> 40 & 63)
 }
 
@@ -183,19 +183,19 @@ mod tests {
     const MICROSECOND: u64 = 1000;
 
     struct Thread {
-        pace: Pace,
+        limiter: RateLimiter,
         now: u64,
         recorded: u64,
     }
 
     impl Thread {
         fn new(seed: u64) -> Self {
-            Self { pace: Pace::new(seed), now: SECOND, recorded: 0 }
+            Self { limiter: RateLimiter::new(seed), now: SECOND, recorded: 0 }
         }
 
         /// Gives whether the wait has a stack, and the time that its report stands for.
-        fn wait(&mut self, place: u64, length: u64) -> (bool, u64) {
-            let draw = self.pace.draw(self.now, RATE, || Some(place));
+        fn wait(&mut self, call_site: u64, length: u64) -> (bool, u64) {
+            let draw = self.limiter.draw(self.now, RATE, || Some(call_site));
             self.now += length + MICROSECOND;
             self.recorded += u64::from(draw.is_recorded());
             (draw.is_recorded(), draw.end(length, 0, &mut Totals::default()) * length)
@@ -222,8 +222,8 @@ mod tests {
         let (lengths, rounds) = ([MICROSECOND, 9 * MICROSECOND], 1_000_000);
         let (mut thread, mut sums) = (Thread::new(7), [0; 2]);
         for _ in 0..rounds {
-            for (place, (length, sum)) in (1..).zip(lengths.iter().zip(&mut sums)) {
-                *sum += thread.wait(place, *length).1;
+            for (call_site, (length, sum)) in (1..).zip(lengths.iter().zip(&mut sums)) {
+                *sum += thread.wait(call_site, *length).1;
             }
         }
         for (length, sum) in lengths.into_iter().zip(sums) {
@@ -248,8 +248,8 @@ mod tests {
     #[test]
     fn a_thread_that_blocks_at_ever_new_places_is_held_to_the_rate_too() {
         let mut thread = Thread::new(3);
-        for place in 0..500_000 {
-            thread.wait(place * 16, MICROSECOND);
+        for call_site in 0..500_000 {
+            thread.wait(call_site * 16, MICROSECOND);
         }
         assert!(thread.recorded < 1600, "{} in 1 s", thread.recorded);
     }

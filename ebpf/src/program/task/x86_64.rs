@@ -3,7 +3,8 @@
 use aya_ebpf::bindings::{bpf_perf_event_data, pt_regs};
 use profd_unwind::{CodeAddress, Cursor, Machine, Register, RuntimeAddress, WordSize};
 
-use crate::{maps::settings, task::Task};
+use super::Task;
+use crate::maps::settings;
 
 const USER_32_BIT_CS: u64 = 0x23;
 /// With FRED (flexible return and event delivery), `ss` also holds the type and the vector of the
@@ -74,6 +75,6 @@ pub(crate) fn go_register(saved: &Registers) -> u64 {
 
 /// Nearly always differs between the places at which a thread enters the kernel.
 #[inline]
-pub(crate) fn place(saved: &Registers) -> u64 {
+pub(crate) fn call_site(saved: &Registers) -> u64 {
     saved.rip ^ saved.rsp << 16
 }

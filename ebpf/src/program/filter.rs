@@ -3,19 +3,29 @@
 //! It goes by the names in the kernel's own structures, and needs nothing of the daemon. So a
 //! cgroup or a file that did not exist a moment ago counts from its first tick.
 
-use aya_ebpf::{helpers::generated as helpers, maps::lpm_trie::Key};
-use profd_ebpf::limit::{KEY_BYTES, NO_LIMIT, Subject};
+use aya_ebpf::{
+    helpers::generated as helpers,
+    macros::map,
+    maps::{Array, LpmTrie, lpm_trie::Key},
+};
+use profd_ebpf::filter::{KEY_BYTES, MAX_KEYS, NO_FILTER, Subject};
 
 use crate::{
-    maps::{CHOSEN, LIMIT, VERDICTS, settings},
-    task::{Task, read},
+    hash::mix,
+    maps::settings,
+    task::{MAX_HIERARCHIES, Task, read},
 };
 
-pub(crate) const VERDICT_SLOTS: u32 = 4096;
+#[map]
+static FILTER_ID: Array<u64> = Array::with_max_entries(1, 0);
+#[map]
+static FILTER_KEYS: LpmTrie<[u8; KEY_BYTES], u8> = LpmTrie::with_max_entries(2 * MAX_KEYS, 0);
+#[map]
+static FILTER_CACHE: Array<u64> = Array::with_max_entries(CACHE_SLOTS, 0);
+
+const CACHE_SLOTS: u32 = 4096;
 /// A verdict lasts for up to 2^32 ns. That bounds the error after a rename, or a reused address.
-const VERDICT_AGE_BITS: u32 = 32;
-/// Under cgroup v1 there can be one for each controller, besides systemd's and that of v2.
-pub(crate) const MAX_HIERARCHIES: usize = 20;
+const CACHE_AGE_BITS: u32 = 32;
 const MAX_DEPTH: usize = 32;
 /// Paths are written backwards from here, where they end. A power of two, for masking.
 const PATH_END: usize = MAX_DEPTH * KEY_BYTES;
@@ -31,21 +41,21 @@ pub(crate) struct State {
 
 #[inline]
 pub(crate) fn admits(task: Task, time: u64, state: &mut State) -> bool {
-    LIMIT.get(0).is_none_or(|&limit| limit == NO_LIMIT || is_within(limit, task, time, state))
+    FILTER_ID.get(0).is_none_or(|&filter| filter == NO_FILTER || matches(filter, task, time, state))
 }
 
 #[inline(never)]
-fn is_within(limit: u64, task: Task, time: u64, state: &mut State) -> bool {
+fn matches(filter: u64, task: Task, time: u64, state: &mut State) -> bool {
     let offsets = &settings().offsets;
     let process = mix(0, read(task.field(offsets.task_group_leader), offsets.task_start_time));
     let (cgroups, execs) =
         (task.field(offsets.task_cgroups), task.field(offsets.task_self_exec_id));
     // A thread that is exiting has let go of the executable, so it cannot speak for the others.
     let running = mix(mix(process, task.field(offsets.task_mm)), execs);
-    let case = mix(mix(mix(running, cgroups), limit), time >> VERDICT_AGE_BITS) & !1;
+    let case = mix(mix(mix(running, cgroups), filter), time >> CACHE_AGE_BITS) & !1;
 
     // The case and its verdict share one word, so CPUs need no lock.
-    let Some(slot) = VERDICTS.get_ptr_mut((process >> 32) as u32 % VERDICT_SLOTS) else {
+    let Some(slot) = FILTER_CACHE.get_ptr_mut((process >> 32) as u32 % CACHE_SLOTS) else {
         return true;
     };
     // SAFETY: the slot is a map value, and aligned.
@@ -53,21 +63,15 @@ fn is_within(limit: u64, task: Task, time: u64, state: &mut State) -> bool {
     if known & !1 == case {
         return known & 1 == 1;
     }
-    let is_chosen = runs_chosen_executable(task, state) || is_in_chosen_cgroup(cgroups, state);
+    let is_match = executable_matches(task, state) || any_cgroup_matches(cgroups, state);
     // SAFETY: as above.
-    unsafe { slot.write_volatile(case | u64::from(is_chosen)) };
-    is_chosen
-}
-
-#[inline]
-pub(crate) fn mix(hash: u64, word: u64) -> u64 {
-    let product = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    product ^ product >> 29
+    unsafe { slot.write_volatile(case | u64::from(is_match)) };
+    is_match
 }
 
 /// A file that was deleted or replaced keeps its name and its parent for as long as it runs.
 #[inline(never)]
-fn runs_chosen_executable(task: Task, state: &mut State) -> bool {
+fn executable_matches(task: Task, state: &mut State) -> bool {
     let offsets = &settings().offsets;
     let file: u64 = read(task.field(offsets.task_mm), offsets.mm_exe_file);
     if file == 0 {
@@ -76,13 +80,13 @@ fn runs_chosen_executable(task: Task, state: &mut State) -> bool {
     let [root_mount, root]: [u64; 2] = read(task.field(offsets.task_fs), offsets.fs_root);
     let [mut mount, mut entry]: [u64; 2] = read(file, offsets.file_path);
     state.read_name(read(entry, offsets.dentry_name));
-    if state.is_chosen(Subject::ExecutableName) {
+    if state.is_match(Subject::ExecutableName) {
         return true;
     }
     state.clear_path();
     for _ in 0..MAX_DEPTH {
         if (mount ^ root_mount) | (entry ^ root) == 0 {
-            return state.has_chosen_path(Subject::ExecutablePath);
+            return state.path_matches(Subject::ExecutablePath);
         }
         if entry != read(mount, offsets.vfsmount_root) {
             let length = state.read_name(read(entry, offsets.dentry_name));
@@ -94,7 +98,7 @@ fn runs_chosen_executable(task: Task, state: &mut State) -> bool {
         let parent: u64 = read(outer, offsets.mount_parent);
         // The process has changed its root to one that does not hold its executable.
         if parent == outer {
-            return state.has_chosen_path(Subject::ExecutablePath);
+            return state.path_matches(Subject::ExecutablePath);
         }
         entry = read(outer, offsets.mount_mountpoint);
         mount = parent.wrapping_add(offsets.mount_vfsmount.into());
@@ -104,7 +108,7 @@ fn runs_chosen_executable(task: Task, state: &mut State) -> bool {
 
 /// `cgroups` is a `css_set`, which links to one cgroup in each hierarchy.
 #[inline(never)]
-fn is_in_chosen_cgroup(cgroups: u64, state: &mut State) -> bool {
+fn any_cgroup_matches(cgroups: u64, state: &mut State) -> bool {
     let offsets = &settings().offsets;
     let head = cgroups.wrapping_add(offsets.css_set_links.into());
     let mut link: u64 = read(head, 0);
@@ -113,7 +117,7 @@ fn is_in_chosen_cgroup(cgroups: u64, state: &mut State) -> bool {
             break;
         }
         let cgroup = read(link.wrapping_sub(offsets.link_list.into()), offsets.link_cgroup);
-        if is_chosen_cgroup(cgroup, state) {
+        if cgroup_matches(cgroup, state) {
             return true;
         }
         link = read(link, 0);
@@ -122,16 +126,16 @@ fn is_in_chosen_cgroup(cgroups: u64, state: &mut State) -> bool {
 }
 
 #[inline(never)]
-fn is_chosen_cgroup(mut cgroup: u64, state: &mut State) -> bool {
+fn cgroup_matches(mut cgroup: u64, state: &mut State) -> bool {
     let offsets = &settings().offsets;
     state.clear_path();
     for _ in 0..MAX_DEPTH {
         let parent: u64 = read(cgroup, offsets.cgroup_parent);
         if parent == 0 {
-            return state.has_chosen_path(Subject::CgroupPath);
+            return state.path_matches(Subject::CgroupPath);
         }
         let length = state.read_name(read(read(cgroup, offsets.cgroup_node), offsets.node_name));
-        if state.is_chosen(Subject::CgroupName) {
+        if state.is_match(Subject::CgroupName) {
             return true;
         }
         state.prepend_name(length);
@@ -156,9 +160,9 @@ impl State {
     }
 
     #[inline]
-    fn is_chosen(&mut self, subject: Subject) -> bool {
+    fn is_match(&mut self, subject: Subject) -> bool {
         (self.key.prefix_len, self.key.data[0]) = (8 * (1 + TEXT_BYTES), subject as u8);
-        CHOSEN.get(&self.key).is_some()
+        FILTER_KEYS.get(&self.key).is_some()
     }
 
     #[inline]
@@ -178,11 +182,11 @@ impl State {
     }
 
     #[inline]
-    fn has_chosen_path(&mut self, subject: Subject) -> bool {
+    fn path_matches(&mut self, subject: Subject) -> bool {
         let path = self.path.as_ptr().wrapping_add(self.path_start() % (2 * PATH_END));
         // SAFETY: the helper checks the source, and the key has room.
         unsafe { helpers::bpf_probe_read_kernel_str(self.text(), TEXT_BYTES, path.cast()) };
-        self.is_chosen(subject)
+        self.is_match(subject)
     }
 
     /// Read from the map each time, so that the verifier does not follow each depth apart.

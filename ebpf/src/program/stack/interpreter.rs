@@ -3,12 +3,16 @@
 use core::mem::size_of;
 
 use profd_ebpf::{
-    interpreter::{CAPTURE, CaptureHeader, Interpreter, MAX_WORDS, Reader},
+    interpreter::{INTERPRETER_STACK, Interpreter, InterpreterStackHeader, MAX_WORDS, UnwinderId},
     records::Outcome,
 };
 use profd_unwind::{MAX_FRAMES, Stop, WordSize};
 
-use crate::{cpython, family, machine, maps::Scratch, stack, task::Task};
+use super::{Scratch, cpython, fork_group};
+use crate::{
+    ring,
+    task::{Task, machine},
+};
 
 /// A power of two, for masking.
 const WORD_SLOTS: usize = MAX_FRAMES + MAX_WORDS;
@@ -16,18 +20,18 @@ const WORD_SLOTS: usize = MAX_FRAMES + MAX_WORDS;
 /// What a reader works from and on.
 #[repr(C)]
 pub(crate) struct State {
-    family: family::Search,
+    fork_group: fork_group::Search,
     pub interpreter: Interpreter,
     pub thread_pointer: u64,
     length: usize,
-    pub header: CaptureHeader,
+    pub header: InterpreterStackHeader,
     words: [u64; WORD_SLOTS],
 }
 
 impl State {
     /// It is only known after the native walk whether these are needed.
     #[inline]
-    pub(crate) fn note_native_frame(&mut self, depth: u32, stack_pointer: u64) {
+    pub(crate) fn record_native_frame(&mut self, depth: u32, stack_pointer: u64) {
         self.words[depth as usize % MAX_FRAMES] = stack_pointer;
     }
 
@@ -46,7 +50,7 @@ impl State {
 
 /// Comes after the native walk.
 #[inline]
-pub(crate) fn capture(task: Task, scratch: &mut Scratch) {
+pub(crate) fn unwind(task: Task, scratch: &mut Scratch) {
     let is_whole = scratch.record.header.outcome == Outcome::Stopped(Stop::Root).pack();
     if !is_whole || scratch.walk.may_have_met_an_interpreter() {
         core::hint::cold_path();
@@ -58,21 +62,21 @@ pub(crate) fn capture(task: Task, scratch: &mut Scratch) {
 fn read_and_submit(task: Task, scratch: &mut Scratch) {
     let (state, sample) = (&mut scratch.interpreter, &scratch.record.header);
     let exec_count = sample.incarnation.exec_count;
-    let Some((family, interpreter)) = state.family.find(task, exec_count) else { return };
-    (state.interpreter, state.header.family) = (*interpreter, family);
-    let reader = state.interpreter.reader;
+    let Some((fork_group, interpreter)) = state.fork_group.find(task, exec_count) else { return };
+    (state.interpreter, state.header.fork_group) = (*interpreter, fork_group);
+    let unwinder = state.interpreter.unwinder;
     let header = &mut state.header;
-    (header.kind, header.cpu, header.time) = (CAPTURE, sample.cpu, sample.time);
-    (header.reader, header.stack_pointers) = (reader, sample.user_frames);
+    (header.kind, header.cpu, header.time) = (INTERPRETER_STACK, sample.cpu, sample.time);
+    (header.unwinder, header.stack_pointers) = (unwinder, sample.user_frames);
     state.length = sample.user_frames as usize;
     state.thread_pointer = machine::thread_pointer(task, WordSize::Eight);
-    if reader == Reader::CPYTHON {
+    if unwinder == UnwinderId::CPYTHON {
         cpython::read_frames(scratch);
     }
 
     let state = &scratch.interpreter;
-    let length = size_of::<CaptureHeader>() + state.length % WORD_SLOTS * size_of::<u64>();
+    let length = size_of::<InterpreterStackHeader>() + state.length % WORD_SLOTS * size_of::<u64>();
     let start = (&raw const *state).cast::<u8>().wrapping_add(core::mem::offset_of!(State, header));
     // SAFETY: `words` follows the header without padding, and the length is within it.
-    stack::submit(unsafe { core::slice::from_raw_parts(start, length) }, false);
+    ring::submit(unsafe { core::slice::from_raw_parts(start, length) }, false);
 }

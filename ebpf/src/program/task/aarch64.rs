@@ -3,7 +3,8 @@
 use aya_ebpf::bindings::{bpf_perf_event_data, user_pt_regs};
 use profd_unwind::{CodeAddress, Cursor, Machine, Register, RuntimeAddress, WordSize};
 
-use crate::{maps::settings, task::Task};
+use super::Task;
+use crate::maps::settings;
 
 /// The bits of `pstate` that are 0 in user mode, and the one that is set in a 32-bit thread.
 const MODE: u64 = 0xf;
@@ -66,6 +67,6 @@ pub(crate) fn go_register(saved: &Registers) -> u64 {
 
 /// Nearly always differs between the places at which a thread enters the kernel.
 #[inline]
-pub(crate) fn place(saved: &Registers) -> u64 {
+pub(crate) fn call_site(saved: &Registers) -> u64 {
     saved.user.pc ^ saved.user.sp << 16
 }

@@ -19,14 +19,14 @@ use super::{
     unnamed::UnnamedSamples,
 };
 use crate::{
-    binaries::{Binary, Names},
+    binaries::{Binary, Symbols},
     clock::Timestamp,
     locks::lock,
     tally::Frame,
 };
 
-const MAX_SITES: usize = 1 << 17;
-const SITE_BYTES: usize = 128;
+const MAX_FRAMES: usize = 1 << 17;
+const FRAME_BYTES: usize = 128;
 /// How many are looked up at a time, while the sampling thread may be waiting.
 const BATCH: usize = 256;
 
@@ -49,7 +49,7 @@ enum Key {
 }
 
 #[derive(Debug)]
-struct Site {
+struct JitFrame {
     address: u64,
     times: RangeInclusive<Timestamp>,
     name: Option<Arc<str>>,
@@ -69,58 +69,58 @@ pub(super) enum Awaits {
 
 #[derive(Debug)]
 struct List {
-    sites: Vec<Site>,
+    jit_frames: Vec<JitFrame>,
     numbers: HashMap<(u64, Key), u32>,
     /// No site before this one awaits a lookup, so a look that brings no news can start here.
-    first_unreviewed: usize,
+    first_unsymbolized: usize,
     memory: Share,
     /// A sheet that can grow no further is let go of, which in time frees its memory.
     is_full: bool,
     unnamed: UnnamedSamples,
 }
 
-/// The names of a [`Sheet`]'s binary.
+/// The names of a [`FrameTable`]'s binary.
 #[derive(Debug)]
-pub(crate) struct Sites(Mutex<List>);
+pub(crate) struct JitSymbolizer(Mutex<List>);
 
-impl Sites {
+impl JitSymbolizer {
     /// The name that a frame has for now. Should it change, so will its binary's revision.
     pub(crate) fn name(&self, frame: LinkAddress) -> Option<Arc<str>> {
         let mut list = lock(&self.0);
-        let site = list.sites.get_mut(usize::try_from(frame.0).ok()?)?;
-        site.is_shown = true;
-        site.name.clone()
+        let jit_frame = list.jit_frames.get_mut(usize::try_from(frame.0).ok()?)?;
+        jit_frame.is_shown = true;
+        jit_frame.name.clone()
     }
 }
 
 /// Sites, and the binary that they make up.
 #[derive(Clone)]
-pub(super) struct Sheet {
+pub(super) struct FrameTable {
     binary: Arc<Binary>,
-    sites: Arc<Sites>,
+    jit_frames: Arc<JitSymbolizer>,
 }
 
-impl Sheet {
+impl FrameTable {
     /// It adds to `named_samples`; see [`Self::count_once_named`].
     pub(super) fn new(memory: Share, named_samples: Arc<AtomicU64>) -> Self {
         let list = List {
-            sites: Vec::new(),
+            jit_frames: Vec::new(),
             numbers: HashMap::default(),
-            first_unreviewed: 0,
+            first_unsymbolized: 0,
             memory,
             is_full: false,
             unnamed: UnnamedSamples::new(named_samples),
         };
-        let sites = Arc::new(Sites(Mutex::new(list)));
-        let binary = Binary::user("[jit]".into(), Names::Generated(sites.clone()));
+        let jit_frames = Arc::new(JitSymbolizer(Mutex::new(list)));
+        let binary = Binary::user("[jit]".into(), Symbols::Generated(jit_frames.clone()));
         // No other process may share its names, in this run of the daemon or in a later one.
         let key = [0, 1].map(|half| RandomState::new().hash_one(half));
         binary.identify("", &format!("jit-{:016x}{:016x}", key[0], key[1]));
-        Self { binary, sites }
+        Self { binary, jit_frames }
     }
 
     pub(super) fn is_full(&self) -> bool {
-        lock(&self.sites.0).is_full
+        lock(&self.jit_frames.0).is_full
     }
 
     /// `None` if there is no memory for another site.
@@ -128,44 +128,51 @@ impl Sheet {
         let (key, name, awaits) = match period {
             Period::In(code) => (Key::In(code.serial), Some(&code.name), Awaits::Rewrite),
             Period::From(start) => (Key::From(start), None, Awaits::Lookup),
-            Period::Unlisted(edition) => (Key::Unlisted(edition), None, Awaits::Entries),
+            Period::Unlisted(generation) => (Key::Unlisted(generation), None, Awaits::Entries),
         };
-        let List { sites, numbers, first_unreviewed, memory, is_full, unnamed } =
-            &mut *lock(&self.sites.0);
+        let List { jit_frames, numbers, first_unsymbolized, memory, is_full, unnamed } =
+            &mut *lock(&self.jit_frames.0);
         let number = match numbers.entry((address, key)) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => {
-                let number = u32::try_from(sites.len()).ok()?;
-                let has_room = memory.resize((sites.len() + 1) * SITE_BYTES + unnamed.bytes());
-                *is_full = if has_room { sites.len() + 1 >= MAX_SITES } else { !sites.is_empty() };
+                let number = u32::try_from(jit_frames.len()).ok()?;
+                let has_room =
+                    memory.resize((jit_frames.len() + 1) * FRAME_BYTES + unnamed.bytes());
+                *is_full = if has_room {
+                    jit_frames.len() + 1 >= MAX_FRAMES
+                } else {
+                    !jit_frames.is_empty()
+                };
                 has_room.then_some(())?;
                 let (times, name) = (time..=time, name.cloned());
-                sites.push(Site { address, times, name, awaits, is_shown: false });
+                jit_frames.push(JitFrame { address, times, name, awaits, is_shown: false });
                 *new.insert(number)
             }
         };
-        let site = &mut sites[number as usize];
-        site.times = time.min(*site.times.start())..=time.max(*site.times.end());
-        site.awaits = site.awaits.min(awaits);
+        let jit_frame = &mut jit_frames[number as usize];
+        jit_frame.times = time.min(*jit_frame.times.start())..=time.max(*jit_frame.times.end());
+        jit_frame.awaits = jit_frame.awaits.min(awaits);
         if awaits == Awaits::Lookup {
-            *first_unreviewed = (number as usize).min(*first_unreviewed);
+            *first_unsymbolized = (number as usize).min(*first_unsymbolized);
         }
         Some(Frame::Code(self.binary.clone().into(), LinkAddress(number.into())))
     }
 
     /// Whether `frame` is one of its sites, and its name, or its lack of one, passes `test`.
     pub(super) fn test_name(&self, frame: &Frame, test: impl Fn(Option<&str>) -> bool) -> bool {
-        self.number(frame)
-            .is_some_and(|it| test(lock(&self.sites.0).sites[it as usize].name.as_deref()))
+        self.number(frame).is_some_and(|it| {
+            test(lock(&self.jit_frames.0).jit_frames[it as usize].name.as_deref())
+        })
     }
 
     /// Counts a sample as named once the sites among its frames are, which may be at once.
     pub(super) fn count_once_named(&self, frames: &[Frame]) {
-        let List { sites, memory, unnamed, .. } = &mut *lock(&self.sites.0);
+        let List { jit_frames, memory, unnamed, .. } = &mut *lock(&self.jit_frames.0);
         let numbers = frames.iter().filter_map(|frame| self.number(frame));
-        let mut lacking: Vec<_> = numbers.filter(|&it| sites[it as usize].name.is_none()).collect();
+        let mut lacking: Vec<_> =
+            numbers.filter(|&it| jit_frames[it as usize].name.is_none()).collect();
         lacking.dedup();
-        if lacking.is_empty() || memory.resize(sites.len() * SITE_BYTES + unnamed.bytes()) {
+        if lacking.is_empty() || memory.resize(jit_frames.len() * FRAME_BYTES + unnamed.bytes()) {
             unnamed.add(&lacking, 1);
         }
     }
@@ -175,41 +182,42 @@ impl Sheet {
         number.0.try_into().ok().filter(|_| binary.id == self.binary.id)
     }
 
-    /// Looks up the sites that await `news` or less. The table lacks nothing up to `complete`.
+    /// Looks up the sites that await `change` or less. The table lacks nothing up to `complete`.
     /// Says whether a name that was shown has changed.
-    pub(super) fn review(&self, table: &Table, complete: Timestamp, news: Awaits) -> bool {
-        let unreviewed = {
-            let list = &mut *lock(&self.sites.0);
-            std::mem::replace(&mut list.first_unreviewed, list.sites.len())
+    pub(super) fn symbolize(&self, table: &Table, complete: Timestamp, change: Awaits) -> bool {
+        let unsymbolized = {
+            let list = &mut *lock(&self.jit_frames.0);
+            std::mem::replace(&mut list.first_unsymbolized, list.jit_frames.len())
         };
-        let start = if news == Awaits::Lookup { unreviewed } else { 0 };
+        let start = if change == Awaits::Lookup { unsymbolized } else { 0 };
         let mut has_changed = false;
         for first in (start..).step_by(BATCH) {
-            let List { sites, unnamed, .. } = &mut *lock(&self.sites.0);
-            if first > sites.len() {
+            let List { jit_frames, unnamed, .. } = &mut *lock(&self.jit_frames.0);
+            if first > jit_frames.len() {
                 break;
             }
-            for number in first..sites.len().min(first + BATCH) {
-                let Some(site) = sites.get_mut(number).filter(|it| it.awaits <= news) else {
+            for number in first..jit_frames.len().min(first + BATCH) {
+                let Some(jit_frame) = jit_frames.get_mut(number).filter(|it| it.awaits <= change)
+                else {
                     continue;
                 };
-                let name = match table.find(site.address, &site.times) {
+                let name = match table.find(jit_frame.address, &jit_frame.times) {
                     Answer::Code(code) => Some(code.name.clone()),
                     Answer::Nothing => None,
-                    Answer::Forgotten => site.name.clone(),
+                    Answer::Forgotten => jit_frame.name.clone(),
                 };
-                let is_final = name.is_some() && *site.times.end() <= complete;
-                site.awaits = if is_final { Awaits::Rewrite } else { Awaits::Entries };
-                has_changed |= site.is_shown && site.name != name;
-                let is_first_name = site.name.is_none() && name.is_some();
-                site.name = name;
+                let is_final = name.is_some() && *jit_frame.times.end() <= complete;
+                jit_frame.awaits = if is_final { Awaits::Rewrite } else { Awaits::Entries };
+                has_changed |= jit_frame.is_shown && jit_frame.name != name;
+                let is_first_name = jit_frame.name.is_none() && name.is_some();
+                jit_frame.name = name;
                 if is_first_name && let Ok(number) = number.try_into() {
-                    unnamed.name(number, |other| sites[other as usize].name.is_some());
+                    unnamed.name(number, |other| jit_frames[other as usize].name.is_some());
                 }
             }
         }
         if has_changed {
-            self.binary.set_names(Names::Generated(self.sites.clone()));
+            self.binary.set_symbols(Symbols::Generated(self.jit_frames.clone()));
         }
         has_changed
     }
@@ -223,13 +231,14 @@ mod tests {
     };
 
     #[test]
-    fn a_look_without_news_reviews_the_sites_that_were_hit_since_the_last() {
-        let (sheet, mut table, time) =
-            (Sheet::new(Share::default(), Arc::default()), Table::default(), Timestamp(1));
-        let hit = |address| sheet.frame(address, time, Period::From(time)).unwrap();
-        let named_after = |table: &Table, news| {
-            sheet.review(table, time, news);
-            [0, 1, 2, 3].map(|site| sheet.sites.name(LinkAddress(site)).is_some())
+    fn a_poll_of_an_unchanged_file_symbolizes_the_frames_that_were_hit_since_the_last() {
+        let (frame_table, mut table, time) =
+            (FrameTable::new(Share::default(), Arc::default()), Table::default(), Timestamp(1));
+        let hit = |address| frame_table.frame(address, time, Period::From(time)).unwrap();
+        let named_after = |table: &Table, change| {
+            frame_table.symbolize(table, time, change);
+            [0, 1, 2, 3]
+                .map(|jit_frame| frame_table.jit_frames.name(LinkAddress(jit_frame)).is_some())
         };
         for address in 0..3 {
             hit(address);
@@ -244,13 +253,14 @@ mod tests {
     }
 
     #[test]
-    fn a_sheet_that_was_refused_memory_is_full_unless_it_is_empty() {
+    fn a_table_that_was_refused_memory_is_full_unless_it_is_empty() {
         let mut others = Share::default();
-        let [used, empty] = [0, 1].map(|_| Sheet::new(others.another(), Arc::default()));
-        let frame =
-            |sheet: &Sheet, address| sheet.frame(address, Timestamp(0), Period::Unlisted(0));
+        let [used, empty] = [0, 1].map(|_| FrameTable::new(others.another(), Arc::default()));
+        let frame = |frame_table: &FrameTable, address| {
+            frame_table.frame(address, Timestamp(0), Period::Unlisted(0))
+        };
         assert!(frame(&used, 1).is_some() && !used.is_full());
-        assert!(others.resize(MAX_BYTES - SITE_BYTES));
+        assert!(others.resize(MAX_BYTES - FRAME_BYTES));
         assert!(frame(&used, 2).is_none() && frame(&empty, 2).is_none());
         assert!(used.is_full() && !empty.is_full());
     }

@@ -1,16 +1,22 @@
 //! After a miss, sends the rest of the stack to the daemon, within a budget.
 
-use aya_ebpf::{bindings::BPF_RB_NO_WAKEUP, helpers::generated as helpers};
+use aya_ebpf::{
+    bindings::BPF_RB_NO_WAKEUP, helpers::generated as helpers, macros::map, maps::Array,
+};
 use profd_ebpf::{
     inferred::code_around,
     records::{MAX_COPIED_PAGES, Outcome, PAGE_BYTES, STACK_PAGE, StackPage},
 };
 
+use super::{Scratch, go};
 use crate::{
-    go, machine,
-    maps::{COPY_DEBTS, RING, Scratch, repeat, ring_fill, settings},
-    task::{StackTops, Task},
+    maps::{repeat, settings},
+    ring::{RING, ring_fill},
+    task::{StackTops, Task, machine},
 };
+
+#[map]
+static COPY_DEBTS: Array<u64> = Array::with_max_entries(DEBT_SLOTS, 0);
 
 const PAGE: u64 = PAGE_BYTES as u64;
 /// Leaf functions keep data below the stack pointer.
@@ -27,7 +33,7 @@ const GO_TOP_ERROR_BYTES: u64 = 4 * PAGE;
 /// Most stacks are smaller than this. They may fill more of the ring than larger ones.
 const SMALL_STACK_BYTES: u64 = 8 * PAGE;
 /// Processes share this many budgets, by pid.
-pub(crate) const DEBT_SLOTS: u32 = 1024;
+const DEBT_SLOTS: u32 = 1024;
 /// Each copied page puts its process in debt for this long, which allows it 32 MiB a second...
 const PAGE_DEBT_NANOSECONDS: u64 = 122_000;
 /// ...after a burst of 16 MiB.

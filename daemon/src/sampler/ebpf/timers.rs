@@ -29,7 +29,7 @@ pub(super) struct TickPrograms {
     pub idle: Option<ProgramFd>,
 }
 
-pub(super) struct Clocks {
+pub(super) struct Timers {
     programs: TickPrograms,
     state: Arc<Mutex<State>>,
     /// Started with the first rate, by when the daemon has given up its privileges.
@@ -40,12 +40,12 @@ pub(super) struct Clocks {
 
 #[derive(Default)]
 struct State {
-    timers: BTreeMap<u32, Timers>,
+    timers: BTreeMap<u32, CpuTimers>,
     schedule: Option<Schedule>,
 }
 
 /// Those of one CPU. Dropping them stops its sampling.
-struct Timers {
+struct CpuTimers {
     busy: [Counter; 2],
     /// For softirqs on an idle CPU. The kernel throttles a timer that samples an idle CPU for long,
     /// and the others would then miss the start of each task.
@@ -59,7 +59,7 @@ struct Schedule {
     stall: Duration,
 }
 
-impl Clocks {
+impl Timers {
     pub(super) fn new(programs: TickPrograms) -> Self {
         Self { programs, state: Arc::default(), restarter: None, count: 0 }
     }
@@ -71,7 +71,7 @@ impl Clocks {
     pub(super) fn add(&mut self, cpu: u32) -> io::Result<()> {
         let busy = || open(cpu, &self.programs.busy, Idle::Excluded);
         let idle = self.programs.idle.as_ref().map(|program| open(cpu, program, Idle::Included));
-        let mut timers = Timers { busy: [busy()?, busy()?], idle: idle.transpose()? };
+        let mut timers = CpuTimers { busy: [busy()?, busy()?], idle: idle.transpose()? };
         let mut state = lock(&self.state);
         if let Some(schedule) = &mut state.schedule {
             timers.restart(schedule)?;
@@ -131,7 +131,7 @@ impl State {
     }
 }
 
-impl Timers {
+impl CpuTimers {
     fn restart(&self, schedule: &mut Schedule) -> io::Result<()> {
         for (timer, period) in self.busy.iter().zip(schedule.busy.periods) {
             set_period(timer, period.saturating_sub(schedule.stall))?;

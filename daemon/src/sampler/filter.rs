@@ -14,14 +14,14 @@ const UNIT_TYPES: [&str; 6] = ["service", "scope", "slice", "socket", "mount", "
 
 /// A process is sampled if any choice matches it, or if there is none.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Limit {
+pub(crate) struct ProcessFilter {
     pub units: Vec<Unit>,
     pub cgroups: Vec<CgroupPath>,
     pub executables: Vec<Executable>,
 }
 
-impl Limit {
-    pub(super) const MAX_CHOICES: usize = 1000;
+impl ProcessFilter {
+    pub(super) const MAX_PATTERNS: usize = 1000;
 
     /// A process runs a link's target, so those of the executables are added.
     pub(crate) fn new(
@@ -30,9 +30,9 @@ impl Limit {
         mut executables: Vec<Executable>,
     ) -> Result<Self> {
         ensure!(
-            units.len() + cgroups.len() + executables.len() <= Self::MAX_CHOICES,
+            units.len() + cgroups.len() + executables.len() <= Self::MAX_PATTERNS,
             "over {} units, cgroups and executables are chosen; give a slice, a directory or a `*`",
-            Self::MAX_CHOICES
+            Self::MAX_PATTERNS
         );
         for target in executables.iter().filter_map(Executable::target).collect::<Vec<_>>() {
             if !executables.contains(&target) {
@@ -198,8 +198,8 @@ mod tests {
         std::os::unix::fs::symlink("usr", root.join("bin")).unwrap();
         let [given, target] = ["bin/python*", "usr/python*"]
             .map(|path| Executable::try_from(root.join(path).display().to_string()).unwrap());
-        let limit = Limit::new(vec![], vec![], vec![given.clone()]).unwrap();
-        assert_eq!(limit.executables, [given, target]);
+        let filter = ProcessFilter::new(vec![], vec![], vec![given.clone()]).unwrap();
+        assert_eq!(filter.executables, [given, target]);
     }
 
     #[test]

@@ -11,13 +11,13 @@ use profd_symbols::{Cache, KernelImage, Layout};
 use super::{
     Binary,
     file::OpenFile,
-    jobs::{LayoutSlot, Precedence, Queues, Runner, Stage},
-    lanes::Lane,
+    jobs::{LayoutSlot, Priority, Queues, Runner, Stage},
+    pools::WorkerPool,
     remote::Remotes,
 };
 use crate::{clock::Timestamp, problems::Problems};
 
-const THREADS_FOR_EACH_LANE: usize = 2;
+const THREADS_PER_POOL: usize = 2;
 const QUEUED_CLEANUPS: usize = 64;
 
 type KernelSlot = Arc<OnceLock<Vec<KernelImage>>>;
@@ -27,19 +27,19 @@ type Unused = (Arc<Binary>, LayoutSlot);
 
 struct KernelJob {
     slot: KernelSlot,
-    is_in_doubt: bool,
+    may_be_stale: bool,
 }
 
 /// Its threads end when it is dropped.
-pub(crate) struct Compiler {
+pub(crate) struct Indexer {
     runner: Arc<Runner>,
     local: Arc<Queues>,
     remotes: Remotes,
-    kernel: Lane<KernelJob>,
-    cleanup: Lane<Vec<Unused>>,
+    kernel: WorkerPool<KernelJob>,
+    cleanup: WorkerPool<Vec<Unused>>,
 }
 
-impl Compiler {
+impl Indexer {
     /// `on_progress` is called whenever a slot has been filled, or a file system has stalled.
     pub(crate) fn start(
         cache: Cache,
@@ -47,17 +47,17 @@ impl Compiler {
         on_progress: impl Fn() + Send + Sync + 'static,
     ) -> io::Result<Self> {
         let runner = Runner::new(cache, problems, Box::new(on_progress));
-        let (local, ours) = (Queues::start(&runner, THREADS_FOR_EACH_LANE)?, runner.clone());
-        let kernel = Lane::start("kallsyms", 1, 1, move |job| read_kernel(&ours, &job))?;
-        let cleanup = Lane::start("cleanup", 1, QUEUED_CLEANUPS, drop)?;
+        let (local, ours) = (Queues::start(&runner, THREADS_PER_POOL)?, runner.clone());
+        let kernel = WorkerPool::start("kallsyms", 1, 1, move |job| read_kernel(&ours, &job))?;
+        let cleanup = WorkerPool::start("cleanup", 1, QUEUED_CLEANUPS, drop)?;
         Ok(Self { runner, local, remotes: Remotes::default(), kernel, cleanup })
     }
 
     /// Compiles the layout, then the names. `None` if too many files are waiting.
-    pub(crate) fn compile(&mut self, file: OpenFile, precedence: Precedence) -> Option<LayoutSlot> {
+    pub(crate) fn index(&mut self, file: OpenFile, priority: Priority) -> Option<LayoutSlot> {
         let slot = LayoutSlot::default();
         self.runner.counts.pending.fetch_add(1, Relaxed);
-        if !self.add(file, Stage::Layout(slot.clone(), precedence)) {
+        if !self.add(file, Stage::Layout(slot.clone(), priority)) {
             self.runner.counts.pending.fetch_sub(1, Relaxed);
             return None;
         }
@@ -65,8 +65,8 @@ impl Compiler {
     }
 
     /// Looks for better names than the binary has, unless there is too much else to do.
-    pub(crate) fn review(&mut self, file: OpenFile, layout: Layout) {
-        self.add(file, Stage::Review(layout));
+    pub(crate) fn refresh(&mut self, file: OpenFile, layout: Layout) {
+        self.add(file, Stage::Refresh(layout));
     }
 
     fn add(&mut self, file: OpenFile, stage: Stage) -> bool {
@@ -98,9 +98,9 @@ impl Compiler {
     }
 
     /// Reads the kernel's symbols. `None` if a reading is waiting already.
-    pub(crate) fn read_kernel(&self, is_in_doubt: bool) -> Option<KernelSlot> {
+    pub(crate) fn read_kernel(&self, may_be_stale: bool) -> Option<KernelSlot> {
         let slot = KernelSlot::default();
-        self.kernel.push(KernelJob { slot: slot.clone(), is_in_doubt }).is_none().then_some(slot)
+        self.kernel.push(KernelJob { slot: slot.clone(), may_be_stale }).is_none().then_some(slot)
     }
 
     pub(crate) fn counts(&self) -> BinaryCounts {
@@ -109,7 +109,7 @@ impl Compiler {
 }
 
 fn read_kernel(runner: &Runner, job: &KernelJob) {
-    if job.is_in_doubt {
+    if job.may_be_stale {
         runner.cache.doubt_kernel_images();
     }
     let images = runner.cache.kernel_images();

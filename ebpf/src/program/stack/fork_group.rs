@@ -6,7 +6,7 @@
 use profd_ebpf::{interpreter::Interpreter, records::Incarnation};
 
 use crate::{
-    limit::mix,
+    hash::mix,
     maps::{INTERPRETERS, repeat, settings},
     task::{self, Task, read},
 };
@@ -23,7 +23,7 @@ pub(crate) struct Search {
     /// A fork keeps it, so all of the family have the same.
     exec_count: u64,
     /// Made of the identity of the oldest member so far.
-    family: u64,
+    fork_group: u64,
     /// Not 0 once `interpreter` is that of a member.
     is_found: u64,
     interpreter: Interpreter,
@@ -37,7 +37,7 @@ impl Search {
         (self.executable, self.exec_count) = (executable(self.thread), exec_count);
         self.is_found = 0;
         repeat(MAX_GENERATIONS, step, &mut &mut *self);
-        (self.is_found != 0).then_some((self.family, &self.interpreter))
+        (self.is_found != 0).then_some((self.fork_group, &self.interpreter))
     }
 
     /// `None` after the oldest member.
@@ -47,7 +47,7 @@ impl Search {
         let leader = read(self.thread, offsets.task_group_leader);
         let pid = task::pid_of(leader)?;
         let start_time = read(leader, offsets.task_start_time);
-        self.family = [start_time, pid.into(), self.exec_count].into_iter().fold(0, mix);
+        self.fork_group = [start_time, pid.into(), self.exec_count].into_iter().fold(0, mix);
         if self.is_found == 0
             && let Some(entry) = INTERPRETERS.get_ptr(pid)
         {

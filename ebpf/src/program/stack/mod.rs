@@ -1,18 +1,24 @@
 //! Takes the running task's stacks and submits them, whatever it was that interrupted the task.
 
+mod copy;
+mod cpython;
+mod fork_group;
+mod go;
+mod interpreter;
+mod recent;
+mod scratch;
+mod walk;
+
 use core::{ffi::c_void, mem::size_of};
 
-use aya_ebpf::{
-    bindings::{BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
-    helpers::generated as helpers,
-};
+use aya_ebpf::helpers::generated as helpers;
 use profd_ebpf::records::{MAX_KERNEL_FRAMES, Outcome, QUIET_NANOSECONDS, SampleHeader};
 
+pub(crate) use self::scratch::{SCRATCH, Scratch};
 use crate::{
-    copy, interpreter,
-    maps::{RING, ROUTINE, Record, Scratch, ring_fill, settings},
+    maps::ROUTINE,
+    ring::{Record, submit},
     task::Task,
-    walk,
 };
 
 #[allow(clippy::cast_possible_truncation, reason = "a small constant")]
@@ -52,7 +58,7 @@ pub(crate) fn submit_with_user_stack<const HAS_LOOP: bool>(
     scratch.record.handover.leaf.clear();
     if has_user_stack && HAS_LOOP {
         walk::walk(task, scratch);
-        interpreter::capture(task, scratch);
+        interpreter::unwind(task, scratch);
     }
     let missed = scratch.record.header.outcome == Outcome::Missed.pack();
     if missed {
@@ -77,12 +83,4 @@ fn take_turn_to_wake(scratch: &mut Scratch) -> bool {
         scratch.woke_at = *time;
     }
     is_due
-}
-
-/// Waking the daemon costs more than the sample did, so it drains in batches if it can.
-#[inline]
-pub(crate) fn submit(record: &[u8], wants_rules: bool) -> Option<()> {
-    let wake = wants_rules || ring_fill() > u64::from(settings().ring_bytes / 4);
-    let flags = if wake { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
-    RING.output::<[u8]>(record, flags.into()).ok()
 }

@@ -1,0 +1,7 @@
+//! The hash for the keys of the in-kernel caches.
+
+#[inline]
+pub(crate) fn mix(hash: u64, word: u64) -> u64 {
+    let product = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    product ^ product >> 29
+}
