@@ -1,11 +1,41 @@
-//! The clock that samples and process events are ordered by.
+//! The clocks: monotonic time orders events, and wall time aligns windows.
 
 use std::{
     ops::{Add, Sub},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use rustix::time::{ClockId, clock_gettime};
+
+/// Where the pipeline reads the time, so that tests can control it.
+pub(crate) trait Clock {
+    fn now(&self) -> Timestamp;
+
+    /// The wall-clock time of `time`, as that clock is set now.
+    fn wall(&self, time: Timestamp) -> SystemTime;
+
+    /// The CPU time that the calling thread has used.
+    fn thread_cpu_time(&self) -> Duration;
+}
+
+pub(crate) type SharedClock = Arc<dyn Clock + Send + Sync>;
+
+pub(crate) struct SystemClock;
+
+impl Clock for SystemClock {
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    fn wall(&self, time: Timestamp) -> SystemTime {
+        time.wall()
+    }
+
+    fn thread_cpu_time(&self) -> Duration {
+        thread_cpu_time()
+    }
+}
 
 /// Nanoseconds on `CLOCK_MONOTONIC`, the clock that eBPF reads. It stands still while the machine
 /// sleeps, and so on macOS it is `CLOCK_UPTIME_RAW`.

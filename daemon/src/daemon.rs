@@ -20,7 +20,7 @@ use crate::{
     history::History,
     http, log,
     otlp::Exporter,
-    pipeline::Profiler,
+    pipeline::{Preparations, Profiler, Settings},
     problems::Problems,
     sampler,
     service::Service,
@@ -31,7 +31,7 @@ use crate::{
 const GRACE: Duration = Duration::from_secs(3);
 const LOG_INTERVAL: Duration = Duration::from_secs(5);
 const NOT_RELOADED: &str = "the settings were not reloaded";
-const NO_OFF_CPU: &str = "cannot keep off-CPU time, as the setting off_cpu asks";
+const NOT_COLLECTED: &str = "cannot collect all that the settings ask for";
 const NOT_APPLIED: &str = "these settings take effect only after a restart";
 
 /// The whole of the `profd` program.
@@ -72,10 +72,8 @@ async fn run(flags: &Flags) -> Result<()> {
 
     let mut sampler = sampler::open(&config.sampler)?;
     sampler.set_filter(config.filter.clone()).context("cannot limit the sampling")?;
-    if config.off_cpu {
-        // Now, so that the first window has all of its time.
-        sampler.scheduler().and_then(|scheduler| scheduler.preparation()()).context(NO_OFF_CPU)?;
-    }
+    // Now, so that the first window has all of their samples.
+    Preparations::of(&mut *sampler).run(config.sample_types).context(NOT_COLLECTED)?;
     let mut listeners = Vec::new();
     for address in &config.listen {
         listeners.push(Listener::bind(address, Protocol::Grpc).await?);
@@ -95,8 +93,16 @@ async fn run(flags: &Flags) -> Result<()> {
         config.labels.clone(),
         problems.clone(),
     )?;
-    let profiler = Profiler::start(sampler, config.rate, cache, history.clone(), problems.clone())?;
-    profiler.keep_off_cpu(config.off_cpu).await?.context(NO_OFF_CPU)?;
+    let (settings, sink) = (Settings { rate: config.rate, window: config.window }, history.clone());
+    let profiler = Profiler::start(
+        sampler,
+        settings,
+        cache,
+        move |window| sink.add(window),
+        problems.clone(),
+    )?;
+    history.consult(profiler.late_symbols());
+    profiler.set_always_on(config.sample_types).await?.context(NOT_COLLECTED)?;
     let mut service = Service::new(profiler.clone(), history.clone(), config.query_bytes);
     let mut servers = JoinSet::new();
     if let Some(receiver) = &config.otlp {
@@ -173,8 +179,8 @@ async fn reload(
                 problems
                     .report(format!("{NOT_RELOADED} in full: cannot change the limit: {error:#}"));
             }
-            if let Err(error) = profiler.keep_off_cpu(config.off_cpu).await? {
-                problems.report(format!("{NOT_RELOADED} in full: {NO_OFF_CPU}: {error:#}"));
+            if let Err(error) = profiler.set_always_on(config.sample_types).await? {
+                problems.report(format!("{NOT_RELOADED} in full: {NOT_COLLECTED}: {error:#}"));
             }
             tracing::info!("reloaded the settings");
         }

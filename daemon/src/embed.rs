@@ -9,12 +9,13 @@ use tokio_stream::StreamExt;
 use tonic::transport::{Channel, Endpoint, Server};
 
 use crate::{
-    config,
+    config::{self, QUERY_BYTES},
     history::{History, Limits},
-    pipeline::{Profiler, Rate},
+    pipeline::{Profiler, Rate, Settings},
     problems::Problems,
     sampler,
-    service::{QUERY_BYTES, Service},
+    service::Service,
+    tally::LONGEST_WINDOW,
 };
 
 const PIPE_BYTES: usize = 256 << 10;
@@ -36,8 +37,16 @@ pub(crate) async fn serve(
     frequency: u32,
 ) -> Result<Channel> {
     let history = History::start(None, Limits::default(), BTreeMap::new(), Problems::default())?;
-    let rate = Rate::Fixed(frequency.max(1));
-    let profiler = Profiler::start(sampler, rate, cache, history.clone(), Problems::default())?;
+    let settings = Settings { rate: Rate::Fixed(frequency.max(1)), window: LONGEST_WINDOW };
+    let sink = history.clone();
+    let profiler = Profiler::start(
+        sampler,
+        settings,
+        cache,
+        move |window| sink.add(window),
+        Problems::default(),
+    )?;
+    history.consult(profiler.late_symbols());
     // Its first status is to say what the running processes' files and flags lack.
     profiler.status().await?;
     let looking = history.clone();

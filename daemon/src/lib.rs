@@ -23,13 +23,13 @@ mod tally;
 #[cfg(all(test, target_os = "linux"))]
 mod testing;
 
-pub use config::COMMAND_FREQUENCY;
 #[doc(hidden)]
 pub use daemon::main;
 pub use embed::embed;
 #[doc(hidden)]
 pub use history::synthetic;
 pub use paths::CACHE_DIR;
+pub use pipeline::COMMAND_FREQUENCY;
 use profd_rpc::problems;
 pub use sampler::KernelSupport;
 

@@ -30,6 +30,7 @@ fn a_mistake_in_the_file_is_named_with_its_line() {
         ("frequency = 0", "from 1 to 10000"),
         ("frequency = 'high'", "expected u32"),
         ("cpu_budget_percent = 0", "above 0"),
+        ("window = '3s'", "1s, 2s, 5s or 10s"),
         ("listen = ['nowhere']", "HOST:PORT"),
         ("otlp_endpoint = 'collector:4317'", "http://HOST:PORT"),
         ("otlp_endpoint = 'http://collector:4318/v1development/profiles'", "OTLP/gRPC"),
@@ -62,6 +63,7 @@ fn a_listener_beyond_loopback_needs_mutual_tls_or_a_flag() {
 #[test]
 fn a_bad_flag_or_variable_is_bad_usage() {
     assert_eq!(check("", &["--label", "region"], &[]).0, 2);
+    assert_eq!(["2s", "2", "20s"].map(|it| check("", &["--window", it], &[]).0), [0, 2, 2]);
     assert_eq!(check("", &["--label", "team=a,b"], &[("PROFD_LABEL", "a=1,b=2")]).0, 0);
     assert!(check("", &[], &[("PROFD_LABEL", "team=a,b")]).1.contains("PROFD_LABEL"));
     assert_eq!(check("", &[], &[("PROFD_FREQUENCY", "fast")]).0, 2);

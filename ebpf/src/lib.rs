@@ -10,7 +10,6 @@ pub mod inferred;
 pub mod interpreter;
 pub mod rate_limit;
 pub mod records;
-pub mod routine;
 pub mod rules;
 pub mod settings;
 

@@ -18,10 +18,6 @@ pub const MAX_COPIED_PAGES: u32 = 64;
 /// The kernel's own default limit, `perf_event_max_stack`.
 pub const MAX_KERNEL_FRAMES: usize = 127;
 
-/// After a miss has woken the daemon, further ones on that CPU do not for this long. A wakeup at
-/// each tick would have the scheduler switch tasks in step with the clocks, and skew their shares.
-pub const QUIET_NANOSECONDS: u64 = 16_000_000;
-
 /// A CPU adds to [`Counter::Nanoseconds`] once it has spent this much, which spares it cache misses.
 pub const UNCOUNTED_NANOSECONDS: u64 = 250_000;
 

@@ -5,13 +5,12 @@ use std::{
     sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
 };
 
-use profd_proto::v1::BinaryCounts;
 use profd_symbols::{Cache, KernelImage, Layout};
 
 use super::{
     Binary,
     file::OpenFile,
-    jobs::{LayoutSlot, Priority, Queues, Runner, Stage},
+    jobs::{IndexCounts, LayoutSlot, Priority, Queues, Runner, Stage},
     pools::WorkerPool,
     remote::Remotes,
 };
@@ -83,11 +82,6 @@ impl Indexer {
         }
     }
 
-    /// Whether anything waits for [`Self::sweep`].
-    pub(crate) fn has_chores(&self) -> bool {
-        self.runner.has_retries() || self.remotes.is_busy()
-    }
-
     pub(crate) fn sweep(&mut self, now: Timestamp) {
         self.runner.retry_due(now);
         self.remotes.sweep(&self.runner, now);
@@ -103,7 +97,7 @@ impl Indexer {
         self.kernel.push(KernelJob { slot: slot.clone(), may_be_stale }).is_none().then_some(slot)
     }
 
-    pub(crate) fn counts(&self) -> BinaryCounts {
+    pub(crate) fn counts(&self) -> IndexCounts {
         self.runner.counts.read()
     }
 }

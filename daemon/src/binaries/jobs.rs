@@ -9,7 +9,6 @@ use std::{
     time::Duration,
 };
 
-use profd_proto::v1::BinaryCounts;
 use profd_symbols::{Cache, Error, Index, Layout};
 
 use super::{
@@ -121,12 +120,21 @@ pub(super) struct Counts {
     failed: AtomicU64,
 }
 
+/// How many binaries are at each stage, for `status`.
+pub(crate) struct IndexCounts {
+    pub pending: u64,
+    pub indexed: u64,
+    /// Those of the indexed ones that were in the cache.
+    pub reused: u64,
+    pub failed: u64,
+}
+
 impl Counts {
-    pub(super) fn read(&self) -> BinaryCounts {
+    pub(super) fn read(&self) -> IndexCounts {
         let Self { pending, indexed, reused, failed } = self;
         let [pending, indexed, reused, failed] =
             [pending, indexed, reused, failed].map(|count| count.load(Relaxed));
-        BinaryCounts { indexed, reused, pending, failed }
+        IndexCounts { pending, indexed, reused, failed }
     }
 }
 
@@ -148,13 +156,9 @@ impl Runner {
         }
     }
 
-    pub(super) fn has_retries(&self) -> bool {
-        !lock(&self.retries).is_empty()
-    }
-
     fn queue(&self, job: Job) {
         if let Some(job) = job.queues.upgrade().and_then(|queues| queues.push(job)) {
-            self.fail(job, Failure::Transient, "too many binaries are waiting to be compiled");
+            self.fail(job, Failure::Transient, "too many binaries are waiting to be indexed");
         }
     }
 

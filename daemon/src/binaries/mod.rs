@@ -5,6 +5,7 @@ mod indexer;
 mod jobs;
 mod pools;
 mod remote;
+mod symbols;
 
 use std::{
     ops::Deref,
@@ -15,15 +16,17 @@ use std::{
     },
 };
 
-use profd_symbols::{CodeSegment, Index, Layout};
-use profd_unwind::{FileOffset, LinkAddress};
+use profd_profile::FrameKind;
+use profd_symbols::Layout;
+use profd_unwind::LinkAddress;
 
 pub(crate) use self::{
     file::OpenFile,
     indexer::Indexer,
-    jobs::{Failure, LayoutSlot, Priority},
+    jobs::{Failure, IndexCounts, LayoutSlot, Priority},
+    symbols::{LateSymbols, ScriptFunction, Segments, Symbolizer, Symbols},
 };
-use crate::{locks::lock, runtimes::JitSymbolizer};
+use crate::locks::lock;
 
 /// Unique for as long as the daemon runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,12 +38,12 @@ impl From<BinaryId> for u64 {
     }
 }
 
-/// A file or a part of the kernel. Its build-id and names arrive after its first samples.
+/// A file, a part of the kernel, or a runtime's code. Its build-id and names arrive after its first samples.
 #[derive(Debug)]
 pub(crate) struct Binary {
     pub id: BinaryId,
     pub path: String,
-    pub is_kernel: bool,
+    pub kind: FrameKind,
     build_id: OnceLock<String>,
     key: OnceLock<String>,
     symbols: Mutex<Symbols>,
@@ -50,19 +53,6 @@ pub(crate) struct Binary {
     is_stalled: OnceLock<Arc<AtomicBool>>,
     /// Set if its addresses are file offsets in this other binary, whose names it has.
     original: Option<Arc<Binary>>,
-}
-
-/// Where a file's code lies.
-#[derive(Clone, Debug)]
-pub(crate) struct Segments(Arc<[CodeSegment]>);
-
-impl Segments {
-    pub(crate) fn address_of(&self, offset: FileOffset) -> Option<LinkAddress> {
-        self.0.iter().find_map(|segment| {
-            let inside = offset.0.checked_sub(segment.file_offset.0)?;
-            (inside < segment.size).then(|| LinkAddress(segment.address.0 + inside))
-        })
-    }
 }
 
 /// A binary as frames hold it. Counting atomically for each frame would be a fifth of a sample's cost.
@@ -90,44 +80,22 @@ impl Deref for LocalBinary {
     }
 }
 
-#[derive(Clone, Debug)]
-pub(crate) enum Symbols {
-    Pending,
-    Indexed(Index),
-    /// Its addresses are offsets in the file that has this index.
-    ByOffset(Index, Segments),
-    /// All of it is this one function.
-    Function(Arc<str>),
-    /// All of it is this function of an interpreted program, and an address is a line number.
-    Script(Arc<ScriptFunction>),
-    /// Its addresses are the numbers of frames in generated code.
-    Generated(Arc<JitSymbolizer>),
-    Unavailable,
-}
-
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) struct ScriptFunction {
-    pub name: String,
-    pub file: String,
-    pub first_line: u32,
-}
-
-impl ScriptFunction {
-    /// Line 0 is an unknown one.
-    pub(crate) fn frame_name(&self, line: u32) -> String {
-        let Self { name, file, .. } = self;
-        let file = file.rsplit_once('/').map_or(file.as_str(), |(_, last)| last);
-        if line == 0 { format!("{name} ({file})") } else { format!("{name} ({file}:{line})") }
-    }
-}
-
 impl Binary {
     pub(crate) fn user(path: String, symbols: Symbols) -> Arc<Self> {
         Arc::new(Self::new(path, symbols))
     }
 
+    /// Code that lies in no file. `name` stands for its path.
+    pub(crate) fn runtime(kind: FrameKind, name: &str, symbols: Symbols) -> Arc<Self> {
+        Arc::new(Self { kind, ..Self::new(name.into(), symbols) })
+    }
+
     pub(crate) fn kernel(name: String, build_id: String, symbols: Symbols) -> Arc<Self> {
-        Arc::new(Self { is_kernel: true, build_id: build_id.into(), ..Self::new(name, symbols) })
+        Arc::new(Self {
+            kind: FrameKind::Kernel,
+            build_id: build_id.into(),
+            ..Self::new(name, symbols)
+        })
     }
 
     /// Stands for this binary in frames of which only the file offset is known. It has no build-id,
@@ -145,7 +113,7 @@ impl Binary {
         Self {
             id: BinaryId(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
             path,
-            is_kernel: false,
+            kind: FrameKind::Native,
             build_id: OnceLock::new(),
             key: OnceLock::new(),
             symbols: Mutex::new(symbols),

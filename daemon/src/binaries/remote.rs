@@ -72,10 +72,6 @@ impl Remotes {
         remote.queues.add(file, stage)
     }
 
-    pub(super) fn is_busy(&self) -> bool {
-        self.0.values().any(Remote::is_busy)
-    }
-
     pub(super) fn sweep(&mut self, runner: &Arc<Runner>, now: Timestamp) {
         self.0.retain(|_, remote| {
             remote.watch(runner, now);

@@ -14,6 +14,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::BoolishValueParser;
+use profd_profile::{SampleType, SampleTypes};
 use profd_rpc::{
     LOCAL_SOCKET,
     server::{Address, Protection},
@@ -24,8 +25,8 @@ use serde::Deserialize;
 
 pub(crate) use self::values::switch_from_variable;
 use self::values::{
-    BufferKib, Frequency, LabelName, Mebibytes, Percent, labels_from_variable, parse_label,
-    parse_number, parse_percent, parse_text,
+    BufferKib, Frequency, LabelName, Mebibytes, Percent, WindowLength, labels_from_variable,
+    parse_label, parse_number, parse_percent, parse_text,
 };
 use crate::{
     history::Limits,
@@ -36,19 +37,18 @@ use crate::{
         self, CpuList, ProcessFilter,
         filter::{CgroupPath, Executable, Unit},
     },
-    service::QUERY_BYTES,
+    tally::LONGEST_WINDOW,
 };
 
-pub(crate) const MAX_FREQUENCY: u32 = 10_000;
-/// The rate at which a command is recorded, unless another is asked for.
-pub const COMMAND_FREQUENCY: u32 = 997;
+/// The memory that one answer may take, unless the operator says otherwise.
+pub(crate) const QUERY_BYTES: usize = 256 << 20;
 const DEFAULT_BUDGET: Percent = Percent(1.0);
 const DEFAULT_FILE: &str = "/etc/profd/profd.toml";
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// A system-wide profiling daemon
 ///
-/// Samples the stacks on every CPU, names their frames, and serves profiles over gRPC. `profctl`
+/// Samples the stacks on every CPU, symbolizes them, and serves profiles over gRPC. `profctl`
 /// is its client. SIGHUP reloads the config file.
 #[derive(Clone, clap::Parser)]
 #[command(
@@ -123,6 +123,9 @@ struct Settings {
     /// The share of the machine that sampling may cost, unless a frequency is given [default: 1]
     #[arg(long, env = "PROFD_CPU_BUDGET_PERCENT", value_name = "PCT", value_parser = parse_percent)]
     cpu_budget_percent: Option<Percent>,
+    /// The length of the history's finest windows: 1s, 2s, 5s or 10s [default: 10s]
+    #[arg(long, env = "PROFD_WINDOW", value_name = "LENGTH", value_parser = parse_text::<WindowLength>)]
+    window: Option<WindowLength>,
     /// Also keep the time that threads spend blocked or waiting for a CPU
     #[arg(long, env = "PROFD_OFF_CPU", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
@@ -171,7 +174,7 @@ struct Settings {
     /// The most that the history may take on disk [default: 1024]
     #[arg(long, env = "PROFD_HISTORY_MIB", value_name = "MIB", value_parser = parse_number::<Mebibytes>)]
     history_mib: Option<Mebibytes>,
-    /// How long 10 s windows are kept before they merge into 5 minutes [default: 48]
+    /// How long the finest windows are kept before they merge into 5 minutes [default: 48]
     #[arg(long, env = "PROFD_FULL_RESOLUTION_HOURS", value_name = "HOURS")]
     full_resolution_hours: Option<u16>,
     /// The most memory that the answer to one query may take [default: 256]
@@ -194,7 +197,9 @@ pub(crate) struct Config {
     pub cache: CacheOptions,
     pub rate: Rate,
     pub filter: ProcessFilter,
-    pub off_cpu: bool,
+    /// Those that are always on.
+    pub sample_types: SampleTypes,
+    pub window: Duration,
     pub sampler: sampler::Options,
     pub labels: BTreeMap<String, String>,
 }
@@ -212,6 +217,7 @@ impl Config {
             ("insecure", self.is_insecure != new.is_insecure),
             ("otlp_endpoint or otlp_headers", self.otlp != new.otlp),
             ("state_dir", self.state_dir != new.state_dir),
+            ("window", self.window != new.window),
             ("query_mib", self.query_bytes != new.query_bytes),
             ("cache_dir", self.cache.directory != new.cache.directory),
             ("cache_mib", self.cache.size_limit != new.cache.size_limit),
@@ -281,11 +287,16 @@ impl Flags {
             cfg!(target_os = "macos") || record_dump.is_none(),
             "--dump-records is for macOS; leave it out"
         );
+        let mut sample_types = SampleTypes::from(SampleType::Cpu);
+        if given.off_cpu.or(file.off_cpu) == Some(true) {
+            sample_types.insert(SampleType::OffCpu);
+        }
         let bytes = |kib: BufferKib| kib.0 << 10;
         Ok(Config {
             history,
             filter,
-            off_cpu: given.off_cpu.or(file.off_cpu) == Some(true),
+            sample_types,
+            window: given.window.or(file.window).map_or(LONGEST_WINDOW, |length| length.0),
             query_bytes: given.query_mib.or(file.query_mib).map_or(QUERY_BYTES, Mebibytes::bytes),
             listen,
             http_listen,
@@ -333,7 +344,10 @@ fn read(path: &Path) -> Result<Settings> {
     let name = path.display();
     let text = File::open(path).and_then(|file| io::read_to_string(file.take(MAX_FILE_BYTES + 1)));
     let text = text.with_context(|| format!("cannot read {name} as the config file"))?;
-    ensure!(text.len() as u64 <= MAX_FILE_BYTES, "{name} is over 1 MiB, so it is no config file");
+    ensure!(
+        text.len() as u64 <= MAX_FILE_BYTES,
+        "{name} is over 1 MiB, which is too large for a config file"
+    );
     toml::from_str(&text).map_err(|error| {
         let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
         let line = before.split(|&byte| byte == b'\n').count();

@@ -1,13 +1,12 @@
 //! The values of settings, each checked as it is read.
 
-use std::env;
+use std::{env, time::Duration};
 
 use anyhow::{Result, anyhow};
 use clap::builder::{BoolishValueParser, TypedValueParser};
 use serde::Deserialize;
 
-use super::MAX_FREQUENCY;
-use crate::labels::TASK_LABELS;
+use crate::{labels::TASK_LABELS, pipeline::MAX_FREQUENCY};
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "u32")]
@@ -76,6 +75,20 @@ impl TryFrom<u32> for Mebibytes {
     }
 }
 
+/// A divisor of the longest window, so that hosts with different settings share those boundaries.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct WindowLength(pub Duration);
+
+impl TryFrom<String> for WindowLength {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let seconds = [1, 2, 5, 10].into_iter().find(|it| text.trim() == format!("{it}s"));
+        seconds.map(Duration::from_secs).map(Self).ok_or("the window must be 1s, 2s, 5s or 10s")
+    }
+}
+
 pub(super) fn parse_text<T: TryFrom<String>>(text: &str) -> Result<T, T::Error> {
     text.to_owned().try_into()
 }
@@ -95,7 +108,7 @@ impl TryFrom<String> for LabelName {
         if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
         {
             return Err(format!(
-                "{name:?} is no label name; use letters, digits, `_`, `.` and `-`"
+                "{name:?} is not a valid label name; use letters, digits, `_`, `.` and `-`"
             ));
         }
         if TASK_LABELS.contains(&name.as_str()) {

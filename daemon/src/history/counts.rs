@@ -25,10 +25,10 @@ pub(super) struct Counts {
 impl Counts {
     /// Each id must occur once, in ascending order.
     pub(super) fn pack(rows: &[(u32, Weight)]) -> Vec<u8> {
-        let period = majority(rows.iter().map(|(_, it)| it.nanoseconds / it.samples.max(1)));
+        let period = majority(rows.iter().map(|(_, it)| it.value / it.count.max(1)));
         let mut counts = Self { period, ..Self::default() };
         let mut next = 0;
-        for &(id, Weight { samples, nanoseconds }) in rows {
+        for &(id, Weight { count: samples, value: nanoseconds }) in rows {
             counts.skips.push(id - next);
             counts.samples.push(samples);
             let remainder = nanoseconds.wrapping_sub(samples.wrapping_mul(period));
@@ -54,7 +54,7 @@ impl Counts {
             next += skip + 1;
             let remainder = self.remainders.get(row).copied().unwrap_or(0);
             let nanoseconds = samples.wrapping_mul(self.period).wrapping_add_signed(remainder);
-            (next - 1, Weight { samples, nanoseconds })
+            (next - 1, Weight { count: samples, value: nanoseconds })
         })
     }
 }

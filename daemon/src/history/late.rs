@@ -11,19 +11,11 @@ use std::{
 };
 
 use super::History;
+use crate::binaries::LateSymbols;
 
 const POLL: Duration = Duration::from_millis(2);
 /// How long an answer waits for the writer to take new names.
 const PATIENCE: Duration = Duration::from_secs(2);
-
-/// Gives binaries names that only their processes' files have.
-pub(crate) trait LateSymbols: Send + Sync {
-    /// Returns once all that has been written so far is read, or after a few seconds.
-    fn catch_up(&self);
-
-    /// How often names that had been shown have changed.
-    fn renamings(&self) -> u64;
-}
 
 #[derive(Default)]
 pub(super) struct Late {
@@ -34,7 +26,7 @@ pub(super) struct Late {
 
 impl Late {
     pub(super) fn renamings(&self) -> u64 {
-        self.source.get().map_or(0, |source| source.renamings())
+        self.source.get().map_or(0, |source| source.changes())
     }
 
     pub(super) fn note_taken(&self, renamings: u64) {

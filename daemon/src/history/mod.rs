@@ -42,7 +42,6 @@ use tokio::sync::watch;
 
 pub(crate) use self::{
     cursor::{Cursor, Next},
-    late::LateSymbols,
     naming::HostLabels,
     profile::{Draft, Parts, View},
     reading::{Budget, ReadError, Reading},

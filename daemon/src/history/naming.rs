@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use foldhash::HashMap;
+use profd_profile::FrameKind;
 use profd_symbols::{Detail, demangle};
 use profd_unwind::{FileOffset, LinkAddress};
 
@@ -210,7 +211,7 @@ impl Namer {
             Symbols::Pending | Symbols::Unavailable => return,
             Symbols::Function(name) => vec![Line::only(id(name), id(""))],
             Symbols::Generated(sites) => {
-                let name = sites.name(address);
+                let name = sites.symbolize(address);
                 return self.name_generated(dictionary, frame, name.as_deref().unwrap_or(JIT));
             }
             Symbols::Script(function) => {
@@ -246,6 +247,15 @@ impl Namer {
     }
 }
 
+impl ScriptFunction {
+    /// Line 0 is an unknown one.
+    fn frame_name(&self, line: u32) -> String {
+        let Self { name, file, .. } = self;
+        let file = file.rsplit_once('/').map_or(file.as_str(), |(_, last)| last);
+        if line == 0 { format!("{name} ({file})") } else { format!("{name} ({file}:{line})") }
+    }
+}
+
 impl Line {
     fn only(name: u32, empty: u32) -> Self {
         Self { name, linkage_name: empty, file: empty, number: 0, start: 0 }
@@ -267,7 +277,7 @@ fn describe(binary: &Arc<Binary>) -> (Build, Variant, Symbols) {
         path: binary.path.clone(),
         id: binary.build_id().to_owned(),
         key: binary.key().unwrap_or_default().to_owned(),
-        is_kernel: binary.is_kernel,
+        is_kernel: binary.kind == FrameKind::Kernel,
     };
     (build, variant, names)
 }
@@ -275,11 +285,11 @@ fn describe(binary: &Arc<Binary>) -> (Build, Variant, Symbols) {
 fn describe_marker(marker: Marker) -> (Build, Variant, Symbols) {
     let name = match marker {
         Marker::Truncated => "[truncated]",
-        Marker::Jit => JIT,
-        Marker::Unknown => "[unknown]",
+        Marker::Jit(_) => JIT,
+        Marker::Unknown(_) => "[unknown]",
         Marker::Kernel => "[kernel]",
     };
-    let is_kernel = marker == Marker::Kernel;
+    let is_kernel = marker.kind() == FrameKind::Kernel;
     let build =
         Build { path: if is_kernel { name } else { "" }.into(), is_kernel, ..Build::default() };
     (build, Variant::Function(name.into()), Symbols::Function(name.into()))

@@ -224,10 +224,10 @@ impl Merger {
             for &(_, task, weight) in rows {
                 let new = || self.labels(dictionary, task, view);
                 let labels = *translation.labels.entry(task).or_insert_with(new);
-                self.builder.sample(labels, &stack, weight.samples, weight.nanoseconds);
-                self.summary.samples += weight.samples;
+                self.builder.sample(labels, &stack, weight.count, weight.value);
+                self.summary.samples += weight.count;
                 if stack.last() == Some(&truncated) {
-                    self.summary.truncated_samples += weight.samples;
+                    self.summary.truncated_samples += weight.count;
                 }
             }
             if make_room(&mut self.builder)? == Builder::New {

@@ -5,11 +5,11 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use profd_profile::ProfileType;
+use profd_profile::{ProfileType, SampleType};
 use profd_proto::v1::TimeRange;
 use profd_rpc::losses::Losses;
 
-use crate::{pipeline::WINDOW, tally::Window};
+use crate::tally::{LONGEST_WINDOW as WINDOW, Window};
 
 /// Nanoseconds: a length of time, or a time since the Unix epoch.
 pub(crate) type Nanos = i64;
@@ -103,11 +103,11 @@ impl Numbering {
             duration: nanos(window.duration),
             period: window.tally.finest_period.unwrap_or(0),
             lost: Losses {
-                ticks: window.tally.lost,
-                switches: window.tally.lost_switches,
+                ticks: window.tally.lost[SampleType::Cpu],
+                switches: window.tally.lost[SampleType::OffCpu],
                 either: 0,
             },
-            has_off_cpu: window.tally.has_off_cpu,
+            has_off_cpu: window.tally.collected.contains(SampleType::OffCpu),
             ..Span::default()
         }
     }

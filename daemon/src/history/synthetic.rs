@@ -17,10 +17,9 @@ use super::{
 use crate::{
     binaries::{Binary, Symbols},
     labels::{Cgroup, Image, State, Task},
-    pipeline::WINDOW,
     problems::Problems,
     sampler::TaskName,
-    tally::{Frame, Tally, Window},
+    tally::{Frame, LONGEST_WINDOW as WINDOW, Tally, Window},
 };
 
 const FREQUENCY: u64 = 49;
@@ -91,7 +90,7 @@ impl Host {
                 let (stack, thread) = same[0];
                 let task =
                     &tasks[stack % self.processes][(stack / self.processes + thread) % THREADS];
-                tally.add_many(task, &stacks[stack], same.len() as u64, 1_000_000_000 / FREQUENCY);
+                tally.add_ticks(task, &stacks[stack], same.len() as u64, 1_000_000_000 / FREQUENCY);
             }
             let start = start + WINDOW * sequence;
             let began = std::time::Instant::now();
@@ -115,6 +114,7 @@ impl Host {
                 process_name: TaskName::new(&program),
                 thread_name: TaskName::new(format!("worker{thread}")),
                 cgroup: cgroup.clone(),
+                sample_type: profd_profile::SampleType::Cpu,
                 state: State::OnCpu,
                 ns_per_sample: None,
             })

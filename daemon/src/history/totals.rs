@@ -72,13 +72,13 @@ impl Reading<'_> {
                 if !selector.matches(|name| dictionary.label(task, name)) {
                     continue;
                 }
-                total = total.saturating_add(weight.nanoseconds);
+                total = total.saturating_add(weight.value);
                 let mut add = |text: &str| {
                     let time = times.entry(text.to_owned()).or_insert_with(|| {
                         bytes += text.len() + ENTRY_BYTES;
                         0
                     });
-                    *time = time.saturating_add(weight.nanoseconds);
+                    *time = time.saturating_add(weight.value);
                 };
                 match key {
                     Key::Symbols => dictionary.labels(task).for_each(|(name, _)| add(name)),
@@ -133,10 +133,10 @@ impl Reading<'_> {
                         Slot::Total => {}
                         Slot::Series(place) => {
                             let sum = &mut series[place].nanoseconds[step];
-                            *sum = sum.saturating_add(weight.nanoseconds);
+                            *sum = sum.saturating_add(weight.value);
                         }
                     }
-                    totals[step] = totals[step].saturating_add(weight.nanoseconds);
+                    totals[step] = totals[step].saturating_add(weight.value);
                 }
             };
             counts.each(|sum| steps.of(sum.start) == steps.of(sum.end() - 1), count)

@@ -33,7 +33,11 @@ use super::{
     upkeep::Upkeep,
     volume::{self, Volume},
 };
-use crate::{locks::lock, pipeline::WINDOW, problems::Problems, tally::Window};
+use crate::{
+    locks::lock,
+    problems::Problems,
+    tally::{LONGEST_WINDOW as WINDOW, Window},
+};
 
 const POLL_NAMES: Duration = Duration::from_millis(50);
 /// How long a shutdown waits for the binaries that are being indexed.

@@ -10,8 +10,8 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use profd_profile::NS_PER_SAMPLE;
 pub(crate) use profd_profile::TASK_LABELS;
+use profd_profile::{NS_PER_SAMPLE, SampleType};
 
 pub(crate) use self::{
     cgroup::Cgroup,
@@ -23,7 +23,7 @@ use crate::{
     sampler::{Pid, TaskName},
 };
 
-/// How a task spent the time that is counted for it.
+/// The scheduler's state of a task. It is a plain label, and selects no sample type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum State {
     OnCpu,
@@ -85,8 +85,10 @@ impl Hash for Image {
     }
 }
 
+/// What a row of samples is keyed by, besides its stack.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Task {
+    pub sample_type: SampleType,
     pub image: Arc<Image>,
     pub tid: u32,
     pub process_name: TaskName,

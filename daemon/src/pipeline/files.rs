@@ -105,12 +105,6 @@ impl CodeFile {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Novelty {
-    New,
-    MappedLately,
-}
-
 pub(super) struct Files {
     pub indexer: Indexer,
     problems: Problems,
@@ -126,12 +120,7 @@ impl Files {
     }
 
     /// Keeps a file that has just been mapped from vanishing with its process.
-    pub(super) fn hold(
-        &mut self,
-        system: &dyn System,
-        pids: &[Pid],
-        file: &FileMapping,
-    ) -> Novelty {
+    pub(super) fn hold(&mut self, system: &dyn System, pids: &[Pid], file: &FileMapping) {
         if let Some((held, last_mapped)) = self.held.get_mut(&file.name) {
             // It may be another container's file, which must not stand in the way for long.
             if held.unconfirmed.is_some()
@@ -140,7 +129,7 @@ impl Files {
                 *held = pinned;
             }
             *last_mapped = file.seen;
-            return Novelty::MappedLately;
+            return;
         }
         if let Ok(pinned) = system.pin(pids, file) {
             if self.held.len() >= MAX_HELD {
@@ -149,7 +138,6 @@ impl Files {
             }
             self.held.insert(file.name.clone(), (pinned, file.seen));
         }
-        Novelty::New
     }
 
     /// The file that one of `pids` has mapped. If it is new, compiling it starts.
@@ -182,7 +170,7 @@ impl Files {
                     self.known.insert(key, new.clone());
                     return new;
                 }
-                "too many binaries are in use, or waiting to be compiled".to_owned()
+                "too many binaries are in use, or waiting to be indexed".to_owned()
             }
             Err(error) => error.to_string(),
         };
@@ -212,10 +200,6 @@ impl Files {
             let opened = open(system, pids, file, &code.binary, pinned, code.mount.clone());
             self.indexer.refresh(opened, layout.clone());
         }
-    }
-
-    pub(super) fn has_chores(&self) -> bool {
-        !self.held.is_empty() || self.indexer.has_chores()
     }
 
     /// A sample that waits for one file has yet to ask for those of its callers.

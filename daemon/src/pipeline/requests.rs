@@ -1,131 +1,105 @@
-//! The sampling thread's answers to the service.
+//! What other threads ask of the sampling thread, and its answers.
 
-use profd_profile::{Matcher, Operator};
-use profd_proto::v1::{CpuBudget, Overhead, SampleCounts, SamplingLimit, StatusResponse};
+use profd_profile::{Matcher, Operator, SampleType, SampleTypes};
+use tokio::sync::{mpsc, oneshot};
 
-use super::{Pipeline, Plan, Rate, Refusal, Started, handle::Request, recordings::MAX_RECORDINGS};
+use super::{
+    Delivery, Pipeline, Plan, Rate, RecordingId,
+    aggregator::MAX_RECORDINGS,
+    status::{Status, status},
+};
 use crate::{
-    clock::Timestamp,
-    config::COMMAND_FREQUENCY,
-    sampler::{CpuList, Life, Pid, ProcessFilter},
+    sampler::{Life, Pid, ProcessFilter},
+    tally::Window,
 };
 
-impl Pipeline {
-    /// A reply fails only if whoever asked has gone.
-    pub(super) fn answer(&mut self, request: Request) {
-        match request {
-            Request::Status(reply) => drop(reply.send(self.status())),
-            Request::IsSampling(reply) => {
-                reply.send(self.sampler.cpus() > 0).ok();
-            }
-            Request::SetRate(rate, reply) => {
-                self.budget.rate = rate;
-                reply.send(()).ok();
-            }
-            Request::SetFilter(limit, reply) => {
-                reply.send(self.sampler.set_filter(limit)).ok();
-            }
-            Request::KeepOffCpu(is_wanted, reply) => {
-                reply.send(self.keep_off_cpu(is_wanted)).ok();
-            }
-            Request::Flush(reply) => self.flushes.push((self.now, reply)),
-            Request::OpenWindows(reply) => drop(reply.send(self.windows.peek(self.now))),
-            Request::Record(plan, reply) => drop(reply.send(self.record(plan))),
-            Request::StopRecording(wanted, reply) => {
-                reply.send(self.recordings.stop(|id| id == wanted, self.now)).ok();
-            }
-        }
-    }
+pub(super) type Reply<T> = oneshot::Sender<T>;
 
-    fn record(&mut self, plan: Plan) -> Result<Started, Refusal> {
-        if self.recordings.len() >= MAX_RECORDINGS {
-            return Err(Refusal::TooMany(MAX_RECORDINGS));
-        }
-        let required = plan
-            .selector
-            .matchers()
-            .iter()
-            .filter(|it| it.label() == "pid" && it.operator() == Operator::Equal);
-        let required = required.flat_map(Matcher::values).filter_map(|pid| pid.parse::<Pid>().ok());
-        let system = self.sampler.system();
-        if let Some(pid) = required.chain(plan.tree).find(|&pid| system.life(pid) == Life::Ended) {
-            return Err(Refusal::NoSuchProcess(pid));
-        }
-        if plan.off_cpu {
-            self.attach_to_scheduler().map_err(Refusal::OffCpu)?;
-        }
-        self.set_frequency(plan.frequency).map_err(Refusal::Sampler)?;
-        let tree = plan.tree;
-        let (id, deliveries) = self.recordings.start(plan, Timestamp::now());
-        if let Some(pid) = tree {
-            let recordings = &mut self.processes.entry(pid, self.now).recordings;
-            recordings.retain(|&earlier| self.recordings.is_active(earlier));
-            recordings.push(id);
-            self.off_cpu.waits.join_tree(pid, recordings);
-        }
-        Ok(Started { id, frequency: self.frequency, deliveries })
-    }
+pub(super) enum Request {
+    Status(Reply<Status>),
+    IsSampling(Reply<bool>),
+    SetRate(Rate, Reply<()>),
+    SetFilter(ProcessFilter, Reply<anyhow::Result<()>>),
+    SetAlwaysOn(SampleTypes, Reply<anyhow::Result<()>>),
+    Flush(Reply<()>),
+    OpenWindows(Reply<Vec<Window>>),
+    Record(Plan, Reply<Result<Started, Refusal>>),
+    StopRecording(RecordingId, Reply<bool>),
+}
 
-    /// Says so if the kernel limits the daemon's own rate, or the one at which commands are recorded.
-    fn throttling(&self) -> Option<String> {
-        let limit = self.frequency_limit;
-        (limit < self.budget.rate.highest().max(COMMAND_FREQUENCY)).then(|| {
-            format!(
-                "kernel.perf_event_max_sample_rate limits sampling to {limit} Hz, and CPU times allow for that; raise it for more samples"
-            )
-        })
-    }
+pub(crate) struct Started {
+    pub id: RecordingId,
+    /// The rate in force.
+    pub frequency: u32,
+    /// Dropping it ends the recording.
+    pub deliveries: mpsc::Receiver<Delivery>,
+}
 
-    fn status(&mut self) -> StatusResponse {
-        let (sampler, usage) = (self.sampler.status(), self.sampler.system().usage());
-        let count = |count: usize| count.try_into().unwrap_or(u32::MAX);
-        StatusResponse {
-            sampling: self.sampler.cpus() > 0,
-            sampler: sampler.name.to_owned(),
-            frequency: self.frequency,
-            cpu_budget: match self.budget.rate {
-                Rate::Fixed(_) => None,
-                Rate::Within(limit_percent) => Some(CpuBudget {
-                    limit_percent,
-                    used_percent: self.budget.cost,
-                    full_frequency: self.budget.rate.highest().min(self.frequency_limit),
-                }),
-            },
-            off_cpu: Some(self.off_cpu_status()),
-            limit: describe(&sampler.filter, &sampler.excluded_cpus),
-            cpus: self.sampler.cpus(),
-            processes: count(self.processes.len()),
-            recordings: count(self.recordings.len()),
-            samples: Some(SampleCounts {
-                outside_namespace: sampler.outside_namespace,
-                skipped: sampler.skipped,
-                ..self.quality.counts
-            }),
-            truncation_reasons: self.quality.reasons(),
-            truncating_binaries: self.quality.worst_binaries(),
-            binaries: Some(self.files.indexer.counts()),
-            overhead: Some(Overhead {
-                daemon_cpu: usage.cpu.try_into().ok(),
-                worker_cpu: usage.worker_cpu.try_into().ok(),
-                resident_bytes: usage.resident_bytes,
-                peak_resident_bytes: usage.peak_resident_bytes,
-                ebpf_map_bytes: sampler.kernel_memory_bytes,
-                ebpf_time: sampler.kernel_time.try_into().ok(),
-                ebpf_runs: sampler.kernel_runs,
-            }),
-            runtimes: self.runtimes.all.iter().flat_map(|runtime| runtime.status()).collect(),
-            problems: self.throttling().into_iter().chain(self.problems.recent()).collect(),
-            ..StatusResponse::default()
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error("{0} recordings are running already, which is the limit; wait for one to end")]
+    TooMany(usize),
+    #[error("there is no process {0} on the daemon's host; check the pid, or select by --comm")]
+    NoSuchProcess(Pid),
+    #[error("cannot sample at that rate: {0:#}")]
+    Sampler(anyhow::Error),
+    /// One of its sample types cannot be collected.
+    #[error("{0:#}")]
+    Unavailable(anyhow::Error),
+}
+
+/// A reply fails only if whoever asked has gone.
+pub(super) fn answer(pipeline: &mut Pipeline, request: Request) {
+    let Pipeline { sampler, collectors, aggregator, now, .. } = pipeline;
+    match request {
+        Request::Status(reply) => _ = reply.send(status(pipeline)),
+        Request::IsSampling(reply) => _ = reply.send(sampler.cpus() > 0),
+        Request::SetRate(rate, reply) => {
+            collectors.budget.rate = rate;
+            _ = reply.send(());
+        }
+        Request::SetFilter(filter, reply) => _ = reply.send(sampler.set_filter(filter)),
+        Request::SetAlwaysOn(types, reply) => _ = reply.send(set_always_on(pipeline, types)),
+        Request::Flush(reply) => aggregator.flush(*now, reply),
+        Request::OpenWindows(reply) => _ = reply.send(aggregator.open_windows(*now)),
+        Request::Record(plan, reply) => _ = reply.send(record(pipeline, plan)),
+        Request::StopRecording(id, reply) => {
+            _ = reply.send(aggregator.recordings.stop(|it| it == id, *now));
         }
     }
 }
 
-fn describe(limit: &ProcessFilter, excluded_cpus: &CpuList) -> Option<SamplingLimit> {
-    let limit = SamplingLimit {
-        units: limit.units.iter().map(|it| it.0.to_string()).collect(),
-        cgroups: limit.cgroups.iter().map(|it| it.0.to_string()).collect(),
-        executables: limit.executables.iter().map(|it| it.0.to_string()).collect(),
-        excluded_cpus: excluded_cpus.to_string(),
-    };
-    (limit != SamplingLimit::default()).then_some(limit)
+fn set_always_on(pipeline: &mut Pipeline, types: SampleTypes) -> anyhow::Result<()> {
+    let (collectors, mut context) = pipeline.collectors();
+    collectors.enable(types, &mut context)?;
+    pipeline.aggregator.set_always_on(types | SampleType::Cpu.into(), pipeline.now);
+    Ok(())
+}
+
+fn record(pipeline: &mut Pipeline, plan: Plan) -> Result<Started, Refusal> {
+    if pipeline.aggregator.recordings.len() >= MAX_RECORDINGS {
+        return Err(Refusal::TooMany(MAX_RECORDINGS));
+    }
+    let is_pid = |it: &&Matcher| it.label() == "pid" && it.operator() == Operator::Equal;
+    let pids = plan.selector.matchers().iter().filter(is_pid).flat_map(Matcher::values);
+    let mut required = pids.filter_map(|pid| pid.parse::<Pid>().ok()).chain(plan.tree);
+    let system = pipeline.sampler.system();
+    if let Some(pid) = required.find(|&pid| system.life(pid) == Life::Ended) {
+        return Err(Refusal::NoSuchProcess(pid));
+    }
+    drop(required);
+
+    let (collectors, mut context) = pipeline.collectors();
+    collectors.enable(plan.sample_types, &mut context).map_err(Refusal::Unavailable)?;
+    collectors.raise_frequency(plan.frequency, &mut context).map_err(Refusal::Sampler)?;
+    let Pipeline { processes, collectors, aggregator, clock, now, .. } = pipeline;
+    let tree = plan.tree;
+    let (id, deliveries) = aggregator.recordings.start(plan, clock.clone());
+    if let Some(pid) = tree {
+        let trees = &mut processes.entry(pid, *now).recordings;
+        trees.retain(|&earlier| aggregator.recordings.is_active(earlier));
+        trees.push(id);
+        collectors.join_tree(pid, trees);
+    }
+    Ok(Started { id, frequency: collectors.cpu.frequency(), deliveries })
 }

@@ -8,23 +8,24 @@ mod jit;
 
 use std::sync::Arc;
 
-use profd_proto::v1::RuntimeStatus;
 use profd_symbols::Layout;
 use profd_unwind::RuntimeAddress;
 
-pub(crate) use self::jit::{JitSymbolizer, Kind};
+pub(crate) use self::jit::Kind;
 use crate::{
-    binaries::Binary,
+    binaries::{Binary, LateSymbols},
     clock::Timestamp,
-    history::History,
     labels::Image,
     problems::Problems,
     sampler::{CodeMapping, CodeMetadata, Incarnation, InterpreterStack, Pid, Sampler, System},
     tally::Frame,
 };
 
-pub(crate) fn all(history: &History, problems: &Problems) -> Vec<Box<dyn Runtime>> {
-    vec![Box::new(jit::Jit::new(history, problems)), Box::<cpython::CPython>::default()]
+/// Also gives the source of the symbols that come after their samples.
+pub(crate) fn all(problems: &Problems) -> (Vec<Box<dyn Runtime>>, Arc<dyn LateSymbols>) {
+    let jit = jit::Jit::new(problems);
+    let late_symbols = jit.late_symbols();
+    (vec![Box::new(jit), Box::<cpython::CPython>::default()], late_symbols)
 }
 
 pub(crate) trait Runtime {
@@ -63,18 +64,28 @@ pub(crate) trait Runtime {
     /// A process's main thread has ended. Samples of it may still follow.
     fn exited(&mut self, _: Pid) {}
 
-    /// Whether its sweeps must not be put off.
-    fn has_chores(&self) -> bool {
-        false
-    }
-
-    /// Called about once a second, or in a lull every five.
+    /// Called about once a second.
     fn sweep(&mut self, system: &dyn System, now: Timestamp);
 
     fn status(&self) -> Vec<RuntimeStatus>;
 }
 
-/// When a mapped file is to be compiled, and so to reach [`Runtime::loaded`].
+/// How one installation of a runtime is doing, for `status`.
+#[derive(Clone, Default)]
+pub(crate) struct RuntimeStatus {
+    pub name: String,
+    pub path: String,
+    /// Empty if it has none.
+    pub problem: String,
+    pub pids: Vec<Pid>,
+    /// Those that have all of the runtime's frames.
+    pub samples: u64,
+    pub incomplete_samples: u64,
+    /// Those of the incomplete ones that only lack symbols.
+    pub unnamed_samples: u64,
+}
+
+/// When a mapped file is to be indexed, and so to reach [`Runtime::loaded`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Interest {
     OnceSampled,

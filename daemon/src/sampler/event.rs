@@ -3,6 +3,7 @@
 use std::{borrow::Cow, ops::Range, path::PathBuf};
 
 use profd_ebpf::{interpreter::UnwinderId, rate_limit::Totals};
+use profd_profile::SampleType;
 use profd_symbols::Part;
 use profd_unwind::{Action, Cursor, FileOffset, Leaf, Register, Rule, RuntimeAddress, Saved, Stop};
 
@@ -31,6 +32,7 @@ pub(crate) enum EventKind {
     Exit(Pid),
     Mapped(Pid, Box<CodeMapping>),
     /// Mappings that the process turned out to have, besides those reported before.
+    #[cfg_attr(not(target_os = "macos"), allow(dead_code, reason = "only kperf reports it"))]
     Found(Pid, Box<Snapshot>),
     /// The kernel generated code, or freed it if there is no name.
     KernelCode {
@@ -75,6 +77,15 @@ pub(crate) enum Cause {
     Tick { period_nanoseconds: u64 },
     /// The time that is going to be reported for this wait.
     Wait(WaitId),
+}
+
+impl Cause {
+    pub(crate) fn sample_type(self) -> SampleType {
+        match self {
+            Self::Tick { .. } => SampleType::Cpu,
+            Self::Wait(_) => SampleType::OffCpu,
+        }
+    }
 }
 
 /// One stay of one thread off the CPUs.
@@ -164,6 +175,7 @@ pub(crate) struct CodeMetadata {
 
 /// Frame pointers skip the caller of a leaf that has no frame. This is that call, if it has none.
 #[derive(Clone, Copy)]
+#[cfg_attr(not(target_os = "macos"), allow(dead_code, reason = "only kperf reports it"))]
 pub(crate) enum LeafCaller {
     InLinkRegister(RuntimeAddress),
     OnTopOfStack(RuntimeAddress),

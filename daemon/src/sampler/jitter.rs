@@ -23,6 +23,7 @@ pub(super) struct Jitter {
 }
 
 /// One timer's setting until its next restart.
+#[cfg(any(test, target_os = "macos"))]
 pub(super) struct SingleTimer {
     pub period: Duration,
     /// The time that each tick stands for.
@@ -52,6 +53,7 @@ impl Jitter {
     }
 
     /// For a system with one timer, whose ticks then differ in weight.
+    #[cfg(any(test, target_os = "macos"))]
     pub(super) fn single_timer(&mut self) -> SingleTimer {
         let (period, ticks) = (self.period(), self.ticks());
         let restart_after = period * ticks + period / 2;

@@ -1,4 +1,4 @@
-//! The one door to the operating system. Nothing beyond it knows which one this is.
+//! The interface to the operating system. No other module knows which one this is.
 
 mod cpu_list;
 #[cfg(target_os = "linux")]
@@ -7,17 +7,18 @@ mod event;
 mod features;
 pub(crate) mod filter;
 mod jitter;
-#[cfg_attr(not(target_os = "macos"), allow(dead_code, reason = "only its tests use it"))]
+#[cfg(any(test, target_os = "macos"))]
+#[cfg_attr(not(target_os = "macos"), allow(dead_code, reason = "its tests use only a part of it"))]
 mod kperf;
 #[cfg(target_os = "linux")]
 mod linux;
 mod stack_copy;
 mod system;
+mod wait;
 
 use std::{ops::Range, os::fd::BorrowedFd, path::PathBuf, sync::Arc, time::Duration};
 
 use profd_ebpf::interpreter::Interpreter;
-pub(crate) use profd_ebpf::routine::RoutineNames;
 use profd_symbols::Layout;
 use profd_unwind::{Inference, LinkAddress, RuntimeAddress};
 
@@ -26,6 +27,7 @@ pub use self::features::KernelSupport;
 pub(crate) use self::kperf::run_guardian_if_asked;
 pub(crate) use self::{
     cpu_list::CpuList, event::*, filter::ProcessFilter, stack_copy::StackCopy, system::*,
+    wait::Woken,
 };
 use crate::clock::Timestamp;
 
@@ -100,22 +102,9 @@ pub(crate) trait Sampler: Send {
     /// What taking samples has cost the interrupted CPUs so far.
     fn time_in_kernel(&self) -> Duration;
 
-    /// Becomes readable when there are events that should not wait for the next routine drain.
-    /// `None` if there are some already. Ask for it just before each wait.
-    fn doorbell(&mut self) -> Option<BorrowedFd<'_>>;
-
-    /// Like the doorbell, but deaf to process events. `None` if they come too fast to be left alone.
-    fn alarm(&self) -> Option<BorrowedFd<'_>> {
-        None
-    }
-
-    /// From now on, misses in processes with these names ring neither.
-    fn set_routine(&mut self, _: RoutineNames) {}
-
-    /// When such events may have come although the doorbell has not rung.
-    fn drain_by(&self) -> Timestamp {
-        Timestamp::NEVER
-    }
+    /// Sleeps until it is time to drain: events need handling, `waker` is readable, or `deadline`
+    /// has come. While events are many, it may overshoot the deadline by one polling interval.
+    fn wait(&mut self, deadline: Timestamp, waker: BorrowedFd) -> Woken;
 
     /// Appends the events so far, in no particular order. If it leaves some, it must be called again.
     fn drain(&mut self, events: &mut Vec<Event>) -> Drained;

@@ -19,9 +19,6 @@ use crate::{
     pipeline::{Profiler, RecordingId, Stopped},
 };
 
-/// The memory that one answer may take, unless the operator says otherwise.
-pub(crate) const QUERY_BYTES: usize = 256 << 20;
-
 #[derive(Clone)]
 pub(crate) struct Service {
     profiler: Profiler,

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     history::{Range, ReadError, Reading, TimelinePlan, since_epoch},
-    pipeline::WINDOW,
+    tally::LONGEST_WINDOW as WINDOW,
 };
 
 /// How long a query waits for names.

@@ -2,6 +2,7 @@
 
 use std::{os::unix::fs::MetadataExt, sync::Arc, time::Duration};
 
+use profd_profile::{ProfileType, SampleType, SampleTypes};
 use profd_proto::v1::{
     ProcessTree, RecordRequest, RecordResponse, RecordingStarted, record_response::Event,
 };
@@ -14,9 +15,8 @@ use super::{
     answer::{Answer, Attempt, Encoder, WhenFull},
 };
 use crate::{
-    config::MAX_FREQUENCY,
     history::View,
-    pipeline::{Delivery, Plan, Refusal, Started},
+    pipeline::{Delivery, MAX_FREQUENCY, Plan, Refusal, Started},
     sampler::Pid,
     tally::Window,
 };
@@ -42,15 +42,19 @@ pub(super) async fn record(
         duration: request::duration("duration", request.duration, SHORTEST_DURATION)?,
         interval,
         frequency: request.frequency,
-        selector: view.criteria.to_selector(),
+        selector: view.criteria.selector.clone(),
         tree: request.tree.map(tree_root).transpose()?,
-        off_cpu: view.criteria.profile_type.has_off_cpu(),
+        sample_types: SampleTypes::of(match view.criteria.profile_type {
+            ProfileType::Cpu => &[SampleType::Cpu],
+            ProfileType::OffCpu => &[SampleType::OffCpu],
+            ProfileType::Wall => &[SampleType::Cpu, SampleType::OffCpu],
+        }),
     };
     let admitted = service.streams.admit()?;
     let started = service.profiler.record(plan).await?.map_err(|refusal| match refusal {
         Refusal::TooMany(_) => Status::resource_exhausted(refusal.to_string()),
         Refusal::NoSuchProcess(_) => Status::not_found(refusal.to_string()),
-        Refusal::Sampler(_) | Refusal::OffCpu(_) => {
+        Refusal::Sampler(_) | Refusal::Unavailable(_) => {
             Status::failed_precondition(refusal.to_string())
         }
     })?;

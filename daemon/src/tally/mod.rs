@@ -1,4 +1,4 @@
-//! Counts stacks by task. Frames are addresses here; the history names them.
+//! Counts stacks by task. Frames are addresses here; they are symbolized later.
 
 mod shares;
 
@@ -12,6 +12,7 @@ use std::{
 use foldhash::{HashMap, fast::RandomState};
 use indexmap::IndexSet;
 use profd_ebpf::rate_limit::Sum;
+use profd_profile::{BySampleType, FrameKind, SampleTypes};
 use profd_unwind::LinkAddress;
 
 pub(crate) use self::shares::DrawnWait;
@@ -21,6 +22,8 @@ use crate::{
     labels::Task,
 };
 
+/// No window of the history is longer. The setting `window` can shorten them.
+pub(crate) const LONGEST_WINDOW: Duration = Duration::from_secs(10);
 /// About 50 MiB, and up to twice that while the window is open. Samples past it are counted as lost.
 const MAX_ENTRIES: usize = 1 << 20;
 const ENTRY_BYTES: usize = 48;
@@ -39,11 +42,28 @@ pub(crate) enum Marker {
     /// The root of a stack that could not be followed to its real one.
     Truncated,
     /// Anonymous executable memory.
-    Jit,
-    /// A leaf outside every known mapping.
-    Unknown,
+    Jit(FrameKind),
+    /// A leaf outside every known mapping, or an interpreted function that was not described.
+    Unknown(FrameKind),
     /// Any number of kernel frames whose addresses are hidden or unknown.
     Kernel,
+}
+
+impl Marker {
+    pub(crate) fn kind(self) -> FrameKind {
+        match self {
+            Self::Truncated => FrameKind::Truncation,
+            Self::Jit(kind) | Self::Unknown(kind) => kind,
+            Self::Kernel => FrameKind::Kernel,
+        }
+    }
+}
+
+impl Frame {
+    /// Whether it is in generated code, and no runtime has identified it yet.
+    pub(crate) fn is_jit_marker(&self) -> bool {
+        matches!(self, Self::Marker(Marker::Jit(_)))
+    }
 }
 
 /// A [`Frame`] inside a tally, which holds its binary.
@@ -64,7 +84,8 @@ impl FrameKey {
     fn bits(self) -> u128 {
         let (binary, address) = match self {
             Self::Code(binary, address) => (binary.into(), address.0),
-            Self::Marker(marker) => (u64::MAX, marker as u64),
+            Self::Marker(Marker::Unknown(kind)) => (u64::MAX - 1, kind as u64),
+            Self::Marker(marker) => (u64::MAX, marker.kind() as u64),
         };
         u128::from(binary) << 64 | u128::from(address)
     }
@@ -75,14 +96,16 @@ pub(crate) type StackId = Option<u32>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Weight {
-    pub samples: u64,
-    pub nanoseconds: u64,
+    /// How many samples.
+    pub count: u64,
+    /// Their sum, in the unit of their sample type.
+    pub value: u64,
 }
 
 impl AddAssign for Weight {
     fn add_assign(&mut self, other: Self) {
-        self.samples += other.samples;
-        self.nanoseconds += other.nanoseconds;
+        self.count += other.count;
+        self.value += other.value;
     }
 }
 
@@ -103,18 +126,16 @@ pub(crate) struct Tally {
     drawn_stacks: usize,
     /// The period of the highest rate in force.
     pub finest_period: Option<u64>,
-    /// Ticks that were dropped.
-    pub lost: u64,
-    /// Stacks and ends of waits that were dropped.
-    pub lost_switches: u64,
-    /// Whether time off the CPUs was collected, which it may have been although no row has any.
-    pub has_off_cpu: bool,
+    /// The samples that were dropped.
+    pub lost: BySampleType<u64>,
+    /// A type can have been collected although no row has it.
+    pub collected: SampleTypes,
 }
 
 /// What was counted in a stretch of time.
 #[derive(Clone, Debug)]
 pub(crate) struct Window {
-    /// Counts the windows of one series, whatever the wall clock does.
+    /// Counts the windows of one sequence, whatever the wall clock does.
     pub sequence: u64,
     pub start: SystemTime,
     pub duration: Duration,
@@ -136,44 +157,37 @@ pub(crate) struct Row {
 }
 
 impl Tally {
-    pub(crate) fn add(&mut self, task: &Task, leaf_first: &[Frame], period_nanoseconds: u64) {
-        self.add_many(task, leaf_first, 1, period_nanoseconds);
+    pub(crate) fn new(collected: SampleTypes) -> Self {
+        Self { collected, ..Self::default() }
     }
 
-    pub(crate) fn add_many(
-        &mut self,
-        task: &Task,
-        leaf_first: &[Frame],
-        samples: u64,
-        period: u64,
-    ) {
+    /// Says whether there was room. If not, the samples count as lost.
+    pub(crate) fn add(&mut self, task: &Task, leaf_first: &[Frame], more: Weight) -> bool {
+        self.collected.insert(task.sample_type);
         let may_grow = self.entries() < MAX_ENTRIES;
         let Some(weight) = self.weight(task, leaf_first, may_grow) else {
-            self.lost += samples;
-            return;
+            self.lost[task.sample_type] += more.count.max(1);
+            return false;
         };
-        *weight += Weight { samples, nanoseconds: samples * period };
-        self.finest_period = Some(period.min(self.finest_period.unwrap_or(u64::MAX)));
+        *weight += more;
+        true
     }
 
-    /// Adds time off a CPU, whose samples are switches and say nothing of the rate.
-    pub(crate) fn add_wait(&mut self, task: &Task, leaf_first: &[Frame], more: Weight) {
-        self.has_off_cpu = true;
-        let may_grow = self.entries() < MAX_ENTRIES;
-        match self.weight(task, leaf_first, may_grow) {
-            Some(weight) => *weight += more,
-            None => self.lost_switches += 1,
+    /// Adds timer ticks, each of which stands for `period` nanoseconds.
+    pub(crate) fn add_ticks(&mut self, task: &Task, leaf_first: &[Frame], count: u64, period: u64) {
+        if self.add(task, leaf_first, Weight { count, value: count * period }) {
+            self.finest_period = Some(period.min(self.finest_period.unwrap_or(u64::MAX)));
         }
     }
 
     /// Adds the exact time of some of a task's sampled waits, drawn or not.
     pub(crate) fn add_sampled_waits(&mut self, task: &Task, sum: Sum) {
-        self.has_off_cpu = true;
+        self.collected.insert(task.sample_type);
         let may_grow = self.entries() < MAX_ENTRIES;
         match self.sampled_waits.get_mut(task) {
             Some(waits) => waits.add_total(sum),
             None if may_grow => self.sampled_waits.entry(task.clone()).or_default().add_total(sum),
-            None => self.lost_switches += 1,
+            None => self.lost[task.sample_type] += 1,
         }
     }
 
@@ -184,7 +198,7 @@ impl Tally {
         let is_known =
             stack.zip(self.sampled_waits.get(task)).is_some_and(|(it, waits)| waits.has(it));
         let Some(stack) = stack.filter(|_| is_known || may_grow) else {
-            self.lost_switches += 1;
+            self.lost[task.sample_type] += 1;
             return;
         };
         self.drawn_stacks += usize::from(!is_known);
@@ -303,6 +317,7 @@ impl Tally {
 
 #[cfg(test)]
 mod tests {
+    use profd_profile::SampleType;
     use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
     use super::*;
@@ -320,6 +335,7 @@ mod tests {
             process_name: name,
             thread_name: name,
             cgroup: None,
+            sample_type: SampleType::Cpu,
             state: State::OnCpu,
             ns_per_sample: None,
         }
@@ -336,10 +352,10 @@ mod tests {
             for (tid, addresses, period) in samples {
                 let addresses = addresses.into_iter().map(LinkAddress);
                 let frames: Vec<_> = addresses.clone().map(|at| Frame::Code(binary.clone().into(), at)).collect();
-                tally.add(&task(&image, tid), &frames, period);
+                tally.add_ticks(&task(&image, tid), &frames, 1, period);
                 let keys: Vec<_> = addresses.map(|at| FrameKey::Code(binary.id, at)).collect();
                 let weight = expected.entry((tid, keys)).or_default();
-                *weight = Weight { samples: weight.samples + 1, nanoseconds: weight.nanoseconds + period };
+                *weight = Weight { count: weight.count + 1, value: weight.value + period };
             }
             let tids: Vec<_> = tally.tasks().map(|task| task.tid).collect();
             let nodes: Vec<_> = tally.nodes().collect();
@@ -355,9 +371,9 @@ mod tests {
         let binaries = ["a", "b"].map(|path| Binary::user(path.into(), Symbols::Unavailable));
         let (mut tally, task) = (Tally::default(), task(&Image::new(1), 1));
         for binary in binaries.iter().cycle().take(6) {
-            tally.add(&task, &[Frame::Code(binary.clone().into(), LinkAddress(1))], 1);
+            tally.add_ticks(&task, &[Frame::Code(binary.clone().into(), LinkAddress(1))], 1, 1);
         }
-        assert_eq!(tally.rows().map(|row| row.weight.samples).collect::<Vec<_>>(), [3, 3]);
+        assert_eq!(tally.rows().map(|row| row.weight.count).collect::<Vec<_>>(), [3, 3]);
     }
 
     #[test]
@@ -366,10 +382,12 @@ mod tests {
             (Binary::user("a".into(), Symbols::Unavailable), task(&Image::new(1), 1));
         let stack = |leaf: u64| vec![Frame::Code(binary.clone().into(), LinkAddress(leaf)); 1024];
         let mut tally = Tally::default();
-        (0..1100).for_each(|leaf| tally.add(&task, &stack(leaf), 1));
-        let lost = tally.lost;
-        tally.add(&task, &stack(0), 1);
-        assert!(lost > 0 && tally.lost == lost && tally.entries() < MAX_ENTRIES + 1030);
-        assert_eq!(tally.rows().map(|row| row.weight.samples).sum::<u64>() + lost, 1101);
+        (0..1100).for_each(|leaf| tally.add_ticks(&task, &stack(leaf), 1, 1));
+        let lost = tally.lost[SampleType::Cpu];
+        tally.add_ticks(&task, &stack(0), 1, 1);
+        assert!(
+            lost > 0 && tally.lost[SampleType::Cpu] == lost && tally.entries() < MAX_ENTRIES + 1030
+        );
+        assert_eq!(tally.rows().map(|row| row.weight.count).sum::<u64>() + lost, 1101);
     }
 }

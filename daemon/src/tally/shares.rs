@@ -39,7 +39,7 @@ struct Estimate {
 
 impl SampledWaits {
     pub(super) fn add_total(&mut self, sum: Sum) {
-        self.total += Weight { samples: sum.switches, nanoseconds: sum.nanoseconds };
+        self.total += Weight { count: sum.switches, value: sum.nanoseconds };
         self.variance += sum.variance as f64 * VARIANCE_UNIT as f64;
     }
 
@@ -48,10 +48,10 @@ impl SampledWaits {
         stack: StackId,
         DrawnWait { once, overhead, weight }: DrawnWait,
     ) {
-        let lengths = [once.nanoseconds, once.nanoseconds.saturating_sub(overhead)];
+        let lengths = [once.value, once.value.saturating_sub(overhead)];
         for (estimate, length) in self.drawn.entry(stack).or_default().iter_mut().zip(lengths) {
             let (length, weight) = (length as f64, weight as f64);
-            estimate.switches += weight * once.samples as f64;
+            estimate.switches += weight * once.count as f64;
             estimate.nanoseconds += weight * length;
             estimate.variance += weight * (weight - 1.0) * length * length;
         }
@@ -62,7 +62,7 @@ impl SampledWaits {
     fn were_lengthened(&self) -> bool {
         let [timed, net] =
             [0, 1].map(|it| self.drawn.values().map(|both| both[it].nanoseconds).sum::<f64>());
-        let total = self.total.nanoseconds as f64;
+        let total = self.total.value as f64;
         net > 0.0 && timed - total > (SIGNIFICANT * self.variance.sqrt()).max(total - net)
     }
 
@@ -83,19 +83,19 @@ impl SampledWaits {
         // takes that bias out.
         let estimated: f64 = drawn.iter().map(|(_, it)| it.nanoseconds).sum();
         let by_time = || drawn.iter().map(|(_, it)| it.nanoseconds + it.variance / estimated);
-        let times = apportion(self.total.nanoseconds, by_time());
+        let times = apportion(self.total.value, by_time());
         let switches = if drawn.iter().any(|(_, it)| it.switches > 0.0) {
-            apportion(self.total.samples, drawn.iter().map(|(_, it)| it.switches))
+            apportion(self.total.count, drawn.iter().map(|(_, it)| it.switches))
         } else {
-            apportion(self.total.samples, by_time())
+            apportion(self.total.count, by_time())
         };
         // The thread's own figure also knows of the rare long waits that no draw has met.
-        let typical = self.variance / self.total.nanoseconds.max(1) as f64;
+        let typical = self.variance / self.total.value.max(1) as f64;
         let share = |((&(stack, estimate), nanoseconds), samples): ((&(_, Estimate), _), _)| {
-            let own = estimate.variance / estimate.nanoseconds * self.total.nanoseconds as f64
-                / estimated;
+            let own =
+                estimate.variance / estimate.nanoseconds * self.total.value as f64 / estimated;
             let value = NsPerSample::near(typical.max(own));
-            (stack, Weight { samples, nanoseconds }, value)
+            (stack, Weight { count: samples, value: nanoseconds }, value)
         };
         let shares = drawn.iter().zip(times).zip(switches).map(share);
         shares.filter(|(_, weight, _)| *weight != Weight::default()).collect()

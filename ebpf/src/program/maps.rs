@@ -7,7 +7,6 @@ use aya_ebpf::{
 use profd_ebpf::{
     interpreter::{InterpreterEntry, MAX_INTERPRETERS},
     records::Counter,
-    routine::RoutineNames,
     rules::{BLOCK_WORDS, Chunk, MAX_CHUNKS, MAX_PROCESSES, POOL_BLOCKS, ProcessEntry},
     settings::Settings,
 };
@@ -19,8 +18,9 @@ pub(crate) static PROCESSES: HashMap<u32, ProcessEntry> =
 pub(crate) static CHUNKS: HashMap<u64, Chunk> = HashMap::with_max_entries(MAX_CHUNKS, 0);
 #[map]
 pub(crate) static POOL: Array<[u64; BLOCK_WORDS]> = Array::with_max_entries(POOL_BLOCKS, 0);
+/// Not 0 while the daemon polls the ring on a timer. A miss then does not wake it.
 #[map]
-pub(crate) static ROUTINE: Array<RoutineNames> = Array::with_max_entries(1, 0);
+pub(crate) static POLLING: Array<u64> = Array::with_max_entries(1, 0);
 /// How many switches a second are recorded for each thread. 0 has a census forget all threads.
 #[map]
 pub(crate) static SWITCH_RATE: Array<u64> = Array::with_max_entries(1, 0);

@@ -150,7 +150,7 @@ proptest! {
         for windows in windows.chunks(group) {
             let mut sums = Sums::default();
             for window in windows {
-                let row = |(&id, &(samples, nanoseconds))| (id, Weight { samples, nanoseconds });
+                let row = |(&id, &(samples, nanoseconds))| (id, Weight { count: samples, value: nanoseconds });
                 let rows: Vec<_> = window.iter().map(row).collect();
                 for &(id, weight) in &rows {
                     *expected.entry(id).or_default() += weight;

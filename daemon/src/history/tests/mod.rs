@@ -113,12 +113,13 @@ impl Rig {
                 process_name: name,
                 thread_name: name,
                 cgroup: None,
+                sample_type: profd_profile::SampleType::Cpu,
                 state: State::OnCpu,
                 ns_per_sample: None,
             };
             let frame =
                 |&address: &u64| Frame::Code(self.binary.clone().into(), LinkAddress(address));
-            tally.add(&task, &stack.iter().rev().map(frame).collect::<Vec<_>>(), *period);
+            tally.add_ticks(&task, &stack.iter().rev().map(frame).collect::<Vec<_>>(), 1, *period);
         }
         let (start, length) = (wall(self.now.wall), 10 * SECOND - self.now.wall % (10 * SECOND));
         self.pass(length);

@@ -4,6 +4,8 @@ use profd_profile::{Criteria, Measure, ProfileType};
 use profd_proto::v1::LabelFilter;
 use profd_rpc::{losses::Losses, summary::saved_losses};
 
+use profd_profile::SampleType;
+
 use super::*;
 use crate::{
     history::{
@@ -25,10 +27,10 @@ impl Rig {
             let mut window = self.window(&[(1, vec![1], ON_CPU)]);
             if has_off_cpu {
                 let task = window.tally.tasks().next().unwrap().clone();
-                window.tally.add_wait(
-                    &Task { state: State::Blocked, ..task },
+                window.tally.add(
+                    &Task { sample_type: SampleType::OffCpu, state: State::Blocked, ..task },
                     &[],
-                    Weight { samples: 0, nanoseconds: BLOCKED },
+                    Weight { count: 0, value: BLOCKED },
                 );
             }
             self.history.add(window);
@@ -99,8 +101,8 @@ fn each_type_has_its_own_losses_and_older_windows_keep_theirs() {
         let mut rig = Rig::start_at(Some(directory.path()), Limits::default(), START);
         for _ in 0..40 {
             let mut window = rig.window(&[(1, vec![1], ON_CPU)]);
-            (window.tally.has_off_cpu, window.tally.lost, window.tally.lost_switches) =
-                (true, 3, 100);
+            window.tally.collected.insert(SampleType::OffCpu);
+            (window.tally.lost[SampleType::Cpu], window.tally.lost[SampleType::OffCpu]) = (3, 100);
             rig.history.add(window);
         }
         rig.work();

@@ -7,6 +7,7 @@ use profd_ebpf::{
     cpython::{Description, TextShape},
     interpreter::METADATA_AGE_BITS,
 };
+use profd_profile::FrameKind;
 use profd_unwind::LinkAddress;
 use zerocopy::FromBytes;
 
@@ -56,7 +57,8 @@ impl Function {
         // From 3.13 on, this one stands between a class's caller and the real `__init__`.
         let is_trampoline = name == "__init__" && file == name;
         let function = ScriptFunction { name, file, first_line: description.first_line };
-        let binary = Binary::user("[python]".into(), Symbols::Script(function.into()));
+        let binary =
+            Binary::runtime(FrameKind::Python, "[python]", Symbols::Script(function.into()));
         Some(Self { binary: (!is_trampoline).then(|| binary.into()), lines, bytes, described: now })
     }
 }

@@ -1,5 +1,7 @@
 //! Puts Python's frames in place of the native frames that evaluate them.
 
+use profd_profile::FrameKind;
+
 use crate::{
     runtimes::Stack,
     tally::{Frame, Marker},
@@ -45,7 +47,7 @@ pub(super) fn interleave(
     }
     if !are_placed {
         // The native walk ended early. The gap keeps Python's next frame from seeming its caller.
-        stack.frames.push(Frame::Marker(Marker::Unknown));
+        stack.frames.push(Frame::Marker(Marker::Unknown(FrameKind::Native)));
         stack.frames.extend(calls.flat_map(|call| call.frames));
     }
     are_placed && !is_cut_off

@@ -19,11 +19,11 @@ use profd_ebpf::{
     cpython::{CUT_OFF, END_OF_CALL, Settings},
     interpreter::{Interpreter, UnwinderId},
 };
-use profd_proto::v1::RuntimeStatus;
+use profd_profile::FrameKind;
 use profd_symbols::Landmark;
 
 use self::{functions::Functions, interleave::Call, offsets::Build};
-use super::{Interest, Loaded, Runtime, Stack};
+use super::{Interest, Loaded, Runtime, RuntimeStatus, Stack};
 use crate::{
     binaries::{Binary, BinaryId},
     clock::Timestamp,
@@ -206,7 +206,7 @@ impl CPython {
                 }),
                 _ => match self.functions.get(interpreted.fork_group, id) {
                     Some(function) => frames.extend(function.frame(value)),
-                    None => frames.push(Frame::Marker(Marker::Unknown)),
+                    None => frames.push(Frame::Marker(Marker::Unknown(FrameKind::Python))),
                 },
             }
         }

@@ -10,8 +10,8 @@ use std::{
 
 use super::{
     Kind,
+    frame_table::FrameTable,
     hotspot::Probe,
-    jit_frames::FrameTable,
     listing::{FileState, Listing},
     memory::Share,
     search::Search,

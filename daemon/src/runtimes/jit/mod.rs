@@ -4,8 +4,8 @@
 //! thread (`reader`) follows each process's file (`search`), and gives the sites their names.
 
 mod follower;
+mod frame_table;
 mod hotspot;
-mod jit_frames;
 mod jitdump;
 mod listing;
 mod memory;
@@ -23,16 +23,19 @@ mod unnamed;
 use std::{sync::Arc, time::Duration};
 
 use foldhash::HashMap;
-use profd_proto::v1::RuntimeStatus;
+use profd_profile::FrameKind;
 
-pub(crate) use self::jit_frames::JitSymbolizer;
 use self::{
-    follower::Follower, listing::FileState, memory::Share, process::Process, reader::Reader,
+    follower::Follower,
+    listing::FileState,
+    memory::Share,
+    process::{Following, Phase, Process},
+    reader::Reader,
 };
-use super::{FramePointers, Interest, Runtime, Stack};
+use super::{FramePointers, Interest, Runtime, RuntimeStatus, Stack};
 use crate::{
+    binaries::LateSymbols,
     clock::Timestamp,
-    history::History,
     labels::Image,
     locks::lock,
     problems::Problems,
@@ -71,6 +74,14 @@ impl Kind {
         }
     }
 
+    fn frame_kind(self) -> FrameKind {
+        match self {
+            Self::Node => FrameKind::V8,
+            Self::Jvm => FrameKind::Jvm,
+            Self::Other => FrameKind::Jit,
+        }
+    }
+
     /// What holds until a process's own settings are known.
     fn frame_pointers(self) -> FramePointers {
         match self {
@@ -97,9 +108,8 @@ pub(super) struct Jit {
 }
 
 impl Jit {
-    pub(super) fn new(history: &History, problems: &Problems) -> Self {
+    pub(super) fn new(problems: &Problems) -> Self {
         let reader = Reader::new(problems.clone());
-        history.consult(reader.clone());
         Self {
             processes: HashMap::default(),
             running: HashMap::default(),
@@ -112,10 +122,14 @@ impl Jit {
         }
     }
 
+    pub(super) fn late_symbols(&self) -> Arc<dyn LateSymbols> {
+        self.reader.clone()
+    }
+
     fn entry(&mut self, image: &Arc<Image>) -> Option<&mut Process> {
         if !self.processes.contains_key(image) {
             if self.processes.len() >= MAX_PROCESSES {
-                self.processes.retain(|_, process| process.ended.is_none());
+                self.processes.retain(|_, process| !matches!(process.phase, Phase::Ended(_)));
             }
             if self.processes.len() >= MAX_PROCESSES {
                 self.problems.report("too many processes have generated code; some have no names");
@@ -126,13 +140,14 @@ impl Jit {
         Some(self.processes.entry(image.clone()).or_default())
     }
 
-    /// Takes hold of the place where a process keeps its map, which may soon be out of reach.
+    /// Opens a process's `/tmp` while it lives, and starts to read its perf map.
     fn follow(&mut self, system: &dyn System, image: &Arc<Image>, now: Timestamp) -> Option<()> {
-        let is_due = |process: &Process| {
-            !process.is_followed && process.ended.is_none() && now >= process.next_try
-        };
-        let process = self.processes.get_mut(image).filter(|it| is_due(it))?;
-        process.next_try = now + IDLE_POLL_INTERVAL;
+        let process = self.processes.get_mut(image)?;
+        match (&mut process.following, process.phase) {
+            (Following::Active(_), _) | (_, Phase::Ended(_)) => return None,
+            (Following::Inactive { retry_at, .. }, _) if now < *retry_at => return None,
+            (Following::Inactive { retry_at, .. }, _) => *retry_at = now + IDLE_POLL_INTERVAL,
+        }
         let Some(process_tmp) = system.process_tmp(image.pid) else {
             let is_refused = process.kind != Kind::Other && system.life(image.pid) != Life::Ended;
             if is_refused && process.sampled.is_some() && cfg!(target_os = "linux") {
@@ -146,9 +161,10 @@ impl Jit {
         let process = self.processes.get_mut(image)?;
         let follower =
             Follower::new(image.pid, process_tmp, process.kind, self.table_memory.another());
-        self.reader.add(process.follower.insert(Arc::new(follower)));
+        let follower = Arc::new(follower);
+        self.reader.add(&follower);
         self.followed.push(image.clone());
-        process.is_followed = true;
+        process.following = Following::Active(follower);
         process.update_follower(system, image.pid, &self.reader);
         Some(())
     }
@@ -156,14 +172,14 @@ impl Jit {
     fn make_room(&mut self, now: Timestamp) -> Option<()> {
         #[allow(clippy::mutable_key_type, reason = "an image is hashed by its address")]
         let processes = &mut self.processes;
-        self.followed.retain(|image| processes.get(image).is_some_and(|it| it.is_followed));
+        self.followed.retain(|image| processes.get(image).is_some_and(Process::is_followed));
         if self.followed.len() < MAX_FOLLOWED {
             return Some(());
         }
         let last_use = |image: &Arc<Image>| {
             let process = &processes[image];
             let sampled = process.sampled.map_or_else(Timestamp::default, |(_, last)| last);
-            (!process.has_lost_main_thread).then_some(sampled)
+            (process.phase == Phase::Running).then_some(sampled)
         };
         let idlest = self.followed.iter().min_by_key(|image| last_use(image));
         let Some(image) = idlest.filter(|image| last_use(image) < Some(now - IDLE_POLL_INTERVAL))
@@ -175,8 +191,7 @@ impl Jit {
         };
         let process = processes.get_mut(image)?;
         process.stop_following(&self.reader);
-        process.next_try = Timestamp::default();
-        if !process.has_lost_main_thread {
+        if process.phase == Phase::Running {
             process.forget_follower();
         }
         Some(())
@@ -185,8 +200,7 @@ impl Jit {
     fn end(&mut self, pid: Pid, now: Timestamp) {
         if let Some(process) = self.running.remove(&pid).and_then(|it| self.processes.get_mut(&it))
         {
-            process.stop_following(&self.reader);
-            process.ended = Some(now);
+            process.end(&self.reader, now);
         }
     }
 }
@@ -213,7 +227,7 @@ impl Runtime for Jit {
                 None if dump.is_some() => process.dump = file.cloned(),
                 None => process.has_generated_code = true,
             }
-            if process.is_followed {
+            if process.is_followed() {
                 if let Some(process) = self.processes.get_mut(image) {
                     process.update_follower(system, image.pid, &self.reader);
                 }
@@ -253,14 +267,13 @@ impl Runtime for Jit {
 
     fn exited(&mut self, pid: Pid) {
         if let Some(process) = self.running.get(&pid).and_then(|it| self.processes.get_mut(it)) {
-            process.has_lost_main_thread = true;
-            process.follower.iter().for_each(|follower| self.reader.request_poll(follower));
+            process.phase = Phase::WithoutMainThread;
+            process
+                .following
+                .follower()
+                .into_iter()
+                .for_each(|follower| self.reader.request_poll(follower));
         }
-    }
-
-    /// A perf map has no times, so it must be read soon after a sample.
-    fn has_chores(&self) -> bool {
-        !self.processes.is_empty()
     }
 
     fn sweep(&mut self, system: &dyn System, now: Timestamp) {
@@ -274,18 +287,19 @@ impl Runtime for Jit {
             status::explain(image, process);
             let is_current = self.running.get(&image.pid) == Some(image);
             if !is_current {
-                process.stop_following(&self.reader);
+                let ended = process.end(&self.reader, now);
                 let has_use = process.sampled.is_some()
                     || process.kind != Kind::Other
                     || process.file_state != FileState::Absent;
-                return has_use && now < *process.ended.get_or_insert(now) + LINGER;
+                return has_use && now < ended + LINGER;
             }
-            if (polls_idle || process.has_lost_main_thread) && system.life(image.pid) == Life::Ended
+            if (polls_idle || process.phase == Phase::WithoutMainThread)
+                && system.life(image.pid) == Life::Ended
             {
                 ended.push(image.pid);
             }
             let is_busy = process.sampled.is_some_and(|(_, last)| now < last + BUSY);
-            if let Some(follower) = process.follower.as_ref().filter(|_| polls_idle || is_busy) {
+            if let Some(follower) = process.following.follower().filter(|_| polls_idle || is_busy) {
                 // It may have become another user, or mounted another `/tmp`.
                 let is_refused = matches!(process.file_state, FileState::Refused(_));
                 if is_refused || polls_idle && process.file_state == FileState::Absent {

@@ -8,8 +8,8 @@ use std::{
 use super::{
     Kind,
     follower::Follower,
+    frame_table::{FrameTable, Period},
     hotspot::{Flags, FlagsSlot, Probe},
-    jit_frames::{FrameTable, Period},
     listing::{FileState, Listing},
     memory::Share,
     reader::Reader,
@@ -32,31 +32,61 @@ const LONGEST_SLICE: Duration = Duration::from_mins(10);
 const FILE_TIMEOUT: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
-#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub(super) struct Process {
     pub kind: Kind,
-    /// The binary that gave its kind away.
+    /// The binary by which its kind was detected.
     pub engine: Option<FileMapping>,
     pub dump: Option<FileMapping>,
     pub has_generated_code: bool,
-    pub follower: Option<Arc<Follower>>,
-    /// Whether the follower still looks for news.
-    pub is_followed: bool,
-    /// No attempt to follow it is made before this.
-    pub next_try: Timestamp,
+    pub following: Following,
     /// A copy of the follower's, which is there also while that is locked.
     pub file_state: FileState,
     flags: Option<FlagsSlot>,
     /// The times of its first and its last sample with generated code.
     pub sampled: Option<(Timestamp, Timestamp)>,
-    pub has_lost_main_thread: bool,
-    pub ended: Option<Timestamp>,
+    pub phase: Phase,
     /// Whether its file has named one of Python's trampolines.
     has_trampolines: bool,
     pub truncated_samples: u64,
     pub whole_samples: u64,
     /// Those of the whole ones whose generated frames all have names by now.
     pub named_samples: Arc<AtomicU64>,
+}
+
+/// How far a process is from its end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Phase {
+    #[default]
+    Running,
+    /// Its exit has been reported, but other threads may go on.
+    WithoutMainThread,
+    Ended(Timestamp),
+}
+
+/// Whether its perf map or jitdump is being read.
+pub(super) enum Following {
+    Active(Arc<Follower>),
+    /// What the `last` follower has read still serves late samples.
+    Inactive {
+        retry_at: Timestamp,
+        last: Option<Arc<Follower>>,
+    },
+}
+
+impl Following {
+    /// The active follower, or the last one.
+    pub(super) fn follower(&self) -> Option<&Arc<Follower>> {
+        match self {
+            Self::Active(follower) => Some(follower),
+            Self::Inactive { last, .. } => last.as_ref(),
+        }
+    }
+}
+
+impl Default for Following {
+    fn default() -> Self {
+        Self::Inactive { retry_at: Timestamp::default(), last: None }
+    }
 }
 
 /// How the frames of one sample get their sites.
@@ -69,6 +99,20 @@ enum Plan {
 }
 
 impl Process {
+    pub(super) fn is_followed(&self) -> bool {
+        matches!(self.following, Following::Active(_))
+    }
+
+    /// Gives the time at which it ended, which is `now` unless that was known before.
+    pub(super) fn end(&mut self, reader: &Reader, now: Timestamp) -> Timestamp {
+        self.stop_following(reader);
+        if let Phase::Ended(earlier) = self.phase {
+            return earlier;
+        }
+        self.phase = Phase::Ended(now);
+        now
+    }
+
     /// `None` while a JVM's are not known, and for other processes.
     pub(super) fn flags(&self) -> Option<Result<Flags, ()>> {
         Some(self.flags.as_ref()?.get()?.ok_or(()))
@@ -82,9 +126,9 @@ impl Process {
         }
     }
 
-    /// Tells the follower what it does not know yet.
+    /// Passes the runtime's kind, its jitdump and the probe for a JVM's flags to the follower.
     pub(super) fn update_follower(&mut self, system: &dyn System, pid: Pid, reader: &Reader) {
-        let Some(follower) = self.follower.as_ref().filter(|_| self.is_followed) else { return };
+        let Following::Active(follower) = &self.following else { return };
         let dump = self
             .dump
             .as_ref()
@@ -115,21 +159,25 @@ impl Process {
 
     /// Has the files read once more, and then closed.
     pub(super) fn stop_following(&mut self, reader: &Reader) {
-        if let Some(follower) = self.follower.as_ref().filter(|_| self.is_followed) {
+        if let Following::Active(follower) = &self.following {
             lock(&follower.updates).is_over = true;
             reader.request_poll(follower);
+            self.following = Following::Inactive {
+                retry_at: Timestamp::default(),
+                last: Some(follower.clone()),
+            };
         }
-        self.is_followed = false;
     }
 
     /// A probe that the follower had not yet run ends with it.
     pub(super) fn forget_follower(&mut self) {
-        self.follower = None;
+        self.following = Following::default();
         self.flags.take_if(|slot| slot.get().is_none());
     }
 
     pub(super) fn update_file_state(&mut self) {
-        if let Some(listing) = self.follower.as_ref().and_then(|it| it.listing.try_read().ok()) {
+        let follower = self.following.follower();
+        if let Some(listing) = follower.and_then(|it| it.listing.try_read().ok()) {
             self.file_state.clone_from(&listing.file_state);
         }
     }
@@ -146,19 +194,22 @@ impl Process {
         // A JVM maps its code before it has settled all its flags.
         if self.sampled.is_none()
             && self.frame_pointers() == FramePointers::Omitted
-            && self.is_followed
+            && self.is_followed()
         {
             self.flags = None;
             self.update_follower(system, stack.image.pid, reader);
         }
         self.sampled = Some((first.min(time), last.max(time)));
+        for frame in stack.frames.iter_mut().filter(|frame| frame.is_jit_marker()) {
+            *frame = Frame::Marker(Marker::Jit(self.kind.frame_kind()));
+        }
         self.assign_frames(system, stack, reader, memory);
     }
 
     /// Takes a stack with generated code once it has the frames that its profile is going to show.
     pub(super) fn finish(&mut self, stack: &mut Stack) {
         let frame_table =
-            self.follower.as_ref().and_then(|it| lock(&it.frame_tables).last().cloned());
+            self.following.follower().and_then(|it| lock(&it.frame_tables).last().cloned());
         if self.has_trampolines
             && let Some(frame_table) = &frame_table
         {
@@ -169,7 +220,7 @@ impl Process {
             return;
         }
         self.whole_samples += 1;
-        let lacks_frame = stack.frames.iter().any(|it| matches!(it, Frame::Marker(Marker::Jit)));
+        let lacks_frame = stack.frames.iter().any(Frame::is_jit_marker);
         if let Some(frame_table) = frame_table.filter(|_| !lacks_frame) {
             frame_table.count_once_named(stack.frames);
         }
@@ -183,13 +234,13 @@ impl Process {
         memory: &Share,
     ) {
         self.update_file_state();
-        let Some(follower) = &self.follower else { return };
+        let Some(follower) = self.following.follower() else { return };
         let (listing, time) = (follower.listing.try_read().ok(), stack.time);
         let plan = self.plan(system, follower, listing.as_deref(), time);
         if matches!(plan, Plan::None) {
             return;
         }
-        let frame_table = current_frame_table(follower, memory, &self.named_samples);
+        let frame_table = current_frame_table(follower, self.kind, memory, &self.named_samples);
         let mut has_all = true;
         for (frame, address) in stack.frames.iter_mut().zip(stack.addresses) {
             let listed = || match listing.as_ref()?.table.find(address.0, &(time..=time)) {
@@ -198,7 +249,7 @@ impl Process {
             };
             let period = match (&*frame, plan) {
                 // No unread line can rename a trampoline, whose address is not used again.
-                (Frame::Marker(Marker::Jit), _)
+                (Frame::Marker(Marker::Jit(_)), _)
                     if self.kind == Kind::Other
                         && let Some(Period::In(code)) = listed()
                         && trampolines::is_name_of_one(&code.name) =>
@@ -206,8 +257,8 @@ impl Process {
                     self.has_trampolines = true;
                     Some(Period::In(code))
                 }
-                (Frame::Marker(Marker::Jit), Plan::Provisional(period)) => Some(period),
-                (Frame::Marker(Marker::Jit), _) => {
+                (Frame::Marker(Marker::Jit(_)), Plan::Provisional(period)) => Some(period),
+                (Frame::Marker(Marker::Jit(_)), _) => {
                     listed().or(listing.as_ref().map(|it| Period::Unlisted(it.generation)))
                 }
                 // V8's builtins are part of its binary, where stripping takes their names.
@@ -270,6 +321,7 @@ impl Process {
 /// The one before it is kept for the names that are on their way.
 fn current_frame_table(
     follower: &Follower,
+    kind: Kind,
     memory: &Share,
     named_samples: &Arc<AtomicU64>,
 ) -> FrameTable {
@@ -277,7 +329,7 @@ fn current_frame_table(
     if let Some(frame_table) = frame_tables.last().filter(|frame_table| !frame_table.is_full()) {
         return frame_table.clone();
     }
-    let new = FrameTable::new(memory.another(), named_samples.clone());
+    let new = FrameTable::new(kind.frame_kind(), memory.another(), named_samples.clone());
     *frame_tables = frame_tables.pop().into_iter().chain([new.clone()]).collect();
     new
 }

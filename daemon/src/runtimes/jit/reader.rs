@@ -11,8 +11,8 @@ use std::{
 
 use super::follower::Follower;
 use crate::{
+    binaries::LateSymbols,
     clock::{Timestamp, thread_cpu_time},
-    history::LateSymbols,
     locks::lock,
     problems::Problems,
 };
@@ -46,7 +46,7 @@ pub(super) struct Reader {
     schedule: Mutex<Schedule>,
     has_work: Condvar,
     has_polled: Condvar,
-    renamings: AtomicU64,
+    changes: AtomicU64,
     pub problems: Problems,
 }
 
@@ -137,7 +137,7 @@ impl Reader {
     fn poll(&self, follower: &Arc<Follower>, began: Timestamp) {
         let before = thread_cpu_time();
         let outcome = follower.poll(&self.problems);
-        self.renamings.fetch_add(outcome.has_renamed.into(), SeqCst);
+        self.changes.fetch_add(outcome.has_renamed.into(), SeqCst);
         let throttled_until =
             Timestamp::now() + THROTTLE_FACTOR * thread_cpu_time().saturating_sub(before);
         if let Some(entry) = lock(&self.schedule).entry(follower) {
@@ -180,7 +180,7 @@ impl LateSymbols for Reader {
         }
     }
 
-    fn renamings(&self) -> u64 {
-        self.renamings.load(SeqCst)
+    fn changes(&self) -> u64 {
+        self.changes.load(SeqCst)
     }
 }

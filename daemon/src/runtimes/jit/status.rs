@@ -2,10 +2,15 @@
 
 use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed};
 
-use profd_proto::v1::RuntimeStatus;
-
-use super::{Kind, listing::FileState, process::Process};
-use crate::labels::{Image, Lack};
+use super::{
+    Kind,
+    listing::FileState,
+    process::{Phase, Process},
+};
+use crate::{
+    labels::{Image, Lack},
+    runtimes::RuntimeStatus,
+};
 
 const MAX_ENTRIES: usize = 64;
 const MAX_PIDS: usize = 16;
@@ -26,7 +31,7 @@ pub(super) fn summarize<'a>(
     for (image, process) in processes {
         let Some(name) = name(process) else { continue };
         let path = image.path.get().cloned().unwrap_or_default();
-        let is_running = process.ended.is_none() && !process.has_lost_main_thread;
+        let is_running = process.phase == Phase::Running;
         let problem = if is_running { problem(process) } else { String::new() };
         let entry = entries.entry((name, path, problem)).or_default();
         let named = process.named_samples.load(Relaxed);
@@ -72,7 +77,7 @@ fn name(process: &Process) -> Option<&'static str> {
 
 /// Empty if it has none.
 fn problem(process: &Process) -> String {
-    let listing = process.follower.as_ref().and_then(|it| it.listing.try_read().ok());
+    let listing = process.following.follower().and_then(|it| it.listing.try_read().ok());
     let file_state = listing.as_ref().map_or(&process.file_state, |listing| &listing.file_state);
     if let FileState::Refused(reason) = file_state {
         return reason.clone();

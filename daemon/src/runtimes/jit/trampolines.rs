@@ -1,8 +1,10 @@
 //! Under `-X perf`, Python enters each function through a generated trampoline that bears its name.
 //! Where the function's own frame was read, that would show it twice.
 
-use super::jit_frames::FrameTable;
-use crate::{binaries::Symbols, tally::Frame};
+use profd_profile::FrameKind;
+
+use super::frame_table::FrameTable;
+use crate::tally::Frame;
 
 pub(super) fn is_name_of_one(name: &str) -> bool {
     name.starts_with("py::")
@@ -10,7 +12,8 @@ pub(super) fn is_name_of_one(name: &str) -> bool {
 
 /// `frames` are leaf first, and of a process that is known to have trampolines.
 pub(super) fn remove(frames: &mut Vec<Frame>, frame_table: &FrameTable) {
-    let is_python = |frame: &Frame| matches!(frame, Frame::Code(it, _) if matches!(it.symbols(), Symbols::Script(_)));
+    let is_python =
+        |frame: &Frame| matches!(frame, Frame::Code(it, _) if it.kind == FrameKind::Python);
     if !frames.iter().any(is_python) {
         return;
     }

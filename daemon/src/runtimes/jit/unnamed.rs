@@ -31,9 +31,9 @@ impl UnnamedSamples {
         self.lists * OVERHEAD_BYTES + self.numbers * size_of::<u32>()
     }
 
-    /// This many `samples` lack the names of these `jit_frames`, innermost first.
-    pub(super) fn add(&mut self, jit_frames: &[u32], samples: u64) {
-        let Some((&first, mut rest)) = jit_frames.split_first() else {
+    /// This many `samples` lack the names of these `frames`, innermost first.
+    pub(super) fn add(&mut self, frames: &[u32], samples: u64) {
+        let Some((&first, mut rest)) = frames.split_first() else {
             self.named.fetch_add(samples, Relaxed);
             return;
         };
@@ -49,9 +49,9 @@ impl UnnamedSamples {
         }
     }
 
-    /// `jit_frame` has got a name.
-    pub(super) fn name(&mut self, jit_frame: u32, is_named: impl Fn(u32) -> bool) {
-        for (rest, samples) in self.waiting.remove(&jit_frame).unwrap_or_default() {
+    /// `frame` has got a name.
+    pub(super) fn name(&mut self, frame: u32, is_named: impl Fn(u32) -> bool) {
+        for (rest, samples) in self.waiting.remove(&frame).unwrap_or_default() {
             (self.lists, self.numbers) = (self.lists - 1, self.numbers - rest.len());
             let unnamed: Vec<_> = rest.iter().copied().filter(|&it| !is_named(it)).collect();
             self.add(&unnamed, samples);
@@ -67,13 +67,11 @@ mod tests {
     fn a_sample_is_named_with_the_last_of_its_frames_in_any_order() {
         let counter = Arc::<AtomicU64>::default();
         let mut samples = UnnamedSamples::new(counter.clone());
-        for (jit_frames, count) in
-            [(&[1, 2][..], 1), (&[2, 1], 10), (&[1], 100), (&[1, 3, 2], 1000)]
-        {
-            samples.add(jit_frames, count);
+        for (frames, count) in [(&[1, 2][..], 1), (&[2, 1], 10), (&[1], 100), (&[1, 3, 2], 1000)] {
+            samples.add(frames, count);
         }
-        let counts = [1, 2, 3].map(|jit_frame| {
-            samples.name(jit_frame, |it| it <= jit_frame);
+        let counts = [1, 2, 3].map(|frame| {
+            samples.name(frame, |it| it <= frame);
             counter.load(Relaxed)
         });
         assert_eq!((counts, samples.bytes()), ([100, 111, 1111], 0));

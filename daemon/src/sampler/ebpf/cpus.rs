@@ -1,18 +1,17 @@
 //! The perf events on each CPU. They die when it goes offline, and are opened again when it is back.
 
-use std::{
-    collections::BTreeMap,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
-    time::Duration,
-};
+use std::{collections::BTreeMap, os::fd::OwnedFd, time::Duration};
 
 use anyhow::{Result, ensure};
 use foldhash::HashSet;
-use rustix::event::epoll;
+use rustix::{
+    buffer::spare_capacity,
+    event::{Timespec, epoll},
+};
 
 use super::{
+    notifier::Notifier,
     perf::{online_cpus, unless_offline},
-    process_bell::ProcessBell,
     sideband::Sideband,
     timers::Timers,
 };
@@ -32,19 +31,16 @@ pub(super) struct Cpus {
     /// CPUs with this number or a higher one have no scratch space in the program.
     capacity: u32,
     sideband_bytes: Option<u32>,
-    /// An epoll set with every CPU's bell.
-    pub doorbell: OwnedFd,
-    /// Whether a side-band buffer would fill within a second, at its last pace.
-    pub is_crowded: bool,
-    drained_at: Timestamp,
+    /// Every CPU's notifier and side-band buffer. The sampler adds its ring.
+    pub epoll: OwnedFd,
     checks: usize,
-    /// What CPUs that have gone left in their buffers, and news of the records that were missed.
+    /// What CPUs that have gone left in their buffers, and reports of the records that were missed.
     backlog: Vec<Event>,
 }
 
 struct Cpu {
     sideband: Sideband,
-    bell: ProcessBell,
+    notifier: Notifier,
     age_at_last_check: Duration,
 }
 
@@ -55,16 +51,14 @@ impl Cpus {
             !online.iter().all(|&number| excluded.contains(number)),
             "exclude_cpus leaves no CPU to sample; name fewer"
         );
-        let (sampled, is_crowded, drained_at, checks, backlog) = Default::default();
+        let (sampled, checks, backlog) = Default::default();
         let mut cpus = Self {
             sampled,
             timers,
             excluded,
             capacity,
             sideband_bytes: options.process_buffer_bytes,
-            doorbell: epoll::create(epoll::CreateFlags::CLOEXEC)?,
-            is_crowded,
-            drained_at,
+            epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
             checks,
             backlog,
         };
@@ -72,26 +66,24 @@ impl Cpus {
         Ok(cpus)
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.sampled.len()
-    }
-
-    pub(super) fn drain(&mut self, events: &mut Vec<Event>) {
+    /// Says whether any CPU had records.
+    pub(super) fn drain(&mut self, events: &mut Vec<Event>) -> bool {
         events.append(&mut self.backlog);
-        let shares = self.sampled.values_mut().map(|cpu| cpu.sideband.drain(events));
-        let (fullest, now) = (shares.fold(0.0, f64::max), Timestamp::now());
-        self.is_crowded = fullest > now.since(self.drained_at).as_secs_f64();
-        self.drained_at = now;
+        self.sampled.values_mut().fold(false, |any, cpu| cpu.sideband.drain(events) | any)
     }
 
-    /// Has the next records ring the doorbell, unless some have come already.
-    pub(super) fn armed_doorbell(&mut self) -> Option<BorrowedFd<'_>> {
-        if self.has_records() {
-            return None;
-        }
-        self.sampled.values_mut().for_each(|cpu| cpu.bell.arm());
-        // One that came just now may have found its bell full.
-        (!self.has_records()).then(|| self.doorbell.as_fd())
+    /// Has the next records wake the daemon. False if some have come already.
+    pub(super) fn arm(&mut self) -> bool {
+        self.sampled.values_mut().for_each(|cpu| cpu.notifier.arm());
+        // Checked last: one that came just now may have found its notifier full.
+        !self.has_records()
+    }
+
+    /// Clears what has made the epoll set readable so far.
+    pub(super) fn acknowledge(&self) {
+        let mut ready = Vec::with_capacity(2 * self.sampled.len() + 1);
+        // If this fails, the next drain only comes early.
+        epoll::wait(&self.epoll, spare_capacity(&mut ready), Some(&Timespec::default())).ok();
     }
 
     fn has_records(&mut self) -> bool {
@@ -129,19 +121,20 @@ impl Cpus {
     }
 
     fn add(&mut self, number: u32) -> Result<()> {
-        // The kernel serves the newest event first, so a record is there when its bell rings.
-        let Some(bell) = unless_offline(ProcessBell::open(number))? else { return Ok(()) };
+        // The kernel serves the newest event first, so a record is there when its notifier fires.
+        let Some(notifier) = unless_offline(Notifier::open(number))? else { return Ok(()) };
         let Some(sideband) = unless_offline(Sideband::open(number, self.sideband_bytes))? else {
             return Ok(());
         };
         let (nothing, readable) = (epoll::EventData::new_u64(0), epoll::EventFlags::IN);
-        epoll::add(&self.doorbell, bell.descriptor(), nothing, readable)?;
+        epoll::add(&self.epoll, notifier.descriptor(), nothing, readable)?;
+        epoll::add(&self.epoll, sideband.descriptor(), nothing, readable)?;
         let is_excluded = self.excluded.contains(number);
         let has_room = number < self.capacity;
         if !is_excluded && has_room && unless_offline(self.timers.add(number))?.is_none() {
             return Ok(());
         }
-        self.sampled.insert(number, Cpu { sideband, bell, age_at_last_check: Duration::ZERO });
+        self.sampled.insert(number, Cpu { sideband, notifier, age_at_last_check: Duration::ZERO });
         ensure!(is_excluded || has_room, "CPU {number} was added after the start; restart profd");
         Ok(())
     }

@@ -1,6 +1,5 @@
-//! The Linux sampler: an eBPF program on every CPU's clock, and perf's side-band records.
+//! The Linux sampler: an eBPF program on every CPU's timers, and perf's side-band records.
 
-mod alarm;
 mod btf;
 mod cpus;
 mod filter;
@@ -8,10 +7,10 @@ mod hazard;
 mod inferred;
 mod interpreters;
 mod load;
+mod notifier;
 mod perf;
 mod pool;
 pub(super) mod privileges;
-mod process_bell;
 mod process_map;
 mod ring;
 mod rule_cache;
@@ -20,6 +19,7 @@ mod scheduler;
 mod sideband;
 mod throttling;
 mod timers;
+mod wakeups;
 mod weights;
 
 use std::{
@@ -32,20 +32,18 @@ use aya::programs::ProgramInfo;
 use profd_ebpf::interpreter::Interpreter;
 use profd_symbols::Layout;
 use profd_unwind::{Inference, LinkAddress};
-use rustix::{
-    buffer::spare_capacity,
-    event::{Timespec, epoll},
-};
+use rustix::event::epoll;
 
 use self::{
-    alarm::Alarm, cpus::Cpus, filter::KernelFilter, interpreters::Interpreters, load::Program,
-    ring::Ring, rule_cache::RuleCache, scheduler::Tracepoints, throttling::Throttling,
-    timers::Timers,
+    cpus::Cpus, filter::KernelFilter, interpreters::Interpreters, load::Program, ring::Ring,
+    rule_cache::RuleCache, scheduler::Tracepoints, throttling::Throttling, timers::Timers,
+    wakeups::Wakeups,
 };
 use super::{
-    Code, Drained, Event, Incarnation, Options, Pid, ProcessFilter, RoutineNames, Sampler,
-    SamplerStatus, Scheduler, System,
+    Code, Drained, Event, Incarnation, Options, Pid, ProcessFilter, Sampler, SamplerStatus,
+    Scheduler, System, Woken,
     linux::{self, Linux},
+    wait::wait_for,
 };
 use crate::clock::Timestamp;
 
@@ -59,7 +57,7 @@ pub(super) struct EbpfSampler {
     /// Whether it was asked to, rather than left no choice by the kernel.
     copies_stacks: bool,
     ring: Ring,
-    alarm: Alarm,
+    wakeups: Wakeups,
     filter: KernelFilter,
     interpreters: Interpreters,
     /// `None` if the program walks no stack.
@@ -86,9 +84,9 @@ impl EbpfSampler {
         let rules =
             (program == Program::Walking).then(|| RuleCache::take(&mut ebpf)).transpose()?;
         let cpus = Cpus::open(Timers::new(ticks), capacity, options)?;
-        let alarm = Alarm::take(&mut ebpf, ring.descriptor())?;
-        let (nothing, readable) = (epoll::EventData::new_u64(0), epoll::EventFlags::IN);
-        epoll::add(&cpus.doorbell, alarm.descriptor(), nothing, readable)?;
+        // Edge-triggered: a busy ring is never empty, and only its explicit wakeups should count.
+        let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
+        epoll::add(&cpus.epoll, ring.descriptor(), epoll::EventData::new_u64(0), flags)?;
         let tracepoints = Tracepoints::new(ebpf, program)?;
         Ok(Self {
             cpus,
@@ -98,7 +96,7 @@ impl EbpfSampler {
             program,
             copies_stacks: options.copies_stacks,
             ring,
-            alarm,
+            wakeups: Wakeups::new(),
             filter,
             interpreters,
             rules,
@@ -107,18 +105,12 @@ impl EbpfSampler {
     }
 }
 
-/// Takes back what the `members` of an epoll set have rung so far.
-fn silence(set: BorrowedFd, members: usize) {
-    let mut rung = Vec::with_capacity(members);
-    // If this fails, the next round only comes early.
-    epoll::wait(set, spare_capacity(&mut rung), Some(&Timespec::default())).ok();
-}
-
 impl Sampler for EbpfSampler {
     fn set_frequency(&mut self, hertz: u32) -> Result<()> {
         let stall = self.throttling.limit().stall;
         self.ring.weights.set_frequency(hertz, Timestamp::now());
         self.cpus.timers.set_frequency(hertz, stall).context("cannot set the timers")?;
+        self.wakeups.set_frequency(hertz);
         self.rate = Some((hertz, stall));
         Ok(())
     }
@@ -157,33 +149,32 @@ impl Sampler for EbpfSampler {
         self.ring.time_in_kernel()
     }
 
-    fn doorbell(&mut self) -> Option<BorrowedFd<'_>> {
-        self.cpus.armed_doorbell()
-    }
-
-    fn alarm(&self) -> Option<BorrowedFd<'_>> {
-        // A program that walks no stack asks for no rules.
-        (self.rules.is_some() && !self.cpus.is_crowded).then(|| self.alarm.descriptor())
-    }
-
-    fn set_routine(&mut self, names: RoutineNames) {
-        self.alarm.set_routine(names);
-    }
-
-    fn drain_by(&self) -> Timestamp {
-        let period = self.rate.map(|(hertz, _)| Duration::from_secs(1) / hertz);
-        self.ring.drain_by().min(period.map_or(Timestamp::NEVER, |it| self.throttling.due(it)))
+    fn wait(&mut self, deadline: Timestamp, waker: BorrowedFd) -> Woken {
+        let next_poll = self.wakeups.next_poll();
+        self.ring.set_polling(next_poll.is_some());
+        let deadline = match next_poll {
+            Some(next_poll) => next_poll,
+            None if self.cpus.arm() => {
+                let period = self.rate.map(|(hertz, _)| Duration::from_secs(1) / hertz);
+                deadline.min(period.map_or(Timestamp::NEVER, |it| self.throttling.due(it)))
+            }
+            None => Timestamp::default(),
+        };
+        wait_for(self.cpus.epoll.as_fd(), waker, deadline, self.wakeups.last_drain)
     }
 
     fn drain(&mut self, events: &mut Vec<Event>) -> Drained {
         if self.ring.is_half_drained() {
             return self.ring.drain(events);
         }
-        silence(self.alarm.descriptor(), 1);
-        silence(self.cpus.doorbell.as_fd(), self.cpus.len() + 1);
+        let now = Timestamp::now();
+        self.cpus.acknowledge();
         // In this order, each sample so far comes with the mappings that it ran in.
         let drained = self.ring.drain(events);
-        self.cpus.drain(events);
+        let had_records = self.cpus.drain(events);
+        // Where every stack is copied, a miss asks for no rules, and wakes nobody.
+        let had_misses = std::mem::take(&mut self.ring.has_misses) && self.rules.is_some();
+        self.wakeups.record_drain(now, had_records || had_misses);
         drained
     }
 

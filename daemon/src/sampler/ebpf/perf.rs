@@ -1,6 +1,9 @@
 //! What all perf events of the sampler share.
 
-use std::io;
+use std::{
+    io,
+    os::fd::{AsRawFd, BorrowedFd},
+};
 
 use anyhow::{Result, anyhow};
 use perf_event::{Builder, events::Software};
@@ -10,6 +13,12 @@ pub(super) fn on_cpu(event: Software, cpu: u32) -> Builder<'static> {
     let mut builder = Builder::new(event);
     builder.any_pid().one_cpu(cpu as usize).include_kernel().include_hv();
     builder
+}
+
+#[allow(unsafe_code, reason = "the perf crate offers only raw descriptors")]
+pub(super) fn descriptor(buffer: &perf_event::Sampler) -> BorrowedFd<'_> {
+    // SAFETY: the descriptor is open for as long as its buffer, which the result borrows.
+    unsafe { BorrowedFd::borrow_raw(buffer.as_raw_fd()) }
 }
 
 pub(super) fn online_cpus() -> Result<Vec<u32>> {

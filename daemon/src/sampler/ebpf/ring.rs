@@ -8,11 +8,11 @@ use std::{
 use anyhow::Result;
 use aya::{
     Ebpf,
-    maps::{MapData, PerCpuArray, RingBuf},
+    maps::{Array, MapData, PerCpuArray, RingBuf},
 };
 use foldhash::HashSet;
 use profd_ebpf::records::{
-    self, Counter, Handover, QUIET_NANOSECONDS, STACK_PAGE, SampleHeader, StackPage, WAIT, Wait,
+    self, Counter, Handover, STACK_PAGE, SampleHeader, StackPage, WAIT, Wait,
 };
 use zerocopy::FromBytes;
 
@@ -24,12 +24,12 @@ use super::{
 };
 use crate::{
     clock::Timestamp,
-    sampler::{Cause, Drained, Event, EventKind, Progress, WaitId, Weighting},
+    sampler::{Drained, Event, EventKind, Progress, WaitId, Weighting},
 };
 
 /// This many events stay in the processor's cache while they are handled, and reuse the memory of
 /// those before.
-const PORTION: usize = 512;
+const BATCH: usize = 512;
 
 /// Room for the stack copies of about 100 ms in which every sample misses, at 997 Hz.
 pub(super) fn default_bytes(cpus: usize) -> u32 {
@@ -44,8 +44,11 @@ pub(super) struct Ring {
     /// When the last drain began.
     drained_at: Timestamp,
     unfinished: Option<Drain>,
-    /// Up to this time, misses may come without a wakeup.
-    quiet_until: Timestamp,
+    polling: Array<MapData, u64>,
+    /// What that map holds.
+    is_polling: bool,
+    /// Set by each miss that is drained.
+    pub has_misses: bool,
     copies: Copies,
     interpreter_stacks: InterpreterStacks,
     pub weights: Weights,
@@ -68,7 +71,9 @@ impl Ring {
             reported_lost: 0,
             drained_at: Timestamp::now(),
             unfinished: None,
-            quiet_until: Timestamp::default(),
+            polling: take_map(ebpf, "POLLING")?,
+            is_polling: false,
+            has_misses: false,
             copies: Copies::default(),
             interpreter_stacks: InterpreterStacks::default(),
             weights: Weights::default(),
@@ -80,8 +85,11 @@ impl Ring {
         self.records.as_fd()
     }
 
-    pub(super) fn drain_by(&self) -> Timestamp {
-        if self.quiet_until > self.drained_at { self.quiet_until } else { Timestamp::NEVER }
+    /// While the daemon polls, a miss does not wake it.
+    pub(super) fn set_polling(&mut self, is_polling: bool) {
+        if is_polling != self.is_polling && self.polling.set(0, u64::from(is_polling), 0).is_ok() {
+            self.is_polling = is_polling;
+        }
     }
 
     pub(super) fn outside_namespace(&self) -> u64 {
@@ -116,7 +124,7 @@ impl Ring {
         let first = events.len();
         // One ring's worth holds everything that was there when the drain began.
         while drain.bytes < self.capacity
-            && events.len() < first + PORTION
+            && events.len() < first + BATCH
             && let Some(record) = self.records.next()
         {
             drain.bytes += record.len();
@@ -135,9 +143,8 @@ impl Ring {
                 _ => {}
             }
         }
-        let quiet = events[first..].iter().filter_map(quiet_after);
-        self.quiet_until = quiet.fold(self.quiet_until, Timestamp::max);
-        if let Some(last) = events.get(first + PORTION - 1) {
+        self.has_misses |= events[first..].iter().any(is_miss);
+        if let Some(last) = events.get(first + BATCH - 1) {
             self.unfinished = Some(drain);
             return Drained::UpTo(last.time);
         }
@@ -152,14 +159,8 @@ impl Ring {
     }
 }
 
-/// The end of the quiet that a miss may have begun, if other samples are likely to fall into it.
-fn quiet_after(event: &Event) -> Option<Timestamp> {
-    let EventKind::Sample(sample) = &event.kind else { return None };
-    let is_rare = matches!(
-        sample.cause,
-        Cause::Tick { period_nanoseconds } if period_nanoseconds > QUIET_NANOSECONDS
-    );
-    (sample.missed() && !is_rare).then(|| event.time + Duration::from_nanos(QUIET_NANOSECONDS))
+fn is_miss(event: &Event) -> bool {
+    matches!(&event.kind, EventKind::Sample(sample) if sample.missed())
 }
 
 /// The same records as in the ring, one after the other, and with no user stacks.

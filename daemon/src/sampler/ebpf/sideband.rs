@@ -1,6 +1,6 @@
 //! Forks, execs, exits and mappings, from the records that perf sends beside samples.
 
-use std::{io, time::Duration};
+use std::{io, os::fd::BorrowedFd, time::Duration};
 
 use perf_event::{
     Builder, Clock, SampleFlag,
@@ -13,7 +13,7 @@ use perf_event::{
 };
 use profd_unwind::{FileOffset, RuntimeAddress};
 
-use super::perf::on_cpu;
+use super::perf::{self, on_cpu};
 use crate::{
     clock::Timestamp,
     sampler::{CodeMapping, Event, EventKind, FileName, linux},
@@ -59,6 +59,11 @@ impl Sideband {
         Ok(Self { buffer, capacity })
     }
 
+    /// Becomes readable each time that half of the buffer has been written.
+    pub(super) fn descriptor(&self) -> BorrowedFd<'_> {
+        perf::descriptor(&self.buffer)
+    }
+
     pub(super) fn has_records(&mut self) -> bool {
         // Dropping a record would take it out of the buffer.
         self.buffer.next_record().map(std::mem::forget).is_some()
@@ -69,8 +74,8 @@ impl Sideband {
         self.buffer.read_full().ok().and_then(|data| data.time_enabled()).unwrap_or_default()
     }
 
-    /// Gives the share of the buffer that was in use.
-    pub(super) fn drain(&mut self, events: &mut Vec<Event>) -> f64 {
+    /// Says whether there were records. Those of other PID namespaces give no events.
+    pub(super) fn drain(&mut self, events: &mut Vec<Event>) -> bool {
         let (mut drained, mut time) = (0, Timestamp::default());
         while drained < self.capacity
             && let Some(record) = self.buffer.next_record()
@@ -87,7 +92,7 @@ impl Sideband {
         if drained + RECORD_BYTES > self.capacity {
             events.push(Event { time, kind: EventKind::LostProcessEvents(0) });
         }
-        drained as f64 / self.capacity as f64
+        drained > 0
     }
 }
 

@@ -1,13 +1,13 @@
 //! The macOS sampler: kperf's timer logs stacks into kdebug's buffer. See `docs/internals/macos.md`.
 
 mod decode;
-mod doorbell;
 mod dump;
 mod guardian;
 mod images;
 mod libproc;
 #[cfg(target_os = "macos")]
 mod native;
+mod notifier;
 mod process;
 mod record;
 mod session;
@@ -30,8 +30,8 @@ use profd_unwind::LinkAddress;
 pub(crate) use self::native::run_guardian_if_asked;
 use self::{
     decode::{Decoder, Report},
-    doorbell::Doorbell,
     dump::Dump,
+    notifier::Notifier,
     record::Record,
     session::Session,
     shared_cache::SharedCache,
@@ -40,7 +40,7 @@ use self::{
 };
 use super::{
     Code, Drained, Event, EventKind, Incarnation, Options, Pid, Sampler, SamplerStatus, System,
-    jitter::Jitter,
+    Woken, jitter::Jitter, wait::wait_for,
 };
 use crate::clock::{Timestamp, nanoseconds};
 
@@ -48,7 +48,7 @@ const BUFFER_BYTES_FOR_EACH_CPU: u32 = 1 << 20;
 
 pub(super) struct KperfSampler {
     /// Dropped before the session, since its thread calls kdebug.
-    doorbell: Doorbell,
+    notifier: Notifier,
     session: Session,
     dump: Option<Dump>,
     decoder: Decoder,
@@ -57,6 +57,7 @@ pub(super) struct KperfSampler {
     unhandled: Vec<Record>,
     /// The time of the last record.
     latest: Timestamp,
+    drained_at: Timestamp,
     cpus: u32,
     /// Zero until it has a frequency.
     period_nanoseconds: u64,
@@ -91,13 +92,14 @@ impl KperfSampler {
         // All that happened until now is as good as lost.
         tracker.handle(latest, 0, Report::Lost);
         Ok(Self {
-            doorbell: Doorbell::start(xnu)?,
+            notifier: Notifier::start(xnu)?,
             session,
             dump,
             decoder: Decoder::default(),
             tracker,
             unhandled: Vec::new(),
             latest,
+            drained_at: latest,
             cpus,
             period_nanoseconds: 0,
             jitter: Jitter::new(1),
@@ -170,21 +172,18 @@ impl Sampler for KperfSampler {
         Duration::ZERO
     }
 
-    fn doorbell(&mut self) -> Option<BorrowedFd<'_>> {
-        Some(self.doorbell.descriptor())
-    }
-
-    fn drain_by(&self) -> Timestamp {
-        self.restart_at
+    fn wait(&mut self, deadline: Timestamp, waker: BorrowedFd) -> Woken {
+        wait_for(self.notifier.descriptor(), waker, deadline.min(self.restart_at), self.drained_at)
     }
 
     fn drain(&mut self, events: &mut Vec<Event>) -> Drained {
-        let restarted = (self.restart_at <= Timestamp::now()).then(|| self.restart_timer());
+        self.drained_at = Timestamp::now();
+        let restarted = (self.restart_at <= self.drained_at).then(|| self.restart_timer());
         self.read();
         if let Some(Err(error)) = restarted {
             self.failure = Some(error.to_string());
         }
-        self.doorbell.answer();
+        self.notifier.rearm();
         self.handle_records();
         let now = Timestamp::now();
         let mut surveys = self.tracker.survey(now);

@@ -12,11 +12,11 @@ mod walk;
 use core::{ffi::c_void, mem::size_of};
 
 use aya_ebpf::helpers::generated as helpers;
-use profd_ebpf::records::{MAX_KERNEL_FRAMES, Outcome, QUIET_NANOSECONDS, SampleHeader};
+use profd_ebpf::records::{MAX_KERNEL_FRAMES, Outcome};
 
 pub(crate) use self::scratch::{SCRATCH, Scratch};
 use crate::{
-    maps::ROUTINE,
+    maps::POLLING,
     ring::{Record, submit},
     task::Task,
 };
@@ -68,19 +68,8 @@ pub(crate) fn submit_with_user_stack<const HAS_LOOP: bool>(
         }
         copy::copy_stack::<HAS_LOOP>(task, scratch);
     }
-    let wants_rules = missed && HAS_LOOP && may_ask_for_rules && take_turn_to_wake(scratch);
+    let wants_rules = missed && HAS_LOOP && may_ask_for_rules && POLLING.get(0) == Some(&0);
     let record = &mut scratch.record;
     let is_finished = !missed && !record.handover.leaf.is_taken();
     submit(if is_finished { record.bytes() } else { record.bytes_with_handover() }, wants_rules)
-}
-
-#[inline]
-fn take_turn_to_wake(scratch: &mut Scratch) -> bool {
-    let SampleHeader { time, process_name, .. } = &scratch.record.header;
-    let is_due = time.wrapping_sub(scratch.woke_at) >= QUIET_NANOSECONDS
-        && !ROUTINE.get(0).is_some_and(|routine| routine.contains(process_name));
-    if is_due {
-        scratch.woke_at = *time;
-    }
-    is_due
 }

@@ -14,8 +14,6 @@ pub(crate) static SCRATCH: Array<Scratch> = Array::with_max_entries(0, 0);
 /// contents of maps, and so sees every iteration as the same.
 #[repr(C)]
 pub(crate) struct Scratch {
-    /// When a miss on this CPU last woke the daemon.
-    pub woke_at: u64,
     pub copy: copy::Plan,
     pub walk: walk::State,
     uncounted_nanoseconds: u64,

@@ -13,7 +13,7 @@ use std::{
 use self::intake::Intake;
 use super::{
     Kind,
-    jit_frames::Awaits,
+    frame_table::Awaits,
     listing::{FileState, Listing},
     memory::Share,
     source::{Format, Refusal, Source, Stamp},

@@ -70,7 +70,7 @@ fn the_timer_gets_another_period_at_each_restart_and_its_ticks_weigh_that_much()
     for _ in 0..20 {
         sampler.restart_at = Timestamp::now();
         sampler.drain(&mut Vec::new());
-        assert!(sampler.drain_by() < Timestamp::now() + 110 * TICK);
+        assert!(sampler.restart_at < Timestamp::now() + 110 * TICK);
         let state = model.lock();
         let period = state.timers[0].period_ticks * 125 / 3;
         assert!((period..period * 103 / 100).contains(&state.actions[0].user_data.into()));
@@ -80,11 +80,11 @@ fn the_timer_gets_another_period_at_each_restart_and_its_ticks_weigh_that_much()
 }
 
 #[test]
-fn the_doorbell_rings_again_after_each_drain() {
+fn the_notifier_fires_again_after_each_drain() {
     let (_model, mut sampler, _) = started();
     for _ in 0..3 {
-        let mut bell = [PollFd::from_borrowed_fd(sampler.doorbell().unwrap(), PollFlags::IN)];
-        assert_eq!(poll(&mut bell, Duration::from_secs(30).try_into().ok().as_ref()), Ok(1));
+        let mut source = [PollFd::from_borrowed_fd(sampler.notifier.descriptor(), PollFlags::IN)];
+        assert_eq!(poll(&mut source, Duration::from_secs(30).try_into().ok().as_ref()), Ok(1));
         drain(&mut sampler);
     }
 }

@@ -1,0 +1,95 @@
+//! Tells the language runtimes what processes have loaded.
+
+use std::{rc::Rc, sync::Arc};
+
+use super::frames::Context;
+use crate::{
+    binaries::{LateSymbols, Priority},
+    clock::Timestamp,
+    pipeline::{
+        files::{CodeFile, UnwindInfo},
+        processes::{Process, address_space},
+    },
+    problems::Problems,
+    runtimes::{self, Interest, Loaded, Runtime},
+    sampler::{CodeMapping, Pid, Sampler, System},
+};
+
+/// Further processes are attached to at their first sample.
+const MAX_EXPECTED: usize = 4096;
+
+pub(super) struct Runtimes {
+    pub all: Vec<Box<dyn Runtime>>,
+    pub late_symbols: Arc<dyn LateSymbols>,
+    /// Files that a runtime wants to see as soon as they are indexed.
+    expected: Vec<(Pid, Rc<CodeFile>)>,
+}
+
+impl Runtimes {
+    pub(super) fn new(problems: &Problems) -> Self {
+        let (all, late_symbols) = runtimes::all(problems);
+        Self { all, late_symbols, expected: Vec::new() }
+    }
+
+    /// `new` is in the process's address space already.
+    pub(super) fn mapped(
+        &mut self,
+        context: &mut Context,
+        process: &Process,
+        new: &CodeMapping,
+        time: Timestamp,
+    ) {
+        let system = context.sampler.system();
+        let interest = self.all.iter_mut().map(|it| it.mapped(system, &process.image, new, time));
+        if interest.max() == Some(Interest::AtOnce)
+            && self.expected.len() < MAX_EXPECTED
+            && let Some(region) = process.space.find(new.range.start)
+            && let Some(file) = &region.mapping.file
+        {
+            let code = context.code(&process.pids(), &region.mapping, file, Priority::High);
+            self.expected.push((process.image.pid, code));
+        }
+    }
+
+    /// The processes whose expected files have been indexed since the last call.
+    pub(super) fn take_indexed(&mut self) -> Vec<Pid> {
+        let is_indexed = |(_, code): &mut (Pid, Rc<CodeFile>)| {
+            !matches!(code.unwind_info(), UnwindInfo::Pending)
+        };
+        self.expected.extract_if(.., is_indexed).map(|(pid, _)| pid).collect()
+    }
+
+    /// Gives the processes that have to be attached to again.
+    pub(super) fn sweep(&mut self, system: &dyn System, now: Timestamp) -> Vec<Pid> {
+        let sweep = |runtime: &mut Box<dyn Runtime>| {
+            runtime.sweep(system, now);
+            runtime.take_forgotten()
+        };
+        self.all.iter_mut().flat_map(sweep).collect()
+    }
+
+    /// Shows the runtimes those of a process's binaries that have their marker symbols.
+    pub(super) fn attach(&mut self, sampler: &mut dyn Sampler, process: &Process) {
+        let others = process.space.regions().iter().map(|region| &region.mapping);
+        let marked: Vec<_> = (process.executable.iter().chain(others))
+            .filter_map(|mapping| {
+                let code = mapping.code.borrow();
+                let UnwindInfo::Ready(layout) = code.as_ref()?.unwind_info() else { return None };
+                layout.landmarks().first()?;
+                let (range, first) =
+                    address_space::segments(mapping.file.as_ref()?, layout).next()?;
+                let bias = range.start.0.wrapping_sub(first.0);
+                Some((code.as_ref()?.binary.shared(), layout.clone(), bias))
+            })
+            .collect();
+        let loaded: Vec<_> = marked
+            .iter()
+            .map(|(binary, layout, bias)| Loaded { binary, layout, bias: *bias })
+            .collect();
+        if !loaded.is_empty() {
+            for runtime in &mut self.all {
+                runtime.loaded(sampler, process.image.pid, process.incarnation, &loaded);
+            }
+        }
+    }
+}

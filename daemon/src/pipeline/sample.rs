@@ -1,0 +1,46 @@
+//! The forms in which a sample passes from one part of the pipeline to the next.
+
+use profd_unwind::RuntimeAddress;
+
+use crate::{
+    clock::Timestamp,
+    labels::Task,
+    sampler::{Cause, UserStack},
+    tally::Frame,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct RecordingId(pub u64);
+
+/// A sample whose process is known.
+pub(super) struct Attributed {
+    pub time: Timestamp,
+    pub cause: Cause,
+    pub task: Task,
+    /// The recordings of a process tree that its process belongs to.
+    pub trees: Vec<RecordingId>,
+    pub kernel_frames: Vec<RuntimeAddress>,
+    pub user: Option<UserStack>,
+    /// If not, the process table's mappings may be those of another program.
+    pub has_mappings: bool,
+}
+
+/// A sample that has its frames.
+pub(super) struct Resolved {
+    pub time: Timestamp,
+    pub cause: Cause,
+    pub task: Task,
+    pub trees: Vec<RecordingId>,
+    /// Leaf first.
+    pub frames: Vec<Frame>,
+    /// Whether its stack ends at an address in none of its process's known mappings.
+    pub has_unknown_code: bool,
+}
+
+/// A sample that is still to be counted, and so holds up its windows.
+pub(super) struct Unresolved<'a> {
+    /// The start of the time that it stands for.
+    pub since: Timestamp,
+    pub task: &'a Task,
+    pub trees: &'a [RecordingId],
+}
