@@ -8,7 +8,8 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use clap::{CommandFactory, Parser};
-use profd_rpc::server::{self, Listener, Protocol};
+use profd_history::History;
+use profd_rpc::server::{self, Listener, Protocol, Service};
 use profd_symbols::Cache;
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -16,15 +17,13 @@ use tokio::{
 };
 
 use crate::{
+    backend::Host,
     config::{Config, Flags},
-    history::History,
     http, log,
     otlp::Exporter,
     pipeline::{Preparations, Profiler, Settings},
     problems::Problems,
-    sampler,
-    service::Service,
-    systemd,
+    sampler, storage, systemd,
 };
 
 /// How long clients get to read their last answers.
@@ -91,24 +90,17 @@ async fn run(flags: &Flags) -> Result<()> {
         Some(&config.state_dir),
         config.history,
         config.labels.clone(),
-        problems.clone(),
+        storage::reporter(&problems),
     )?;
-    let (settings, sink) = (Settings { rate: config.rate, window: config.window }, history.clone());
-    let profiler = Profiler::start(
-        sampler,
-        settings,
-        cache,
-        move |window| sink.add(window),
-        problems.clone(),
-    )?;
-    history.consult(profiler.late_symbols());
+    let settings = Settings { rate: config.rate, window: config.window };
+    let profiler = storage::start_profiler(sampler, settings, cache, &history, problems.clone())?;
     profiler.set_always_on(config.sample_types).await?.context(NOT_COLLECTED)?;
-    let mut service = Service::new(profiler.clone(), history.clone(), config.query_bytes);
+    let mut host = Host::new(profiler.clone(), history.clone(), config.query_bytes);
     let mut servers = JoinSet::new();
     if let Some(receiver) = &config.otlp {
         let exporter = Exporter::new(receiver, &config.state_dir, problems.clone())?;
-        service.export = Some(exporter.progress());
-        servers.spawn(exporter.run(service.clone()));
+        host.export = Some(exporter.progress());
+        servers.spawn(exporter.run(host.clone()));
     }
     let mut serve = |listener: Listener, routes| {
         let profiler = profiler.clone();
@@ -122,9 +114,9 @@ async fn run(flags: &Flags) -> Result<()> {
     };
     if let Some(listener) = http_listener {
         tracing::info!("serving HTTP on {}", listener.address()?);
-        serve(listener, http::routes(service.clone()));
+        serve(listener, http::routes(host.clone()));
     }
-    let routes = server::routes(service)?;
+    let routes = server::routes(Service::new(host, config.query_bytes))?;
     for listener in listeners {
         let (hertz, address) = (config.rate.highest(), listener.address()?);
         tracing::info!("sampling at {hertz} Hz, and listening on {address}");

@@ -4,17 +4,18 @@ use std::{collections::BTreeMap, io, path::PathBuf};
 
 use anyhow::{Context, Result};
 use hyper_util::rt::TokioIo;
+use profd_history::{History, Limits};
+use profd_rpc::server::{self, Service};
 use profd_symbols::{Cache, CacheOptions};
 use tokio_stream::StreamExt;
 use tonic::transport::{Channel, Endpoint, Server};
 
 use crate::{
+    backend::Host,
     config::{self, QUERY_BYTES},
-    history::{History, Limits},
-    pipeline::{Profiler, Rate, Settings},
+    pipeline::{Rate, Settings},
     problems::Problems,
-    sampler,
-    service::Service,
+    sampler, storage,
     tally::LONGEST_WINDOW,
 };
 
@@ -36,22 +37,17 @@ pub(crate) async fn serve(
     cache: Cache,
     frequency: u32,
 ) -> Result<Channel> {
-    let history = History::start(None, Limits::default(), BTreeMap::new(), Problems::default())?;
+    let problems = Problems::default();
+    let history =
+        History::start(None, Limits::default(), BTreeMap::new(), storage::reporter(&problems))?;
     let settings = Settings { rate: Rate::Fixed(frequency.max(1)), window: LONGEST_WINDOW };
-    let sink = history.clone();
-    let profiler = Profiler::start(
-        sampler,
-        settings,
-        cache,
-        move |window| sink.add(window),
-        Problems::default(),
-    )?;
-    history.consult(profiler.late_symbols());
+    let profiler = storage::start_profiler(sampler, settings, cache, &history, problems)?;
     // Its first status is to say what the running processes' files and flags lack.
     profiler.status().await?;
     let looking = history.clone();
     tokio::task::spawn_blocking(move || looking.catch_up()).await?;
-    let routes = profd_rpc::server::routes(Service::new(profiler, history, QUERY_BYTES))?;
+    let host = Host::new(profiler, history, QUERY_BYTES);
+    let routes = server::routes(Service::new(host, QUERY_BYTES))?;
 
     let (client, server) = tokio::io::duplex(PIPE_BYTES);
     let incoming = tokio_stream::once(io::Result::Ok(server)).chain(tokio_stream::pending());

@@ -1,11 +1,11 @@
 //! The profiling daemon. `docs/internals/architecture.md` follows a sample through its modules.
 
+mod backend;
 mod binaries;
 mod clock;
 mod config;
 mod daemon;
 mod embed;
-mod history;
 mod http;
 mod inference;
 mod labels;
@@ -17,7 +17,7 @@ mod pipeline;
 mod runtimes;
 #[cfg_attr(target_os = "macos", allow(dead_code, reason = "what only the eBPF sampler uses"))]
 mod sampler;
-mod service;
+mod storage;
 mod systemd;
 mod tally;
 #[cfg(all(test, target_os = "linux"))]
@@ -26,8 +26,6 @@ mod testing;
 #[doc(hidden)]
 pub use daemon::main;
 pub use embed::embed;
-#[doc(hidden)]
-pub use history::synthetic;
 pub use paths::CACHE_DIR;
 pub use pipeline::COMMAND_FREQUENCY;
 use profd_rpc::problems;

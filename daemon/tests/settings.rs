@@ -63,7 +63,7 @@ fn a_listener_beyond_loopback_needs_mutual_tls_or_a_flag() {
 #[test]
 fn a_bad_flag_or_variable_is_bad_usage() {
     assert_eq!(check("", &["--label", "region"], &[]).0, 2);
-    assert_eq!(["2s", "2", "20s"].map(|it| check("", &["--window", it], &[]).0), [0, 2, 2]);
+    assert_eq!(["5s", "5", "20s"].map(|it| check("", &["--window", it], &[]).0), [0, 2, 2]);
     assert_eq!(check("", &["--label", "team=a,b"], &[("PROFD_LABEL", "a=1,b=2")]).0, 0);
     assert!(check("", &[], &[("PROFD_LABEL", "team=a,b")]).1.contains("PROFD_LABEL"));
     assert_eq!(check("", &[], &[("PROFD_FREQUENCY", "fast")]).0, 2);

@@ -1,14 +1,14 @@
-//! What the reader of Python's frames is told, and what it sends.
+//! What the unwinder of Python's frames is told, and what it sends.
 //!
-//! A capture is pairs of words, leaf first. Most are a code object's id, and how many bytes into its
-//! instructions the frame is. A note is a [`Description`] of the code object with some id.
+//! An interpreter stack is pairs of words, leaf first. Most are a code object's id, and how many bytes into its
+//! instructions the frame is. Code metadata is a [`Description`] of the code object with some id.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 /// Ends the frames of one native call of the evaluator. With it comes an address inside that call's
 /// native frame, or 0 if this version has none.
 pub const END_OF_CALL: u64 = 0;
-/// Ends a capture that lacks the outer frames.
+/// Ends a stack that lacks the outer frames.
 pub const CUT_OFF: u64 = 1;
 /// The id of a code object whose name could not be read.
 pub const UNREADABLE: u64 = 2;
@@ -19,7 +19,7 @@ pub const UNREADABLE: u64 = 2;
 pub struct Settings {
     /// The address of `_PyRuntime`.
     pub runtime: u64,
-    /// Its version's.
+    /// Where this version of Python keeps the fields that are read.
     pub offsets: Offsets,
 }
 

@@ -1,11 +1,12 @@
 //! How an interpreter's own frames are asked for, and how they come back.
 //!
 //! The daemon puts an [`Interpreter`] in `INTERPRETERS`, under a process's pid. It also holds for
-//! those that the process forks, until they exec. A sample of one of them is then preceded by a
-//! capture, and that by any notes, unless its stack is whole and has no frame in code that
-//! [may interpret](crate::rules::MAY_INTERPRET).
+//! those that the process forks, until they exec. A sample of one of them is then preceded by its
+//! interpreter stack, and that by the metadata of any new code, unless the native stack is whole and
+//! has no frame in code that [may interpret](crate::rules::MAY_INTERPRET).
 //!
-//! Both name a family: the processes that stem from one exec. Names are never shared beyond it.
+//! Both belong to a *fork group*: the processes that stem from one exec. Metadata is never shared
+//! beyond it.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -13,12 +14,12 @@ use crate::records::Incarnation;
 
 /// The most processes in `INTERPRETERS`.
 pub const MAX_INTERPRETERS: u32 = 4096;
-/// The most words that a reader captures.
+/// The most words that an unwinder sends.
 pub const MAX_WORDS: usize = 3072;
-/// A note that samples still refer to is sent again after 2^35 ns, so the daemon may forget it.
+/// Metadata that samples still refer to is sent again after 2^35 ns, so the daemon may forget it.
 pub const METADATA_AGE_BITS: u32 = 35;
 
-/// The first field of a [`InterpreterStackHeader`].
+/// The first field of an [`InterpreterStackHeader`].
 pub const INTERPRETER_STACK: u32 = 3;
 /// The first field of a [`MetadataHeader`].
 pub const METADATA: u32 = 4;
@@ -40,7 +41,7 @@ pub struct Interpreter {
     /// Which it is.
     pub unwinder: UnwinderId,
     padding: u32,
-    /// What the reader has to know.
+    /// What the unwinder has to know.
     pub settings: [u64; 8],
 }
 
@@ -72,7 +73,7 @@ impl InterpreterEntry {
     }
 }
 
-/// Followed by a stack pointer for each of the sample's user frames, and then the reader's words.
+/// Followed by a stack pointer for each of the sample's user frames, and then the unwinder's words.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct InterpreterStackHeader {
@@ -82,7 +83,7 @@ pub struct InterpreterStackHeader {
     pub cpu: u32,
     /// Its sample's time.
     pub time: u64,
-    /// Its process's.
+    /// That of its process.
     pub fork_group: u64,
     /// Whose words they are.
     pub unwinder: UnwinderId,
@@ -90,7 +91,7 @@ pub struct InterpreterStackHeader {
     pub stack_pointers: u32,
 }
 
-/// Followed by the reader's bytes.
+/// Followed by the unwinder's bytes.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct MetadataHeader {
@@ -98,6 +99,6 @@ pub struct MetadataHeader {
     pub kind: u32,
     /// Whose bytes they are.
     pub unwinder: UnwinderId,
-    /// Whose captures refer to it.
+    /// The fork group whose stacks refer to it.
     pub fork_group: u64,
 }

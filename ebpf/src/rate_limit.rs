@@ -14,12 +14,12 @@ const STEP: u64 = 16;
 const MAX_HALVINGS: u64 = 20;
 /// The most that a weighted wait adds, in intervals between recorded switches.
 const LARGEST_WEIGHTED_WAIT: u64 = 64;
-/// A rest of this many such intervals pays for seeing the thread's places anew.
+/// After this many such intervals without a switch, the thread's call sites count as new again.
 const IDLE_INTERVALS: u64 = 8;
 /// The unit of [`Sum::variance`], in square nanoseconds. It keeps one wait's term within 64 bits.
 pub const VARIANCE_UNIT: u64 = 1024;
 
-/// One thread's recent switches.
+/// A token bucket for one thread's recorded switches.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct RateLimiter {
@@ -27,7 +27,7 @@ pub struct RateLimiter {
     lead: u64,
     last_switch: u64,
     random: u64,
-    /// A Bloom filter of the places at which it has blocked since it passed the rate.
+    /// A Bloom filter of the call sites at which it has blocked since it passed the rate.
     call_sites: u64,
 }
 
@@ -218,7 +218,7 @@ mod tests {
     }
 
     #[test]
-    fn past_the_rate_few_are_recorded_and_each_place_keeps_its_time() {
+    fn past_the_rate_few_are_recorded_and_each_call_site_keeps_its_time() {
         let (lengths, rounds) = ([MICROSECOND, 9 * MICROSECOND], 1_000_000);
         let (mut thread, mut sums) = (Thread::new(7), [0; 2]);
         for _ in 0..rounds {
@@ -246,7 +246,7 @@ mod tests {
     }
 
     #[test]
-    fn a_thread_that_blocks_at_ever_new_places_is_held_to_the_rate_too() {
+    fn a_thread_that_blocks_at_ever_new_call_sites_is_held_to_the_rate_too() {
         let mut thread = Thread::new(3);
         for call_site in 0..500_000 {
             thread.wait(call_site * 16, MICROSECOND);

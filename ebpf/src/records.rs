@@ -183,7 +183,7 @@ pub enum Counter {
     Lost,
     /// Ticks in tasks that the daemon's PID namespace cannot see.
     OutsideNamespace,
-    /// Ticks in tasks that the limit leaves out.
+    /// Ticks in tasks that the process filter leaves out.
     Skipped,
     /// The time spent on ticks and recorded switches, but for each CPU's last [`UNCOUNTED_NANOSECONDS`].
     /// The kernel's own statistics take `CAP_SYS_ADMIN`.

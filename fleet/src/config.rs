@@ -37,9 +37,9 @@ pub(crate) struct Config {
     /// More of them, one a line, or as the JSON of Prometheus's file-based discovery; it may change
     #[arg(long, env = "PROFD_FLEET_TARGETS_FILE", value_name = "FILE")]
     pub targets_file: Option<PathBuf>,
-    /// Collect only this part of the targets; part 1 also sums and expires what all have written
+    /// Collect only this part of the targets; part 1 also runs rollups and retention for all
     #[arg(long, env = "PROFD_FLEET_PART", value_name = "I/N", default_value = "1/1")]
-    pub part: Part,
+    pub part: Shard,
     /// Reach the daemons over TLS, and trust these CAs [default: the system's]
     #[arg(long, env = "PROFD_FLEET_TARGET_TLS_CA", value_name = "FILE")]
     target_tls_ca: Option<PathBuf>,
@@ -64,7 +64,7 @@ pub(crate) struct Config {
     /// Let in only clients with a certificate from one of these CAs
     #[arg(long, env = "PROFD_FLEET_TLS_CLIENT_CA", value_name = "FILE")]
     tls_client_ca: Option<PathBuf>,
-    /// Admit anyone to a port without mutual TLS: every local user, and beyond loopback the network
+    /// Admit anyone to a port without mutual TLS: every local user, and the network on other addresses
     #[arg(long, env = "PROFD_FLEET_INSECURE", value_parser = clap::builder::BoolishValueParser::new())]
     insecure: bool,
     /// The most memory that the answer to one query may take; four are built at a time
@@ -104,12 +104,12 @@ impl Config {
 
 /// One of several collectors' share of the targets.
 #[derive(Clone, Copy)]
-pub(crate) struct Part {
+pub(crate) struct Shard {
     number: u64,
     of: u64,
 }
 
-impl Part {
+impl Shard {
     pub(crate) fn is_first(self) -> bool {
         self.number == 1
     }
@@ -119,7 +119,7 @@ impl Part {
     }
 }
 
-impl FromStr for Part {
+impl FromStr for Shard {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -138,10 +138,10 @@ mod tests {
 
     #[test]
     fn each_host_is_in_one_part_and_the_parts_are_even() {
-        let parts = ["1/3", "2/3", "3/3"].map(|text| text.parse::<Part>().unwrap());
+        let parts = ["1/3", "2/3", "3/3"].map(|text| text.parse::<Shard>().unwrap());
         let hosts: Vec<_> = (0..3000).map(|number| format!("web-{number}:7979")).collect();
         assert!(hosts.iter().all(|host| parts.iter().filter(|it| it.holds(host)).count() == 1));
         assert!(parts.iter().all(|it| hosts.iter().filter(|host| it.holds(host)).count() > 900));
-        assert!(["0/3", "4/3", "1/0", "1"].iter().all(|text| text.parse::<Part>().is_err()));
+        assert!(["0/3", "4/3", "1/0", "1"].iter().all(|text| text.parse::<Shard>().is_err()));
     }
 }

@@ -1,12 +1,13 @@
 //! Collects the windows of many daemons in ClickHouse, and serves `profd.v1` from there.
 //! `docs/internals/clickhouse.md` says why each window counts exactly once.
 
+mod backend;
 mod collect;
 mod config;
-mod service;
+mod maintenance;
+mod source;
 mod store;
 mod time;
-mod upkeep;
 
 use std::{
     io::{self, IsTerminal, Write},
@@ -25,16 +26,16 @@ use tokio::{
     task::JoinSet,
 };
 
-use crate::{collect::Collector, config::Config, service::Service, store::Store};
+use crate::{backend::Fleet, collect::Collector, config::Config, source::ClickHouse, store::Store};
 
 const LOG_INTERVAL: Duration = Duration::from_secs(5);
 
 fn main() -> ExitCode {
-    let outcome = obey(&Config::parse()).inspect_err(|error| eprintln!("error: {error:#}"));
+    let outcome = execute(&Config::parse()).inspect_err(|error| eprintln!("error: {error:#}"));
     outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-fn obey(config: &Config) -> Result<()> {
+fn execute(config: &Config) -> Result<()> {
     let mut text = Vec::new();
     if config.print_man {
         clap_mangen::Man::new(Config::command()).section("8").render(&mut text)?;
@@ -80,15 +81,16 @@ async fn run(config: &Config) -> Result<()> {
     let store = Store::open(&config.store).await?;
 
     let mut tasks = JoinSet::new();
-    let service = Service::new(store.clone(), &collector, problems.clone(), config.query_bytes());
-    let routes = server::routes(service)?;
+    let source = ClickHouse::new(store.clone(), config.query_bytes());
+    let fleet = Fleet::new(source, &collector, problems.clone());
+    let routes = server::routes(server::Service::new(fleet, config.query_bytes()))?;
     for listener in listeners {
         tracing::info!("listening on {}", listener.address()?);
         let forever = std::future::pending();
         tasks.spawn(listener.serve(routes.clone(), protection.clone(), problems.clone(), forever));
     }
     if config.part.is_first() && collector.has_targets() {
-        tasks.spawn(upkeep::run(store.clone(), problems.clone()));
+        tasks.spawn(maintenance::run(store.clone(), problems.clone()));
     }
     tasks.spawn(collector.run(store));
 

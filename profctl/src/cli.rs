@@ -7,7 +7,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
 use crate::{
-    binaries, console, diff, doctor, labels, query, record, report, status, timeline, top,
+    binaries, console, diff, doctor, follow_up, labels, query, record, report, status, timeline,
+    top,
 };
 
 /// Shows where CPU time goes, as whole stacks with names
@@ -63,11 +64,13 @@ impl Cli {
             Command::Top(top) => block_on(top.run())?,
             Command::Record(record) => return block_on(record.run()),
             Command::Query(query) => block_on(query.run())?,
-            Command::Timeline(timeline) => block_on(timeline.run())?,
+            Command::Timeline(timeline) => {
+                block_on(timeline.run(&follow_up::flags(&Self::command().get_matches())))?;
+            }
             Command::Labels(labels) => block_on(labels.run())?,
             Command::Diff(diff) => block_on(diff.run())?,
             Command::Doctor(doctor) => block_on(doctor.run())?,
-            Command::Report(report) => report.run()?,
+            Command::Report(report) => block_on(report.run())?,
             Command::Status(status) => block_on(status.run())?,
             Command::Binaries(command) => return command.run(),
             Command::Completions { shell } => {

@@ -5,13 +5,26 @@ use std::{
     fmt::Display,
     io::{self, Write},
     process::ExitCode,
+    sync::{Mutex, MutexGuard, PoisonError},
 };
 
 use anyhow::{Context, Result};
 use profd_profile::printable;
-use profd_rpc::client::InvalidRequest;
+use profd_query::ErrorKind;
 
-use crate::progress;
+const ERASE_LINE: &str = "\r\x1b[K";
+
+/// Whether the cursor stands at the end of a progress line.
+static IS_PROGRESS_SHOWN: Mutex<bool> = Mutex::new(false);
+
+/// Erases the progress line, and keeps it away until the guard is dropped.
+pub(crate) fn pause_progress() -> MutexGuard<'static, bool> {
+    let mut is_shown = IS_PROGRESS_SHOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    if std::mem::take(&mut *is_shown) {
+        let _ = write!(io::stderr(), "{ERASE_LINE}");
+    }
+    is_shown
+}
 
 /// A command line that cannot be carried out as written.
 #[derive(Debug, thiserror::Error)]
@@ -29,8 +42,9 @@ pub(crate) struct PartialResult(pub(crate) String);
 pub(crate) struct Regression(pub(crate) String);
 
 pub(crate) fn exit_code(error: &anyhow::Error) -> ExitCode {
+    let is_invalid = |it: &profd_query::Error| it.kind == ErrorKind::Invalid;
     ExitCode::from(match error {
-        _ if error.is::<UsageError>() || error.is::<InvalidRequest>() => 2,
+        _ if error.is::<UsageError>() || error.downcast_ref().is_some_and(is_invalid) => 2,
         _ if error.is::<PartialResult>() => 3,
         _ if error.is::<Regression>() => 4,
         _ => 1,
@@ -45,7 +59,7 @@ pub(crate) fn parse_percent(text: &str) -> Result<f64, &'static str> {
 
 /// Writes a result. Unlike `print!`, it does not panic on a closed pipe.
 pub(crate) fn print(result: impl AsRef<[u8]>) -> Result<()> {
-    let _paused = progress::pause();
+    let _paused = pause_progress();
     let mut stdout = io::stdout().lock();
     stdout
         .write_all(result.as_ref())
@@ -94,7 +108,7 @@ impl<W: Write> Write for Escaping<W> {
 
 /// Tells the user something, which may quote untrusted text.
 pub(crate) fn note(message: impl Display) {
-    let _paused = progress::pause();
+    let _paused = pause_progress();
     for line in message.to_string().lines() {
         let _ = writeln!(io::stderr(), "{}", printable(line));
     }

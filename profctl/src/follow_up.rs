@@ -1,14 +1,13 @@
 //! What a command that `profctl` suggests has to repeat of the one that was run.
 
-use clap::{Arg, ArgMatches, Args, Command, CommandFactory, parser::ValueSource};
+use clap::{Arg, ArgMatches, Args, Command, parser::ValueSource};
 use profd_profile::printable;
 
-use crate::{cli::Cli, daemon::Connection, selection::Selection};
+use crate::{daemon::Connection, selection::Selection};
 
 /// The flags that chose the hosts and the samples, quoted for a shell, each after a blank.
-pub(crate) fn flags() -> String {
-    let matches = Cli::command().get_matches();
-    let given = matches.subcommand().map_or(&matches, |(_, given)| given);
+pub(crate) fn flags(matches: &ArgMatches) -> String {
+    let given = matches.subcommand().map_or(matches, |(_, given)| given);
     let choosing = Connection::augment_args(Selection::augment_args(Command::default()));
     let flags: String = choosing.get_arguments().map(|flag| repeat(flag, given)).collect();
     printable(&flags).to_string()

@@ -7,28 +7,44 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use profd_profile::{Measure, Profile, ProfileType};
-use profd_rpc::summary::saved_losses;
+use profd_profile::{Criteria, Measure, PprofError, Profile, ProfileType, Selector};
+use profd_query::{Files, LabelFilter, ProfileSource, Query, saved_losses};
 
 use crate::{console, losses, output::Format, progress::Progress};
 
 const MAX_BYTES: u64 = 512 << 20;
 
-/// The sum of the files, of which there is at least one.
-pub(crate) fn read_all(paths: &[PathBuf], wanted: Option<ProfileType>) -> Result<Profile> {
-    let mut sum = read(&paths[0], wanted)?;
-    for path in &paths[1..] {
+/// The files, of which there is at least one, if they can be added up.
+pub(crate) fn read_all(paths: &[PathBuf], wanted: Option<ProfileType>) -> Result<Vec<Profile>> {
+    let mut files = Vec::<Profile>::new();
+    for path in paths {
         let next = read(path, wanted)?;
-        let hint = common_part([sum.measure(), next.measure()])
-            .unwrap_or_else(|| "report them one at a time".to_owned());
-        sum.merge(&next).map_err(|error| anyhow!("{}: {error}; {hint}", path.display()))?;
+        if let Some(first) = files.first()
+            && let Err(error) = first.measure().check_addable(next.measure())
+        {
+            let hint = common_part([first.measure(), next.measure()]);
+            bail!(
+                "{}: {error}; {}",
+                path.display(),
+                hint.as_deref().unwrap_or("report them one at a time")
+            );
+        }
+        files.push(next);
     }
-    Ok(sum)
+    Ok(files)
+}
+
+/// The sum of the samples in `files` that `selector` matches.
+pub(crate) async fn select(files: Vec<Profile>, selector: &Selector) -> Result<Profile> {
+    let profile_type = files.iter().find_map(|it| it.measure().profile_type()).unwrap_or_default();
+    let query =
+        Query { criteria: Criteria { profile_type, selector: selector.clone() }, ..<_>::default() };
+    Ok(Files(files.into()).profile(&query, &LabelFilter::ALL).await?.content)
 }
 
 /// What to do if one of two profiles is wall time, and the other of one of its parts.
 pub(crate) fn common_part(measures: [&Measure; 2]) -> Option<String> {
-    let ([Measure::Wall, part] | [part, Measure::Wall]) = measures else { return None };
+    let ([&Measure::WALL, part] | [part, &Measure::WALL]) = measures else { return None };
     Some(format!("add --type {} to take that part of both", part.profile_type()?))
 }
 
@@ -69,7 +85,10 @@ fn decode(path: &Path) -> Result<Profile> {
     match bytes[..] {
         // Only folded text has nothing to say about a profile without samples.
         [] if Format::of(path) != Some(Format::Folded) => bail!("it is empty"),
-        [0x1f, 0x8b, ..] => Ok(Profile::from_pprof(&bytes)?),
+        [0x1f, 0x8b, ..] => Profile::from_pprof(&bytes).map_err(|error| match error {
+            PprofError::Protobuf(_) => anyhow!("{error}; if it is folded text, unpack it first"),
+            _ => error.into(),
+        }),
         _ if [&b"<?xml"[..], b"{\"meta\":"].iter().any(|start| bytes.starts_with(start)) => {
             bail!(
                 "flame graphs and Firefox profiles cannot be read back; use a .pb.gz or .folded file"
@@ -81,7 +100,7 @@ fn decode(path: &Path) -> Result<Profile> {
         _ => match encoding_rs::UTF_8.decode(&bytes).0 {
             // Every pprof message holds a zero: the length of its first string.
             text if text.contains('\0') => Profile::from_pprof(&bytes)
-                .map_err(|error| anyhow!("{error}; only pprof files and folded text can be read")),
+                .map_err(|error| anyhow!("{error}; only pprof files and folded text can be read, the latter as UTF-8 or with a byte order mark")),
             text => Ok(Profile::from_folded(&text)?),
         },
     }

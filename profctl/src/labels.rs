@@ -5,12 +5,12 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::ZonedDateTime;
 use profd_profile::ProfileType;
-use profd_proto::v1::ListLabelsResponse;
+use profd_query::LabelKey;
 use serde_json::json;
 
 use crate::{
     console::{self, percent},
-    daemon::{Connection, MOST_NANOSECONDS, TOO_MUCH_TIME},
+    daemon::{Absent, Connection, MOST_NANOSECONDS, TOO_MUCH_TIME},
     progress::Progress,
     selection::{self, Selection},
     summary, table,
@@ -53,15 +53,16 @@ impl Labels {
         let (criteria, key) = (self.selection.criteria()?, self.key.as_deref());
         let progress = Progress::start("Reading the history".to_owned());
         let daemon = self.connection.connect().await?;
-        let (list, absent, covered) =
-            daemon.labels(range, &criteria, key.unwrap_or_default()).await?;
+        let by = self.key.clone().map_or(LabelKey::Names, LabelKey::ValueOf);
+        let (list, covered) = daemon.labels(range, &criteria, by).await?;
+        let absent = Absent { failed: list.failed_hosts.clone(), gaps: Vec::new() };
         drop(progress);
         absent.warn_of_failures();
         match key {
-            _ if list.nanoseconds == 0 => {
+            _ if list.total == 0 => {
                 console::warn(selection::explain_emptiness(&criteria));
             }
-            _ if list.nanoseconds >= MOST_NANOSECONDS => console::warn(TOO_MUCH_TIME),
+            _ if list.total >= MOST_NANOSECONDS => console::warn(TOO_MUCH_TIME),
             Some(key) if list.entries.is_empty() => console::warn(format_args!(
                 "no sample has the label {key}; `profctl labels` lists those that exist"
             )),
@@ -75,12 +76,12 @@ impl Labels {
         absent.check().and(printed.inspect(|()| console::note(format_args!("Covering {covered}"))))
     }
 
-    fn print(&self, list: &ListLabelsResponse, profile_type: ProfileType) -> Result<()> {
+    fn print(&self, list: &profd_query::Labels, profile_type: ProfileType) -> Result<()> {
         let key = self.key.as_deref();
-        let entries = list.entries.iter().map(|entry| {
-            let spent = entry.nanoseconds;
-            (&entry.text, Duration::from_nanos(spent), percent(spent, list.nanoseconds))
-        });
+        let entries = list
+            .entries
+            .iter()
+            .map(|(text, spent)| (text, Duration::from_nanos(*spent), percent(*spent, list.total)));
         if self.json {
             let (plural, singular) =
                 if key.is_some() { ("values", "value") } else { ("labels", "name") };
@@ -88,13 +89,14 @@ impl Labels {
                 json!({ singular: text, summary::seconds_key(profile_type): spent.as_secs_f64(), "percent": share })
             });
             return console::print_json(
-                &json!({ "type": profile_type.measure().name_and_unit().0, plural: rows.collect::<Vec<_>>(), "omitted": list.omitted }),
+                &json!({ "type": profile_type.name(), plural: rows.collect::<Vec<_>>(), "omitted": list.omitted }),
             );
         }
         let rows = entries.map(|(text, spent, share)| {
             vec![format!("{share:.2}%"), time::show_duration(spent), text.clone()]
         });
-        let header = ["SHARE", profile_type.name(), key.unwrap_or("label")].map(str::to_uppercase);
+        let header =
+            ["SHARE", &profile_type.to_string(), key.unwrap_or("label")].map(str::to_uppercase);
         console::print(table::render(&header, 2, rows))
     }
 }

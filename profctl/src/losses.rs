@@ -1,7 +1,7 @@
 //! What to say about samples that were dropped.
 
 use profd_profile::ProfileType;
-use profd_rpc::losses::Losses;
+use profd_query::Losses;
 
 use crate::console::percent;
 
@@ -15,7 +15,7 @@ pub(crate) fn of_profile(
     profile_type: ProfileType,
     samples: u64,
 ) -> Option<String> {
-    if profile_type.has_off_cpu() {
+    if profile_type.has_waits() {
         return describe(losses, "");
     }
     let share = percent(losses.total(), samples.saturating_add(losses.total()));

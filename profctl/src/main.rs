@@ -1,9 +1,7 @@
 //! The command-line client of profd.
 
 mod binaries;
-mod breakdown;
 mod cache_dir;
-mod calls;
 mod cli;
 mod console;
 mod daemon;

@@ -3,10 +3,7 @@
 use std::{
     env,
     io::{self, IsTerminal, Write},
-    sync::{
-        Mutex, MutexGuard, PoisonError,
-        mpsc::{self, RecvTimeoutError},
-    },
+    sync::mpsc::{self, RecvTimeoutError},
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
@@ -16,19 +13,6 @@ use crate::{console, table};
 const REDRAW: Duration = Duration::from_millis(500);
 /// A log gets one line, and only about work that takes this long.
 const WORTH_LOGGING: Duration = Duration::from_secs(3);
-const ERASE_LINE: &str = "\r\x1b[K";
-
-/// Whether the cursor stands at the end of a progress line.
-static IS_SHOWN: Mutex<bool> = Mutex::new(false);
-
-/// Erases the progress line, and keeps it away until the guard is dropped.
-pub(crate) fn pause() -> MutexGuard<'static, bool> {
-    let mut is_shown = IS_SHOWN.lock().unwrap_or_else(PoisonError::into_inner);
-    if std::mem::take(&mut *is_shown) {
-        let _ = write!(io::stderr(), "{ERASE_LINE}");
-    }
-    is_shown
-}
 
 /// Counts the seconds until it is dropped. Work that ends soon shows nothing.
 pub(crate) struct Progress(Option<(mpsc::Sender<()>, JoinHandle<()>)>);
@@ -56,7 +40,7 @@ impl Progress {
                 format!("{activity}... {}s{}", elapsed.as_secs(), planned.unwrap_or_default());
             // A line that wraps cannot be erased.
             let columns = ratatui::crossterm::terminal::size().map_or(80, |(columns, _)| columns);
-            let mut is_shown = pause();
+            let mut is_shown = console::pause_progress();
             let _ = write!(io::stderr(), "{}", table::cut(&line, usize::from(columns.max(20)) - 1));
             *is_shown = true;
         })
@@ -79,7 +63,7 @@ impl Drop for Progress {
         if let Some((sender, thread)) = self.0.take() {
             drop(sender);
             let _ = thread.join();
-            drop(pause());
+            drop(console::pause_progress());
         }
     }
 }

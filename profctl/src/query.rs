@@ -2,10 +2,12 @@
 
 use anyhow::Result;
 use jiff::ZonedDateTime;
+use profd_profile::{Criteria, Overview};
+use profd_query::{Answer, Summary};
 
 use crate::{
     console,
-    daemon::{Connection, Coverage},
+    daemon::{self, Absent, Connection, Daemon, MinCoverage},
     output::OutputOptions,
     progress::Progress,
     selection::Selection,
@@ -35,7 +37,7 @@ pub(crate) struct Query {
     #[arg(long, value_name = "T", allow_hyphen_values = true)]
     until: Option<Moment>,
     #[command(flatten)]
-    coverage: Coverage,
+    coverage: MinCoverage,
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
@@ -51,27 +53,59 @@ impl Query {
         let outputs = self.output.prepare(None, User::behind_sudo())?;
         let progress = Progress::start("Reading the history".to_owned());
         let daemon = self.connection.connect().await?;
-        let answer = daemon.query(range, &criteria, outputs.labels()).await?;
-        drop(progress);
-        console::note(match answer.describe_range() {
-            Some(range) => format!("History from {range}"),
-            None if answer.summary.gaps.is_empty() && answer.summary.host_gaps.is_empty() => "warning: the history of this range has not arrived yet; try again shortly".to_owned(),
-            None => "warning: nothing was recorded then; `profctl status` shows how far the history goes".to_owned(),
-        });
-        let storage = daemon.status().await.ok().and_then(|status| status.storage);
-        if storage.is_some_and(|storage| storage.damaged_chunks > 0) {
-            console::warn(
-                "the history is damaged, so samples, names or labels may be missing; see `profctl status`",
-            );
-        }
-        answer.warn(&criteria);
-        outputs.save(&answer.profile)?;
-        let has_table = self.output.json || answer.summary.range.is_some();
-        let printed = if self.output.wants_table() && has_table {
-            View::summary(&self.output.group_by, self.output.json).print_answer(&answer)
+        let view = View::summary(&self.output.group_by, self.output.json);
+        // The daemon sends no more than the outputs show.
+        let (table, summary) = if outputs.is_empty() {
+            let Answer { content, summary } =
+                daemon.table(range, &criteria, &view.options()).await?;
+            describe(progress, &daemon, &summary, &content.overview, &criteria).await;
+            outputs.check_labels(&content.overview);
+            (Some(content), summary)
+        } else if let Some(options) = outputs.only_flame_graph() {
+            let Answer { content, summary } =
+                daemon.flame_graph(range, &criteria, &options).await?;
+            describe(progress, &daemon, &summary, &content.overview, &criteria).await;
+            outputs.save_flame_graph(&content)?;
+            (None, summary)
         } else {
-            Ok(())
+            let labels = outputs.labels(criteria.profile_type);
+            let Answer { mut content, summary } = daemon.profile(range, &criteria, &labels).await?;
+            describe(progress, &daemon, &summary, &content.overview(), &criteria).await;
+            summary.annotate(&mut content, &criteria.selector);
+            outputs.save(&content)?;
+            (self.output.wants_table().then(|| content.table(&view.options())), summary)
         };
-        self.coverage.check(range, &answer.summary.gaps, &answer.absent()).and(printed)
+        let table = table.filter(|_| self.output.json || summary.coverage.range.is_some());
+        let printed = table.map_or(Ok(()), |table| view.print(&table, daemon::to_json(&summary)));
+        self.coverage.check(range, &summary.coverage.gaps, &Absent::from(&summary)).and(printed)
     }
+}
+
+/// Says on stderr what the answer covers, and what it lacks.
+async fn describe(
+    progress: Progress,
+    daemon: &Daemon,
+    summary: &Summary,
+    overview: &Overview,
+    criteria: &Criteria,
+) {
+    drop(progress);
+    let coverage = &summary.coverage;
+    console::note(match daemon::describe_range(coverage) {
+        Some(range) => format!("History from {range}"),
+        None if coverage.gaps.is_empty() && coverage.host_gaps.is_empty() => {
+            "warning: the history of this range has not arrived yet; try again shortly".to_owned()
+        }
+        None => {
+            "warning: nothing was recorded then; `profctl status` shows how far the history goes"
+                .to_owned()
+        }
+    });
+    let storage = daemon.status().await.ok().and_then(|status| status.storage);
+    if storage.is_some_and(|storage| storage.damaged_chunks > 0) {
+        console::warn(
+            "the history is damaged, so samples, names or labels may be missing; see `profctl status`",
+        );
+    }
+    daemon::warn(summary, overview, criteria);
 }

@@ -31,21 +31,15 @@ pub(crate) struct Selection {
 }
 
 fn type_parser() -> impl TypedValueParser<Value = ProfileType> {
-    let value = |profile_type: ProfileType| {
-        PossibleValue::new(profile_type.name()).help(match profile_type {
-            ProfileType::Cpu => "Running on a CPU",
-            ProfileType::OffCpu => "Asleep (state=blocked), or waiting for a CPU (state=runnable)",
-            ProfileType::Wall => "Both",
-        })
-    };
-    PossibleValuesParser::new(ProfileType::ALL.map(value))
+    let value = |it: ProfileType| PossibleValue::new(it.to_string()).help(it.help());
+    PossibleValuesParser::new(ProfileType::all().map(value))
         .try_map(|name| name.parse::<ProfileType>())
 }
 
 impl Selection {
     /// `None` if it was left open.
     pub(crate) fn profile_type(&self) -> Option<ProfileType> {
-        self.profile_type.or(self.off_cpu.then_some(ProfileType::OffCpu))
+        self.profile_type.or(self.off_cpu.then_some(ProfileType::OFF_CPU))
     }
 
     pub(crate) fn criteria(&self) -> Result<Criteria> {
@@ -79,7 +73,7 @@ fn likely_mistake(matcher: &Matcher, profile_type: ProfileType) -> Option<String
             "; {label} is none of the standard labels (host, {})",
             TASK_LABELS.join(", ")
         )),
-        _ if label == STATE && !profile_type.has_off_cpu() => {
+        _ if label == STATE && !profile_type.has_waits() => {
             Some("; only time off a CPU has a state, so use --off-cpu or --type wall".to_owned())
         }
         Operator::Equal
@@ -90,6 +84,10 @@ fn likely_mistake(matcher: &Matcher, profile_type: ProfileType) -> Option<String
         Operator::Equal if is_too_long && matches!(label, "comm" | "thread") => {
             Some(format!("; the kernel keeps only the first {LONGEST_COMM} bytes of a name"))
         }
+        Operator::Equal if label == "container" => Some(
+            "; give at least 12 digits of a container's id, or its name as container_name"
+                .to_owned(),
+        ),
         Operator::Regex => Some("; a regular expression must match the whole value".to_owned()),
         _ => None,
     }

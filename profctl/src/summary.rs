@@ -4,13 +4,13 @@ use std::{fmt::Write, time::Duration};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use profd_profile::{Measure, Profile, ProfileType, STATE, printable};
+use profd_profile::{
+    Key, Measure, Order, Overview, ProfileType, Row, STATES, Table, TableOptions, Weight, printable,
+};
 use serde_json::{Map, Value, json};
 
 use crate::{
-    breakdown::{Amount, Breakdown, Cells, Key, Order, Tally},
     console::{self, percent},
-    daemon::Answer,
     table, time,
 };
 
@@ -19,7 +19,7 @@ pub(crate) const SUMMARY_ROWS: usize = 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Column {
-    Own,
+    SelfShare,
     Total,
     Time,
     Samples,
@@ -30,24 +30,29 @@ pub(crate) enum Column {
 impl Column {
     pub(crate) fn heading(self, measure: &Measure) -> &'static str {
         match self {
-            Self::Own => "SELF",
+            Self::SelfShare => "SELF",
             Self::Total => "TOTAL",
             Self::Time => "TIME",
-            Self::Samples if *measure == Measure::OffCpu => "WAITS",
-            Self::Samples if *measure == Measure::Wall => "COUNT",
+            Self::Samples if *measure == Measure::OFF_CPU => "WAITS",
+            Self::Samples if *measure == Measure::WALL => "COUNT",
             Self::Samples => "SAMPLES",
-            Self::Load if measure.has_off_cpu() => "THREADS",
+            Self::Load if measure.has_waits() => "THREADS",
             Self::Load => "CORES",
         }
     }
 
-    pub(crate) fn cell(self, tally: Tally, whole: Amount, duration: Duration) -> String {
+    pub(crate) fn cell(
+        self,
+        [own, total]: [Weight; 2],
+        whole: Weight,
+        duration: Duration,
+    ) -> String {
         match self {
-            Self::Own => share(tally.own, whole),
-            Self::Total => share(tally.total, whole),
-            Self::Samples => tally.own.samples.to_string(),
-            Self::Time => show_time(tally.own.value),
-            Self::Load => match load(tally.own, duration) {
+            Self::SelfShare => share(own, whole),
+            Self::Total => share(total, whole),
+            Self::Samples => own.count.to_string(),
+            Self::Time => show_time(own.value),
+            Self::Load => match load(own, duration) {
                 // A fleet has more threads than a column has room for.
                 many @ 1000.0.. => format!("{many:.0}"),
                 few => format!("{few:.3}"),
@@ -56,12 +61,12 @@ impl Column {
     }
 }
 
-pub(crate) fn share(part: Amount, whole: Amount) -> String {
+pub(crate) fn share(part: Weight, whole: Weight) -> String {
     format!("{:.2}%", percent(part.value, whole.value))
 }
 
 /// How many CPUs this much CPU time keeps busy, or how many threads spend this much other time.
-pub(crate) fn load(spent: Amount, duration: Duration) -> f64 {
+pub(crate) fn load(spent: Weight, duration: Duration) -> f64 {
     if duration.is_zero() { 0.0 } else { spent.value as f64 / duration.as_nanos() as f64 }
 }
 
@@ -76,17 +81,25 @@ fn show_time(nanoseconds: u64) -> String {
 }
 
 /// So many samples or, where their number says little, so much time.
-pub(crate) fn show_amount(amount: Amount, measure: &Measure) -> String {
-    if measure.has_off_cpu() {
+pub(crate) fn show_amount(amount: Weight, measure: &Measure) -> String {
+    if measure.has_waits() {
         format!("{} of {measure}", show_time(amount.value))
     } else {
-        format!("{} samples", amount.samples)
+        format!("{} samples", amount.count)
     }
 }
 
 /// What JSON calls time of this type, such as `cpu_seconds`.
 pub(crate) fn seconds_key(profile_type: ProfileType) -> String {
-    format!("{}_seconds", profile_type.measure().name_and_unit().0)
+    format!("{}_seconds", profile_type.name())
+}
+
+pub(crate) fn heading(key: &Key) -> String {
+    match key {
+        Key::Binary => "BINARY".to_owned(),
+        Key::Function => "FUNCTION".to_owned(),
+        key => key.name().to_uppercase(),
+    }
 }
 
 /// What stands in a table for a cell.
@@ -108,61 +121,56 @@ impl View {
     pub(crate) fn summary(group_by: &[String], json: bool) -> Self {
         Self {
             keys: Key::functions_by(group_by),
-            columns: vec![Column::Own, Column::Total, Column::Samples],
-            order: Order::Own,
+            columns: vec![Column::SelfShare, Column::Total, Column::Samples],
+            order: Order::SelfFirst,
             limit: (!json).then_some(SUMMARY_ROWS),
             json,
         }
     }
 
-    pub(crate) fn print(&self, profile: &Profile) -> Result<()> {
-        self.print_with(profile, Map::new())
+    pub(crate) fn options(&self) -> TableOptions {
+        let self_only = !self.columns.contains(&Column::Total);
+        TableOptions { keys: self.keys.clone(), order: self.order, limit: self.limit, self_only }
     }
 
-    /// In JSON, with what the daemon said about the profile.
-    pub(crate) fn print_answer(&self, answer: &Answer) -> Result<()> {
-        self.print_with(&answer.profile, answer.to_json())
-    }
-
-    fn print_with(&self, profile: &Profile, mut more: Map<String, Value>) -> Result<()> {
-        let breakdown = Breakdown::new(profile, &self.keys);
-        let mut rows = breakdown.sorted(self.order);
-        if !self.columns.contains(&Column::Total) {
-            rows.retain(|(_, tally)| tally.own != Amount::default());
-        }
-        let left_out = rows.split_off(self.limit.unwrap_or(usize::MAX).min(rows.len())).len();
+    /// `table` has to be of [`Self::options`]. JSON also gets the fields in `more`.
+    pub(crate) fn print(&self, table: &Table, mut more: Map<String, Value>) -> Result<()> {
+        let Table { overview, rows, omitted } = table;
         if self.json {
-            let rows =
-                rows.iter().map(|&(cells, tally)| self.json_row(cells, tally, breakdown.whole));
-            let mut document = json_document(profile, "rows", rows.collect());
+            if *omitted > 0 && self.limit.is_none() {
+                console::warn(format_args!(
+                    "the {omitted} smallest rows are left out; select less"
+                ));
+            }
+            let rows = rows.iter().map(|row| self.json_row(row, overview.total));
+            let mut document = json_document(overview, "rows", rows.collect());
             document.as_object_mut().into_iter().for_each(|object| object.append(&mut more));
             return console::print_json(&document);
         }
         let mut columns = self.columns.clone();
-        if profile.measure().has_off_cpu() {
-            let shares = columns.iter().take_while(|it| matches!(it, Column::Own | Column::Total));
+        if overview.measure.has_waits() {
+            let shares =
+                columns.iter().take_while(|it| matches!(it, Column::SelfShare | Column::Total));
             columns.insert(shares.count(), Column::Time);
         }
-        let headings = columns.iter().map(|column| column.heading(profile.measure()).to_owned());
-        let header: Vec<_> = headings.chain(self.keys.iter().map(Key::heading)).collect();
-        let line = |&(cells, tally): &(&Cells, Tally)| {
-            let numbers = columns
-                .iter()
-                .map(|column| column.cell(tally, breakdown.whole, profile.duration()));
+        let headings = columns.iter().map(|column| column.heading(&overview.measure).to_owned());
+        let header: Vec<_> = headings.chain(self.keys.iter().map(heading)).collect();
+        let line = |Row { cells, own, total }: &Row| {
+            let numbers =
+                columns.iter().map(|it| it.cell([*own, *total], overview.total, overview.duration));
             numbers.chain(cells.iter().map(|cell| or_dash(cell).to_owned())).collect()
         };
         let table = table::render(&header, columns.len(), rows.iter().map(line));
-        let footer =
-            if left_out > 0 { format!("... and {left_out} more\n") } else { String::new() };
-        console::print(format!("{}\n\n{table}{footer}", headline(profile)))
+        let footer = if *omitted > 0 { format!("... and {omitted} more\n") } else { String::new() };
+        console::print(format!("{}\n\n{table}{footer}", headline(overview)))
     }
 
-    fn json_row(&self, cells: &Cells, Tally { own, total }: Tally, whole: Amount) -> Value {
+    fn json_row(&self, Row { cells, own, total }: &Row, whole: Weight) -> Value {
         let mut row = json!({
-            "self_samples": own.samples,
+            "self_samples": own.count,
             "self_value": own.value,
             "self_percent": percent(own.value, whole.value),
-            "total_samples": total.samples,
+            "total_samples": total.count,
             "total_value": total.value,
             "total_percent": percent(total.value, whole.value),
         });
@@ -175,67 +183,64 @@ impl View {
 }
 
 /// What there is to say about the whole profile, and `list` under `name`.
-pub(crate) fn json_document(profile: &Profile, name: &str, list: Vec<Value>) -> Value {
-    let (measure, unit) = profile.measure().name_and_unit();
+pub(crate) fn json_document(overview: &Overview, name: &str, list: Vec<Value>) -> Value {
+    let (measure, unit) = overview.measure.name_and_unit();
     let mut document = json!({
         "type": measure,
         "unit": unit,
-        "samples": profile.total_count(),
-        "value": profile.total_value(),
-        "truncated_samples": profile.truncated_count(),
-        "start_time": start(profile).map(|start| start.to_string()),
-        "duration_seconds": profile.duration().as_secs_f64(),
+        "samples": overview.total.count,
+        "value": overview.total.value,
+        "truncated_samples": overview.truncated,
+        "start_time": start(overview).map(|start| start.to_string()),
+        "duration_seconds": overview.duration.as_secs_f64(),
     });
     document[name] = list.into();
     document
 }
 
 /// One line that says how much a profile holds, and of when.
-pub(crate) fn headline(profile: &Profile) -> String {
-    let (whole, duration) = (Amount::of(profile), profile.duration());
-    let mut line = match profile.measure() {
-        Measure::Cpu => {
-            format!(
-                "{} samples, {} of CPU",
-                whole.samples,
-                time::show_duration(Duration::from_nanos(whole.value))
-            )
+pub(crate) fn headline(overview: &Overview) -> String {
+    let Overview { total, duration, ref measure, .. } = *overview;
+    let mut line = match measure {
+        &Measure::CPU => {
+            let time = time::show_duration(Duration::from_nanos(total.value));
+            format!("{} samples, {time} of CPU", total.count)
         }
-        measure @ (Measure::OffCpu | Measure::Wall) => show_amount(whole, measure),
-        Measure::Samples => format!("{} samples", whole.samples),
-        Measure::Fractions => format!("{} samples", whole.value as f64 / 1e6),
+        Measure::Of(_) | Measure::Samples => show_amount(total, measure),
+        Measure::Fractions => format!("{} samples", total.value as f64 / 1e6),
         Measure::Other { name, unit } => {
-            format!("{} {} of {}", whole.value, printable(unit), printable(name))
+            format!("{} {} of {}", total.value, printable(unit), printable(name))
         }
     };
     if !duration.is_zero() {
         let _ = write!(line, " in {}", time::show_duration(duration));
-        if let Some(profile_type) = profile.measure().profile_type() {
-            let _ = write!(line, " ({:.2} {})", load(whole, duration), profile_type.load_unit());
+        if let Some(profile_type) = measure.profile_type() {
+            let _ = write!(line, " ({:.2} {})", load(total, duration), profile_type.load_unit());
         }
     }
-    if let Some(start) = start(profile) {
+    if let Some(start) = start(overview) {
         let _ = write!(line, " from {}", time::show(start));
     }
-    if profile.measure().has_off_cpu() {
-        line.extend(states(profile).map(|states| format!(": {states}")));
+    if measure.has_waits() {
+        line.extend(states(overview).map(|states| format!(": {states}")));
     }
     line
 }
 
 /// How the time divides, as far as the samples tell.
-fn states(profile: &Profile) -> Option<String> {
-    let part = |state: Option<&str>| {
-        let samples = profile.samples().filter(|sample| sample.label(STATE) == state);
-        let time = samples.map(|sample| sample.value).fold(0, u64::saturating_add);
-        (time > 0).then(|| format!("{} {}", show_time(time), state.unwrap_or("on CPU")))
+fn states(overview: &Overview) -> Option<String> {
+    let part = |(state, time): (&str, u64)| {
+        let name = if state.is_empty() {
+            (overview.measure == Measure::WALL).then_some("on CPU")?
+        } else {
+            state
+        };
+        (time > 0).then(|| format!("{} {name}", show_time(time)))
     };
-    let on_cpu = (*profile.measure() == Measure::Wall).then_some(None);
-    let states = on_cpu.into_iter().chain([Some("blocked"), Some("runnable")]);
-    let parts: Vec<_> = states.filter_map(part).collect();
+    let parts: Vec<_> = STATES.into_iter().zip(overview.by_state).filter_map(part).collect();
     (!parts.is_empty()).then(|| parts.join(", "))
 }
 
-fn start(profile: &Profile) -> Option<Timestamp> {
-    profile.start()?.try_into().ok()
+fn start(overview: &Overview) -> Option<Timestamp> {
+    overview.start?.try_into().ok()
 }

@@ -9,8 +9,8 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     console,
-    daemon::{self, Connection, Coverage, Step},
-    follow_up, losses,
+    daemon::{self, Connection, MinCoverage, Step},
+    losses,
     progress::Progress,
     selection::{self, Selection},
     summary, table,
@@ -53,7 +53,7 @@ pub(crate) struct Timeline {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    coverage: Coverage,
+    coverage: MinCoverage,
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
@@ -61,13 +61,15 @@ pub(crate) struct Timeline {
 }
 
 impl Timeline {
-    pub(crate) async fn run(self) -> Result<()> {
+    /// `query_flags` are repeated in the command that it suggests.
+    pub(crate) async fn run(self, query_flags: &str) -> Result<()> {
         let range = Range::new(self.since, self.until, &ZonedDateTime::now())?;
         let (criteria, group_by) = (self.selection.criteria()?, self.group_by.as_deref());
         let progress = Progress::start("Reading the history".to_owned());
         let daemon = self.connection.connect().await?;
         let step = self.step.or_else(|| round_step(range));
-        let (timeline, covered) = daemon.timeline(range, &criteria, step, group_by).await?;
+        let (timeline, covered) =
+            daemon.timeline(range, &criteria, step, self.group_by.clone()).await?;
         drop(progress);
         if let Some(covered) = covered {
             console::note(format_args!("Covering {covered}"));
@@ -90,7 +92,7 @@ impl Timeline {
         let printed = if self.json {
             console::print_json(&to_json(&timeline))
         } else {
-            console::print(self.to_text(&timeline, &follow_up::flags()))
+            console::print(self.to_text(&timeline, query_flags))
         };
         self.coverage.check(range, &timeline.gaps, &timeline.absent).and(printed)
     }
@@ -204,7 +206,7 @@ fn to_json(timeline: &daemon::Timeline) -> Value {
     };
     let [(_, failed_hosts), (_, host_gaps)] = timeline.absent.to_json();
     json!({
-        "type": timeline.profile_type.measure().name_and_unit().0,
+        "type": timeline.profile_type.name(),
         "step_seconds": timeline.step.as_secs_f64(),
         "steps": timeline.steps.iter().map(step).collect::<Vec<_>>(),
         "busiest": busiest(&timeline.steps).map(step),

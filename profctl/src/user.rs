@@ -5,6 +5,7 @@ use std::{
     ffi::{CStr, CString, OsString},
     fs,
     os::unix::ffi::OsStringExt,
+    path::PathBuf,
     process::Command,
 };
 
@@ -55,6 +56,10 @@ impl User {
     fn with_uid(uid: u32) -> Self {
         let account = unistd::User::from_uid(Uid::from_raw(uid)).ok().flatten();
         Self { uid, gid: account.as_ref().map_or(uid, |account| account.gid.as_raw()), account }
+    }
+
+    pub(crate) fn home(&self) -> Option<PathBuf> {
+        self.account.as_ref().map(|account| account.dir.clone())
     }
 
     /// The groups that a login would give.

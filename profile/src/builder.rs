@@ -3,9 +3,17 @@
 use std::time::{Duration, SystemTime};
 
 use crate::{
-    model::{AddressKind, Header, Mapping, Profile, SourceLine, TRUNCATED},
+    frame::{AddressKind, Mapping, SourceLine},
+    frame_kind::{FrameKind, TRUNCATED},
+    locations::{LocationId, MappingId, StoredLine},
+    measure::Measure,
+    model::{Header, Profile},
     profile_type::ProfileType,
-    tables::{LabelsId, LocationId, MappingId, StoredLine, StringId, Tables, Weight},
+    sample_type::SampleType,
+    stacks::StackId,
+    strings::StringId,
+    tables::{SampleId, SeriesId, Tables},
+    weight::Weight,
 };
 
 /// Builds a profile. Equal things get equal ids.
@@ -28,25 +36,21 @@ impl ProfileBuilder {
 
     /// A binary in user space.
     pub fn mapping(&mut self, path: &str, build_id: &str) -> MappingId {
-        self.tables.add_mapping(Mapping {
-            path,
-            build_id,
-            is_kernel: false,
-            addresses: AddressKind::Linked,
-        })
+        self.binary(path, build_id, false)
     }
 
     /// A part of the kernel, such as `[kernel]`, `[ext4]` or `[bpf]`.
     pub fn kernel_mapping(&mut self, name: &str, build_id: &str) -> MappingId {
-        self.tables.add_mapping(Mapping {
-            path: name,
-            build_id,
-            is_kernel: true,
-            addresses: AddressKind::Linked,
-        })
+        self.binary(name, build_id, true)
     }
 
-    /// A place in code.
+    /// Either of the two.
+    pub fn binary(&mut self, path: &str, build_id: &str, is_kernel: bool) -> MappingId {
+        let addresses = AddressKind::Linked;
+        self.tables.locations.add_mapping(Mapping { path, build_id, is_kernel, addresses })
+    }
+
+    /// A position in a binary.
     ///
     /// `address` is the binary's own link-time address (in the kernel, an offset in its image),
     /// never a runtime address. `lines` run from the innermost inlined function outwards; without
@@ -57,59 +61,99 @@ impl ProfileBuilder {
         address: u64,
         lines: &[SourceLine<'_>],
     ) -> LocationId {
-        self.tables.add_location(mapping, address, lines)
+        self.location_of_kind(FrameKind::Native, mapping, address, lines)
     }
 
-    /// A text for [`named_location`](Self::named_location).
-    pub fn string(&mut self, text: &str) -> StringId {
-        self.tables.add_string(text)
-    }
-
-    /// Like [`location`](Self::location), but quicker where many places share long names.
-    /// `None` unless there are lines, and each has a name.
-    pub fn named_location(
+    /// Like [`location`](Self::location). A runtime's frames keep no mapping and no address.
+    pub fn location_of_kind(
         &mut self,
+        kind: FrameKind,
         mapping: Option<MappingId>,
         address: u64,
-        lines: Box<[StoredLine]>,
-    ) -> Option<LocationId> {
-        self.tables.add_stored_location(mapping, address, lines)
+        lines: &[SourceLine<'_>],
+    ) -> LocationId {
+        let lines: Vec<_> = lines.iter().map(|line| self.tables.locations.store(line)).collect();
+        self.stored_location(kind, mapping, address, &lines)
+    }
+
+    /// A string for [`stored_location`](Self::stored_location).
+    pub fn string(&mut self, text: &str) -> StringId {
+        self.tables.locations.strings.add(text)
+    }
+
+    /// Like [`location_of_kind`](Self::location_of_kind), but quicker where many share long names.
+    pub fn stored_location(
+        &mut self,
+        kind: FrameKind,
+        mapping: Option<MappingId>,
+        address: u64,
+        lines: &[StoredLine],
+    ) -> LocationId {
+        self.tables.locations.add(kind, mapping, address, lines)
     }
 
     /// The root of a stack that could not be followed to its real one.
     pub fn truncated(&mut self) -> LocationId {
-        self.location(None, 0, &[SourceLine::named(TRUNCATED)])
+        self.tables.locations.add_marker(FrameKind::Truncation, SourceLine::named(TRUNCATED))
     }
 
-    /// A set of labels. Their order does not matter, and an empty value is the same as none.
-    pub fn labels(&mut self, labels: &[(&str, &str)]) -> LabelsId {
-        self.tables.add_labels(labels)
+    /// What stands for callers that were stored and are lost: `[truncated]`, and then `remark`.
+    pub fn lost_callers(&mut self, remark: &str) -> StackId {
+        let remark = self.location(None, 0, &[SourceLine::named(remark)]);
+        let root_first = [self.truncated(), remark];
+        self.tables.add_stack(root_first.into_iter())
     }
 
-    /// Counts a stack. Equal labels and stacks add up.
-    pub fn sample(
+    /// The stack that has `location` as its leaf.
+    pub fn call(&mut self, caller: StackId, location: LocationId) -> StackId {
+        self.tables.call(caller, location)
+    }
+
+    /// The order of the labels does not matter, and an empty value is the same as none.
+    pub fn series(&mut self, sample_type: SampleType, labels: &[(&str, &str)]) -> SeriesId {
+        self.tables.add_series(sample_type, labels)
+    }
+
+    /// A [`series`](Self::series) in a profile that has one sample type.
+    pub fn labels(&mut self, labels: &[(&str, &str)]) -> SeriesId {
+        self.series(self.profile_type.first_part(), labels)
+    }
+
+    /// Counts a stack. Equal series and stacks add up. `None` if it weighs nothing.
+    pub fn add(&mut self, series: SeriesId, stack: StackId, weight: Weight) -> Option<SampleId> {
+        self.tables.add_sample(series, stack, weight)
+    }
+
+    /// Like [`add`](Self::add), for a stack that is given whole.
+    pub fn sample(&mut self, series: SeriesId, leaf_first: &[LocationId], count: u64, value: u64) {
+        let stack = self.tables.add_stack(leaf_first.iter().rev().copied());
+        self.add(series, stack, Weight { count, value });
+    }
+
+    /// Gives the time and the context of one of the samples that `sample` has counted.
+    pub fn occurrence(
         &mut self,
-        labels: LabelsId,
-        leaf_first: &[LocationId],
-        count: u64,
-        nanoseconds: u64,
+        sample: SampleId,
+        time: SystemTime,
+        value: u64,
+        context: &[(&str, &str)],
     ) {
-        self.tables.add_sample(labels, leaf_first, Weight { count, value: nanoseconds });
+        self.tables.add_occurrence(sample, (time, value), context);
     }
 
-    /// An estimate of the memory that building the profile and writing it as pprof takes.
+    /// An estimate of the memory that building and encoding the profile takes.
     pub fn bytes(&self) -> usize {
         self.tables.bytes()
     }
 
-    /// Where rates were mixed, `period_nanoseconds` is that of the highest.
-    pub fn finish(self, start: SystemTime, duration: Duration, period_nanoseconds: u64) -> Profile {
+    /// Where rates were mixed, `period` is that of the highest.
+    pub fn finish(self, start: SystemTime, duration: Duration, period: u64) -> Profile {
         let Self { profile_type, tables } = self;
         let header = Header {
-            measure: profile_type.measure(),
+            measure: Measure::Of(profile_type),
             start: Some(start),
             duration,
-            period: profile_type.period(period_nanoseconds),
+            period: profile_type.period(period),
             comments: Vec::new(),
         };
         Profile { tables, header }

@@ -8,8 +8,8 @@ use fxprof_processed_profile::{
 };
 
 use crate::{
+    index::Map,
     model::{Profile, Sample},
-    tables::Map,
     text::printable,
     tree::Role,
 };
@@ -25,7 +25,7 @@ impl Profile {
     #[expect(clippy::missing_panics_doc, reason = "writing to memory cannot fail")]
     pub fn to_firefox(&self, title: &str) -> Vec<u8> {
         let mut unit = self.folded_unit();
-        if self.measure().has_off_cpu() {
+        if self.measure().has_waits() {
             // A weight has 31 bits, which in microseconds is 35 minutes.
             let longest = self.samples().map(|sample| sample.value).max().unwrap_or(0);
             while longest / unit >= 1 << 31 {
@@ -44,17 +44,18 @@ impl Profile {
         let kernel = document.add_category("Kernel", CategoryColor::Blue);
         let at = Timestamp::from_nanos_since_reference;
         let mut processes = Map::default();
-        for ((process, (tid, name)), mut samples) in self.threads() {
+        for ((process, (tid, name)), samples) in self.threads() {
             let handle = *processes
                 .entry(process)
                 .or_insert_with(|| document.add_process(&printable(process.1), process.0, at(0)));
             let thread = document.add_thread(handle, tid, at(0), tid == process.0);
             document.set_thread_name(thread, &printable(name));
-            samples.sort_by(|a, b| a.path(false).cmp(b.path(false)));
+            let mut samples: Vec<_> = samples.into_iter().map(|it| (it.path(false), it)).collect();
+            samples.sort_by(|one, other| one.0.cmp(&other.0));
             let mut now = 0_u64;
-            for sample in samples {
+            for (path, sample) in samples {
                 let mut stack = None;
-                for (name, role) in sample.path(false) {
+                for (name, role) in path {
                     let frame = FrameInfo {
                         frame: Frame::Label(document.intern_string(&printable(name))),
                         category_pair: if role == Role::Kernel { kernel } else { user }.into(),
@@ -70,7 +71,7 @@ impl Profile {
                 {
                     let time = part.saturating_mul(interval);
                     now = now.saturating_add(time);
-                    let cpu = CpuDelta::from(Duration::from_nanos(if self.is_off_cpu(&sample) {
+                    let cpu = CpuDelta::from(Duration::from_nanos(if sample.is_wait() {
                         0
                     } else {
                         time

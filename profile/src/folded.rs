@@ -1,21 +1,24 @@
 //! Folded text: `comm;root;...;leaf COUNT`, one stack a line.
 
-use std::{collections::BTreeMap, fmt::Write};
+use std::{collections::BTreeMap, fmt::Write, ops::AddAssign};
 
 use crate::{
-    model::{AddressKind, Header, Mapping, Measure, Profile, SourceLine, label_file},
-    profile_type::MICROSECOND,
-    tables::{LocationId, Tables, Weight},
+    frame::{AddressKind, Mapping, SourceLine},
+    frame_kind::FrameKind,
+    locations::{LocationId, Locations},
+    measure::{Measure, WHOLE, fraction},
+    model::{Header, Profile},
+    stacks::StackId,
+    tables::Tables,
     text::printable,
     tree::Role,
+    weight::Weight,
 };
 
 const KERNEL_SUFFIX: &str = "_[k]";
 /// The first line of a file whose stacks all end in a number, and so seem to have two counts.
 const ONE_COUNT: &str = "# one count a line";
 const MAX_WRITTEN_BYTES: usize = 2 << 30;
-/// A count of one, in [`Measure::Fractions`].
-pub(crate) const WHOLE: u64 = 1_000_000;
 
 /// Why text cannot be read as folded stacks.
 #[derive(Debug, thiserror::Error)]
@@ -54,20 +57,10 @@ impl Profile {
             };
             text
         };
-        let lines = sum_by_line(stacks, Weight::add)?;
+        let lines = sum_by_line(stacks)?;
         let is_ambiguous = !lines.is_empty() && lines.keys().all(|it| split_count(it).is_some());
         let start = if is_ambiguous { format!("{ONE_COUNT}\n") } else { String::new() };
         Ok(lines.into_iter().fold(start, write))
-    }
-
-    /// What a count of one is worth; 0 if that is not known.
-    pub(crate) fn folded_unit(&self) -> u64 {
-        match self.measure() {
-            Measure::Cpu => self.period(),
-            Measure::OffCpu | Measure::Wall => MICROSECOND,
-            Measure::Fractions => WHOLE,
-            Measure::Samples | Measure::Other { .. } => 1,
-        }
     }
 
     /// Reads folded text, without its blank lines and its comments.
@@ -99,15 +92,9 @@ impl Profile {
     }
 }
 
-/// A value of [`Measure::Fractions`] as the count that it was read from.
-pub(crate) fn fraction(value: u64) -> f64 {
-    value as f64 / WHOLE as f64
-}
-
 /// Adds up the stacks that read the same as text.
-pub(crate) fn sum_by_line<'a, W: Default>(
-    stacks: impl Iterator<Item = (impl Iterator<Item = (&'a str, Role)>, W)>,
-    add: impl Fn(&mut W, W),
+pub(crate) fn sum_by_line<'a, W: Default + AddAssign>(
+    stacks: impl Iterator<Item = (Vec<(&'a str, Role)>, W)>,
 ) -> Result<BTreeMap<String, W>, FoldedTooLarge> {
     let (mut lines, mut bytes) = (BTreeMap::new(), 0);
     for (path, weight) in stacks {
@@ -115,7 +102,7 @@ pub(crate) fn sum_by_line<'a, W: Default>(
             bytes += line.len();
             W::default()
         });
-        add(sum, weight);
+        *sum += weight;
         if bytes > MAX_WRITTEN_BYTES {
             return Err(FoldedTooLarge);
         }
@@ -123,7 +110,7 @@ pub(crate) fn sum_by_line<'a, W: Default>(
     Ok(lines)
 }
 
-fn fold<'a>(path: impl Iterator<Item = (&'a str, Role)>) -> String {
+fn fold(path: Vec<(&str, Role)>) -> String {
     let mut line = String::new();
     for (name, role) in path {
         line.extend(printable(name.trim()).chars().map(|c| if c == ';' { ':' } else { c }));
@@ -180,19 +167,23 @@ fn parse_count(text: &str) -> Option<Count> {
 fn add_stack(tables: &mut Tables, stack: &str, weight: Weight) {
     let mut names = stack.split(';');
     let first = names.next().unwrap_or_default();
-    let mut locations: Vec<_> = names.rev().map(|name| add_frame(tables, name)).collect();
-    let root = SourceLine { file: &label_file("comm"), ..SourceLine::named(first) };
-    locations.push(tables.add_location(None, 0, &[root]));
-    let labels = tables.add_labels(&[("comm", first)]);
-    tables.add_sample(labels, &locations, weight);
+    let root = SourceLine { file: "comm", ..SourceLine::named(first) };
+    let root = tables.locations.add_marker(FrameKind::Label, root);
+    let stack = names.fold(tables.call(StackId::EMPTY, root), |caller, name| {
+        let location = add_frame(&mut tables.locations, name);
+        tables.call(caller, location)
+    });
+    let series = tables.add_series(<_>::default(), &[("comm", first)]);
+    tables.add_sample(series, stack, weight);
 }
 
-fn add_frame(tables: &mut Tables, name: &str) -> LocationId {
+fn add_frame(locations: &mut Locations, name: &str) -> LocationId {
     let kernel =
         Mapping { path: "[kernel]", build_id: "", is_kernel: true, addresses: AddressKind::Linked };
     let (name, mapping) = match name.strip_suffix(KERNEL_SUFFIX) {
-        Some(name) => (name, Some(tables.add_mapping(kernel))),
+        Some(name) => (name, Some(locations.add_mapping(kernel))),
         None => (name, None),
     };
-    tables.add_location(mapping, 0, &[SourceLine::named(name)])
+    let line = locations.store(&SourceLine::named(name));
+    locations.add(FrameKind::Native, mapping, 0, &[line])
 }

@@ -1,5 +1,10 @@
 //! What a frame stands for.
 
+/// The root of a stack that could not be followed to its real one.
+pub const TRUNCATED: &str = "[truncated]";
+/// Generated code without a symbol.
+pub const UNNAMED_JIT: &str = "[jit]";
+
 /// The kind of code that a frame is in. Its number is stored, and so never changes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum FrameKind {
@@ -48,5 +53,20 @@ impl FrameKind {
     /// Whether it is the code of a language runtime, which lies in no binary.
     pub fn is_runtime(self) -> bool {
         self >= Self::Jit
+    }
+
+    /// What stands for a binary where a runtime's frames need one: in tables and in pprof.
+    pub fn module(self) -> Option<&'static str> {
+        match self {
+            Self::Python => Some("[python]"),
+            _ => self.is_runtime().then_some("[jit]"),
+        }
+    }
+
+    /// The kind of a frame that came without one, from a file or from what the first release stored.
+    /// `path` is that of its binary, or else the frame's name.
+    pub(crate) fn implied_by(path: &str) -> Self {
+        let runtime = Self::ALL.into_iter().find(|kind| kind.module() == Some(path));
+        runtime.unwrap_or(if path == TRUNCATED { Self::Truncation } else { Self::Native })
     }
 }

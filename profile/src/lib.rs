@@ -1,4 +1,4 @@
-//! Profiles: weighted, labelled stacks, and the files that hold them.
+//! Profiles: weighted, labelled stacks in a prefix tree, their analyses, and the files that hold them.
 //!
 //! ```
 //! use std::time::{Duration, SystemTime};
@@ -16,34 +16,65 @@
 //! ```
 
 mod builder;
+mod calls;
+mod copier;
 mod diff;
+mod encoding;
 mod firefox;
 mod flamegraph;
 mod folded;
+mod forest;
+mod frame;
 mod frame_kind;
+mod identity;
+mod index;
 mod labels;
+mod limits;
+mod locations;
+mod measure;
 mod merge;
 mod model;
+mod overview;
+mod packed;
 mod pprof;
 mod profile_type;
 mod sample_type;
 mod selector;
+mod stacks;
+mod strings;
+mod table;
 mod tables;
 mod text;
 mod transform;
 mod tree;
+mod weight;
 
 pub use builder::ProfileBuilder;
+pub use calls::{Direction, ROOT, SELF, Split};
 pub use diff::{Change, Diff, DiffError, FunctionChange, Normalization};
+pub use encoding::{Encoding, ProfileWriter};
+pub use flamegraph::{FlameGraph, FlameGraphOptions};
 pub use folded::{FoldedError, FoldedTooLarge};
-pub use frame_kind::FrameKind;
+pub use frame::{AddressKind, Frame, Mapping, SourceLine};
+pub use frame_kind::{FrameKind, TRUNCATED, UNNAMED_JIT};
+pub use identity::Function;
 pub use labels::{NS_PER_SAMPLE, STATE, TASK_LABELS, is_standard_label};
+pub use limits::TooLarge;
+pub use locations::{LocationId, MappingId, StoredLine};
+pub use measure::Measure;
 pub use merge::MergeError;
-pub use model::{AddressKind, Frame, Mapping, Measure, Profile, Sample, SourceLine};
-pub use pprof::{Pprof, PprofError, PprofWriter};
-pub use profile_type::{Criteria, ProfileType, UnknownType, WrongType};
+pub use model::{Occurrence, Profile, Sample};
+pub use overview::{Overview, STATES};
+pub use packed::{Packed, PackedError};
+pub use pprof::{PprofError, PprofWriter};
+pub use profile_type::{Criteria, ProfileType, UnknownType};
 pub use sample_type::{Aggregation, BySampleType, Definition, SampleType, SampleTypes, Unit};
 pub use selector::{Matcher, Operator, Selector, SelectorError};
-pub use tables::{LabelsId, LocationId, MappingId, StoredLine, StringId};
+pub use stacks::StackId;
+pub use strings::StringId;
+pub use table::{Key, Order, Row, Table, TableOptions};
+pub use tables::{SampleId, SeriesId};
 pub use text::printable;
+pub use transform::WrongType;
 pub use tree::{CallTree, Node, Role};
+pub use weight::Weight;

@@ -3,14 +3,29 @@
 use std::borrow::Cow;
 
 use crate::{
-    model::{Header, Measure, Profile},
-    transform::Copier,
+    copier::Copier,
+    measure::Measure,
+    model::{Header, Profile},
+    sample_type::Aggregation,
 };
 
 /// Two profiles measure different things.
 #[derive(Debug, thiserror::Error)]
 #[error("a profile of {0} cannot be added to one of {1}")]
 pub struct MergeError(Measure, Measure);
+
+impl Measure {
+    /// Fails unless a profile of `other` can be [merged](Profile::merge) into one of this.
+    pub fn check_addable(&self, other: &Self) -> Result<(), MergeError> {
+        let is_addable = self == other || self.coarseness().zip(other.coarseness()).is_some();
+        is_addable.then_some(()).ok_or_else(|| MergeError(other.clone(), self.clone()))
+    }
+
+    /// Among the measures that count samples, each can be turned into those that rank higher.
+    fn coarseness(&self) -> Option<usize> {
+        [Self::CPU, Self::Samples, Self::Fractions].iter().position(|measure| measure == self)
+    }
+}
 
 impl Profile {
     /// Adds the samples of `other`. The duration becomes the time that either covers, counting
@@ -20,20 +35,25 @@ impl Profile {
         if self.measure() != other.measure() && !Self::unify([self, other.to_mut()]) {
             return Err(MergeError(other.measure().clone(), self.measure().clone()));
         }
-        let mut copier = Copier::new(&other.tables, &mut self.tables);
-        other.samples().for_each(|sample| copier.copy(sample));
+        Copier::new(&other, &mut self.tables, None).copy(|to, sample| Some(to.unchanged(sample)));
         self.header.merge(&other.header);
         Ok(())
     }
 
+    /// Takes in a later profile of the same threads. A sum grows by it, and a gauge is replaced.
+    pub fn append(&mut self, later: &Self) -> Result<(), MergeError> {
+        if self.measure() == later.measure() && self.measure().aggregation() == Aggregation::Gauge {
+            self.tables.clone_from(&later.tables);
+            self.header.merge(&later.header);
+            return Ok(());
+        }
+        self.merge(later)
+    }
+
     /// Gives both the same measure, if one is of bare samples and the other can be.
     pub(crate) fn unify(both: [&mut Self; 2]) -> bool {
-        let rank = |profile: &Self| {
-            let ranked = [Measure::Cpu, Measure::Samples, Measure::Fractions];
-            ranked.iter().position(|measure| measure == profile.measure())
-        };
         let [one, other] = both;
-        let (lower, higher) = match rank(one).zip(rank(other)) {
+        let (lower, higher) = match one.measure().coarseness().zip(other.measure().coarseness()) {
             Some((first, second)) if first < second => (one, other),
             Some((first, second)) if first > second => (other, one),
             _ => return one.measure() == other.measure(),

@@ -6,11 +6,16 @@ use std::{
 };
 
 use crate::{
+    frame::Frame,
+    frame_kind::FrameKind,
+    locations::LocationId,
+    measure::{MICROSECOND, Measure, WHOLE},
     profile_type::ProfileType,
-    tables::{LabelsId, LocationId, StackId, Tables},
+    sample_type::{SampleType, Unit},
+    stacks::{Root, StackId},
+    tables::{Labels, SeriesId, Tables},
+    weight::Weight,
 };
-
-pub(crate) const TRUNCATED: &str = "[truncated]";
 
 /// Weighted, labelled stacks over a span of time.
 #[derive(Clone, Debug, Default)]
@@ -21,114 +26,66 @@ pub struct Profile {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Header {
-    pub(crate) measure: Measure,
-    pub(crate) start: Option<SystemTime>,
-    pub(crate) duration: Duration,
-    pub(crate) period: u64,
-    pub(crate) comments: Vec<String>,
-}
-
-/// What the values of a profile's samples stand for.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Measure {
-    /// Nanoseconds on a CPU.
-    #[default]
-    Cpu,
-    /// Nanoseconds blocked or waiting for a CPU. Counts are of waits that began.
-    OffCpu,
-    /// Nanoseconds on a CPU and off it. The label [`STATE`](crate::STATE) tells which.
-    Wall,
-    /// Samples of unknown worth, as in folded text.
-    Samples,
-    /// Millionths of those, from folded text whose counts have fractions.
-    Fractions,
-    /// Another tool's sample type.
-    Other {
-        /// Such as `inuse_space`.
-        name: String,
-        /// Such as `bytes`.
-        unit: String,
-    },
-}
-
-impl Measure {
-    /// Never [`Self::Wall`], since the name alone does not promise the label.
-    pub(crate) fn new(name: &str, unit: &str) -> Self {
-        match (name, unit) {
-            ("cpu", "nanoseconds") => Self::Cpu,
-            ("off_cpu", "nanoseconds") => Self::OffCpu,
-            ("samples", "count") => Self::Samples,
-            ("weight", "millionths") => Self::Fractions,
-            _ => Self::Other { name: name.to_owned(), unit: unit.to_owned() },
-        }
-    }
-
-    /// `None` unless it is threads' time, in nanoseconds.
-    pub fn profile_type(&self) -> Option<ProfileType> {
-        ProfileType::ALL.into_iter().find(|it| it.measure() == *self)
-    }
-
-    /// Whether it is off-CPU or wall time, of which a count of samples says little.
-    pub fn has_off_cpu(&self) -> bool {
-        matches!(self, Self::OffCpu | Self::Wall)
-    }
-
-    /// The name and unit, as pprof spells them.
-    pub fn name_and_unit(&self) -> (&str, &str) {
-        match self {
-            Self::Cpu => ("cpu", "nanoseconds"),
-            Self::OffCpu => ("off_cpu", "nanoseconds"),
-            Self::Wall => ("wall", "nanoseconds"),
-            Self::Samples => ("samples", "count"),
-            Self::Fractions => ("weight", "millionths"),
-            Self::Other { name, unit } => (name, unit),
-        }
-    }
-}
-
-impl fmt::Display for Measure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Cpu => f.write_str("CPU time"),
-            Self::OffCpu => f.write_str("off-CPU time"),
-            Self::Wall => f.write_str("wall time"),
-            Self::Samples | Self::Fractions => f.write_str("bare samples"),
-            Self::Other { name, unit } => write!(f, "{name}/{unit}"),
-        }
-    }
+    pub measure: Measure,
+    pub start: Option<SystemTime>,
+    pub duration: Duration,
+    pub period: u64,
+    pub comments: Vec<String>,
 }
 
 impl Profile {
-    /// One entry for each distinct pair of labels and stack.
+    /// A profile without samples.
+    pub fn empty(profile_type: ProfileType) -> Self {
+        let header = Header { measure: Measure::Of(profile_type), ..Header::default() };
+        Self { tables: Tables::default(), header }
+    }
+
+    /// One entry for each distinct pair of series and stack.
     pub fn samples(&self) -> impl ExactSizeIterator<Item = Sample<'_>> {
-        self.tables.samples.iter().map(|(&(labels, stack), weight)| Sample {
-            count: weight.count,
-            value: weight.value,
-            tables: &self.tables,
-            labels,
-            stack,
+        (0..self.tables.samples.len()).map(|position| self.sample(position))
+    }
+
+    /// The entry at this position in [`Self::samples`].
+    #[expect(clippy::missing_panics_doc, reason = "as indexing does")]
+    pub fn sample(&self, position: usize) -> Sample<'_> {
+        let (&(series, stack), &Weight { count, value }) =
+            self.tables.samples.get_index(position).expect("the profile has that many samples");
+        Sample { count, value, tables: &self.tables, series, stack }
+    }
+
+    /// The samples of which more is known than their sum. Most profiles have none.
+    pub fn occurrences(&self) -> impl ExactSizeIterator<Item = Occurrence<'_>> {
+        self.tables.occurrences.iter().map(|it| Occurrence {
+            sample: self.sample(it.sample.0 as usize),
+            time: it.time,
+            value: it.value,
+            context: &self.tables.contexts[it.context as usize],
         })
     }
 
     /// The frames at one of [`Sample::locations`], innermost first. There is at least one.
     pub fn frames_at(&self, location: LocationId) -> impl DoubleEndedIterator<Item = Frame<'_>> {
-        self.tables.frames(location)
+        self.tables.locations.frames(location)
+    }
+
+    /// The sum of the samples.
+    pub fn total(&self) -> Weight {
+        self.tables.samples.values().copied().sum()
     }
 
     /// The sum of the samples' counts.
     pub fn total_count(&self) -> u64 {
-        self.samples().map(|sample| sample.count).fold(0, u64::saturating_add)
+        self.total().count
     }
 
     /// The sum of the samples' values.
     pub fn total_value(&self) -> u64 {
-        self.samples().map(|sample| sample.value).fold(0, u64::saturating_add)
+        self.total().value
     }
 
     /// The sum of the counts of the samples that are [truncated](Sample::is_truncated).
     pub fn truncated_count(&self) -> u64 {
-        let truncated = self.samples().filter(Sample::is_truncated);
-        truncated.map(|sample| sample.count).fold(0, u64::saturating_add)
+        self.samples().filter(Sample::is_truncated).map(|it| it.weight()).sum::<Weight>().count
     }
 
     /// What the values stand for.
@@ -156,6 +113,11 @@ impl Profile {
         &self.header.comments
     }
 
+    /// An estimate of the memory that holding and encoding it takes.
+    pub fn bytes(&self) -> usize {
+        self.tables.bytes()
+    }
+
     /// Adds free text about the profile.
     pub fn add_comment(&mut self, text: String) {
         self.header.comments.push(text);
@@ -170,9 +132,19 @@ impl Profile {
     pub fn set_duration(&mut self, duration: Duration) {
         self.header.duration = duration;
     }
+
+    /// What a count of one is worth in folded text; 0 if that is not known.
+    pub(crate) fn folded_unit(&self) -> u64 {
+        match self.measure() {
+            Measure::Of(own) if own.has_waits() => MICROSECOND,
+            Measure::Of(own) if own.unit() == Unit::Nanoseconds => self.period(),
+            Measure::Fractions => WHOLE,
+            _ => 1,
+        }
+    }
 }
 
-/// One stack with one set of labels.
+/// One stack in one series.
 #[derive(Clone, Copy)]
 pub struct Sample<'a> {
     /// How often it was seen.
@@ -180,11 +152,28 @@ pub struct Sample<'a> {
     /// What that is worth in the profile's [`Measure`]: nanoseconds, for any time.
     pub value: u64,
     tables: &'a Tables,
-    pub(crate) labels: LabelsId,
-    pub(crate) stack: StackId,
+    /// The same for the samples of a profile that have the same type and labels.
+    pub series: SeriesId,
+    /// The same for the samples of a profile that have the same stack.
+    pub stack: StackId,
 }
 
 impl<'a> Sample<'a> {
+    /// Its count and its value.
+    pub fn weight(&self) -> Weight {
+        Weight { count: self.count, value: self.value }
+    }
+
+    /// In another tool's profile, the default.
+    pub fn sample_type(&self) -> SampleType {
+        self.tables.series[self.series.0 as usize].0
+    }
+
+    /// Whether its thread was not running.
+    pub fn is_wait(&self) -> bool {
+        self.sample_type().definition().is_wait
+    }
+
     /// The value of one label.
     pub fn label(&self, key: &str) -> Option<&'a str> {
         self.labels().find(|&(name, _)| name == key).map(|(_, value)| value)
@@ -192,35 +181,39 @@ impl<'a> Sample<'a> {
 
     /// All labels, ordered by key.
     pub fn labels(&self) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
-        self.tables.labels(self.labels)
-    }
-
-    /// The same for the samples of a profile that have the same labels.
-    pub fn labels_id(&self) -> LabelsId {
-        self.labels
+        self.tables.labels(&self.tables.series[self.series.0 as usize].1)
     }
 
     /// From root to leaf, inlined functions included.
     pub fn frames(&self) -> impl DoubleEndedIterator<Item = Frame<'a>> + use<'a> {
-        let tables = self.tables;
-        tables
-            .stack(self.stack)
-            .iter()
-            .rev()
-            .flat_map(move |&location| tables.frames(location).rev())
+        let (locations, leaf_first) =
+            (&self.tables.locations, self.locations().collect::<Vec<_>>());
+        leaf_first.into_iter().rev().flat_map(move |location| locations.frames(location).rev())
     }
 
     /// From leaf to root. Work that is done once for each location is cheaper than
     /// [`Self::frames`].
-    pub fn locations(&self) -> &'a [LocationId] {
-        self.tables.stack(self.stack)
+    pub fn locations(&self) -> impl Iterator<Item = LocationId> + use<'a> {
+        self.tables.stacks.locations(self.stack)
     }
 
     /// Whether the stack could not be followed to its root.
     pub fn is_truncated(&self) -> bool {
-        self.frames()
-            .find(|frame| frame.label_key().is_none())
-            .is_some_and(|root| root.name == TRUNCATED)
+        self.tables.stacks.root(self.stack) == Root::Truncated
+    }
+
+    /// The location whose self time this is: its leaf. Every wait ends in the scheduler, so a wait
+    /// is that of the last user code or, without any, of what called the scheduler.
+    pub fn self_location(&self) -> Option<LocationId> {
+        let (leaf, locations) = (self.locations().next(), &self.tables.locations);
+        if !self.is_wait() {
+            return leaf;
+        }
+        let code = || self.locations().filter(|&id| locations.position(id).kind.is_code());
+        let name = |id| locations.strings.get(locations.stored_frames(id)[0].text);
+        (code().find(|&id| locations.position(id).kind != FrameKind::Kernel))
+            .or_else(|| code().find(|&id| !name(id).contains("schedule")))
+            .or(leaf)
     }
 }
 
@@ -231,103 +224,21 @@ impl fmt::Debug for Sample<'_> {
     }
 }
 
-/// A function and a place in it. Unknown parts are empty or 0.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct SourceLine<'a> {
-    /// Demangled.
-    pub name: &'a str,
-    /// As the linker knows it.
-    pub linkage_name: &'a str,
-    /// The source file.
-    pub file: &'a str,
-    /// The line in that file.
-    pub line: u32,
-    /// The line on which the function begins.
-    pub start_line: u32,
+/// One of the samples that a [`Sample`] adds up.
+#[derive(Clone, Copy, Debug)]
+pub struct Occurrence<'a> {
+    /// Its series and stack, and the sum that it is a part of.
+    pub sample: Sample<'a>,
+    /// When it was taken, or when the wait began.
+    pub time: SystemTime,
+    /// What it alone is worth.
+    pub value: u64,
+    context: &'a Labels,
 }
 
-impl<'a> SourceLine<'a> {
-    /// A function of which only the name is known.
-    pub fn named(name: &'a str) -> Self {
-        Self { name, ..Self::default() }
+impl<'a> Occurrence<'a> {
+    /// What the application was doing, such as `trace_id`, ordered by key.
+    pub fn context(&self) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
+        self.sample.tables.labels(self.context)
     }
-}
-
-/// One function's part in a stack. Unknown parts are empty or 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Frame<'a> {
-    /// The demangled name, else `libfoo.so+0x1a2b`.
-    pub name: &'a str,
-    /// As the linker knows it.
-    pub linkage_name: &'a str,
-    /// The source file.
-    pub file: &'a str,
-    /// The line in that file.
-    pub line: u32,
-    /// The line on which the function begins.
-    pub start_line: u32,
-    /// The binary that holds the code.
-    pub mapping: Option<Mapping<'a>>,
-    /// The place in that binary; see [`Mapping::addresses`].
-    pub address: u64,
-    /// False if `name` only states the address.
-    pub is_named: bool,
-    /// Whether the code was inlined into the frame before it.
-    pub is_inlined: bool,
-}
-
-impl<'a> Frame<'a> {
-    /// Whether this is kernel code.
-    pub fn is_kernel(&self) -> bool {
-        self.mapping.is_some_and(|mapping| mapping.is_kernel)
-    }
-
-    /// False for `[truncated]` and for labels, which only mark a stack.
-    pub fn is_code(&self) -> bool {
-        self.label_key().is_none() && self.name != TRUNCATED
-    }
-
-    /// The label's key, if this frame is no code but a label put there by [`Profile::grouped_by`].
-    pub fn label_key(&self) -> Option<&'a str> {
-        self.file.strip_prefix("[label ")?.strip_suffix(']').filter(|_| self.mapping.is_none())
-    }
-
-    pub(crate) fn source_line(&self) -> SourceLine<'a> {
-        let Self { name, linkage_name, file, line, start_line, .. } = *self;
-        SourceLine { name, linkage_name, file, line, start_line }
-    }
-}
-
-/// The file name that marks a frame as standing for the label `key`.
-pub(crate) fn label_file(key: &str) -> String {
-    format!("[label {key}]")
-}
-
-/// A binary.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Mapping<'a> {
-    /// Its path, or a name such as `[kernel]`.
-    pub path: &'a str,
-    /// In hexadecimal; empty if it has none.
-    pub build_id: &'a str,
-    /// Whether it is part of the kernel.
-    pub is_kernel: bool,
-    /// What the addresses of its frames mean.
-    pub addresses: AddressKind,
-}
-
-impl<'a> Mapping<'a> {
-    /// The last part of the path.
-    pub fn file_name(&self) -> &'a str {
-        self.path.rsplit_once('/').map_or(self.path, |(_, name)| name)
-    }
-}
-
-/// What a frame's address means. It is never a runtime address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum AddressKind {
-    /// The binary's own link-time address; in the kernel, an offset in its image.
-    Linked,
-    /// An offset in the file, which is all that other tools' profiles tell.
-    FileOffset,
 }

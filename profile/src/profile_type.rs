@@ -1,93 +1,112 @@
-//! Which part of threads' time a profile holds.
+//! Which sample types a profile holds.
 
 use std::{fmt, str::FromStr};
 
 use crate::{
     labels::STATE,
-    model::{Measure, Profile, Sample},
-    selector::{Matcher, Operator, Selector},
-    tables::{LocationId, Weight},
+    sample_type::{Aggregation, SampleType, SampleTypes, Unit},
+    selector::{Matcher, Selector},
 };
 
-/// What folded text counts off-CPU and wall time in.
-pub(crate) const MICROSECOND: u64 = 1000;
-
-/// Which part of threads' time is wanted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// What `--type` chooses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProfileType {
-    /// On a CPU.
-    #[default]
-    Cpu,
-    /// Blocked, or waiting for a CPU.
-    OffCpu,
-    /// Both.
+    /// One sample type.
+    Only(SampleType),
+    /// Threads' time on a CPU and off it.
     Wall,
 }
 
 /// A name that no [`ProfileType`] has.
 #[derive(Debug, thiserror::Error)]
-#[error("expected cpu, off-cpu or wall")]
+#[error("expected {} or {}", SampleType::ALL.map(|it| ProfileType::Only(it).to_string()).join(", "), ProfileType::Wall)]
 pub struct UnknownType;
 
-/// A profile does not hold the type that was asked for.
-#[derive(Debug, thiserror::Error)]
-#[error("it holds {has}, not {}", wanted.measure())]
-pub struct WrongType {
-    has: Measure,
-    wanted: ProfileType,
+impl Default for ProfileType {
+    fn default() -> Self {
+        Self::CPU
+    }
 }
 
 impl ProfileType {
+    /// Time on a CPU.
+    pub const CPU: Self = Self::Only(SampleType::Cpu);
+    /// Time blocked, or waiting for a CPU.
+    pub const OFF_CPU: Self = Self::Only(SampleType::OffCpu);
+
     /// Each of them.
-    pub const ALL: [Self; 3] = [Self::Cpu, Self::OffCpu, Self::Wall];
+    pub fn all() -> impl Iterator<Item = Self> {
+        SampleType::ALL.into_iter().map(Self::Only).chain([Self::Wall])
+    }
 
-    /// As `--type` spells it.
+    /// The sample types that it adds up.
+    pub fn parts(self) -> SampleTypes {
+        match self {
+            Self::Only(only) => only.into(),
+            Self::Wall => SampleTypes::of(&[SampleType::Cpu, SampleType::OffCpu]),
+        }
+    }
+
+    /// The part whose unit and aggregation all of them have.
+    pub fn first_part(self) -> SampleType {
+        self.parts().iter().next().unwrap_or_default()
+    }
+
+    /// As pprof spells it. [`Display`](fmt::Display) gives the spelling of `--type`.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Cpu => "cpu",
-            Self::OffCpu => "off-cpu",
-            Self::Wall => "wall",
-        }
+        if let Self::Only(only) = self { only.definition().name } else { "wall" }
     }
 
-    /// What the values of such a profile stand for.
-    pub fn measure(self) -> Measure {
-        match self {
-            Self::Cpu => Measure::Cpu,
-            Self::OffCpu => Measure::OffCpu,
-            Self::Wall => Measure::Wall,
-        }
+    /// As a sentence names it.
+    pub fn title(self) -> &'static str {
+        if let Self::Only(only) = self { only.definition().title } else { "wall time" }
     }
 
-    /// Whether it takes the scheduler's switches to collect.
-    pub fn has_off_cpu(self) -> bool {
-        self != Self::Cpu
+    /// For `--help`.
+    pub fn help(self) -> &'static str {
+        if let Self::Only(only) = self { only.definition().help } else { "On a CPU and off it" }
+    }
+
+    /// What its values count.
+    pub fn unit(self) -> Unit {
+        self.first_part().definition().unit
+    }
+
+    /// How its values combine over time.
+    pub fn aggregation(self) -> Aggregation {
+        self.first_part().definition().aggregation
+    }
+
+    /// Whether some of its stacks are waits, of which a count says little.
+    pub fn has_waits(self) -> bool {
+        self.parts().iter().any(|part| part.definition().is_wait)
+    }
+
+    /// What the user can do about history that lacks it.
+    pub fn not_collected(self) -> &'static str {
+        self.parts().iter().last().unwrap_or_default().definition().not_collected
     }
 
     /// What time divided by a profile's duration is a number of.
     pub fn load_unit(self) -> &'static str {
-        if self.has_off_cpu() { "threads" } else { "cores" }
+        if self.has_waits() { "threads" } else { "cores" }
     }
 
-    /// The condition on [`STATE`] that picks it out of wall time.
-    fn matcher(self) -> Option<Matcher> {
-        let operator = match self {
-            Self::Cpu => Operator::Equal,
-            Self::OffCpu => Operator::NotEqual,
-            Self::Wall => return None,
-        };
-        Matcher::new(STATE, operator, vec![String::new()]).ok()
+    /// Whether such a profile cannot do without a label. In pprof, only [`STATE`] tells the parts of
+    /// wall time apart.
+    pub fn always_keeps(self, label: &str) -> bool {
+        self == Self::Wall && label == STATE
     }
 
-    /// The period of such a profile. Time off a CPU is measured, not sampled, and so has none.
+    /// The period of such a profile. Waits are timed, not sampled, and so have none.
     pub(crate) fn period(self, of_the_sampler: u64) -> u64 {
-        if self == Self::OffCpu { 0 } else { of_the_sampler }
+        if self.first_part().definition().is_wait { 0 } else { of_the_sampler }
     }
 }
 
 impl fmt::Display for ProfileType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
+        f.write_str(&self.name().replace('_', "-"))
     }
 }
 
@@ -95,24 +114,28 @@ impl FromStr for ProfileType {
     type Err = UnknownType;
 
     fn from_str(text: &str) -> Result<Self, UnknownType> {
-        let name = text.to_ascii_lowercase().replace('_', "-");
-        Self::ALL.into_iter().find(|it| it.name() == name).ok_or(UnknownType)
+        let name = text.to_ascii_lowercase().replace('-', "_");
+        Self::all().find(|it| it.name() == name).ok_or(UnknownType)
     }
 }
 
 /// The samples that a request asks for. The default is all CPU time.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Criteria {
-    /// Which part of the time.
+    /// Of which types.
     pub profile_type: ProfileType,
     /// Of which threads.
     pub selector: Selector,
 }
 
 impl Criteria {
-    /// Both as one selector, for samples of every state.
-    pub fn to_selector(&self) -> Selector {
-        self.narrowed(self.profile_type.matcher().as_slice()).selector
+    /// Whether it takes the series of this type whose labels `label` looks up.
+    pub fn matches<'a>(
+        &self,
+        sample_type: SampleType,
+        label: impl Fn(&str) -> Option<&'a str>,
+    ) -> bool {
+        self.profile_type.parts().contains(sample_type) && self.selector.matches(label)
     }
 
     /// With further conditions.
@@ -120,71 +143,5 @@ impl Criteria {
     pub fn narrowed(&self, more: &[Matcher]) -> Self {
         let selector = self.selector.matchers().iter().chain(more).cloned().collect();
         Self { profile_type: self.profile_type, selector }
-    }
-}
-
-impl Profile {
-    /// A profile without samples.
-    pub fn empty(profile_type: ProfileType) -> Self {
-        let mut profile = Self::default();
-        profile.header.measure = profile_type.measure();
-        profile
-    }
-
-    /// Itself if it has that type, or that part of wall time. Folded text does not say what it
-    /// counts, and is taken to be of the type.
-    pub fn into_type(mut self, wanted: ProfileType) -> Result<Self, WrongType> {
-        let measure = match (self.measure(), wanted.matcher()) {
-            (has, _) if has.name_and_unit() == wanted.measure().name_and_unit() => return Ok(self),
-            (Measure::Samples | Measure::Fractions, _) if wanted == ProfileType::Cpu => {
-                return Ok(self);
-            }
-            (Measure::Samples | Measure::Fractions, _) => {
-                let unit = self.folded_unit();
-                for weight in self.tables.samples.values_mut() {
-                    *weight =
-                        Weight { count: 0, value: weight.value.saturating_mul(MICROSECOND) / unit };
-                }
-                self.header.period = 0;
-                let measure = wanted.measure();
-                let (name, unit) = measure.name_and_unit();
-                Measure::new(name, unit)
-            }
-            (Measure::Wall, Some(part)) => {
-                self = self.selected(&Selector::from_iter([part]));
-                // They count the samples of the whole.
-                self.clear_comments();
-                wanted.measure()
-            }
-            (has, _) => return Err(WrongType { has: has.clone(), wanted }),
-        };
-        self.header.measure = measure;
-        self.header.period = wanted.period(self.header.period);
-        Ok(self)
-    }
-
-    /// Whether one of its samples is time off a CPU.
-    pub fn is_off_cpu(&self, sample: &Sample<'_>) -> bool {
-        match self.measure() {
-            Measure::OffCpu => true,
-            Measure::Wall => sample.label(STATE).is_some(),
-            _ => false,
-        }
-    }
-
-    /// The location whose own time a sample is: its leaf. Every wait ends in the scheduler, so a
-    /// wait is that of the last user code or, without any, of what called the scheduler.
-    pub fn own_location(&self, sample: &Sample<'_>) -> Option<LocationId> {
-        let leaf = sample.locations().first().copied();
-        if !self.is_off_cpu(sample) {
-            return leaf;
-        }
-        let code = || {
-            let innermost = |&id: &LocationId| Some((id, self.frames_at(id).next()?));
-            sample.locations().iter().filter_map(innermost).filter(|(_, frame)| frame.is_code())
-        };
-        let waiter = code().find(|(_, frame)| !frame.is_kernel());
-        let waiter = waiter.or_else(|| code().find(|(_, frame)| !frame.name.contains("schedule")));
-        waiter.map(|(id, _)| id).or(leaf)
     }
 }

@@ -17,6 +17,10 @@ pub enum SampleType {
 pub struct Definition {
     /// As pprof and OTLP spell it.
     pub name: &'static str,
+    /// As a sentence names it.
+    pub title: &'static str,
+    /// For `--help`.
+    pub help: &'static str,
     /// What its values count.
     pub unit: Unit,
     /// How its values combine over time.
@@ -54,6 +58,8 @@ impl SampleType {
         match self {
             Self::Cpu => &Definition {
                 name: "cpu",
+                title: "CPU time",
+                help: "Running on a CPU",
                 unit: Unit::Nanoseconds,
                 aggregation: Aggregation::Sum,
                 is_wait: false,
@@ -61,6 +67,8 @@ impl SampleType {
             },
             Self::OffCpu => &Definition {
                 name: "off_cpu",
+                title: "off-CPU time",
+                help: "Asleep (state=blocked), or waiting for a CPU (state=runnable)",
                 unit: Unit::Nanoseconds,
                 aggregation: Aggregation::Sum,
                 is_wait: true,

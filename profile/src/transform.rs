@@ -1,54 +1,73 @@
 //! Deriving one profile from another.
 
 use crate::{
-    labels::STATE,
-    model::{Frame, Measure, Profile, Sample, SourceLine, label_file},
+    copier::Copier,
+    frame::{Frame, SourceLine},
+    frame_kind::FrameKind,
+    index::Map,
+    locations::{LocationId, Locations},
+    measure::{MICROSECOND, Measure},
+    model::{Profile, Sample},
+    profile_type::ProfileType,
     selector::Selector,
-    tables::{LabelsId, LocationId, Map, Tables, Weight},
+    stacks::StackId,
+    tables::{SeriesId, Tables},
+    weight::Weight,
 };
+
+/// A profile does not hold the type that was asked for.
+#[derive(Debug, thiserror::Error)]
+#[error("it holds {has}, not {}", wanted.title())]
+pub struct WrongType {
+    has: Measure,
+    wanted: ProfileType,
+}
 
 impl Profile {
     /// Only the samples that `selector` matches.
     #[must_use]
     pub fn selected(&self, selector: &Selector) -> Self {
-        let mut verdicts = Map::default();
-        self.derive(|copier, sample| {
-            if *verdicts
-                .entry(sample.labels)
-                .or_insert_with(|| selector.matches(|key| sample.label(key)))
-            {
-                copier.copy(sample);
-            }
-        })
+        self.filtered(|sample| selector.matches(|key| sample.label(key)), |_| true)
     }
 
-    /// Without these labels. Samples that differed only in them become one. Wall time keeps
-    /// [`STATE`], without which all of it would read as CPU time.
+    /// Without these labels. Samples that differed only in them become one.
     #[must_use]
     pub fn without_labels(&self, keys: &[String]) -> Self {
-        let keys: Vec<_> = keys.iter().filter(|key| !self.tells_parts_by(key)).collect();
+        self.filtered(|_| true, |key| !keys.iter().any(|dropped| dropped == key))
+    }
+
+    /// Only the series of which `takes` picks a sample, with only the labels that `keeps` picks and
+    /// those that its type [always keeps](ProfileType::always_keeps).
+    #[must_use]
+    pub fn filtered(
+        &self,
+        takes: impl Fn(&Sample<'_>) -> bool,
+        keeps: impl Fn(&str) -> bool,
+    ) -> Self {
+        let mut verdicts = Map::default();
         self.derive(|copier, sample| {
-            let kept: Vec<_> = sample
-                .labels()
-                .filter(|(key, _)| !keys.iter().any(|dropped| dropped.as_str() == *key))
-                .collect();
-            let (labels, stack) = (copier.to.add_labels(&kept), copier.stack(sample));
-            copier.to.add_sample(labels, &stack, sample.weight());
+            verdicts.entry(sample.series).or_insert_with(|| takes(&sample)).then(|| {
+                let series = copier.series(sample, |key| keeps(key) || self.always_keeps(key));
+                (series, copier.stack(StackId::EMPTY, sample.stack))
+            })
         })
     }
 
     /// With the values of these labels as the root frames of every stack, the first outermost.
     #[must_use]
     pub fn grouped_by(&self, keys: &[String]) -> Self {
+        let mut roots = Map::default();
         self.derive(|copier, sample| {
-            let (labels, mut stack) = (copier.labels(sample), copier.stack(sample));
-            for key in keys.iter().rev() {
-                let name = sample.label(key).or(self.tells_parts_by(key).then_some("[on CPU]"));
-                let name = name.map_or_else(|| format!("[no {key}]"), str::to_owned);
-                let line = SourceLine { file: &label_file(key), ..SourceLine::named(&name) };
-                stack.push(copier.to.add_location(None, 0, &[line]));
-            }
-            copier.to.add_sample(labels, &stack, sample.weight());
+            let root = *roots.entry(sample.series).or_insert_with(|| {
+                keys.iter().fold(StackId::EMPTY, |caller, key| {
+                    let name = sample.label(key).or(self.always_keeps(key).then_some("[on CPU]"));
+                    let name = name.map_or_else(|| format!("[no {key}]"), str::to_owned);
+                    let line = SourceLine { file: key, ..SourceLine::named(&name) };
+                    let label = copier.to.locations.add_marker(FrameKind::Label, line);
+                    copier.to.call(caller, label)
+                })
+            });
+            Some((copier.series(sample, |_| true), copier.stack(root, sample.stack)))
         })
     }
 
@@ -56,124 +75,99 @@ impl Profile {
     /// that would lose every frame becomes `[hidden]`.
     #[must_use]
     pub fn without_frames(&self, mut is_hidden: impl FnMut(&Frame<'_>) -> bool) -> Self {
-        self.with_locations(|to, frames| {
-            let Frame { mapping, address, is_named, .. } = frames[0];
-            let kept: Vec<_> =
-                frames.iter().filter(|frame| !is_hidden(frame)).map(Frame::source_line).collect();
-            let mapping = mapping.map(|mapping| to.add_mapping(mapping));
-            (!kept.is_empty())
-                .then(|| to.add_location(mapping, address, if is_named { &kept } else { &[] }))
+        self.with_locations(|to, mut frames| {
+            frames.retain(|frame| !is_hidden(frame));
+            (!frames.is_empty()).then(|| to.add_frames(&frames))
         })
     }
 
     /// With linkage names in place of demangled ones.
     #[must_use]
     pub fn with_linkage_names(&self) -> Self {
-        self.with_locations(|to, frames| {
-            let mut frames = frames.to_vec();
+        self.with_locations(|to, mut frames| {
             for frame in frames.iter_mut().filter(|frame| !frame.linkage_name.is_empty()) {
-                frame.name = frame.linkage_name;
+                (frame.name, frame.function) = (frame.linkage_name, frame.linkage_name);
             }
-            Some(add_frames(to, &frames))
+            Some(to.add_frames(&frames))
         })
     }
 
-    /// With new names. `name` is given the innermost frame at each address, and a function to call
-    /// with that address's lines, innermost first. If it makes no call, the old names stay.
+    /// With new symbols. `symbolize` is given the innermost frame at each address, and a function to
+    /// call with that address's lines, innermost first. If it makes no call, the old ones stay.
     #[must_use]
-    pub fn renamed(
+    pub fn symbolized(
         &self,
-        mut name: impl FnMut(&Frame<'_>, &mut dyn FnMut(&[SourceLine<'_>])),
+        mut symbolize: impl FnMut(&Frame<'_>, &mut dyn FnMut(&[SourceLine<'_>])),
     ) -> Self {
         self.with_locations(|to, frames| {
-            let mapping = frames[0].mapping.map(|mapping| to.add_mapping(mapping));
-            let mut location = None;
-            name(&frames[0], &mut |lines| {
-                location = Some(to.add_location(mapping, frames[0].address, lines));
+            let Frame { kind, mapping, address, .. } = frames[0];
+            let (mapping, mut location) = (mapping.map(|it| to.add_mapping(it)), None);
+            symbolize(&frames[0], &mut |lines| {
+                let lines: Vec<_> = lines.iter().map(|line| to.store(line)).collect();
+                location = Some(to.add(kind, mapping, address, &lines));
             });
-            location.or_else(|| Some(add_frames(to, frames)))
+            location.or_else(|| Some(to.add_frames(&frames)))
         })
+    }
+
+    /// Itself if it has that type, or that part of wall time. Folded text does not say what it
+    /// counts, and is taken to be of the type.
+    pub fn into_type(mut self, wanted: ProfileType) -> Result<Self, WrongType> {
+        let name_and_unit = (wanted.name(), wanted.unit().name());
+        match self.measure() {
+            has if has.name_and_unit() == name_and_unit => return Ok(self),
+            Measure::Samples | Measure::Fractions if !wanted.has_waits() => return Ok(self),
+            Measure::Samples | Measure::Fractions => {
+                let unit = self.folded_unit();
+                for weight in self.tables.samples.values_mut() {
+                    let value = weight.value.saturating_mul(MICROSECOND) / unit;
+                    *weight = Weight { count: 0, value };
+                }
+                let series = std::mem::take(&mut self.tables.series).into_iter();
+                self.tables.series = series.map(|(_, it)| (wanted.first_part(), it)).collect();
+                self.header.period = 0;
+            }
+            Measure::Of(has) if has.parts().contains_all(wanted.parts()) => {
+                self = self.filtered(|it| wanted.parts().contains(it.sample_type()), |_| true);
+                // They count the samples of the whole.
+                self.clear_comments();
+                self.header.period = wanted.period(self.header.period);
+            }
+            has => return Err(WrongType { has: has.clone(), wanted }),
+        }
+        self.header.measure = Measure::new(name_and_unit.0, name_and_unit.1);
+        Ok(self)
     }
 
     /// `replace` sees each location's frames once, innermost first; there is always at least one.
-    pub(crate) fn with_locations(
-        &self,
-        mut replace: impl FnMut(&mut Tables, &[Frame<'_>]) -> Option<LocationId>,
+    pub(crate) fn with_locations<'a>(
+        &'a self,
+        mut replace: impl FnMut(&mut Locations, Vec<Frame<'a>>) -> Option<LocationId>,
     ) -> Self {
-        let mut replacements = Map::default();
-        self.derive(|copier, sample| {
-            let old = self.tables.stack(sample.stack);
-            let replacement = |&id: &LocationId| {
-                *replacements.entry(id).or_insert_with(|| {
-                    replace(copier.to, &self.tables.frames(id).collect::<Vec<_>>())
-                })
-            };
-            let mut stack: Vec<_> = old.iter().filter_map(replacement).collect();
-            if stack.is_empty() && !old.is_empty() {
-                stack.push(copier.to.add_location(None, 0, &[SourceLine::named("[hidden]")]));
-            }
-            let labels = copier.labels(sample);
-            copier.to.add_sample(labels, &stack, sample.weight());
-        })
-    }
-
-    fn tells_parts_by(&self, label: &str) -> bool {
-        label == STATE && *self.measure() == Measure::Wall
-    }
-
-    fn derive(&self, mut each: impl FnMut(&mut Copier<'_>, Sample<'_>)) -> Self {
+        let mut rewrite = |to: &mut Locations, id| replace(to, self.frames_at(id).collect());
         let mut tables = Tables::default();
-        let mut copier = Copier::new(&self.tables, &mut tables);
-        self.samples().for_each(|sample| each(&mut copier, sample));
+        Copier::new(self, &mut tables, Some(&mut rewrite)).copy(|copier, sample| {
+            let (series, mut stack) = copier.unchanged(sample);
+            if stack == StackId::EMPTY && sample.stack != StackId::EMPTY {
+                let hidden = SourceLine::named("[hidden]");
+                let hidden = copier.to.locations.add_marker(FrameKind::Native, hidden);
+                stack = copier.to.call(stack, hidden);
+            }
+            Some((series, stack))
+        });
         Self { tables, header: self.header.clone() }
     }
-}
 
-impl Sample<'_> {
-    pub(crate) fn weight(&self) -> Weight {
-        Weight { count: self.count, value: self.value }
-    }
-}
-
-/// Adds the location that these frames, innermost first, came from.
-fn add_frames(to: &mut Tables, frames: &[Frame<'_>]) -> LocationId {
-    let mapping = frames[0].mapping.map(|mapping| to.add_mapping(mapping));
-    let lines: Vec<_> =
-        frames.iter().filter(|frame| frame.is_named).map(Frame::source_line).collect();
-    to.add_location(mapping, frames[0].address, &lines)
-}
-
-/// Copies samples between profiles, translating each id once.
-pub(crate) struct Copier<'a> {
-    from: &'a Tables,
-    to: &'a mut Tables,
-    locations: Vec<Option<LocationId>>,
-    labels: Map<LabelsId, LabelsId>,
-}
-
-impl<'a> Copier<'a> {
-    pub(crate) fn new(from: &'a Tables, to: &'a mut Tables) -> Self {
-        Self { from, to, locations: vec![None; from.locations.len()], labels: Map::default() }
+    fn always_keeps(&self, label: &str) -> bool {
+        self.measure().profile_type().is_some_and(|it| it.always_keeps(label))
     }
 
-    pub(crate) fn copy(&mut self, sample: Sample<'_>) {
-        let (labels, stack) = (self.labels(sample), self.stack(sample));
-        self.to.add_sample(labels, &stack, sample.weight());
-    }
-
-    fn labels(&mut self, sample: Sample<'_>) -> LabelsId {
-        *self
-            .labels
-            .entry(sample.labels)
-            .or_insert_with(|| self.to.add_labels(&sample.labels().collect::<Vec<_>>()))
-    }
-
-    fn stack(&mut self, sample: Sample<'_>) -> Vec<LocationId> {
-        let Self { from, to, locations, .. } = self;
-        let translate = |&id: &LocationId| {
-            *locations[id.0 as usize]
-                .get_or_insert_with(|| add_frames(to, &from.frames(id).collect::<Vec<_>>()))
-        };
-        from.stack(sample.stack).iter().map(translate).collect()
+    fn derive(
+        &self,
+        place: impl FnMut(&mut Copier<'_>, Sample<'_>) -> Option<(SeriesId, StackId)>,
+    ) -> Self {
+        let mut tables = Tables::default();
+        Copier::new(self, &mut tables, None).copy(place);
+        Self { tables, header: self.header.clone() }
     }
 }

@@ -1,10 +1,14 @@
-//! Stacks merged from the root down, as a flame graph shows them.
+//! Stacks merged by name from the root down, as a flame graph shows them.
 
-use std::iter;
+use std::{iter, ops::AddAssign};
 
 use crate::{
-    model::{Frame, Profile, Sample},
-    tables::{Map, Set, narrow},
+    forest::{Forest, TreeBuilder},
+    frame::Frame,
+    frame_kind::FrameKind,
+    index::{Set, narrow},
+    model::{Profile, Sample},
+    weight::Weight,
 };
 
 /// What a name in a stack stands for.
@@ -18,12 +22,12 @@ pub enum Role {
     Marker,
 }
 
-impl Frame<'_> {
-    fn role(&self) -> Role {
-        match self {
-            _ if !self.is_code() => Role::Marker,
-            _ if self.is_kernel() => Role::Kernel,
-            _ => Role::User,
+impl From<FrameKind> for Role {
+    fn from(kind: FrameKind) -> Self {
+        match kind {
+            FrameKind::Kernel => Self::Kernel,
+            _ if kind.is_code() => Self::User,
+            _ => Self::Marker,
         }
     }
 }
@@ -31,130 +35,221 @@ impl Frame<'_> {
 impl<'a> Sample<'a> {
     /// From root to leaf: the labels that the profile is grouped by, the process if it is wanted
     /// and is none of them, and the frames.
-    pub(crate) fn path(self, with_process: bool) -> impl Iterator<Item = (&'a str, Role)> {
-        let groups = || self.frames().map_while(|frame| frame.label_key());
-        let comm = self.label("comm").filter(|_| with_process && groups().all(|key| key != "comm"));
-        let step = |frame: Frame<'a>| (frame.name, frame.role());
-        let group_count = groups().count();
-        (self.frames().take(group_count).map(step))
-            .chain(comm.map(|comm| (comm, Role::Marker)))
-            .chain(self.frames().skip(group_count).map(step))
+    pub(crate) fn path(self, with_process: bool) -> Vec<(&'a str, Role)> {
+        let frames: Vec<_> = self.frames().collect();
+        let groups = frames.iter().map_while(Frame::label_key);
+        let comm = self.label("comm").filter(|_| with_process);
+        let comm = comm.filter(|_| groups.clone().all(|key| key != "comm"));
+        let mut path: Vec<_> = frames.iter().map(|it| (it.name, it.kind.into())).collect();
+        let after_groups = groups.count();
+        path.splice(after_groups..after_groups, comm.map(|comm| (comm, Role::Marker)));
+        path
     }
+}
+
+impl Profile {
+    /// All stacks, under their processes' names.
+    pub fn call_tree(&self) -> CallTree {
+        let mut merger = TreeMerger::default();
+        merger.add(self, true, Sample::weight);
+        merger.finish(|_| true)
+    }
+}
+
+/// Makes a [`CallTree`] of one profile, or of several.
+#[derive(Default)]
+pub(crate) struct TreeMerger<'a, W> {
+    forest: Forest<W>,
+    roots: Vec<u32>,
+    /// The forest's keys are positions in this.
+    names: Set<(&'a str, Role)>,
+}
+
+impl<'a, W: Copy + Default + AddAssign> TreeMerger<'a, W> {
+    pub(crate) fn add(
+        &mut self,
+        profile: &'a Profile,
+        with_process: bool,
+        weight: impl Fn(&Sample<'a>) -> W,
+    ) {
+        let (locations, mut builder) = (&profile.tables.locations, TreeBuilder::new(profile));
+        let mut known = vec![[None; 3]; locations.strings.len()];
+        for (comm, positions) in profile.groups(if with_process { &["comm"] } else { &[] }) {
+            let comm = comm.first().filter(|comm| !comm.is_empty());
+            let process = comm.map(|&comm| narrow(self.names.insert_full((comm, Role::Marker)).0));
+            let samples = positions.into_iter().map(|position| profile.sample(position));
+            let stacks = samples.map(|sample| (sample.stack, weight(&sample)));
+            let root = builder.add_tree(&mut self.forest, stacks, process, |location, keys| {
+                let role = Role::from(locations.position(location).kind);
+                keys.extend(locations.stored_frames(location).iter().rev().map(|frame| {
+                    *known[frame.text.0 as usize][role as usize].get_or_insert_with(|| {
+                        narrow(self.names.insert_full((locations.strings.get(frame.text), role)).0)
+                    })
+                }));
+            });
+            self.roots.push(root);
+        }
+    }
+
+    /// Nothing is done for what lies under a node that is not `is_wide` enough.
+    pub(crate) fn finish(self, is_wide: impl Fn(W) -> bool) -> CallTree<W> {
+        let Self { forest, roots, names } = self;
+        let sum = |members: &[Member]| {
+            let mut sum = W::default();
+            for member in members {
+                sum += forest.total(member.node);
+            }
+            sum
+        };
+        let roots: Vec<_> =
+            roots.into_iter().map(|node| Member { key: 0, node, taken: 0 }).collect();
+        let mut tree = CallTree::new(sum(&roots));
+        let (mut pending, mut next) = (vec![(0, roots)], Vec::new());
+        while let Some((parent, members)) = pending.pop() {
+            next.clear();
+            for Member { node, taken, .. } in members {
+                match forest.keys(node).get(taken) {
+                    Some(&key) => next.push(Member { key, node, taken: taken + 1 }),
+                    None => next.extend((forest.children(node)).map(|node| Member {
+                        key: forest.keys(node)[0],
+                        node,
+                        taken: 1,
+                    })),
+                }
+            }
+            next.sort_unstable_by_key(|member| member.key);
+            let children = next.chunk_by(|one, other| one.key == other.key).map(|it| (it, sum(it)));
+            let mut children: Vec<_> = children.filter(|&(_, weight)| is_wide(weight)).collect();
+            children.sort_unstable_by_key(|(members, _)| names[members[0].key as usize]);
+            for (members, weight) in children {
+                let (name, role) = names[members[0].key as usize];
+                pending.push((tree.push(parent, name, role, weight), members.to_vec()));
+            }
+        }
+        tree
+    }
+}
+
+/// A frame of the forest that a node of the tree stands for.
+#[derive(Clone, Copy)]
+struct Member {
+    key: u32,
+    node: u32,
+    /// How many of the node's keys lie on the path to it.
+    taken: usize,
 }
 
 /// One node for each distinct start of a stack, under a root named `all`.
-#[derive(Clone, Debug)]
-pub struct CallTree<W = u64> {
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CallTree<W = Weight> {
     names: Set<Box<str>>,
-    /// The root comes first.
-    nodes: Map<Key, W>,
-    /// Every node but the root, after its parent, ordered by parent and then by name.
-    children: Vec<(u32, u32)>,
+    /// Each comes after its parent.
+    nodes: Vec<Entry<W>>,
 }
 
-/// A node's parent, name and role.
-type Key = (u32, u32, Role);
+/// Links are positions in `nodes`, where 0 is none.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Entry<W> {
+    name: u32,
+    role: Role,
+    weight: W,
+    parent: u32,
+    first_child: u32,
+    last_child: u32,
+    next_sibling: u32,
+}
 
-impl Profile {
-    /// The stacks under their processes' names, weighted by value.
-    pub fn call_tree(&self) -> CallTree {
-        let stacks = self.samples().map(|sample| (sample.path(true), sample.value));
-        CallTree::new(stacks, |sum: &mut u64, value| *sum = sum.saturating_add(value))
+impl<W: Copy> CallTree<W> {
+    /// Only the root, which has position 0.
+    pub fn new(whole: W) -> Self {
+        let mut tree = Self { names: Set::default(), nodes: Vec::new() };
+        tree.append(0, "all", Role::Marker, whole);
+        tree
     }
-}
 
-impl<W: Copy + Default> CallTree<W> {
-    pub(crate) fn new<'a>(
-        stacks: impl Iterator<Item = (impl Iterator<Item = (&'a str, Role)>, W)>,
-        add: impl Fn(&mut W, W),
-    ) -> Self {
-        let mut names = Set::<Box<str>>::from_iter(["all".into()]);
-        let mut nodes = Map::from_iter([((u32::MAX, 0, Role::Marker), W::default())]);
-        for (path, weight) in stacks {
-            let mut node = 0;
-            add(&mut nodes[0], weight);
-            for (name, role) in path {
-                let known = names.get_index_of(name);
-                let name = known.unwrap_or_else(|| names.insert_full(name.into()).0);
-                let entry = nodes.entry((node, narrow(name), role));
-                node = narrow(entry.index());
-                add(entry.or_default(), weight);
-            }
+    fn append(&mut self, parent: u32, name: &str, role: Role, weight: W) -> u32 {
+        let known = self.names.get_index_of(name);
+        let name = narrow(known.unwrap_or_else(|| self.names.insert_full(name.into()).0));
+        let (first_child, last_child, next_sibling) = (0, 0, 0);
+        self.nodes.push(Entry {
+            name,
+            role,
+            weight,
+            parent,
+            first_child,
+            last_child,
+            next_sibling,
+        });
+        narrow(self.nodes.len() - 1)
+    }
+
+    /// Adds the last child of the node at position `parent`, and gives its own position.
+    pub fn push(&mut self, parent: u32, name: &str, role: Role, weight: W) -> u32 {
+        let child = self.append(parent, name, role, weight);
+        match std::mem::replace(&mut self.nodes[parent as usize].last_child, child) {
+            0 => self.nodes[parent as usize].first_child = child,
+            last => self.nodes[last as usize].next_sibling = child,
         }
-        let children = ordered(&names, &nodes);
-        Self { names, nodes, children }
+        child
     }
 
-    pub(crate) fn node_count(&self) -> usize {
-        self.nodes.len()
+    /// All of them by position, and so each after its parent and its earlier siblings.
+    pub fn nodes(&self) -> impl ExactSizeIterator<Item = Node<'_, W>> {
+        (0..narrow(self.nodes.len())).map(|position| Node { tree: self, position })
     }
 
     /// The node that holds everything.
     pub fn root(&self) -> Node<'_, W> {
-        Node { tree: self, index: 0 }
+        Node { tree: self, position: 0 }
     }
-}
-
-fn ordered<W>(names: &Set<Box<str>>, nodes: &Map<Key, W>) -> Vec<(u32, u32)> {
-    // There are far fewer names than nodes, so only the names are compared as text.
-    let mut by_text: Vec<_> = names.iter().enumerate().collect();
-    by_text.sort_unstable_by_key(|&(_, name)| name);
-    let mut ranks = vec![0; names.len()];
-    for (rank, (name, _)) in by_text.into_iter().enumerate() {
-        ranks[name] = narrow(rank);
-    }
-    let ranked =
-        |(&(parent, name, role), node): (&Key, u32)| (parent, ranks[name as usize], role, node);
-    let mut order: Vec<_> = nodes.keys().zip(0..).skip(1).map(ranked).collect();
-    order.sort_unstable();
-    order.into_iter().map(|(parent, _, _, node)| (parent, node)).collect()
 }
 
 /// A name, reached by one way from the root.
 #[derive(Clone, Copy, Debug)]
-pub struct Node<'a, W = u64> {
+pub struct Node<'a, W = Weight> {
     tree: &'a CallTree<W>,
-    index: u32,
+    /// Its place in [`CallTree::nodes`].
+    pub position: u32,
 }
 
 impl<W> PartialEq for Node<'_, W> {
     fn eq(&self, other: &Self) -> bool {
-        self.index == other.index
+        self.position == other.position
     }
 }
 
 impl<'a, W: Copy> Node<'a, W> {
-    fn key(self) -> Key {
-        *self.tree.nodes.get_index(self.index as usize).expect("only the tree makes nodes").0
+    fn entry(self) -> &'a Entry<W> {
+        &self.tree.nodes[self.position as usize]
+    }
+
+    fn at(self, link: u32) -> Option<Self> {
+        (link > 0).then_some(Self { position: link, ..self })
     }
 
     /// The function, or what else its role says.
     pub fn name(self) -> &'a str {
-        &self.tree.names[self.key().1 as usize]
+        &self.tree.names[self.entry().name as usize]
     }
 
     /// What the name stands for.
     pub fn role(self) -> Role {
-        self.key().2
+        self.entry().role
     }
 
     /// Of this node and everything under it.
     pub fn weight(self) -> W {
-        self.tree.nodes[self.index as usize]
+        self.entry().weight
     }
 
     /// Ordered by name.
     pub fn children(self) -> impl Iterator<Item = Self> {
-        let all = &self.tree.children;
-        let rest = all[all.partition_point(|&(parent, _)| parent < self.index)..].iter();
-        rest.map_while(move |&(parent, index)| {
-            (parent == self.index).then_some(Self { index, ..self })
-        })
+        iter::successors(self.at(self.entry().first_child), |it| it.at(it.entry().next_sibling))
     }
 
     /// `None` for the root.
     pub fn parent(self) -> Option<Self> {
-        (self.index > 0).then(|| Self { index: self.key().0, ..self })
+        (self.position > 0).then(|| Self { position: self.entry().parent, ..self })
     }
 
     /// This node and those under it, parents first, each with its depth below this one and the

@@ -1,15 +1,14 @@
-//! What the programs that speak `profd.v1` share. It is internal to them: other programs should use
-//! `profd-proto`.
+//! `profd.v1` over gRPC: a server over any source of profiles, and one host or many as a source. It
+//! is internal to profd's own programs: others should use `profd-proto`.
 
 #![doc(hidden)]
 #![allow(missing_docs, reason = "it is no API, and its names say enough")]
 
 pub mod client;
-pub mod losses;
 pub mod problems;
 pub mod server;
-pub mod summary;
 pub mod tls;
+pub mod wire;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 

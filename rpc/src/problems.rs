@@ -15,8 +15,9 @@ pub struct Problems(Arc<Mutex<Recent>>);
 #[derive(Default)]
 struct Recent {
     kept: VecDeque<String>,
-    /// How many at the end of `kept` are not in the log yet.
-    unlogged: usize,
+    unlogged: Vec<String>,
+    /// How many found no room in `unlogged`.
+    shed: usize,
 }
 
 impl Problems {
@@ -29,14 +30,17 @@ impl Problems {
             if recent.kept.len() == MAX_KEPT {
                 recent.kept.pop_front();
             }
-            recent.kept.push_back(text);
-            recent.unlogged += 1;
+            recent.kept.push_back(text.clone());
+            if recent.unlogged.len() < MAX_KEPT {
+                recent.unlogged.push(text);
+            } else {
+                recent.shed += 1;
+            }
         }
     }
 
-    /// Drops those that begin with `start`, since they no longer hold.
+    /// Drops those that begin with `start`, since they no longer hold. The log still gets them.
     pub fn withdraw(&self, start: &str) {
-        self.log();
         self.lock().kept.retain(|text| !text.starts_with(start));
     }
 
@@ -48,15 +52,13 @@ impl Problems {
     /// Logs those that are new since the last call.
     pub fn log(&self) {
         let mut recent = self.lock();
-        let unlogged = std::mem::take(&mut recent.unlogged);
-        let first = recent.kept.len().saturating_sub(unlogged);
-        let new: Vec<_> = recent.kept.range(first..).cloned().collect();
+        let (new, shed) = (std::mem::take(&mut recent.unlogged), std::mem::take(&mut recent.shed));
         drop(recent);
-        if unlogged > new.len() {
-            tracing::warn!("{} problems came too fast to be logged", unlogged - new.len());
-        }
         for text in new {
             tracing::warn!("{text}");
+        }
+        if shed > 0 {
+            tracing::warn!("{shed} problems came too fast to be logged");
         }
     }
 

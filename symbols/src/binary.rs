@@ -2,12 +2,13 @@
 
 use profd_unwind::TableBuilder;
 
-use crate::elf::{self, Elf};
+use crate::elf::Elf;
 use crate::files::{Files, Found};
 use crate::index::{Findings, Reach};
+use crate::indexing;
 use crate::inspect::{self, Inspection};
-use crate::layout::Identity;
 use crate::macho::{self, MachO};
+use crate::module_info::Identity;
 use crate::part::Part;
 
 pub(crate) enum Binary<'a> {
@@ -44,15 +45,15 @@ impl<'a> Binary<'a> {
 
     pub(crate) fn unwind_table(&self) -> Vec<u8> {
         match self {
-            Self::Elf(binary) => elf::unwind_table(binary),
+            Self::Elf(binary) => indexing::elf::unwind_table(binary),
             Self::MachO(binary) => TableBuilder::for_binary(&binary.object).finish(),
         }
     }
 
     pub(crate) fn index(&self, files: &mut dyn Files, reach: Reach) -> (Findings, Vec<u8>) {
         match self {
-            Self::Elf(binary) => elf::index(binary, files, reach),
-            Self::MachO(binary) => macho::index(binary, files, reach),
+            Self::Elf(binary) => indexing::elf::index(binary, files, reach),
+            Self::MachO(binary) => indexing::macho::index(binary, files, reach),
         }
     }
 

@@ -1,4 +1,4 @@
-//! Answers from the cache directory, and has a worker compile what is missing.
+//! Answers from the cache directory, and has a worker build what is missing.
 
 use std::fs::File;
 use std::io;
@@ -15,11 +15,12 @@ use crate::error::{Context, Error};
 use crate::index::{Findings, Index, Provenance, Summary};
 use crate::inspect::Inspection;
 use crate::kernel::Kernel;
-use crate::layout::{Identity, Layout};
+use crate::module_info::{Identity, ModuleInfo};
 use crate::part::Part;
-use crate::search::{Debuginfod, Input, Search, Source, Want};
+use crate::search::{Debuginfod, Search, Source};
 use crate::store::{Kind, Store};
-use crate::worker::{Job, Output, Pace, Worker};
+use crate::want::{Input, Want};
+use crate::worker::{Job, Output, Priority, Worker};
 
 /// Where a [`Cache`] lives and where it looks for debug information.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,7 +44,7 @@ impl CacheOptions {
     }
 }
 
-/// Compiled binaries. Several threads and processes may use one directory at once.
+/// Indexed binaries. Several threads and processes may use one directory at once.
 pub struct Cache {
     pub(crate) store: Store,
     pub(crate) options: CacheOptions,
@@ -80,23 +81,24 @@ impl Cache {
 
     /// Starts `program` as the worker, for executables such as test harnesses whose `main` cannot
     /// call [`run_worker_if_asked`](crate::run_worker_if_asked).
+    #[cfg(feature = "testing")]
     #[must_use]
     pub fn with_worker(self, program: impl Into<PathBuf>) -> Self {
         Self { worker_program: program.into(), ..self }
     }
 
     /// A binary's identity, code segments and unwind table. Blocks, but never for the network.
-    pub fn layout(&self, source: &Source) -> Result<Layout, Error> {
+    pub fn module_info(&self, source: &Source) -> Result<ModuleInfo, Error> {
         let (identity, worker) = self.identify(source)?;
         let name = identity.key;
-        if let Some(layout) = self
+        if let Some(module) = self
             .store
-            .get::<String>(Kind::Layout, name)
-            .and_then(|entry| Layout::new(&identity, entry.body))
+            .get::<String>(Kind::ModuleInfo, name)
+            .and_then(|entry| ModuleInfo::new(&identity, entry.body))
         {
-            return Ok(layout);
+            return Ok(module);
         }
-        let mut worker = worker.map_or_else(|| self.start(source, Pace::Urgent), Ok)?;
+        let mut worker = worker.map_or_else(|| self.start(source, Priority::Urgent), Ok)?;
         let Output { summary: (), body } = self.run(&mut worker, source, Job::Unwind)?;
         if !Table::parse(&Bytes::map(&body).to("map an unwind table")?)
             .is_some_and(|table| table.is_valid())
@@ -105,14 +107,14 @@ impl Cache {
         }
         let entry = self
             .store
-            .put(Kind::Layout, name, &identity.build_id, body)
+            .put(Kind::ModuleInfo, name, &identity.build_id, body)
             .to("keep an unwind table")?;
-        Layout::new(&identity, entry.body).ok_or_else(invalid_output)
+        ModuleInfo::new(&identity, entry.body).ok_or_else(invalid_output)
     }
 
-    /// The names in the binary that `layout` was made from. Blocks, and compiles at a low priority.
-    pub fn index(&self, source: &Source, layout: &Layout) -> Result<Index, Error> {
-        self.index_expecting(source, layout.identity())
+    /// The names in the binary that `module` was made from. Blocks, and indexes at a low priority.
+    pub fn index(&self, source: &Source, module: &ModuleInfo) -> Result<Index, Error> {
+        self.index_expecting(source, module.identity())
     }
 
     pub(crate) fn index_expecting(
@@ -130,13 +132,13 @@ impl Cache {
         self.index_as(source, &identity)
     }
 
-    /// The names in a binary or in a separate debug file, without compiling an unwind table.
+    /// The names in a binary or in a separate debug file, without building an unwind table.
     pub fn index_file(&self, source: &Source) -> Result<Index, Error> {
         let (identity, _) = self.identify(source)?;
         self.index_as(source, &identity)
     }
 
-    /// What [`Layout::build_id`] would say, without compiling anything.
+    /// What [`ModuleInfo::build_id`] would say, without building anything.
     pub fn build_id(&self, source: &Source) -> Result<String, Error> {
         Ok(self.identify(source)?.0.build_id)
     }
@@ -146,7 +148,7 @@ impl Cache {
     pub fn improve(
         &self,
         source: &Source,
-        layout: &Layout,
+        module: &ModuleInfo,
         current: &Index,
     ) -> Result<Option<Index>, Error> {
         let before = &current.summary().inputs;
@@ -155,7 +157,7 @@ impl Cache {
         if (now == *before || *current.fruitless() == state) && !current.is_due_for_retry() {
             return Ok(None);
         }
-        let index = self.index(source, layout);
+        let index = self.index(source, module);
         if !index.as_ref().map_or_else(Error::is_transient, Index::is_provisional) {
             *current.fruitless() = state;
         }
@@ -165,7 +167,7 @@ impl Cache {
 
     /// The headers and tables of a binary, as a worker read them.
     pub fn inspect(&self, source: &Source) -> Result<Inspection, Error> {
-        let mut worker = self.start(source, Pace::Urgent)?;
+        let mut worker = self.start(source, Priority::Urgent)?;
         let Output { summary: (), body } = self.run(&mut worker, source, Job::Inspect)?;
         serde_json::from_slice(&Bytes::map(&body).to("map a worker's output")?)
             .map_err(|_| invalid_output())
@@ -184,7 +186,7 @@ impl Cache {
         if let Some(entry) = memo.and_then(|name| self.store.get(Kind::Identity, name)) {
             return Ok((entry.summary, None));
         }
-        let mut worker = self.start(source, Pace::Urgent)?;
+        let mut worker = self.start(source, Priority::Urgent)?;
         let identity: Identity = self.run(&mut worker, source, Job::Identify)?.summary;
         if !identity.is_valid() {
             return Err(invalid_output());
@@ -212,11 +214,11 @@ impl Cache {
             }
             richest = richest.max(Some(index.summary().richness()));
         }
-        let attempt = self.compile_index(&search, Job::Index);
+        let attempt = self.build_index(&search, Job::Index);
         let was_interrupted = matches!(attempt, Err(Error::Interrupted(_)));
         let (output, inputs) = match attempt {
             Err(error @ (Error::Worker(_) | Error::Interrupted(_))) => {
-                let (mut output, inputs) = self.compile_index(&search, Job::IndexSymbols)?;
+                let (mut output, inputs) = self.build_index(&search, Job::IndexSymbols)?;
                 output
                     .summary
                     .warnings
@@ -236,17 +238,18 @@ impl Cache {
         self.keep_index(name, &summary, output.body)
     }
 
-    fn compile_index(
+    fn build_index(
         &self,
         search: &Search<'_>,
         job: Job,
     ) -> Result<(Output<Findings>, Vec<Input>), Error> {
         let mut inputs = Vec::new();
-        let output = self.start(search.source, Pace::Background)?.run_with_files(job, |want| {
-            let candidates = search.find(&want);
-            inputs.push(Input::new(want, &candidates));
-            candidates
-        })?;
+        let output =
+            self.start(search.source, Priority::Background)?.run_with_files(job, |want| {
+                let candidates = search.find(&want);
+                inputs.push(Input::new(want, &candidates));
+                candidates
+            })?;
         Ok((output, inputs))
     }
 
@@ -261,7 +264,7 @@ impl Cache {
         body: File,
     ) -> Result<Index, Error> {
         let entry = self.store.put(Kind::Index, name, summary, body).to("keep an index")?;
-        Index::new(entry, Provenance::Compiled).ok_or_else(invalid_output)
+        Index::new(entry, Provenance::Built).ok_or_else(invalid_output)
     }
 
     pub(crate) fn search<'a>(&'a self, source: &'a Source) -> Search<'a> {
@@ -287,12 +290,12 @@ impl Cache {
         })
     }
 
-    fn start<'a>(&self, source: &'a Source, pace: Pace) -> Result<Worker<'a>, Error> {
-        Worker::start(&self.worker_program, &source.file, &source.part, pace)
+    fn start<'a>(&self, source: &'a Source, priority: Priority) -> Result<Worker<'a>, Error> {
+        Worker::start(&self.worker_program, &source.file, &source.part, priority)
     }
 
     pub(crate) fn start_on_file<'a>(&self, file: &'a File) -> Result<Worker<'a>, Error> {
-        Worker::start(&self.worker_program, file, &Part::Whole, Pace::Urgent)
+        Worker::start(&self.worker_program, file, &Part::Whole, Priority::Urgent)
     }
 }
 

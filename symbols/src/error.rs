@@ -1,6 +1,6 @@
 use std::io;
 
-/// Why a file could not be compiled.
+/// Why a file could not be indexed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

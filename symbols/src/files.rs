@@ -3,7 +3,7 @@
 use crate::bytes::Bytes;
 use crate::elf::Elf;
 use crate::index::Findings;
-use crate::search::Want;
+use crate::want::Want;
 
 pub(crate) trait Files {
     fn find(&mut self, want: Want) -> Vec<Found>;

@@ -12,8 +12,8 @@ use crate::files::{Files, Found};
 use crate::index::{Index, Reach, Summary};
 use crate::kernel::kallsyms::{Listing, index_core};
 use crate::part::Part;
-use crate::search::Want;
 use crate::store::Entry;
+use crate::want::Want;
 
 /// Answers a few requests with the input itself, so that it is also read as each kind of debug file.
 struct Mirror<'a>(std::iter::RepeatN<&'a [u8]>);
@@ -51,7 +51,7 @@ pub fn binary(data: &[u8]) {
 /// An index, as a worker that has been taken over might write it.
 pub fn index(data: &[u8]) {
     let entry = Entry { summary: Summary::default(), body: data.to_vec().into() };
-    let Some(index) = Index::new(entry, crate::index::Provenance::Compiled) else { return };
+    let Some(index) = Index::new(entry, crate::index::Provenance::Built) else { return };
     let starts = index.ranges().map(|(range, _)| range.start).take(1000);
     for address in starts.chain([0, 1 << 20, u64::MAX].map(LinkAddress)) {
         assert!(index.lookup(address).count() <= crate::index::DEEPEST_CHAIN as usize);
@@ -74,7 +74,7 @@ pub fn kallsyms(data: &[u8]) {
         check_written(bytes);
     }
     for part in Listing::read(data).expect("memory can be read").parts(&BTreeMap::new()) {
-        check_written(part.compile().1);
+        check_written(part.build_index().1);
     }
 }
 
@@ -105,8 +105,8 @@ mod tests {
     use proptest::sample::Index as Position;
 
     use super::*;
-    use crate::elf::{self, Elf};
     use crate::testing::config;
+    use crate::{elf::Elf, indexing::elf};
 
     type Damage = Vec<(Position, u8)>;
 

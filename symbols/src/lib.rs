@@ -1,6 +1,6 @@
-//! Compiles binaries into cached unwind tables and symbol indexes.
+//! Builds and caches the unwind tables and symbol indexes of binaries.
 //!
-//! A [`Cache`] turns a file into a [`Layout`], which says where its code is and how to unwind it, and
+//! A [`Cache`] turns a file into a [`ModuleInfo`], which says where its code is and how to unwind it, and
 //! an [`Index`], which names its addresses. Both are flat, memory-mapped files. The binary itself is
 //! parsed only by a sandboxed worker, which is this executable started again.
 //!
@@ -36,18 +36,22 @@ mod folded;
 pub mod fuzz;
 mod go;
 mod index;
+mod indexing;
 pub mod inspect;
 mod kernel;
-mod layout;
+mod kernel_cache;
 mod machine_code;
 mod macho;
 mod maintenance;
+mod module_info;
+mod open;
 mod part;
 mod search;
 mod store;
 mod subprocess;
 #[cfg(test)]
 mod testing;
+mod want;
 mod worker;
 
 pub use cache::{Cache, CacheOptions};
@@ -55,8 +59,8 @@ pub use demangle::demangle;
 pub use error::Error;
 pub use index::{Detail, Frame, Index};
 pub use kernel::KernelImage;
-pub use layout::{BuildKey, CodeSegment, Landmark, Layout};
 pub use maintenance::CacheEntry;
+pub use module_info::{BuildKey, CodeSegment, MarkerSymbol, ModuleInfo};
 pub use part::Part;
 pub use search::Source;
 pub use store::DEFAULT_CACHE_LIMIT;

@@ -18,9 +18,9 @@ pub struct CacheEntry {
     pub size: u64,
     /// When it was written or last read.
     pub last_used: SystemTime,
-    /// Of the binary, for an index or a layout that is intact.
+    /// Of the binary, for an index or module info that is intact.
     pub build_id: Option<String>,
-    /// Where the binary was when it was compiled, for an index that is intact.
+    /// Where the binary was when it was indexed, for an index that is intact.
     pub path: Option<String>,
 }
 
@@ -35,7 +35,7 @@ impl Cache {
                     .map(|summary| (summary.build_id, summary.path))
                     .ok()
                     .unzip(),
-                Kind::Layout => (Entry::summary_at(&file.path).ok(), None),
+                Kind::ModuleInfo => (Entry::summary_at(&file.path).ok(), None),
                 _ => (None, None),
             };
             CacheEntry {

@@ -18,9 +18,10 @@ use crate::bytes::anonymous_file;
 use crate::cache::{Cache, CacheOptions, invalid_output};
 use crate::error::{Context, Error};
 use crate::index::{Index, Provenance, Summary};
-use crate::layout::{Identity, Layout};
+use crate::module_info::{Identity, ModuleInfo};
+use crate::open::open_regular;
 use crate::part::Part;
-use crate::search::{Source, open_regular};
+use crate::search::Source;
 use crate::worker::{Channel, standard_input};
 
 pub(crate) const ARGUMENT: &str = "--symbols-reader";
@@ -38,7 +39,7 @@ struct Request {
 #[derive(Serialize, Deserialize)]
 enum Task {
     Open,
-    Layout,
+    ModuleInfo,
     /// Nothing is done if the debug files are as they were for `current`.
     Index {
         expected: Identity,
@@ -46,11 +47,11 @@ enum Task {
     },
 }
 
-/// The bytes of a layout or an index follow.
+/// The bytes of module info or an index follow.
 #[derive(Serialize, Deserialize)]
 enum Reply {
     Nothing,
-    Layout { identity: Identity, length: usize },
+    ModuleInfo { identity: Identity, length: usize },
     Index { summary: Summary, provenance: Provenance, length: usize },
     Failed { message: String, is_transient: bool },
 }
@@ -72,39 +73,39 @@ impl InSubprocess<'_> {
         self.run(source, Task::Open).map(drop)
     }
 
-    /// As [`Cache::layout`].
-    pub fn layout(self, source: &Source) -> Result<Layout, Error> {
-        let (Reply::Layout { identity, .. }, body) = self.run(source, Task::Layout)? else {
+    /// As [`Cache::module_info`].
+    pub fn module_info(self, source: &Source) -> Result<ModuleInfo, Error> {
+        let (Reply::ModuleInfo { identity, .. }, body) = self.run(source, Task::ModuleInfo)? else {
             return Err(invalid_output());
         };
         let entry = self.0.store.private(&(), body).to("keep an unwind table")?;
-        Layout::new(&identity, entry.body).ok_or_else(invalid_output)
+        ModuleInfo::new(&identity, entry.body).ok_or_else(invalid_output)
     }
 
     /// As [`Cache::index`].
-    pub fn index(self, source: &Source, layout: &Layout) -> Result<Index, Error> {
-        self.index_unless(source, layout, None)?.ok_or_else(invalid_output)
+    pub fn index(self, source: &Source, module: &ModuleInfo) -> Result<Index, Error> {
+        self.index_unless(source, module, None)?.ok_or_else(invalid_output)
     }
 
     /// As [`Cache::improve`].
     pub fn improve(
         self,
         source: &Source,
-        layout: &Layout,
+        module: &ModuleInfo,
         current: &Index,
     ) -> Result<Option<Index>, Error> {
         let summary = (!current.is_due_for_retry()).then(|| current.summary());
-        let index = self.index_unless(source, layout, summary)?;
+        let index = self.index_unless(source, module, summary)?;
         Ok(index.filter(|index| index.detail() >= current.detail()))
     }
 
     fn index_unless(
         self,
         source: &Source,
-        layout: &Layout,
+        module: &ModuleInfo,
         current: Option<&Summary>,
     ) -> Result<Option<Index>, Error> {
-        let (expected, current) = (layout.identity().clone(), current.cloned().map(Box::new));
+        let (expected, current) = (module.identity().clone(), current.cloned().map(Box::new));
         let (reply, body) = self.run(source, Task::Index { expected, current })?;
         let Reply::Index { summary, provenance, .. } = reply else { return Ok(None) };
         let entry = self.0.store.private(&summary, body).to("keep an index")?;
@@ -152,7 +153,7 @@ impl InSubprocess<'_> {
         channel.send_file(file)?;
         root.iter().try_for_each(|root| channel.send_file(root))?;
         let (reply, mut body) = (channel.receive()?, anonymous_file()?);
-        if let Reply::Layout { length, .. } | Reply::Index { length, .. } = reply
+        if let Reply::ModuleInfo { length, .. } | Reply::Index { length, .. } = reply
             && io::copy(&mut channel.take(length as u64), &mut body)? != length as u64
         {
             return Err(io::ErrorKind::UnexpectedEof.into());
@@ -206,10 +207,10 @@ fn perform(
     };
     match task {
         Task::Open => answer(Reply::Nothing, &[]),
-        Task::Layout => {
-            let layout = Cache::open(options)?.layout(source)?;
-            let (identity, length) = (layout.identity().clone(), layout.bytes().len());
-            answer(Reply::Layout { identity, length }, layout.bytes())
+        Task::ModuleInfo => {
+            let module = Cache::open(options)?.module_info(source)?;
+            let (identity, length) = (module.identity().clone(), module.bytes().len());
+            answer(Reply::ModuleInfo { identity, length }, module.bytes())
         }
         Task::Index { expected, current } => {
             let cache = Cache::open(options)?;

@@ -5,14 +5,14 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use profd::synthetic::Host;
 use profd_proto::v1::{
-    LabelFilter, ListLabelsRequest, QueryRequest, TimeRange, TimelineRequest,
+    FlameGraphRequest, ListLabelsRequest, QueryRequest, TableRequest, TimeRange, TimelineRequest,
     profiler_service_client::ProfilerServiceClient,
 };
 use profd_symbols::{Cache, CacheOptions, Index, Source};
+use profd_tests::synthetic::Host;
 use profd_tests::{Daemon, World, built};
-use tonic::transport::Channel;
+use tonic::{Streaming, transport::Channel};
 
 const HOUR: Duration = Duration::from_hours(1);
 const DAY: Duration = Duration::from_hours(24);
@@ -22,8 +22,9 @@ const RUNS: usize = 5;
 enum Call {
     /// With every label, as for a pprof file.
     Query,
-    /// With `comm` alone, as for a flame graph.
-    QueryByComm,
+    /// The first twenty functions.
+    Table,
+    FlameGraph,
     TimelineByUnit,
     LabelValues,
 }
@@ -43,26 +44,40 @@ async fn connect(daemon: &Daemon<'_>) -> ProfilerServiceClient<Channel> {
 /// Gives the number of samples that the answer stands for.
 async fn ask(client: &mut ProfilerServiceClient<Channel>, call: Call, range: TimeRange) -> u64 {
     let (range, period) = (Some(range), 1_000_000_000 / 49);
-    let labels = match call {
-        Call::Query => None,
-        Call::QueryByComm => Some(LabelFilter { names: vec!["comm".into()], exclude: false }),
+    match call {
+        Call::Query => {
+            let request = QueryRequest { range, ..<_>::default() };
+            let mut chunks = client.query(request).await.unwrap().into_inner();
+            last(&mut chunks).await.chunk.unwrap().summary.unwrap().samples
+        }
+        Call::Table => {
+            let request = TableRequest { range, limit: 20, ..<_>::default() };
+            let mut rows = client.table(request).await.unwrap().into_inner();
+            last(&mut rows).await.overview.unwrap().summary.unwrap().samples
+        }
+        Call::FlameGraph => {
+            let request = FlameGraphRequest { range, ..<_>::default() };
+            let mut frames = client.flame_graph(request).await.unwrap().into_inner();
+            last(&mut frames).await.overview.unwrap().summary.unwrap().samples
+        }
         Call::TimelineByUnit => {
             let request = TimelineRequest { range, group_by: "unit".into(), ..<_>::default() };
             let timeline = client.timeline(request).await.unwrap().into_inner();
-            return timeline.nanoseconds.iter().sum::<u64>() / period;
+            timeline.nanoseconds.iter().sum::<u64>() / period
         }
         Call::LabelValues => {
             let request = ListLabelsRequest { range, label: "pid".into(), ..<_>::default() };
-            return client.list_labels(request).await.unwrap().into_inner().nanoseconds / period;
-        }
-    };
-    let request = QueryRequest { range, labels, ..<_>::default() };
-    let mut chunks = client.query(request).await.unwrap().into_inner();
-    loop {
-        if let Some(summary) = chunks.message().await.unwrap().unwrap().chunk.unwrap().summary {
-            return summary.samples;
+            client.list_labels(request).await.unwrap().into_inner().nanoseconds / period
         }
     }
+}
+
+async fn last<T>(stream: &mut Streaming<T>) -> T {
+    let mut last = None;
+    while let Some(response) = stream.message().await.unwrap() {
+        last = Some(response);
+    }
+    last.unwrap()
 }
 
 /// The time that a process has spent on a CPU, which other load does not lengthen.
@@ -116,7 +131,7 @@ async fn run(world: &World, host: &Host, length: Duration, calls: &[Call]) -> [f
     let hours = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() / 3600;
     let end = SystemTime::UNIX_EPOCH + Duration::from_secs(hours * 3600 - 32 * 60 - 30);
     let windows = u32::try_from(length.as_secs() / 10).unwrap();
-    let written = host.record(&state, end - length, windows).unwrap();
+    let written = host.record(&state, end - length, windows);
     let bytes = fs::metadata(state.join("history.db")).unwrap().len() as f64;
     println!(
         "{} samples in {windows} windows, each stack on {} threads: {:.1} MB; {:.1?} to write a window",
@@ -142,7 +157,8 @@ async fn main() {
     let host =
         Host { busy_cpus: 32, processes: 500, stacks: 50_000, threads_for_each_stack: 1, index };
     let tenth = run(&world, &host, DAY / 10, &[Call::Query]).await;
-    let calls = [Call::Query, Call::QueryByComm, Call::TimelineByUnit, Call::LabelValues];
+    let calls =
+        [Call::Query, Call::Table, Call::FlameGraph, Call::TimelineByUnit, Call::LabelValues];
     let day = run(&world, &host, DAY, &calls).await;
     let [size, writing, query] = [0, 1, 2].map(|cost| day[cost] / tenth[cost]);
     println!(

@@ -6,7 +6,7 @@ use profd_profile::Profile;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::{FREQUENCY, Finished, Running, World, eventually, read_profile, run};
+use crate::{FREQUENCY, Finished, Running, World, built, eventually, read_profile, run};
 
 /// It keeps its state and cache in its world's directory, so a second start finds them.
 pub struct Daemon<'a> {
@@ -32,9 +32,26 @@ impl Spent {
     }
 }
 
+impl World {
+    /// Starts `profd` on its default socket at [`FREQUENCY`], and waits until it samples.
+    pub fn daemon(&self, arguments: &[&str]) -> Daemon<'_> {
+        self.daemon_from(Command::new(built("profd")).args(arguments))
+    }
+
+    /// Like [`Self::daemon`], at the rate that it has when nobody asks for one.
+    pub fn usual_daemon(&self) -> Daemon<'_> {
+        self.daemon_from(Command::new(built("profd")).env_remove("PROFD_FREQUENCY"))
+    }
+
+    /// Like [`Self::daemon`], for a command that ends up as `profd`.
+    pub fn daemon_from(&self, command: &mut Command) -> Daemon<'_> {
+        Daemon::start(self, command)
+    }
+}
+
 impl<'a> Daemon<'a> {
     /// What `command` says of a variable, also that it is unset, stands.
-    pub(crate) fn start(world: &'a World, command: &mut Command) -> Self {
+    fn start(world: &'a World, command: &mut Command) -> Self {
         let usual: [(_, OsString); 4] = [
             ("PROFD_CONFIG", "/dev/null".into()),
             ("PROFD_FREQUENCY", FREQUENCY.to_string().into()),

@@ -14,6 +14,7 @@ mod process;
 mod simulated;
 mod skipped;
 mod spread;
+pub mod synthetic;
 mod systemd;
 mod world;
 

@@ -5,16 +5,13 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use profd_profile::Profile;
+use profd_profile::{Encoding, Profile, ProfileType};
 use profd_proto::v1::{
     self, profiler_service_server::ProfilerService, watch_request::Start, watch_response::Event,
 };
+use profd_query::{Coverage, Losses, Summary, time::since_epoch};
 use profd_rpc::{
-    losses::Losses,
-    server::{
-        self, Address, Listener, Outlet, Protection, Protocol, Responses, Streams,
-        request::encode_type,
-    },
+    server::{self, Address, Listener, Protection, Protocol, ResponseSender, Responses, Streams},
     tls::TlsFiles,
 };
 use tokio::sync::watch;
@@ -25,8 +22,8 @@ const WINDOW: Duration = Duration::from_secs(10);
 /// A profile as it is sent. It is encoded once, so that a host costs next to nothing.
 #[derive(Clone)]
 pub struct Canned {
-    pprof: Arc<[u8]>,
-    profile_type: i32,
+    packed: Arc<[u8]>,
+    profile_type: ProfileType,
     /// How many it has.
     pub samples: u64,
     /// What its summary says was dropped.
@@ -36,23 +33,22 @@ pub struct Canned {
 impl Canned {
     /// Encodes it.
     pub fn new(profile: &Profile) -> Self {
-        let profile_type = encode_type(profile.measure().profile_type().unwrap());
+        let profile_type = profile.measure().profile_type().unwrap();
         Self {
-            pprof: profile.to_pprof().into(),
+            packed: profile.pack().into(),
             profile_type,
             samples: profile.total_count(),
             lost: Losses::default(),
         }
     }
 
-    fn summary(&self, start: SystemTime) -> v1::ProfileSummary {
-        let range = v1::TimeRange { start: Some(start.into()), end: Some((start + WINDOW).into()) };
-        v1::ProfileSummary {
-            range: Some(range),
+    fn summary(&self, start: SystemTime) -> Summary {
+        let range = Some(since_epoch(start)..since_epoch(start + WINDOW));
+        let coverage = Coverage { range, covered: WINDOW, lost: self.lost, ..<_>::default() };
+        Summary {
             samples: self.samples,
             profile_type: self.profile_type,
-            lost_samples: self.lost.total(),
-            lost_switches: self.lost.known_switches(),
+            coverage,
             ..<_>::default()
         }
     }
@@ -94,7 +90,11 @@ impl SimulatedHost {
         self.windows.send_modify(|windows| windows.push((start, profile)));
     }
 
-    async fn relay(&self, mut sent: usize, outlet: &Outlet<v1::WatchResponse>) -> Result<()> {
+    async fn relay(
+        &self,
+        mut sent: usize,
+        sender: &ResponseSender<v1::WatchResponse>,
+    ) -> Result<()> {
         let mut windows = self.windows.subscribe();
         loop {
             let (start, canned) =
@@ -104,7 +104,9 @@ impl SimulatedHost {
                 event: Some(Event::Chunk(chunk)),
                 cursor: sent.to_string(),
             };
-            outlet.send_profile(&canned.pprof, &canned.summary(start), wrap).await?;
+            sender
+                .send_profile(&canned.packed, Encoding::Packed, &canned.summary(start), wrap)
+                .await?;
         }
     }
 }
@@ -116,6 +118,8 @@ fn not_simulated<T>() -> Result<T> {
 #[tonic::async_trait]
 impl ProfilerService for SimulatedHost {
     type QueryStream = Responses<v1::QueryResponse>;
+    type TableStream = Responses<v1::TableResponse>;
+    type FlameGraphStream = Responses<v1::FlameGraphResponse>;
     type RecordStream = Responses<v1::RecordResponse>;
     type WatchStream = Responses<v1::WatchResponse>;
 
@@ -126,9 +130,11 @@ impl ProfilerService for SimulatedHost {
         let (start, whole) = self.windows.borrow().last().unwrap().clone();
         let is_whole = request.into_inner().labels.is_none_or(|filter| filter.exclude);
         let canned = if is_whole { whole } else { self.unlabelled.get().unwrap().clone() };
-        Ok(Response::new(Outlet::stream(self.streams.admit()?, async move |outlet| {
+        Ok(Response::new(ResponseSender::stream(self.streams.admit()?, async move |sender| {
             let wrap = |chunk| v1::QueryResponse { chunk: Some(chunk) };
-            outlet.send_profile(&canned.pprof, &canned.summary(start), wrap).await
+            sender
+                .send_profile(&canned.packed, Encoding::Packed, &canned.summary(start), wrap)
+                .await
         })))
     }
 
@@ -141,8 +147,8 @@ impl ProfilerService for SimulatedHost {
             _ => 0,
         };
         let host = self.clone();
-        let relay = async move |outlet| host.relay(sent, &outlet).await;
-        Ok(Response::new(Outlet::stream(self.streams.admit()?, relay)))
+        let relay = async move |sender| host.relay(sent, &sender).await;
+        Ok(Response::new(ResponseSender::stream(self.streams.admit()?, relay)))
     }
 
     async fn status(&self, _: Request<v1::StatusRequest>) -> Result<Response<v1::StatusResponse>> {
@@ -151,6 +157,24 @@ impl ProfilerService for SimulatedHost {
     }
 
     async fn record(&self, _: Request<v1::RecordRequest>) -> Result<Response<Self::RecordStream>> {
+        not_simulated()
+    }
+
+    async fn table(&self, _: Request<v1::TableRequest>) -> Result<Response<Self::TableStream>> {
+        not_simulated()
+    }
+
+    async fn flame_graph(
+        &self,
+        _: Request<v1::FlameGraphRequest>,
+    ) -> Result<Response<Self::FlameGraphStream>> {
+        not_simulated()
+    }
+
+    async fn coverage(
+        &self,
+        _: Request<v1::CoverageRequest>,
+    ) -> Result<Response<v1::CoverageResponse>> {
         not_simulated()
     }
 

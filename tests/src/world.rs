@@ -12,7 +12,7 @@ use std::{
 use rustix::thread::{UnshareFlags, move_into_link_name_space, unshare_unsafe};
 use tempfile::TempDir;
 
-use crate::{Daemon, Finished, Running, built, project_path, run, skip, tool};
+use crate::{Finished, Running, built, project_path, run, skip, tool};
 
 /// The namespace's first process. It reaps orphans, and takes all others with it when its input closes.
 const INIT: &str = "mount -t tmpfs -o mode=755 run /run && echo ready && cat; exit";
@@ -93,21 +93,6 @@ impl World {
     /// Runs `profctl` inside, to its end.
     pub fn profctl(&self, arguments: &[&str]) -> Finished {
         self.spawn(&mut self.profctl_command(arguments)).finish()
-    }
-
-    /// Starts `profd` on its default socket at [`FREQUENCY`](crate::FREQUENCY), and waits until it samples.
-    pub fn daemon(&self, arguments: &[&str]) -> Daemon<'_> {
-        self.daemon_from(Command::new(built("profd")).args(arguments))
-    }
-
-    /// Like [`Self::daemon`], at the rate that it has when nobody asks for one.
-    pub fn usual_daemon(&self) -> Daemon<'_> {
-        self.daemon_from(Command::new(built("profd")).env_remove("PROFD_FREQUENCY"))
-    }
-
-    /// Like [`Self::daemon`], for a command that ends up as `profd`.
-    pub fn daemon_from(&self, command: &mut Command) -> Daemon<'_> {
-        Daemon::start(self, command)
     }
 
     /// Moves the calling thread for good, so that must be a spare one.

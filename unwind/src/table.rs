@@ -31,7 +31,7 @@ pub struct Table<'a> {
 
 impl<'a> Table<'a> {
     /// Changes whenever the format does, or the compiler gives other rules for the same binary.
-    pub const VERSION: u32 = 8;
+    pub const VERSION: u32 = 9;
 
     /// Borrows a table from 8-aligned bytes, in constant time.
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {

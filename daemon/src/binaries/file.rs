@@ -2,7 +2,7 @@
 
 use std::{io, os::fd::OwnedFd, path::PathBuf, sync::Arc};
 
-use profd_symbols::{Cache, Error, Index, Layout, Part, Source};
+use profd_symbols::{Cache, Error, Index, ModuleInfo, Part, Source};
 
 use super::Binary;
 use crate::sampler::{PinnedFile, RemoteMount};
@@ -18,38 +18,38 @@ pub(crate) struct OpenFile {
 }
 
 impl OpenFile {
-    pub(super) fn layout(&self, cache: &Cache) -> Result<Layout, Error> {
+    pub(super) fn module_info(&self, cache: &Cache) -> Result<ModuleInfo, Error> {
         let source = self.source()?;
-        let layout = if self.is_on_fuse() {
-            cache.in_subprocess().layout(&source)?
+        let module = if self.is_on_fuse() {
+            cache.in_subprocess().module_info(&source)?
         } else {
-            cache.layout(&source)?
+            cache.module_info(&source)?
         };
-        // Later stages compare the file with this layout's key.
+        // Later stages compare the file with this module's key.
         if self.pinned.was_rewritten(&source.file).map_err(cannot_open)? {
             return Err(Error::Refused("it was rewritten before it could be read".into()));
         }
-        Ok(layout)
+        Ok(module)
     }
 
-    pub(super) fn index(&self, cache: &Cache, layout: &Layout) -> Result<Index, Error> {
+    pub(super) fn index(&self, cache: &Cache, module: &ModuleInfo) -> Result<Index, Error> {
         if self.is_on_fuse() {
-            cache.in_subprocess().index(&self.source()?, layout)
+            cache.in_subprocess().index(&self.source()?, module)
         } else {
-            cache.index(&self.source()?, layout)
+            cache.index(&self.source()?, module)
         }
     }
 
     pub(super) fn improve(
         &self,
         cache: &Cache,
-        layout: &Layout,
+        module: &ModuleInfo,
         current: &Index,
     ) -> Result<Option<Index>, Error> {
         if self.is_on_fuse() {
-            cache.in_subprocess().improve(&self.source()?, layout, current)
+            cache.in_subprocess().improve(&self.source()?, module, current)
         } else {
-            cache.improve(&self.source()?, layout, current)
+            cache.improve(&self.source()?, module, current)
         }
     }
 

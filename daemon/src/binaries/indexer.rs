@@ -1,16 +1,16 @@
-//! Has binaries compiled off the sampling path.
+//! Builds binaries' unwind tables and symbol indexes, off the sampling thread.
 
 use std::{
     io,
     sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
 };
 
-use profd_symbols::{Cache, KernelImage, Layout};
+use profd_symbols::{Cache, KernelImage, ModuleInfo};
 
 use super::{
     Binary,
     file::OpenFile,
-    jobs::{IndexCounts, LayoutSlot, Priority, Queues, Runner, Stage},
+    jobs::{IndexCounts, ModuleSlot, Priority, Queues, Runner, Stage},
     pools::WorkerPool,
     remote::Remotes,
 };
@@ -21,8 +21,8 @@ const QUEUED_CLEANUPS: usize = 64;
 
 type KernelSlot = Arc<OnceLock<Vec<KernelImage>>>;
 
-/// A binary's names and its layout.
-type Unused = (Arc<Binary>, LayoutSlot);
+/// A binary's symbols and its module info.
+type Unused = (Arc<Binary>, ModuleSlot);
 
 struct KernelJob {
     slot: KernelSlot,
@@ -52,20 +52,22 @@ impl Indexer {
         Ok(Self { runner, local, remotes: Remotes::default(), kernel, cleanup })
     }
 
-    /// Compiles the layout, then the names. `None` if too many files are waiting.
-    pub(crate) fn index(&mut self, file: OpenFile, priority: Priority) -> Option<LayoutSlot> {
-        let slot = LayoutSlot::default();
+    /// Reads the module info into `slot`, then the symbols. Says whether there was room in the queue.
+    pub(crate) fn index(&mut self, file: OpenFile, slot: ModuleSlot, priority: Priority) -> bool {
         self.runner.counts.pending.fetch_add(1, Relaxed);
-        if !self.add(file, Stage::Layout(slot.clone(), priority)) {
-            self.runner.counts.pending.fetch_sub(1, Relaxed);
-            return None;
-        }
-        Some(slot)
+        let is_queued = self.add(file, Stage::ModuleInfo(slot, priority));
+        self.runner.counts.pending.fetch_sub((!is_queued).into(), Relaxed);
+        is_queued
     }
 
-    /// Looks for better names than the binary has, unless there is too much else to do.
-    pub(crate) fn refresh(&mut self, file: OpenFile, layout: Layout) {
-        self.add(file, Stage::Refresh(layout));
+    /// Has the samples that wait for a file tried again.
+    pub(crate) fn notify_progress(&self) {
+        (self.runner.on_progress)();
+    }
+
+    /// Looks for better symbols than the binary has, unless there is too much else to do.
+    pub(crate) fn refresh(&mut self, file: OpenFile, module: ModuleInfo) {
+        self.add(file, Stage::Refresh(module));
     }
 
     fn add(&mut self, file: OpenFile, stage: Stage) -> bool {
@@ -91,7 +93,7 @@ impl Indexer {
         self.runner.cache.cached_kernel()
     }
 
-    /// Reads the kernel's symbols. `None` if a reading is waiting already.
+    /// Reads the kernel's symbols. `None` if a request for that is queued already.
     pub(crate) fn read_kernel(&self, may_be_stale: bool) -> Option<KernelSlot> {
         let slot = KernelSlot::default();
         self.kernel.push(KernelJob { slot: slot.clone(), may_be_stale }).is_none().then_some(slot)

@@ -1,4 +1,4 @@
-//! The two stages of compiling a file, and their retries. Unwind rules never queue behind DWARF.
+//! The two stages of indexing a file, and their retries. Unwind rules never queue behind DWARF.
 
 use std::{
     io,
@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use profd_symbols::{Cache, Error, Index, Layout};
+use profd_symbols::{Cache, Error, Index, ModuleInfo};
 
 use super::{
     Binary, Symbols,
@@ -18,14 +18,14 @@ use super::{
 };
 use crate::{clock::Timestamp, locks::lock, problems::Problems};
 
-/// Further ones take their turn.
+/// Further ones get the normal priority.
 const QUEUED_HIGH_PRIORITY: usize = 16;
-/// The pauses after a job's transient failures. It keeps its file meanwhile, since the process may end.
+/// The backoff after a job's transient failures. It keeps its file meanwhile, since the process may end.
 const RETRY_SECONDS: [u64; 8] = [1, 1, 2, 2, 4, 16, 64, 256];
 const MAX_RETRIES: usize = 128;
 
-/// Filled once the file has been compiled, or that has failed.
-pub(crate) type LayoutSlot = Arc<OnceLock<Result<Layout, Failure>>>;
+/// Filled once the file has been indexed, or that has failed.
+pub(crate) type ModuleSlot = Arc<OnceLock<Result<ModuleInfo, Failure>>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Failure {
@@ -34,22 +34,22 @@ pub(crate) enum Failure {
     Permanent,
 }
 
-/// Which layouts a file's may have to wait for.
+/// How urgently a file's unwind table is needed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Priority {
-    /// Those of its size. Its samples wait too, and lose nothing.
+    /// It queues with the files of its size. Its samples wait for it, and lose nothing.
     Normal,
-    /// Only others that are ahead. Until then its samples lack what cannot be read later.
+    /// It has a queue of its own: until it is indexed, samples lack an interpreter's frames for good.
     High,
 }
 
 #[derive(Clone)]
 pub(super) enum Stage {
     /// Samples wait for it.
-    Layout(LayoutSlot, Priority),
-    Index(Layout),
-    /// Looks for better names than the binary has.
-    Refresh(Layout),
+    ModuleInfo(ModuleSlot, Priority),
+    Index(ModuleInfo),
+    /// Looks for better symbols than the binary has.
+    Refresh(ModuleInfo),
 }
 
 struct Job {
@@ -62,23 +62,23 @@ struct Job {
 /// Those of one remote file system, or of all local ones. Their threads end when they are dropped.
 pub(super) struct Queues {
     high_priority: WorkerPool<Job>,
-    layouts: PoolsBySize<Job>,
+    modules: PoolsBySize<Job>,
     indexes: PoolsBySize<Job>,
 }
 
 impl Queues {
-    /// Each lane has this many threads.
+    /// Each pool has this many threads.
     pub(super) fn start(runner: &Arc<Runner>, threads: usize) -> io::Result<Arc<Self>> {
         let runner = runner.clone();
         let run = move |job| runner.run(job);
         Ok(Arc::new(Self {
             high_priority: WorkerPool::start(
-                "layouts",
+                "unwind-tables",
                 threads,
                 QUEUED_HIGH_PRIORITY,
                 run.clone(),
             )?,
-            layouts: PoolsBySize::start("layouts", threads, run.clone())?,
+            modules: PoolsBySize::start("unwind-tables", threads, run.clone())?,
             indexes: PoolsBySize::start("indexes", threads, run)?,
         }))
     }
@@ -92,10 +92,10 @@ impl Queues {
     fn push(&self, job: Job) -> Option<Job> {
         let bytes = job.file.pinned.version.size;
         match job.stage {
-            Stage::Layout(_, Priority::High) => {
-                self.layouts.push(bytes, self.high_priority.push(job)?)
+            Stage::ModuleInfo(_, Priority::High) => {
+                self.modules.push(bytes, self.high_priority.push(job)?)
             }
-            Stage::Layout(_, Priority::Normal) => self.layouts.push(bytes, job),
+            Stage::ModuleInfo(_, Priority::Normal) => self.modules.push(bytes, job),
             Stage::Refresh(_) if self.indexes.is_busy() => Some(job),
             Stage::Index(_) | Stage::Refresh(_) => self.indexes.push(bytes, job),
         }
@@ -169,16 +169,16 @@ impl Runner {
             self.fail(job, kind, &error.to_string());
         };
         match job.stage.clone() {
-            Stage::Layout(slot, _) => match file.layout(cache) {
-                Ok(layout) => {
-                    file.binary.describe(&layout);
-                    slot.get_or_init(|| Ok(layout.clone()));
-                    self.queue(Job { stage: Stage::Index(layout), failures: 0, ..job });
+            Stage::ModuleInfo(slot, _) => match file.module_info(cache) {
+                Ok(module) => {
+                    file.binary.describe(&module);
+                    slot.get_or_init(|| Ok(module.clone()));
+                    self.queue(Job { stage: Stage::Index(module), failures: 0, ..job });
                     (self.on_progress)();
                 }
                 Err(error) => fail(job, error),
             },
-            Stage::Index(layout) => match file.index(cache, &layout) {
+            Stage::Index(module) => match file.index(cache, &module) {
                 Ok(index) => {
                     if index.is_provisional() {
                         self.postpone(job);
@@ -187,10 +187,10 @@ impl Runner {
                 }
                 Err(error) => fail(job, error),
             },
-            Stage::Refresh(layout) => {
+            Stage::Refresh(module) => {
                 let better = match file.binary.symbols() {
-                    Symbols::Indexed(current) => file.improve(cache, &layout, &current),
-                    _ => file.index(cache, &layout).map(Some),
+                    Symbols::Indexed(current) => file.improve(cache, &module, &current),
+                    _ => file.index(cache, &module).map(Some),
                 };
                 if let Ok(Some(index)) = better {
                     self.adopt(&file.binary, index);
@@ -218,18 +218,20 @@ impl Runner {
             binary.set_symbols(Symbols::Unavailable);
             self.counts.pending.fetch_sub(1, Relaxed);
         }
-        if let Stage::Layout(slot, _) = stage {
+        if let Stage::ModuleInfo(slot, _) = stage {
             slot.get_or_init(|| Err(failure));
             (self.on_progress)();
         }
     }
 
-    /// A binary never gives up names that it has.
+    /// A binary never gives up symbols that it has.
     fn adopt(&self, binary: &Binary, index: Index) {
         let before = binary.symbols();
         if matches!(&before, Symbols::Indexed(current) if current.detail() > index.detail()) {
             return;
         }
+        self.problems.withdraw(&format!("{} is tried again", binary.path));
+        self.problems.withdraw(&format!("{} has no names", binary.path));
         for warning in index.warnings() {
             self.problems.report(format!("{}: {warning}", binary.path));
         }

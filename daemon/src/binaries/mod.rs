@@ -1,4 +1,4 @@
-//! The binaries that frames lie in, and the threads that compile them.
+//! The binaries that frames lie in, and the threads that index them.
 
 mod file;
 mod indexer;
@@ -17,13 +17,13 @@ use std::{
 };
 
 use profd_profile::FrameKind;
-use profd_symbols::Layout;
+use profd_symbols::ModuleInfo;
 use profd_unwind::LinkAddress;
 
 pub(crate) use self::{
     file::OpenFile,
     indexer::Indexer,
-    jobs::{Failure, IndexCounts, LayoutSlot, Priority},
+    jobs::{Failure, IndexCounts, ModuleSlot, Priority},
     symbols::{LateSymbols, ScriptFunction, Segments, Symbolizer, Symbols},
 };
 use crate::locks::lock;
@@ -38,7 +38,8 @@ impl From<BinaryId> for u64 {
     }
 }
 
-/// A file, a part of the kernel, or a runtime's code. Its build-id and names arrive after its first samples.
+/// A file, a part of the kernel, or a runtime's code. Its build-id and symbols can arrive after its
+/// first samples.
 #[derive(Debug)]
 pub(crate) struct Binary {
     pub id: BinaryId,
@@ -51,7 +52,7 @@ pub(crate) struct Binary {
     segments: OnceLock<Segments>,
     /// Set for a file on a remote file system.
     is_stalled: OnceLock<Arc<AtomicBool>>,
-    /// Set if its addresses are file offsets in this other binary, whose names it has.
+    /// Set if its addresses are file offsets in this other binary, whose symbols it has.
     original: Option<Arc<Binary>>,
 }
 
@@ -124,9 +125,9 @@ impl Binary {
         }
     }
 
-    fn describe(&self, layout: &Layout) {
-        self.identify(layout.build_id(), &layout.key().to_string());
-        self.segments.get_or_init(|| Segments(layout.code_segments().into()));
+    fn describe(&self, module: &ModuleInfo) {
+        self.identify(module.build_id(), &module.key().to_string());
+        self.segments.get_or_init(|| Segments(module.code_segments().into()));
     }
 
     fn follow_stalls(&self, is_stalled: &Arc<AtomicBool>) {
@@ -149,7 +150,7 @@ impl Binary {
         self.key.get().map(String::as_str)
     }
 
-    /// Changes whenever its names do.
+    /// Changes whenever its symbols do.
     pub(crate) fn revision(&self) -> u32 {
         self.original.as_deref().unwrap_or(self).revision.load(Ordering::SeqCst)
     }
@@ -168,12 +169,12 @@ impl Binary {
         }
     }
 
-    /// Also while its names are pending.
+    /// Also while its symbols are pending.
     pub(crate) fn lacks_symbol_at(&self, address: LinkAddress) -> bool {
         !matches!(self.symbols(), Symbols::Indexed(index) if index.lookup(address).next().is_some())
     }
 
-    /// Whether its names are worth waiting for.
+    /// Whether its symbols are worth waiting for.
     pub(crate) fn is_pending(&self) -> bool {
         matches!(self.symbols(), Symbols::Pending) && !self.is_stalled()
     }

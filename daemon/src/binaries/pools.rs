@@ -1,4 +1,4 @@
-//! Queues of jobs and their threads. Small files never wait behind large ones.
+//! Worker pools with bounded queues. Small files never wait behind large ones.
 
 use std::{io, thread};
 
@@ -45,7 +45,7 @@ impl<Job: Send + 'static> WorkerPool<Job> {
     }
 }
 
-/// A lane for small files, and one for large ones.
+/// A pool for small files, and one for large ones.
 pub(super) struct PoolsBySize<Job> {
     small: WorkerPool<Job>,
     large: WorkerPool<Job>,

@@ -14,6 +14,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::BoolishValueParser;
+use profd_history::Limits;
 use profd_profile::{SampleType, SampleTypes};
 use profd_rpc::{
     LOCAL_SOCKET,
@@ -29,7 +30,6 @@ use self::values::{
     parse_label, parse_number, parse_percent, parse_text,
 };
 use crate::{
-    history::Limits,
     otlp,
     paths::{CACHE_DIR, STATE_DIR},
     pipeline::Rate,
@@ -99,7 +99,7 @@ struct Settings {
     /// Let in only clients with a certificate from one of these CAs
     #[arg(long, env = "PROFD_TLS_CLIENT_CA", value_name = "FILE")]
     tls_client_ca: Option<PathBuf>,
-    /// Admit anyone to a port without mutual TLS: every local user, and beyond loopback the network
+    /// Admit anyone to a port without mutual TLS: every local user, and the network on other addresses
     #[arg(long, env = "PROFD_INSECURE", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     insecure: Option<bool>,
@@ -123,7 +123,7 @@ struct Settings {
     /// The share of the machine that sampling may cost, unless a frequency is given [default: 1]
     #[arg(long, env = "PROFD_CPU_BUDGET_PERCENT", value_name = "PCT", value_parser = parse_percent)]
     cpu_budget_percent: Option<Percent>,
-    /// The length of the history's finest windows: 1s, 2s, 5s or 10s [default: 10s]
+    /// The length of the history's finest windows: 1s, 5s or 10s [default: 10s]
     #[arg(long, env = "PROFD_WINDOW", value_name = "LENGTH", value_parser = parse_text::<WindowLength>)]
     window: Option<WindowLength>,
     /// Also keep the time that threads spend blocked or waiting for a CPU
@@ -268,7 +268,9 @@ impl Flags {
         let (usual, hours) = (Limits::default(), |hours: u16| Duration::from_hours(hours.into()));
         let days = given.history_days.or(file.history_days);
         let full_resolution = given.full_resolution_hours.or(file.full_resolution_hours);
+        let window = given.window.or(file.window).map_or(LONGEST_WINDOW, |length| length.0);
         let history = Limits {
+            window,
             bytes: given
                 .history_mib
                 .or(file.history_mib)
@@ -296,7 +298,7 @@ impl Flags {
             history,
             filter,
             sample_types,
-            window: given.window.or(file.window).map_or(LONGEST_WINDOW, |length| length.0),
+            window,
             query_bytes: given.query_mib.or(file.query_mib).map_or(QUERY_BYTES, Mebibytes::bytes),
             listen,
             http_listen,

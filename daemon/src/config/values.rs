@@ -4,6 +4,7 @@ use std::{env, time::Duration};
 
 use anyhow::{Result, anyhow};
 use clap::builder::{BoolishValueParser, TypedValueParser};
+use profd_query::time::{WINDOW_LENGTHS, duration};
 use serde::Deserialize;
 
 use crate::{labels::TASK_LABELS, pipeline::MAX_FREQUENCY};
@@ -84,8 +85,9 @@ impl TryFrom<String> for WindowLength {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let seconds = [1, 2, 5, 10].into_iter().find(|it| text.trim() == format!("{it}s"));
-        seconds.map(Duration::from_secs).map(Self).ok_or("the window must be 1s, 2s, 5s or 10s")
+        let mut lengths = WINDOW_LENGTHS.into_iter().map(duration);
+        let length = lengths.find(|it| text.trim() == format!("{}s", it.as_secs()));
+        length.map(Self).ok_or("the window must be 1s, 5s or 10s")
     }
 }
 

@@ -96,7 +96,7 @@ fn sampling(page: &Page, status: &StatusResponse) -> Result<()> {
         samples.truncated,
     )?;
     page.count("samples_lost_total", "Samples of CPU time that were dropped.", samples.lost)?;
-    page.count("samples_skipped_total", "Ticks that the limit leaves out.", samples.skipped)?;
+    page.count("samples_skipped_total", "Ticks skipped by the process filter.", samples.skipped)?;
     let records = samples.lost_process_records;
     page.count(
         "process_records_lost_total",

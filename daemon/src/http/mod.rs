@@ -2,7 +2,7 @@
 
 mod metrics;
 
-use std::time::Duration;
+use std::{fmt::Display, time::Duration};
 
 use axum::{
     Router,
@@ -11,22 +11,21 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
-use profd_profile::{Matcher, ProfileType};
-use profd_proto::v1::{
-    RecordRequest, StatusRequest, StatusResponse, profiler_service_server::ProfilerService,
-};
-use profd_rpc::server::request;
-use tonic::{Code, Request, Status, service::Routes};
+use profd_profile::{Criteria, Encoding, Matcher, ProfileType};
+use profd_query::{Error, ErrorKind, RecordPlan};
+use profd_rpc::server::{Backend, Encoder, Recording};
+use tonic::service::Routes;
 
-use crate::service::Service;
+use crate::backend::Host;
 
 /// As in Go's own endpoint.
 const USUAL_SECONDS: u32 = 30;
 const MAX_SECONDS: u32 = 3600;
+const MAX_CONDITIONS: usize = 64;
 /// Parca gives up 3 s after the time that it asked for.
-const PATIENCE_FOR_NAMES: Duration = Duration::from_secs(2);
+const SYMBOL_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(crate) fn routes(service: Service) -> Routes {
+pub(crate) fn routes(host: Host) -> Routes {
     let router = Router::new()
         .route("/healthz", get(health))
         .route("/metrics", get(metrics))
@@ -35,85 +34,78 @@ pub(crate) fn routes(service: Service) -> Routes {
             StatusCode::NOT_FOUND,
             "profd serves /healthz, /metrics and /debug/pprof/profile\n",
         ));
-    router.with_state(service).into()
+    router.with_state(host).into()
 }
 
-struct Failure(Status);
+struct Failure(Error);
 
-impl From<Status> for Failure {
-    fn from(status: Status) -> Self {
-        Self(status)
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self(error)
     }
 }
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let code = match self.0.code() {
-            Code::InvalidArgument => StatusCode::BAD_REQUEST,
-            Code::NotFound => StatusCode::NOT_FOUND,
-            Code::ResourceExhausted => StatusCode::TOO_MANY_REQUESTS,
+        let code = match self.0.kind {
+            ErrorKind::Invalid => StatusCode::BAD_REQUEST,
+            ErrorKind::NotFound => StatusCode::NOT_FOUND,
+            ErrorKind::Exhausted => StatusCode::TOO_MANY_REQUESTS,
             _ => StatusCode::SERVICE_UNAVAILABLE,
         };
         // `go tool pprof` shows the text only beside the first.
         let headers = [("x-go-pprof", "1"), ("x-content-type-options", "nosniff")];
-        (code, headers, format!("{}\n", profd_profile::printable(self.0.message()))).into_response()
+        (code, headers, format!("{}\n", profd_profile::printable(&self.0.message))).into_response()
     }
 }
 
-async fn status(service: &Service) -> Result<StatusResponse, Failure> {
-    Ok(service.status(Request::new(StatusRequest {})).await?.into_inner())
+async fn health(State(host): State<Host>) -> Result<&'static str, Failure> {
+    let is_sampling = host.status().await.sampling;
+    is_sampling.then_some("ok\n").ok_or(Failure(ErrorKind::Unavailable.because("not sampling")))
 }
 
-async fn health(State(service): State<Service>) -> Result<&'static str, Failure> {
-    let is_sampling = status(&service).await?.sampling;
-    is_sampling.then_some("ok\n").ok_or(Failure(Status::unavailable("not sampling")))
-}
-
-async fn metrics(State(service): State<Service>) -> Result<Response, Failure> {
-    let text = metrics::render(&status(&service).await?);
-    let text = text.map_err(|error| Status::internal(error.to_string()))?;
+async fn metrics(State(host): State<Host>) -> Result<Response, Failure> {
+    let text = metrics::render(&host.status().await);
+    let text = text.map_err(|error| ErrorKind::Internal.because(error.to_string()))?;
     Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response())
 }
 
 async fn profile(
-    State(service): State<Service>,
+    State(host): State<Host>,
     Query(parameters): Query<Vec<(String, String)>>,
 ) -> Result<Response, Failure> {
-    let pprof = service.record_one(recording(&parameters)?, PATIENCE_FOR_NAMES).await?;
+    let plan = plan(&parameters)?;
+    let encoder = Encoder { encoding: Encoding::Pprof, selector: plan.criteria.selector.clone() };
+    let (pprof, _) = host.start_recording(plan, SYMBOL_TIMEOUT).await?.next(encoder).await?;
     let headers = [
         (header::CONTENT_TYPE, "application/octet-stream"),
         (header::CONTENT_DISPOSITION, "attachment; filename=\"profile.pb.gz\""),
     ];
-    Ok((headers, pprof).into_response())
+    Ok((headers, pprof.content).into_response())
 }
 
 /// Scrapers add parameters of their own, so unknown ones are passed over.
-fn recording(parameters: &[(String, String)]) -> Result<RecordRequest, Status> {
-    let (mut seconds, mut matchers) = (USUAL_SECONDS, Vec::new());
-    let mut profile_type = ProfileType::Cpu;
+fn plan(parameters: &[(String, String)]) -> Result<RecordPlan, Error> {
+    let (mut seconds, mut matchers) = (USUAL_SECONDS, Vec::<Matcher>::new());
+    let mut profile_type = ProfileType::CPU;
     for (name, value) in parameters {
+        let invalid = |cause: &dyn Display| ErrorKind::Invalid.because(format!("{name}: {cause}"));
         match name.as_str() {
             "seconds" => {
                 let valid = value.parse().ok().filter(|it| (1..=MAX_SECONDS).contains(it));
                 seconds = valid.ok_or_else(|| {
-                    Status::invalid_argument(format!("seconds must be from 1 to {MAX_SECONDS}"))
+                    ErrorKind::Invalid.because(format!("seconds must be from 1 to {MAX_SECONDS}"))
                 })?;
             }
-            "where" => {
-                let matcher = value.parse::<Matcher>();
-                let matcher =
-                    matcher.map_err(|it| Status::invalid_argument(format!("where: {it}")));
-                matchers.push(request::encode(&matcher?));
+            "where" if matchers.len() == MAX_CONDITIONS => {
+                return Err(invalid(&format!("at most {MAX_CONDITIONS} are allowed")));
             }
-            "type" => {
-                let parsed = value.parse();
-                profile_type =
-                    parsed.map_err(|it| Status::invalid_argument(format!("type: {it}")))?;
-            }
+            "where" => matchers.push(value.parse().map_err(|it| invalid(&it))?),
+            "type" => profile_type = value.parse().map_err(|it| invalid(&it))?,
             _ => {}
         }
     }
-    let duration = Some(prost_types::Duration { seconds: seconds.into(), nanos: 0 });
-    let profile_type = request::encode_type(profile_type);
-    Ok(RecordRequest { duration, matchers, profile_type, ..RecordRequest::default() })
+    let criteria = Criteria { profile_type, selector: matchers.into_iter().collect() };
+    let duration = Some(Duration::from_secs(seconds.into()));
+    Ok(RecordPlan { criteria, duration, ..RecordPlan::default() })
 }

@@ -1,4 +1,4 @@
-//! Answers the questions about one process, and remembers what it has inferred.
+//! Serves the requests about one process, and remembers what it has inferred.
 
 use std::{fs::File, sync::Arc, time::Duration};
 

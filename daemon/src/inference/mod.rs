@@ -49,7 +49,7 @@ pub(crate) struct Response {
     return_addresses: HashSet<u64>,
 }
 
-/// Where an answer is going to be.
+/// Where a response is going to be.
 pub(crate) type ResponseSlot = Arc<OnceLock<Response>>;
 
 impl Response {

@@ -1,4 +1,4 @@
-//! The threads that answer questions. There is one, and another whenever all are stuck.
+//! The threads that serve requests. There is one, and another whenever all are stuck.
 
 use std::{
     collections::VecDeque,
@@ -17,18 +17,18 @@ use crate::{
 };
 
 const MAX_THREADS: usize = 8;
-/// The one that has asked least lately makes room.
+/// The least recently used one makes room.
 const MAX_PROCESSES: usize = 256;
-/// What one process's unanswered questions may take, and those of all.
+/// What one process's queued requests may take, and those of all.
 const MAX_BYTES_OF_ONE: usize = 4 << 20;
 const MAX_BYTES: usize = 32 << 20;
-/// An answer that takes this long waits for a page that does not come.
+/// A response that takes this long waits for a page that does not come.
 const STUCK: Duration = Duration::from_millis(300);
 /// A token bucket: work puts a process in debt for this many times its CPU time...
 const DEBT_FACTOR: u32 = 4;
-/// ...and its questions are refused while it owes more than this.
+/// ...and its requests are refused while it owes more than this.
 const MAX_DEBT: Duration = Duration::from_secs(2);
-/// A process that has not asked for this long is forgotten.
+/// A process that has not made a request for this long is forgotten.
 const IDLE: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
@@ -38,7 +38,7 @@ struct Process {
     cache: Cache,
     /// Only one thread works for it at a time, and holds its cache meanwhile.
     busy_since: Option<Timestamp>,
-    /// When it last had a turn, and when it last asked.
+    /// When it last had a turn, and when it last made a request.
     served: Timestamp,
     requested: Timestamp,
     debt_until: Timestamp,
@@ -131,7 +131,7 @@ impl Drop for Inferrer {
 }
 
 impl Shared {
-    /// Processes take turns, one question at a time.
+    /// Processes take turns, one request at a time.
     fn run(&self) {
         let mut schedule = lock(&self.schedule);
         while !schedule.is_stopped {

@@ -2,21 +2,9 @@
 
 use std::sync::Mutex;
 
+use profd_history::{Cause, Lack};
+
 use crate::locks::lock;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Lack {
-    Frames,
-    /// Of generated code, which reads `[jit]`. They may still come, and then the cause is void.
-    Symbols,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Cause {
-    pub runtime: String,
-    pub lack: Lack,
-    pub reason: String,
-}
 
 /// What a process's runtimes last said. The history stores it with each window's samples, so it
 /// outlasts the process and the daemon.
@@ -26,7 +14,7 @@ pub(crate) struct Missing(Mutex<Vec<Cause>>);
 impl Missing {
     /// Replaces what `runtime` said before. Repeating it is cheap enough for each sample.
     ///
-    /// A reason says what is missing and what to do. Equal ones make one note, so it names no process.
+    /// A reason says what is missing and what to do. Equal ones are shown once, so it names no process.
     pub(crate) fn set(&self, runtime: &str, reasons: &[(Lack, &str)]) {
         let mut causes = lock(&self.0);
         let earlier = causes.iter().filter(|cause| cause.runtime == runtime);

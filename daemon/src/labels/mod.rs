@@ -13,11 +13,7 @@ use std::{
 pub(crate) use profd_profile::TASK_LABELS;
 use profd_profile::{NS_PER_SAMPLE, SampleType};
 
-pub(crate) use self::{
-    cgroup::Cgroup,
-    missing::{Lack, Missing},
-    node::Node,
-};
+pub(crate) use self::{cgroup::Cgroup, missing::Missing, node::Node};
 use crate::{
     binaries::Binary,
     sampler::{Pid, TaskName},

@@ -73,10 +73,6 @@ fn workload(pod: &str) -> &str {
     }
 }
 
-pub(super) fn base_name(path: &str) -> &str {
-    path.rsplit_once('/').map_or(path, |(_, name)| name)
-}
-
 pub(super) fn of_sample(sample: &Sample<'_>) -> impl Iterator<Item = (&'static str, AnyValue)> {
     sample.labels().filter_map(|(label, value)| {
         let number = value.parse().ok().filter(|_| matches!(label, "pid" | "tid"));

@@ -1,7 +1,5 @@
 //! The tables of one request: each begins with an empty entry, and has no repeat and no orphan.
 
-use std::cell::OnceCell;
-
 use foldhash::{HashMap, HashSet};
 use opentelemetry_proto::tonic::{
     common::v1::AnyValue,
@@ -10,21 +8,20 @@ use opentelemetry_proto::tonic::{
         ValueType,
     },
 };
-use profd_profile::{Frame, LocationId, Profile, Sample};
+use profd_profile::{Frame, FrameKind, LocationId, Profile, Sample};
 use prost::Message;
 
-use super::attributes::{BUILD_ID, base_name, text};
-use crate::runtimes::Kind;
+use super::attributes::{BUILD_ID, text};
 
 struct Table<Entry> {
     entries: Vec<Entry>,
     /// By encoding, since not every entry can be hashed.
-    places: HashMap<Vec<u8>, i32>,
+    indices: HashMap<Vec<u8>, i32>,
 }
 
 impl<Entry: Message + Default> Default for Table<Entry> {
     fn default() -> Self {
-        let mut table = Self { entries: Vec::new(), places: HashMap::default() };
+        let mut table = Self { entries: Vec::new(), indices: HashMap::default() };
         table.add(Entry::default());
         table
     }
@@ -32,7 +29,7 @@ impl<Entry: Message + Default> Default for Table<Entry> {
 
 impl<Entry: Message> Table<Entry> {
     fn add(&mut self, entry: Entry) -> i32 {
-        *self.places.entry(entry.encode_to_vec()).or_insert_with(|| {
+        *self.indices.entry(entry.encode_to_vec()).or_insert_with(|| {
             self.entries.push(entry);
             (self.entries.len() - 1)
                 .try_into()
@@ -49,7 +46,7 @@ pub(super) struct Dictionary {
     strings: Table<String>,
     attributes: Table<KeyValueAndUnit>,
     stacks: Table<Stack>,
-    known_locations: HashMap<(LocationId, &'static str), i32>,
+    known_locations: HashMap<LocationId, i32>,
 }
 
 impl Dictionary {
@@ -68,44 +65,37 @@ impl Dictionary {
 
     /// Its index, and the number of binaries in it.
     pub(super) fn stack(&mut self, profile: &Profile, sample: &Sample<'_>) -> (i32, usize) {
-        let of_generated_code = OnceCell::new();
-        let location = |&id: &LocationId| {
-            let kind = match profile.frames_at(id).next() {
-                Some(frame) if frame.is_kernel() => "kernel",
-                Some(frame) if binary(&frame) == "[python]" => "cpython",
-                Some(frame) if [binary(&frame), frame.name].contains(&"[jit]") => {
-                    of_generated_code.get_or_init(|| compiler_of(sample))
-                }
-                _ => "native",
-            };
-            if let Some(&known) = self.known_locations.get(&(id, kind)) {
+        let location = |id| {
+            if let Some(&known) = self.known_locations.get(&id) {
                 return known;
             }
-            let place = self.location(&profile.frames_at(id).collect::<Vec<_>>(), kind);
-            self.known_locations.insert((id, kind), place);
-            place
+            let index = self.location(&profile.frames_at(id).collect::<Vec<_>>());
+            self.known_locations.insert(id, index);
+            index
         };
-        let location_indices: Vec<_> = sample.locations().iter().map(location).collect();
+        let location_indices: Vec<_> = sample.locations().map(location).collect();
         let mapping =
-            |&place: &i32| self.locations.entries[place.unsigned_abs() as usize].mapping_index;
+            |&index: &i32| self.locations.entries[index.unsigned_abs() as usize].mapping_index;
         let mappings = location_indices.iter().map(mapping).collect::<HashSet<_>>().len();
         (self.stacks.add(Stack { location_indices }), mappings)
     }
 
     /// Innermost first, and at least one.
-    fn location(&mut self, frames: &[Frame<'_>], kind: &str) -> i32 {
+    fn location(&mut self, frames: &[Frame<'_>]) -> i32 {
         let location = Location {
             mapping_index: frames[0].mapping.map_or(0, |mapping| self.mapping(mapping)),
             address: frames[0].address,
             lines: frames.iter().map(|frame| self.line(frame)).collect(),
-            attribute_indices: vec![self.attribute("profile.frame.type", text(kind))],
+            attribute_indices: vec![
+                self.attribute("profile.frame.type", text(frame_type(frames[0].kind))),
+            ],
         };
         self.locations.add(location)
     }
 
     fn line(&mut self, frame: &Frame<'_>) -> Line {
         let function = Function {
-            name_strindex: self.string(frame.name),
+            name_strindex: self.string(frame.function),
             system_name_strindex: self.string(frame.linkage_name),
             filename_strindex: self.string(frame.file),
             start_line: frame.start_line.into(),
@@ -139,19 +129,13 @@ impl Dictionary {
     }
 }
 
-fn binary<'a>(frame: &Frame<'a>) -> &'a str {
-    frame.mapping.map_or("", |mapping| mapping.file_name())
-}
-
-/// The `profile.frame.type` of a sample's generated code, by its executable or a library in its stack.
-fn compiler_of(sample: &Sample<'_>) -> &'static str {
-    let executable = sample.label("exe").map(base_name).into_iter();
-    let mut files = executable.chain(sample.frames().map(|frame| binary(&frame)));
-    let kind =
-        files.find_map(|file| if file == "java" { Some(Kind::Jvm) } else { Kind::of_file(file) });
+/// As OpenTelemetry's `profile.frame.type` spells it.
+fn frame_type(kind: FrameKind) -> &'static str {
     match kind {
-        Some(Kind::Jvm) => "jvm",
-        Some(Kind::Node) => "v8js",
-        Some(Kind::Other) | None => "native",
+        FrameKind::Kernel => "kernel",
+        FrameKind::Python => "cpython",
+        FrameKind::Jvm => "jvm",
+        FrameKind::V8 => "v8js",
+        FrameKind::Native | FrameKind::Jit | FrameKind::Truncation | FrameKind::Label => "native",
     }
 }

@@ -1,38 +1,44 @@
 //! Sends each window of history to an OTLP receiver. The history is the only queue.
 
 mod attributes;
+mod client;
 mod dictionary;
 mod position;
-mod receiver;
 mod requests;
 mod retry;
 
 use std::{
     convert::Infallible,
+    future::ready,
+    mem,
     path::Path,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-    time::{Duration, SystemTime},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
-use profd_profile::{NS_PER_SAMPLE, Profile};
-use profd_proto::v1::{
-    Export, LabelFilter, ProfileType, TimeRange, WatchRequest, watch_request::Start,
+use profd_profile::{Criteria, NS_PER_SAMPLE, Profile, ProfileType};
+use profd_proto::v1::Export;
+use profd_query::{
+    Answer, ErrorKind, LabelFilter, Summary, WatchEvent, WatchPlan, WatchStart,
+    time::{self, Interval},
 };
-use profd_rpc::summary::{ends, length};
+use profd_rpc::wire::{decode, encode};
 use tokio::{
     sync::{Mutex, watch},
     task::spawn_blocking,
     time::{Instant, sleep, sleep_until},
 };
-use tonic::{Code, Status};
 
-pub(crate) use self::receiver::{Header, Receiver, Url};
-use self::{position::Position, receiver::Connection, requests::Request, retry::Backoff};
+pub(crate) use self::client::{Header, Receiver, Url};
+use self::{client::Connection, position::Position, requests::Request, retry::Backoff};
 use crate::{
+    backend::{Host, Watch},
     problems::Problems,
-    service::{Follower, Item, Service, WindowInParts},
 };
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -77,87 +83,90 @@ impl Exporter {
     }
 
     /// Ends once the last window has been sent.
-    pub(crate) async fn run(mut self, service: Service) -> Result<()> {
+    pub(crate) async fn run(mut self, host: Host) -> Result<()> {
         let mut pause = FIRST_PAUSE;
         loop {
             let before = self.position.cursor.clone();
-            let Err(status) = self.follow(&service).await;
-            match status.code() {
-                Code::InvalidArgument => {
+            let Err(error) = self.follow(&host).await;
+            match error.kind {
+                ErrorKind::Invalid => {
                     self.problems
                         .report("the OTLP export starts from now, in a history that is new to it");
                     self.position.cursor = None;
                 }
-                Code::ResourceExhausted | Code::Internal => {
-                    self.progress.send_modify(|it| status.message().clone_into(&mut it.error));
+                ErrorKind::Exhausted | ErrorKind::Internal => {
+                    self.progress.send_modify(|it| it.error = error.message);
                 }
                 _ => {}
             }
             let is_stuck = before.is_some() && before == self.position.cursor;
             pause = if is_stuck { LONGEST_PAUSE.min(2 * pause) } else { FIRST_PAUSE };
             tokio::select! {
-                () = service.ended() => return Ok(()),
+                () = host.ended() => return Ok(()),
                 () = sleep(pause) => {}
             }
         }
     }
 
-    async fn follow(&mut self, service: &Service) -> Result<Infallible, Status> {
-        let request = WatchRequest {
-            start: self.position.cursor.clone().map(Start::Cursor),
-            profile_type: ProfileType::Wall.into(),
+    async fn follow(&mut self, host: &Host) -> profd_query::Result<Infallible> {
+        let plan = WatchPlan {
+            start: self.position.cursor.clone().map_or(WatchStart::Now, WatchStart::Cursor),
+            criteria: Criteria { profile_type: ProfileType::Wall, ..Criteria::default() },
             // A receiver would make a series of each value.
-            labels: Some(LabelFilter { names: vec![NS_PER_SAMPLE.to_owned()], exclude: true }),
-            ..<_>::default()
+            labels: LabelFilter::Except(vec![NS_PER_SAMPLE.to_owned()]),
         };
-        let mut windows = Follower::new(service, request)?;
+        let mut windows = Watch::new(host.clone(), plan)?;
         loop {
             if let Err(error) = self.position.advance(windows.cursor.to_string()).await {
-                self.problems.report(format!("the OTLP export cannot save its place: {error}"));
+                self.problems.report(format!("the OTLP export cannot save its cursor: {error}"));
             }
-            match windows.next_in_parts().await? {
-                Item::Window(window) => {
+            match windows.next_as(|profile, _| Arc::new(mem::take(profile))).await? {
+                WatchEvent::Window(window) => {
                     tokio::select! {
-                        () = service.ended() => {}
-                        () = sleep(self.time_until_due(&window)) => {}
+                        () = host.ended() => {}
+                        () = sleep(self.time_until_due(&window.summary)) => {}
                     }
                     self.export(window).await;
                 }
-                Item::Expired(range) => self.count_expired(&range),
+                WatchEvent::Expired(gone) => self.count_expired(&gone),
             }
         }
     }
 
-    fn time_until_due(&self, window: &WindowInParts) -> Duration {
-        let end = window.summary.range.as_ref().and_then(ends).map(|(_, end)| end);
-        let age = end.and_then(|end| SystemTime::now().duration_since(end).ok());
+    fn time_until_due(&self, window: &Summary) -> Duration {
+        let age =
+            window.coverage.range.as_ref().map(|range| time::duration(time::now() - range.end));
         self.delay.saturating_sub(age.unwrap_or_default())
     }
 
-    async fn export(&self, WindowInParts { files, summary }: WindowInParts) {
+    async fn export(&self, Answer { content: window, summary }: Answer<Arc<Profile>>) {
         self.has_reported_a_drop.store(false, Relaxed);
-        for file in files {
-            let lost = (&summary).into();
-            let convert = move || Profile::from_pprof(&file).map(|part| requests::of(&part, lost));
-            match spawn_blocking(convert).await.map_err(anyhow::Error::from).and_then(|it| Ok(it?))
-            {
-                Ok(requests) => self.deliver_all(requests).await,
-                Err(error) => {
-                    self.count_dropped(&format!("a window cannot be read: {error}"));
-                }
-            }
-        }
-        self.progress.send_modify(|it| it.done_until = summary.range.and_then(|range| range.end));
-    }
-
-    /// The first goes alone, so that a receiver that is down or full gets one try and not many.
-    async fn deliver_all(&self, mut requests: Vec<Request>) {
-        requests.retain(|request| !self.position.was_sent(&request.id));
-        let mut requests = requests.into_iter();
-        if let Some(first) = requests.next() {
+        let (lost, whole) = (summary.coverage.lost, window.clone());
+        let batches = self.convert(move || requests::batches(&whole)).await;
+        // Requests are made as they are needed, since all together can be many times the window's size.
+        let convert = |batch: Vec<usize>| {
+            let window = window.clone();
+            self.convert(move || requests::of(&window, lost, &batch))
+        };
+        let requests = stream::iter(batches).then(convert).flat_map(stream::iter).boxed();
+        let mut unsent = requests.filter(|it| ready(!self.position.was_sent(&it.id))).boxed();
+        // The first goes alone, so that a receiver that is down or full gets one try and not many.
+        if let Some(first) = unsent.next().await {
             self.deliver(first).await;
         }
-        stream::iter(requests).for_each_concurrent(REQUESTS_AT_ONCE, |it| self.deliver(it)).await;
+        unsent.for_each_concurrent(REQUESTS_AT_ONCE, |request| self.deliver(request)).await;
+        let end = summary.coverage.range.map(|range| encode::timestamp(range.end));
+        self.progress.send_modify(|it| it.done_until = end);
+    }
+
+    async fn convert<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Vec<T> + Send + 'static,
+    ) -> Vec<T> {
+        spawn_blocking(work).await.unwrap_or_else(|error| {
+            self.count_dropped(&format!("a window cannot be converted: {error}"));
+            Vec::new()
+        })
     }
 
     /// Returns once it is accepted, or refused for good.
@@ -209,10 +218,10 @@ impl Exporter {
         self.progress.send_modify(|it| it.dropped_requests += 1);
     }
 
-    fn count_expired(&self, range: &TimeRange) {
+    fn count_expired(&self, gone: &Interval) {
         self.progress.send_modify(|it| {
-            let before = it.expired.and_then(|it| Duration::try_from(it).ok()).unwrap_or_default();
-            it.expired = (before + length(range)).try_into().ok();
+            let before = decode::duration(it.expired).unwrap_or_default();
+            it.expired = encode::duration(before + time::length(gone));
         });
     }
 }

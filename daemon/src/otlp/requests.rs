@@ -10,7 +10,7 @@ use opentelemetry_proto::tonic::{
     resource::v1::Resource,
 };
 use profd_profile::{Measure, Profile, ProfileType, Sample};
-use profd_rpc::losses::Losses;
+use profd_query::Losses;
 use prost::Message;
 
 use super::{attributes, dictionary::Dictionary, position::ProfileId};
@@ -33,19 +33,29 @@ pub(super) struct Request {
     pub expanded_bytes: usize,
 }
 
-pub(super) fn of(window: &Profile, lost: Losses) -> Vec<Request> {
+/// The positions of the samples that share a resource and a type, in lists that are not far too long
+/// for one request.
+pub(super) fn batches(window: &Profile) -> Vec<Vec<usize>> {
     let (mut profiles, mut keys) = (BTreeMap::<_, Vec<_>>::new(), HashMap::default());
-    for sample in window.samples() {
-        let new = || (window.is_off_cpu(&sample), attributes::of_resource(&sample));
-        let key = keys.entry(sample.labels_id()).or_insert_with(new);
+    for (position, sample) in window.samples().enumerate() {
+        let new = || (sample.sample_type(), attributes::of_resource(&sample));
+        let key = keys.entry(sample.series).or_insert_with(new);
         match profiles.get_mut(key) {
-            Some(samples) => samples.push(sample),
-            None => drop(profiles.insert(key.clone(), vec![sample])),
+            Some(positions) => positions.push(position),
+            None => drop(profiles.insert(key.clone(), vec![position])),
         }
     }
-    // No more than this many fit, which spares building a request that is far too large.
-    let parts = profiles.values().flat_map(|all| all.chunks(MAX_BYTES / (4 * SAMPLE_BYTES)));
-    parts.flat_map(|samples| halve_to_fit(window, lost, samples)).collect()
+    profiles
+        .values()
+        .flat_map(|all| all.chunks(MAX_BYTES / (4 * SAMPLE_BYTES)))
+        .map(Vec::from)
+        .collect()
+}
+
+/// For one of the [`batches`].
+pub(super) fn of(window: &Profile, lost: Losses, batch: &[usize]) -> Vec<Request> {
+    let samples: Vec<_> = batch.iter().map(|&position| window.sample(position)).collect();
+    halve_to_fit(window, lost, &samples)
 }
 
 fn halve_to_fit(window: &Profile, lost: Losses, samples: &[Sample<'_>]) -> Vec<Request> {
@@ -58,18 +68,16 @@ fn halve_to_fit(window: &Profile, lost: Losses, samples: &[Sample<'_>]) -> Vec<R
     halves.flat_map(|half| halve_to_fit(window, lost, half)).collect()
 }
 
-/// The samples share a resource, and are all on a CPU or all off it.
+/// The samples share a resource and a type.
 fn request(window: &Profile, lost: Losses, samples: &[Sample<'_>]) -> Request {
     let (mut dictionary, mut repeated_bytes) = (Dictionary::default(), 0);
-    let (values, worth, period, lost) = if window.is_off_cpu(&samples[0]) {
-        (&Measure::OffCpu, &Measure::OffCpu, 1, lost.of(ProfileType::OffCpu).total())
+    let of_type = ProfileType::Only(samples[0].sample_type());
+    let (worth, lost) = (&Measure::Of(of_type), lost.of(of_type).total());
+    // Receivers expect CPU time as a count of samples, with their period.
+    let (values, period) = if of_type == ProfileType::CPU {
+        (&Measure::Samples, window.period().max(1))
     } else {
-        (
-            &Measure::Samples,
-            &Measure::Cpu,
-            window.period().max(1),
-            lost.of(ProfileType::Cpu).total(),
-        )
+        (worth, 1)
     };
     let resource = attributes::of_resource(&samples[0]);
     let convert = |sample| {
@@ -79,7 +87,7 @@ fn request(window: &Profile, lost: Losses, samples: &[Sample<'_>]) -> Request {
         let (stack_index, mappings) = dictionary.stack(window, sample);
         repeated_bytes += SAMPLE_BYTES
             + ATTRIBUTE_BYTES * attribute_indices.len()
-            + FRAME_BYTES * sample.locations().len()
+            + FRAME_BYTES * sample.locations().count()
             + MAPPING_BYTES * mappings;
         // Receivers multiply by the period, so samples at a lower rate count for more.
         let count = (sample.value + period / 2) / period;
@@ -141,14 +149,15 @@ fn resource_profiles(
 mod tests {
     use std::{collections::BTreeSet, time::Duration};
 
-    use profd_profile::{ProfileBuilder, SourceLine};
+    use profd_profile::{FrameKind, ProfileBuilder, SampleType, SourceLine};
 
     use super::*;
 
     const MAX_SAMPLES: usize = 16_000;
 
     fn of(window: &Profile, lost: Losses) -> Vec<ExportProfilesServiceRequest> {
-        super::of(window, lost).into_iter().map(|request| request.message).collect()
+        let requests = batches(window).into_iter().flat_map(|it| super::of(window, lost, &it));
+        requests.map(|request| request.message).collect()
     }
 
     #[test]
@@ -180,19 +189,18 @@ mod tests {
 
     #[test]
     fn frames_have_the_type_of_their_runtime() {
-        for (exe, paths, expected) in [
-            ("/bin/app", ["[python]", "/bin/app"], ["cpython", "native"]),
-            ("/jdk/bin/java", ["[jit]", "/jdk/bin/java"], ["jvm", "native"]),
-            ("/bin/launcher", ["[jit]", "/jdk/lib/libjvm.so"], ["jvm", "native"]),
-            ("/bin/node", ["[jit]", "/lib/libc.so.6"], ["v8js", "native"]),
-            ("/bin/grep", ["[jit]", "/bin/grep"], ["native", "native"]),
+        for (of_leaf, expected) in [
+            (FrameKind::Python, ["cpython", "native"]),
+            (FrameKind::Jvm, ["jvm", "native"]),
+            (FrameKind::V8, ["v8js", "native"]),
+            (FrameKind::Jit, ["native", "native"]),
+            (FrameKind::Kernel, ["kernel", "native"]),
         ] {
             let mut builder = ProfileBuilder::new();
-            let stack = paths.map(|path| {
-                let mapping = builder.mapping(path, "");
-                builder.location(Some(mapping), 1, &[SourceLine::named("f")])
+            let stack = [(of_leaf, "f"), (FrameKind::Native, "main")].map(|(kind, name)| {
+                builder.location_of_kind(kind, None, 1, &[SourceLine::named(name)])
             });
-            let labels = builder.labels(&[("exe", exe)]);
+            let labels = builder.labels(&[]);
             builder.sample(labels, &stack, 1, 10);
             let window = builder.finish(UNIX_EPOCH, Duration::from_secs(10), 10);
             let tables = of(&window, Losses::default()).remove(0).dictionary.unwrap();
@@ -201,7 +209,7 @@ mod tests {
                 tables.attribute_table[place].value.clone().unwrap()
             };
             let kinds: Vec<_> = tables.location_table[1..].iter().map(kind).collect();
-            assert_eq!(kinds, expected.map(attributes::text), "{exe}");
+            assert_eq!(kinds, expected.map(attributes::text), "{of_leaf:?}");
         }
     }
 
@@ -209,7 +217,8 @@ mod tests {
     fn time_off_a_cpu_is_a_profile_of_its_own_type() {
         let mut builder = ProfileBuilder::of(ProfileType::Wall);
         for (state, count, nanoseconds) in [("blocked", 0, 1234), ("", 3, 30)] {
-            let labels = builder.labels(&[("state", state)]);
+            let sample_type = if state.is_empty() { SampleType::Cpu } else { SampleType::OffCpu };
+            let labels = builder.series(sample_type, &[("state", state)]);
             builder.sample(labels, &[], count, nanoseconds);
         }
         let lost = Losses { ticks: 96, switches: 5000, either: 0 };

@@ -1,18 +1,18 @@
-//! Finds the file behind a mapping, and has it compiled once.
+//! Finds the file behind a mapping, and has it indexed once.
 
 use std::{
     cell::{Cell, OnceCell},
     path::PathBuf,
     rc::Rc,
-    sync::{Arc, OnceLock},
+    sync::Arc,
     time::Duration,
 };
 
 use foldhash::HashMap;
-use profd_symbols::{Layout, Part};
+use profd_symbols::{ModuleInfo, Part};
 
 use crate::{
-    binaries::{Binary, Failure, Indexer, LayoutSlot, LocalBinary, OpenFile, Priority, Symbols},
+    binaries::{Binary, Failure, Indexer, LocalBinary, ModuleSlot, OpenFile, Priority, Symbols},
     clock::Timestamp,
     problems::Problems,
     sampler::{
@@ -24,6 +24,7 @@ use crate::{
 /// A file is kept in existence for the samples that come this long after it was last mapped.
 const HOLD: Duration = Duration::from_secs(2);
 const MAX_HELD: usize = 256;
+const MAX_UNOPENED: usize = 256;
 /// Beyond this many files, those that no process maps are forgotten at once.
 const MAX_FILES: usize = 2048;
 /// Each takes two of the 65,530 mappings that the kernel allows a process.
@@ -33,17 +34,18 @@ const RETRY_TRANSIENT: Duration = Duration::from_secs(1);
 const RETRY_PERMANENT: Duration = Duration::from_mins(10);
 /// Waiting samples hold up windows and queries, so none waits for a file that has taken this long.
 const INDEX_TIMEOUT: Duration = Duration::from_secs(30);
-/// Better debug information is looked for this long after the first sample, then ever more rarely.
+/// The first check for better debug information comes this long after the first sample. Later ones
+/// back off.
 const FIRST_REFRESH: Duration = Duration::from_secs(10);
 const LONGEST_REFRESH_INTERVAL: Duration = Duration::from_mins(1);
 
 /// One content of one file.
 pub(super) struct CodeFile {
     pub binary: LocalBinary,
-    layout: LayoutSlot,
-    version: Option<FileVersion>,
-    mount: Option<RemoteMount>,
-    /// Stands for the binary in frames that could not wait for its layout.
+    module: ModuleSlot,
+    /// Set once it has been opened.
+    origin: OnceCell<(FileVersion, Option<RemoteMount>)>,
+    /// Stands for the binary in frames that could not wait for its module info.
     by_offset: OnceCell<LocalBinary>,
     found: Timestamp,
     last_used: Cell<Timestamp>,
@@ -54,37 +56,30 @@ pub(super) struct CodeFile {
 pub(super) enum UnwindInfo<'a> {
     Pending,
     Failed,
-    Ready(&'a Layout),
+    Ready(&'a ModuleInfo),
 }
 
 impl CodeFile {
-    fn new(
-        binary: Arc<Binary>,
-        layout: LayoutSlot,
-        version: Option<FileVersion>,
-        mount: Option<RemoteMount>,
-        now: Timestamp,
-    ) -> Rc<Self> {
-        let (last_used, next_refresh) = (Cell::new(now), Cell::new(now + FIRST_REFRESH));
+    fn new(name: &FileName, now: Timestamp) -> Rc<Self> {
+        let path = name.path.to_string_lossy().into_owned();
         Rc::new(Self {
-            binary: binary.into(),
-            layout,
-            version,
-            mount,
+            binary: Binary::user(path, Symbols::Pending).into(),
+            module: ModuleSlot::default(),
+            origin: OnceCell::new(),
             by_offset: OnceCell::new(),
             found: now,
-            last_used,
-            next_refresh,
+            last_used: Cell::new(now),
+            next_refresh: Cell::new(now + FIRST_REFRESH),
         })
     }
 
     pub(super) fn unwind_info(&self) -> UnwindInfo<'_> {
-        self.layout.get().map_or(UnwindInfo::Pending, |layout| {
-            layout.as_ref().map_or(UnwindInfo::Failed, UnwindInfo::Ready)
+        self.module.get().map_or(UnwindInfo::Pending, |module| {
+            module.as_ref().map_or(UnwindInfo::Failed, UnwindInfo::Ready)
         })
     }
 
-    /// Whether samples should wait for its layout.
+    /// Whether samples should wait for its module info.
     pub(super) fn is_worth_waiting_for(&self, now: Timestamp) -> bool {
         !self.binary.is_stalled() && now < self.found + INDEX_TIMEOUT
     }
@@ -92,12 +87,17 @@ impl CodeFile {
     /// For frames of which only the file offset is known, which must never be looked up as an address.
     pub(super) fn by_offset(&self) -> LocalBinary {
         let key = |version| format!("offsets-{}", blake3::hash(format!("{version:?}").as_bytes()));
-        self.by_offset.get_or_init(|| self.binary.by_offset(self.version.map(key)).into()).clone()
+        let version = self.origin.get().map(|(version, _)| *version);
+        self.by_offset.get_or_init(|| self.binary.by_offset(version.map(key)).into()).clone()
+    }
+
+    fn mount(&self) -> Option<RemoteMount> {
+        self.origin.get()?.1.clone()
     }
 
     /// Whether it failed long enough ago to be worth another try.
     pub(super) fn is_due_for_retry(&self, now: Timestamp) -> bool {
-        match self.layout.get() {
+        match self.module.get() {
             Some(Err(Failure::Transient)) => now > self.found + RETRY_TRANSIENT,
             Some(Err(Failure::Permanent)) => now > self.found + RETRY_PERMANENT,
             Some(Ok(_)) | None => false,
@@ -111,12 +111,28 @@ pub(super) struct Files {
     held: HashMap<FileName, (PinnedFile, Timestamp)>,
     /// Links and mounts give a file many paths, and its frames show the one that was mapped.
     /// An unconfirmed file stands only for the inode that it was taken for.
-    known: HashMap<(FileVersion, Option<MappedInode>, PathBuf, Part), Rc<CodeFile>>,
+    known: HashMap<FileKey, Rc<CodeFile>>,
+    unopened: HashMap<FileName, Unopened>,
+}
+
+type FileKey = (FileVersion, Option<MappedInode>, PathBuf, Part);
+
+fn key_of(pinned: &PinnedFile, FileName { path, part, .. }: &FileName) -> FileKey {
+    (pinned.version, pinned.unconfirmed, path.clone(), part.clone())
+}
+
+/// A file that was found while the daemon was short of descriptors. Its samples wait for it.
+struct Unopened {
+    pids: Vec<Pid>,
+    file: FileMapping,
+    priority: Priority,
+    code: Rc<CodeFile>,
 }
 
 impl Files {
     pub(super) fn new(indexer: Indexer, problems: Problems) -> Self {
-        Self { indexer, problems, held: HashMap::default(), known: HashMap::default() }
+        let (held, known, unopened) = Default::default();
+        Self { indexer, problems, held, known, unopened }
     }
 
     /// Keeps a file that has just been mapped from vanishing with its process.
@@ -140,7 +156,7 @@ impl Files {
         }
     }
 
-    /// The file that one of `pids` has mapped. If it is new, compiling it starts.
+    /// The file that one of `pids` has mapped. If it is new, indexing it starts.
     pub(super) fn find(
         &mut self,
         system: &dyn System,
@@ -149,37 +165,67 @@ impl Files {
         priority: Priority,
         now: Timestamp,
     ) -> Rc<CodeFile> {
-        let path = || file.name.path.to_string_lossy().into_owned();
-        let reason = match self.pin(system, pids, file) {
+        let pinned = self.pin(system, pids, file);
+        let known = match &pinned {
+            Ok(pinned) => self.known.get(&key_of(pinned, &file.name)),
+            Err(_) => self.unopened.get(&file.name).map(|unopened| &unopened.code),
+        };
+        if let Some(known) = known.filter(|known| !known.is_due_for_retry(now)) {
+            return known.clone();
+        }
+        let code = CodeFile::new(&file.name, now);
+        let new = Unopened { pids: pids.into(), file: file.clone(), priority, code: code.clone() };
+        self.index(system, new, pinned, now);
+        code
+    }
+
+    fn retry_unopened(&mut self, system: &dyn System, now: Timestamp) {
+        for unopened in std::mem::take(&mut self.unopened).into_values() {
+            let pinned = self.pin(system, &unopened.pids, &unopened.file);
+            self.index(system, unopened, pinned, now);
+            self.indexer.notify_progress();
+        }
+    }
+
+    /// Starts indexing a file, or puts that off during a shortage, or gives it up.
+    fn index(
+        &mut self,
+        system: &dyn System,
+        new: Unopened,
+        pinned: Result<PinnedFile, PinError>,
+        now: Timestamp,
+    ) {
+        let Unopened { pids, file, priority, code } = &new;
+        let reason = match pinned {
             Ok(pinned) => {
-                let version = pinned.version;
-                let key =
-                    (version, pinned.unconfirmed, file.name.path.clone(), file.name.part.clone());
-                if let Some(known) =
-                    self.known.get(&key).filter(|known| !known.is_due_for_retry(now))
-                {
-                    return known.clone();
-                }
-                let binary = Binary::user(path(), Symbols::Pending);
-                let mount = system.remote_mount(pids, &pinned);
-                let opened = open(system, pids, file, &binary, pinned, mount.clone());
+                let key = key_of(&pinned, &file.name);
+                code.origin.get_or_init(|| (pinned.version, system.remote_mount(pids, &pinned)));
+                let opened = open(system, pids, file, &code.binary, pinned, code.mount());
                 if self.known.len() < MAX_FILES_IN_USE
-                    && let Some(layout) = self.indexer.index(opened, priority)
+                    && self.indexer.index(opened, code.module.clone(), *priority)
                 {
-                    let new = CodeFile::new(binary, layout, Some(version), mount, now);
-                    self.known.insert(key, new.clone());
-                    return new;
+                    self.known.insert(key, new.code);
+                    return;
                 }
                 "too many binaries are in use, or waiting to be indexed".to_owned()
             }
+            Err(error)
+                if error.is_shortage()
+                    && code.is_worth_waiting_for(now)
+                    && self.unopened.len() < MAX_UNOPENED =>
+            {
+                self.problems.report(format!("{} is tried again: {error}", code.binary.path));
+                self.unopened.insert(file.name.clone(), new);
+                return;
+            }
             Err(error) => error.to_string(),
         };
-        self.problems.report(format!("{} has no names: {reason}", path()));
-        let layout = Arc::new(OnceLock::from(Err(Failure::Transient)));
-        CodeFile::new(Binary::user(path(), Symbols::Unavailable), layout, None, None, now)
+        self.problems.report(format!("{} has no names: {reason}", code.binary.path));
+        code.binary.set_symbols(Symbols::Unavailable);
+        code.module.get_or_init(|| Err(Failure::Transient));
     }
 
-    /// Notes a sample in `code`, and now and then looks for better debug information.
+    /// Records a sample in `code`, and now and then checks for better debug information.
     pub(super) fn touch(
         &mut self,
         system: &dyn System,
@@ -193,17 +239,18 @@ impl Files {
             return;
         }
         code.next_refresh.set(now + now.since(code.found).min(LONGEST_REFRESH_INTERVAL));
-        if let UnwindInfo::Ready(layout) = code.unwind_info()
+        if let UnwindInfo::Ready(module) = code.unwind_info()
             && !(code.binary.is_pending() || code.binary.is_stalled())
             && let Ok(pinned) = system.pin(pids, file)
         {
-            let opened = open(system, pids, file, &code.binary, pinned, code.mount.clone());
-            self.indexer.refresh(opened, layout.clone());
+            let opened = open(system, pids, file, &code.binary, pinned, code.mount());
+            self.indexer.refresh(opened, module.clone());
         }
     }
 
     /// A sample that waits for one file has yet to ask for those of its callers.
-    pub(super) fn sweep(&mut self, now: Timestamp, oldest_waiting: Timestamp) {
+    pub(super) fn sweep(&mut self, system: &dyn System, now: Timestamp, oldest_waiting: Timestamp) {
+        self.retry_unopened(system, now);
         self.indexer.sweep(now);
         self.held.retain(|_, (_, last_mapped)| now.min(oldest_waiting) < *last_mapped + HOLD);
         let keep = if self.known.len() > MAX_FILES { HOLD } else { KEEP_UNUSED };
@@ -211,7 +258,7 @@ impl Files {
             Rc::strong_count(code) == 1 && now >= code.last_used.get() + keep
         });
         self.indexer
-            .release(unused.map(|(_, code)| (code.binary.shared(), code.layout.clone())).collect());
+            .release(unused.map(|(_, code)| (code.binary.shared(), code.module.clone())).collect());
     }
 
     fn pin(

@@ -150,6 +150,9 @@ impl Profiler {
     }
 
     async fn prepare(&self, types: SampleTypes) -> anyhow::Result<()> {
+        if !self.preparations.are_needed_for(types) {
+            return Ok(());
+        }
         let preparations = self.preparations.clone();
         tokio::task::spawn_blocking(move || preparations.run(types)).await?
     }

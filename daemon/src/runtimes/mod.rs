@@ -8,10 +8,9 @@ mod jit;
 
 use std::sync::Arc;
 
-use profd_symbols::Layout;
+use profd_symbols::ModuleInfo;
 use profd_unwind::RuntimeAddress;
 
-pub(crate) use self::jit::Kind;
 use crate::{
     binaries::{Binary, LateSymbols},
     clock::Timestamp,
@@ -38,7 +37,7 @@ pub(crate) trait Runtime {
         time: Timestamp,
     ) -> Interest;
 
-    /// A process has these binaries with landmarks, its executable first. It may be told so again.
+    /// A process has these binaries with marker symbols, its executable first. It may be told so again.
     fn loaded(&mut self, _: &mut dyn Sampler, _: Pid, _: Option<Incarnation>, _: &[Loaded]) {}
 
     /// The sampler has read something that later samples refer to.
@@ -113,7 +112,7 @@ impl FramePointers {
 /// A binary in a process.
 pub(crate) struct Loaded<'a> {
     pub binary: &'a Arc<Binary>,
-    pub layout: &'a Layout,
+    pub module: &'a ModuleInfo,
     /// What turns its link addresses into runtime addresses, wrapping.
     pub bias: u64,
 }

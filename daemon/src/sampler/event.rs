@@ -58,6 +58,7 @@ pub(crate) struct TaskName(pub [u8; 16]);
 
 impl TaskName {
     /// The first 16 bytes of a name, which ends at a NUL.
+    #[cfg(any(test, target_os = "macos"))]
     pub(crate) fn new(bytes: impl AsRef<[u8]>) -> Self {
         let mut name = Self::default();
         let text = bytes.as_ref().iter().take_while(|&&byte| byte != 0);
@@ -166,7 +167,7 @@ pub(crate) struct InterpreterStack {
     pub stack_pointers: Vec<u64>,
 }
 
-/// Something that a family's captures refer to, such as a function's name. It comes before them.
+/// What a fork group's interpreter stacks refer to, such as a function's name. It comes before them.
 pub(crate) struct CodeMetadata {
     pub fork_group: ForkGroup,
     pub unwinder: UnwinderId,

@@ -1,4 +1,4 @@
-//! The processes to which sampling is limited.
+//! The process filter: which units, cgroups and executables are sampled.
 
 use std::{
     fmt::{self, Display},
@@ -12,7 +12,7 @@ use serde::Deserialize;
 const MAX_BYTES: usize = 240;
 const UNIT_TYPES: [&str; 6] = ["service", "scope", "slice", "socket", "mount", "swap"];
 
-/// A process is sampled if any choice matches it, or if there is none.
+/// A process is sampled if any pattern matches it, or if there is none.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct ProcessFilter {
     pub units: Vec<Unit>,
@@ -31,7 +31,7 @@ impl ProcessFilter {
     ) -> Result<Self> {
         ensure!(
             units.len() + cgroups.len() + executables.len() <= Self::MAX_PATTERNS,
-            "over {} units, cgroups and executables are chosen; give a slice, a directory or a `*`",
+            "over {} units, cgroups and executables are listed; give a slice, a directory or a `*`",
             Self::MAX_PATTERNS
         );
         for target in executables.iter().filter_map(Executable::target).collect::<Vec<_>>() {
@@ -101,7 +101,7 @@ impl TryFrom<String> for Unit {
     fn try_from(given: String) -> Result<Self, String> {
         let mut pattern = Pattern::parse(&given)?;
         if given.contains('/') {
-            return Err(format!("{given:?} is no unit's name; a path belongs in only_cgroups"));
+            return Err(format!("{given:?} is not a unit's name; a path belongs in only_cgroups"));
         }
         match pattern.text.rsplit_once('.') {
             _ if pattern.is_prefix => {}
@@ -203,7 +203,7 @@ mod tests {
     }
 
     #[test]
-    fn a_choice_that_could_never_match_is_refused() {
+    fn a_pattern_that_could_never_match_is_refused() {
         for given in ["", "a*b", "/system.slice", "backup.timer", &"a".repeat(241)] {
             assert!(Unit::try_from(given.to_owned()).is_err(), "{given}");
         }

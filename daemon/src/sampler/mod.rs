@@ -19,7 +19,7 @@ mod wait;
 use std::{ops::Range, os::fd::BorrowedFd, path::PathBuf, sync::Arc, time::Duration};
 
 use profd_ebpf::interpreter::Interpreter;
-use profd_symbols::Layout;
+use profd_symbols::ModuleInfo;
 use profd_unwind::{Inference, LinkAddress, RuntimeAddress};
 
 pub use self::features::KernelSupport;
@@ -114,22 +114,22 @@ pub(crate) trait Sampler: Send {
         Timestamp::NEVER
     }
 
-    /// Answers questions about running processes.
+    /// What the operating system knows of running processes.
     fn system(&mut self) -> &mut dyn System;
 
-    /// Offers the rules around `address`, so that later stacks are finished without a copy.
-    fn load_rules(&mut self, layout: &Layout, address: LinkAddress);
+    /// Uploads the rules around `address`, so that later stacks are finished without a copy.
+    fn load_rules(&mut self, module: &ModuleInfo, address: LinkAddress);
 
     /// Likewise for one frame of generated code.
     fn load_inferred_rule(&mut self, _: Pid, _: &Inference) {}
 
-    /// Offers a process's mappings, most wanted first, in place of any earlier ones.
+    /// Uploads a process's mappings, most wanted first, in place of any earlier ones.
     fn load_mappings(&mut self, pid: Pid, incarnation: Incarnation, code: &[Code]);
 
-    /// Withdraws a process's mappings.
+    /// Removes a process's mappings.
     fn unload_mappings(&mut self, pid: Pid);
 
-    /// Gives the samples of a process, and of all that it forks, a [`InterpreterStack`] from now on.
+    /// Gives the samples of a process, and of all that it forks, an [`InterpreterStack`] from now on.
     fn read_interpreter(
         &mut self,
         _: Pid,
@@ -139,7 +139,7 @@ pub(crate) trait Sampler: Send {
         anyhow::bail!("reading an interpreter needs Linux")
     }
 
-    /// Withdraws all that it was told of a process, whose program has ended.
+    /// Removes all that was uploaded for a process, whose program has ended.
     fn forget(&mut self, _: Pid) {}
 
     fn status(&self) -> SamplerStatus;
@@ -183,7 +183,7 @@ pub(crate) struct Code<'a> {
 #[derive(Clone, Copy)]
 pub(crate) enum Rules<'a> {
     /// Those of a binary, in which the code starts at this address.
-    Of(&'a Layout, LinkAddress),
+    Of(&'a ModuleInfo, LinkAddress),
     FramePointers,
     /// Those from [`Sampler::load_inferred_rule`].
     Inferred,

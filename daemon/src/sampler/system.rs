@@ -1,4 +1,4 @@
-//! Questions about running processes and their files.
+//! What the operating system knows of running processes and their files.
 
 use std::{
     fs::File,
@@ -37,7 +37,7 @@ pub(crate) trait System {
     /// The directory that a process sees as `/`.
     fn root(&self, pid: Pid) -> Option<OwnedFd>;
 
-    /// Where a process leaves files for profilers.
+    /// A process's `/tmp`, where JIT compilers write their perf maps.
     fn process_tmp(&self, _: Pid) -> Option<ProcessTmp> {
         None
     }
@@ -124,7 +124,7 @@ impl PinnedFile {
     }
 }
 
-/// A process as it sees itself, and its `/tmp`, which stays within reach after it has ended.
+/// A process's `/tmp`, which stays open after it has ended, and what its files there are checked against.
 pub(crate) struct ProcessTmp {
     /// In its own PID namespace.
     pub pid: Pid,
@@ -162,6 +162,14 @@ pub(crate) enum PinError {
     Rewritten,
     #[error("it cannot be opened: {0}")]
     Other(#[from] io::Error),
+}
+
+impl PinError {
+    /// Whether the daemon is short of descriptors or memory, which says nothing about the file.
+    pub(crate) fn is_shortage(&self) -> bool {
+        let codes = [libc::EMFILE, libc::ENFILE, libc::ENOMEM].map(Some);
+        matches!(self, Self::Other(error) if codes.contains(&error.raw_os_error()))
+    }
 }
 
 #[derive(Default)]

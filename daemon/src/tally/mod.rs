@@ -4,7 +4,6 @@ mod shares;
 
 use std::{
     hash::{BuildHasher, Hasher},
-    ops::AddAssign,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -12,7 +11,7 @@ use std::{
 use foldhash::{HashMap, fast::RandomState};
 use indexmap::IndexSet;
 use profd_ebpf::rate_limit::Sum;
-use profd_profile::{BySampleType, FrameKind, SampleTypes};
+use profd_profile::{BySampleType, FrameKind, SampleTypes, Weight};
 use profd_unwind::LinkAddress;
 
 pub(crate) use self::shares::DrawnWait;
@@ -94,21 +93,6 @@ impl FrameKey {
 /// A stack, as its leaf in the tally's tree of callers. `None` is the empty stack.
 pub(crate) type StackId = Option<u32>;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Weight {
-    /// How many samples.
-    pub count: u64,
-    /// Their sum, in the unit of their sample type.
-    pub value: u64,
-}
-
-impl AddAssign for Weight {
-    fn add_assign(&mut self, other: Self) {
-        self.count += other.count;
-        self.value += other.value;
-    }
-}
-
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Tally {
     binaries: HashMap<BinaryId, Arc<Binary>>,
@@ -132,7 +116,7 @@ pub(crate) struct Tally {
     pub collected: SampleTypes,
 }
 
-/// What was counted in a stretch of time.
+/// What was counted in a span of time.
 #[derive(Clone, Debug)]
 pub(crate) struct Window {
     /// Counts the windows of one sequence, whatever the wall clock does.
@@ -140,12 +124,6 @@ pub(crate) struct Window {
     pub start: SystemTime,
     pub duration: Duration,
     pub tally: Tally,
-}
-
-impl Window {
-    pub(crate) fn end(&self) -> SystemTime {
-        self.start + self.duration
-    }
 }
 
 /// One task's samples with one stack.
@@ -295,10 +273,6 @@ impl Tally {
 
     pub(crate) fn tasks(&self) -> impl Iterator<Item = &Task> {
         self.tasks.iter()
-    }
-
-    pub(crate) fn binaries(&self) -> impl Iterator<Item = &Arc<Binary>> {
-        self.binaries.values()
     }
 
     pub(crate) fn binary(&self, id: BinaryId) -> &Arc<Binary> {

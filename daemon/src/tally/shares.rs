@@ -3,7 +3,9 @@
 use foldhash::HashMap;
 use profd_ebpf::rate_limit::{Sum, VARIANCE_UNIT};
 
-use super::{StackId, Weight};
+use profd_profile::Weight;
+
+use super::StackId;
 use crate::labels::NsPerSample;
 
 /// So many standard errors above the exact total, an estimate is taken to be biased.

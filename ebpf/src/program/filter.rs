@@ -24,7 +24,7 @@ static FILTER_KEYS: LpmTrie<[u8; KEY_BYTES], u8> = LpmTrie::with_max_entries(2 *
 static FILTER_CACHE: Array<u64> = Array::with_max_entries(CACHE_SLOTS, 0);
 
 const CACHE_SLOTS: u32 = 4096;
-/// A verdict lasts for up to 2^32 ns. That bounds the error after a rename, or a reused address.
+/// A cached result lasts for up to 2^32 ns. That bounds the error after a rename, or a reused address.
 const CACHE_AGE_BITS: u32 = 32;
 const MAX_DEPTH: usize = 32;
 /// Paths are written backwards from here, where they end. A power of two, for masking.
@@ -52,20 +52,20 @@ fn matches(filter: u64, task: Task, time: u64, state: &mut State) -> bool {
         (task.field(offsets.task_cgroups), task.field(offsets.task_self_exec_id));
     // A thread that is exiting has let go of the executable, so it cannot speak for the others.
     let running = mix(mix(process, task.field(offsets.task_mm)), execs);
-    let case = mix(mix(mix(running, cgroups), filter), time >> CACHE_AGE_BITS) & !1;
+    let cache_key = mix(mix(mix(running, cgroups), filter), time >> CACHE_AGE_BITS) & !1;
 
-    // The case and its verdict share one word, so CPUs need no lock.
+    // The key and its result share one word, so CPUs need no lock.
     let Some(slot) = FILTER_CACHE.get_ptr_mut((process >> 32) as u32 % CACHE_SLOTS) else {
         return true;
     };
     // SAFETY: the slot is a map value, and aligned.
     let known = unsafe { slot.read_volatile() };
-    if known & !1 == case {
+    if known & !1 == cache_key {
         return known & 1 == 1;
     }
     let is_match = executable_matches(task, state) || any_cgroup_matches(cgroups, state);
     // SAFETY: as above.
-    unsafe { slot.write_volatile(case | u64::from(is_match)) };
+    unsafe { slot.write_volatile(cache_key | u64::from(is_match)) };
     is_match
 }
 

@@ -1,4 +1,4 @@
-//! The program that runs on each tick of a CPU's clock. `scheduler` has those for time off a CPU.
+//! The program that runs on each tick of a CPU's timers. `scheduler` has those for time off a CPU.
 
 #![no_std]
 #![no_main]

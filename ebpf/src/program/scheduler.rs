@@ -149,7 +149,7 @@ fn report_end(task: Task, thread: &mut Thread, time: u64, weight: u64) {
     } else if thread::begin_sample(task, wait.id.began, time, scratch).is_some() {
         ring::submit(stack::without_user_stack(task, &mut scratch.record), false)
     } else {
-        // The limit leaves it out, or it is exiting and has given up its number.
+        // The filter leaves it out, or it is exiting and has given up its number.
         return report_last_totals(thread, &mut wait);
     };
     thread.totals.start_if_due(&thread.limiter, time);

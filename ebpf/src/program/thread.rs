@@ -128,7 +128,7 @@ impl Thread {
     }
 }
 
-/// Fills in the header of a sample of the wait that `task` `began`, unless the limit leaves it out.
+/// Fills in the header of a sample of the wait that `task` `began`, unless the filter leaves it out.
 #[inline]
 pub(crate) fn begin_sample(task: Task, began: u64, time: u64, scratch: &mut Scratch) -> Option<()> {
     filter::admits(task, time, &mut scratch.filter).then_some(())?;

@@ -21,7 +21,7 @@ const MAX_DAYS_APART: u64 = 30;
 /// About 140 MiB. Past it, entries are written a second time, which does no harm.
 const MAX_KNOWN: usize = 7 << 20;
 
-/// In `samples` and `totals`, `copy` is a place in `windows`.
+/// In `samples` and `totals`, `copy` is a position in `windows`.
 #[derive(Default)]
 pub(super) struct Batch {
     pub frames: Vec<rows::Frame>,
@@ -95,10 +95,11 @@ impl Batch {
             });
             total.nanoseconds = total.nanoseconds.saturating_add(nanoseconds);
             if known.is_new(stack, day) {
-                let places = || sample.locations().iter().map(|place| (frames[place], *place));
-                let new = places().filter(|&(id, _)| known.is_new(id, day));
-                self.frames.extend(new.map(|(id, place)| frame_row((id, day), &profile, place)));
-                let frames = places().map(|(id, _)| id).collect();
+                let locations = || sample.locations().map(|location| (frames[&location], location));
+                let new = locations().filter(|&(id, _)| known.is_new(id, day));
+                self.frames
+                    .extend(new.map(|(id, location)| frame_row((id, day), &profile, location)));
+                let frames = locations().map(|(id, _)| id).collect();
                 self.stacks.push(rows::Stack { id: stack, day, frames });
             }
             self.samples.push(rows::Sample { copy, ..ids });
@@ -132,8 +133,9 @@ fn frame_row((id, day): (u64, u64), profile: &Profile, location: LocationId) -> 
         path: path.to_owned(),
         build_id: build_id.to_owned(),
         is_kernel: frames[0].is_kernel(),
+        kind: frames[0].kind as u8,
         address: frames[0].address,
-        names: named().map(|frame| frame.name.to_owned()).collect(),
+        names: named().map(|frame| frame.function.to_owned()).collect(),
         linkage_names: named().map(|frame| frame.linkage_name.to_owned()).collect(),
         files: named().map(|frame| frame.file.to_owned()).collect(),
         lines: named().map(|frame| frame.line).collect(),

@@ -1,31 +1,28 @@
 //! Receives one daemon's windows in order, from where the stored ones end.
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
-use profd_proto::v1::{
-    ProfileType, WatchRequest, WatchResponse, watch_request::Start, watch_response::Event,
-};
+use anyhow::{Context, Result, ensure};
+use profd_profile::{Criteria, ProfileType};
+use profd_query::{ErrorKind, WatchEvent, WatchPlan, WatchStart, time::length};
 use profd_rpc::{
-    client::{Assembler, Dialer, Host, InvalidRequest, Packed, root_cause},
+    client::{Compressed, Dialer, Host, Watch},
     problems::Problems,
-    summary::length,
 };
 use tokio::{
     sync::{Semaphore, mpsc},
     task::spawn_blocking,
     time::sleep,
 };
-use tonic::{Code, Streaming};
 
 use super::{
-    board::{Board, Entry},
-    place::{Place, Source},
+    checkpoint::{Checkpoint, Source},
+    targets::{Entry, Targets},
     window::{Origin, Window},
 };
 use crate::{
-    store::Store,
-    time::{SECOND, wall},
+    store::{Store, rows::new_ids},
+    time::{SECOND, signed},
 };
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -35,7 +32,7 @@ const MAX_TEXT_BYTES: usize = 1024;
 pub(super) struct Shared {
     pub dialer: Dialer,
     pub store: Store,
-    pub board: Board,
+    pub targets: Targets,
     pub problems: Problems,
     /// Bounds the windows that are unpacked at a time.
     pub hashing: Semaphore,
@@ -47,18 +44,19 @@ struct Follower {
     host: Host,
     shared: Arc<Shared>,
     entry: Entry,
-    place: Option<Place>,
+    checkpoint: Option<Checkpoint>,
     pause: Duration,
 }
 
 pub(super) async fn run(host: Host, shared: Arc<Shared>) {
-    let entry = shared.board.enter(&host.name);
-    let mut follower = Follower { host, shared, entry, place: None, pause: FIRST_PAUSE };
+    let entry = shared.targets.enter(&host.name);
+    let mut follower = Follower { host, shared, entry, checkpoint: None, pause: FIRST_PAUSE };
     loop {
         if let Err(error) = follower.follow().await {
             follower.entry.fail(&error);
         }
-        sleep(follower.pause).await;
+        // A thousand followers that failed together would otherwise try again together.
+        sleep(follower.pause.mul_f64(0.5 + (new_ids() % 1000) as f64 / 2000.0)).await;
         follower.pause = (2 * follower.pause).min(LONGEST_PAUSE);
     }
 }
@@ -67,92 +65,85 @@ impl Follower {
     async fn follow(&mut self) -> Result<()> {
         let client = self.shared.dialer.connect(&self.host).await?;
         let status = client.status().await?;
-        ensure!(!status.source_id.is_empty() && status.collector.is_none(), "it is no profd");
+        ensure!(
+            !status.source_id.is_empty() && status.collector.is_none(),
+            "it is not a profd daemon"
+        );
         let source = Source::new(&status.source_id);
-        let place = match self.place.take().filter(|place| place.source == source) {
-            Some(place) => place,
-            None => self.stored_place(source).await?,
-        };
-        let place = self.place.insert(place);
-        // Another target may have gone on meanwhile, so the place is only kept by the one that follows.
-        if let Err(twin) = self.entry.follow(source) {
-            self.place = None;
-            return Err(twin);
+        let checkpoint =
+            match self.checkpoint.take().filter(|checkpoint| checkpoint.source == source) {
+                Some(checkpoint) => checkpoint,
+                None => self.stored_checkpoint(source).await?,
+            };
+        let checkpoint = self.checkpoint.insert(checkpoint);
+        // Another target may have gone on meanwhile, so the checkpoint is only kept by the one that follows.
+        if let Err(duplicate) = self.entry.follow(source) {
+            self.checkpoint = None;
+            return Err(duplicate);
         }
-        let since = wall(place.end.max(self.shared.store.oldest_kept() * SECOND)).into();
-        let start = place.cursor.clone().map_or(Start::Since(since), Start::Cursor);
+        let since = signed(checkpoint.end.max(self.shared.store.oldest_kept() * SECOND));
+        let start = checkpoint.cursor.clone().map_or(WatchStart::Since(since), WatchStart::Cursor);
         // That is all that a window has: one without off-CPU time comes as CPU time.
-        let profile_type = ProfileType::Wall.into();
-        match client
-            .watch(WatchRequest { start: Some(start), profile_type, ..<_>::default() })
-            .await
-        {
-            Ok(stream) => self.receive(stream, &status.host).await,
+        let criteria = Criteria { profile_type: ProfileType::Wall, ..Criteria::default() };
+        match client.watch(&WatchPlan { start, criteria, ..WatchPlan::default() }).await {
+            Ok(watch) => self.receive(watch, &status.host).await,
             // Its history has been put back to an earlier state.
-            Err(error) if error.is::<InvalidRequest>() && place.cursor.take().is_some() => Ok(()),
-            Err(error) => Err(error),
+            Err(error)
+                if error.kind == ErrorKind::Invalid && checkpoint.cursor.take().is_some() =>
+            {
+                Ok(())
+            }
+            Err(error) => Err(error.into()),
         }
     }
 
     /// Windows of this daemon may be on their way from a follower that had its old address.
-    async fn stored_place(&self, source: Source) -> Result<Place> {
-        self.shared.board.all_written().await;
-        let _turn = self.shared.lookups.acquire().await;
-        Ok(Place::stored(&self.shared.store, source).await?)
+    async fn stored_checkpoint(&self, source: Source) -> Result<Checkpoint> {
+        self.shared.targets.all_written().await;
+        let _permit = self.shared.lookups.acquire().await;
+        Ok(Checkpoint::stored(&self.shared.store, source).await?)
     }
 
-    async fn receive(&mut self, mut stream: Streaming<WatchResponse>, host: &str) -> Result<()> {
-        let mut assembler = Assembler::default();
+    async fn receive(&mut self, mut watch: Watch, host: &str) -> Result<()> {
         loop {
-            let WatchResponse { event, cursor } = match stream.message().await {
-                Ok(response) => response.context("it ended the stream")?,
-                Err(status) if status.code() == Code::OutOfRange => return Ok(()),
-                Err(status) if status.source().is_some() => {
-                    bail!("the connection was lost ({})", root_cause(&status))
-                }
-                Err(status) => bail!("{}", status.message()),
-            };
+            let (event, cursor) = watch.next().await?;
             ensure!(
                 cursor.len().max(host.len()) <= MAX_TEXT_BYTES,
                 "its cursor or name is too long"
             );
             match event {
-                Some(Event::Chunk(chunk)) => {
-                    if let Some(packed) = assembler.add(chunk)? {
-                        self.hand_on(packed, cursor, host).await?;
-                    }
+                WatchEvent::Window(profile) => self.enqueue(profile, cursor, host).await?,
+                WatchEvent::Expired(gone) => {
+                    self.entry.count_expired(length(&gone));
+                    self.checkpoint.as_mut().context("it has no checkpoint")?.cursor = Some(cursor);
+                    return Ok(());
                 }
-                Some(Event::Expired(range)) => {
-                    self.entry.count_expired(length(&range));
-                    self.place.as_mut().context("it has no place")?.cursor = Some(cursor);
-                }
-                Some(Event::Started(_)) | None => {}
             }
         }
     }
 
-    async fn hand_on(&mut self, packed: Packed, cursor: String, host: &str) -> Result<()> {
-        let place = self.place.as_mut().context("it has no place")?;
-        let (source, sequence) = (place.source, place.sequence + 1);
+    async fn enqueue(&mut self, profile: Compressed, cursor: String, host: &str) -> Result<()> {
+        let checkpoint = self.checkpoint.as_mut().context("it has no checkpoint")?;
+        let (source, sequence) = (checkpoint.source, checkpoint.sequence + 1);
         let origin = Origin { source, sequence, cursor: cursor.clone(), host: host.to_owned() };
-        let _turn = self.shared.hashing.acquire().await;
-        let range = packed.summary.range.unwrap_or_default();
-        let window = match spawn_blocking(move || Window::new(origin, packed)).await? {
+        let _permit = self.shared.hashing.acquire().await;
+        let range = profile.summary.coverage.range.clone().unwrap_or_default();
+        let window = match spawn_blocking(move || Window::new(origin, profile)).await? {
             Ok(window) => window,
             // Asking for it again would give the same, and hold up all that follow.
             Err(error) => {
                 self.shared.problems.report(format!("a window of {host} was skipped: {error:#}"));
                 self.entry.count_expired(length(&range));
-                place.cursor = Some(cursor);
+                checkpoint.cursor = Some(cursor);
                 return Ok(());
             }
         };
-        (place.cursor, place.end) = (Some(cursor), window.row.end_ns);
-        if !place.has_parts_of(&window.row) {
+        (checkpoint.cursor, checkpoint.end) = (Some(cursor), window.row.end_ns);
+        if !checkpoint.has_parts_of(&window.row) {
             let room = self.shared.windows.reserve().await.ok().context("the writer has ended")?;
-            self.shared.board.count_queued();
+            self.shared.targets.count_queued();
             room.send(window);
-            place.sequence = sequence;
+            checkpoint.sequence = sequence;
         }
         self.pause = FIRST_PAUSE;
         Ok(())

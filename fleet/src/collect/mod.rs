@@ -8,9 +8,9 @@
 //! wait, and the daemons' history is the buffer.
 
 mod batch;
-mod board;
+mod checkpoint;
 mod follower;
-mod place;
+mod targets;
 mod window;
 mod writer;
 
@@ -28,10 +28,10 @@ use tokio::{
     time::timeout,
 };
 
-pub(crate) use self::board::Board;
 use self::follower::Shared;
+pub(crate) use self::targets::Targets;
 use crate::{
-    config::{Config, Part},
+    config::{Config, Shard},
     store::Store,
 };
 
@@ -43,10 +43,10 @@ const LOOKUPS_AT_ONCE: usize = 4;
 pub(crate) struct Collector {
     targets: Vec<Target>,
     targets_file: Option<PathBuf>,
-    part: Part,
+    part: Shard,
     dialer: Dialer,
     problems: Problems,
-    pub board: Board,
+    pub status: Targets,
     own_hosts: Vec<Host>,
     /// Those of every part.
     pub hosts: watch::Sender<Hosts>,
@@ -63,7 +63,7 @@ impl Collector {
             hosts: watch::Sender::new(Hosts::new(Vec::new(), dialer.clone(), RECORDINGS_AT_ONCE)),
             dialer,
             problems,
-            board: Board::default(),
+            status: Targets::default(),
             own_hosts: Vec::new(),
         };
         collector.find_hosts().await?;
@@ -93,7 +93,7 @@ impl Collector {
             tracing::warn!(
                 "ClickHouse may have lost inserts, so collecting resumes from what it has"
             );
-            self.board.forget_queued();
+            self.status.forget_queued();
         }
     }
 
@@ -104,12 +104,12 @@ impl Collector {
         let mut tasks = JoinSet::new();
         tasks.spawn(batch::gather(unbatched, batches));
         let writer =
-            writer::run(unwritten, store.clone(), self.board.clone(), self.problems.clone());
+            writer::run(unwritten, store.clone(), self.status.clone(), self.problems.clone());
         let mut writer = JoinSet::from_iter([writer]);
         let shared = Arc::new(Shared {
             dialer: self.dialer.clone(),
             store,
-            board: self.board.clone(),
+            targets: self.status.clone(),
             problems: self.problems.clone(),
             hashing: Semaphore::new(available_parallelism().map_or(1, NonZero::get)),
             lookups: Semaphore::new(LOOKUPS_AT_ONCE),

@@ -3,16 +3,16 @@
 
 use anyhow::{Context, Result};
 use foldhash::HashMap;
-use profd_profile::{LocationId, Measure, Profile, ProfileType, Sample};
-use profd_rpc::{
-    client::{Answer, Packed},
-    summary::ends,
+use profd_profile::{
+    LocationId, Profile, ProfileType, Sample, SampleType, SeriesId, StackId, Weight,
 };
+use profd_query::Answer;
+use profd_rpc::client::{Compressed, unpack};
 
-use super::place::Source;
+use super::checkpoint::Source;
 use crate::{
     store::rows::{self, IdHasher, id_of, is_part_of_kind},
-    time::{LONGEST_WINDOW, SECOND, nanos, slice_of_window},
+    time::{LONGEST_WINDOW, SECOND, slice_of_window, unsigned},
 };
 
 /// Where a window came from.
@@ -35,24 +35,23 @@ pub(super) struct Window {
 }
 
 impl Window {
-    pub(super) fn new(origin: Origin, packed: Packed) -> Result<Self> {
-        let Answer { profile, summary } = packed.unpack()?;
-        let (start, end) = summary.range.as_ref().and_then(ends).context("a window has no time")?;
+    pub(super) fn new(origin: Origin, compressed: Compressed) -> Result<Self> {
+        let Answer { content: profile, summary } = unpack(compressed)?;
+        let time = summary.coverage.range.context("a window has no time")?;
+        let (start, end) = (unsigned(time.start), unsigned(time.end));
         let host = profile.samples().find_map(|sample| sample.label("host"));
-        let [of_window, on_cpu, off_cpu] = types(profile.measure());
-        let sum = |is_off_cpu: bool| {
-            let part = profile.samples().filter(|it| profile.is_off_cpu(it) == is_off_cpu);
-            part.fold((0_u64, 0_u64), |(count, time), it| {
-                (count.saturating_add(it.count), time.saturating_add(it.value))
-            })
+        // CPU time is a part of wall time only where the rest was collected too.
+        let collected = summary.profile_type.parts();
+        let types = || ProfileType::all().filter(|it| collected.contains_all(it.parts()));
+        let sum = |of: SampleType| -> Weight {
+            profile.samples().filter(|it| it.sample_type() == of).map(|it| it.weight()).sum()
         };
-        let [(samples, nanoseconds), (off_cpu_samples, off_cpu_nanoseconds)] =
-            [false, true].map(sum);
-        let (lost, of_losses) = rows::lost((&summary).into());
+        let (on_cpu, off_cpu) = (sum(SampleType::Cpu), sum(SampleType::OffCpu));
+        let (lost, of_losses) = rows::lost(summary.coverage.lost);
         let row = rows::Window {
             source: origin.source.history,
             machine: origin.source.machine,
-            slice: slice_of_window(nanos(end)),
+            slice: slice_of_window(end),
             // Machines from one image can give out the same cursor.
             id: id_of(&[
                 "window",
@@ -62,15 +61,14 @@ impl Window {
             ]),
             copy: 0,
             host: host.map_or(origin.host, str::to_owned),
-            start_ns: nanos(start)
-                .clamp(nanos(end).saturating_sub(LONGEST_WINDOW * SECOND), nanos(end)),
-            end_ns: nanos(end),
+            start_ns: start.clamp(end.saturating_sub(LONGEST_WINDOW * SECOND), end),
+            end_ns: end,
             period: profile.period(),
-            types: of_window | of_losses,
-            samples,
-            nanoseconds,
-            off_cpu_samples,
-            off_cpu_nanoseconds,
+            types: rows::types(types()) | of_losses,
+            samples: on_cpu.count,
+            nanoseconds: on_cpu.value,
+            off_cpu_samples: off_cpu.count,
+            off_cpu_nanoseconds: off_cpu.value,
             lost,
             sequence: origin.sequence,
             cursor: origin.cursor,
@@ -81,7 +79,7 @@ impl Window {
             let (series, kind) = ids.series_and_kind(&sample);
             let stack = ids.stack(&profile, &sample);
             let (slice, samples, nanoseconds) = (row.slice, sample.count, sample.value);
-            let types = if profile.is_off_cpu(&sample) { off_cpu } else { on_cpu };
+            let types = rows::types(types().filter(|it| it.parts().contains(sample.sample_type())));
             rows::Sample {
                 slice,
                 host_id,
@@ -99,17 +97,6 @@ impl Window {
     }
 }
 
-/// Those of a window, of its time on a CPU, and of its time off one. CPU time is a part of wall
-/// time only where the rest was collected too.
-fn types(window: &Measure) -> [u8; 3] {
-    use ProfileType::{Cpu, OffCpu, Wall};
-    if *window == Measure::Wall {
-        [&ProfileType::ALL[..], &[Cpu, Wall], &[OffCpu, Wall]].map(rows::types)
-    } else {
-        [rows::types(&[Cpu]); 3]
-    }
-}
-
 pub(super) fn labels_of_kind<'a>(sample: &Sample<'a>) -> impl Iterator<Item = (&'a str, &'a str)> {
     sample.labels().filter(|&(label, value)| is_part_of_kind(label, value))
 }
@@ -117,7 +104,8 @@ pub(super) fn labels_of_kind<'a>(sample: &Sample<'a>) -> impl Iterator<Item = (&
 #[derive(Default)]
 struct Ids {
     frames: HashMap<LocationId, u64>,
-    series: HashMap<profd_profile::LabelsId, (u64, u64)>,
+    series: HashMap<SeriesId, (u64, u64)>,
+    stacks: HashMap<StackId, u64>,
     /// One for a stack, and one for its parts.
     hashers: [IdHasher; 2],
 }
@@ -129,18 +117,19 @@ impl Ids {
             labels.fold(hasher, |hasher, (label, value)| hasher.text(label).text(value)).finish()
         };
         let both = || (id(&mut sample.labels()), id(&mut labels_of_kind(sample)));
-        *self.series.entry(sample.labels_id()).or_insert_with(both)
+        *self.series.entry(sample.series).or_insert_with(both)
     }
 
     fn stack(&mut self, profile: &Profile, sample: &Sample<'_>) -> u64 {
         let [stack, frame] = &mut self.hashers;
-        stack.text("stack");
-        for &location in sample.locations() {
-            stack.number(
-                *self.frames.entry(location).or_insert_with(|| frame_id(frame, profile, location)),
-            );
-        }
-        stack.finish()
+        *self.stacks.entry(sample.stack).or_insert_with(|| {
+            stack.text("stack");
+            for location in sample.locations() {
+                let id = || frame_id(frame, profile, location);
+                stack.number(*self.frames.entry(location).or_insert_with(id));
+            }
+            stack.finish()
+        })
     }
 }
 
@@ -151,7 +140,7 @@ fn frame_id(hasher: &mut IdHasher, profile: &Profile, location: LocationId) -> u
         hasher.number(u64::from(frame.line) << 32 | u64::from(frame.start_line));
         if !frame.is_inlined {
             let (path, build_id) = frame.mapping.map_or(("", ""), |it| (it.path, it.build_id));
-            hasher.text(path).text(build_id).number(frame.address).number(frame.is_kernel().into());
+            hasher.text(path).text(build_id).number(frame.address).number(frame.kind as u64);
         }
     }
     hasher.finish()

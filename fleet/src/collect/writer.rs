@@ -5,7 +5,7 @@ use std::time::Duration;
 use profd_rpc::problems::Problems;
 use tokio::{sync::mpsc, time::sleep};
 
-use super::{batch::Batch, board::Board};
+use super::{batch::Batch, targets::Targets};
 use crate::{
     store::{
         Result, Store, Table,
@@ -22,7 +22,7 @@ const FAILED: &str = "windows wait in the daemons, since they cannot be written"
 pub(super) async fn run(
     mut batches: mpsc::Receiver<Batch>,
     store: Store,
-    board: Board,
+    targets: Targets,
     problems: Problems,
 ) {
     let mut confirmed = Confirmed::default();
@@ -47,7 +47,7 @@ pub(super) async fn run(
         problems.withdraw(FAILED);
         let samples =
             batch.windows.iter().map(|window| window.samples).fold(0, u64::saturating_add);
-        board.count_written(batch.windows.len() as u64, samples);
+        targets.count_written(batch.windows.len() as u64, samples);
     }
 }
 

@@ -14,9 +14,10 @@ use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
     rt::TokioExecutor,
 };
-use profd_rpc::{client::root_cause, server::request::NOT_COLLECTED};
+use profd_query::ErrorKind;
+use profd_rpc::client::root_cause;
 use tokio::time::timeout;
-use tonic::{Status, transport::Uri};
+use tonic::transport::Uri;
 
 pub(crate) use self::{
     rollups::{LENGTHS, Plan, SliceTotals},
@@ -90,8 +91,8 @@ pub(crate) enum Error {
     Failed(String),
     #[error("the answer is too large; {0}")]
     TooLarge(&'static str),
-    #[error("{NOT_COLLECTED}")]
-    NotCollected,
+    #[error(transparent)]
+    Query(#[from] profd_query::Error),
 }
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -108,12 +109,12 @@ impl From<clickhouse::error::Error> for Error {
     }
 }
 
-impl From<Error> for Status {
+impl From<Error> for profd_query::Error {
     fn from(error: Error) -> Self {
         match error {
-            Error::TooLarge(_) => Self::resource_exhausted(error.to_string()),
-            Error::NotCollected => Self::failed_precondition(error.to_string()),
-            _ => Self::unavailable(error.to_string()),
+            Error::Query(error) => error,
+            Error::TooLarge(_) => ErrorKind::Exhausted.because(error.to_string()),
+            _ => ErrorKind::Unavailable.because(error.to_string()),
         }
     }
 }
@@ -125,7 +126,7 @@ pub(crate) struct Server {
     client: Client,
 }
 
-async fn in_time<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
+async fn with_timeout<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
     let late = |_| Error::Unreachable(format!("no answer within {TIMEOUT:?}"));
     timeout(TIMEOUT, call).await.map_err(late)?
 }
@@ -172,7 +173,7 @@ impl Server {
         let mut server = Self::new(url, options)?;
         let names = NEWER_SETTINGS.map(|(name, _)| name).join("', '");
         let sql = format!("SELECT name FROM system.settings WHERE name IN ('{names}')");
-        let known = server.patiently(async || Ok(server.all::<String>(&sql).await?)).await?;
+        let known = server.until_reachable(async || Ok(server.all::<String>(&sql).await?)).await?;
         for (name, value) in NEWER_SETTINGS {
             if known.iter().any(|it| it == name) {
                 server.client = server.client.with_setting(name, value);
@@ -182,7 +183,10 @@ impl Server {
     }
 
     /// Tries again for as long as the server cannot be reached.
-    async fn patiently<T>(&self, call: impl AsyncFn() -> anyhow::Result<T>) -> anyhow::Result<T> {
+    async fn until_reachable<T>(
+        &self,
+        call: impl AsyncFn() -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
         let mut has_warned = false;
         loop {
             match call().await {
@@ -198,7 +202,7 @@ impl Server {
     }
 
     pub(crate) async fn execute(&self, sql: &str) -> Result<()> {
-        in_time(async { Ok(self.client.query_raw(sql).execute().await?) }).await
+        with_timeout(async { Ok(self.client.query_raw(sql).execute().await?) }).await
     }
 
     /// Rows are not checked against `Row`, so every number that is selected has to be a `UInt64`.
@@ -210,7 +214,7 @@ impl Server {
         if sql.len() >= MAX_SQL_BYTES {
             return Err(Error::TooLarge("a regular expression matches too many values"));
         }
-        in_time(async {
+        with_timeout(async {
             let mut rows = self.client.query_raw(sql).fetch::<Row>()?;
             while let Some(row) = rows.next().await? {
                 take(row)?;
@@ -261,7 +265,7 @@ impl Store {
         table: Table,
         rows: Vec<Row>,
     ) -> Result<()> {
-        in_time(async {
+        with_timeout(async {
             let mut insert =
                 self.server().client.insert_unescaped::<Row>(&self.name(table)).await?;
             for row in rows {

@@ -1,8 +1,8 @@
 //! The rows of the tables, and their ids. `docs/internals/clickhouse.md` describes them.
 
 use clickhouse::Row;
-use profd_profile::ProfileType;
-use profd_rpc::losses::Losses;
+use profd_profile::{ProfileType, SampleType};
+use profd_query::Losses;
 use serde::{Deserialize, Serialize};
 
 use crate::time::{Nanos, Seconds};
@@ -22,13 +22,13 @@ pub(crate) fn labels_beyond_kind() -> impl Iterator<Item = &'static str> {
 }
 
 /// The column `types`: a bit for each profile type that a row counts in.
-pub(crate) fn types(types: &[ProfileType]) -> u8 {
-    let bit = |profile_type: &ProfileType| match profile_type {
-        ProfileType::Cpu => 1,
-        ProfileType::OffCpu => 2,
+pub(crate) fn types(types: impl IntoIterator<Item = ProfileType>) -> u8 {
+    let bit = |profile_type| match profile_type {
+        ProfileType::Only(SampleType::Cpu) => 1,
+        ProfileType::Only(SampleType::OffCpu) => 2,
         ProfileType::Wall => 4,
     };
-    types.iter().map(bit).sum()
+    types.into_iter().map(bit).sum()
 }
 
 /// A bit in a window's `types`: its `lost` has the ticks in the low half and the switches in the high
@@ -91,6 +91,8 @@ pub(crate) struct Frame {
     pub path: String,
     pub build_id: String,
     pub is_kernel: bool,
+    /// A `FrameKind`. Schema 1 has none, and then the rest implies it.
+    pub kind: u8,
     pub address: u64,
     pub names: Vec<String>,
     pub linkage_names: Vec<String>,

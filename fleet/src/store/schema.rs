@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 
 use super::{Result, Server, Store, sql};
 
-/// A change to a table raises it, and adds a migration to [`Store::prepare_server`].
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
+/// The columns that tables of schema 1 lack. Adding one rewrites no data, and older rows read as 0.
+const ADDED_COLUMNS: [(Table, &str, &str); 1] = [(Table::Frames, "kind", "UInt8")];
 
 #[derive(Clone, Copy)]
 pub(crate) enum Table {
@@ -57,7 +58,7 @@ impl Table {
                 "frames",
                 "id UInt64, day UInt64, path String, build_id String, is_kernel UInt8, address UInt64,
                 names Array(String), linkage_names Array(String), files Array(String),
-                lines Array(UInt32), start_lines Array(UInt32)",
+                lines Array(UInt32), start_lines Array(UInt32), kind UInt8",
             ),
             Self::Stacks => dictionary("stacks", "id UInt64, day UInt64, frames Array(UInt64)"),
             Self::Series => {
@@ -128,7 +129,7 @@ impl Store {
     pub(super) async fn prepare(&self) -> anyhow::Result<()> {
         let mut prepared = HashMap::new();
         for server in self.servers.iter() {
-            let id = server.patiently(async || self.prepare_server(server).await).await?;
+            let id = server.until_reachable(async || self.prepare_server(server).await).await?;
             if let Some(same) = prepared.insert(id, &server.url) {
                 anyhow::bail!(
                     "cannot use {}: it is the same shard as {same}; give --clickhouse once for each shard",
@@ -155,11 +156,41 @@ impl Store {
         for table in Table::TIMED.into_iter().chain(Table::DICTIONARIES) {
             self.create(server, table).await?;
         }
+        let id = format!("SELECT min(store_id) FROM {versions}");
         if found < VERSION {
-            server.execute(&format!("INSERT INTO {versions} SELECT {VERSION}, rand64()")).await?;
+            self.migrate(server).await?;
+            // The id outlasts a migration.
+            let kept = server.all::<u64>(&id).await?.pop().filter(|_| found > 0);
+            let kept = kept.map_or("rand64()".to_owned(), |id| format!("toUInt64({id})"));
+            server.execute(&format!("INSERT INTO {versions} SELECT {VERSION}, {kept}")).await?;
         }
-        let id = server.all(&format!("SELECT min(store_id) FROM {versions}")).await?.pop();
-        Ok(id.unwrap_or(0))
+        Ok(server.all(&id).await?.pop().unwrap_or(0))
+    }
+
+    /// Each step is done whole or not at all, and only if it is still to do. So it may be cut short,
+    /// and several collectors may be at it.
+    async fn migrate(&self, server: &Server) -> anyhow::Result<()> {
+        for (table, column, data_type) in ADDED_COLUMNS {
+            for name in [self.local_name(table), self.name(table)] {
+                let is_there = format!(
+                    "SELECT count() FROM system.columns WHERE database = {} AND table = {} AND name = '{column}'",
+                    sql::text(&self.options.database),
+                    sql::text(name.rsplit('.').next().unwrap_or_default()),
+                );
+                let is_there = async || Result::<_>::Ok(server.all::<u64>(&is_there).await? == [1]);
+                if !is_there().await?
+                    && let Err(error) = server
+                        .execute(&format!("ALTER TABLE {name} ADD COLUMN {column} {data_type}"))
+                        .await
+                    && !is_there().await?
+                {
+                    return Err(error).with_context(|| {
+                        format!("cannot upgrade {name} to schema {VERSION}, which takes the grant ALTER ADD COLUMN; no data has changed")
+                    });
+                }
+            }
+        }
+        Ok(())
     }
 
     async fn create(&self, server: &Server, table: Table) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::{fmt::Write, ops::Range};
 
-use profd_profile::ProfileType;
+use profd_profile::{ProfileType, SampleType};
 
 use super::rows::{LOST_SWITCH, SPLIT_LOSSES, types};
 use crate::time::Seconds;
@@ -46,16 +46,16 @@ pub(crate) fn in_slices(slices: &Range<Seconds>) -> String {
 }
 
 pub(crate) fn has_type(profile_type: ProfileType) -> String {
-    format!("bitAnd(types, {}) != 0", types(&[profile_type]))
+    format!("bitAnd(types, {}) != 0", types([profile_type]))
 }
 
 /// What a row of the table `windows` has of a type. `column` is `samples` or `nanoseconds`.
 pub(crate) fn of_window(column: &str, profile_type: ProfileType) -> String {
-    match profile_type {
-        ProfileType::Cpu => column.to_owned(),
-        ProfileType::OffCpu => format!("off_cpu_{column}"),
-        ProfileType::Wall => format!("{column} + off_cpu_{column}"),
-    }
+    let of_part = |part: SampleType| match part {
+        SampleType::Cpu => column.to_owned(),
+        other @ SampleType::OffCpu => format!("{}_{column}", other.definition().name),
+    };
+    profile_type.parts().iter().map(of_part).collect::<Vec<_>>().join(" + ")
 }
 
 /// Three sums over rows of the table `windows`: lost ticks, lost switches, and those of either kind.

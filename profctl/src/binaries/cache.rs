@@ -1,4 +1,4 @@
-//! `profctl cache`: lists, warms and clears the cache of compiled binaries.
+//! `profctl cache`: lists, warms and clears the cache of indexed binaries.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -35,7 +35,7 @@ enum Action {
         #[arg(long)]
         json: bool,
     },
-    /// Compile binaries now, so that their first samples are unwound and named at once
+    /// Index binaries now, so that their first samples are unwound and symbolized at once
     #[command(
         after_help = "Examples:\n  sudo profctl cache warm /opt/app/bin/server /opt/app/lib/*.so"
     )]
@@ -100,9 +100,9 @@ pub(super) fn run(args: &Args) -> Result<ExitCode> {
 
 fn warm(cache: &Cache, path: &Path, choice: &Choice) -> Result<&'static str> {
     let source = choice.open(path)?;
-    let index = indexing(path, || cache.index(&source, &cache.layout(&source)?))?;
+    let index = indexing(path, || cache.index(&source, &cache.module_info(&source)?))?;
     warn_about(&index);
-    Ok(if index.was_reused() { "already cached" } else { "compiled" })
+    Ok(if index.was_reused() { "already cached" } else { "indexed" })
 }
 
 fn last_used(entry: &CacheEntry) -> String {

@@ -58,9 +58,9 @@ pub(super) fn run(args: &Args) -> Result<ExitCode> {
     if let Some(pattern) = &args.has_symbol {
         return print_matches(&file, pattern, args.json);
     }
-    let layout = cache.layout(&source).with_context(failed)?;
-    let index = indexing(&args.file, || cache.index(&source, &layout))?;
-    let readiness = Readiness::of(&file, &layout, &index);
+    let module = cache.module_info(&source).with_context(failed)?;
+    let index = indexing(&args.file, || cache.index(&source, &module))?;
+    let readiness = Readiness::of(&file, &module, &index);
     let report = Report { file, readiness, scopes: args.scopes.then(|| scopes::tree(&index)) };
 
     let mut out = stdout();

@@ -29,7 +29,7 @@ pub(crate) enum Command {
     Inspect(inspect::Args),
     /// Rewrite a jitted-*.so whose program headers contradict its sections
     Repair(repair::Args),
-    /// List, warm or clear the cache of compiled binaries
+    /// List, warm or clear the cache of indexed binaries
     Cache(cache::Args),
 }
 

@@ -1,7 +1,7 @@
 //! Whether a binary's stacks can be unwound and its frames named, and what to do if not.
 
 use profd_symbols::inspect::{Inspection, MACH_O};
-use profd_symbols::{Detail, Index, Layout};
+use profd_symbols::{Detail, Index, ModuleInfo};
 use profd_unwind::{Action, LinkAddress};
 
 /// Padding between functions has no rules, so no binary reaches 100%.
@@ -27,15 +27,15 @@ pub(super) struct Readiness {
 }
 
 impl Readiness {
-    pub(super) fn of(file: &Inspection, layout: &Layout, index: &Index) -> Self {
-        let unwind_coverage = unwind_coverage(file, layout);
+    pub(super) fn of(file: &Inspection, module: &ModuleInfo, index: &Index) -> Self {
+        let unwind_coverage = unwind_coverage(file, module);
         let mut problems = index.warnings();
         let is_macho = file.class == MACH_O;
         let fix = if is_macho { GET_DSYM } else { GET_DEBUG_INFORMATION };
         if file.segments_contradict_sections {
             problems.push(CONTRADICTION.into());
         }
-        if layout.code_segments().is_empty() {
+        if module.code_segments().is_empty() {
             problems.push("the file holds no code: profile the binary that it belongs to".into());
         } else if unwind_coverage < ENOUGH_COVERAGE && !is_macho {
             // On macOS the kernel follows frame pointers.
@@ -63,17 +63,17 @@ impl Readiness {
     }
 }
 
-fn unwind_coverage(file: &Inspection, layout: &Layout) -> f64 {
+fn unwind_coverage(file: &Inspection, module: &ModuleInfo) -> f64 {
     // A segment may also hold data, so prefer the sections.
     let sections = file.sections.iter().filter(|section| section.flags.contains('X'));
     let mut code: Vec<_> = sections.map(|section| (section.address, section.size)).collect();
     if code.is_empty() {
-        code.extend(layout.code_segments().iter().map(|segment| (segment.address.0, segment.size)));
+        code.extend(module.code_segments().iter().map(|segment| (segment.address.0, segment.size)));
     }
     let (mut covered, mut total) = (0.0, 0.0);
     for (start, size) in code {
         let end = LinkAddress(start.saturating_add(size));
-        let rows: Vec<_> = layout.unwind_table().rows(LinkAddress(start)..end).collect();
+        let rows: Vec<_> = module.unwind_table().rows(LinkAddress(start)..end).collect();
         for ((from, rule), to) in
             rows.iter().zip(rows.iter().skip(1).map(|(next, _)| *next).chain([end]))
         {

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use profd_profile::ProfileType;
-use profd_proto::v1::{HostFailure, HostGaps, ProfileSummary};
+use profd_query::{HostFailure, HostGaps, Summary};
 use serde_json::{Value, json};
 
 use super::{gaps_to_json, show_gaps};
@@ -18,8 +18,8 @@ pub(crate) struct Absent {
 }
 
 impl Absent {
-    pub(crate) fn from(summary: &ProfileSummary) -> Self {
-        Self { failed: summary.failed_hosts.clone(), gaps: summary.host_gaps.clone() }
+    pub(crate) fn from(Summary { coverage, .. }: &Summary) -> Self {
+        Self { failed: coverage.failed_hosts.clone(), gaps: coverage.host_gaps.clone() }
     }
 
     /// Names each failed host, with the cause.

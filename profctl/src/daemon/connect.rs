@@ -32,7 +32,7 @@ pub(crate) struct Connection {
     /// More of them, one a line, or as the JSON of Prometheus's file-based discovery
     #[arg(long, env = "PROFCTL_TARGETS_FILE", value_name = "FILE")]
     targets_file: Option<PathBuf>,
-    /// How long to wait for an answer that is due
+    /// How long a daemon may take to respond
     #[arg(long, env = "PROFCTL_TIMEOUT", value_name = "D", default_value = "30s", value_parser = time::parse_duration)]
     timeout: Duration,
     /// How many hosts' answers may be under way at once

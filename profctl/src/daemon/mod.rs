@@ -1,34 +1,34 @@
-//! The calls of `profd.v1`, to one daemon or to many, in the client's own types.
+//! One daemon or many, as the commands ask them.
 
 mod absent;
 mod answer;
 mod comparison;
 mod connect;
 mod gaps;
+mod recording;
 mod timeline;
 mod times;
-mod totals;
 mod windows;
 
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use jiff::Timestamp;
-use profd_profile::{Criteria, STATE};
+use profd_profile::{Criteria, FlameGraph, FlameGraphOptions, Table, TableOptions};
 use profd_proto::v1;
-use profd_rpc::{
-    client::{self, Client, Hosts, Recordings},
-    server::request,
+use profd_query::{
+    Answer, LabelFilter, LabelKey, Labels, LabelsOptions, MAX_LABEL_ENTRIES, MAX_SERIES,
+    ProfileSource, Query, Summary, TimelineOptions,
 };
+use profd_rpc::client::{Client, Hosts};
 
-use self::times::time_range;
 pub(crate) use self::{
     absent::Absent,
-    answer::{Answer, MOST_NANOSECONDS, TOO_MUCH_TIME, flaws},
+    answer::{MOST_NANOSECONDS, TOO_MUCH_TIME, describe_range, flaws, to_json, warn},
     connect::Connection,
-    gaps::{Coverage, gaps_to_json, show_gaps},
+    gaps::{MinCoverage, gaps_to_json, show_gaps},
+    recording::Recording,
     timeline::{Step, Timeline},
-    times::{duration, ends, timestamp},
+    times::{ends, timestamp},
 };
 use crate::{
     console::{self, UsageError},
@@ -50,16 +50,16 @@ pub(crate) enum Reach {
     Many(Hosts),
 }
 
-/// What to record.
-#[derive(Clone, Default)]
-pub(crate) struct Plan {
-    pub(crate) criteria: Criteria,
-    pub(crate) frequency: Option<u32>,
-    pub(crate) duration: Option<Duration>,
-    pub(crate) interval: Option<Duration>,
-    pub(crate) tree: Option<v1::ProcessTree>,
-    pub(crate) labels: Option<v1::LabelFilter>,
+/// Makes a call of [`ProfileSource`] on a [`Daemon`].
+macro_rules! ask {
+    ($daemon:expr, $call:ident($($argument:expr),*)) => {
+        match &$daemon.reach {
+            $crate::daemon::Reach::One(client) => client.$call($($argument),*).await,
+            $crate::daemon::Reach::Many(hosts) => hosts.$call($($argument),*).await,
+        }
+    };
 }
+use ask;
 
 impl Daemon {
     fn new(reach: Reach) -> Self {
@@ -71,9 +71,9 @@ impl Daemon {
     }
 
     /// Says what `profctl status` would, if a flawed answer came from the embedded sampler.
-    pub(crate) async fn explain_flaws(&self, answer: &Answer) {
+    pub(crate) async fn explain_flaws(&self, summary: &Summary) {
         if self.is_embedded
-            && !flaws(&answer.summary).is_empty()
+            && !flaws(summary).is_empty()
             && let Ok(status) = self.status().await
         {
             for v1::NamedCount { name, count } in status.truncation_reasons {
@@ -87,7 +87,7 @@ impl Daemon {
 
     pub(crate) async fn status(&self) -> Result<v1::StatusResponse> {
         match &self.reach {
-            Reach::One(client) => client.status().await,
+            Reach::One(client) => Ok(client.status().await?),
             Reach::Many(_) => {
                 bail!(UsageError("this takes one --target; `profctl status` takes many".to_owned()))
             }
@@ -99,21 +99,11 @@ impl Daemon {
         &self,
         range: Range,
         criteria: &Criteria,
-        label: &str,
-    ) -> Result<(v1::ListLabelsResponse, Absent, Range)> {
+        key: LabelKey,
+    ) -> Result<(Labels, Range)> {
         let (daemon, [covered]) = self.widen([(range, criteria)]).await?;
-        let request = v1::ListLabelsRequest {
-            range: Some(time_range(covered)),
-            matchers: matchers(criteria),
-            profile_type: request::encode_type(criteria.profile_type),
-            label: label.to_owned(),
-            limit: 0,
-        };
-        let (list, absent) = match &daemon.reach {
-            Reach::One(client) => (client.labels(request).await?, Absent::default()),
-            Reach::Many(hosts) => totals::labels(hosts, request).await?,
-        };
-        Ok((list, absent, covered))
+        let options = LabelsOptions { key, limit: MAX_LABEL_ENTRIES };
+        Ok((ask!(daemon, labels(&query(covered, criteria), &options))?, covered))
     }
 
     /// Also gives the time that it covers, unless it reaches the present.
@@ -122,152 +112,60 @@ impl Daemon {
         range: Range,
         criteria: &Criteria,
         step: Option<Duration>,
-        group_by: Option<&str>,
+        group_by: Option<String>,
     ) -> Result<(Timeline, Option<Range>)> {
         let (daemon, covered) = self.widen_past(range, criteria).await?;
-        let request = v1::TimelineRequest {
-            range: Some(time_range(covered.unwrap_or(range))),
-            matchers: matchers(criteria),
-            profile_type: request::encode_type(criteria.profile_type),
-            step: step.map(TryInto::try_into).transpose()?,
-            group_by: group_by.unwrap_or_default().to_owned(),
-            limit: 0,
-        };
-        let (mut response, mut absent) = match &daemon.reach {
-            Reach::One(client) => (client.timeline(request).await?, Absent::default()),
-            Reach::Many(hosts) => totals::timeline(hosts, request).await?,
-        };
-        windows::clip_gaps(range, &mut response.gaps, &mut absent.gaps);
-        Timeline::new(response, criteria.profile_type, absent)
-            .map(|timeline| (timeline, covered))
-            .ok_or_else(|| anyhow!("{} sent a malformed timeline", self.name))
+        let options =
+            TimelineOptions { step: step.unwrap_or_default(), group_by, limit: MAX_SERIES };
+        let mut timeline =
+            ask!(daemon, timeline(&query(covered.unwrap_or(range), criteria), &options))?;
+        windows::clip_gaps(range, &mut timeline.gaps, &mut timeline.host_gaps);
+        let timeline = Timeline::new(timeline, criteria.profile_type);
+        Ok((timeline.ok_or_else(|| anyhow!("{} sent a malformed timeline", self.name))?, covered))
     }
 
-    pub(crate) async fn query(
+    pub(crate) async fn profile(
         &self,
         range: Range,
         criteria: &Criteria,
-        labels: v1::LabelFilter,
+        labels: &LabelFilter,
     ) -> Result<Answer> {
-        let (daemon, covered) = self.widen_past(range, criteria).await?;
-        let request = query_request(covered.unwrap_or(range), criteria, labels);
-        let answer = match &daemon.reach {
-            Reach::One(client) => client.query(request).await?.unpack()?,
-            Reach::Many(hosts) => hosts.query(request).await?,
-        };
-        Ok(answer_for(range, answer))
+        let (daemon, query) = self.widened(range, criteria).await?;
+        Ok(clipped(range, ask!(daemon, profile(&query, labels))?))
     }
 
-    /// Of many hosts, both profiles have the same ones: those that cover both ranges.
-    pub(crate) async fn query_both(
+    pub(crate) async fn table(
         &self,
-        sides: [(Range, &Criteria); 2],
-        labels: &v1::LabelFilter,
-    ) -> Result<[Answer; 2]> {
-        let (asked, (daemon, widened)) = (sides.map(|(range, _)| range), self.widen(sides).await?);
-        let (covered, remark) = windows::separate(asked, widened, Timestamp::now())?;
-        remark.into_iter().for_each(console::note);
-        let [before, after] =
-            [0, 1].map(|side| query_request(covered[side], sides[side].1, labels.clone()));
-        let [before, after] = match &daemon.reach {
-            Reach::One(client) if client.status().await?.collector.is_some() => {
-                comparison::query_collector(client, [before, after]).await?
-            }
-            Reach::One(client) => comparison::query_one(client, [before, after]).await?,
-            Reach::Many(hosts) => comparison::query_both(hosts, [before, after]).await?,
-        };
-        Ok([answer_for(asked[0], before), answer_for(asked[1], after)])
+        range: Range,
+        criteria: &Criteria,
+        options: &TableOptions,
+    ) -> Result<Answer<Table>> {
+        let (daemon, query) = self.widened(range, criteria).await?;
+        Ok(clipped(range, ask!(daemon, table(&query, options))?))
     }
 
-    /// Returns once sampling is under way.
-    pub(crate) async fn record(&self, plan: &Plan) -> Result<Recording> {
-        let request = v1::RecordRequest {
-            duration: plan.duration.map(TryInto::try_into).transpose()?,
-            frequency: plan.frequency.unwrap_or(0),
-            matchers: matchers(&plan.criteria),
-            profile_type: request::encode_type(plan.criteria.profile_type),
-            tree: plan.tree,
-            interval: plan.interval.map(TryInto::try_into).transpose()?,
-            labels: plan.labels.clone().map(|labels| with_state(labels, &plan.criteria)),
-        };
-        Ok(match &self.reach {
-            Reach::One(client) => Recording::One(client.record(request).await?.into()),
-            Reach::Many(hosts) => Recording::Many(hosts.record(request).await?.into()),
-        })
+    pub(crate) async fn flame_graph(
+        &self,
+        range: Range,
+        criteria: &Criteria,
+        options: &FlameGraphOptions,
+    ) -> Result<Answer<FlameGraph>> {
+        let (daemon, query) = self.widened(range, criteria).await?;
+        Ok(clipped(range, ask!(daemon, flame_graph(&query, options))?))
+    }
+
+    async fn widened(&self, range: Range, criteria: &Criteria) -> Result<(Self, Query)> {
+        let (daemon, covered) = self.widen_past(range, criteria).await?;
+        Ok((daemon, query(covered.unwrap_or(range), criteria)))
     }
 }
 
-/// A recording under way. Dropping it cancels it.
-pub(crate) enum Recording {
-    One(Box<client::Recording>),
-    Many(Box<Recordings>),
+fn query(range: Range, criteria: &Criteria) -> Query {
+    Query { range: times::time_range(range), criteria: criteria.clone() }
 }
 
-impl Recording {
-    pub(crate) fn frequency(&self) -> u32 {
-        match self {
-            Self::One(recording) => recording.frequency,
-            Self::Many(recordings) => recordings.frequency,
-        }
-    }
-
-    pub(crate) fn warn_if_throttled(&self, plan: &Plan) {
-        let allowed = self.frequency();
-        if let Some(wanted) = plan.frequency.filter(|&wanted| wanted > allowed) {
-            crate::console::warn(format_args!(
-                "sampling at {allowed} Hz and not {wanted}, since the kernel would throttle more, and CPU times allow for that; for more samples, raise kernel.perf_event_max_sample_rate"
-            ));
-        }
-    }
-
-    /// The next profile. Cancelling the wait loses nothing.
-    pub(crate) async fn next(&mut self) -> Result<Answer> {
-        Ok(Answer::from(match self {
-            Self::One(recording) => recording.next().await?.unpack()?,
-            Self::Many(recordings) => recordings.next().await?.0,
-        }))
-    }
-
-    /// Ends the recording, and gives what it has.
-    pub(crate) async fn stop(&mut self) -> Result<Answer> {
-        match self {
-            Self::One(recording) => Ok(recording.stop().await?.unpack()?.into()),
-            Self::Many(recordings) => {
-                recordings.stopper().stop();
-                self.next().await
-            }
-        }
-    }
-}
-
-/// Keeps these labels alone.
-pub(crate) fn only_labels(names: impl IntoIterator<Item: ToString>) -> v1::LabelFilter {
-    let names = names.into_iter().map(|name| name.to_string()).collect();
-    v1::LabelFilter { names, exclude: false }
-}
-
-/// A headline tells blocked time from runnable, unless the user has dropped the label.
-fn with_state(mut labels: v1::LabelFilter, criteria: &Criteria) -> v1::LabelFilter {
-    if criteria.profile_type.has_off_cpu() && !labels.exclude {
-        labels.names.push(STATE.to_owned());
-    }
-    labels
-}
-
-fn query_request(range: Range, criteria: &Criteria, labels: v1::LabelFilter) -> v1::QueryRequest {
-    v1::QueryRequest {
-        range: Some(time_range(range)),
-        matchers: matchers(criteria),
-        profile_type: request::encode_type(criteria.profile_type),
-        labels: Some(with_state(labels, criteria)),
-    }
-}
-
-fn answer_for(asked: Range, mut answer: client::Answer) -> Answer {
-    windows::clip_gaps(asked, &mut answer.summary.gaps, &mut answer.summary.host_gaps);
-    answer.into()
-}
-
-fn matchers(criteria: &Criteria) -> Vec<v1::Matcher> {
-    criteria.selector.matchers().iter().map(request::encode).collect()
+fn clipped<T>(asked: Range, mut answer: Answer<T>) -> Answer<T> {
+    let coverage = &mut answer.summary.coverage;
+    windows::clip_gaps(asked, &mut coverage.gaps, &mut coverage.host_gaps);
+    answer
 }

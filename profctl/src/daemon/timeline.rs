@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use profd_profile::ProfileType;
-use profd_proto::v1::{TimeRange, TimelineResponse};
-use profd_rpc::losses::Losses;
+use profd_query::{
+    Losses,
+    time::{Interval, duration},
+};
 
-use super::{Absent, timestamp};
+use super::{Absent, times::instant};
 
 pub(crate) struct Timeline {
     pub(crate) profile_type: ProfileType,
@@ -15,7 +17,7 @@ pub(crate) struct Timeline {
     pub(crate) steps: Vec<Step>,
     /// The values of the label that it is grouped by, busiest first.
     pub(crate) groups: Vec<String>,
-    pub(crate) gaps: Vec<TimeRange>,
+    pub(crate) gaps: Vec<Interval>,
     pub(crate) absent: Absent,
     pub(crate) losses: Losses,
 }
@@ -35,29 +37,31 @@ pub(crate) struct Step {
 }
 
 impl Timeline {
-    /// `None` if its parts do not fit together.
-    pub(super) fn new(
-        response: TimelineResponse,
-        profile_type: ProfileType,
-        absent: Absent,
-    ) -> Option<Self> {
-        let step = Duration::try_from(response.step.unwrap_or_default()).ok()?;
-        let mut steps = Vec::<Step>::new();
-        for (index, &covered) in response.covered_nanoseconds.iter().enumerate() {
-            let start = steps.last().map(|last| last.end).or(timestamp(response.start))?;
-            let by_group = response.series.iter().map(|it| it.nanoseconds.get(index).copied());
+    /// `None` if it runs past the end of the calendar.
+    pub(super) fn new(given: profd_query::Timeline, profile_type: ProfileType) -> Option<Self> {
+        let (step, mut steps) = (duration(given.steps.length), Vec::<Step>::new());
+        for index in 0..given.steps.count {
+            let start = steps.last().map_or(instant(given.steps.start), |last| last.end);
             steps.push(Step {
                 start,
-                end: start.checked_add(step).ok().filter(|&end| end > start)?,
-                covered,
-                time: *response.nanoseconds.get(index)?,
-                lost: response.lost_samples.get(index).copied().unwrap_or(0),
-                time_by_group: by_group.collect::<Option<_>>()?,
+                end: start.checked_add(step).ok()?,
+                covered: given.covered[index],
+                time: given.values[index],
+                lost: given.lost_samples[index],
+                time_by_group: given.series.iter().map(|(_, values)| values[index]).collect(),
             });
         }
-        let losses = Losses::from(&response);
-        let groups = response.series.into_iter().map(|series| series.value).collect();
-        Some(Self { profile_type, step, steps, groups, gaps: response.gaps, absent, losses })
+        let groups = given.series.into_iter().map(|(value, _)| value).collect();
+        let absent = Absent { failed: given.failed_hosts, gaps: given.host_gaps };
+        Some(Self {
+            profile_type,
+            step,
+            steps,
+            groups,
+            gaps: given.gaps,
+            absent,
+            losses: given.lost,
+        })
     }
 
     pub(crate) fn step_at(&self, time: Timestamp) -> Option<&Step> {

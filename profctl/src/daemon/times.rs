@@ -1,28 +1,33 @@
-//! Between the times in messages and the client's own.
-
-use std::time::Duration;
+//! Between the query engine's times and the client's own.
 
 use jiff::Timestamp;
-use profd_proto::v1::TimeRange;
+use profd_query::{
+    TimeRange,
+    time::{Interval, Nanos},
+};
 
 use crate::time::Range;
 
+/// From a message.
 pub(crate) fn timestamp(time: Option<prost_types::Timestamp>) -> Option<Timestamp> {
     time.and_then(|time| Timestamp::new(time.seconds, time.nanos).ok())
 }
 
-pub(crate) fn duration(duration: Option<prost_types::Duration>) -> Option<Duration> {
-    duration?.try_into().ok()
+pub(super) fn instant(time: Nanos) -> Timestamp {
+    Timestamp::from_nanosecond(time.into()).unwrap_or_default()
 }
 
-pub(crate) fn ends(range: &TimeRange) -> Option<(Timestamp, Timestamp)> {
-    timestamp(range.start).zip(timestamp(range.end))
+pub(crate) fn ends(interval: &Interval) -> (Timestamp, Timestamp) {
+    (instant(interval.start), instant(interval.end))
+}
+
+/// Times before 1970 or after 2262 become those years.
+pub(super) fn nanos(time: Timestamp) -> Nanos {
+    time.as_nanosecond().max(0).try_into().unwrap_or(Nanos::MAX)
 }
 
 pub(super) fn time_range(range: Range) -> TimeRange {
-    let encode = |time: Timestamp| {
-        prost_types::Timestamp { seconds: time.as_second(), nanos: time.subsec_nanosecond() }
-            .normalized()
-    };
-    TimeRange { start: Some(encode(range.start)), end: range.end.map(encode) }
+    // One that lies wholly outside those years still has to end after it starts.
+    let start = nanos(range.start).min(Nanos::MAX - 1);
+    TimeRange::new(Some(start), range.end.map(|end| nanos(end).max(start + 1)))
 }

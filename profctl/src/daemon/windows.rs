@@ -6,18 +6,19 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use futures_util::StreamExt;
+use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use profd_profile::Criteria;
-use profd_proto::v1::{HostGaps, TimeRange, TimelineRequest};
-use profd_rpc::client::{Client, Reply, Roll};
+use profd_query::{
+    Coverage, HostGaps, ProfileSource,
+    time::{COMPACTED_WINDOW, Interval, Nanos, WINDOW, overlap},
+};
 
-use super::{Daemon, Reach, duration, ends, matchers, time_range};
+use super::{Daemon, Reach, ask, query, times::nanos};
 use crate::time::{self, Range};
 
-/// Windows are cut at multiples of this, and merged up to multiples of [`MERGED`].
-const SAMPLED: Duration = Duration::from_secs(10);
-const MERGED: Duration = Duration::from_mins(5);
+const SAMPLED: Duration = Duration::from_nanos(WINDOW.unsigned_abs());
+const COMPACTED: Duration = Duration::from_nanos(COMPACTED_WINDOW.unsigned_abs());
 
 impl Daemon {
     /// Each range with the whole windows at its ends: those of the coarsest host, so that all cover
@@ -26,32 +27,37 @@ impl Daemon {
         &self,
         sides: [(Range, &Criteria); N],
     ) -> Result<(Self, [Range; N])> {
-        let probes = sides.map(|(range, criteria)| {
-            [Some(range.start), range.end].map(|time| probe(time?, criteria))
-        });
-        let mut lengths = [[SAMPLED; 2]; N];
-        let mut daemon = self.clone();
-        match &self.reach {
-            Reach::One(client) => lengths = window_lengths(client, probes).await?,
-            Reach::Many(_) if probes.as_flattened().iter().all(Option::is_none) => {}
-            Reach::Many(hosts) => {
-                let mut replies = hosts
-                    .ask(move |client, _| async move { window_lengths(&client, probes).await });
-                let mut roll = Roll::default();
-                while let Some(Reply { host, outcome, .. }) = replies.next().await {
-                    let own = roll.take(&host, outcome).into_iter().flatten().flatten();
-                    for (longest, own) in lengths.as_flattened_mut().iter_mut().zip(own) {
-                        *longest = own.max(*longest);
-                    }
-                }
-                daemon.reach = Reach::Many(hosts.with_failures(roll.close()?));
-            }
-        }
+        let ends = sides
+            .iter()
+            .flat_map(|&(it, criteria)| [(Some(it.start), criteria), (it.end, criteria)]);
+        let found =
+            try_join_all(ends.map(|(time, criteria)| self.coverage_at(time, criteria))).await?;
+        let length =
+            |end: usize| found[end].resolution.unwrap_or(SAMPLED).max(Duration::from_secs(1));
         let widened = std::array::from_fn(|side| {
-            let (Range { start, end }, [first, last]) = (sides[side].0, lengths[side]);
-            Range { start: time::floor(start, first), end: end.map(|end| ceil(end, last)) }
+            let Range { start, end } = sides[side].0;
+            let end = end.map(|end| ceil(end, length(2 * side + 1)));
+            Range { start: time::floor(start, length(2 * side)), end }
         });
+        let mut daemon = self.clone();
+        if let Reach::Many(hosts) = &mut daemon.reach {
+            *hosts =
+                hosts.with_failures(found.into_iter().flat_map(|it| it.failed_hosts).collect());
+        }
         Ok((daemon, widened))
+    }
+
+    /// That of the window at `time`. Nobody is asked if windows of all lengths round it alike.
+    async fn coverage_at(&self, time: Option<Timestamp>, criteria: &Criteria) -> Result<Coverage> {
+        let Some(start) = time.filter(|&it| it < ceil(it, COMPACTED) && it < Timestamp::now())
+        else {
+            return Ok(Coverage::default());
+        };
+        // Only these choose among a collector's windows.
+        let hosts = criteria.selector.matchers().iter().filter(|matcher| matcher.label() == "host");
+        let criteria = Criteria { selector: hosts.cloned().collect(), ..Criteria::default() };
+        let range = Range { start, end: Some(ceil(start, COMPACTED)) };
+        Ok(ask!(self, coverage(&query(range, &criteria)))?)
     }
 
     /// As [`Self::widen`], but `None` for a range that reaches the present. That needs no further
@@ -67,34 +73,6 @@ impl Daemon {
         let (daemon, [widened]) = self.widen([(range, criteria)]).await?;
         Ok((daemon, Some(widened)))
     }
-}
-
-/// A timeline whose step is the length of the window at `time`. `None` if all lengths round alike.
-fn probe(time: Timestamp, criteria: &Criteria) -> Option<TimelineRequest> {
-    let end = ceil(time, MERGED);
-    // Only these choose among a collector's windows.
-    let mut matchers = matchers(criteria);
-    matchers.retain(|matcher| matcher.label == "host");
-    let range = Some(time_range(Range { start: time, end: Some(end) }));
-    (time < end && time < Timestamp::now()).then(|| TimelineRequest {
-        range,
-        matchers,
-        ..<_>::default()
-    })
-}
-
-async fn window_lengths<const N: usize>(
-    client: &Client,
-    probes: [[Option<TimelineRequest>; 2]; N],
-) -> Result<[[Duration; 2]; N]> {
-    let mut lengths = [[SAMPLED; 2]; N];
-    for (length, probe) in lengths.as_flattened_mut().iter_mut().zip(probes.into_iter().flatten()) {
-        let Some(probe) = probe else { continue };
-        if duration(client.timeline(probe).await?.step).is_some_and(|step| step > SAMPLED) {
-            *length = MERGED;
-        }
-    }
-    Ok(lengths)
 }
 
 fn ceil(time: Timestamp, step: Duration) -> Timestamp {
@@ -137,13 +115,10 @@ pub(super) fn separate(
 }
 
 /// Leaves out of the gaps the time that only widening has added.
-pub(super) fn clip_gaps(asked: Range, gaps: &mut Vec<TimeRange>, of_hosts: &mut Vec<HostGaps>) {
-    let clip = |gaps: &mut Vec<TimeRange>| {
-        let clipped = gaps.iter().filter_map(ends).filter_map(|(start, end)| {
-            let (start, end) = (start.max(asked.start), end.min(asked.end.unwrap_or(end)));
-            (start < end).then(|| time_range(Range { start, end: Some(end) }))
-        });
-        *gaps = clipped.collect();
+pub(super) fn clip_gaps(asked: Range, gaps: &mut Vec<Interval>, of_hosts: &mut Vec<HostGaps>) {
+    let asked = nanos(asked.start)..asked.end.map_or(Nanos::MAX, nanos);
+    let clip = |gaps: &mut Vec<Interval>| {
+        *gaps = gaps.iter().map(|gap| overlap(gap, &asked)).filter(|gap| !gap.is_empty()).collect();
     };
     clip(gaps);
     of_hosts.retain_mut(|host| {

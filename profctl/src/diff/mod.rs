@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::ZonedDateTime;
 use profd_profile::{Criteria, DiffError, Matcher, NS_PER_SAMPLE, Normalization, Profile};
+use profd_query::{Answer, LabelFilter};
 
 use self::{operand::Operand, ranking::Ranking};
 use crate::{
     console::{self, Regression, UsageError, some_of},
-    daemon::{self, Answer, Connection, Coverage},
+    daemon::{self, Absent, Connection, MinCoverage},
     input,
     output::{self, Format},
     progress::Progress,
@@ -65,7 +66,7 @@ pub(crate) struct Diff {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    coverage: Coverage,
+    coverage: MinCoverage,
     #[command(flatten)]
     selection: Selection,
     /// Like --where, for BEFORE alone
@@ -140,7 +141,8 @@ impl Diff {
         let printed = if self.json {
             console::print_json(&ranking.to_json(self.limit.unwrap_or(usize::MAX)))
         } else if pictures.iter().all(|&(path, _)| path != "-") {
-            let [before, after] = [&before, &after].map(|side| summary::headline(&side.profile));
+            let [before, after] =
+                [&before, &after].map(|side| summary::headline(&side.profile.overview()));
             let table = ranking.to_text(self.limit.unwrap_or(SUMMARY_ROWS));
             console::print(format!("Before:  {before}\nAfter:   {after}\n{table}"))
         } else {
@@ -185,7 +187,7 @@ impl Diff {
             let _progress = Progress::start("Reading the history".to_owned());
             let (daemon, sides) =
                 (self.connection.connect().await?, [(earlier, &first), (later, &second)]);
-            let [before, after] = daemon.query_both(sides, &self.labels()).await?;
+            let [before, after] = daemon.profiles_to_compare(sides, &self.labels(&first)).await?;
             [self.side_of("BEFORE", earlier, before)?, self.side_of("AFTER", later, after)?]
         } else {
             let [before, after] = files;
@@ -195,8 +197,9 @@ impl Diff {
         Ok([self.prepare("BEFORE", before, &first)?, self.prepare("AFTER", after, &second)?])
     }
 
-    fn labels(&self) -> profd_proto::v1::LabelFilter {
-        daemon::only_labels(self.group_by.iter().map(String::as_str).chain(["comm", NS_PER_SAMPLE]))
+    fn labels(&self, criteria: &Criteria) -> LabelFilter {
+        let labels = self.group_by.iter().map(String::as_str).chain(["comm", NS_PER_SAMPLE]);
+        LabelFilter::shown(criteria.profile_type, labels)
     }
 
     /// `file` is what the operand holds, unless that is a range.
@@ -210,17 +213,20 @@ impl Diff {
         if let Operand::Range(range) = *operand {
             let _progress = Progress::start(format!("Reading the history of {name}"));
             let daemon = self.connection.connect().await?;
-            return self.side_of(name, range, daemon.query(range, criteria, self.labels()).await?);
+            return self.side_of(
+                name,
+                range,
+                daemon.profile(range, criteria, &self.labels(criteria)).await?,
+            );
         }
-        let (whole, selector) = (file.unwrap_or_default(), &criteria.selector);
-        let profile = if selector.is_empty() { whole } else { whole.selected(selector) };
+        let profile = input::select(file.into_iter().collect(), &criteria.selector).await?;
         Ok(Side { profile, coverage: Ok(()) })
     }
 
     fn side_of(&self, name: &str, range: Range, answer: Answer) -> Result<Side> {
-        let absent = answer.absent();
+        let absent = Absent::from(&answer.summary);
         absent.warn_of_failures();
-        let Some(covered) = answer.describe_range() else {
+        let Some(covered) = daemon::describe_range(&answer.summary.coverage) else {
             bail!(
                 "nothing was recorded in {name}; `profctl status` shows how far the history goes"
             );
@@ -229,8 +235,8 @@ impl Diff {
         for flaw in daemon::flaws(&answer.summary) {
             console::warn(format_args!("{name}: {flaw}"));
         }
-        let coverage = self.coverage.check(range, &answer.summary.gaps, &absent);
-        Ok(Side { profile: answer.profile, coverage })
+        let coverage = self.coverage.check(range, &answer.summary.coverage.gaps, &absent);
+        Ok(Side { profile: answer.content, coverage })
     }
 
     fn prepare(&self, name: &str, mut side: Side, criteria: &Criteria) -> Result<Side> {

@@ -120,9 +120,9 @@ fn relative(change: &Change) -> String {
 fn verdict(change: &Change, profile_type: ProfileType) -> &'static str {
     match change.delta() {
         _ if !change.is_beyond_noise => "noise",
-        0.0.. if profile_type.has_off_cpu() => "longer",
+        0.0.. if profile_type.has_waits() => "longer",
         0.0.. => "hotter",
-        _ if profile_type.has_off_cpu() => "shorter",
+        _ if profile_type.has_waits() => "shorter",
         _ => "colder",
     }
 }

@@ -46,12 +46,7 @@ impl Format {
             Self::Flamegraph => profile.to_flamegraph(title).into_bytes(),
             Self::Firefox => profile.to_firefox(title),
         };
-        if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz")) {
-            return Ok(plain);
-        }
-        let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
-        gzip.write_all(&plain)?;
-        gzip.finish()
+        compressed_as(path, plain)
     }
 
     /// The labels that it shows. `None` is all of them.
@@ -62,4 +57,14 @@ impl Format {
             Self::Firefox => Some(&["comm", "pid", "thread", "tid"]),
         }
     }
+}
+
+/// With gzip, if the file's name says so.
+pub(super) fn compressed_as(path: &Path, plain: Vec<u8>) -> io::Result<Vec<u8>> {
+    if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz")) {
+        return Ok(plain);
+    }
+    let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
+    gzip.write_all(&plain)?;
+    gzip.finish()
 }

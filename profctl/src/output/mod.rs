@@ -6,18 +6,21 @@ mod rights;
 
 use std::{
     borrow::Cow,
+    cell::LazyCell,
     io::{self, IsTerminal},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Result, anyhow, bail};
-use profd_profile::{Measure, Profile, STATE, is_standard_label};
-use profd_proto::v1::LabelFilter;
+use profd_profile::{
+    FlameGraph, FlameGraphOptions, Measure, Overview, Profile, ProfileType, STATE,
+    is_standard_label,
+};
+use profd_query::LabelFilter;
 
 use self::destination::Destination;
 pub(crate) use self::format::Format;
 use crate::{
-    breakdown::Amount,
     console::{self, UsageError},
     progress::Progress,
     summary,
@@ -118,7 +121,7 @@ pub(crate) fn check(path: &Path, keeps_old: bool) -> Result<Destination> {
 pub(crate) fn save_as(path: &Path, profile: &Profile) -> Result<()> {
     let owner = User::behind_sudo();
     let format = Format::of(path).ok_or_else(|| anyhow!("end the name in {}", extensions()))?;
-    let contents = format.encode(profile, &summary::headline(profile), path)?;
+    let contents = format.encode(profile, &summary::headline(&profile.overview()), path)?;
     Ok(Destination::check(path, false)?.write(&contents, owner.as_ref())?)
 }
 
@@ -147,55 +150,83 @@ pub(crate) struct Outputs<'a> {
 
 impl Outputs<'_> {
     /// The labels to ask a daemon for. The fewer there are, the smaller its answer is.
-    pub(crate) fn labels(&self) -> LabelFilter {
+    pub(crate) fn labels(&self, profile_type: ProfileType) -> LabelFilter {
         let OutputOptions { group_by, drop_label, .. } = self.options;
-        let formats = self.files.iter().map(|&(_, _, format)| format).chain(self.stdout);
-        if let Some(shown) = formats.map(Format::labels).collect::<Option<Vec<_>>>() {
+        if let Some(shown) = self.formats().map(Format::labels).collect::<Option<Vec<_>>>() {
             let shown = shown.concat().into_iter().map(str::to_owned);
             let names = shown.chain(self.options.expected_labels().cloned());
-            return LabelFilter { names: names.collect(), exclude: false };
+            return LabelFilter::shown(profile_type, names);
         }
         let unused =
             drop_label.iter().filter(|key| is_standard_label(key) && !group_by.contains(key));
-        LabelFilter { names: unused.cloned().collect(), exclude: true }
+        LabelFilter::Except(unused.cloned().collect())
     }
 
-    /// Writes every output that it can, and fails if there was one that it could not.
-    pub(crate) fn save(&self, profile: &Profile) -> Result<()> {
+    fn formats(&self) -> impl Iterator<Item = Format> {
+        self.files.iter().map(|&(_, _, format)| format).chain(self.stdout)
+    }
+
+    /// Whether there is none, so that a table is all that is needed.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.formats().next().is_none() && self.options.drop_label.is_empty()
+    }
+
+    /// `Some` if this flame graph is all that is needed.
+    pub(crate) fn only_flame_graph(&self) -> Option<FlameGraphOptions> {
+        let OutputOptions { group_by, drop_label, .. } = self.options;
+        (self.formats().all(|it| it == Format::Flamegraph)
+            && drop_label.is_empty()
+            && !self.options.wants_table())
+        .then(|| FlameGraphOptions { group_by: group_by.clone(), ..<_>::default() })
+    }
+
+    /// Warns of options that do nothing to this profile.
+    pub(crate) fn check_labels(&self, overview: &Overview) {
         for key in self.options.expected_labels() {
-            if profile.samples().len() > 0
-                && profile.samples().all(|sample| sample.label(key).is_none())
-            {
+            if !overview.is_empty() && !overview.labels.contains(key) {
                 console::warn(format_args!("no sample has the label {key}"));
             }
         }
-        if *profile.measure() == Measure::Wall
+        if overview.measure == Measure::WALL
             && self.options.drop_label.iter().any(|key| key == STATE)
         {
             console::warn("wall time keeps the label state, which tells its parts apart");
         }
-        if self.files.is_empty() && self.stdout.is_none() {
-            return Ok(());
-        }
-        let _progress = Progress::start("Saving the profile".to_owned());
-        let (title, profile) = (summary::headline(profile), self.shape(profile));
+    }
+
+    /// Writes every output that it can, and fails if there was one that it could not.
+    pub(crate) fn save(&self, profile: &Profile) -> Result<()> {
+        let overview = profile.overview();
+        let (title, shaped) = (summary::headline(&overview), LazyCell::new(|| self.shape(profile)));
+        self.write(&overview, |format, path| format.encode(&shaped, &title, path))
+    }
+
+    /// Like `save`, for the graph of [`Self::only_flame_graph`].
+    pub(crate) fn save_flame_graph(&self, graph: &FlameGraph) -> Result<()> {
+        let svg = graph.to_svg(&summary::headline(&graph.overview));
+        self.write(&graph.overview, |_, path| format::compressed_as(path, svg.clone().into_bytes()))
+    }
+
+    fn write(
+        &self,
+        overview: &Overview,
+        encode: impl Fn(Format, &Path) -> io::Result<Vec<u8>>,
+    ) -> Result<()> {
+        self.check_labels(overview);
+        let _progress =
+            self.formats().next().map(|_| Progress::start("Saving the profile".to_owned()));
         let mut failures = Vec::new();
         for (path, destination, format) in &self.files {
-            let written = format
-                .encode(&profile, &title, path)
-                .and_then(|it| destination.write(&it, self.owner.as_ref()));
-            match written {
+            match encode(*format, path).and_then(|it| destination.write(&it, self.owner.as_ref())) {
                 Ok(()) => console::note(format_args!(
                     "Saved {} to {}",
-                    summary::show_amount(Amount::of(&profile), profile.measure()),
+                    summary::show_amount(overview.total, &overview.measure),
                     path.display()
                 )),
                 Err(cause) => failures.push(format!("cannot write {}: {cause}", path.display())),
             }
         }
-        let printed = self.stdout.map_or(Ok(()), |format| {
-            console::print(format.encode(&profile, &title, Path::new("-"))?)
-        });
+        let printed = self.stdout.map_or(Ok(()), |it| console::print(encode(it, Path::new("-"))?));
         if failures.is_empty() { printed } else { Err(anyhow!(failures.join("; "))) }
     }
 

@@ -14,7 +14,7 @@ use std::{
 use anyhow::{Result, bail};
 use profd::COMMAND_FREQUENCY;
 use profd_profile::ProfileType;
-use profd_proto::v1::ProcessTree;
+use profd_query::{Answer, ProcessTree, RecordPlan};
 use rustix::process::{Pid, Signal};
 use tokio::process::Child;
 
@@ -22,7 +22,7 @@ use self::child::HeldChild;
 use crate::{
     cache_dir::CacheDir,
     console::{self, UsageError},
-    daemon::{Answer, Connection, Daemon, Plan, Recording},
+    daemon::{self, Absent, Connection, Daemon, Recording},
     interrupts::Interrupts,
     output::{OutputOptions, Outputs},
     progress::Progress,
@@ -83,12 +83,13 @@ impl Record {
         let user = self.user.as_deref().map_or_else(|| Ok(User::behind_sudo()), User::named)?;
         let owner = user.clone().or_else(|| self.user.is_some().then(User::current));
         let outputs = self.output.prepare(Some(Path::new(DEFAULT_OUTPUT)), owner)?;
-        let plan = Plan {
-            criteria: self.selection.criteria()?,
+        let criteria = self.selection.criteria()?;
+        let plan = RecordPlan {
+            labels: outputs.labels(criteria.profile_type),
+            criteria,
             frequency: self.frequency,
             duration: self.duration,
-            labels: Some(outputs.labels()),
-            ..Plan::default()
+            ..RecordPlan::default()
         };
         if self.command.is_empty() {
             self.record_machine(&plan, &outputs).await.map(|()| ExitCode::SUCCESS)
@@ -97,20 +98,21 @@ impl Record {
         }
     }
 
-    async fn record_machine(&self, plan: &Plan, outputs: &Outputs<'_>) -> Result<()> {
+    async fn record_machine(&self, plan: &RecordPlan, outputs: &Outputs<'_>) -> Result<()> {
         let daemon = self.connection.connect_or_embed(&self.cache_dir, plan.frequency).await?;
         warn_of_limit(&daemon).await;
         let answer = until_interrupted(daemon.record(plan).await?, plan).await?;
-        daemon.explain_flaws(&answer).await;
-        match self.deliver(&answer, plan, outputs) {
+        daemon.explain_flaws(&answer.summary).await;
+        let absent = Absent::from(&answer.summary);
+        match self.deliver(answer, plan, outputs) {
             Err(error) if !console::is_closed_pipe(&error) => Err(error),
-            delivered => answer.absent().check().and(delivered),
+            delivered => absent.check().and(delivered),
         }
     }
 
     async fn record_command(
         &self,
-        mut plan: Plan,
+        mut plan: RecordPlan,
         outputs: &Outputs<'_>,
         user: Option<&User>,
     ) -> Result<ExitCode> {
@@ -118,7 +120,7 @@ impl Record {
         let pid_namespace =
             fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino());
         plan.tree = Some(ProcessTree { pid: held.pid, pid_namespace });
-        if plan.criteria.profile_type != ProfileType::OffCpu {
+        if plan.criteria.profile_type != ProfileType::OFF_CPU {
             plan.frequency.get_or_insert(COMMAND_FREQUENCY);
         }
         // The daemon also ends a recording when it shuts down, which is no reason to end COMMAND.
@@ -141,9 +143,9 @@ impl Record {
             None => stop(&mut recording, &mut interrupts).await,
         };
         if let Ok(answer) = &answer {
-            daemon.explain_flaws(answer).await;
+            daemon.explain_flaws(&answer.summary).await;
         }
-        let delivered = answer.and_then(|answer| self.deliver(&answer, &plan, outputs));
+        let delivered = answer.and_then(|answer| self.deliver(answer, &plan, outputs));
         let status = wind_up(&mut child, ending, &mut interrupts).await?;
         match delivered {
             Err(error) if !console::is_closed_pipe(&error) => Err(error),
@@ -154,11 +156,14 @@ impl Record {
         }
     }
 
-    fn deliver(&self, answer: &Answer, plan: &Plan, outputs: &Outputs<'_>) -> Result<()> {
-        answer.warn(&plan.criteria);
-        outputs.save_or_rescue(&answer.profile)?;
+    fn deliver(&self, answer: Answer, plan: &RecordPlan, outputs: &Outputs<'_>) -> Result<()> {
+        let Answer { content: mut profile, summary } = answer;
+        daemon::warn(&summary, &profile.overview(), &plan.criteria);
+        summary.annotate(&mut profile, &plan.criteria.selector);
+        outputs.save_or_rescue(&profile)?;
         if self.output.wants_table() {
-            View::summary(&self.output.group_by, self.output.json).print_answer(answer)?;
+            let view = View::summary(&self.output.group_by, self.output.json);
+            view.print(&profile.table(&view.options()), daemon::to_json(&summary))?;
         }
         Ok(())
     }
@@ -176,7 +181,10 @@ async fn warn_of_limit(daemon: &Daemon) {
 }
 
 /// The profile at the planned end, or at Ctrl-C.
-pub(crate) async fn until_interrupted(mut recording: Recording, plan: &Plan) -> Result<Answer> {
+pub(crate) async fn until_interrupted(
+    mut recording: Recording,
+    plan: &RecordPlan,
+) -> Result<Answer> {
     let mut interrupts = Interrupts::catch()?;
     let end = plan
         .duration
@@ -184,8 +192,8 @@ pub(crate) async fn until_interrupted(mut recording: Recording, plan: &Plan) -> 
     recording.warn_if_throttled(plan);
     let frequency = recording.frequency();
     console::note(match plan.criteria.profile_type {
-        ProfileType::Cpu => format!("Recording at {frequency} Hz {end}..."),
-        ProfileType::OffCpu => format!("Recording off-CPU time {end}..."),
+        ProfileType::CPU => format!("Recording at {frequency} Hz {end}..."),
+        ProfileType::Only(other) => format!("Recording {} {end}...", other.definition().title),
         ProfileType::Wall => {
             format!("Recording off-CPU time, and CPU time at {frequency} Hz, {end}...")
         }
@@ -254,7 +262,7 @@ async fn wind_up(
 }
 
 fn send(child: &Child, signal: Signal) {
-    // A child that has been waited for has no id, so this cannot hit a stranger.
+    // A child that has been waited for has no id, so this cannot signal another process.
     if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
         let _ = rustix::process::kill_process(pid, signal);
     }

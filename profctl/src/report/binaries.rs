@@ -58,10 +58,10 @@ impl Binaries {
         })
     }
 
-    /// Takes names from the files, wherever they know no less than the profile does.
-    pub(super) fn rename(&mut self, profile: &Profile) -> Profile {
+    /// Takes symbols from the files, wherever they know no less than the profile does.
+    pub(super) fn symbolize(&mut self, profile: &Profile) -> Profile {
         let mut missing = BTreeSet::new();
-        let renamed = profile.renamed(|frame, replace| {
+        let symbolized = profile.symbolized(|frame, replace| {
             let Some(binary) = self.binary_of(frame, &mut missing) else { return };
             let Some(address) = binary.address(frame) else { return };
             let found: Vec<_> =
@@ -88,7 +88,7 @@ impl Binaries {
                 some_of(missing)
             ));
         }
-        renamed
+        symbolized
     }
 
     /// Hides functions with a local symbol, and inlined ones, which have no symbol of their own.
@@ -194,7 +194,9 @@ impl Binaries {
         }
         let segments = match mapping.addresses {
             AddressKind::Linked => None,
-            AddressKind::FileOffset => Some(self.cache.layout(&source)?.code_segments().to_vec()),
+            AddressKind::FileOffset => {
+                Some(self.cache.module_info(&source)?.code_segments().to_vec())
+            }
         };
         ensure!(
             segments.as_ref().is_none_or(|segments| !segments.is_empty()),

@@ -3,12 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
-use profd_profile::{Profile, printable};
+use profd_profile::{Direction, Profile, printable};
 use serde_json::json;
 
 use crate::{
-    breakdown::{Amount, Tally},
-    calls::{self, Direction},
     console::{self, percent, some_of},
     summary::{self, Column},
     table,
@@ -21,8 +19,8 @@ pub(super) fn print(
     json: bool,
 ) -> Result<()> {
     let function = find(profile, wanted)?;
-    let (total, neighbours) = calls::neighbours(profile, |frame| frame.name == function, direction);
-    let whole = Amount::of(profile);
+    let (total, neighbours) = profile.neighbours(|frame| frame.name == function, direction);
+    let whole = profile.total();
     let (list, heading) = match direction {
         Direction::Callers => ("callers", "CALLER"),
         Direction::Callees => ("callees", "CALLEE"),
@@ -32,24 +30,24 @@ pub(super) fn print(
             json!({
                 "symbol": name,
                 "dso": (!binary.is_empty()).then_some(binary),
-                "samples": amount.samples,
+                "samples": amount.count,
                 "value": amount.value,
                 "percent": percent(amount.value, whole.value),
                 "percent_of_function": percent(amount.value, total.value),
             })
         });
-        let mut document = summary::json_document(profile, list, rows.collect());
+        let mut document = summary::json_document(&profile.overview(), list, rows.collect());
         document["function"] =
-            json!({ "symbol": function, "samples": total.samples, "value": total.value });
+            json!({ "symbol": function, "samples": total.count, "value": total.value });
         return console::print_json(&document);
     }
     let measure = profile.measure();
-    let size = if measure.has_off_cpu() { Column::Time } else { Column::Samples };
+    let size = if measure.has_waits() { Column::Time } else { Column::Samples };
     let rows = neighbours.iter().map(|&((name, binary), amount)| {
         let numbers = [
             summary::share(amount, total),
             summary::share(amount, whole),
-            size.cell(Tally { own: amount, total }, whole, profile.duration()),
+            size.cell([amount, total], whole, profile.duration()),
         ];
         numbers.into_iter().chain([summary::or_dash(binary), name].map(String::from)).collect()
     });

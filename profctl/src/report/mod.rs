@@ -9,15 +9,13 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use profd_profile::{Criteria, Frame, Profile, is_standard_label};
+use profd_profile::{Criteria, Direction, Frame, Key, Order, Profile, Weight, is_standard_label};
 use regex::Regex;
 use serde_json::json;
 
 use self::binaries::Binaries;
 use crate::{
-    breakdown::{Amount, Key, Order},
     cache_dir::CacheDir,
-    calls::Direction,
     console::{self, UsageError},
     input,
     output::OutputOptions,
@@ -91,7 +89,7 @@ pub(crate) struct Report {
 }
 
 impl Report {
-    pub(crate) fn run(self) -> Result<()> {
+    pub(crate) async fn run(self) -> Result<()> {
         let asks_for_list = self.build_ids || self.callers.is_some() || self.callees.is_some();
         if asks_for_list && !self.output.json && self.output.takes_stdout() {
             bail!(UsageError(
@@ -100,11 +98,9 @@ impl Report {
         }
         let outputs = self.output.prepare(None, User::behind_sudo())?;
         let selector = self.selection.criteria()?.selector;
-        let mut profile = input::read_all(&self.files, self.selection.profile_type())?;
-        let keys = self.keys(&profile)?;
-        if !selector.is_empty() {
-            profile = profile.selected(&selector);
-        }
+        let files = input::read_all(&self.files, self.selection.profile_type())?;
+        let view = self.view(self.keys(&files)?);
+        let profile = input::select(files, &selector).await?;
         if profile.samples().len() == 0 {
             let profile_type = profile.measure().profile_type().unwrap_or_default();
             console::warn(selection::explain_emptiness(&Criteria { profile_type, selector }));
@@ -117,7 +113,9 @@ impl Report {
             (Some(function), _) => calls::print(&profile, function, Direction::Callers, json),
             (_, Some(function)) => calls::print(&profile, function, Direction::Callees, json),
             _ if self.build_ids => print_build_ids(&profile, json),
-            _ if self.output.wants_table() => self.view(keys).print(&profile),
+            _ if self.output.wants_table() => {
+                view.print(&profile.table(&view.options()), <_>::default())
+            }
             _ => Ok(()),
         }
     }
@@ -127,7 +125,7 @@ impl Report {
             let _progress = Progress::start("Reading the binaries".to_owned());
             let mut binaries = Binaries::new(self.cache_dir.path()?, self.symfs.as_deref())?;
             if self.symfs.is_some() {
-                profile = binaries.rename(&profile);
+                profile = binaries.symbolize(&profile);
             }
             if self.hide_static {
                 profile = binaries.hide_static(&profile)?;
@@ -147,13 +145,14 @@ impl Report {
         Ok(profile)
     }
 
-    fn keys(&self, profile: &Profile) -> Result<Vec<Key>> {
-        let labels: BTreeSet<_> =
-            profile.samples().flat_map(|sample| sample.labels().map(|(key, _)| key)).collect();
+    fn keys(&self, files: &[Profile]) -> Result<Vec<Key>> {
+        let labels: BTreeSet<_> = files.iter().flat_map(|file| file.overview().labels).collect();
         let is_unknown = |key: &&Key| matches!(key, Key::Label(label) if !labels.contains(&**label) && !is_standard_label(label));
         if let Some(key) = self.sort.iter().find(is_unknown) {
-            let known: Vec<_> =
-                ["dso", "symbol", "line"].into_iter().chain(labels.iter().copied()).collect();
+            let known: Vec<_> = ["dso", "symbol", "line"]
+                .into_iter()
+                .chain(labels.iter().map(String::as_str))
+                .collect();
             bail!(UsageError(format!(
                 "cannot sort by {:?}; this profile has {}",
                 key.name(),
@@ -176,7 +175,7 @@ impl Report {
     fn view(&self, keys: Vec<Key>) -> View {
         let columns = [
             (self.children, Column::Total),
-            (true, Column::Own),
+            (true, Column::SelfShare),
             (self.show_nr_samples, Column::Samples),
         ];
         View {
@@ -185,7 +184,7 @@ impl Report {
                 .into_iter()
                 .filter_map(|(is_shown, column)| is_shown.then_some(column))
                 .collect(),
-            order: if self.children { Order::Total } else { Order::Own },
+            order: if self.children { Order::TotalFirst } else { Order::SelfFirst },
             limit: self.limit,
             json: self.output.json,
         }
@@ -193,21 +192,25 @@ impl Report {
 }
 
 fn print_build_ids(profile: &Profile, json: bool) -> Result<()> {
-    let mut binaries = BTreeMap::<_, Amount>::new();
+    let mut binaries = BTreeMap::<_, Weight>::new();
     for sample in profile.samples() {
         for (depth, frame) in sample.frames().rev().enumerate() {
             let Some(mapping) = frame.mapping else { continue };
-            let own = if depth == 0 { Amount::of_sample(&sample) } else { Amount::default() };
-            binaries.entry((mapping.path, mapping.build_id)).or_default().add(own);
+            let own = if depth == 0 { sample.weight() } else { Weight::default() };
+            *binaries.entry((mapping.path, mapping.build_id)).or_default() += own;
         }
     }
     let mut binaries = Vec::from_iter(binaries);
     binaries.sort_by_key(|(_, own)| std::cmp::Reverse(own.value));
     if json {
         let rows = binaries.iter().map(|((path, id), own)| {
-            json!({ "path": path, "build_id": (!id.is_empty()).then_some(id), "self_samples": own.samples })
+            json!({ "path": path, "build_id": (!id.is_empty()).then_some(id), "self_samples": own.count })
         });
-        return console::print_json(&summary::json_document(profile, "binaries", rows.collect()));
+        return console::print_json(&summary::json_document(
+            &profile.overview(),
+            "binaries",
+            rows.collect(),
+        ));
     }
     let rows = binaries
         .iter()

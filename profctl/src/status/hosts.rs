@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use futures_util::StreamExt;
 use profd_proto::v1::StatusResponse;
-use profd_rpc::client::{Hosts, Reply, Roll};
+use profd_rpc::client::{Hosts, Outcomes, Reply};
 use serde_json::{Value, json};
 
 use crate::{
@@ -14,12 +14,12 @@ use crate::{
 
 pub(super) async fn show(hosts: &Hosts, as_json: bool) -> Result<()> {
     let mut replies = hosts.ask(|_, status| async { Ok(status) });
-    let (mut statuses, mut roll) = (Vec::new(), Roll::default());
+    let (mut statuses, mut outcomes) = (Vec::new(), Outcomes::default());
     while let Some(Reply { host, outcome, .. }) = replies.next().await {
-        statuses.extend(roll.take(&host, outcome).map(|status| (host, status)));
+        statuses.extend(outcomes.take(&host, outcome).map(|status| (host, status)));
     }
     statuses.sort_by(|one, other| (&one.1.host, &one.0).cmp(&(&other.1.host, &other.0)));
-    let absent = Absent { failed: roll.close()?, gaps: Vec::new() };
+    let absent = Absent { failed: outcomes.close()?, gaps: Vec::new() };
     absent.warn_of_failures();
     let printed = if as_json {
         let host = |(target, status): &(String, StatusResponse)| {

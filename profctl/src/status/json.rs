@@ -3,7 +3,9 @@
 use profd_proto::v1::{NamedCount, StatusResponse};
 use serde_json::{Value, json};
 
-use crate::daemon::{duration, timestamp};
+use profd_rpc::wire::decode::duration;
+
+use crate::daemon::timestamp;
 
 pub(super) fn to_json(status: &StatusResponse) -> Value {
     let time = |time| timestamp(time).map(|time| time.to_string());

@@ -6,11 +6,12 @@ mod text;
 
 use anyhow::{Result, ensure};
 use profd_proto::v1::{CpuBudget, RuntimeStatus, SamplingLimit, StatusResponse, Storage};
+use profd_rpc::wire::decode::duration;
 
 use self::{json::to_json, text::to_text};
 use crate::{
     console,
-    daemon::{Connection, Reach, duration},
+    daemon::{Connection, Reach},
     time,
 };
 

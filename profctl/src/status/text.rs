@@ -9,9 +9,11 @@ use profd_proto::v1::{
 };
 
 use super::{limits, problems, runtime_title};
+use profd_rpc::wire::decode::{duration, interval};
+
 use crate::{
     console::percent,
-    daemon::{duration, ends, timestamp},
+    daemon::{ends, timestamp},
     time,
 };
 
@@ -103,7 +105,7 @@ fn identity(program: &str, status: &StatusResponse, uptime: Option<Duration>) ->
 }
 
 fn history(status: &StatusResponse) -> String {
-    let ends = status.history.as_ref().and_then(ends);
+    let ends = status.history.as_ref().and_then(interval).as_ref().map(ends);
     ends.map_or_else(|| "none yet".to_owned(), |(start, end)| time::show_range(start, end))
 }
 

@@ -1,7 +1,7 @@
 //! Putting the live view on the terminal.
 
 use jiff::Timestamp;
-use profd_profile::printable;
+use profd_profile::{Measure, printable};
 use ratatui::{
     Frame,
     layout::{Constraint, Layout, Rect},
@@ -67,7 +67,11 @@ impl Screen {
             When::Live => (" LIVE ", None),
             When::Paused(time) => (" PAUSED ", Some(time::show(time))),
             When::Past(period) => {
-                let covered = self.shown.as_ref().and_then(|it| daemon::ends(&it.summary.range?));
+                let covered = self
+                    .shown
+                    .as_ref()
+                    .and_then(|it| it.summary.coverage.range.as_ref())
+                    .map(daemon::ends);
                 let (start, end) = covered.unwrap_or((period.start(), period.end));
                 (" HISTORY ", Some(time::show_range(start, end)))
             }
@@ -85,7 +89,7 @@ impl Screen {
                 "{:.2} {}, {}{length}",
                 summary::load(self.amount, self.duration()),
                 self.criteria.profile_type.load_unit(),
-                summary::show_amount(self.amount, &self.criteria.profile_type.measure()),
+                summary::show_amount(self.amount, &Measure::Of(self.criteria.profile_type)),
             ),
         };
         let style = self.theme.badge(self.when == When::Live && self.live_failure.is_none());
@@ -135,10 +139,12 @@ impl Screen {
         self.message.clone().or(lost).or_else(|| self.past_failure.clone()).or_else(|| {
             let summary = &self.shown.as_ref()?.summary;
             match self.when {
-                When::Past(_) if summary.range.is_none() && summary.gaps.is_empty() => {
+                When::Past(_)
+                    if summary.coverage.range.is_none() && summary.coverage.gaps.is_empty() =>
+                {
                     Some("The history of this time has not arrived yet".to_owned())
                 }
-                _ if self.amount.value == 0 && summary.range.is_some() => {
+                _ if self.amount.value == 0 && summary.coverage.range.is_some() => {
                     Some(selection::explain_emptiness(&self.whole_criteria()))
                 }
                 _ => (daemon::Absent::from(summary).describe_failures())

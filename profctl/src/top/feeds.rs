@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use profd_profile::Criteria;
-use profd_proto::v1::LabelFilter;
+use profd_query::{LabelFilter, RecordPlan};
 use tokio::sync::{mpsc, watch};
 
 use super::{period::Period, screen::Update, strip::Strip};
-use crate::daemon::{Daemon, Plan, Recording};
+use crate::daemon::{Daemon, Recording};
 
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 
 /// Passes on each profile or failure, and records again when the daemon is back.
 pub(super) async fn live(
     daemon: Daemon,
-    plan: Plan,
+    plan: RecordPlan,
     first: Recording,
     updates: mpsc::Sender<Update>,
 ) {
@@ -48,7 +48,7 @@ pub(super) async fn past(
         let period = *wanted.borrow_and_update();
         let fetch = async {
             if let Some(period) = period {
-                let answer = daemon.query(period.range(), &criteria, labels.clone()).await;
+                let answer = daemon.profile(period.range(), &criteria, &labels).await;
                 let _ = updates.send(Update::Past(period, answer)).await;
             }
             std::future::pending::<()>().await;

@@ -6,7 +6,7 @@ use profd_profile::{CallTree, Node, Profile, ProfileType, Role};
 use ratatui::{Frame, crossterm::event::KeyCode, layout::Rect, text::Line};
 
 use super::{listing::is_found, theme::Theme};
-use crate::{breakdown::Amount, console::percent, summary, table};
+use crate::{console::percent, summary, table};
 
 /// The way to a node, which outlasts the tree.
 type Path = Vec<(String, Role)>;
@@ -58,7 +58,7 @@ impl Flame {
     fn placed(&self) -> Vec<(Node<'_>, usize, u16, u16)> {
         let trail = self.trail();
         let zoom = self.zoom.min(trail.len() - 1);
-        let scale = f64::from(self.columns) / trail[zoom].weight().max(1) as f64;
+        let scale = f64::from(self.columns) / trail[zoom].weight().value.max(1) as f64;
         #[expect(
             clippy::cast_possible_truncation,
             clippy::cast_sign_loss,
@@ -67,10 +67,16 @@ impl Flame {
         let column = |at: f64| (at.round() as u16).min(self.columns);
         let above =
             trail[..zoom].iter().zip(0..).map(|(&node, depth)| (node, depth, 0, self.columns));
-        let below =
-            trail[zoom].layout(|value| value as f64 * scale, 0.5).map(|(node, depth, left)| {
-                (node, zoom + depth, column(left), column(left + node.weight() as f64 * scale))
-            });
+        let below = trail[zoom].layout(|weight| weight.value as f64 * scale, 0.5).map(
+            |(node, depth, left)| {
+                (
+                    node,
+                    zoom + depth,
+                    column(left),
+                    column(left + node.weight().value as f64 * scale),
+                )
+            },
+        );
         above.chain(below.filter(|&(_, _, left, right)| left < right)).collect()
     }
 
@@ -117,10 +123,10 @@ impl Flame {
         let trail = self.trail();
         let here = trail[trail.len() - 1];
         let unit = self.profile_type.load_unit();
-        let load = summary::load(Amount { samples: 0, value: here.weight() }, self.duration);
+        let load = summary::load(here.weight(), self.duration);
         format!(
             "{:.2}%  {load:.2} {unit}  {}",
-            percent(here.weight(), trail[0].weight()),
+            percent(here.weight().value, trail[0].weight().value),
             here.name()
         )
     }
@@ -167,7 +173,7 @@ fn shortened(name: &str, room: usize) -> String {
 }
 
 fn widest_child(node: Node<'_>) -> Option<Node<'_>> {
-    node.children().min_by_key(|child| Reverse(child.weight()))
+    node.children().min_by_key(|child| Reverse(child.weight().value))
 }
 
 fn hottest_path(node: Node<'_>) -> impl Iterator<Item = Node<'_>> {

@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::{Timestamp, ZonedDateTime};
+use profd_profile::Order;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::{
@@ -16,9 +17,9 @@ use super::{
     screen::{Question, Screen, When},
 };
 use crate::{
-    breakdown::{Amount, Order},
     output, summary,
     time::{self, Moment},
+    user::User,
 };
 
 const MOST_PAGES: usize = 100;
@@ -74,8 +75,8 @@ impl Screen {
             KeyCode::Char('f') => self.turn_to(Tab::Flame as usize),
             KeyCode::Tab => self.turn_to(tab + 1),
             KeyCode::BackTab => self.turn_to(tab + Tab::ALL.len() - 1),
-            KeyCode::Char('s') => self.sort(Order::Own),
-            KeyCode::Char('t') => self.sort(Order::Total),
+            KeyCode::Char('s') => self.sort(Order::SelfFirst),
+            KeyCode::Char('t') => self.sort(Order::TotalFirst),
             KeyCode::Enter => self.drill_down(),
             KeyCode::Esc | KeyCode::Backspace => self.go_back(),
             KeyCode::Char('/') => self.prompt = Some((Question::Search, self.page.search.clone())),
@@ -175,8 +176,9 @@ impl Screen {
     }
 
     fn path_of(&self, name: &str) -> PathBuf {
-        let name = name.trim();
-        match name.strip_prefix("~/").zip(env::home_dir()) {
+        let (name, home) =
+            (name.trim(), User::behind_sudo().map_or_else(env::home_dir, |it| it.home()));
+        match name.strip_prefix("~/").zip(home) {
             Some((rest, home)) => home.join(rest),
             None if name.is_empty() => self.default_file().into(),
             None => PathBuf::from(name),
@@ -190,10 +192,10 @@ impl Screen {
 
     fn write(&self, path: &Path) -> Result<String> {
         let shown = self.shown.as_ref().context("There is nothing to save yet")?;
-        let profile = self.page.part_of(&shown.profile).grouped_by(&self.group_by);
+        let profile = self.page.part_of(&shown.content).grouped_by(&self.group_by);
         output::save_as(path, &profile)
             .with_context(|| format!("Cannot save {}", path.display()))?;
-        let amount = summary::show_amount(Amount::of(&profile), profile.measure());
+        let amount = summary::show_amount(profile.total(), profile.measure());
         Ok(format!("Saved {amount} to {}", path.display()))
     }
 }

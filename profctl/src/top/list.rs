@@ -12,7 +12,7 @@ use super::{
     listing::{Link, Listing, Row},
     theme::Theme,
 };
-use crate::{breakdown::Cells, summary, table};
+use crate::{summary, table};
 
 const NUMBER_WIDTH: usize = 8;
 
@@ -21,7 +21,7 @@ pub(super) struct List {
     listing: Listing,
     cursor: usize,
     /// The row that the cursor was moved to. It follows that row as the order changes.
-    chosen: Option<(&'static str, Cells)>,
+    chosen: Option<(&'static str, Vec<String>)>,
     first_row: usize,
     page: usize,
 }

@@ -1,12 +1,10 @@
 //! The rows of the views that are tables.
 
-use profd_profile::{Frame, Profile};
-
-use crate::{
-    breakdown::{Amount, Breakdown, Cells, Key, Order, Tally},
-    calls::{self, Direction, Split},
-    summary::{self, Column},
+use profd_profile::{
+    Direction, Frame, Key, Order, Profile, ROOT, SELF, Split, Table, TableOptions, Weight,
 };
+
+use crate::summary::{self, Column};
 
 /// Nobody scrolls further; a search finds the rest.
 const MOST_ROWS: usize = 2000;
@@ -41,7 +39,7 @@ pub(super) struct Row {
     pub(super) section: &'static str,
     pub(super) numbers: [String; 3],
     /// Empty for a heading.
-    pub(super) cells: Cells,
+    pub(super) cells: Vec<String>,
     /// Of the whole, from 0 to 1.
     pub(super) share: f64,
     pub(super) link: Option<Link>,
@@ -59,9 +57,9 @@ impl Listing {
         order: Order,
         search: &str,
     ) -> Self {
-        let columns = [Column::Own, Column::Total, Column::Load];
+        let columns = [Column::SelfShare, Column::Total, Column::Load];
         let listing = Self::new(profile, &Key::functions_by(group_by), columns, order, search);
-        Self { sorted_by: usize::from(order == Order::Total), ..listing }
+        Self { sorted_by: usize::from(order == Order::TotalFirst), ..listing }
     }
 
     /// By those of `labels` that some sample has, or else by the first.
@@ -70,8 +68,8 @@ impl Listing {
         let mut used: Vec<_> = labels.iter().filter(is_used).take(3).collect();
         used.extend(labels.first().filter(|_| used.is_empty()));
         let keys: Vec<_> = used.into_iter().map(|&label| Key::Label(label.to_owned())).collect();
-        let columns = [Column::Own, Column::Load, Column::Samples];
-        let listing = Self::new(profile, &keys, columns, Order::Own, search);
+        let columns = [Column::SelfShare, Column::Load, Column::Samples];
+        let listing = Self::new(profile, &keys, columns, Order::SelfFirst, search);
         let [_, load, count] = listing.number_headings;
         Self { number_headings: ["SHARE", load, count], ..listing }
     }
@@ -83,20 +81,21 @@ impl Listing {
         order: Order,
         search: &str,
     ) -> Self {
-        let breakdown = Breakdown::new(profile, keys);
-        let mut found = breakdown.sorted(order);
-        found.retain(|(cells, _)| cells.iter().any(|cell| is_found(search, cell)));
-        let rows = found.iter().take(MOST_ROWS).map(|&(cells, tally)| Row {
+        let options = TableOptions { keys: keys.to_vec(), order, ..TableOptions::default() };
+        let Table { overview, rows: mut found, .. } = profile.table(&options);
+        found.retain(|row| row.cells.iter().any(|cell| is_found(search, cell)));
+        let rows = found.iter().take(MOST_ROWS).map(|row| Row {
             section: "",
-            numbers: columns.map(|it| it.cell(tally, breakdown.whole, profile.duration())),
-            cells: cells.clone(),
-            share: fraction(tally.own, breakdown.whole),
-            link: Some(link(keys, cells)),
+            numbers: columns
+                .map(|it| it.cell([row.own, row.total], overview.total, overview.duration)),
+            cells: row.cells.clone(),
+            share: fraction(row.own, overview.total),
+            link: Some(link(keys, &row.cells)),
         });
         Self {
             number_headings: columns.map(|column| column.heading(profile.measure())),
             sorted_by: 0,
-            headings: keys.iter().map(Key::heading).collect(),
+            headings: keys.iter().map(summary::heading).collect(),
             rows: rows.collect(),
             left_out: found.len().saturating_sub(MOST_ROWS),
         }
@@ -105,15 +104,15 @@ impl Listing {
     /// One function's callers, callees and source lines.
     pub(super) fn function(profile: &Profile, function: &Function, search: &str) -> Self {
         let is_wanted =
-            |frame: &Frame<'_>| calls::identify(frame) == (&function.name, &function.binary);
+            |frame: &Frame<'_>| (frame.name, frame.module()) == (&function.name, &function.binary);
         let neighbours = |direction| {
-            describe(calls::neighbours(profile, is_wanted, direction), |(name, binary)| {
+            describe(profile.neighbours(is_wanted, direction), |(name, binary)| {
                 let function = Function { name: name.to_owned(), binary: binary.to_owned() };
-                let is_code = ![calls::ROOT, calls::OWN].contains(&name);
+                let is_code = ![ROOT, SELF].contains(&name);
                 (vec![binary.to_owned(), name.to_owned()], is_code.then_some(function))
             })
         };
-        let lines = describe(calls::lines(profile, is_wanted), |place| {
+        let lines = describe(profile.lines(is_wanted), |place| {
             let text = match place {
                 ("", _) => "[no line information]".to_owned(),
                 (file, 0) => file.to_owned(),
@@ -124,10 +123,10 @@ impl Listing {
             };
             (vec![function.binary.clone(), text], None)
         });
-        let whole = Amount::of(profile);
+        let whole = profile.total();
         let mut listing = Self {
             number_headings: ["SHARE", "TOTAL", Column::Load.heading(profile.measure())],
-            headings: vec![Key::Binary.heading(), "NAME".to_owned()],
+            headings: vec![summary::heading(&Key::Binary), "NAME".to_owned()],
             ..Self::default()
         };
         for (section, (total, mut parts)) in [
@@ -144,7 +143,7 @@ impl Listing {
                     numbers: [
                         summary::share(amount, total),
                         summary::share(amount, whole),
-                        Column::Load.cell(Tally { own: amount, total }, whole, profile.duration()),
+                        Column::Load.cell([amount, total], whole, profile.duration()),
                     ],
                     cells,
                     share: fraction(amount, total),
@@ -160,11 +159,11 @@ fn describe<T, U>((total, parts): Split<T>, describe: impl Fn(T) -> U) -> Split<
     (total, parts.into_iter().map(|(part, amount)| (describe(part), amount)).collect())
 }
 
-fn fraction(part: Amount, whole: Amount) -> f64 {
+fn fraction(part: Weight, whole: Weight) -> f64 {
     part.value as f64 / whole.value.max(1) as f64
 }
 
-fn link(keys: &[Key], cells: &Cells) -> Link {
+fn link(keys: &[Key], cells: &[String]) -> Link {
     let mut link = Link::default();
     let mut binary = "";
     for (key, cell) in keys.iter().zip(cells) {

@@ -3,7 +3,7 @@
 use std::{io, thread};
 
 use anyhow::{Context, Result};
-use profd_proto::v1::LabelFilter;
+use profd_query::{LabelFilter, RecordPlan};
 use ratatui::{
     DefaultTerminal,
     crossterm::event::{self, Event, KeyCode, KeyModifiers},
@@ -12,14 +12,14 @@ use tokio::sync::{mpsc, watch};
 
 use super::{feeds, screen::Screen};
 use crate::{
-    daemon::{Daemon, Plan, Recording},
+    daemon::{Daemon, Recording},
     interrupts::Interrupts,
 };
 
 pub(super) async fn run(
     mut screen: Screen,
     daemon: Daemon,
-    plan: Plan,
+    plan: RecordPlan,
     history_labels: LabelFilter,
     recording: Recording,
 ) -> Result<()> {

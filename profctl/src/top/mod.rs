@@ -21,14 +21,13 @@ use std::{
 
 use anyhow::{Result, bail};
 use jiff::ZonedDateTime;
-use profd_profile::Criteria;
-use profd_proto::v1::LabelFilter;
+use profd_query::{LabelFilter, RecordPlan};
 
 use self::{recent::Recent, screen::Screen};
 use crate::{
     cache_dir::CacheDir,
     console::UsageError,
-    daemon::{self, Answer, Connection, Daemon, Plan},
+    daemon::{self, Absent, Connection},
     progress::Progress,
     record,
     selection::Selection,
@@ -36,7 +35,7 @@ use crate::{
     time::{self, Moment, Range},
 };
 
-const COLUMNS: [Column; 3] = [Column::Own, Column::Total, Column::Load];
+const COLUMNS: [Column; 3] = [Column::SelfShare, Column::Total, Column::Load];
 const REFRESH: Duration = Duration::from_millis(500);
 const ONCE_DURATION: Duration = Duration::from_secs(3);
 const LIVE_DURATION: Duration = Duration::from_secs(10);
@@ -89,48 +88,41 @@ impl Top {
     pub(crate) async fn run(self) -> Result<()> {
         let range =
             self.since.map(|since| Range::new(since, None, &ZonedDateTime::now())).transpose()?;
-        let plan = Plan {
+        let plan = RecordPlan {
             criteria: self.selection.criteria()?,
             frequency: self.frequency,
-            ..Plan::default()
+            ..RecordPlan::default()
         };
         if self.once || self.json || !io::stdout().is_terminal() {
-            self.print_once(range, Plan { duration: self.duration.or(Some(ONCE_DURATION)), ..plan })
-                .await
+            self.print_once(
+                range,
+                RecordPlan { duration: self.duration.or(Some(ONCE_DURATION)), ..plan },
+            )
+            .await
         } else {
-            self.watch(range, Plan { interval: Some(REFRESH), ..plan }).await
+            self.watch(range, RecordPlan { interval: Some(REFRESH), ..plan }).await
         }
     }
 
-    async fn print_once(&self, range: Option<Range>, plan: Plan) -> Result<()> {
-        let labels = daemon::only_labels(&self.group_by);
+    async fn print_once(&self, range: Option<Range>, plan: RecordPlan) -> Result<()> {
+        let view = View { columns: COLUMNS.to_vec(), ..View::summary(&self.group_by, self.json) };
         let answer = if let Some(range) = range {
-            self.query(range, &plan.criteria, labels).await?.1
+            let _progress = Progress::start("Reading the history".to_owned());
+            self.connection.connect().await?.table(range, &plan.criteria, &view.options()).await?
         } else {
-            let plan = Plan { labels: Some(labels), ..plan.clone() };
+            let labels = LabelFilter::shown(plan.criteria.profile_type, &self.group_by);
+            let plan = RecordPlan { labels, ..plan.clone() };
             let daemon = self.connection.connect_or_embed(&self.cache_dir, plan.frequency).await?;
             let answer = record::until_interrupted(daemon.record(&plan).await?, &plan).await?;
-            daemon.explain_flaws(&answer).await;
-            answer
+            daemon.explain_flaws(&answer.summary).await;
+            answer.map(|profile| profile.table(&view.options()))
         };
-        answer.warn(&plan.criteria);
-        let view = View { columns: COLUMNS.to_vec(), ..View::summary(&self.group_by, self.json) };
-        answer.absent().check().and(view.print_answer(&answer))
+        daemon::warn(&answer.summary, &answer.content.overview, &plan.criteria);
+        let printed = view.print(&answer.content, daemon::to_json(&answer.summary));
+        Absent::from(&answer.summary).check().and(printed)
     }
 
-    async fn query(
-        &self,
-        range: Range,
-        criteria: &Criteria,
-        labels: LabelFilter,
-    ) -> Result<(Daemon, Answer)> {
-        let _progress = Progress::start("Reading the history".to_owned());
-        let daemon = self.connection.connect().await?;
-        let answer = daemon.query(range, criteria, labels).await?;
-        Ok((daemon, answer))
-    }
-
-    async fn watch(&self, range: Option<Range>, plan: Plan) -> Result<()> {
+    async fn watch(&self, range: Option<Range>, plan: RecordPlan) -> Result<()> {
         let span = self.duration.unwrap_or(LIVE_DURATION);
         if span > LONGEST_LIVE_DURATION {
             let longest = time::show_duration(LONGEST_LIVE_DURATION);
@@ -141,11 +133,12 @@ impl Top {
         // No view needs threads, and they can make a long profile many times larger.
         let threads = ["tid", "thread", profd_profile::NS_PER_SAMPLE].map(String::from).into_iter();
         let names = threads.filter(|label| !self.group_by.contains(label)).collect();
-        let labels = LabelFilter { names, exclude: true };
+        let labels = LabelFilter::Except(names);
         let mut recent = Recent::new(range.is_none().then_some(span));
         let daemon = if let Some(range) = range {
-            let (daemon, answer) = self.query(range, &plan.criteria, labels.clone()).await?;
-            recent.push(answer);
+            let _progress = Progress::start("Reading the history".to_owned());
+            let daemon = self.connection.connect().await?;
+            recent.push(daemon.profile(range, &plan.criteria, &labels).await?);
             daemon
         } else {
             self.connection.connect_or_embed(&self.cache_dir, plan.frequency).await?

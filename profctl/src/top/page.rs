@@ -2,14 +2,13 @@
 
 use std::borrow::Cow;
 
-use profd_profile::{Matcher, Operator, Profile, Selector};
+use profd_profile::{Matcher, Operator, Order, Profile, Selector};
 
 use super::{
     flame::Flame,
     list::List,
     listing::{Function, GROUP_LABELS, Link, Listing},
 };
-use crate::breakdown::Order;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Tab {

@@ -2,9 +2,7 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use profd_rpc::losses::Losses;
-
-use crate::daemon::Answer;
+use profd_query::Answer;
 
 /// Profiles are joined as they come, so that adding up the span costs the same at any length.
 const MOST_SLICES: u32 = 20;
@@ -25,8 +23,8 @@ impl Recent {
     pub(super) fn push(&mut self, answer: Answer) {
         let length = self.span.map_or(Duration::MAX, |span| span / MOST_SLICES);
         let has_room = |last: &&mut Answer| {
-            last.profile.duration().saturating_add(answer.profile.duration() / 2) < length
-                && last.profile.samples().len() < MOST_STACKS_IN_A_SLICE
+            last.content.duration().saturating_add(answer.content.duration() / 2) < length
+                && last.content.samples().len() < MOST_STACKS_IN_A_SLICE
         };
         match self.slices.back_mut().filter(has_room) {
             Some(last) => join(last, &answer),
@@ -39,7 +37,7 @@ impl Recent {
 
     /// Half a slice of slack keeps the length steady although slices vary a little.
     fn oldest_is_due(&self) -> bool {
-        let mut lengths = self.slices.iter().map(|slice| slice.profile.duration());
+        let mut lengths = self.slices.iter().map(|slice| slice.content.duration());
         let half = lengths.next().unwrap_or_default() / 2;
         let length = lengths.fold(half, Duration::saturating_add);
         self.slices.len() > 1 && self.span.is_some_and(|span| length > span)
@@ -54,17 +52,11 @@ impl Recent {
 }
 
 fn join(sum: &mut Answer, next: &Answer) {
-    if sum.profile.merge(&next.profile).is_err() {
+    if sum.content.append(&next.content).is_err() {
         // Another daemon has taken over, and measures something else.
         return sum.clone_from(next);
     }
-    sum.profile.clear_comments();
-    let (sum, next) = (&mut sum.summary, &next.summary);
-    sum.samples = sum.samples.saturating_add(next.samples);
-    sum.truncated_samples = sum.truncated_samples.saturating_add(next.truncated_samples);
-    Losses::from(next).add_to(sum);
-    sum.pending_binaries.clone_from(&next.pending_binaries);
-    sum.failed_hosts.clone_from(&next.failed_hosts);
+    sum.summary.append(&next.summary);
 }
 
 #[cfg(test)]
@@ -72,7 +64,7 @@ mod tests {
     use std::time::UNIX_EPOCH;
 
     use profd_profile::{ProfileBuilder, SourceLine};
-    use profd_proto::v1::ProfileSummary;
+    use profd_query::Summary;
 
     use super::*;
 
@@ -87,12 +79,14 @@ mod tests {
             let labels = builder.labels(&[]);
             builder.sample(labels, &stack, 1, 1);
             let profile = builder.finish(UNIX_EPOCH + HALF * number, HALF, 1);
-            recent
-                .push(Answer { profile, summary: ProfileSummary { samples: 1, ..<_>::default() } });
+            recent.push(Answer {
+                content: profile,
+                summary: Summary { samples: 1, ..<_>::default() },
+            });
         }
         let sum = recent.sum().unwrap();
-        assert_eq!(sum.summary.samples, sum.profile.total_count());
-        (sum.summary.samples, sum.profile.duration().as_secs())
+        assert_eq!(sum.summary.samples, sum.content.total_count());
+        (sum.summary.samples, sum.content.duration().as_secs())
     }
 
     #[test]

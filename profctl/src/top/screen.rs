@@ -4,13 +4,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use profd_profile::{Criteria, Profile};
+use profd_profile::{Criteria, Order, Profile, Weight};
+use profd_query::Answer;
 
 use super::{page::Page, period::Period, recent::Recent, strip::Strip, theme::Theme};
-use crate::{
-    breakdown::{Amount, Order},
-    daemon::{Answer, Timeline},
-};
+use crate::daemon::Timeline;
 
 /// Which time is on screen.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,7 +46,7 @@ pub(super) struct Screen {
     /// `None` while it is awaited.
     pub(super) shown: Option<Answer>,
     /// The part of it that is in the page's scope.
-    pub(super) amount: Amount,
+    pub(super) amount: Weight,
     pub(super) timeline: Option<(Strip, Timeline)>,
     pub(super) page: Page,
     /// Those that Esc goes back to.
@@ -81,11 +79,11 @@ impl Screen {
             shown: recent.sum(),
             recent,
             when: When::Live,
-            amount: Amount::default(),
+            amount: Weight::default(),
             timeline: None,
             page: Page::default(),
             earlier_pages: Vec::new(),
-            order: Order::Own,
+            order: Order::SelfFirst,
             prompt: None,
             has_help: false,
             message: None,
@@ -153,14 +151,14 @@ impl Screen {
     }
 
     pub(super) fn duration(&self) -> Duration {
-        self.shown.as_ref().map_or(Duration::ZERO, |shown| shown.profile.duration())
+        self.shown.as_ref().map_or(Duration::ZERO, |shown| shown.content.duration())
     }
 
     pub(super) fn refresh(&mut self) {
         if std::mem::take(&mut self.is_stale) {
             let nothing = Profile::empty(self.criteria.profile_type);
-            let profile = self.page.part_of(self.shown.as_ref().map_or(&nothing, |it| &it.profile));
-            self.amount = Amount::of(&profile);
+            let profile = self.page.part_of(self.shown.as_ref().map_or(&nothing, |it| &it.content));
+            self.amount = profile.total();
             self.page.fill(&profile, &self.group_by, self.order);
         }
     }

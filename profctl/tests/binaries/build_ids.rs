@@ -99,8 +99,8 @@ fn a_file_that_was_overwritten_is_not_named_as_the_one_before() {
     scratch.sh("gcc -O2 -g chain.c -o app; gcc -O2 -g chain.c -DVARIANT=1 -o other");
     let (before, after) = (scratch.build_id("app"), scratch.build_id("other"));
     let (cache, source) = (scratch.cache(), Source::open(&scratch.path("app")).unwrap());
-    let layout = cache.layout(&source).unwrap();
+    let module = cache.module_info(&source).unwrap();
     scratch.sh("touch -r app time; cat other > app; touch -r time app");
-    let error = cache.index(&source, &layout).unwrap_err().to_string();
+    let error = cache.index(&source, &module).unwrap_err().to_string();
     assert!(error.contains(&before) && error.contains(&after), "{error}");
 }

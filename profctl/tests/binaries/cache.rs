@@ -10,7 +10,7 @@ use crate::scratch::{SPLIT_APP, names, open_cache, scratch};
 fn warm_list_and_clear() {
     let scratch = scratch!();
     scratch.sh("gcc -O2 -g chain.c -o app; cp app copy");
-    assert_eq!(scratch.sh("profctl cache warm app"), "app: compiled\n");
+    assert_eq!(scratch.sh("profctl cache warm app"), "app: indexed\n");
     assert_eq!(
         scratch.sh("profctl cache warm app copy"),
         "app: already cached\ncopy: already cached\n"
@@ -31,7 +31,7 @@ fn warm_list_and_clear() {
     let run = scratch.run("profctl cache warm chain.c app");
     assert_eq!(
         (run.says("chain.c: it is not an ELF file").code, &*run.stdout),
-        (Some(1), "app: compiled\n")
+        (Some(1), "app: indexed\n")
     );
 }
 
@@ -50,7 +50,7 @@ fn a_corrupt_truncated_or_deleted_entry_is_rebuilt() {
         scratch.sh(&format!("profctl cache warm app; for entry in cache/*; do {damage}; done"));
         assert_eq!(
             scratch.sh("profctl cache warm app app"),
-            "app: compiled\napp: already cached\n",
+            "app: indexed\napp: already cached\n",
             "{damage}"
         );
         scratch.assert_whole_chain("app");
@@ -113,6 +113,6 @@ fn an_index_with_fewer_debug_files_does_not_replace_a_richer_one() {
         &id[2..]
     ));
     let warm = || scratch.sh("profctl cache warm bare --debug-dir debug; profctl cache warm bare");
-    assert_eq!(warm(), "bare: compiled\n".repeat(2));
+    assert_eq!(warm(), "bare: indexed\n".repeat(2));
     assert_eq!(warm(), "bare: already cached\n".repeat(2));
 }

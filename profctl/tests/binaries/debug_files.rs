@@ -164,11 +164,11 @@ fn better_information_replaces_an_index_in_use() {
     scratch.sh(SPLIT_APP);
     scratch.sh("objcopy --add-gnu-debuglink=app.debug bare; mv app.debug full; objcopy --strip-debug full symbols");
     let (cache, source) = (scratch.cache(), Source::open(&scratch.path("bare")).unwrap());
-    let layout = cache.layout(&source).unwrap();
-    let improve = |index| cache.improve(&source, &layout, index).unwrap();
+    let module = cache.module_info(&source).unwrap();
+    let improve = |index| cache.improve(&source, &module, index).unwrap();
     let mark = scratch.address("app", "mark");
 
-    let first = cache.index(&source, &layout).unwrap();
+    let first = cache.index(&source, &module).unwrap();
     assert!(names(&first, mark).is_empty() && improve(&first).is_none());
     scratch.sh("mv symbols app.debug");
     let second = improve(&first).unwrap();

@@ -17,7 +17,9 @@ fn ask(scratch: &Scratch, variables: &str, urls: &str) -> Run {
 #[test]
 fn the_real_server_gives_a_debug_file_and_its_supplement() {
     let scratch = scratch!("debuginfod", "dwz", "unshare", "ip", "curl");
-    if scratch.run("unshare -rn true").code != Some(0) {
+    // In a user namespace, root could not enter another user's home to find `profctl`.
+    let unshare = if rustix::process::geteuid().is_root() { "unshare -n" } else { "unshare -rn" };
+    if scratch.run(&format!("{unshare} true")).code != Some(0) {
         return skip("a network namespace cannot be made");
     }
     scratch.sh(SPLIT_APP);
@@ -35,7 +37,7 @@ fn the_real_server_gives_a_debug_file_and_its_supplement() {
         DEBUGINFOD_URLS=http://127.0.0.1:8002/ profctl symbolize -fips -e bare {mark:x}");
     fs::write(scratch.path("script"), script).unwrap();
     assert_eq!(
-        scratch.sh("timeout 120 unshare -rn bash -eu script"),
+        scratch.sh(&format!("timeout 120 {unshare} bash -eu script")),
         NO_NAME.to_owned() + &whole_chain()
     );
 }

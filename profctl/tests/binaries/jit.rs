@@ -9,17 +9,17 @@ use crate::{
     scratch::{Scratch, names, scratch, skip},
 };
 
-/// The layout must lead from where the code lies in the file to its name.
+/// The module info must lead from where the code lies in the file to its name.
 fn assert_named_by_sections(scratch: &Scratch, file: &str) {
     let sections = Readelf { scratch, file }.sections();
     let text = sections.iter().find(|section| section["name"] == ".text").unwrap();
     let [offset, address, size] =
         ["offset", "address", "size"].map(|key| text[key].as_u64().unwrap());
     let (cache, source) = (scratch.cache(), Source::open(&scratch.path(file)).unwrap());
-    let layout = cache.layout(&source).unwrap();
-    let [code] = layout.code_segments() else { panic!("{:?}", layout.code_segments()) };
+    let module = cache.module_info(&source).unwrap();
+    let [code] = module.code_segments() else { panic!("{:?}", module.code_segments()) };
     assert_eq!(code.address.0 + offset - code.file_offset.0, address);
-    let index = cache.index(&source, &layout).unwrap();
+    let index = cache.index(&source, &module).unwrap();
     for inside in [address, address + size - 1] {
         assert!(matches!(names(&index, inside)[..], [name] if name.contains("hotLoop")), "{file}");
     }

@@ -7,15 +7,16 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use profd_profile::{Profile, ProfileType};
+use profd_profile::{Encoding, Profile, ProfileType};
 use profd_proto::v1::{
     self,
     profiler_service_server::{ProfilerService, ProfilerServiceServer},
     record_response::Event,
 };
-use profd_rpc::server::{
-    Responses,
-    request::{criteria, encode_type, profile_type},
+use profd_query::{Answer, Coverage, LabelFilter, Query, Summary, time};
+use profd_rpc::{
+    server::Responses,
+    wire::{decode, encode},
 };
 use tokio::{
     runtime::Runtime,
@@ -38,8 +39,8 @@ pub(crate) struct Script {
     pub(crate) never_answers: bool,
     /// Profiles end before their last chunk.
     pub(crate) cuts_short: bool,
-    /// It is from before requests had a type.
-    pub(crate) knows_only_cpu: bool,
+    /// It lacks the calls and the encoding that came later.
+    pub(crate) is_first_release: bool,
     /// What summaries say is missing.
     pub(crate) flaws: v1::ProfileSummary,
     pub(crate) status: v1::StatusResponse,
@@ -110,44 +111,64 @@ impl Script {
         self.error.clone().map_or(Ok(request.into_inner()), Err)
     }
 
-    /// The type that it answers with, as a number.
-    fn answers(&self, asked: i32) -> i32 {
-        if self.knows_only_cpu { 0 } else { asked }
+    /// For a call that the first release lacks.
+    async fn admit_new<T>(&self, request: Request<T>) -> Result<T> {
+        if self.is_first_release {
+            Err(Status::unimplemented(""))
+        } else {
+            self.admit(request).await
+        }
     }
 
     /// `cpu`, or the same time of another type.
-    fn of_type(&self, asked: i32, cpu: Profile, matchers: &[v1::Matcher]) -> Profile {
-        let whole = match profile_type(self.answers(asked)).unwrap() {
-            ProfileType::Cpu => cpu,
-            other => {
-                workload::waiting(1, cpu.start().unwrap(), cpu.duration()).into_type(other).unwrap()
-            }
+    fn answer(&self, cpu: Profile, Query { criteria, .. }: &Query, labels: &LabelFilter) -> Answer {
+        let (start, duration) = (cpu.start().unwrap(), cpu.duration());
+        let whole = match criteria.profile_type {
+            ProfileType::CPU => cpu,
+            other => workload::waiting(1, start, duration).into_type(other).unwrap(),
         };
-        whole.selected(&criteria(asked, matchers.to_vec()).unwrap().selector)
+        let selected = whole.selected(&criteria.selector);
+        let mut content =
+            selected.filtered(|_| true, |key| labels.keeps(criteria.profile_type, key));
+        let (flaws, range) = (
+            decode::summary(self.flaws.clone()),
+            time::since_epoch(start)..time::since_epoch(start + duration),
+        );
+        content.set_duration(time::covered(&range, &flaws.coverage.gaps));
+        let coverage = Coverage {
+            range: Some(range),
+            covered: content.duration(),
+            resolution: Some(Duration::from_secs(10)),
+            ..flaws.coverage
+        };
+        let (samples, profile_type) = (content.total_count(), criteria.profile_type);
+        Answer { content, summary: Summary { profile_type, samples, coverage, ..flaws } }
     }
 
-    fn chunks(&self, profile: &Profile, labels: Option<&v1::LabelFilter>) -> Vec<v1::ProfileChunk> {
-        let present =
-            profile.samples().flat_map(|sample| sample.labels().map(|(key, _)| key.to_owned()));
-        let is_dropped =
-            |key: &String| labels.is_some_and(|it| it.names.contains(key) == it.exclude);
-        let pprof =
-            profile.without_labels(&present.filter(is_dropped).collect::<Vec<_>>()).to_pprof();
-        let chunk = |bytes: &[u8]| v1::ProfileChunk { pprof: bytes.to_vec(), summary: None };
-        let mut chunks: Vec<_> = pprof.chunks(CHUNK_BYTES).map(chunk).collect();
-        let start = profile.start().unwrap();
-        chunks.last_mut().unwrap().summary = (!self.cuts_short).then(|| v1::ProfileSummary {
-            range: Some(v1::TimeRange {
-                start: Some(start.into()),
-                end: Some((start + profile.duration()).into()),
-            }),
-            samples: profile.total_count(),
-            resolution: Duration::from_secs(10).try_into().ok(),
-            profile_type: self.answers(encode_type(profile.measure().profile_type().unwrap())),
-            ..self.flaws.clone()
-        });
+    fn chunks(&self, Answer { content, summary }: &Answer) -> Vec<v1::ProfileChunk> {
+        let chunk = |bytes: &[u8]| match bytes.to_vec() {
+            pprof if self.is_first_release => v1::ProfileChunk { pprof, ..<_>::default() },
+            packed => v1::ProfileChunk { packed, ..<_>::default() },
+        };
+        let bytes = if self.is_first_release { content.to_pprof() } else { content.pack() };
+        let mut chunks: Vec<_> = bytes.chunks(CHUNK_BYTES).map(chunk).collect();
+        chunks.last_mut().unwrap().summary = (!self.cuts_short).then(|| encode::summary(summary));
         chunks
     }
+}
+
+impl Service {
+    /// Notes the query as if it had asked for a profile with these labels.
+    fn read(&self, query: &Query, labels: &LabelFilter) -> Answer {
+        let request = encode::query_request(query, labels, Encoding::Packed);
+        let profile = history(request.range);
+        self.requests.lock().unwrap().queries.push(request);
+        self.script.answer(profile, query, labels)
+    }
+}
+
+fn respond<T: Send + 'static>(all: impl IntoIterator<Item = T>) -> Response<Responses<T>> {
+    Response::new(Box::pin(tokio_stream::iter(all.into_iter().map(Ok).collect::<Vec<_>>())))
 }
 
 /// History has `parse` where a recording has `render`.
@@ -161,6 +182,8 @@ fn history(range: Option<v1::TimeRange>) -> Profile {
 #[tonic::async_trait]
 impl ProfilerService for Service {
     type QueryStream = Responses<v1::QueryResponse>;
+    type TableStream = Responses<v1::TableResponse>;
+    type FlameGraphStream = Responses<v1::FlameGraphResponse>;
     type RecordStream = Responses<v1::RecordResponse>;
     type WatchStream = Responses<v1::WatchResponse>;
 
@@ -169,13 +192,50 @@ impl ProfilerService for Service {
         request: Request<v1::QueryRequest>,
     ) -> Result<Response<Self::QueryStream>> {
         let request = self.script.admit(request).await?;
-        self.requests.lock().unwrap().queries.push(request.clone());
-        let profile =
-            self.script.of_type(request.profile_type, history(request.range), &request.matchers);
-        let chunks = self.script.chunks(&profile, request.labels.as_ref());
-        let responses =
-            chunks.into_iter().map(|chunk| Ok(v1::QueryResponse { chunk: Some(chunk) }));
-        Ok(Response::new(Box::pin(tokio_stream::iter(responses))))
+        let query = decode::query(request.range, request.profile_type, request.matchers).unwrap();
+        let chunks = self.script.chunks(&self.read(&query, &decode::label_filter(request.labels)));
+        Ok(respond(chunks.into_iter().map(|chunk| v1::QueryResponse { chunk: Some(chunk) })))
+    }
+
+    async fn table(
+        &self,
+        request: Request<v1::TableRequest>,
+    ) -> Result<Response<Self::TableStream>> {
+        let (query, options) =
+            decode::table_request(self.script.admit_new(request).await?).unwrap();
+        let answer =
+            self.read(&query, &LabelFilter::shown(query.criteria.profile_type, options.labels()));
+        let table = answer.content.table(&options);
+        let overview = encode::overview(&table.overview, &answer.summary, table.omitted);
+        let rows = table.rows.into_iter().map(encode::row).collect();
+        Ok(respond([v1::TableResponse {
+            rows,
+            overview: (!self.script.cuts_short).then_some(overview),
+        }]))
+    }
+
+    async fn flame_graph(
+        &self,
+        request: Request<v1::FlameGraphRequest>,
+    ) -> Result<Response<Self::FlameGraphStream>> {
+        let (query, options) =
+            decode::flame_graph_request(self.script.admit_new(request).await?).unwrap();
+        let roots = ["comm".to_owned()].into_iter().chain(options.group_by.clone());
+        let answer = self.read(&query, &LabelFilter::shown(query.criteria.profile_type, roots));
+        let graph = answer.content.flame_graph(&options);
+        let overview = encode::overview(&graph.overview, &answer.summary, graph.omitted);
+        let frames = graph.tree.nodes().filter_map(encode::frame).collect();
+        let overview = (!self.script.cuts_short).then_some(overview);
+        Ok(respond([v1::FlameGraphResponse { frames, overview }]))
+    }
+
+    async fn coverage(
+        &self,
+        request: Request<v1::CoverageRequest>,
+    ) -> Result<Response<v1::CoverageResponse>> {
+        self.script.admit_new(request).await?;
+        let resolution = Some(Duration::from_secs(10));
+        Ok(Response::new(encode::coverage(Coverage { resolution, ..Coverage::default() })))
     }
 
     async fn record(
@@ -189,20 +249,20 @@ impl ProfilerService for Service {
         tokio::spawn(async move {
             let send = |event| sender.send(Ok(v1::RecordResponse { event: Some(event) }));
             let frequency = request.frequency.max(49);
-            let profile_type = script.answers(request.profile_type);
-            send(Event::Started(v1::RecordingStarted { recording_id: 1, frequency, profile_type }))
-                .await
-                .ok()?;
+            let (profile_type, encoding) =
+                (request.profile_type, if script.is_first_release { 0 } else { request.encoding });
+            let started =
+                v1::RecordingStarted { recording_id: 1, frequency, profile_type, encoding };
+            send(Event::Started(started)).await.ok()?;
+            let query = decode::query(None, profile_type, request.matchers).unwrap();
+            let labels = decode::label_filter(request.labels);
             let length = request.interval.or(request.duration).map(|it| it.try_into().unwrap());
             loop {
                 let start = SystemTime::now();
                 let _ =
                     tokio::time::timeout(length.unwrap_or(Duration::MAX), stop.notified()).await;
                 let profile = workload::machine(("render", 600), start, start.elapsed().unwrap());
-                for chunk in script.chunks(
-                    &script.of_type(profile_type, profile, &request.matchers),
-                    request.labels.as_ref(),
-                ) {
+                for chunk in script.chunks(&script.answer(profile, &query, &labels)) {
                     send(Event::Chunk(chunk)).await.ok()?;
                 }
                 if request.interval.is_none() {
@@ -230,8 +290,8 @@ impl ProfilerService for Service {
         request: Request<v1::ListLabelsRequest>,
     ) -> Result<Response<v1::ListLabelsResponse>> {
         let request = self.script.admit(request).await?;
-        let profile =
-            self.script.of_type(request.profile_type, history(request.range), &request.matchers);
+        let query = decode::query(request.range, request.profile_type, request.matchers).unwrap();
+        let profile = self.script.answer(history(request.range), &query, &LabelFilter::ALL).content;
         let mut entries = Vec::<v1::LabelEntry>::new();
         for sample in profile.samples() {
             for (key, value) in
@@ -240,18 +300,14 @@ impl ProfilerService for Service {
                 let text = if request.label.is_empty() { key } else { value }.to_owned();
                 match entries.iter_mut().find(|entry| entry.text == text) {
                     Some(entry) => entry.nanoseconds += sample.value,
-                    None => entries.push(v1::LabelEntry {
-                        text,
-                        nanoseconds: sample.value,
-                        ..<_>::default()
-                    }),
+                    None => entries.push(v1::LabelEntry { text, nanoseconds: sample.value }),
                 }
             }
         }
         Ok(Response::new(v1::ListLabelsResponse {
             entries,
             omitted: 0,
-            profile_type: self.script.answers(request.profile_type),
+            profile_type: request.profile_type,
             nanoseconds: profile.total_value(),
         }))
     }
@@ -284,10 +340,11 @@ impl ProfilerService for Service {
             series: if request.group_by.is_empty() { Vec::new() } else { groups },
             gaps: self.script.flaws.gaps.clone(),
             lost_samples: (0..steps)
+                .filter(|_| !self.script.is_first_release)
                 .map(|index| u64::from(index == 1) * self.script.flaws.lost_samples)
                 .collect(),
             lost_switches: self.script.flaws.lost_switches,
-            profile_type: self.script.answers(request.profile_type),
+            profile_type: request.profile_type,
         }))
     }
 

@@ -61,15 +61,21 @@ fn every_command_asks_for_the_type() {
 }
 
 #[test]
-fn a_daemon_that_knows_no_types_does_not_pass_off_cpu_time_as_the_answer() {
+fn a_daemon_of_the_first_release_is_named_as_the_one_to_upgrade() {
     let place = Place::new();
-    let _daemon = Fake::with(&place, Script { knows_only_cpu: true, ..Script::default() });
-    for command in
-        ["query --since 1m", "record", "top", "timeline --since 1m", "labels", "diff 2m..1m 1m.."]
-    {
-        place.profctl(&format!("{command} --off-cpu")).fails(1, &["off-CPU time", "upgrade"]);
+    let _daemon = Fake::with(&place, Script { is_first_release: true, ..Script::default() });
+    for command in [
+        "query --since 1m",
+        "query --since 1m -o a.svg",
+        "query --since 1m -o a.pb.gz",
+        "record",
+        "top",
+        "timeline --since 1m",
+        "labels --since 2023-11-14T22:01:00Z",
+        "diff 2m..1m 1m..",
+    ] {
+        place.profctl(command).fails(1, &[&place.target(), "too old", "upgrade the daemon"]);
     }
-    place.profctl("query --since 1m --type cpu").exits(0).prints("parse");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use profd_profile::{Profile, ProfileBuilder, ProfileType, SourceLine};
+use profd_profile::{Profile, ProfileBuilder, ProfileType, SampleType, SourceLine};
 
 use crate::run::Place;
 
@@ -67,7 +67,8 @@ pub(crate) fn waiting(locks: u64, start: SystemTime, duration: Duration) -> Prof
             builder.location(Some(mapping), 1, &[SourceLine::named(name)])
         };
         let stack: Vec<_> = frames.rev().map(locate).collect();
-        let labels = builder.labels(&[("comm", comm), ("state", state)]);
+        let sample_type = if state.is_empty() { SampleType::Cpu } else { SampleType::OffCpu };
+        let labels = builder.series(sample_type, &[("comm", comm), ("state", state)]);
         builder.sample(labels, &stack, count, milliseconds * 1_000_000);
     }
     builder.finish(start, duration, PERIOD)

@@ -3,26 +3,30 @@
 use std::fmt::Write;
 
 use super::{
-    Diff, Normalization, add,
-    noise::{self, Amount},
+    Diff, Normalization,
+    noise::{self, Amounts},
 };
 use crate::{
-    flamegraph::{self, Paint},
+    flamegraph::{self, FlameGraphOptions, Paint},
     folded::{FoldedTooLarge, sum_by_line},
+    index::Set,
+    measure::MICROSECOND,
     model::Profile,
-    profile_type::MICROSECOND,
-    tables::Set,
-    tree::{CallTree, Node, Role},
+    tree::{Node, TreeMerger},
 };
 
 impl Diff {
     /// A flame graph in which red got hotter, blue colder, and grey changed within noise. A frame is
     /// as wide as its two sides together, so that what has vanished is seen too.
     pub fn to_flamegraph(&self, title: &str) -> String {
-        let tree = CallTree::new(self.stacks(), add);
-        let nodes = tree.node_count();
+        let (mut merger, with_process) = (TreeMerger::default(), self.shares_a_process());
+        for (index, side) in self.sides.iter().enumerate() {
+            merger.add(&side.profile, with_process, |sample| self.noise.amounts(index, sample));
+        }
+        let tree = merger.finish(|_| true);
+        let nodes = tree.nodes().len();
         let whole = self.whole();
-        let paint = |node: Node<'_, [Amount; 2]>| {
+        let paint = |node: Node<'_, Amounts>| {
             let change = self.change(node.weight(), nodes);
             let strength = (change.delta() / change.before.max(change.after)).abs();
             #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "0 to 1")]
@@ -39,20 +43,26 @@ impl Diff {
                 detail: format!("{before} to {after}, {percent:+.2}% of the whole{remark}"),
             }
         };
-        let width = |[before, after]: [Amount; 2]| {
+        let width = |Amounts([before, after])| {
             before.value as f64 / self.sides[0].scale + after.value as f64 / self.sides[1].scale
         };
-        flamegraph::draw(&tree, title, width, paint)
+        let (tree, omitted) = flamegraph::prune(tree, width, &FlameGraphOptions::default());
+        flamegraph::draw(&tree, (title, omitted), width, paint)
     }
 
     /// Lines of `stack BEFORE AFTER`, both counted in the samples of the second profile or, for
     /// off-CPU and wall time, in its microseconds.
     pub fn to_folded(&self) -> Result<String, FoldedTooLarge> {
-        let lines = sum_by_line(self.stacks(), add)?;
+        let with_process = self.shares_a_process();
+        let stacks = self.sides.iter().enumerate().flat_map(|(index, side)| {
+            let samples = side.profile.samples();
+            samples.map(move |it| (it.path(with_process), self.noise.amounts(index, &it)))
+        });
+        let lines = sum_by_line(stacks)?;
         let [before, after] = &self.sides;
-        let has_off_cpu = after.profile.measure().has_off_cpu();
-        let unit = if has_off_cpu { MICROSECOND as f64 } else { noise::tick(&after.profile) };
-        Ok(lines.iter().fold(String::new(), |mut text, (stack, values)| {
+        let has_waits = after.profile.measure().has_waits();
+        let unit = if has_waits { MICROSECOND as f64 } else { noise::tick(&after.profile) };
+        Ok(lines.iter().fold(String::new(), |mut text, (stack, Amounts(values))| {
             let scaled = values[0].value as f64 / before.scale * after.scale;
             let [old, new] = [scaled, values[1].value as f64].map(|it| it / unit);
             let _ = writeln!(text, "{stack} {old:.0} {new:.0}");
@@ -71,15 +81,9 @@ impl Diff {
         }
     }
 
-    fn stacks(&self) -> impl Iterator<Item = (impl Iterator<Item = (&str, Role)>, [Amount; 2])> {
-        // Builds that are named apart, such as `app-v1` and `app-v2`, would share no stack.
-        let with_process =
-            !processes(&self.sides[0].profile).is_disjoint(&processes(&self.sides[1].profile));
-        self.sides.iter().enumerate().flat_map(move |(index, side)| {
-            side.profile
-                .samples()
-                .map(move |sample| (sample.path(with_process), self.noise.amounts(index, &sample)))
-        })
+    /// Builds that are named apart, such as `app-v1` and `app-v2`, would share no stack under their names.
+    fn shares_a_process(&self) -> bool {
+        !processes(&self.sides[0].profile).is_disjoint(&processes(&self.sides[1].profile))
     }
 }
 

@@ -1,14 +1,16 @@
 //! What got hotter or colder between two profiles.
 
 mod graph;
-mod names;
 mod noise;
 
-use self::noise::{Amount, Noise};
+use self::noise::{Amount, Amounts, Noise};
 use crate::{
-    model::{Frame, Measure, Profile},
+    forest::{Forest, TreeBuilder},
+    frame::Frame,
+    index::{Map, Set, narrow},
+    measure::Measure,
+    model::Profile,
     profile_type::ProfileType,
-    tables::{Map, Set},
 };
 
 /// What makes two profiles comparable.
@@ -97,7 +99,7 @@ impl Diff {
         after: &Profile,
         normalization: Option<Normalization>,
     ) -> Result<Self, DiffError> {
-        let mut profiles = [before, after].map(Profile::with_stable_names);
+        let mut profiles = [before, after].map(by_function);
         if !Profile::unify(profiles.each_mut()) {
             return Err(DiffError::Measures(before.measure().clone(), after.measure().clone()));
         }
@@ -130,73 +132,85 @@ impl Diff {
 
     /// How the sum of everything changed.
     pub fn whole(&self) -> Change {
-        let mut sums = [Amount::default(); 2];
+        let mut sums = Amounts::default();
         for (index, Side { profile, .. }) in self.sides.iter().enumerate() {
-            profile.samples().for_each(|sample| add(&mut sums, self.noise.amounts(index, &sample)));
+            profile.samples().for_each(|sample| sums += self.noise.amounts(index, &sample));
         }
-        self.change(sums.map(Amount::without_sharing), 1)
+        self.change(Amounts(sums.0.map(Amount::without_sharing)), 1)
     }
 
     /// Every function, told apart by these labels too, in no particular order.
     pub fn functions<'a>(&'a self, labels: &[String]) -> Vec<FunctionChange<'a>> {
-        #[derive(Default)]
-        struct Values {
-            own: [Amount; 2],
-            total: [Amount; 2],
-            /// The side and sample that were counted last, so that recursion counts once.
-            last: Option<(usize, usize)>,
-        }
-        let mut groups = Set::<Vec<&str>>::default();
-        let mut names = Set::default();
-        let mut functions = Map::<_, Values>::default();
+        let labels: Vec<_> = labels.iter().map(String::as_str).collect();
+        let (mut groups, mut names) = (Set::default(), Set::default());
+        let mut name =
+            |frame: &Frame<'a>| narrow(names.insert_full((frame.name, frame.is_kernel())).0);
+        let (mut functions, mut depths) = (Map::<_, Values>::default(), Vec::new());
         for (index, Side { profile, .. }) in self.sides.iter().enumerate() {
-            let mut names_at = Map::<_, Vec<_>>::default();
-            for (number, sample) in profile.samples().enumerate() {
-                let values = labels.iter().map(|key| sample.label(key).unwrap_or_default());
-                let (group, _) = groups.insert_full(values.collect());
-                let amounts = self.noise.amounts(index, &sample);
-                let mut own_location = profile.own_location(&sample);
-                for &location in sample.locations() {
-                    let frames = names_at.entry(location).or_insert_with(|| {
-                        let mut id =
-                            |it: &Frame<'a>| names.insert_full((it.name, it.is_kernel())).0;
-                        profile.frames_at(location).map(|it| (id(&it), it.is_code())).collect()
-                    });
-                    for &(name, is_code) in &*frames {
-                        let is_own = own_location.take_if(|own| *own == location).is_some();
-                        if !is_code && !is_own {
-                            continue;
-                        }
-                        let Values { own, total, last } =
-                            functions.entry((group, name)).or_default();
-                        if last.replace((index, number)) != Some((index, number)) {
-                            add(total, amounts);
-                        }
-                        if is_own {
-                            add(own, amounts);
-                        }
+            let (mut forest, mut builder) = (Forest::default(), TreeBuilder::new(profile));
+            for (values, positions) in profile.groups(&labels) {
+                let (group, _) = groups.insert_full(values);
+                let samples = positions.iter().map(|&position| profile.sample(position));
+                let samples = samples.map(|sample| (sample, self.noise.amounts(index, &sample)));
+                for (sample, amounts) in samples.clone() {
+                    let own = sample.self_location().and_then(|it| profile.frames_at(it).next());
+                    let Some(own) = own else { continue };
+                    let values = functions.entry((group, name(&own))).or_default();
+                    values.own += amounts;
+                    // A marker has a row only where it is all that a stack has.
+                    if !own.is_code() {
+                        values.total += amounts;
                     }
                 }
+                let stacks = samples.map(|(sample, amounts)| (sample.stack, amounts));
+                let root = builder.add_tree(&mut forest, stacks, None, |location, keys| {
+                    let code = profile.frames_at(location).rev().filter(Frame::is_code);
+                    keys.extend(code.map(|frame| name(&frame)));
+                });
+                forest.take_totals(root, &mut depths, |name, amounts| {
+                    functions.entry((group, name)).or_default().total += amounts;
+                });
             }
         }
         let changes = functions.iter().map(|(&(group, name), values)| FunctionChange {
             labels: groups[group].clone(),
-            name: names[name].0,
-            is_kernel: names[name].1,
+            name: names[name as usize].0,
+            is_kernel: names[name as usize].1,
             own: self.change(values.own, functions.len()),
             total: self.change(values.total, functions.len()),
         });
         changes.collect()
     }
 
-    fn change(&self, amounts: [Amount; 2], tests: usize) -> Change {
+    fn change(&self, Amounts(amounts): Amounts, tests: usize) -> Change {
         let [before, after] = [0, 1].map(|it| amounts[it].value as f64 / self.sides[it].scale);
         Change { before, after, is_beyond_noise: self.noise.is_beyond(amounts, tests) }
     }
 }
 
-fn add(sums: &mut [Amount; 2], more: [Amount; 2]) {
-    sums.iter_mut().zip(more).for_each(|(sum, more)| sum.add(more));
+#[derive(Default)]
+struct Values {
+    own: Amounts,
+    total: Amounts,
+}
+
+/// With each frame replaced by its function, so that those of two builds match.
+fn by_function(profile: &Profile) -> Profile {
+    profile.with_locations(|to, frames| {
+        let names: Vec<_> = frames.iter().map(|frame| frame.identity().to_string()).collect();
+        let frames = frames.iter().zip(&names).map(|(frame, name)| Frame {
+            name,
+            function: name,
+            linkage_name: "",
+            file: frame.label_key().unwrap_or_default(),
+            line: 0,
+            start_line: 0,
+            address: 0,
+            is_named: true,
+            ..*frame
+        });
+        Some(to.add_frames(&frames.collect::<Vec<_>>()))
+    })
 }
 
 impl Side {

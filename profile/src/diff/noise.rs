@@ -3,10 +3,13 @@
 //! Ticks are counted. Waits are timed, but where a thread switches often only its total is: how that
 //! is shared among stacks comes from a sample. Such rows have the label [`NS_PER_SAMPLE`].
 
+use std::ops::AddAssign;
+
 use crate::{
+    index::Map,
     labels::NS_PER_SAMPLE,
     model::{Profile, Sample},
-    tables::{LabelsId, Map},
+    tables::SeriesId,
 };
 
 /// How often a comparison of two like profiles may show any change at all beyond noise.
@@ -19,7 +22,7 @@ const WAIT_PERIOD: f64 = 1e6;
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Amount {
     pub value: u64,
-    off_cpu: u64,
+    waited: u64,
     sampled: Sampled,
     /// The most that a drawn wait typically stands for in any process that has these stacks, on
     /// either side. More of them may be among the waits that were not drawn.
@@ -46,8 +49,8 @@ struct Side {
     /// The mean value of a sample that is no wait.
     tick: f64,
     sampled: Sampled,
-    /// Only for labels of off-CPU time.
-    periods: Map<LabelsId, Periods>,
+    /// Only for series of waits.
+    periods: Map<SeriesId, Periods>,
 }
 
 /// What a drawn wait stands for, or 0 if there is none.
@@ -58,17 +61,27 @@ struct Periods {
     of_process: [f64; 2],
 }
 
+/// An amount on each side.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Amounts(pub [Amount; 2]);
+
+impl AddAssign for Amounts {
+    fn add_assign(&mut self, more: Self) {
+        self.0.iter_mut().zip(more.0).for_each(|(sum, more)| sum.add(more));
+    }
+}
+
 impl Amount {
-    pub(super) fn add(&mut self, other: Self) {
+    fn add(&mut self, other: Self) {
         self.value = self.value.saturating_add(other.value);
-        self.off_cpu = self.off_cpu.saturating_add(other.off_cpu);
+        self.waited = self.waited.saturating_add(other.waited);
         self.sampled.add(other.sampled);
         self.process_period = self.process_period.max(other.process_period);
     }
 
     /// For the sum of whole threads, which is exact however it was shared among their stacks.
     pub(super) fn without_sharing(self) -> Self {
-        Self { value: self.value, off_cpu: self.off_cpu, ..Self::default() }
+        Self { value: self.value, waited: self.waited, ..Self::default() }
     }
 }
 
@@ -111,8 +124,7 @@ impl Noise {
         let own = |sample: &Sample<'_>| {
             sample.label(NS_PER_SAMPLE).and_then(|it| it.parse::<u64>().ok()).unwrap_or(0) as f64
         };
-        let waits =
-            |side: usize| profiles[side].samples().filter(move |it| profiles[side].is_off_cpu(it));
+        let waits = |side: usize| profiles[side].samples().filter(Sample::is_wait);
         let (mut processes, mut totals) =
             (Map::<_, [Sampled; 2]>::default(), [Sampled::default(); 2]);
         for (side, total) in totals.iter_mut().enumerate() {
@@ -125,7 +137,7 @@ impl Noise {
         let side = |side: usize| {
             let mut periods = Map::default();
             for sample in waits(side) {
-                periods.entry(sample.labels).or_insert_with(|| Periods {
+                periods.entry(sample.series).or_insert_with(|| Periods {
                     own: own(&sample),
                     of_process: processes[&sample.label("comm")].map(Sampled::period),
                 });
@@ -136,17 +148,17 @@ impl Noise {
     }
 
     /// What a sample of the profile on `side` adds to both sides.
-    pub(super) fn amounts(&self, side: usize, sample: &Sample<'_>) -> [Amount; 2] {
+    pub(super) fn amounts(&self, side: usize, sample: &Sample<'_>) -> Amounts {
         let mut amounts = [Amount::default(); 2];
-        if let Some(periods) = self.sides[side].periods.get(&sample.labels) {
+        if let Some(periods) = self.sides[side].periods.get(&sample.series) {
             amounts = periods
                 .of_process
                 .map(|process_period| Amount { process_period, ..Amount::default() });
-            amounts[side].off_cpu = sample.value;
+            amounts[side].waited = sample.value;
             amounts[side].sampled = Sampled::new(sample.value, periods.own);
         }
         amounts[side].value = sample.value;
-        amounts
+        Amounts(amounts)
     }
 
     /// Whether two amounts are too far apart to be chance, given that this is one of `tests` such
@@ -159,8 +171,8 @@ impl Noise {
         let scaled = |part: fn(Amount) -> u64| {
             [0, 1].map(|side| part(amounts[side]) as f64 / self.sides[side].scale)
         };
-        let (values, off_cpu) = (scaled(|it| it.value), scaled(|it| it.off_cpu));
-        let waiting = (off_cpu[0] + off_cpu[1]) / (values[0] + values[1]);
+        let (values, waited) = (scaled(|it| it.value), scaled(|it| it.waited));
+        let waiting = (waited[0] + waited[1]) / (values[0] + values[1]);
         let periods =
             self.sides.each_ref().map(|side| (1.0 - waiting) * side.tick + waiting * WAIT_PERIOD);
         let counts = [0, 1].map(|side| amounts[side].value as f64 / periods[side]);
@@ -188,12 +200,12 @@ impl Noise {
 
 /// The mean value of a sample that is no wait.
 pub(super) fn tick(profile: &Profile) -> f64 {
-    let ticks = profile.samples().filter(|sample| !profile.is_off_cpu(sample));
+    let ticks = profile.samples().filter(|sample| !sample.is_wait());
     let (count, value) = ticks
         .fold((0.0, 0.0), |(count, value), it| (count + it.count as f64, value + it.value as f64));
     let mean =
         if count > 0.0 && value > 0.0 { value / count } else { profile.period().max(1) as f64 };
-    if profile.measure().has_off_cpu() { mean.max(WAIT_PERIOD) } else { mean }
+    if profile.measure().has_waits() { mean.max(WAIT_PERIOD) } else { mean }
 }
 
 /// How much of `rest` may really belong to `part`. Their sum is exact, so that takes too few draws of

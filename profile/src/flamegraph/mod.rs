@@ -1,168 +1,141 @@
-//! Flame graphs as self-contained SVG. They hang from the top, because whole stacks are deep and
-//! would push the roots out of sight.
+//! Flame graphs: call trees without the frames that are too narrow to see.
 
-use std::{
-    fmt::Write,
-    hash::{DefaultHasher, Hash, Hasher},
-    time::Duration,
-};
+mod svg;
 
+use std::{borrow::Cow, time::Duration};
+
+pub(crate) use self::svg::{Paint, draw};
 use crate::{
-    folded::fraction,
-    model::{Measure, Profile},
-    tables::Weight,
-    text::printable,
-    tree::{CallTree, Node, Role},
+    measure::{Measure, fraction},
+    model::Profile,
+    overview::Overview,
+    tree::{CallTree, Node, TreeMerger},
+    weight::Weight,
 };
 
-/// The width in pixels where scripts do not run. Where they do, the graph fills the window.
-const WIDTH: f64 = 1200.0;
-const CHARACTER_WIDTH: f64 = 7.3;
-const ROW_HEIGHT: usize = 17;
-const BAR_HEIGHT: usize = 64;
-/// As a share of the whole. Narrower frames would make the file huge.
-const NARROWEST: f64 = 1e-4;
-/// With these, a file has about 10 MB unless its names are long. A browser opens that in seconds.
+/// With these, an SVG file has about 10 MB unless its names are long. A browser opens that in seconds.
 const MAX_FRAMES: usize = 50_000;
 const MAX_NAME_CHARACTERS: usize = 1000;
 const MAX_NAME_BYTES: usize = 16 << 20;
 
-/// How a frame looks.
-pub(crate) struct Paint {
-    pub(crate) colour: [u8; 3],
-    /// Its numbers, which must hold no bracket.
-    pub(crate) detail: String,
+/// Which flame graph is wanted.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FlameGraphOptions {
+    /// The labels at the root of the stacks, the first outermost.
+    pub group_by: Vec<String>,
+    /// Frames with a smaller share of the whole are left out.
+    pub min_share: f64,
+    /// Past this many, the narrowest are left out. More than the default count as that.
+    pub max_frames: usize,
+}
+
+impl Default for FlameGraphOptions {
+    fn default() -> Self {
+        Self { group_by: Vec::new(), min_share: 1e-4, max_frames: MAX_FRAMES }
+    }
+}
+
+/// The widest frames of a profile.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FlameGraph {
+    /// Of the whole profile.
+    pub overview: Overview,
+    /// Long names are cut.
+    pub tree: CallTree,
+    /// The frames that were wide enough, and left out for their number.
+    pub omitted: usize,
 }
 
 impl Profile {
-    /// A searchable, zoomable flame graph.
+    /// Its stacks under their processes' names.
+    pub fn flame_graph(&self, options: &FlameGraphOptions) -> FlameGraph {
+        let grouped = match &options.group_by[..] {
+            [] => Cow::Borrowed(self),
+            keys => Cow::Owned(self.grouped_by(keys)),
+        };
+        let (overview, mut merger) = (self.overview(), TreeMerger::default());
+        merger.add(&grouped, true, crate::model::Sample::weight);
+        let least = options.min_share * overview.total.value as f64;
+        let wide = merger.finish(|weight: Weight| weight.value as f64 >= least);
+        let (tree, omitted) = prune(wide, |weight| weight.value as f64, options);
+        FlameGraph { overview, tree, omitted }
+    }
+
+    /// Its default [`FlameGraph`] as SVG.
     pub fn to_flamegraph(&self, title: &str) -> String {
-        let stacks = self.samples().map(|sample| (sample.path(true), sample.weight()));
-        let tree = CallTree::new(stacks, Weight::add);
-        let whole = tree.root().weight().value.max(1) as f64;
-        let paint = |node: Node<'_, Weight>| {
+        self.flame_graph(&FlameGraphOptions::default()).to_svg(title)
+    }
+}
+
+impl FlameGraph {
+    /// A self-contained file that can be searched and zoomed.
+    pub fn to_svg(&self, title: &str) -> String {
+        let whole = self.tree.root().weight().value.max(1) as f64;
+        let paint = |node: Node<'_>| {
             let Weight { count, value } = node.weight();
-            let amount = match self.measure() {
-                Measure::Other { unit, .. } => format!("{value} {}", unit.replace(['(', ')'], "")),
-                Measure::OffCpu | Measure::Wall => format!("{:.2?}", Duration::from_nanos(value)),
+            let amount = match &self.overview.measure {
+                Measure::Of(own) if own.has_waits() => {
+                    format!("{:.2?}", Duration::from_nanos(value))
+                }
                 Measure::Fractions => format!("{} samples", fraction(value)),
-                Measure::Cpu | Measure::Samples => format!("{count} samples"),
+                &Measure::CPU | Measure::Samples => format!("{count} samples"),
+                other => format!("{value} {}", other.name_and_unit().1.replace(['(', ')'], "")),
             };
             let detail = format!("{amount}, {:.2}%", 100.0 * value as f64 / whole);
             Paint { colour: node.role().colour(node.name()), detail }
         };
-        draw(&tree, title, |weight| weight.value as f64, paint)
+        draw(&self.tree, (title, self.omitted), |weight| weight.value as f64, paint)
     }
 }
 
-impl Role {
-    /// Red, green and blue for a flame graph: warm for user code, blue for the kernel and grey for
-    /// the rest. A name always gets the same shade.
-    pub fn colour(self, name: &str) -> [u8; 3] {
-        let mut hasher = DefaultHasher::new();
-        name.hash(&mut hasher);
-        let [a, b, ..] = hasher.finish().to_le_bytes();
-        match self {
-            Self::User => [235 + a % 20, 125 + b % 95, 65 + a % 35],
-            Self::Kernel => [115 + a % 45, 175 + b % 35, 240],
-            Self::Marker => [195 + a % 20; 3],
+/// Leaves the frames that the options allow, and says how many wide enough ones it took out.
+pub(crate) fn prune<W: Copy>(
+    tree: CallTree<W>,
+    width: impl Fn(W) -> f64,
+    options: &FlameGraphOptions,
+) -> (CallTree<W>, usize) {
+    let least = options.min_share * width(tree.root().weight());
+    let mut wide: Vec<_> = tree.nodes().filter(|node| width(node.weight()) >= least).collect();
+    let most = options.max_frames.min(MAX_FRAMES);
+    let bytes = |node: &Node<'_, W>| svg::escaped_bytes(shortened(node.name()));
+    let is_short = |node: &Node<'_, W>| node.name().len() <= MAX_NAME_CHARACTERS;
+    if wide.len() == tree.nodes().len()
+        && wide.len() <= most
+        && wide.iter().all(is_short)
+        && wide.iter().map(bytes).sum::<usize>() <= MAX_NAME_BYTES
+    {
+        return (tree, 0);
+    }
+    // No frame is wider than its parent, and among equally wide ones the shallow come first.
+    let mut depths = vec![0_u32; tree.nodes().len()];
+    for node in tree.nodes() {
+        depths[node.position as usize] =
+            node.parent().map_or(0, |it| depths[it.position as usize] + 1);
+    }
+    wide.sort_by(|one, other| {
+        let [its_depth, other_depth] = [one, other].map(|it| depths[it.position as usize]);
+        width(other.weight()).total_cmp(&width(one.weight())).then(its_depth.cmp(&other_depth))
+    });
+    let (mut is_kept, mut name_bytes) = (vec![false; depths.len()], 0);
+    for node in wide.iter().take(most) {
+        name_bytes += bytes(node);
+        is_kept[node.position as usize] = name_bytes <= MAX_NAME_BYTES;
+    }
+    let (mut kept, mut positions) = (CallTree::new(tree.root().weight()), vec![None; depths.len()]);
+    positions[0] = Some(0);
+    for node in tree.nodes().filter(|node| is_kept[node.position as usize]) {
+        if let Some(parent) = node.parent().and_then(|it| positions[it.position as usize]) {
+            let copy = kept.push(parent, shortened(node.name()), node.role(), node.weight());
+            positions[node.position as usize] = Some(copy);
         }
     }
-}
-
-pub(crate) fn draw<W: Copy + Default>(
-    tree: &CallTree<W>,
-    title: &str,
-    width: impl Fn(W) -> f64,
-    paint: impl Fn(Node<'_, W>) -> Paint,
-) -> String {
-    let whole = width(tree.root().weight());
-    let share = |weight| if whole > 0.0 { width(weight) / whole } else { 1.0 };
-    let mut frames: Vec<_> = tree.root().layout(share, NARROWEST).collect();
-    let title = match keep_widest(&mut frames, share) {
-        0 => title.to_owned(),
-        left_out => format!("{title} ({left_out} narrow frames are left out)"),
-    };
-    let rows = 1 + frames.iter().map(|&(_, depth, _)| depth).max().unwrap_or(0);
-    let height = BAR_HEIGHT + rows * ROW_HEIGHT + 8;
-    let mut svg = format!(
-        r##"<?xml version="1.0" encoding="UTF-8"?>
-<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" font-family="monospace" font-size="12">
-<style>#frames g, #search, #unzoom {{ cursor: pointer }} #frames g:hover rect {{ stroke: #000 }} .hidden {{ display: none }} .ancestor {{ opacity: 0.55 }} .match rect {{ fill: #e070f0 }}</style>
-<rect width="100%" height="100%" fill="#fff"/>
-<svg id="frames" x="1%" width="98%">
-"##
-    );
-    for (node, depth, left) in frames {
-        let Paint { colour: [red, green, blue], detail } = paint(node);
-        let (name, share) = (printable(shortened(node.name())), share(node.weight()));
-        let y = BAR_HEIGHT + depth * ROW_HEIGHT;
-        let _ = writeln!(
-            svg,
-            r##"<g><title>{} ({})</title><rect x="{x:.5}%" y="{y}" width="{:.5}%" height="16" rx="2" fill="#{red:02x}{green:02x}{blue:02x}"/><text x="{x:.5}%" dx="3" y="{}">{}</text></g>"##,
-            markup(&name),
-            markup(&detail),
-            100.0 * share,
-            y + 12,
-            markup(&fitted(&name, 0.98 * WIDTH * share)),
-            x = 100.0 * left,
-        );
-    }
-    let _ = write!(
-        svg,
-        r##"</svg>
-<g id="bar"><rect width="100%" height="60" fill="#fff"/>
-<text x="50%" y="18" text-anchor="middle" font-size="14">{}</text>
-<text id="unzoom" class="hidden" x="1%" y="36" fill="#05b">Reset zoom</text>
-<text id="matched" x="50%" y="36" text-anchor="middle"/>
-<text id="search" class="hidden" x="99%" y="36" text-anchor="end" fill="#05b">Search</text>
-<text id="details" x="1%" y="54"/></g>
-<script><![CDATA[
-const CHARACTER_WIDTH = {CHARACTER_WIDTH};
-{}]]></script>
-</svg>
-"##,
-        markup(&title),
-        include_str!("script.js"),
-    );
-    svg
-}
-
-/// Leaves as many frames as a file may have, and says how many it took out.
-fn keep_widest<W: Copy>(
-    frames: &mut Vec<(Node<'_, W>, usize, f64)>,
-    share: impl Fn(W) -> f64,
-) -> usize {
-    // No frame is wider than its parent, so each comes after that one.
-    let mut ranked: Vec<_> = (0..frames.len()).collect();
-    ranked.sort_by(|&one, &other| {
-        let [(one, its_depth, _), (other, other_depth, _)] = [frames[one], frames[other]];
-        share(other.weight()).total_cmp(&share(one.weight())).then(its_depth.cmp(&other_depth))
-    });
-    let (mut is_kept, mut bytes) = (vec![false; frames.len()], 0);
-    for place in ranked.into_iter().take(MAX_FRAMES) {
-        bytes += markup(shortened(frames[place].0.name())).len();
-        is_kept[place] = bytes <= MAX_NAME_BYTES;
-    }
-    let mut is_kept = is_kept.into_iter();
-    frames.extract_if(.., |_| is_kept.next() == Some(false)).count()
+    let omitted = wide.len().saturating_sub(kept.nodes().len());
+    (kept, omitted)
 }
 
 fn shortened(name: &str) -> &str {
-    name.char_indices().nth(MAX_NAME_CHARACTERS).map_or(name, |(end, _)| &name[..end])
-}
-
-/// As much of `name` as fits. The script does the same after a zoom.
-fn fitted(name: &str, pixels: f64) -> String {
-    let fits = |count: usize| count as f64 * CHARACTER_WIDTH <= pixels - 4.0;
-    if fits(name.chars().count()) {
-        return name.to_owned();
+    match name.len() {
+        ..=MAX_NAME_CHARACTERS => name,
+        _ => name.char_indices().nth(MAX_NAME_CHARACTERS).map_or(name, |(end, _)| &name[..end]),
     }
-    let kept = name.chars().zip(2..).take_while(|&(_, count)| fits(count) && fits(3));
-    let kept: String = kept.map(|(character, _)| character).collect();
-    if kept.is_empty() { kept } else { kept + "…" }
-}
-
-fn markup(text: &str) -> String {
-    printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }

@@ -7,26 +7,28 @@ use std::{
 };
 
 use flate2::read::MultiGzDecoder;
-use prost::{Message, bytes::Bytes};
-
-use super::{
-    KERNEL_COMMENT,
-    error::PprofError,
-    limits::{Expansion, Size, TREE, UNPACKED},
-    wire,
+use prost::{
+    Message,
+    bytes::Bytes,
+    encoding::{DecodeContext, decode_key, skip_field},
 };
+
+use super::{KERNEL_COMMENT, error::PprofError, wire};
 use crate::{
-    model::{self, AddressKind, Header, Measure, SourceLine},
-    tables::{Map, Set, Weight, address_name, narrow},
+    frame::{self, AddressKind, SourceLine, address_name},
+    index::{Map, Set, narrow},
+    limits::{COMMENTS, Expansion, ONE_ENTRY, Size, TREE, UNPACKED},
+    measure::Measure,
+    model::Header,
+    weight::Weight,
 };
 
 /// Labels take this much less memory than other entries.
 const LABELS_FOR_AN_ENTRY: usize = 2;
 
-/// A pprof file that has been read and checked, so that adding it to a profile cannot fail midway.
-/// Several threads can parse while one [merges](crate::Profile::merge_pprof).
+/// A pprof file that has been read and checked.
 #[derive(Default)]
-pub struct Pprof {
+pub(super) struct Pprof {
     pub(super) header: Header,
     pub(super) strings: Vec<String>,
     pub(super) mappings: Vec<Mapping>,
@@ -74,23 +76,13 @@ pub(super) struct Sample {
 
 impl Pprof {
     /// It may be gzipped.
-    pub fn parse(bytes: &[u8]) -> Result<Self, PprofError> {
+    pub(super) fn parse(bytes: &[u8]) -> Result<Self, PprofError> {
         let message = unpack(bytes)?;
-        let expansion = Expansion::of_lists(&message)?;
+        let expansion = count_entries(&message)?;
         let file = wire::Profile::decode(Bytes::from(message)).map_err(PprofError::Protobuf)?;
         let strings = file.strings.iter().map(|text| String::from_utf8_lossy(text).into_owned());
         let out = Self { strings: strings.collect(), ..Self::default() };
         Decoder { file: &file, out, expansion }.decode()
-    }
-
-    /// How many samples it lists.
-    pub fn stacks(&self) -> usize {
-        self.samples.len()
-    }
-
-    /// The time that it spans, or zero if that is not known.
-    pub fn duration(&self) -> Duration {
-        self.header.duration
     }
 
     /// How many frames a tree of callers for each set of labels would have.
@@ -121,6 +113,25 @@ impl Pprof {
     }
 }
 
+/// Counts the entries of a message's lists, without decoding them.
+fn count_entries(mut message: &[u8]) -> Result<Expansion, PprofError> {
+    let (mut expansion, mut comment_bytes) = (Expansion::default(), 0);
+    while !message.is_empty() {
+        let (tag, kind) = decode_key(&mut message).map_err(PprofError::Protobuf)?;
+        let before = message.len();
+        skip_field(kind, tag, &mut message, DecodeContext::default())
+            .map_err(PprofError::Protobuf)?;
+        let bytes = (before - message.len()) as u64;
+        if tag == wire::PROFILE_COMMENTS {
+            comment_bytes += bytes;
+            COMMENTS.check(comment_bytes)?;
+        }
+        ONE_ENTRY.check(bytes)?;
+        expansion.add_entries(1)?;
+    }
+    Ok(expansion)
+}
+
 fn unpack(bytes: &[u8]) -> Result<Vec<u8>, PprofError> {
     if !bytes.starts_with(&[0x1f, 0x8b]) {
         return Ok(bytes.to_vec());
@@ -130,7 +141,8 @@ fn unpack(bytes: &[u8]) -> Result<Vec<u8>, PprofError> {
         .take(UNPACKED.0 + 1)
         .read_to_end(&mut unpacked)
         .map_err(PprofError::Gzip)?;
-    UNPACKED.check(unpacked.len() as u64).map(|()| unpacked)
+    UNPACKED.check(unpacked.len() as u64)?;
+    Ok(unpacked)
 }
 
 /// Which of a sample's values are read.
@@ -274,12 +286,12 @@ impl Decoder<'_> {
         let period_fits =
             self.file.period_type.is_some_and(|it| self.measure(it).is_ok_and(|it| it == measure));
         let has_parts = (self.file.sample_types.iter())
-            .any(|&it| self.measure(it).is_ok_and(|it| it == Measure::OffCpu));
-        let is_wall = has_parts && measure.name_and_unit() == Measure::Wall.name_and_unit();
+            .any(|&it| self.measure(it).is_ok_and(|it| it == Measure::OFF_CPU));
+        let is_wall = has_parts && measure.name_and_unit() == Measure::WALL.name_and_unit();
         let shown =
             self.comments()?.into_iter().filter(|comment| !comment.starts_with(KERNEL_COMMENT));
         Ok(Header {
-            measure: if is_wall { Measure::Wall } else { measure },
+            measure: if is_wall { Measure::WALL } else { measure },
             start: (self.file.start_nanoseconds > 0)
                 .then(|| UNIX_EPOCH + nanoseconds(self.file.start_nanoseconds)),
             duration: nanoseconds(self.file.duration_nanoseconds),
@@ -349,9 +361,11 @@ impl Decoder<'_> {
         let line = self.out.source_line(line);
         let mapping = mapping.map(|place| {
             let Mapping { path, is_kernel, addresses, .. } = self.out.mappings[place];
-            model::Mapping { path: self.out.text(path), build_id: "", is_kernel, addresses }
+            frame::Mapping { path: self.out.text(path), build_id: "", is_kernel, addresses }
         });
-        line.file.is_empty() && line == SourceLine::named(&address_name(mapping, address))
+        // A runtime's frame has a mapping only in pprof.
+        let states = |mapping| line == SourceLine::named(&address_name(mapping, address));
+        line.file.is_empty() && (states(mapping) || (address == 0 && states(None)))
     }
 
     fn line(&self, line: &wire::Line, functions: &Ids) -> Result<Source, PprofError> {

@@ -1,6 +1,11 @@
 //! Writing pprof.
 
-use std::{borrow::Cow, io::Write, mem::take, time::UNIX_EPOCH};
+use std::{
+    borrow::Cow,
+    io::Write,
+    mem::{replace, take},
+    time::UNIX_EPOCH,
+};
 
 use flate2::{Compression, write::GzEncoder};
 use prost::{
@@ -8,24 +13,30 @@ use prost::{
     encoding::{WireType, encode_key, encode_varint, message},
 };
 
-use super::{KERNEL_COMMENT, wire};
+use super::{KERNEL_COMMENT, LABEL_FILE, wire};
 use crate::{
-    model::{AddressKind, Measure, Profile, Sample},
-    tables::{
-        LabelsId, Map, MappingId, Set, StoredLine, StoredLocation, StringId, Tables, Weight, narrow,
-    },
+    frame::{AddressKind, Mapping},
+    frame_kind::FrameKind,
+    index::{Map, Set, narrow},
+    locations::{LocationId, MappingId, Position, StoredLine},
+    measure::Measure,
+    model::{Profile, Sample},
+    sample_type::SampleType,
+    strings::StringId,
+    tables::{SeriesId, Tables},
+    weight::Weight,
 };
 
 const BUFFER_BYTES: usize = 64 << 10;
 const IN_MEMORY: &str = "writing to memory cannot fail";
 
 /// Compresses as it goes, so that the plain file is never held whole.
-struct Outlet {
+struct GzipWriter {
     buffer: Vec<u8>,
     gzip: GzEncoder<Vec<u8>>,
 }
 
-impl Outlet {
+impl GzipWriter {
     fn after(earlier: Vec<u8>) -> Self {
         Self { buffer: Vec::new(), gzip: GzEncoder::new(earlier, Compression::fast()) }
     }
@@ -79,15 +90,15 @@ impl PprofWriter {
 
     fn write<'a>(&mut self, part: &'a Profile, mut encoder: Encoder<'a>) {
         if let Some(main) = part.main_mapping() {
-            encoder.mapping(main);
+            encoder.mapping(Module::Binary(main));
         }
-        let (numbering, mut file) = (encoder.number(part), Outlet::after(take(&mut self.file)));
+        let (numbering, mut file) = (encoder.number(part), GzipWriter::after(take(&mut self.file)));
         part.write_samples(&numbering, &mut file);
         self.written.functions += encoder.write_locations(&numbering, &mut file);
         encoder.write_the_rest(&mut file);
         self.written.strings += narrow(encoder.strings.len());
         self.written.mappings += encoder.mappings.len() as u64;
-        self.written.locations += narrow(numbering.locations(&part.tables).count());
+        self.written.locations += narrow(numbering.locations().count());
         self.file = file.finish();
     }
 }
@@ -99,7 +110,7 @@ impl Profile {
     }
 
     /// Those of one stack are written together, which makes a fleet's file far smaller.
-    fn write_samples(&self, numbering: &Numbering, file: &mut Outlet) {
+    fn write_samples(&self, numbering: &Numbering, file: &mut GzipWriter) {
         let samples = &self.tables.samples;
         let mut order: Vec<_> = samples.keys().map(|&(_, stack)| stack).zip(0_u32..).collect();
         order.sort_unstable();
@@ -107,7 +118,7 @@ impl Profile {
         for same in order.chunk_by(|one, next| one.0 == next.0) {
             stack.clear();
             numbers.clear();
-            for location in self.tables.stack(same[0].0) {
+            for location in self.tables.stacks.locations(same[0].0) {
                 encode_varint(numbering.locations[location.0 as usize].into(), &mut numbers);
             }
             put_field(&mut stack, wire::SAMPLE_LOCATION_IDS, &[&numbers]);
@@ -116,15 +127,11 @@ impl Profile {
             {
                 values.clear();
                 numbers.clear();
-                let (Weight { count, value }, (labels, is_off_cpu)) =
+                let (Weight { count, value }, (labels, sample_type)) =
                     (*weight, &numbering.labels[labels]);
-                let columns: &[u64] = match self.measure() {
-                    Measure::Samples => &[value],
-                    Measure::Wall if *is_off_cpu => &[count, 0, value, value],
-                    Measure::Wall => &[count, value, 0, value],
-                    _ => &[count, value],
-                };
-                for &value in columns {
+                let count = (*self.measure() != Measure::Samples).then_some(count);
+                let parts = parts(self).map(|part| if part == *sample_type { value } else { 0 });
+                for value in count.into_iter().chain(parts).chain([value]) {
                     encode_varint(clamp(value).cast_unsigned(), &mut numbers);
                 }
                 put_field(&mut values, wire::SAMPLE_VALUES, &[&numbers]);
@@ -137,9 +144,8 @@ impl Profile {
     /// The binary at the root of the heaviest stack. pprof tools take the first mapping for it.
     fn main_mapping(&self) -> Option<MappingId> {
         let root = |sample: &Sample<'_>| {
-            let places = sample.locations().iter();
-            let mut mappings = places.filter_map(|&id| self.tables.location(id).mapping);
-            mappings.rfind(|&id| !self.tables.mapping(id).is_kernel)
+            let positions = sample.locations().map(|id| self.tables.locations.position(id));
+            positions.filter(|it| it.kind == FrameKind::Native).filter_map(|it| it.mapping).last()
         };
         let mut heaviest = (0, None);
         for sample in self.samples() {
@@ -150,6 +156,26 @@ impl Profile {
             }
         }
         heaviest.1
+    }
+}
+
+/// The sample types that have a column beside their sum.
+fn parts(profile: &Profile) -> impl Iterator<Item = SampleType> {
+    let own_type = profile.measure().profile_type();
+    let parts = own_type.map(crate::ProfileType::parts).filter(|parts| parts.iter().count() > 1);
+    parts.unwrap_or_default().iter()
+}
+
+/// What a mapping in the file stands for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Module {
+    Binary(MappingId),
+    Runtime(&'static str),
+}
+
+impl Module {
+    fn of(position: Position) -> Option<Self> {
+        position.mapping.map(Self::Binary).or(position.kind.module().map(Self::Runtime))
     }
 }
 
@@ -170,14 +196,14 @@ fn put_field(out: &mut Vec<u8>, tag: u32, parts: &[&[u8]]) {
 struct Numbering {
     /// By `LocationId`; 0 for those that no sample has.
     locations: Vec<u32>,
-    /// Each as the fields of a sample, and whether that is time off a CPU.
-    labels: Map<LabelsId, (Vec<u8>, bool)>,
+    /// Each as the fields of a sample, and its type.
+    labels: Map<SeriesId, (Vec<u8>, SampleType)>,
 }
 
 impl Numbering {
-    fn locations<'a>(&self, tables: &'a Tables) -> impl Iterator<Item = (u64, &'a StoredLocation)> {
+    fn locations(&self) -> impl Iterator<Item = (u64, LocationId)> {
         let ids = self.locations.iter().copied().map(u64::from);
-        ids.zip(&tables.locations).filter(|&(id, _)| id != 0)
+        ids.zip((0..).map(LocationId)).filter(|&(id, _)| id != 0)
     }
 }
 
@@ -186,10 +212,12 @@ struct Encoder<'a> {
     tables: &'a Tables,
     earlier: Written,
     out: wire::Profile,
-    strings: Vec<Cow<'a, str>>,
-    mappings: Set<MappingId>,
+    strings: Set<Cow<'a, str>>,
+    mappings: Set<Module>,
     /// By `StringId`; 0 until it is in `strings`.
-    string_ids: Vec<u32>,
+    string_ids: Vec<u64>,
+    /// The file that stands for each label's key.
+    label_files: Map<StringId, u64>,
 }
 
 impl<'a> Encoder<'a> {
@@ -198,23 +226,28 @@ impl<'a> Encoder<'a> {
             tables,
             earlier,
             out: wire::Profile::default(),
-            strings: Vec::from_iter((earlier.strings == 0).then_some(Cow::Borrowed(""))),
+            strings: Set::from_iter((earlier.strings == 0).then_some(Cow::Borrowed(""))),
             mappings: Set::default(),
-            string_ids: vec![0; tables.strings.len()],
+            string_ids: vec![0; tables.locations.strings.len()],
+            label_files: Map::default(),
         }
     }
 
     fn number(&mut self, profile: &'a Profile) -> Numbering {
         let mut locations = vec![0; self.tables.locations.len()];
-        // A stack is only there if a sample has it.
-        for location in self.tables.stacks.iter().flatten() {
-            locations[location.0 as usize] = 1;
+        let mut is_seen = vec![false; self.tables.stacks.len()];
+        for mut stack in profile.samples().map(|sample| sample.stack) {
+            while !replace(&mut is_seen[stack.0 as usize], true)
+                && let Some(leaf) = self.tables.stacks.leaf(stack)
+            {
+                (locations[leaf.location.0 as usize], stack) = (1, leaf.caller);
+            }
         }
         let mut labels = Map::default();
         for sample in profile.samples() {
             labels
-                .entry(sample.labels)
-                .or_insert_with(|| (self.labels(sample), profile.is_off_cpu(&sample)));
+                .entry(sample.series)
+                .or_insert_with(|| (self.labels(sample), sample.sample_type()));
         }
         for (id, number) in
             locations.iter_mut().filter(|id| **id != 0).zip(self.earlier.locations + 1..)
@@ -222,12 +255,21 @@ impl<'a> Encoder<'a> {
             *id = number;
         }
         let numbering = Numbering { locations, labels };
-        for (_, location) in numbering.locations(self.tables) {
-            if let Some(mapping) = location.mapping {
-                self.mapping(mapping);
+        for (_, location) in numbering.locations() {
+            let position = self.tables.locations.position(location);
+            if let Some(module) = Module::of(position) {
+                self.mapping(module);
             }
-            for id in location.lines.iter().flat_map(|it| [it.name, it.linkage_name, it.file]) {
-                self.stored_string(id);
+            for frame in self.tables.locations.stored_frames(location) {
+                let StoredLine { name, linkage_name, file, .. } = frame.source;
+                self.stored_string(name);
+                self.stored_string(linkage_name);
+                if position.kind != FrameKind::Label {
+                    self.stored_string(file);
+                } else if !self.label_files.contains_key(&file) {
+                    let id = self.string(format!("{LABEL_FILE}{}]", self.tables.string(file)));
+                    self.label_files.insert(file, id);
+                }
             }
         }
         numbering
@@ -239,11 +281,9 @@ impl<'a> Encoder<'a> {
             let samples = self.value_type(("samples", "count"));
             self.out.sample_types.push(samples);
         }
-        if *profile.measure() == Measure::Wall {
-            for part in [&Measure::Cpu, &Measure::OffCpu] {
-                let part = self.value_type(part.name_and_unit());
-                self.out.sample_types.push(part);
-            }
+        for part in parts(profile).map(SampleType::definition) {
+            let part = self.value_type((part.name, part.unit.name()));
+            self.out.sample_types.push(part);
         }
         self.out.sample_types.push(measure);
         self.out.default_sample_type = measure.name;
@@ -260,20 +300,13 @@ impl<'a> Encoder<'a> {
         if text.is_empty() {
             return 0;
         }
-        if let Some(index) = self.tables.strings.get_index_of(&*text) {
-            return self.stored_string(StringId(narrow(index)));
-        }
-        self.strings.push(text);
-        u64::from(self.earlier.strings) + self.strings.len() as u64 - 1
+        u64::from(self.earlier.strings) + self.strings.insert_full(text).0 as u64
     }
 
-    fn stored_string(&mut self, id: StringId) -> u64 {
-        let written = &mut self.string_ids[id.0 as usize];
-        if *written == 0 && !self.tables.string(id).is_empty() {
-            *written = self.earlier.strings + narrow(self.strings.len());
-            self.strings.push(self.tables.string(id).into());
+    fn stored_string(&mut self, id: StringId) {
+        if self.string_ids[id.0 as usize] == 0 {
+            self.string_ids[id.0 as usize] = self.string(self.tables.string(id));
         }
-        (*written).into()
     }
 
     fn value_type(&mut self, (name, unit): (&'a str, &'a str)) -> wire::ValueType {
@@ -296,31 +329,36 @@ impl<'a> Encoder<'a> {
     }
 
     /// Everything that they refer to has been numbered. Gives the number of functions.
-    fn write_locations(&self, numbering: &Numbering, file: &mut Outlet) -> u64 {
+    fn write_locations(&self, numbering: &Numbering, file: &mut GzipWriter) -> u64 {
         let (first_mapping, first_function) =
             (self.earlier.mappings + 1, self.earlier.functions + 1);
         let (mut fields, mut functions) = (Vec::new(), Set::default());
-        let string = |id: StringId| self.string_ids[id.0 as usize].into();
-        for (id, stored) in numbering.locations(self.tables) {
+        let string = |id: StringId| self.string_ids[id.0 as usize];
+        for (id, location) in numbering.locations() {
             fields.clear();
-            let mapping = stored.mapping.and_then(|mapping| self.mappings.get_index_of(&mapping));
+            let position = self.tables.locations.position(location);
+            let mapping = Module::of(position).and_then(|it| self.mappings.get_index_of(&it));
             let mapping_id = mapping.map_or(0, |index| first_mapping + index as u64);
-            wire::Location { id, mapping_id, address: stored.address, lines: Vec::new() }
+            wire::Location { id, mapping_id, address: position.address, lines: Vec::new() }
                 .encode_raw(&mut fields);
-            for line in &stored.lines {
-                let index = functions.insert_full(StoredLine { line: 0, ..*line }).0;
+            for line in self.tables.locations.stored_frames(location).iter().map(|it| it.source) {
+                let file = match position.kind {
+                    FrameKind::Label => self.label_files[&line.file],
+                    _ => string(line.file),
+                };
+                let index = functions.insert_full((StoredLine { line: 0, ..line }, file)).0;
                 let function_id = first_function + index as u64;
                 let line = wire::Line { function_id, line: line.line.into() };
                 message::encode(wire::LOCATION_LINES, &line, &mut fields);
             }
             put_field(file.buffer(), wire::PROFILE_LOCATIONS, &[&fields]);
         }
-        for (id, line) in (first_function..).zip(&functions) {
+        for (id, &(line, source_file)) in (first_function..).zip(&functions) {
             let function = wire::Function {
                 id,
                 name: string(line.name),
                 linkage_name: string(line.linkage_name),
-                file: string(line.file),
+                file: source_file,
                 start_line: line.start_line.into(),
             };
             message::encode(wire::PROFILE_FUNCTIONS, &function, file.buffer());
@@ -328,17 +366,22 @@ impl<'a> Encoder<'a> {
         functions.len() as u64
     }
 
-    fn write_the_rest(&self, file: &mut Outlet) {
+    fn write_the_rest(&self, file: &mut GzipWriter) {
         for text in &self.strings {
             put_field(file.buffer(), wire::PROFILE_STRINGS, &[text.as_bytes()]);
         }
         self.out.encode_raw(file.buffer());
     }
 
-    fn mapping(&mut self, id: MappingId) {
-        let (index, is_new) = self.mappings.insert_full(id);
+    fn mapping(&mut self, module: Module) {
+        let (index, is_new) = self.mappings.insert_full(module);
         if is_new {
-            let mapping = self.tables.mapping(id);
+            let mapping = match module {
+                Module::Binary(id) => self.tables.locations.mapping(id),
+                Module::Runtime(path) => {
+                    Mapping { path, build_id: "", is_kernel: false, addresses: AddressKind::Linked }
+                }
+            };
             if mapping.is_kernel {
                 let comment = self.string(format!("{KERNEL_COMMENT}{}", mapping.path));
                 self.out.comments.push(comment);
@@ -353,7 +396,7 @@ impl<'a> Encoder<'a> {
                 file_offset: 0,
                 path: self.string(mapping.path),
                 build_id: self.string(mapping.build_id),
-                // Or pprof would name the frames again, from whatever is at that path now.
+                // Or pprof would symbolize the frames again, from whatever is at that path now.
                 has_functions: true,
                 has_files: true,
                 has_lines: true,

@@ -1,5 +1,7 @@
 use std::io;
 
+use crate::limits::TooLarge;
+
 /// Why bytes are not a pprof file that can be read.
 #[derive(Debug, thiserror::Error)]
 pub enum PprofError {
@@ -7,8 +9,8 @@ pub enum PprofError {
     #[error("its gzip stream is damaged or cut short ({0})")]
     Gzip(io::Error),
     /// It expands to more than a limit.
-    #[error("it expands to more than {0}; record a shorter time, or fewer processes")]
-    TooLarge(&'static str),
+    #[error(transparent)]
+    TooLarge(#[from] TooLarge),
     /// The bytes are no pprof message.
     #[error("it is not a pprof message, or is cut short ({0})")]
     Protobuf(prost::DecodeError),

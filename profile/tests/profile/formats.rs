@@ -72,15 +72,15 @@ proptest! {
     #[test]
     fn children_lie_side_by_side_within_their_parent(profile in any_profile()) {
         let tree = profile.call_tree();
-        prop_assert_eq!(tree.root().weight(), profile.total_value());
-        let placed: Vec<_> = tree.root().layout(|value| value as f64, 0.0).collect();
+        prop_assert_eq!(tree.root().weight().value, profile.total_value());
+        let placed: Vec<_> = tree.root().layout(|weight| weight.value as f64, 0.0).collect();
         for &(parent, depth, left) in &placed {
             let mut next = left;
             for child in parent.children() {
                 prop_assert!(placed.contains(&(child, depth + 1, next)));
-                next += child.weight() as f64;
+                next += child.weight().value as f64;
             }
-            prop_assert!(next <= left + parent.weight() as f64);
+            prop_assert!(next <= left + parent.weight().value as f64);
         }
     }
 

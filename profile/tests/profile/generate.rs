@@ -55,9 +55,9 @@ fn name() -> impl Strategy<Value = &'static str> {
     )
 }
 
-/// Any mix of kernel, user, inlined and nameless frames, awkward names, labels and rates.
+/// Any mix of kernel, user, interpreted, inlined and nameless frames, awkward names, labels and rates.
 pub(crate) fn any_profile() -> impl Strategy<Value = Profile> {
-    let location = (0..3_usize, 0..4_u64, vec((name(), 0..3_u32), 0..3));
+    let location = (0..4_usize, 0..4_u64, vec((name(), 0..3_u32), 0..3));
     let sample = (name(), 0..3_u32, vec(location, 0..6), 1..50_u64, 1..4_u64);
     (vec(sample, 0..12), 1..100_u64).prop_map(|(samples, start)| {
         let mut builder = ProfileBuilder::new();
@@ -65,6 +65,7 @@ pub(crate) fn any_profile() -> impl Strategy<Value = Profile> {
             None,
             Some(builder.mapping("/usr/lib/lib a.so", "c0ffee")),
             Some(builder.kernel_mapping("[kernel]", "")),
+            Some(builder.mapping("[python]", "")),
         ];
         for (comm, pid, locations, count, periods) in samples {
             let labels = builder.labels(&[("pid", &pid.to_string()), ("comm", comm)]);

@@ -29,9 +29,9 @@ proptest! {
     }
 
     #[test]
-    fn merging_a_file_is_merging_its_profile(mut a in any_profile(), b in any_profile()) {
+    fn merging_a_packed_profile_is_merging_its_profile(mut a in any_profile(), b in any_profile()) {
         let expected = sum(&[&a, &b]);
-        a.merge_pprof(&profd_profile::Pprof::parse(&b.to_pprof()).unwrap()).unwrap();
+        a.merge_packed(&profd_profile::Packed::parse(&b.pack()).unwrap()).unwrap();
         prop_assert_eq!(contents(&a), contents(&expected));
     }
 

@@ -1,6 +1,6 @@
 use std::time::{Duration, UNIX_EPOCH};
 
-use profd_profile::{Measure, Profile, ProfileBuilder, ProfileType, STATE, SourceLine};
+use profd_profile::{Measure, Profile, ProfileBuilder, ProfileType, STATE, SampleType, SourceLine};
 use proptest::{collection::vec, prelude::*, sample::select};
 
 use crate::generate::{PERIOD, contents, seeded};
@@ -12,7 +12,8 @@ fn build<'a>(profile_type: ProfileType, rows: impl IntoIterator<Item = &'a Row>)
     let mut builder = ProfileBuilder::of(profile_type);
     for &(state, name, count, nanoseconds) in rows {
         let stack = [builder.location(None, 0, &[SourceLine::named(name)])];
-        let labels = builder.labels(&[(STATE, state)]);
+        let sample_type = if state.is_empty() { SampleType::Cpu } else { SampleType::OffCpu };
+        let labels = builder.series(sample_type, &[(STATE, state)]);
         builder.sample(labels, &stack, count, nanoseconds);
     }
     builder.finish(UNIX_EPOCH + Duration::from_secs(1), Duration::from_secs(10), PERIOD)
@@ -26,12 +27,12 @@ proptest! {
         rows in vec((select(&["", "blocked", "runnable"][..]), select(&["a", "b"][..]), 0..3_u64, 1..1_u64 << 40), 0..9),
     ) {
         let saved = build(ProfileType::Wall, &rows).without_labels(&[STATE.to_owned()]).to_pprof();
-        for wanted in ProfileType::ALL {
-            let is_wanted = |row: &&Row| wanted == ProfileType::Wall || wanted.has_off_cpu() != row.0.is_empty();
+        for wanted in ProfileType::all() {
+            let is_wanted = |row: &&Row| wanted == ProfileType::Wall || wanted.has_waits() != row.0.is_empty();
             let expected = build(wanted, rows.iter().filter(is_wanted));
             let part = Profile::from_pprof(&saved).unwrap().into_type(wanted).unwrap();
             let part = Profile::from_pprof(&part.to_pprof()).unwrap();
-            prop_assert_eq!((part.measure(), part.period()), (&wanted.measure(), expected.period()));
+            prop_assert_eq!((part.measure(), part.period()), (&Measure::Of(wanted), expected.period()));
             prop_assert_eq!(contents(&part), contents(&expected));
         }
     }
@@ -42,13 +43,13 @@ fn the_wall_time_of_other_tools_is_not_split() {
     let theirs = Profile::from_folded("a 5").unwrap().into_type(ProfileType::Wall).unwrap();
     let theirs = Profile::from_pprof(&theirs.to_pprof()).unwrap();
     assert!(matches!(theirs.measure(), Measure::Other { name, .. } if name == "wall"));
-    assert!(theirs.into_type(ProfileType::Cpu).is_err());
+    assert!(theirs.into_type(ProfileType::CPU).is_err());
 }
 
 #[test]
 fn folded_text_counts_microseconds_and_keeps_the_shortest_wait() {
     let rows = [("blocked", "long", 0, 2_499_600), ("runnable", "short", 7, 30)];
-    assert_eq!(build(ProfileType::OffCpu, &rows).to_folded().unwrap(), "long 2500\nshort 1\n");
+    assert_eq!(build(ProfileType::OFF_CPU, &rows).to_folded().unwrap(), "long 2500\nshort 1\n");
 }
 
 #[test]

@@ -1,20 +1,18 @@
 //! The calls of `profd.v1` to one server, each with a deadline and an error that names the cause.
 
-use std::{error::Error, time::Duration};
+use std::{error::Error as _, time::Duration};
 
-use anyhow::{Result, anyhow, ensure};
-use profd_proto::v1::{
-    self, profiler_service_client::ProfilerServiceClient, record_response::Event,
+use profd_profile::{Encoding, FlameGraph, FlameGraphOptions, Profile, Table, TableOptions};
+use profd_proto::v1::{self, profiler_service_client::ProfilerServiceClient};
+use profd_query::{
+    Answer, Coverage, Error, ErrorKind, LabelFilter, Labels, LabelsOptions, ProfileSource, Query,
+    Result, Summary, Timeline, TimelineOptions,
 };
-use tonic::{Code, Streaming, transport::Channel};
+use prost::Message;
+use tonic::{Code, Response, Streaming, transport::Channel};
 
-use super::{Assembler, Packed, root_cause};
-use crate::server::request::profile_type;
-
-/// The server found fault with the request itself.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct InvalidRequest(String);
+use super::chunks::{Assembler, Compressed, MAX_ANSWER_BYTES, too_large, too_old, unpack};
+use crate::wire::{decode, encode};
 
 /// A connection. Clones share it.
 #[derive(Clone)]
@@ -22,155 +20,177 @@ pub struct Client {
     stub: ProfilerServiceClient<Channel>,
     /// What messages call the server.
     pub name: String,
-    timeout: Duration,
+    pub(super) timeout: Duration,
     pub(super) is_plain_tcp: bool,
 }
 
+/// Runs `work` on a thread that may block.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let done = tokio::task::spawn_blocking(work).await;
+    done.unwrap_or_else(|panic| Err(ErrorKind::Internal.because(panic.to_string())))
+}
+
+/// The transport's own layers say nothing more than "transport error".
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> std::io::Error {
+    let root = std::iter::successors(Some(error), |&it| it.source()).last().unwrap_or(error);
+    let kind = root.downcast_ref::<std::io::Error>().map(std::io::Error::kind);
+    std::io::Error::new(kind.unwrap_or(std::io::ErrorKind::Other), root.to_string())
+}
+
 impl Client {
-    /// `timeout` is how long to wait for an answer that is due.
+    /// `timeout` is how long the server may take to respond.
     pub fn new(channel: Channel, name: String, timeout: Duration) -> Self {
         Self { stub: ProfilerServiceClient::new(channel), name, timeout, is_plain_tcp: false }
     }
 
+    pub(super) fn stub(&self) -> ProfilerServiceClient<Channel> {
+        self.stub.clone()
+    }
+
     pub async fn status(&self) -> Result<v1::StatusResponse> {
-        Ok(self.promptly(self.stub.clone().status(v1::StatusRequest {})).await?.into_inner())
+        self.call(self.stub().status(v1::StatusRequest {})).await
     }
 
-    pub async fn labels(&self, request: v1::ListLabelsRequest) -> Result<v1::ListLabelsResponse> {
-        let asked = request.profile_type;
-        let list = self.promptly(self.stub.clone().list_labels(request)).await?.into_inner();
-        self.check_type(asked, list.profile_type).map(|()| list)
-    }
-
-    pub async fn timeline(&self, request: v1::TimelineRequest) -> Result<v1::TimelineResponse> {
-        let asked = request.profile_type;
-        let timeline = self.promptly(self.stub.clone().timeline(request)).await?.into_inner();
-        self.check_type(asked, timeline.profile_type).map(|()| timeline)
-    }
-
-    pub async fn query(&self, request: v1::QueryRequest) -> Result<Packed> {
-        let asked = request.profile_type;
-        let mut stream = self.promptly(self.stub.clone().query(request)).await?.into_inner();
-        let mut assembler = Assembler::default();
-        while let Some(response) = self.promptly(stream.message()).await? {
-            if let Some(packed) = assembler.add(response.chunk.unwrap_or_default())? {
-                return self.check_type(asked, packed.summary.profile_type).map(|()| packed);
+    pub(super) async fn compressed(
+        &self,
+        query: &Query,
+        labels: &LabelFilter,
+    ) -> Result<Compressed> {
+        let request = encode::query_request(query, labels, Encoding::Packed);
+        let (mut stream, mut chunks) =
+            (self.call(self.stub().query(request)).await?, Assembler::default());
+        loop {
+            let chunk = self.next(&mut stream).await?.chunk.unwrap_or_default();
+            if let Some(answer) = chunks.add(&self.name, chunk)? {
+                return Ok(answer);
             }
         }
-        Err(self.ended_early())
     }
 
-    pub async fn watch(&self, request: v1::WatchRequest) -> Result<Streaming<v1::WatchResponse>> {
-        Ok(self.promptly(self.stub.clone().watch(request)).await?.into_inner())
+    /// Joins the items of a stream, up to the response that has an overview.
+    async fn list<T: Message, Item>(
+        &self,
+        mut stream: Streaming<T>,
+        split: fn(T) -> (Vec<Item>, Option<v1::Overview>),
+    ) -> Result<(Vec<Item>, v1::Overview)> {
+        let (mut all, mut bytes) = (Vec::new(), 0);
+        while bytes <= MAX_ANSWER_BYTES {
+            let response = self.next(&mut stream).await?;
+            bytes += response.encoded_len();
+            let (items, overview) = split(response);
+            bytes += size_of_val(&items[..]);
+            all.extend(items);
+            if let Some(overview) = overview {
+                return Ok((all, overview));
+            }
+        }
+        Err(too_large())
     }
 
-    /// Returns once sampling is under way.
-    pub async fn record(&self, request: v1::RecordRequest) -> Result<Recording> {
-        let asked = request.profile_type;
-        let due_after = request.interval.or(request.duration).and_then(|it| it.try_into().ok());
-        let mut stream = self.promptly(self.stub.clone().record(request)).await?.into_inner();
-        let first = self.promptly(stream.message()).await?;
-        let Some(Event::Started(started)) = first.and_then(|response| response.event) else {
-            return Err(self.ended_early());
-        };
-        self.check_type(asked, started.profile_type)?;
-        Ok(Recording {
-            client: self.clone(),
-            id: started.recording_id,
-            frequency: started.frequency,
-            stream,
-            assembler: Assembler::default(),
-            due_after,
-        })
+    pub(super) async fn call<T>(
+        &self,
+        call: impl Future<Output = tonic::Result<Response<T>>>,
+    ) -> Result<T> {
+        self.with_timeout(call).await.map(Response::into_inner)
     }
 
-    /// A server passes over a field that it does not know, and then answers with CPU time.
-    fn check_type(&self, asked: i32, answered: i32) -> Result<()> {
-        let asked = profile_type(asked)?;
-        ensure!(
-            profile_type(answered).is_ok_and(|answered| answered == asked),
-            "{} does not know profiles of {}; upgrade the daemon",
-            self.name,
-            asked.measure()
-        );
-        Ok(())
+    /// It is an error if the stream ends.
+    pub(super) async fn next<T>(&self, stream: &mut Streaming<T>) -> Result<T> {
+        self.with_timeout(stream.message()).await?.ok_or_else(|| self.ended_early())
     }
 
-    async fn promptly<T>(&self, call: impl Future<Output = tonic::Result<T>>) -> Result<T> {
-        let result = tokio::time::timeout(self.timeout, call).await.map_err(|_| self.too_slow())?;
+    async fn with_timeout<T>(&self, call: impl Future<Output = tonic::Result<T>>) -> Result<T> {
+        let result =
+            tokio::time::timeout(self.timeout, call).await.map_err(|_| self.timed_out())?;
         result.map_err(|status| self.explain(&status))
     }
 
-    pub(super) fn too_slow(&self) -> anyhow::Error {
+    pub(super) fn timed_out(&self) -> Error {
         let Self { name, timeout, .. } = self;
-        anyhow!(
-            "{name} did not answer within {timeout:?}; check that it is well, or raise --timeout"
-        )
+        ErrorKind::Unavailable.because(format!(
+            "{name} did not answer within {timeout:?}; check its status and its log, or raise --timeout"
+        ))
     }
 
-    fn explain(&self, status: &tonic::Status) -> anyhow::Error {
-        let name = &self.name;
+    pub(super) fn explain(&self, status: &tonic::Status) -> Error {
+        let (name, kind) = (&self.name, decode::error_kind(status.code()));
         match status.code() {
             // Only a status made by the transport has a source.
             _ if status.source().is_some() => {
                 let cause = root_cause(status);
                 let tls = if self.is_plain_tcp { ", and whether it demands TLS" } else { "" };
-                anyhow!("lost the connection to {name} ({cause}); check that it is running{tls}")
+                ErrorKind::Unavailable.because(format!(
+                    "lost the connection to {name} ({cause}); check that it is running{tls}"
+                ))
             }
-            Code::InvalidArgument => InvalidRequest(status.message().to_owned()).into(),
-            Code::Unimplemented => {
-                anyhow!("{name} does not know this call; check --target, or upgrade the daemon")
-            }
-            code if status.message().is_empty() => anyhow!("{name} failed: {code}"),
-            _ => anyhow!("{}", status.message()),
+            // What tonic says of a body that is no gRPC message.
+            _ if status.message().contains("invalid compression flag") => kind.because(format!(
+                "{name} answers with plain HTTP; give --target the port of --listen, not of --http-listen"
+            )),
+            Code::Unimplemented => too_old(name),
+            code if status.message().is_empty() => kind.because(format!("{name} failed: {code}")),
+            _ => kind.because(status.message()),
         }
     }
 
-    fn ended_early(&self) -> anyhow::Error {
-        anyhow!("{} ended the call before the profile was complete; check its log", self.name)
+    pub(super) fn ended_early(&self) -> Error {
+        ErrorKind::Unavailable.because(format!(
+            "{} ended the call before the profile was complete; check its log",
+            self.name
+        ))
+    }
+
+    fn malformed(&self, what: &str) -> Error {
+        ErrorKind::Internal.because(format!("{} sent a malformed {what}", self.name))
     }
 }
 
-/// A recording under way. Dropping it cancels it.
-pub struct Recording {
-    client: Client,
-    id: u64,
-    /// The rate in force.
-    pub frequency: u32,
-    stream: Streaming<v1::RecordResponse>,
-    assembler: Assembler,
-    /// How long it takes until a profile is due. `None` until an open-ended recording is stopped.
-    due_after: Option<Duration>,
-}
-
-impl Recording {
-    /// The next profile. Cancelling the wait loses nothing.
-    pub async fn next(&mut self) -> Result<Packed> {
-        let patience =
-            self.due_after.map_or(Duration::MAX, |due| due.saturating_add(self.client.timeout));
-        let Self { client, stream, assembler, .. } = self;
-        let assemble = async {
-            while let Some(response) = stream.message().await.map_err(|it| client.explain(&it))? {
-                if let Some(Event::Chunk(chunk)) = response.event
-                    && let Some(packed) = assembler.add(chunk)?
-                {
-                    return Ok(packed);
-                }
-            }
-            Err(client.ended_early())
-        };
-        tokio::time::timeout(patience, assemble).await.map_err(|_| client.too_slow())?
+impl ProfileSource for Client {
+    async fn analyze<T: Send + 'static>(
+        &self,
+        query: &Query,
+        labels: &LabelFilter,
+        analysis: impl Fn(&mut Profile, &Summary) -> T + Send + Sync + 'static,
+    ) -> Result<Answer<T>> {
+        let compressed = self.compressed(query, labels).await?;
+        blocking(move || Ok(unpack(compressed)?.analyzed(analysis))).await
     }
 
-    /// Ends the recording, and gives what it has.
-    pub async fn stop(&mut self) -> Result<Packed> {
-        let (client, request) =
-            (self.client.clone(), v1::StopRecordingRequest { recording_id: self.id });
-        let mut stub = client.stub.clone();
-        self.due_after = Some(Duration::ZERO);
-        let (stopped, last) =
-            tokio::join!(client.promptly(stub.stop_recording(request)), self.next());
-        // A recording that has just ended by itself cannot be stopped, but has its profile.
-        last.map_err(|error| stopped.err().unwrap_or(error))
+    async fn table(&self, query: &Query, options: &TableOptions) -> Result<Answer<Table>> {
+        let stream = self.call(self.stub().table(encode::table_request(query, options))).await?;
+        let (rows, overview) = self.list(stream, |it| (it.rows, it.overview)).await?;
+        decode::table(rows, overview, options.keys.len()).ok_or_else(|| self.malformed("table"))
+    }
+
+    async fn flame_graph(
+        &self,
+        query: &Query,
+        options: &FlameGraphOptions,
+    ) -> Result<Answer<FlameGraph>> {
+        let request = encode::flame_graph_request(query, options);
+        let stream = self.call(self.stub().flame_graph(request)).await?;
+        let (frames, overview) = self.list(stream, |it| (it.frames, it.overview)).await?;
+        decode::flame_graph(frames, overview).ok_or_else(|| self.malformed("flame graph"))
+    }
+
+    async fn labels(&self, query: &Query, options: &LabelsOptions) -> Result<Labels> {
+        let request = encode::labels_request(query, options);
+        self.call(self.stub().list_labels(request)).await.map(decode::labels)
+    }
+
+    async fn timeline(&self, query: &Query, options: &TimelineOptions) -> Result<Timeline> {
+        let response =
+            self.call(self.stub().timeline(encode::timeline_request(query, options))).await?;
+        // The first release counts no losses by step.
+        if response.lost_samples.is_empty() && !response.nanoseconds.is_empty() {
+            return Err(too_old(&self.name));
+        }
+        decode::timeline(response).ok_or_else(|| self.malformed("timeline"))
+    }
+
+    async fn coverage(&self, query: &Query) -> Result<Coverage> {
+        self.call(self.stub().coverage(encode::coverage_request(query))).await.map(decode::coverage)
     }
 }

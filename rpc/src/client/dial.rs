@@ -1,6 +1,6 @@
 //! Opening connections.
 
-use std::{error::Error, io, iter, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
 use hyper_util::rt::TokioIo;
@@ -13,7 +13,10 @@ use tokio::{
 use tokio_rustls::TlsConnector;
 use tonic::transport::Endpoint;
 
-use super::{Client, Host, resolve::Route};
+use super::{
+    calls::{Client, root_cause},
+    resolve::{Host, Route},
+};
 use crate::{
     Socket,
     problems::Problems,
@@ -35,7 +38,7 @@ pub struct NoDaemon(String);
 #[derive(Clone)]
 pub struct Dialer {
     tls: Option<Arc<Renewing<ClientConfig>>>,
-    /// How long to wait for an answer that is due.
+    /// How long a server may take to respond.
     pub timeout: Duration,
     problems: Problems,
     window_bytes: Option<u32>,
@@ -118,13 +121,6 @@ fn explain_tls(error: &io::Error) -> String {
         }
         _ => format!("the TLS handshake failed ({error}); check that it serves TLS"),
     }
-}
-
-/// The transport's own layers say nothing more than "transport error".
-pub fn root_cause(error: &(dyn Error + 'static)) -> io::Error {
-    let root = iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
-    let kind = root.downcast_ref::<io::Error>().map_or(io::ErrorKind::Other, io::Error::kind);
-    io::Error::new(kind, root.to_string())
 }
 
 fn explain(target: &str, cause: &io::Error) -> anyhow::Error {

@@ -5,20 +5,20 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use anyhow::{Result, anyhow, bail};
 use futures_util::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use profd_proto::v1::{HostFailure, StatusResponse};
+use profd_proto::v1::StatusResponse;
+use profd_query::{Error, ErrorKind, HostFailure, Result};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time::timeout,
 };
 
-use super::{Client, Dialer, Host};
+use super::{calls::Client, dial::Dialer, resolve::Host};
 
-/// Far more than are asked at once, since a dead host holds its place for the whole timeout.
+/// Far more than are asked at once, since a dead host holds its slot for the whole timeout.
 pub(super) const CONNECTING_AT_ONCE: usize = 512;
 const MAX_REASON_CHARACTERS: usize = 300;
 
@@ -37,20 +37,20 @@ pub struct Reply<T> {
     /// Its [`Host::name`].
     pub host: String,
     pub outcome: Result<T>,
-    pub(super) turn: Option<OwnedSemaphorePermit>,
+    pub(super) permit: Option<OwnedSemaphorePermit>,
 }
 
 impl<T> Reply<T> {
     pub(super) fn new(host: &Host, outcome: Result<T>) -> Self {
-        Self { host: host.name.clone(), outcome, turn: None }
+        Self { host: host.name.clone(), outcome, permit: None }
     }
 }
 
 /// The target by which each daemon was first reached, so that one with two names counts once.
 #[derive(Clone, Default)]
-pub(super) struct Known(Arc<Mutex<HashMap<String, String>>>);
+pub(super) struct Identities(Arc<Mutex<HashMap<String, String>>>);
 
-impl Known {
+impl Identities {
     fn is_first(&self, host: &Host, status: &StatusResponse) -> bool {
         let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         // Collectors that share a database all answer for the whole of it.
@@ -96,21 +96,21 @@ impl Hosts {
         Call: FnOnce(Client, StatusResponse) -> Calling + Clone + Send + 'static,
         Calling: Future<Output = Result<T>> + Send,
     {
-        let (hosts, known) = (self.clone(), Known::default());
-        let turns = Arc::new(Semaphore::new(self.at_once));
+        let (hosts, known) = (self.clone(), Identities::default());
+        let permits = Arc::new(Semaphore::new(self.at_once));
         let ask = move |number: usize| {
-            let (hosts, known, turns, call) =
-                (hosts.clone(), known.clone(), turns.clone(), call.clone());
+            let (hosts, known, permits, call) =
+                (hosts.clone(), known.clone(), permits.clone(), call.clone());
             async move {
                 let host = &hosts.list[number];
-                let (client, status) = match hosts.greet(host, &known).await {
-                    Ok(greeted) => greeted?,
+                let (client, status) = match hosts.identify(host, &known).await {
+                    Ok(identified) => identified?,
                     Err(error) => return Some(Reply::new(host, Err(error))),
                 };
-                let turn = turns.acquire_owned().await.ok();
+                let permit = permits.acquire_owned().await.ok();
                 let outcome = timeout(hosts.dialer.timeout, call(client.clone(), status)).await;
-                let outcome = outcome.unwrap_or_else(|_| Err(client.too_slow()));
-                Some(Reply { turn, ..Reply::new(host, outcome) })
+                let outcome = outcome.unwrap_or_else(|_| Err(client.timed_out()));
+                Some(Reply { permit, ..Reply::new(host, outcome) })
             }
         };
         let replies = stream::iter(0..self.count()).map(ask);
@@ -119,15 +119,16 @@ impl Hosts {
     }
 
     /// `None` if that daemon is known by another name.
-    pub(super) async fn greet(
+    pub(super) async fn identify(
         &self,
         host: &Host,
-        known: &Known,
+        known: &Identities,
     ) -> Result<Option<(Client, StatusResponse)>> {
         if let Some(reason) = self.failed.get(&host.name) {
-            bail!("{reason}");
+            return Err(ErrorKind::Unavailable.because(reason));
         }
-        let mut client = self.dialer.connect(host).await?;
+        let mut client = (self.dialer.connect(host).await)
+            .map_err(|error| ErrorKind::Unavailable.because(format!("{error:#}")))?;
         let status = client.status().await?;
         if !status.host.is_empty() {
             client.name = format!("{:.100} at {}", status.host, host.name);
@@ -138,19 +139,19 @@ impl Hosts {
 
 /// Who answered, and who did not.
 #[derive(Default)]
-pub struct Roll {
+pub struct Outcomes {
     answered: usize,
     /// In no order.
     pub(super) failures: Vec<HostFailure>,
-    first_error: Option<anyhow::Error>,
+    first_error: Option<Error>,
 }
 
-impl Roll {
+impl Outcomes {
     /// Notes the outcome, and gives the answer if there is one.
     pub fn take<T>(&mut self, host: &str, outcome: Result<T>) -> Option<T> {
         self.answered += usize::from(outcome.is_ok());
-        let failed = |error: anyhow::Error| {
-            let reason = format!("{error:#}").chars().take(MAX_REASON_CHARACTERS).collect();
+        let failed = |error: Error| {
+            let reason = error.message.chars().take(MAX_REASON_CHARACTERS).collect();
             self.failures.push(HostFailure { host: host.to_owned(), reason });
             self.first_error.get_or_insert(error);
         };
@@ -165,7 +166,8 @@ impl Roll {
         }
         let mut names: Vec<_> = self.failures.iter().take(20).map(|it| &*it.host).collect();
         names.extend((self.failures.len() > names.len()).then_some("and more"));
-        let error = self.first_error.unwrap_or_else(|| anyhow!("there are no targets"));
-        Err(error.context(format!("no host answered ({})", names.join(", "))))
+        let no_targets = || ErrorKind::Precondition.because("there are no targets");
+        let Error { kind, message } = self.first_error.unwrap_or_else(no_targets);
+        Err(kind.because(format!("no host answered ({}): {message}", names.join(", "))))
     }
 }

@@ -1,23 +1,25 @@
 //! Asking one daemon, or many at once.
 
-mod answer;
 mod calls;
+mod chunks;
 mod dial;
+mod fan_out;
 mod hosts;
-mod recording;
+mod recordings;
 mod resolve;
+mod streams;
 mod sum;
 mod target;
 mod targets_file;
 
 pub use self::{
-    answer::{Answer, Assembler, Packed, Parsed},
-    calls::{Client, InvalidRequest, Recording},
-    dial::{Dialer, NoDaemon, root_cause},
-    hosts::{Hosts, Reply, Roll},
-    recording::{Recordings, Stopper},
+    calls::{Client, blocking, root_cause},
+    chunks::{Compressed, unpack},
+    dial::{Dialer, NoDaemon},
+    hosts::{Hosts, Outcomes, Reply},
+    recordings::{Recordings, Stopper},
     resolve::{Host, resolve},
-    sum::{Sum, in_parallel},
+    streams::{Recording, Watch},
     target::Target,
     targets_file::read_targets,
 };

@@ -29,19 +29,19 @@ pub(super) enum Route {
 }
 
 /// Each host once. A name that cannot be looked up gives a host that cannot be reached.
-pub async fn resolve(targets: Vec<Target>, patience: Duration) -> Vec<Host> {
-    let found = stream::iter(targets).map(|target| look_up(target, patience));
+pub async fn resolve(targets: Vec<Target>, wait: Duration) -> Vec<Host> {
+    let found = stream::iter(targets).map(|target| look_up(target, wait));
     let mut hosts = found.buffered(LOOKUPS_AT_ONCE).concat().await;
     let mut seen = HashSet::new();
     hosts.retain(|host| seen.insert(host.name.clone()));
     hosts
 }
 
-async fn look_up(target: Target, patience: Duration) -> Vec<Host> {
+async fn look_up(target: Target, wait: Duration) -> Vec<Host> {
     let name = target.to_string();
     let route = match target {
         Target::Socket(path) => Route::Socket(path),
-        Target::Network { host, .. } => match timeout(patience, lookup_host(name.clone())).await {
+        Target::Network { host, .. } => match timeout(wait, lookup_host(name.clone())).await {
             Ok(Ok(found)) => return hosts_at(&name, &host, found.collect()),
             Ok(Err(error)) => Route::Unresolved(error.to_string()),
             Err(_) => Route::Unresolved("its name was not looked up in time".to_owned()),

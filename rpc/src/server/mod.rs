@@ -1,9 +1,11 @@
 //! Serving `profd.v1`.
 
+mod backend;
+mod backlog;
 mod health;
 mod listen;
-mod outlet;
-pub mod request;
+mod responses;
+mod service;
 
 use std::sync::Arc;
 
@@ -13,8 +15,10 @@ use tonic::service::Routes;
 use tonic_health::pb::health_server::HealthServer;
 
 pub use self::{
+    backend::{Backend, Encoder, Recording, Watch},
     listen::{Address, Listener, Protection, Protocol},
-    outlet::{Admitted, CHUNK_BYTES, Outlet, Responses, STALL, Streams},
+    responses::{CHUNK_BYTES, ResponseSender, Responses, Streams},
+    service::Service,
 };
 
 /// Requests hold a few selectors at most.

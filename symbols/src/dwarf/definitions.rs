@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use foldhash::quality::FixedState;
 
 #[derive(Hash)]
-enum Place {
+enum Definition {
     At(u64),
     /// Its code was discarded, folded or inlined.
     Unknown,
@@ -17,7 +17,7 @@ enum Place {
 
 #[derive(Default)]
 pub(crate) struct Definitions {
-    /// Hashes of a name and a [`Place`]. A collision could only show an alias beside its function.
+    /// Hashes of a name and a [`Definition`]. A collision could only show an alias beside its function.
     hashes: HashSet<u64>,
     described: HashSet<u64>,
 }
@@ -29,16 +29,18 @@ impl Definitions {
     }
 
     pub(crate) fn may_lie_at(&self, name: &[u8], address: u64) -> bool {
-        [Place::At(address), Place::Unknown, Place::Nowhere].iter().any(|it| self.has(name, it))
+        [Definition::At(address), Definition::Unknown, Definition::Nowhere]
+            .iter()
+            .any(|it| self.has(name, it))
     }
 
     pub(crate) fn has_lost_its_code(&self, name: &[u8]) -> bool {
-        self.has(name, &Place::Nowhere)
+        self.has(name, &Definition::Nowhere)
     }
 
     pub(super) fn add(&mut self, name: &[u8], starts: impl Iterator<Item = u64>, first_line: u32) {
         for start in starts {
-            self.hashes.insert(hash(name, &Place::At(start)));
+            self.hashes.insert(hash(name, &Definition::At(start)));
             // Assemblers list aliases too, and LLVM's line tables leave functions out. Neither
             // gives a function's first line.
             if first_line != 0 {
@@ -48,18 +50,18 @@ impl Definitions {
     }
 
     pub(super) fn add_unplaced(&mut self, name: &[u8]) {
-        self.hashes.insert(hash(name, &Place::Unknown));
+        self.hashes.insert(hash(name, &Definition::Unknown));
     }
 
     pub(super) fn add_without_code(&mut self, name: &[u8]) {
-        self.hashes.insert(hash(name, &Place::Nowhere));
+        self.hashes.insert(hash(name, &Definition::Nowhere));
     }
 
-    fn has(&self, name: &[u8], place: &Place) -> bool {
+    fn has(&self, name: &[u8], place: &Definition) -> bool {
         self.hashes.contains(&hash(name, place))
     }
 }
 
-fn hash(name: &[u8], place: &Place) -> u64 {
+fn hash(name: &[u8], place: &Definition) -> u64 {
     FixedState::default().hash_one((name, place))
 }

@@ -23,7 +23,7 @@ use crate::elf::Elf;
 use crate::files::{Files, first_usable};
 use crate::index::{Detail, Findings, IndexBuilder};
 use crate::macho::MachO;
-use crate::search::Want;
+use crate::want::Want;
 
 type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
 type Dwarf<'a> = gimli::Dwarf<Reader<'a>>;

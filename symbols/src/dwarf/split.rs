@@ -12,7 +12,7 @@ use crate::digest::hex;
 use crate::elf::Elf;
 use crate::files::{Files, Found, first_usable};
 use crate::index::Findings;
-use crate::search::Want;
+use crate::want::Want;
 
 /// `path` is where `file` was found, unless it is the binary itself.
 pub(super) fn find_supplement(

@@ -11,7 +11,7 @@ use super::Elf;
 use crate::machine_code::MachineCode;
 
 /// What a binary says about its functions, apart from its symbols.
-pub(super) struct Extents<'a> {
+pub(crate) struct Extents<'a> {
     architecture: Architecture,
     /// The address and the contents of each code section, sorted.
     code: Vec<(u64, &'a [u8])>,
@@ -20,7 +20,7 @@ pub(super) struct Extents<'a> {
 }
 
 impl<'a> Extents<'a> {
-    pub(super) fn new(binary: &Elf<'a>) -> Self {
+    pub(crate) fn new(binary: &Elf<'a>) -> Self {
         let sections = binary.code_sections();
         let mut code: Vec<_> =
             sections.map(|it| (it.address(), it.data().unwrap_or_default())).collect();
@@ -34,7 +34,7 @@ impl<'a> Extents<'a> {
 
     /// The end of the function that starts `room`. If neither tables nor instructions tell, it fills
     /// the room only if `is_unstripped`.
-    pub(super) fn end(&self, binary: &Elf<'_>, room: Range<u64>, is_unstripped: bool) -> u64 {
+    pub(crate) fn end(&self, binary: &Elf<'_>, room: Range<u64>, is_unstripped: bool) -> u64 {
         let unwound = self.unwound.get_or_init(|| unwound_ranges(binary));
         let (before, after) =
             unwound.split_at(unwound.partition_point(|it| it.start <= room.start));
@@ -52,7 +52,7 @@ impl<'a> Extents<'a> {
     }
 
     /// `None` in a debug file, and for an instruction set that cannot be decoded.
-    pub(super) fn machine_code(&self, range: Range<u64>) -> Option<MachineCode<'a>> {
+    pub(crate) fn machine_code(&self, range: Range<u64>) -> Option<MachineCode<'a>> {
         let before = &self.code[..self.code.partition_point(|it| it.0 <= range.start)];
         let (address, bytes) = before.last()?;
         let rest = bytes.get(usize::try_from(range.start - address).ok()?..)?;
@@ -63,7 +63,7 @@ impl<'a> Extents<'a> {
 
 impl Elf<'_> {
     /// The addresses at which unwind tables say that a function starts, sorted.
-    pub(super) fn unwound_functions(&self) -> Vec<u64> {
+    pub(crate) fn unwound_functions(&self) -> Vec<u64> {
         unwound_ranges(self).iter().map(|range| range.start).collect()
     }
 }

@@ -6,7 +6,7 @@ use object::{Object, ObjectSection};
 
 use super::Elf;
 use crate::digest::{Digest, hex};
-use crate::layout::Identity;
+use crate::module_info::Identity;
 
 /// With more DWARF than this, reading it would keep samples waiting, so the key leaves it out.
 const MOST_DWARF_TO_HASH: usize = 64 << 20;
@@ -33,7 +33,7 @@ impl Elf<'_> {
             key_covers_dwarf: skipped.is_empty(),
             build_id: claimed_id.unwrap_or_else(|| key.to_string()),
             segments: self.code_segments(),
-            landmarks: self.landmarks(),
+            marker_symbols: self.marker_symbols(),
         }
     }
 
@@ -47,7 +47,7 @@ impl Elf<'_> {
     }
 
     /// The address and size of `.text`, which a debug file keeps.
-    pub(super) fn text(&self) -> Option<(u64, u64)> {
+    pub(crate) fn text(&self) -> Option<(u64, u64)> {
         self.object.section_by_name(".text").map(|text| (text.address(), text.size()))
     }
 

@@ -1,19 +1,15 @@
 //! Reading ELF files. Only workers run this.
 
-mod compile;
 mod extents;
 mod identity;
-mod landmarks;
-mod plt;
+mod marker_symbols;
 mod repair;
 mod sections;
-mod symbols;
 
 use object::{Object, ObjectKind, ObjectSection, ObjectSegment, SectionFlags, SegmentFlags, elf};
 
-pub(crate) use self::compile::{index, unwind_table};
+pub(crate) use self::extents::Extents;
 use crate::code::Code;
-use crate::folded::Linker;
 
 pub(crate) struct Elf<'a> {
     pub(crate) data: &'a [u8],
@@ -40,18 +36,6 @@ impl<'a> Elf<'a> {
         matches!(section.flags(), SectionFlags::Elf { sh_flags } if sh_flags & CODE == CODE)
             && section.size() > 0
             && (self.object.kind() != ObjectKind::Relocatable || section.name() == Ok(".text"))
-    }
-
-    /// GNU ld is the one that never folds. gold leaves a note, and lld and mold leave a comment, which
-    /// packagers strip. But only those two put the unwind tables before the code.
-    fn linker(&self) -> Linker {
-        let comment = self.section(".comment").unwrap_or_default();
-        let mut words = comment.split(|byte| matches!(byte, 0 | b' '));
-        let address = |name| self.object.section_by_name(name).map(|section| section.address());
-        let may_fold = words.any(|word| matches!(word, b"LLD" | b"mold"))
-            || address(".note.gnu.gold-version").is_some()
-            || address(".eh_frame").zip(address(".text")).is_some_and(|(it, text)| it < text);
-        if may_fold { Linker::MayFold } else { Linker::NeverFolds }
     }
 
     pub(crate) fn endian(&self) -> gimli::RunTimeEndian {
@@ -90,7 +74,7 @@ impl<'a> Elf<'a> {
     }
 
     /// The addresses that hold code.
-    fn code(&self) -> Code {
+    pub(crate) fn code(&self) -> Code {
         let span = |address: u64, size| address..address.saturating_add(size);
         let mut ranges: Vec<_> =
             self.code_sections().map(|section| span(section.address(), section.size())).collect();

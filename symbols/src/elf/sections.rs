@@ -33,7 +33,7 @@ impl<'a> Elf<'a> {
     }
 
     /// `MiniDebugInfo`: an ELF file that holds the symbols that were stripped from this one.
-    pub(super) fn embedded_symbols(&self) -> Result<Option<Vec<u8>>, String> {
+    pub(crate) fn embedded_symbols(&self) -> Result<Option<Vec<u8>>, String> {
         let packed = self.section(".gnu_debugdata")?;
         if packed.is_empty() {
             return Ok(None);

@@ -8,11 +8,12 @@ use proptest::{prelude::*, sample::Index as Position};
 
 use super::Program;
 use crate::{
-    elf::{self, Elf},
+    elf::Elf,
     files::{Files, Found},
     index::{Detail, Index, Reach, Summary},
-    search::Want,
+    indexing::elf,
     testing::config,
+    want::Want,
 };
 
 /// The last release with the older of the two formats.

@@ -22,8 +22,8 @@ pub(crate) use self::format::Binding;
 use self::format::{Tables, View};
 pub(crate) use self::items::{Function, LocationId, ScopeId, StringId, UnscopedId};
 use crate::digest::Digest;
-use crate::search::Input;
 use crate::store::Entry;
+use crate::want::Input;
 
 /// Longer inline chains are cut, so that no file can make a lookup slow.
 pub(crate) const DEEPEST_CHAIN: u32 = 256;
@@ -102,7 +102,7 @@ impl Summary {
 /// Where an index came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Provenance {
-    Compiled,
+    Built,
     Reused,
     /// A transient failure left it with less than another try may find.
     Provisional,
@@ -129,7 +129,7 @@ impl Index {
     }
 
     pub(crate) fn in_memory(bytes: Vec<u8>, summary: Summary) -> Self {
-        Self::new(Entry { summary, body: bytes.into() }, Provenance::Compiled)
+        Self::new(Entry { summary, body: bytes.into() }, Provenance::Built)
             .expect("the builder writes valid tables")
     }
 
@@ -198,7 +198,7 @@ impl Index {
         }
     }
 
-    /// The build-id of the binary, as [`Layout::build_id`](crate::Layout::build_id) gives it.
+    /// The build-id of the binary, as [`ModuleInfo::build_id`](crate::ModuleInfo::build_id) gives it.
     pub fn build_id(&self) -> &str {
         &self.summary().build_id
     }

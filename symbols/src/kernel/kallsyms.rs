@@ -92,8 +92,8 @@ impl Listing {
     }
 
     /// Each module's code, and each eBPF function whose length is known.
-    pub(crate) fn parts(&self, bpf_functions: &bpf::Functions) -> Vec<Part<'_>> {
-        let mut parts: Vec<Part<'_>> = Vec::new();
+    pub(crate) fn parts(&self, bpf_functions: &bpf::Functions) -> Vec<KernelModule<'_>> {
+        let mut parts: Vec<KernelModule<'_>> = Vec::new();
         for (mut range, symbol) in functions(&self.loaded) {
             if symbol.owner == "[bpf]" && symbol.name.starts_with(bpf::PREFIX) {
                 let known = bpf_functions.get(&range.start).filter(|it| it.is_called(&symbol.name));
@@ -105,7 +105,7 @@ impl Listing {
                 Some(part) if part.owner == symbol.owner && is_module(part.owner) => {
                     part.functions.push(function);
                 }
-                _ => parts.push(Part { owner: &symbol.owner, functions: vec![function] }),
+                _ => parts.push(KernelModule { owner: &symbol.owner, functions: vec![function] }),
             }
         }
         parts
@@ -149,15 +149,15 @@ fn binding(kind: u8) -> Binding {
 }
 
 #[derive(serde::Serialize)]
-pub(crate) struct Part<'a> {
+pub(crate) struct KernelModule<'a> {
     pub(super) owner: &'a str,
     /// Not empty.
     functions: Vec<(Range<u64>, &'a str, u8)>,
 }
 
-impl Part<'_> {
+impl KernelModule<'_> {
     /// Where it lies, and its functions by offset from there.
-    pub(crate) fn compile(&self) -> (Range<u64>, Vec<u8>) {
+    pub(crate) fn build_index(&self) -> (Range<u64>, Vec<u8>) {
         let start = self.functions[0].0.start;
         let mut end = start;
         let mut builder = IndexBuilder::new();
@@ -256,9 +256,9 @@ ffffffffc0010c00 t bpf_prog_0404040404040404_of_unknown_length\t[bpf]
             parts.iter().map(|part| part.owner).collect::<Vec<_>>(),
             ["[ext4]", "[bpf]", "[bpf]"]
         );
-        assert_eq!(functions(parts[0].compile().1), ["ext4_read 0..40", "ext4_write 40..1000"]);
-        assert_eq!(parts[1].compile().0, 0xffff_ffff_c001_0000..0xffff_ffff_c001_0080);
-        assert_eq!(functions(parts[2].compile().1), ["bpf_prog_0202020202020202_second 0..10"]);
+        assert_eq!(functions(parts[0].build_index().1), ["ext4_read 0..40", "ext4_write 40..1000"]);
+        assert_eq!(parts[1].build_index().0, 0xffff_ffff_c001_0000..0xffff_ffff_c001_0080);
+        assert_eq!(functions(parts[2].build_index().1), ["bpf_prog_0202020202020202_second 0..10"]);
     }
 
     #[test]

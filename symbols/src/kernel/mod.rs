@@ -8,21 +8,18 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read};
 use std::ops::Range;
-use std::sync::{MutexGuard, PoisonError};
 use std::time::Instant;
 
 use profd_unwind::RuntimeAddress;
 
 pub(crate) use self::kallsyms::index_core;
-use self::kallsyms::{Listing, Part};
+use self::kallsyms::{KernelModule, Listing};
 use self::reuse::Reuse;
-use crate::cache::Cache;
 use crate::digest::{Digest, hex};
 use crate::error::{Context, Error};
 use crate::index::{Detail, Findings, Index, Summary};
-use crate::worker::{Job, Output};
 
-const KALLSYMS: &str = "/proc/kallsyms";
+pub(crate) const KALLSYMS: &str = "/proc/kallsyms";
 const CORE_NOTES: &str = "/sys/kernel/notes";
 /// `_stext` lies within this much of the listing.
 const HEAD_BYTES: u64 = 64 << 10;
@@ -50,52 +47,44 @@ pub(crate) struct Kernel {
     bpf_functions: bpf::Functions,
 }
 
-impl Cache {
-    /// The running kernel, its modules and its eBPF programs, in order of address. Empty when the
-    /// kernel hides its addresses. Cheap while no module or program has come or gone.
-    pub fn kernel_images(&self) -> Result<Vec<KernelImage>, Error> {
+impl Kernel {
+    /// In order of address. `core_index` gives the index of the kernel itself, which has that name.
+    pub(crate) fn images(
+        &mut self,
+        core_index: impl FnOnce(Digest, &Summary) -> Result<Index, Error>,
+    ) -> Result<Vec<KernelImage>, Error> {
         self.note_ebpf_programs();
-        let mut known = self.kernel();
         // The kernel takes some 50 ms to write out its symbols, so first see whether they can have changed.
-        let loaded = what_is_loaded(&known.bpf_functions);
-        if !known.reuse.holds(loaded, Instant::now()) {
-            let images = read_images(self, &known)?;
-            let is_same = images.len() == known.images.len()
-                && images.keys().all(|name| known.images.contains_key(name));
-            known.reuse.renew(loaded, Instant::now(), is_same);
-            known.images = images;
+        let loaded = what_is_loaded(&self.bpf_functions);
+        if !self.reuse.holds(loaded, Instant::now()) {
+            let images = read_images(self, core_index)?;
+            let is_same = images.len() == self.images.len()
+                && images.keys().all(|name| self.images.contains_key(name));
+            self.reuse.renew(loaded, Instant::now(), is_same);
+            self.images = images;
         }
-        let mut images: Vec<_> = known.images.values().cloned().collect();
+        let mut images: Vec<_> = self.images.values().cloned().collect();
         images.sort_by_key(|image| image.range.start);
         Ok(images)
     }
 
-    /// Says that generated code may have changed, so that [`Self::kernel_images`] gives no answer
-    /// that is more than a minute old.
-    pub fn doubt_kernel_images(&self) {
-        self.kernel().reuse.doubt();
+    pub(crate) fn doubt(&mut self) {
+        self.reuse.doubt();
     }
 
-    /// The first of [`Self::kernel_images`], if it has been indexed before. That takes far less time.
-    pub fn cached_kernel(&self) -> Option<KernelImage> {
-        let index = self.stored_index(core_name(&build_id(CORE_NOTES)?, None))?;
-        let head = File::open(KALLSYMS).ok()?.take(HEAD_BYTES);
-        let start =
-            Some(Listing::read(BufReader::new(head)).ok()?.core.start).filter(|&it| it != 0)?;
-        Some(image(start..start.checked_add(index.end()?.0)?, index))
-    }
-
-    /// Lets [`Self::kernel_images`] name the eBPF programs that are loaded now, even after the
-    /// process has given up `CAP_SYS_ADMIN`.
-    pub fn note_ebpf_programs(&self) {
+    pub(crate) fn note_ebpf_programs(&mut self) {
         if let Ok(functions) = bpf::functions() {
-            self.kernel().bpf_functions = functions;
+            self.bpf_functions = functions;
         }
     }
+}
 
-    fn kernel(&self) -> MutexGuard<'_, Kernel> {
-        self.kernel.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+/// The kernel itself, if `stored` has its index.
+pub(crate) fn stored_core(stored: impl FnOnce(Digest) -> Option<Index>) -> Option<KernelImage> {
+    let index = stored(core_name(&build_id(CORE_NOTES)?, None))?;
+    let head = File::open(KALLSYMS).ok()?.take(HEAD_BYTES);
+    let start = Some(Listing::read(BufReader::new(head)).ok()?.core.start).filter(|&it| it != 0)?;
+    Some(image(start..start.checked_add(index.end()?.0)?, index))
 }
 
 /// Without a build-id, the `shape` of its symbols has to tell one kernel from another.
@@ -114,7 +103,10 @@ fn what_is_loaded(bpf_functions: &bpf::Functions) -> Digest {
     Digest::of(&(bpf_functions, modules, read("/proc/sys/kernel/kptr_restrict")))
 }
 
-fn read_images(cache: &Cache, known: &Kernel) -> Result<HashMap<Digest, KernelImage>, Error> {
+fn read_images(
+    known: &Kernel,
+    core_index: impl FnOnce(Digest, &Summary) -> Result<Index, Error>,
+) -> Result<HashMap<Digest, KernelImage>, Error> {
     let mut images = HashMap::new();
     let listing = match File::open(KALLSYMS).and_then(|file| Listing::read(BufReader::new(file))) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(images),
@@ -127,28 +119,24 @@ fn read_images(cache: &Cache, known: &Kernel) -> Result<HashMap<Digest, KernelIm
             Some(build_id) => core_name(build_id, None),
             None => core_name("", Some(shape)),
         };
-        let index = if let Some(image) = known.images.get(&name) {
-            image.index.clone()
-        } else if let Some(index) = cache.stored_index(name) {
-            index
-        } else {
-            let summary = summary("[kernel]", build_id.unwrap_or_else(|| name.to_string()));
-            let kallsyms = File::open(KALLSYMS).to("read /proc/kallsyms")?;
-            let Output { summary: (), body } =
-                cache.start_on_file(&kallsyms)?.run(Job::IndexKernel)?;
-            cache.keep_index(name, &summary, body)?
+        let index = match known.images.get(&name) {
+            Some(image) => image.index.clone(),
+            None => core_index(
+                name,
+                &summary("[kernel]", build_id.unwrap_or_else(|| name.to_string())),
+            )?,
         };
         images.insert(name, image(listing.core.clone(), index));
     }
     for part in listing.parts(&known.bpf_functions) {
         let name = Digest::of(&part);
-        images.insert(name, known.images.get(&name).cloned().unwrap_or_else(|| compile(&part)));
+        images.insert(name, known.images.get(&name).cloned().unwrap_or_else(|| image_of(&part)));
     }
     Ok(images)
 }
 
-fn compile(part: &Part<'_>) -> KernelImage {
-    let (range, index) = part.compile();
+fn image_of(part: &KernelModule<'_>) -> KernelImage {
+    let (range, index) = part.build_index();
     let notes =
         format!("/sys/module/{}/notes/.note.gnu.build-id", part.owner.trim_matches(['[', ']']));
     let build_id = build_id(&notes)

@@ -1,6 +1,5 @@
 //! Reading 64-bit Mach-O files, alone, in universal files and in the dyld shared cache.
 
-mod names;
 mod shared_cache;
 mod slices;
 
@@ -8,12 +7,11 @@ use object::macho::{self as format, SegmentCommand64};
 use object::read::macho::{LoadCommandData, MachHeader, MachOFile64, Section, Segment};
 use object::{Endianness, Object, ObjectSegment};
 
-pub(crate) use self::names::index;
 pub(crate) use self::shared_cache::{is_shared_cache, subcaches};
 pub(crate) use self::slices::is_macho;
 use crate::code::Code;
 use crate::digest::{Digest, hex};
-use crate::layout::Identity;
+use crate::module_info::Identity;
 
 /// Apple's 64-bit machines are all little-endian.
 pub(crate) const ENDIAN: Endianness = Endianness::Little;
@@ -22,18 +20,22 @@ pub(crate) struct MachO<'a> {
     /// Always `MachO64`.
     pub(crate) object: object::File<'a>,
     /// What the offsets of tables count from: the slice, or a file of the shared cache.
-    tables: &'a [u8],
-    place: Place,
+    pub(crate) tables: &'a [u8],
+    place: ImageLocation,
 }
 
 #[derive(Clone, Copy)]
-enum Place {
+enum ImageLocation {
     AtOffset(u64),
     InSharedCache,
 }
 
 impl<'a> MachO<'a> {
-    fn new(object: object::File<'a>, tables: &'a [u8], place: Place) -> Result<Self, String> {
+    fn new(
+        object: object::File<'a>,
+        tables: &'a [u8],
+        place: ImageLocation,
+    ) -> Result<Self, String> {
         if !matches!(object, object::File::MachO64(_)) || !object.is_little_endian() {
             return Err("only 64-bit, little-endian Mach-O files can be read".into());
         }
@@ -68,9 +70,9 @@ impl<'a> MachO<'a> {
     pub(crate) fn identity(&self) -> Identity {
         let mut hasher = blake3::Hasher::new();
         match self.place {
-            Place::AtOffset(_) => _ = hasher.update(self.tables),
+            ImageLocation::AtOffset(_) => _ = hasher.update(self.tables),
             // `__TEXT` starts with the load commands. The symbols lie among gigabytes of others.
-            Place::InSharedCache => {
+            ImageLocation::InSharedCache => {
                 for segment in self.file().segments().filter(|it| is_code(it.macho_segment())) {
                     hasher.update(segment.data().unwrap_or_default());
                 }
@@ -78,9 +80,9 @@ impl<'a> MachO<'a> {
         }
         let key = Digest::from(&hasher);
         Identity {
-            landmarks: Vec::new(),
+            marker_symbols: Vec::new(),
             key,
-            key_covers_dwarf: matches!(self.place, Place::AtOffset(_)),
+            key_covers_dwarf: matches!(self.place, ImageLocation::AtOffset(_)),
             build_id: self.uuid().unwrap_or_else(|| key.to_string()),
             segments: self.code_segments(),
         }
@@ -89,7 +91,7 @@ impl<'a> MachO<'a> {
     /// File offset, address and size. A dSYM states segments, but holds none of their code.
     fn code_segments(&self) -> Vec<(u64, u64, u64)> {
         let is_dsym = self.file().macho_header().filetype(ENDIAN) == format::MH_DSYM;
-        let start = if let Place::AtOffset(offset) = self.place { offset } else { 0 };
+        let start = if let ImageLocation::AtOffset(offset) = self.place { offset } else { 0 };
         let describe = |segment: &SegmentCommand64<Endianness>| {
             let offset = segment.fileoff(ENDIAN).checked_add(start)?;
             Some((offset, segment.vmaddr(ENDIAN), segment.filesize(ENDIAN)))
@@ -98,7 +100,7 @@ impl<'a> MachO<'a> {
         Identity::usable_segments(segments.filter_map(describe))
     }
 
-    fn code(&self) -> Code {
+    pub(crate) fn code(&self) -> Code {
         let sections = self.file().sections().map(|section| section.macho_section());
         let range = |section: &format::Section64<Endianness>| {
             section.addr(ENDIAN)..section.addr(ENDIAN).saturating_add(section.size(ENDIAN))

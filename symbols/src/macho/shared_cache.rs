@@ -3,10 +3,10 @@
 use object::Endianness;
 use object::read::macho::{DyldCache, Segment};
 
-use super::{ENDIAN, MachO, Place};
+use super::{ENDIAN, ImageLocation, MachO};
 use crate::files::{Files, Found};
 use crate::part::Part;
-use crate::search::Want;
+use crate::want::Want;
 
 /// Apple's have fewer than a hundred.
 const MOST_SUBCACHES: usize = 512;
@@ -58,7 +58,7 @@ impl<'a> MachO<'a> {
             _ => return Err(format!("it holds several libraries {name}; give the whole path")),
         };
         let mut binary =
-            Self::new(image.parse_object().map_err(damaged)?, &[], Place::InSharedCache)?;
+            Self::new(image.parse_object().map_err(damaged)?, &[], ImageLocation::InSharedCache)?;
         let tables = binary.segments().find(|segment| segment.name() == b"__LINKEDIT");
         let tables = tables.and_then(|it| cache.data_and_offset_for_address(it.vmaddr(ENDIAN)));
         binary.tables = tables.map_or(&[], |(file, _)| file);

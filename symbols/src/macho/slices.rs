@@ -4,7 +4,7 @@ use object::macho::{self as format, MachHeader64};
 use object::read::macho::{FatArch, MachHeader, MachOFatFile};
 use object::{Endianness, FileKind};
 
-use super::{ENDIAN, MachO, Place, damaged};
+use super::{ENDIAN, ImageLocation, MachO, damaged};
 use crate::part::Part;
 
 /// Java's class files share the magic number, and have their version, 45 or more, in this place.
@@ -63,7 +63,7 @@ impl<'a> MachO<'a> {
 impl<'a> Slice<'a> {
     fn parse(&self) -> Result<MachO<'a>, String> {
         let object = object::File::parse(self.data).map_err(damaged)?;
-        MachO::new(object, self.data, Place::AtOffset(self.offset))
+        MachO::new(object, self.data, ImageLocation::AtOffset(self.offset))
     }
 
     fn uuid(&self) -> Option<String> {

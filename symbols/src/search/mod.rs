@@ -3,24 +3,23 @@
 
 mod debuginfod;
 mod dsym;
-mod open;
+mod format;
 
 use std::cell::Cell;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::{Component, Path, PathBuf};
-
-use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
 
 pub(crate) use self::debuginfod::Debuginfod;
-pub(crate) use self::open::open_regular;
-use self::open::{Format, open_as};
-use crate::digest::{Digest, Stamp};
+use self::format::open_as;
+use crate::digest::Stamp;
 use crate::error::{Context, Error, is_transient};
 use crate::index::{Detail, Summary};
+use crate::open::{normalize, open_regular};
 use crate::part::Part;
 use crate::store::Store;
+use crate::want::{Candidate, Input, Want};
 
 const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";
 
@@ -48,59 +47,6 @@ impl Source {
     }
 }
 
-/// A file that a worker would like to read.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Want {
-    /// The debug file for this build-id, from a `.build-id` tree.
-    BuildId(String),
-    /// The file that `.gnu_debuglink` names.
-    DebugLink(String),
-    /// The file that dwz moved shared DWARF into.
-    Supplement(String),
-    /// A `.dwo` file, and the directory in which it was compiled.
-    SplitUnit { directory: String, name: String },
-    /// The binary's `.dwp` file.
-    Package,
-    /// The debug file for this build-id, from a debuginfod server.
-    Download(String),
-    /// The DWARF files in a Mach-O binary's dSYM bundles.
-    Dsym,
-    /// The file of a dyld shared cache whose name has this suffix.
-    Subcache(String),
-}
-
-impl Want {
-    fn format(&self) -> Format {
-        match self {
-            Self::Dsym => Format::MachO,
-            Self::Subcache(_) => Format::SharedCache,
-            _ => Format::Elf,
-        }
-    }
-}
-
-/// A request and a digest of the files that answered it. While that holds, so does the index.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Input {
-    want: Want,
-    answer: Digest,
-    pub(crate) was_found: bool,
-}
-
-/// A path at which something was found: the file, or why it is not handed over.
-pub(crate) struct Candidate {
-    pub(crate) path: String,
-    pub(crate) file: Result<File, String>,
-}
-
-impl Input {
-    pub(crate) fn new(want: Want, candidates: &[Candidate]) -> Self {
-        let stamps: Vec<_> =
-            candidates.iter().map(|it| it.file.as_ref().map(|file| Stamp::of(file).ok())).collect();
-        Self { want, answer: Digest::of(&stamps), was_found: stamps.iter().any(Result::is_ok) }
-    }
-}
-
 pub(crate) struct Search<'a> {
     pub(crate) source: &'a Source,
     pub(crate) debug_dirs: &'a [PathBuf],
@@ -111,7 +57,7 @@ pub(crate) struct Search<'a> {
 }
 
 /// A path, and the directory that it may not leave.
-type Place<'a> = (Option<BorrowedFd<'a>>, PathBuf);
+type RootedPath<'a> = (Option<BorrowedFd<'a>>, PathBuf);
 
 impl Search<'_> {
     /// How the requests that led to an index would be answered now.
@@ -177,7 +123,7 @@ impl Search<'_> {
         self.source.root.as_ref().map(AsFd::as_fd)
     }
 
-    fn places(&self, want: &Want) -> Vec<Place<'_>> {
+    fn places(&self, want: &Want) -> Vec<RootedPath<'_>> {
         let root = self.root();
         let directory = self.source.path.parent().unwrap_or(Path::new("/"));
         match want {
@@ -223,7 +169,7 @@ impl Search<'_> {
         }
     }
 
-    fn in_dsyms(&self) -> Vec<Place<'_>> {
+    fn in_dsyms(&self) -> Vec<RootedPath<'_>> {
         let binary = &self.source.path;
         let mut bundles = Vec::new();
         for bundle in dsym::bundles(binary) {
@@ -242,7 +188,7 @@ impl Search<'_> {
     }
 
     /// The last part of `path`, beside the binary and directly in each given debug directory.
-    fn by_file_name(&self, path: &Path) -> Vec<Place<'_>> {
+    fn by_file_name(&self, path: &Path) -> Vec<RootedPath<'_>> {
         let Some(name) = path.file_name() else { return Vec::new() };
         let beside = (self.root(), self.source.path.with_file_name(name));
         std::iter::once(beside)
@@ -251,7 +197,7 @@ impl Search<'_> {
     }
 
     /// `path` under each of the host's debug directories, then under the process's own.
-    fn in_debug_dirs(&self, path: &Path) -> Vec<Place<'_>> {
+    fn in_debug_dirs(&self, path: &Path) -> Vec<RootedPath<'_>> {
         let relative: PathBuf = normalize(path).components().skip(1).collect();
         let system = Path::new(SYSTEM_DEBUG_DIR);
         let host = self
@@ -271,16 +217,4 @@ fn is_file_name(name: &str) -> bool {
 
 fn is_build_id(id: &str) -> bool {
     id.len() >= 2 && id.bytes().all(|byte| byte.is_ascii_hexdigit())
-}
-
-/// An absolute path without `.` and `..`.
-fn normalize(path: &Path) -> PathBuf {
-    path.components().fold("/".into(), |mut normal: PathBuf, part| {
-        match part {
-            Component::Normal(name) => normal.push(name),
-            Component::ParentDir => _ = normal.pop(),
-            _ => {}
-        }
-        normal
-    })
 }

@@ -14,7 +14,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 use crate::bytes::{Bytes, private_file};
 
 const MAGIC: [u8; 8] = *b"profdsym";
-/// Raise this when a format changes, or when the same input would now compile to something better.
+/// Raise this when a format changes, or when the same input would now give something better.
 const VERSION: u64 = 6;
 const LARGEST_SUMMARY: u64 = 16 << 20;
 /// A smaller entry is read into memory, and not mapped.
@@ -79,7 +79,7 @@ pub(crate) struct Entry<S> {
 impl<S: DeserializeOwned> Entry<S> {
     /// The summary of the entry at `path`, if that is intact.
     pub(crate) fn summary_at(path: &Path) -> io::Result<S> {
-        Ok(check(crate::search::open_regular(None, path)?, path)?.0)
+        Ok(check(crate::open::open_regular(None, path)?, path)?.0)
     }
 
     /// An entry that no other process sees, and that ends with its last user.

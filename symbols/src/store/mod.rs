@@ -26,7 +26,7 @@ const LIMIT_FILE: &str = "limit";
 pub(crate) enum Kind {
     /// Which build a file on disk is.
     Identity,
-    Layout,
+    ModuleInfo,
     Index,
     /// A file from a debuginfod server.
     Download,
@@ -38,12 +38,12 @@ pub(crate) enum Kind {
 
 impl Kind {
     const ALL: [Self; 6] =
-        [Self::Identity, Self::Layout, Self::Index, Self::Download, Self::Miss, Self::Partial];
+        [Self::Identity, Self::ModuleInfo, Self::Index, Self::Download, Self::Miss, Self::Partial];
 
     pub(crate) fn extension(self) -> &'static str {
         match self {
             Self::Identity => "identity",
-            Self::Layout => "layout",
+            Self::ModuleInfo => "layout",
             Self::Index => "index",
             Self::Download => "download",
             Self::Miss => "miss",
@@ -84,7 +84,7 @@ impl Store {
     }
 
     fn recorded_limit(&self) -> Option<u64> {
-        let file = crate::search::open_regular(None, &self.directory.join(LIMIT_FILE)).ok()?;
+        let file = crate::open::open_regular(None, &self.directory.join(LIMIT_FILE)).ok()?;
         io::read_to_string(file.take(32)).ok()?.strip_suffix('\n')?.parse().ok()
     }
 
@@ -106,7 +106,7 @@ impl Store {
     /// A damaged entry is as good as none: the caller builds it again.
     pub(crate) fn get<S: DeserializeOwned>(&self, kind: Kind, name: Digest) -> Option<Entry<S>> {
         let path = self.path(kind, name);
-        let file = crate::search::open_regular(None, &path).ok()?;
+        let file = crate::open::open_regular(None, &path).ok()?;
         let entry = Entry::read(&file, &path).ok()?;
         let _ = file.set_modified(SystemTime::now());
         Some(entry)

@@ -14,7 +14,7 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::search::Want;
+use crate::want::Want;
 
 const LONGEST_MESSAGE: u64 = 256 << 10;
 

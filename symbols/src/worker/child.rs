@@ -8,30 +8,30 @@ use std::os::unix::net::UnixStream;
 use serde::Serialize;
 
 use super::channel::{Channel, Job, Offer, Report};
-use super::{Pace, sandbox};
+use super::{Priority, sandbox};
 use crate::binary::Binary;
 use crate::bytes::Bytes;
 use crate::elf::Elf;
 use crate::files::{Files, Found};
 use crate::index::Reach;
 use crate::part::Part;
-use crate::search::Want;
+use crate::want::Want;
 use crate::{kernel, macho};
 
 pub(crate) fn serve() -> io::Result<()> {
     let mut channel = Channel::new(standard_input());
-    let (pace, part): (Pace, Part) = channel.receive()?;
+    let (priority, part): (Priority, Part) = channel.receive()?;
     // Started as /proc/self/exe, it would show in profiles as `exe`.
     #[cfg(target_os = "linux")]
     rustix::thread::set_name(c"profd-worker")?;
     // There the sampling thread's raised priority is that of its whole process.
     #[cfg(target_os = "macos")]
     let _ = rustix::process::setpriority_process(None, 0);
-    if pace == Pace::Background {
+    if priority == Priority::Background {
         // Any lower, and on a busy machine names would come too late for the query that wants them.
         let _ = rustix::process::nice(5);
     }
-    sandbox::enter(pace.cpu_seconds())
+    sandbox::enter(priority.cpu_seconds())
         .map_err(|error| io::Error::other(format!("cannot enter the sandbox: {error}")))?;
     let file = channel.receive_file()?;
     while let Ok(job) = channel.receive() {

@@ -24,7 +24,7 @@ use crate::bytes::anonymous_file;
 use crate::digest::Stamp;
 use crate::error::{Context, Error, is_transient};
 use crate::part::Part;
-use crate::search::{Candidate, Want};
+use crate::want::{Candidate, Want};
 
 pub(crate) const WORKER_ARGUMENT: &str = "--symbols-worker";
 const LARGEST_OUTPUT: u64 = 1 << 30;
@@ -34,13 +34,13 @@ const MOST_REQUEST_BYTES: usize = 8 << 20;
 const FILE_CHANGED: &str = "the file was truncated or changed while it was being read";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Pace {
+pub(crate) enum Priority {
     /// Samples are waiting.
     Urgent,
     Background,
 }
 
-impl Pace {
+impl Priority {
     fn cpu_seconds(self) -> u64 {
         match self {
             Self::Urgent => 30,
@@ -62,7 +62,7 @@ pub(crate) struct Output<S> {
 pub(crate) struct Worker<'a> {
     process: Child,
     channel: Channel,
-    pace: Pace,
+    priority: Priority,
     file: &'a File,
     stamp: Stamp,
 }
@@ -72,11 +72,11 @@ impl<'a> Worker<'a> {
         program: &Path,
         file: &'a File,
         part: &Part,
-        pace: Pace,
+        priority: Priority,
     ) -> Result<Self, Error> {
         let stamp = Stamp::of(file).to("examine the file")?;
         let (socket, theirs) = UnixStream::pair().to("start a worker")?;
-        socket.set_write_timeout(Some(pace.wall_time())).to("start a worker")?;
+        socket.set_write_timeout(Some(priority.wall_time())).to("start a worker")?;
         let process = Command::new(program)
             .arg0("profd-worker")
             .arg(WORKER_ARGUMENT)
@@ -88,8 +88,8 @@ impl<'a> Worker<'a> {
             .stderr(Stdio::piped())
             .spawn()
             .to("start a worker")?;
-        let mut worker = Self { process, channel: Channel::new(socket), pace, file, stamp };
-        match worker.channel.send(&(pace, part)).and_then(|()| worker.channel.send_file(file)) {
+        let mut worker = Self { process, channel: Channel::new(socket), priority, file, stamp };
+        match worker.channel.send(&(priority, part)).and_then(|()| worker.channel.send_file(file)) {
             Ok(()) => Ok(worker),
             Err(error) => Err(worker.explain(&error)),
         }
@@ -116,7 +116,7 @@ impl<'a> Worker<'a> {
         job: Job,
         mut find: impl FnMut(Want) -> Vec<Candidate>,
     ) -> io::Result<Result<Output<S>, Error>> {
-        self.channel.deadline = Some(Instant::now() + self.pace.wall_time());
+        self.channel.deadline = Some(Instant::now() + self.priority.wall_time());
         self.channel.send(&job)?;
         for _ in 0..MOST_REQUESTS {
             match self.channel.receive()? {
@@ -158,25 +158,25 @@ impl<'a> Worker<'a> {
             .ok()
             .and_then(|status| status.signal())
             .and_then(Signal::from_named_raw);
-        let mut last_words = String::new();
+        let mut stderr_text = String::new();
         if let Some(stderr) = self.process.stderr.take() {
-            let _ = stderr.take(400).read_to_string(&mut last_words);
+            let _ = stderr.take(400).read_to_string(&mut stderr_text);
         }
-        let last_words = last_words.split_whitespace().collect::<Vec<_>>().join(" ");
+        let stderr_text = stderr_text.split_whitespace().collect::<Vec<_>>().join(" ");
         let has_hung_up = matches!(error.kind(), UnexpectedEof | BrokenPipe | ConnectionReset);
         Error::Worker(match signal {
             Some(Signal::BUS) => return Error::Interrupted(format!("stopped: {FILE_CHANGED}")),
             Some(Signal::XCPU) => {
-                format!("reached its limit of {} s of CPU time", self.pace.cpu_seconds())
+                format!("reached its limit of {} s of CPU time", self.priority.cpu_seconds())
             }
             _ if error.kind() == WouldBlock => {
-                let seconds = self.pace.wall_time().as_secs();
+                let seconds = self.priority.wall_time().as_secs();
                 return Error::Interrupted(format!("did not finish in {seconds} s"));
             }
-            _ if last_words.starts_with("memory allocation") => {
+            _ if stderr_text.starts_with("memory allocation") => {
                 format!("reached its limit of {} GiB of memory", sandbox::MEMORY_LIMIT >> 30)
             }
-            _ if !last_words.is_empty() => format!("failed: {last_words}"),
+            _ if !stderr_text.is_empty() => format!("failed: {stderr_text}"),
             _ if has_hung_up => {
                 return Error::Interrupted("was killed, perhaps for lack of memory".into());
             }

@@ -4,6 +4,7 @@ use std::{fs, process::Command};
 
 use profd_profile::Profile;
 use profd_tests::{Daemon, World, assert_whole, built, count, eventually, has_frame};
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 
 use crate::files::daemon_with_holdable_workers;
 
@@ -46,6 +47,35 @@ fn a_shortage_of_descriptors_costs_nothing_once_it_is_over() {
     let after = world.script("rm no_descriptors; ./work 200");
     let time = during.time_in("work") + after.time_in("work");
     assert_whole(&daemon.profile(&["--comm", "work"]), IN_WORK, time);
+}
+
+#[test]
+fn a_binary_first_seen_while_the_daemon_has_no_descriptors_is_whole_afterwards() {
+    let Some(world) = World::new(&["gcc"]) else { return };
+    world.gcc("work.c", "work", &[]);
+    let daemon = world.daemon(&[]);
+    let set_limit = |limit| {
+        let pid = Pid::from_raw(daemon.process.id().cast_signed());
+        prlimit(pid, Resource::Nofile, limit).unwrap()
+    };
+    let usual = set_limit(Rlimit { current: Some(10), ..getrlimit(Resource::Nofile) });
+    let run = world.script("./work 300; sleep 1.5");
+    set_limit(usual);
+    assert_whole(&daemon.profile(&["--comm", "work"]), IN_WORK, run.time_in("work"));
+    for over in ["is tried again", "cannot sample every CPU"] {
+        eventually(over, || has_problem(&daemon, over).is_none().then_some(()));
+    }
+    assert!(daemon.stop().ok().stderr.contains("work is tried again: it cannot be opened"));
+}
+
+#[test]
+fn a_deleted_socket_is_made_again() {
+    let Some(world) = World::new(&[]) else { return };
+    let daemon = world.daemon(&[]);
+    fs::remove_file(daemon.socket()).unwrap();
+    eventually("an answer", || world.profctl(&["status"]).status.success().then_some(()));
+    assert!(daemon.stop().ok().stderr.contains("was deleted, and has been made again"));
+    world.script("test ! -e /run/profd/profd.sock");
 }
 
 #[test]

@@ -9,7 +9,7 @@ const DEBIANS: &str = "/usr/lib/python3/dist-packages/greenlet";
 const ENTRY: &str = "greenlet::UserGreenlet::inner_bootstrap";
 
 fn is_in(frame: &Frame, binary: &str) -> bool {
-    frame.mapping.is_some_and(|it| it.path.contains(binary))
+    frame.module().contains(binary)
 }
 
 fn is_working(sample: &Sample) -> bool {

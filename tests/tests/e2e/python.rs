@@ -62,10 +62,9 @@ pub(crate) fn interpreters(
 
 /// Python's frames and the extension's two entry points, from the root.
 pub(crate) fn mixed(sample: &Sample) -> String {
-    let names = sample.frames().filter(|it| {
-        it.mapping.is_some_and(|it| it.path == "[python]")
-            || ["without_gil", "call_back"].contains(&it.name)
-    });
+    let names = sample
+        .frames()
+        .filter(|it| it.module() == "[python]" || ["without_gil", "call_back"].contains(&it.name));
     names.map(|frame| format!("{};", frame.name)).collect::<Vec<_>>().concat()
 }
 

@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command, time::Duration};
 
-use profd_proto::v1::RecordRequest;
+use profd_query::RecordPlan;
 use profd_rpc::client::{Dialer, Hosts, resolve};
 use profd_tests::{Daemon, Running, World, built, eventually, read_profile, run};
 use rustix::process::Signal;
@@ -172,13 +172,13 @@ async fn a_live_recording_goes_on_without_a_host_and_takes_it_back() {
     let hosts = resolve(sockets.iter().map(|it| it.parse().unwrap()).collect(), patience).await;
     let hosts =
         Hosts::new(hosts, Dialer::new(&<_>::default(), patience, <_>::default()).unwrap(), 1);
-    let interval = Duration::from_millis(200).try_into().ok();
-    let mut recording = hosts.record(RecordRequest { interval, ..<_>::default() }).await.unwrap();
+    let interval = Some(Duration::from_millis(200));
+    let mut recording = hosts.record(RecordPlan { interval, ..<_>::default() }).await.unwrap();
     let mut until = async |answering: u32, failed: &[String]| {
         for _ in 0..1000 {
-            let summary = recording.next().await.unwrap().0.summary;
-            if summary.hosts == answering
-                && summary.failed_hosts.iter().map(|it| &it.host).eq(failed)
+            let coverage = recording.next().await.unwrap().0.summary.coverage;
+            if coverage.hosts == answering
+                && coverage.failed_hosts.iter().map(|it| &it.host).eq(failed)
             {
                 return;
             }

@@ -3,9 +3,11 @@
 mod access;
 mod certificates;
 mod collector;
+mod conformance;
 mod hosts;
 mod http;
 mod otlp;
 mod ranges;
 mod support;
 mod tls;
+mod upgrade;

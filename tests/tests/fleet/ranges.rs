@@ -1,6 +1,12 @@
 //! Ranges that end inside a window of history, be it of 10 s or merged.
 
+use std::{
+    thread::sleep,
+    time::{Duration, UNIX_EPOCH},
+};
+
 use profd_tests::{ClickHouse, Daemon, Fleet, World, eventually};
+use serde_json::Value;
 
 use crate::support::{make_up_history, minutes_ago, profctl};
 
@@ -94,4 +100,24 @@ fn a_collector_covers_all_that_is_asked_for() {
     assert_covers_merged(&fleet.address, 1, start);
     assert_covers(&fleet.address, 1, start, [663, 664], [660, 670]);
     assert_covers(&fleet.address, 1, start, [590, 615], [300, 620]);
+}
+
+#[test]
+fn short_windows_give_short_ranges_and_steps_until_a_range_has_longer_ones() {
+    let Some(world) = World::new(&[]) else { return };
+    let start = minutes_ago(15);
+    make_up_history(&world, start, 6, 1);
+    let daemon = world.daemon(&["--frequency=19", "--window=1s"]);
+    let first = UNIX_EPOCH.elapsed().unwrap().as_secs() + 1;
+    sleep(Duration::from_secs(5));
+    let ask = |command: &str, since: u64| {
+        let range = format!("--since={since} --until={}", since + 2);
+        profctl(&daemon.target(), &format!("{command} {range} --json")).ok().json()
+    };
+    for (since, seconds, steps) in [(first, 1.0, 2), (start + 1, 10.0, 1)] {
+        assert_eq!(ask("query", since)["resolution_seconds"], seconds);
+        let timeline = ask("timeline --step=1s", since);
+        let covered = timeline["steps"].as_array().unwrap().iter().map(|it| &it["covered_seconds"]);
+        assert!(covered.eq(&vec![Value::from(seconds); steps]), "{timeline}");
+    }
 }

@@ -6,8 +6,8 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use profd::synthetic::Host;
 use profd_profile::Profile;
+use profd_tests::synthetic::Host;
 use profd_tests::{Finished, World, built, read_profile, run};
 
 /// A multiple of 5 minutes, in Unix seconds, with at least this many minutes of the past after it.
@@ -23,7 +23,7 @@ pub(crate) fn time(seconds: u64) -> SystemTime {
 /// Gives the world's daemon a past, of 490 samples for each CPU in each window.
 pub(crate) fn make_up_history(world: &World, start: u64, windows: u32, busy_cpus: u64) {
     let host = Host { busy_cpus, processes: 5, stacks: 30, threads_for_each_stack: 2, index: None };
-    host.record(&world.path("state"), time(start), windows).unwrap();
+    host.record(&world.path("state"), time(start), windows);
 }
 
 /// `arguments` are separated by blanks.
@@ -40,7 +40,9 @@ pub(crate) fn query(targets: &str, arguments: &str) -> Profile {
 }
 
 /// The count and the value of each stack with its labels, to the last detail of each frame.
-fn contents<'a>(profiles: impl IntoIterator<Item = &'a Profile>) -> BTreeMap<String, [u64; 2]> {
+pub(crate) fn contents<'a>(
+    profiles: impl IntoIterator<Item = &'a Profile>,
+) -> BTreeMap<String, [u64; 2]> {
     let mut contents = BTreeMap::<_, [u64; 2]>::new();
     for sample in profiles.into_iter().flat_map(Profile::samples) {
         let key = (sample.labels().collect::<Vec<_>>(), sample.frames().collect::<Vec<_>>());

@@ -213,7 +213,7 @@ mod tests {
             prop_assert_eq!(covered, Duration::from_millis(end + 1));
             for pair in closed.windows(2) {
                 let since_epoch = pair[1].start.duration_since(SystemTime::UNIX_EPOCH).unwrap();
-                prop_assert_eq!((pair[0].end(), since_epoch.as_nanos() % 10_000_000_000), (pair[1].start, 0));
+                prop_assert_eq!((pair[0].start + pair[0].duration, since_epoch.as_nanos() % 10_000_000_000), (pair[1].start, 0));
             }
         }
     }

@@ -89,10 +89,14 @@ impl CpuCollector {
 }
 
 pub(super) fn follow_cpus(sampler: &mut dyn Sampler, problems: &Problems) {
-    match sampler.follow_cpus() {
-        Ok(new) if new.is_empty() => {}
-        Ok(new) => problems
-            .report(format!("CPUs {new:?} came online, and ran unsampled until that was noticed")),
-        Err(error) => problems.report(format!("cannot sample every CPU: {error:#}")),
+    const FAILED: &str = "cannot sample every CPU";
+    let new = match sampler.follow_cpus() {
+        Ok(new) => new,
+        Err(error) => return problems.report(format!("{FAILED}: {error:#}")),
+    };
+    problems.withdraw(FAILED);
+    if !new.is_empty() {
+        problems
+            .report(format!("CPUs {new:?} came online, and ran unsampled until that was noticed"));
     }
 }

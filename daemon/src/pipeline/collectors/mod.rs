@@ -50,6 +50,10 @@ impl Preparations {
         Self(all)
     }
 
+    pub(super) fn are_needed_for(&self, types: SampleTypes) -> bool {
+        types.iter().any(|sample_type| self.0[sample_type].is_some())
+    }
+
     /// The first call for a type can block, so it is not for the sampling thread.
     pub(crate) fn run(&self, types: SampleTypes) -> Result<()> {
         types.iter().try_for_each(|sample_type| {

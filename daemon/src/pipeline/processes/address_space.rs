@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use profd_symbols::{CodeSegment, Layout};
+use profd_symbols::{CodeSegment, ModuleInfo};
 use profd_unwind::{FileOffset, LinkAddress, RuntimeAddress};
 
 use crate::{
@@ -176,10 +176,10 @@ pub(in crate::pipeline) fn file_offset(
 /// Where each code segment lies in the process, and its first link address. Each has its own bias.
 pub(in crate::pipeline) fn segments<'a>(
     file: &'a FileMapping,
-    layout: &'a Layout,
+    module: &'a ModuleInfo,
 ) -> impl Iterator<Item = (Range<RuntimeAddress>, LinkAddress)> + 'a {
-    let first = layout.code_segments().first().map_or(0, |segment| segment.address.0);
-    layout.code_segments().iter().filter_map(move |&CodeSegment { file_offset, address, size }| {
+    let first = module.code_segments().first().map_or(0, |segment| segment.address.0);
+    module.code_segments().iter().filter_map(move |&CodeSegment { file_offset, address, size }| {
         let start = match file.origin {
             Origin::Offset(mapped) => {
                 i128::from(file.range.start.0) + i128::from(file_offset.0) - i128::from(mapped.0)
@@ -195,10 +195,10 @@ pub(in crate::pipeline) fn segments<'a>(
 
 pub(in crate::pipeline) fn link_address(
     file: &FileMapping,
-    layout: &Layout,
+    module: &ModuleInfo,
     address: RuntimeAddress,
 ) -> Option<LinkAddress> {
-    let (range, first) = segments(file, layout).find(|(range, _)| range.contains(&address))?;
+    let (range, first) = segments(file, module).find(|(range, _)| range.contains(&address))?;
     Some(LinkAddress(first.0 + (address.0 - range.start.0)))
 }
 

@@ -1,4 +1,4 @@
-//! Has the names of containers and pods looked for, on a thread that may wait for the disk.
+//! Looks up the names of containers and pods, on a thread that may wait for the disk.
 
 use std::{
     collections::VecDeque,
@@ -19,11 +19,11 @@ use crate::{
 };
 
 const MAX_CGROUPS: usize = 16_384;
-/// How long a window waits for the first look for a name.
+/// How long a window waits for the first lookup of a name.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
-/// A name can be written after its container has started. The pause doubles with each look.
+/// A name can be written after its container has started. So lookups are retried, with a doubling pause.
 const BACKOFF: std::ops::Range<Duration> = Duration::from_millis(25)..Duration::from_mins(1);
-/// A look that takes more CPU time than this is followed by a rest of nine times as long.
+/// After a lookup that takes more CPU time than this, the thread sleeps nine times as long.
 const CHEAP_LOOKUP: Duration = Duration::from_millis(10);
 /// A daemon in a container sees the host's files only through the first process.
 const ROOTS: [&str; 2] = ["/", "/proc/1/root"];
@@ -31,14 +31,14 @@ const ROOTS: [&str; 2] = ["/", "/proc/1/root"];
 struct Search {
     cgroup: Weak<Cgroup>,
     pause: Duration,
-    /// Dropped after the first look.
+    /// Dropped after the first lookup.
     awaited: Option<Arc<()>>,
 }
 
 pub(super) struct Containers {
     known: HashMap<Arc<str>, Arc<Cgroup>>,
     searches: Sender<Search>,
-    /// The first looks that windows wait for, each with the time of the sample that needs it.
+    /// The first lookups that windows wait for, each with the time of the sample that needs it.
     awaited: VecDeque<(Timestamp, Weak<()>)>,
     problems: Problems,
 }

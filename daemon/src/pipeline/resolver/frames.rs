@@ -25,7 +25,7 @@ pub(super) struct Context<'a> {
     pub sampler: &'a mut dyn Sampler,
     pub files: &'a mut Files,
     pub now: Timestamp,
-    /// If not, a binary that is still being compiled ends the stack.
+    /// If not, a binary that is still being indexed ends the stack.
     pub may_wait: bool,
 }
 
@@ -166,14 +166,14 @@ impl Frames<'_, '_> {
             UnwindInfo::Pending if code.binary.is_stalled() => Truncation::StalledMount,
             UnwindInfo::Pending => Truncation::RulesTooLate,
             UnwindInfo::Failed => Truncation::UnreadableFile,
-            UnwindInfo::Ready(layout) => {
-                let Some(mut link) = address_space::link_address(file, layout, address) else {
+            UnwindInfo::Ready(module) => {
+                let Some(mut link) = address_space::link_address(file, module, address) else {
                     return Err(self.unknown());
                 };
                 let mut rule = Rule::MISSING;
                 if let Some(cursor) = cursor {
-                    rule = layout.unwind_table().rule_at(link);
-                    self.context.sampler.load_rules(layout, link);
+                    rule = module.unwind_table().rule_at(link);
+                    self.context.sampler.load_rules(module, link);
                     link.0 += rule.frame_address(cursor.pc()).0 - address.0;
                 }
                 self.list.push(Frame::Code(code.binary.clone(), link));
@@ -198,8 +198,8 @@ impl Frames<'_, '_> {
             .filter(|it| callers.first().is_some_and(|next| it.range.contains(next)))?;
         let code = region.mapping.code.borrow();
         let code = code.as_ref()?;
-        let UnwindInfo::Ready(layout) = code.unwind_info() else { return None };
-        let mut segments = address_space::segments(region.mapping.file.as_ref()?, layout);
+        let UnwindInfo::Ready(module) = code.unwind_info() else { return None };
+        let mut segments = address_space::segments(region.mapping.file.as_ref()?, module);
         let (segment, first) = segments.find(|(range, _)| range.contains(&address))?;
         let both = segment.start.max(region.range.start)..segment.end.min(region.range.end);
         let near = &callers[..callers.iter().take_while(|it| both.contains(it)).count()];
@@ -212,9 +212,9 @@ impl Frames<'_, '_> {
     pub(super) fn rule_at(&self, address: RuntimeAddress) -> Option<Rule> {
         let mapping = &self.space.find(address)?.mapping;
         let code = mapping.code.borrow();
-        let UnwindInfo::Ready(layout) = code.as_ref()?.unwind_info() else { return None };
-        let link = address_space::link_address(mapping.file.as_ref()?, layout, address)?;
-        Some(layout.unwind_table().rule_at(link))
+        let UnwindInfo::Ready(module) = code.as_ref()?.unwind_info() else { return None };
+        let link = address_space::link_address(mapping.file.as_ref()?, module, address)?;
+        Some(module.unwind_table().rule_at(link))
     }
 
     /// A leaf was surely executing there. Any other such address may be no caller at all.

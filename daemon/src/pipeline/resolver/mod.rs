@@ -276,7 +276,7 @@ impl StackResolver {
             self.runtimes.attach(sampler, process);
         }
         self.inferrer.sweep(now);
-        self.files.sweep(now, self.pending.oldest());
+        self.files.sweep(sampler.system(), now, self.pending.oldest());
     }
 
     pub(super) fn late_symbols(&self) -> Arc<dyn LateSymbols> {

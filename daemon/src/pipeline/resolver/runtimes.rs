@@ -74,17 +74,17 @@ impl Runtimes {
         let marked: Vec<_> = (process.executable.iter().chain(others))
             .filter_map(|mapping| {
                 let code = mapping.code.borrow();
-                let UnwindInfo::Ready(layout) = code.as_ref()?.unwind_info() else { return None };
-                layout.landmarks().first()?;
+                let UnwindInfo::Ready(module) = code.as_ref()?.unwind_info() else { return None };
+                module.marker_symbols().first()?;
                 let (range, first) =
-                    address_space::segments(mapping.file.as_ref()?, layout).next()?;
+                    address_space::segments(mapping.file.as_ref()?, module).next()?;
                 let bias = range.start.0.wrapping_sub(first.0);
-                Some((code.as_ref()?.binary.shared(), layout.clone(), bias))
+                Some((code.as_ref()?.binary.shared(), module.clone(), bias))
             })
             .collect();
         let loaded: Vec<_> = marked
             .iter()
-            .map(|(binary, layout, bias)| Loaded { binary, layout, bias: *bias })
+            .map(|(binary, module, bias)| Loaded { binary, module, bias: *bias })
             .collect();
         if !loaded.is_empty() {
             for runtime in &mut self.all {

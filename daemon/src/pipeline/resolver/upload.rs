@@ -32,13 +32,13 @@ pub(super) fn upload_mappings(
     let mut uploaded = Vec::new();
     for (region, code) in &regions {
         match (&region.mapping.file, code.as_ref().map(|code| code.unwind_info())) {
-            (Some(file), Some(UnwindInfo::Ready(layout))) => {
-                for (segment, first) in address_space::segments(file, layout) {
+            (Some(file), Some(UnwindInfo::Ready(module))) => {
+                for (segment, first) in address_space::segments(file, module) {
                     let range =
                         segment.start.max(region.range.start)..segment.end.min(region.range.end);
                     if !range.is_empty() {
                         let first = LinkAddress(first.0 + (range.start.0 - segment.start.0));
-                        uploaded.push(Code { range, rules: Rules::Of(layout, first) });
+                        uploaded.push(Code { range, rules: Rules::Of(module, first) });
                     }
                 }
             }

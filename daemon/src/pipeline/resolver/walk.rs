@@ -47,7 +47,7 @@ impl Walk {
         Self { frames, stack, space, pids, time, generated: GeneratedFrames::ByFramePointer }
     }
 
-    /// Has the rest of the walk distrust frame pointers. Says whether it may meet generated code.
+    /// Has the walk use inferred rules, not frame pointers. Says whether it may meet generated code.
     pub(super) fn infer_rules(&mut self, inferrer: &Inferrer) -> bool {
         let WalkEnd::Missed(miss) = &self.stack.end else { return false };
         let leaf = self.stack.leaf.take().filter(|_| self.stack.frames.is_empty());
@@ -87,7 +87,7 @@ impl Walk {
         if self.repair_leaf(context) { halt } else { Halt::Truncated(Truncation::GeneratedCode) }
     }
 
-    /// Puts in the caller of a generated leaf that had no frame. Says whether the rest holds.
+    /// Inserts the caller of a generated leaf that had no frame. Says whether the other frames are valid.
     fn repair_leaf(&mut self, context: &mut Context) -> bool {
         let is_generated = self.frames.first().is_some_and(Frame::is_jit_marker);
         let call = match self.stack.leaf.as_deref().filter(|_| is_generated).map(Leaf::step) {

@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::Result;
 use foldhash::HashMap;
-use profd_symbols::Layout;
+use profd_symbols::ModuleInfo;
 use profd_unwind::LinkAddress;
 
 use crate::{
@@ -118,7 +118,7 @@ impl Sampler for Scripted {
         self
     }
 
-    fn load_rules(&mut self, _: &Layout, _: LinkAddress) {}
+    fn load_rules(&mut self, _: &ModuleInfo, _: LinkAddress) {}
 
     fn load_mappings(&mut self, pid: Pid, _: Incarnation, code: &[Code]) {
         self.script().uploaded.insert(pid, code.len());

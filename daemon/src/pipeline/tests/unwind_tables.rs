@@ -12,9 +12,9 @@ fn with_a_pending_sample() -> (Rig, PipeWriter) {
     rig.machine.script().gate = Some(gate);
     let file = File::open(REAL_BINARY).unwrap();
     let source = Source { file, path: REAL_BINARY.into(), root: None, part: Part::default() };
-    let layout = open_cache(&rig.directory).layout(&source).unwrap();
+    let module = open_cache(&rig.directory).module_info(&source).unwrap();
     let mut tick = sample(7, FIRST_PROGRAM);
-    tick.user.as_mut().unwrap().frames[0].0 += layout.code_segments()[0].file_offset.0;
+    tick.user.as_mut().unwrap().frames[0].0 += module.code_segments()[0].file_offset.0;
     rig.exec(10, 7, REAL_BINARY);
     rig.emit(100, EventKind::Sample(tick.into()));
     rig.run_until(200);

@@ -12,7 +12,7 @@ fn bounds(windows: &[Window]) -> Vec<(u128, u128)> {
 
 #[test]
 fn windows_of_each_length_are_aligned_and_split_samples_at_their_boundaries() {
-    for seconds in [1, 2, 5, 10] {
+    for seconds in [1, 5, 10] {
         let (mut rig, length) = (Rig::new(seconds), 1000 * seconds);
         rig.exec(1, 7, "/app");
         for time in [length - 1, length, 2 * length - 1] {

@@ -19,7 +19,7 @@ use crate::{
     tally::Frame,
 };
 
-/// Past it, the family that has most loses its own until they are described again.
+/// Past it, the fork group that has most loses its own until they are described again.
 const MAX_BYTES: usize = 32 << 20;
 const BYTES_OF_EACH: usize = 400;
 /// Until the sampler describes it again, and then for as long as a sample may wait.
@@ -42,7 +42,7 @@ pub(super) struct Function {
 }
 
 impl Function {
-    /// `position` is as a capture has it.
+    /// `position` is as the sampler reports it.
     pub(super) fn frame(&self, position: u64) -> Option<Frame> {
         let line = self.lines.at(((position & 0xffff_ffff) as u32).cast_signed());
         Some(Frame::Code(self.binary.clone()?, LinkAddress(line.into())))

@@ -19,15 +19,16 @@ use profd_ebpf::{
     cpython::{CUT_OFF, END_OF_CALL, Settings},
     interpreter::{Interpreter, UnwinderId},
 };
+use profd_history::Lack;
 use profd_profile::FrameKind;
-use profd_symbols::Landmark;
+use profd_symbols::MarkerSymbol;
 
 use self::{functions::Functions, interleave::Call, offsets::Build};
 use super::{Interest, Loaded, Runtime, RuntimeStatus, Stack};
 use crate::{
     binaries::{Binary, BinaryId},
     clock::Timestamp,
-    labels::{Image, Lack},
+    labels::Image,
     sampler::{CodeMapping, CodeMetadata, Incarnation, InterpreterStack, Pid, Sampler, System},
     tally::{Frame, Marker},
 };
@@ -49,7 +50,7 @@ pub(super) struct CPython {
 /// An executable or library that is an interpreter.
 struct Installation {
     binary: Weak<Binary>,
-    evaluator: Landmark,
+    evaluator: MarkerSymbol,
     has_tail_calls: bool,
     /// Earlier samples cannot have Python's frames.
     known_since: Timestamp,
@@ -102,7 +103,8 @@ impl Runtime for CPython {
         binaries: &[Loaded],
     ) {
         // An executable's symbols take the place of those of a second copy in a library.
-        let found = binaries.iter().find_map(|it| Some((it, Build::of(it.layout.landmarks())?)));
+        let found =
+            binaries.iter().find_map(|it| Some((it, Build::of(it.module.marker_symbols())?)));
         let Some((&Loaded { binary, bias, .. }, build)) = found else { return };
         let installation = self.installations.entry(binary.id).or_insert_with(|| Installation {
             binary: Arc::downgrade(binary),

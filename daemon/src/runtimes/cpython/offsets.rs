@@ -2,14 +2,14 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use profd_ebpf::cpython::Offsets;
-use profd_symbols::Landmark;
+use profd_symbols::MarkerSymbol;
 use profd_unwind::LinkAddress;
 
 use super::tail_calls;
 
 pub(super) struct Build<'a> {
     pub name: String,
-    pub evaluator: &'a Landmark,
+    pub evaluator: &'a MarkerSymbol,
     pub has_tail_calls: bool,
     /// Where `_PyRuntime` is, and the offsets from there on.
     pub readable: Result<(LinkAddress, Offsets)>,
@@ -17,11 +17,11 @@ pub(super) struct Build<'a> {
 
 impl<'a> Build<'a> {
     /// `None` if the binary is no interpreter.
-    pub(super) fn of(landmarks: &'a [Landmark]) -> Option<Self> {
-        let find = |name| landmarks.iter().find(|landmark| landmark.name() == name);
+    pub(super) fn of(marker_symbols: &'a [MarkerSymbol]) -> Option<Self> {
+        let find = |name| marker_symbols.iter().find(|marker_symbol| marker_symbol.name() == name);
         let evaluator = find("_PyEval_EvalFrameDefault").or_else(|| find("PyEval_EvalFrameEx"))?;
         // Before 3.11, only the functions that it has tell a version.
-        let minor = match find("Py_Version").map(Landmark::contents) {
+        let minor = match find("Py_Version").map(MarkerSymbol::contents) {
             Some(&[_, _, minor, ..]) => Some(minor),
             _ => find("PyCodec_Unregister").map(|_| 10).or(find("PyCMethod_New").map(|_| 9)),
         };

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use profd_symbols::Landmark;
+use profd_symbols::MarkerSymbol;
 use profd_unwind::LinkAddress;
 
 use crate::tally::Frame;
@@ -13,7 +13,7 @@ use crate::tally::Frame;
 /// An evaluator that holds the handlers, some 200 of them, has tens of KiB.
 const MAX_EVALUATOR_BYTES: u64 = 4096;
 
-pub(super) fn are_used_by(evaluator: &Landmark) -> bool {
+pub(super) fn are_used_by(evaluator: &MarkerSymbol) -> bool {
     !evaluator.holds(LinkAddress(evaluator.address().0.saturating_add(MAX_EVALUATOR_BYTES)))
 }
 

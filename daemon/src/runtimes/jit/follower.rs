@@ -23,11 +23,11 @@ use crate::{
     sampler::{Pid, PinnedFile, ProcessTmp},
 };
 
-/// A map has no times, so it is looked at often while it grows, and ever more rarely after that.
+/// A map has no times, so it is polled often while it grows, and ever more rarely after that.
 const SHORTEST_POLL: Duration = Duration::from_millis(10);
 const QUIET: Duration = Duration::from_secs(2);
 
-/// What the sampling thread has learnt since the last look.
+/// What the sampling thread has learnt since the last poll.
 #[derive(Default)]
 pub(super) struct Updates {
     pub process_tmp: Option<ProcessTmp>,
@@ -35,7 +35,7 @@ pub(super) struct Updates {
     /// With the pid in its name.
     pub dump: Option<(Pid, PinnedFile)>,
     pub probe: Option<Probe>,
-    /// The next look is the last.
+    /// The next poll is the last.
     pub is_over: bool,
 }
 
@@ -47,13 +47,13 @@ pub(super) struct Follower {
     pub listing: RwLock<Listing>,
     /// The last is the one in use.
     pub frame_tables: Mutex<Vec<FrameTable>>,
-    /// Whether a look is on its way.
+    /// Whether a poll is on its way.
     pub is_poll_requested: AtomicBool,
     /// Without a search it holds no descriptors.
     work: Mutex<(Option<Search>, Share)>,
 }
 
-/// What came of a look.
+/// What came of a poll.
 pub(super) struct Outcome {
     pub has_renamed: bool,
     pub next: Timestamp,
@@ -72,7 +72,7 @@ impl Follower {
         }
     }
 
-    /// Reads what is new, and names the sites that waited for it. This may block.
+    /// Reads what is new, and names the frames that waited for it. This may block.
     pub(super) fn poll(&self, problems: &Problems) -> Outcome {
         self.is_poll_requested.store(false, SeqCst);
         let (search, memory) = &mut *lock(&self.work);

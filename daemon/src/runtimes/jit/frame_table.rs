@@ -1,7 +1,8 @@
 //! The frames in generated code, whose names may come long after their samples.
 //!
-//! An address alone does not say which function a sample was in. So a frame is a *site*: an
-//! address during a period. The sites of a process are numbered, and pass for a binary's addresses.
+//! An address alone does not say which function a sample was in. So a JIT frame is an
+//! address during a period. A process's frames are numbered, and those numbers are the
+//! addresses of a [`Binary`].
 
 use std::{
     collections::hash_map::Entry,
@@ -38,7 +39,7 @@ pub(super) enum Period<'a> {
     In(&'a Code),
     /// Those in the slice of time that starts here.
     From(Timestamp),
-    /// Those that this edition of the file has no name for.
+    /// Those that this generation of the file has no name for.
     Unlisted(u32),
 }
 
@@ -59,7 +60,7 @@ struct JitFrame {
     is_shown: bool,
 }
 
-/// What has to happen for a site to be looked up again.
+/// What has to happen for a frame to be looked up again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Awaits {
     #[default]
@@ -72,10 +73,10 @@ pub(super) enum Awaits {
 struct List {
     frames: Vec<JitFrame>,
     numbers: HashMap<(u64, Key), u32>,
-    /// No site before this one awaits a lookup, so a look that brings no news can start here.
+    /// No frame before this one awaits a lookup, so a poll of an unchanged file can start here.
     first_unsymbolized: usize,
     memory: Share,
-    /// A sheet that can grow no further is let go of, which in time frees its memory.
+    /// A table that can grow no further is replaced, which in time frees its memory.
     is_full: bool,
     unnamed: UnnamedSamples,
 }
@@ -93,7 +94,7 @@ impl Symbolizer for JitSymbolizer {
     }
 }
 
-/// Sites, and the binary that they make up.
+/// A process's JIT frames, and the binary that they make up.
 #[derive(Clone)]
 pub(super) struct FrameTable {
     binary: Arc<Binary>,
@@ -123,7 +124,7 @@ impl FrameTable {
         lock(&self.symbolizer.0).is_full
     }
 
-    /// `None` if there is no memory for another site.
+    /// `None` if there is no memory for another frame.
     pub(super) fn frame(&self, address: u64, time: Timestamp, period: Period) -> Option<Frame> {
         let (key, name, awaits) = match period {
             Period::In(code) => (Key::In(code.serial), Some(&code.name), Awaits::Rewrite),
@@ -154,13 +155,13 @@ impl FrameTable {
         Some(Frame::Code(self.binary.clone().into(), LinkAddress(number.into())))
     }
 
-    /// Whether `frame` is one of its sites, and its name, or its lack of one, passes `test`.
+    /// Whether `frame` is in this table, and its name, or its lack of one, passes `test`.
     pub(super) fn test_name(&self, frame: &Frame, test: impl Fn(Option<&str>) -> bool) -> bool {
         self.number(frame)
             .is_some_and(|it| test(lock(&self.symbolizer.0).frames[it as usize].name.as_deref()))
     }
 
-    /// Counts a sample as named once the sites among its frames are, which may be at once.
+    /// Counts a sample as named once its JIT frames are, which may be at once.
     pub(super) fn count_once_named(&self, stack: &[Frame]) {
         let List { frames, memory, unnamed, .. } = &mut *lock(&self.symbolizer.0);
         let numbers = stack.iter().filter_map(|frame| self.number(frame));
@@ -177,7 +178,7 @@ impl FrameTable {
         number.0.try_into().ok().filter(|_| binary.id == self.binary.id)
     }
 
-    /// Looks up the sites that await `change` or less. The table lacks nothing up to `complete`.
+    /// Looks up the frames that await `change` or less. The table lacks nothing up to `complete`.
     /// Says whether a name that was shown has changed.
     pub(super) fn symbolize(&self, table: &Table, complete: Timestamp, change: Awaits) -> bool {
         let unsymbolized = {

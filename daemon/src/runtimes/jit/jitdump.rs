@@ -1,6 +1,6 @@
 //! Parses `jit-PID.dump`, as Linux's `tools/perf/Documentation/jitdump-specification.txt` has it.
 //!
-//! Only the start of each record is looked at, so no size that a file claims is ever allocated.
+//! Only the start of each record is read, so no size that a file claims is ever allocated.
 
 use super::record::{MAX_NAME_BYTES, Record, Subject};
 use crate::clock::Timestamp;

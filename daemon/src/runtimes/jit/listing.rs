@@ -27,9 +27,9 @@ pub(super) enum FileState {
 pub(super) struct Listing {
     pub table: Table,
     pub file_state: FileState,
-    /// When the last look began.
+    /// When the last poll began.
     pub checked: Timestamp,
-    /// When a look last found something new.
+    /// When a poll last found something new.
     pub grown: Timestamp,
     /// Goes up when the file is rewritten, or another takes its place.
     pub generation: u32,
@@ -45,7 +45,7 @@ impl Listing {
         self.checked.max(Timestamp(self.verified.load(Relaxed)))
     }
 
-    /// Whether it has all that the file had at `time`. Asking the kernel's cache spares a look.
+    /// Whether it has all that the file had at `time`. Asking the kernel's cache spares a poll.
     pub(super) fn is_complete_at(&self, system: &dyn System, time: Timestamp) -> bool {
         if time > self.complete_until()
             && let Some((file, stamp)) = &self.watched

@@ -1,7 +1,7 @@
-//! Names generated code from the perf maps and jitdump files that JIT compilers write.
+//! Symbolizes generated code from the perf maps and jitdump files that JIT compilers write.
 //!
-//! The sampling thread turns each frame into a site (`jit_frames`), and never reads a file. A reading
-//! thread (`reader`) follows each process's file (`search`), and gives the sites their names.
+//! The sampling thread gives each frame a number (`frame_table`), and never reads a file. A reading
+//! thread (`reader`) follows each process's file (`search`), and symbolizes those frames.
 
 mod follower;
 mod frame_table;
@@ -47,7 +47,7 @@ const MAX_FOLLOWED: usize = 256;
 const MAX_PROCESSES: usize = 4096;
 /// Samples wait up to 10 s for rules, and the history takes new names as often.
 const LINGER: Duration = Duration::from_secs(25);
-/// For this long after a sample, a process's file is looked at with every sweep.
+/// For this long after a sample, a process's file is polled with every sweep.
 const BUSY: Duration = Duration::from_secs(2);
 /// How often a process without samples is checked on.
 const IDLE_POLL_INTERVAL: Duration = Duration::from_secs(10);

@@ -24,7 +24,7 @@ use crate::{
     tally::{Frame, Marker},
 };
 
-/// Samples that are ahead of the file share sites in slices of time: short ones if it is only
+/// Samples that are ahead of the file share JIT frames in slices of time: short ones if it is only
 /// unread, and ones that grow with the process's age if its writer holds entries back.
 const SHORTEST_SLICE: Duration = Duration::from_millis(16);
 const LONGEST_SLICE: Duration = Duration::from_mins(10);
@@ -89,7 +89,7 @@ impl Default for Following {
     }
 }
 
-/// How the frames of one sample get their sites.
+/// How one sample's addresses become JIT frames.
 #[derive(Clone, Copy)]
 enum Plan {
     /// No names are to be expected.

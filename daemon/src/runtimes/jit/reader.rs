@@ -18,11 +18,11 @@ use crate::{
 };
 
 const MAX_THREADS: usize = 8;
-/// A look that takes this long is on a stalled file system, or at a huge file.
+/// A poll that takes this long is on a stalled file system, or at a huge file.
 const STUCK: Duration = Duration::from_secs(1);
-/// How long an answer waits for the looks that it has asked for.
+/// How long a query waits for the polls that it has asked for.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(3);
-/// After a look, a process waits this many times the CPU time of it, so that none takes a whole CPU.
+/// After a poll, a process waits this many times the CPU time of it, so that none takes a whole CPU.
 const THROTTLE_FACTOR: u32 = 4;
 
 struct Entry {
@@ -30,7 +30,7 @@ struct Entry {
     due: Timestamp,
     throttled_until: Timestamp,
     busy_since: Option<Timestamp>,
-    /// When the last look that has ended began.
+    /// When the last poll that has ended began.
     polled: Timestamp,
 }
 
@@ -61,7 +61,7 @@ impl Reader {
         Arc::new(Self { problems, ..Self::default() })
     }
 
-    /// Looks at once, and from then on for as long as the follower exists.
+    /// Polls at once, and from then on for as long as the follower exists.
     pub(super) fn add(self: &Arc<Self>, follower: &Arc<Follower>) {
         let long_ago = Timestamp::default();
         let mut schedule = lock(&self.schedule);
@@ -164,7 +164,7 @@ impl LateSymbols for Reader {
         let mut schedule = lock(&self.schedule);
         schedule.entries.iter_mut().for_each(|entry| entry.due = entry.due.min(requested));
         self.has_work.notify_all();
-        // A process whose file is slow to read holds up no answer.
+        // A process whose file is slow to read holds up no query.
         let is_awaited = |entry: &Entry| {
             entry.polled < requested
                 && entry.follower.strong_count() > 0

@@ -2,15 +2,14 @@
 
 use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed};
 
+use profd_history::Lack;
+
 use super::{
     Kind,
     listing::FileState,
     process::{Phase, Process},
 };
-use crate::{
-    labels::{Image, Lack},
-    runtimes::RuntimeStatus,
-};
+use crate::{labels::Image, runtimes::RuntimeStatus};
 
 const MAX_ENTRIES: usize = 64;
 const MAX_PIDS: usize = 16;

@@ -139,7 +139,7 @@ impl Table {
         if next == NO_USE { found.map_or(Answer::Nothing, Answer::Code) } else { Answer::Forgotten }
     }
 
-    /// Gives its memory back. Sites keep the names that they have.
+    /// Gives its memory back. Frames keep the names that they have.
     pub(super) fn empty(&mut self) {
         *self = Self { serial: self.serial, was_emptied: true, ..Self::default() };
     }

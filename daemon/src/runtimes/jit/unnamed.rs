@@ -1,4 +1,4 @@
-//! Counts samples as named once the last of their sites is, which may be long after they were taken.
+//! Counts samples as named once the last of their frames is, which may be long after they were taken.
 
 use std::sync::{
     Arc,
@@ -7,14 +7,14 @@ use std::sync::{
 
 use foldhash::HashMap;
 
-/// Past this many site numbers, a sample waits only for its innermost unnamed site.
+/// Past this many frame numbers, a sample waits only for its innermost unnamed frame.
 const MAX_NUMBERS: usize = 1 << 16;
 /// What a list takes besides its numbers, and a map of lists.
 const OVERHEAD_BYTES: usize = 128;
 
 #[derive(Debug, Default)]
 pub(super) struct UnnamedSamples {
-    /// By the site that they wait for first, the samples that have the same further ones.
+    /// By the frame that they wait for first, the samples that have the same further ones.
     waiting: HashMap<u32, HashMap<Box<[u32]>, u64>>,
     lists: usize,
     numbers: usize,

@@ -1,6 +1,7 @@
 //! Finds the offsets of kernel fields in the kernel's description of its own types.
 //!
-//! The format is in the kernel's `Documentation/bpf/btf.rst`.
+//! The format is in the kernel's `Documentation/bpf/btf.rst`. `aya-obj` parses it too, but keeps a
+//! structure's members private.
 
 use anyhow::{Context, Result};
 use profd_ebpf::settings::KernelOffsets;

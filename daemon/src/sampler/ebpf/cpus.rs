@@ -98,7 +98,7 @@ impl Cpus {
         self.checks += 1;
         self.sampled.retain(|number, cpu| {
             position += 1;
-            // One that left and came back since the last look is only known by its dead events.
+            // One that left and came back since the last check is only known by its dead events.
             let is_due = position % turns == self.checks % turns
                 && !ticked.contains(number)
                 && !self.excluded.contains(*number);

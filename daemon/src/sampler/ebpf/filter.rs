@@ -1,4 +1,4 @@
-//! Tells the program to which processes sampling is limited.
+//! Uploads the process filter to the eBPF program.
 
 use std::collections::BTreeSet;
 
@@ -23,7 +23,7 @@ pub(super) struct KernelFilter {
     trie: LpmTrie<MapData, [u8; KEY_BYTES], u8>,
     /// Those in the trie.
     keys: BTreeSet<Vec<u8>>,
-    /// The number of the limit in force. A new one voids the program's verdicts.
+    /// The id of the filter in force. A new one invalidates the program's cached results.
     in_force: Array<MapData, u64>,
     last_id: u64,
 }
@@ -40,7 +40,7 @@ impl KernelFilter {
         })
     }
 
-    /// In this order, a process that both limits choose misses no tick.
+    /// In this order, a process that both filters match misses no tick.
     pub(super) fn set(&mut self, filter: ProcessFilter) -> Result<()> {
         let wanted = keys(&filter);
         if wanted.is_empty() {
@@ -81,6 +81,6 @@ fn keys(filter: &ProcessFilter) -> BTreeSet<Vec<u8>> {
 
 fn for_trie(key: &[u8]) -> Result<Key<[u8; KEY_BYTES]>> {
     let mut padded = [0; KEY_BYTES];
-    padded.get_mut(..key.len()).context("a choice is too long")?.copy_from_slice(key);
+    padded.get_mut(..key.len()).context("a pattern is too long")?.copy_from_slice(key);
     Ok(Key::new(u32::try_from(8 * key.len())?, padded))
 }

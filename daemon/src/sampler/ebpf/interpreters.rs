@@ -49,12 +49,12 @@ impl Interpreters {
     }
 }
 
-/// By CPU, the capture of the sample that is still to come, and its time.
+/// By CPU, the interpreter stack of the sample that is still to come, and its time.
 #[derive(Default)]
 pub(super) struct InterpreterStacks(HashMap<u32, (u64, Box<InterpreterStack>)>);
 
 impl InterpreterStacks {
-    /// Whether `record` is a capture or a note.
+    /// Whether `record` is an interpreter stack or code metadata.
     pub(super) fn receive(&mut self, record: &[u8], events: &mut Vec<Event>) -> bool {
         if let Ok((header, words)) = InterpreterStackHeader::ref_from_prefix(record)
             && header.kind == INTERPRETER_STACK

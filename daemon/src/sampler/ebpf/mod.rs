@@ -30,7 +30,7 @@ use std::{
 use anyhow::{Context, Result};
 use aya::programs::ProgramInfo;
 use profd_ebpf::interpreter::Interpreter;
-use profd_symbols::Layout;
+use profd_symbols::ModuleInfo;
 use profd_unwind::{Inference, LinkAddress};
 use rustix::event::epoll;
 
@@ -182,9 +182,9 @@ impl Sampler for EbpfSampler {
         &mut self.system
     }
 
-    fn load_rules(&mut self, layout: &Layout, address: LinkAddress) {
+    fn load_rules(&mut self, module: &ModuleInfo, address: LinkAddress) {
         if let Some(rules) = &mut self.rules {
-            rules.load_rules(layout, address);
+            rules.load_rules(module, address);
         }
     }
 

@@ -52,7 +52,7 @@ pub(super) struct Ring {
     copies: Copies,
     interpreter_stacks: InterpreterStacks,
     pub weights: Weights,
-    /// The CPUs whose clocks have given samples.
+    /// The CPUs whose timers have given samples.
     pub ticked: HashSet<u32>,
 }
 

@@ -15,7 +15,7 @@ use profd_ebpf::{
         MAY_INTERPRET, Mapping, NO_TABLE, ProcessEntry,
     },
 };
-use profd_symbols::{BuildKey, Layout};
+use profd_symbols::{BuildKey, ModuleInfo};
 use profd_unwind::{LinkAddress, Table};
 use zerocopy::{FromZeros, transmute};
 
@@ -63,10 +63,10 @@ impl RuleCache {
         })
     }
 
-    pub(super) fn load_rules(&mut self, layout: &Layout, address: LinkAddress) {
-        let table = layout.unwind_table();
+    pub(super) fn load_rules(&mut self, module: &ModuleInfo, address: LinkAddress) {
+        let table = module.unwind_table();
         let Some(offset) = table_offset(table, address) else { return };
-        let id = self.table_id(layout);
+        let id = self.table_id(module);
         if self.pool.is_full {
             self.pool.load(&mut self.maps, table, id, offset);
         } else if !self.pool.holds(id, offset) {
@@ -99,37 +99,37 @@ impl RuleCache {
     /// The part of `code` that its table covers. The rest misses, and is found to have no rule.
     fn mapping(&mut self, code: &Code) -> Mapping {
         let (start, length) = (code.range.start.0, code.range.end.0 - code.range.start.0);
-        let (layout, first) = match code.rules {
-            Rules::Of(layout, first) if !layout.unwind_table().is_empty() => (layout, first),
+        let (module, first) = match code.rules {
+            Rules::Of(module, first) if !module.unwind_table().is_empty() => (module, first),
             Rules::FramePointers => {
                 return Mapping { start, length, table: FRAME_POINTERS, offset: 0 };
             }
             Rules::Inferred => return Mapping { start, length, table: INFERRED_RULES, offset: 0 },
             _ => return Mapping { start, length, table: NO_TABLE, offset: 0 },
         };
-        let table = layout.unwind_table();
+        let table = module.unwind_table();
         let covered = table.addresses();
         let skipped = covered.start.0.saturating_sub(first.0).min(length);
         let first = LinkAddress(first.0.saturating_add(skipped));
         Mapping {
             start: start + skipped,
             length: (length - skipped).min(covered.end.0.saturating_sub(first.0)),
-            table: self.table_id(layout),
+            table: self.table_id(module),
             offset: table_offset(table, first).unwrap_or_default(),
         }
     }
 
-    fn table_id(&mut self, layout: &Layout) -> u32 {
-        if let Some(&id) = self.table_ids.get(&layout.key()) {
+    fn table_id(&mut self, module: &ModuleInfo) -> u32 {
+        if let Some(&id) = self.table_ids.get(&module.key()) {
             return id;
         }
         if self.table_ids.len() >= MAX_TABLES {
             self.table_ids.clear();
         }
         self.last_table_id = self.last_table_id % (INFERRED_RULES - 1) + 1;
-        let mark = if layout.landmarks().is_empty() { 0 } else { MAY_INTERPRET };
-        let (id, table) = (self.last_table_id | mark, layout.unwind_table());
-        self.table_ids.insert(layout.key(), id);
+        let mark = if module.marker_symbols().is_empty() { 0 } else { MAY_INTERPRET };
+        let (id, table) = (self.last_table_id | mark, module.unwind_table());
+        self.table_ids.insert(module.key(), id);
         let bytes = table_offset(table, table.addresses().end).unwrap_or(u32::MAX);
         if table.len() <= SMALL_TABLE_ROWS && bytes <= SMALL_TABLE_BYTES {
             for offset in (0..bytes).step_by(CHUNK_BYTES as usize) {

@@ -23,7 +23,7 @@ mod xnu;
 use std::{io, os::fd::BorrowedFd, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail, ensure};
-use profd_symbols::Layout;
+use profd_symbols::ModuleInfo;
 use profd_unwind::LinkAddress;
 
 #[cfg(target_os = "macos")]
@@ -213,7 +213,7 @@ impl Sampler for KperfSampler {
     }
 
     // The kernel follows frame pointers, and takes no rules.
-    fn load_rules(&mut self, _: &Layout, _: LinkAddress) {}
+    fn load_rules(&mut self, _: &ModuleInfo, _: LinkAddress) {}
 
     fn load_mappings(&mut self, _: Pid, _: Incarnation, _: &[Code]) {}
 

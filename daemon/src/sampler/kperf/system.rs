@@ -1,4 +1,4 @@
-//! The pipeline's questions about processes and their files.
+//! `System` on macOS: processes and their files.
 
 use std::{
     fs,

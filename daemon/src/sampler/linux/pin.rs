@@ -46,6 +46,15 @@ impl Candidate {
 }
 
 pub(super) fn pin(pids: &[Pid], file: &FileMapping) -> Result<PinnedFile, PinError> {
+    let found = search(pids, file);
+    if matches!(found, Err(PinError::Gone)) {
+        // The search holds two descriptors at a time, and finds nothing if it cannot get them.
+        rustix::fs::open("/", PIN, Mode::empty()).map_err(io::Error::from)?.try_clone()?;
+    }
+    found
+}
+
+fn search(pids: &[Pid], file: &FileMapping) -> Result<PinnedFile, PinError> {
     let threads = || pids.iter().filter_map(|&pid| live_thread(pid));
     if file.name.path == Path::new(maps::VDSO) {
         return pin_vdso(|| threads().next(), file);

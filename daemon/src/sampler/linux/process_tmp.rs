@@ -1,4 +1,4 @@
-//! Where a process leaves files for profilers, as it sees that place itself.
+//! Opens a process's `/tmp` in its own mount namespace, for its perf map.
 
 use std::{
     io,

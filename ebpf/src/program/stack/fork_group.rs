@@ -1,4 +1,4 @@
-//! Finds a process's family, and the interpreter that it has.
+//! Finds a process's fork group, and the interpreter that it has.
 //!
 //! Each exec opens the executable anew, and a fork shares that open file. So processes that have
 //! the same one stem from the same exec, whatever their addresses are.
@@ -11,16 +11,16 @@ use crate::{
     task::{self, Task, read},
 };
 
-/// A longer chain of forks only counts as several families.
+/// A longer chain of forks only counts as several fork groups.
 const MAX_GENERATIONS: u32 = 8;
 
-/// Goes from a process up through its ancestors, for as long as they are of its family.
+/// Goes from a process up through its ancestors, for as long as they are of its fork group.
 #[repr(C)]
 pub(crate) struct Search {
     /// A thread of the next process.
     thread: u64,
     executable: u64,
-    /// A fork keeps it, so all of the family have the same.
+    /// A fork keeps it, so all of the fork group have the same.
     exec_count: u64,
     /// Made of the identity of the oldest member so far.
     fork_group: u64,
@@ -30,7 +30,7 @@ pub(crate) struct Search {
 }
 
 impl Search {
-    /// `None` if neither the task's process nor an ancestor in its family has an entry.
+    /// `None` if neither the task's process nor an ancestor in its fork group has an entry.
     #[inline]
     pub(crate) fn find(&mut self, task: Task, exec_count: u64) -> Option<(u64, &Interpreter)> {
         self.thread = task.as_ptr() as u64;

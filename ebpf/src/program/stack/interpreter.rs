@@ -17,7 +17,7 @@ use crate::{
 /// A power of two, for masking.
 const WORD_SLOTS: usize = MAX_FRAMES + MAX_WORDS;
 
-/// What a reader works from and on.
+/// The input and output of an interpreter's unwinder.
 #[repr(C)]
 pub(crate) struct State {
     fork_group: fork_group::Search,
@@ -41,7 +41,7 @@ impl State {
         self.length = self.length.wrapping_add(1);
     }
 
-    /// How many words the reader has pushed.
+    /// How many words the unwinder has pushed.
     #[inline]
     pub(crate) fn pushed(&self) -> usize {
         self.length.wrapping_sub(self.header.stack_pointers as usize)

@@ -7,12 +7,12 @@ use super::{MAX_HIERARCHIES, Task, read};
 use crate::{hash::mix, maps::settings};
 
 const SLOTS: u32 = 1024;
-/// An answer lasts for up to 2^30 ns. That bounds the error if a `css_set`'s address is used again.
+/// A cached result lasts for up to 2^30 ns. That bounds the error if a `css_set`'s address is used again.
 const AGE_BITS: u32 = 30;
 /// While cgroups are compared, the two highest bits of an id hold its hierarchy's rank.
 const RANK_SHIFT: u32 = 62;
 
-/// For each process: a hash of the case and the id, and the id. So CPUs need no lock.
+/// For each process: a hash of the cache key and the id, and the id. So CPUs need no lock.
 #[map]
 static V1_CGROUPS: Array<[u64; 2]> = Array::with_max_entries(SLOTS, 0);
 
@@ -25,16 +25,16 @@ pub(crate) fn v1_id(task: Task) -> u64 {
     let process = mix(0, read(leader, offsets.task_start_time));
     // SAFETY: the helper takes no arguments.
     let age = unsafe { helpers::bpf_ktime_get_ns() } >> AGE_BITS;
-    let case = mix(mix(mix(process, task.field(offsets.task_self_exec_id)), cgroups), age);
+    let cache_key = mix(mix(mix(process, task.field(offsets.task_self_exec_id)), cgroups), age);
     let Some(slot) = V1_CGROUPS.get_ptr_mut((process >> 32) as u32 % SLOTS) else { return 0 };
     // SAFETY: the slot is a map value, and aligned.
     let [check, known] = unsafe { slot.read_volatile() };
-    if check == mix(case, known) {
+    if check == mix(cache_key, known) {
         return known;
     }
     let id = most_telling(cgroups);
     // SAFETY: as above.
-    unsafe { slot.write_volatile([mix(case, id), id]) };
+    unsafe { slot.write_volatile([mix(cache_key, id), id]) };
     id
 }
 

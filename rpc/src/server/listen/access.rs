@@ -43,7 +43,7 @@ impl Policy {
     async fn check_user(&self, client: &Client) -> Result<(), String> {
         let Some(ends) = client.ends.filter(|_| self.checks_user) else { return Ok(()) };
         let look = async || {
-            let _turn = self.lookups.acquire().await;
+            let _permit = self.lookups.acquire().await;
             let checked = tokio::task::spawn_blocking(move || peer::check(ends)).await;
             checked.map_err(|panic| panic.to_string())?
         };
@@ -67,7 +67,7 @@ async fn serve(State(policy): State<Arc<Policy>>, request: Request, next: Next) 
         let reason = "the Host header names another host; use localhost or an IP address";
         return policy.refuse(reason.to_owned());
     }
-    // These keep no connection from being closed as idle, or a stranger could keep them all.
+    // These keep no connection from being closed as idle, or an unauthenticated client could keep them all.
     if OPEN_PREFIXES.iter().any(|prefix| request.uri().path().starts_with(prefix)) {
         return next.run(request).await;
     }

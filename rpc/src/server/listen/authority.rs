@@ -25,7 +25,7 @@ impl Frames {
         Self { header: [0, 0, 24, 0, 0, 0, 0, 0, 0], position: 9, padding: 0, field: Field::Start }
     }
 
-    pub(super) fn mend(&mut self, byte: &mut u8) {
+    pub(super) fn sanitize(&mut self, byte: &mut u8) {
         if let Some(slot) = self.header.get_mut(self.position) {
             (*slot, self.padding) = (*byte, 0);
         }
@@ -65,7 +65,7 @@ enum Meaning {
     Length(Text),
 }
 
-/// A Huffman-coded name or value cannot be mended in place, and so is not taken for the authority.
+/// A Huffman-coded name or value cannot be sanitized in place, and so is not taken for the authority.
 #[derive(Clone, Copy)]
 struct Text {
     is_name: bool,
@@ -148,10 +148,10 @@ mod tests {
         [&length[1..], &[kind, flags, 0, 0, 0, 1], payload].concat()
     }
 
-    fn mended(mut bytes: Vec<u8>) -> Vec<u8> {
+    fn sanitized(mut bytes: Vec<u8>) -> Vec<u8> {
         let mut frames = Frames::new();
         for byte in &mut bytes {
-            frames.mend(byte);
+            frames.sanitize(byte);
         }
         bytes
     }
@@ -173,7 +173,7 @@ mod tests {
             ];
             [PREFACE, &frames.concat()].concat()
         };
-        assert_eq!(mended(connection(b"a%b")), connection(b"a-b"));
+        assert_eq!(sanitized(connection(b"a%b")), connection(b"a-b"));
     }
 
     proptest! {
@@ -183,7 +183,7 @@ mod tests {
         fn no_header_block_spills_into_the_next_frame(flags: u8, block in vec(any::<u8>(), 0..300)) {
             let data = frame(0, 0, b"\x41\x01%");
             let bytes = [PREFACE, &frame(HEADERS, flags, &block), &data].concat();
-            prop_assert!(mended(bytes).ends_with(&data));
+            prop_assert!(sanitized(bytes).ends_with(&data));
         }
     }
 }

@@ -38,7 +38,7 @@ impl AsyncRead for Connection {
         let before = buffer.filled().len();
         ready!(self.socket(context)?.poll_read(context, buffer))?;
         if let Some(frames) = &mut self.frames {
-            buffer.filled_mut()[before..].iter_mut().for_each(|byte| frames.mend(byte));
+            buffer.filled_mut()[before..].iter_mut().for_each(|byte| frames.sanitize(byte));
         }
         Poll::Ready(Ok(()))
     }

@@ -1,11 +1,11 @@
 //! The sockets that a server answers on.
 
+mod acceptor;
 mod access;
 mod address;
 mod authority;
 mod clients;
 mod connection;
-mod door;
 mod peer;
 mod unix;
 
@@ -18,7 +18,7 @@ use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use tonic::{service::Routes, transport::Server};
 
 pub use self::address::Address;
-use self::{access::Policy, door::Door, unix::SocketFile};
+use self::{acceptor::Acceptor, access::Policy, unix::SocketFile};
 use crate::{
     problems::Problems,
     tls::{self, Renewing, TlsFiles},
@@ -69,7 +69,7 @@ impl Protection {
                 && admission == Admission::User
             {
                 bail!(
-                    "{address} is beyond loopback, where anyone could read the profiles; give --tls-cert, --tls-key and --tls-client-ca, or else --insecure"
+                    "{address} is not a loopback address, so anyone could read the profiles; give --tls-cert, --tls-key and --tls-client-ca, or else --insecure"
                 );
             }
         }
@@ -120,7 +120,7 @@ impl Listener {
 
     /// Once `shutdown` is ready, finishes the calls under way.
     pub async fn serve(
-        self,
+        mut self,
         routes: Routes,
         Protection { tls, admission }: Protection,
         problems: Problems,
@@ -130,7 +130,7 @@ impl Listener {
             matches!(self.address()?, Address::Tcp(it) if it.ip().to_canonical().is_loopback());
         let is_plain_loopback = is_loopback && admission != Admission::Certificate;
         let policy = Policy::new(self.protocol, admission == Admission::User, is_plain_loopback);
-        let (door, admitted) = Door::new(problems);
+        let (acceptor, admitted) = Acceptor::new(problems.clone());
         let serving = Server::builder()
             .accept_http1(self.protocol == Protocol::Http)
             .max_concurrent_streams(CALLS_FOR_EACH_CONNECTION)
@@ -142,9 +142,14 @@ impl Listener {
                 shutdown,
             );
         let accepting = async {
-            match &self.socket {
-                Bound::Unix(listener, _) => door.open_to_unix(listener, self.protocol).await,
-                Bound::Tcp(listener) => door.open_to_tcp(listener, tls.as_deref()).await,
+            match &mut self.socket {
+                Bound::Unix(listener, file) => loop {
+                    *listener = tokio::select! {
+                        never = acceptor.open_to_unix(listener, self.protocol) => match never {},
+                        new = file.rebind_once_deleted(&problems) => new,
+                    };
+                },
+                Bound::Tcp(listener) => acceptor.open_to_tcp(listener, tls.as_deref()).await,
             }
         };
         tokio::select! {

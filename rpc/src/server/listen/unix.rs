@@ -5,18 +5,47 @@ use std::{
     io,
     os::unix::fs::{FileTypeExt, PermissionsExt},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketType};
 use tokio::net::UnixListener;
 
+use crate::problems::Problems;
+
 /// Profiles show what everyone on the host runs, so no other group gets the socket.
 pub(super) const SOCKET_GROUP: &str = "profd";
 const BACKLOG: i32 = 1024;
+const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Removes the socket when it is dropped.
 pub(super) struct SocketFile(pub PathBuf);
+
+impl SocketFile {
+    /// No client can reach a socket whose file is gone, as after a cleaner of `/tmp` has run.
+    pub(super) async fn rebind_once_deleted(&self, problems: &Problems) -> UnixListener {
+        loop {
+            tokio::time::sleep(CHECK_INTERVAL).await;
+            if !matches!(self.0.try_exists(), Ok(false)) {
+                continue;
+            }
+            let deleted = format!("{} was deleted", self.0.display());
+            match bind(&self.0) {
+                Ok((listener, mut file)) => {
+                    // `self` goes on owning the path.
+                    file.0.clear();
+                    problems.withdraw(&deleted);
+                    tracing::warn!("{deleted}, and has been made again");
+                    return listener;
+                }
+                Err(error) => {
+                    problems.report(format!("{deleted}; cannot make it again: {error:#}"));
+                }
+            }
+        }
+    }
+}
 
 impl Drop for SocketFile {
     fn drop(&mut self) {
@@ -71,7 +100,7 @@ fn lock_briefly(directory: &Path) -> io::Result<File> {
         if !matches!(directory.try_lock(), Err(TryLockError::WouldBlock)) {
             break;
         }
-        std::thread::sleep(std::time::Duration::from_millis(10));
+        std::thread::sleep(Duration::from_millis(10));
     }
     Ok(directory)
 }

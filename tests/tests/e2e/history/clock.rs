@@ -11,6 +11,8 @@ start() {
 stop() { kill $daemon; wait $daemon; rm log; }
 windows() { profctl status --json | sed -n 's/.*\"windows\": *\\([0-9]*\\).*/\\1/p'; }
 next_window() { before=$(windows); until [ $(windows) -gt $before ]; do sleep 1; done; }
+uptime() { cut -d ' ' -f 1 /proc/uptime; }
+timed_work() { began=$(uptime); work 1000 >/dev/null & wait $!; echo $! $began $(uptime) >>runs.txt; }
 query() { profctl query --since 2001-01-01T00:00:00Z --timeout 5m \"$@\"; }
 ";
 
@@ -19,11 +21,11 @@ const STEPS: &str = "
 date -s '2030-01-01 12:00:00'
 start
 for time in '2031-06-01 12:00:00' '2030-01-01 11:59:55' '2029-01-01 12:00:00'; do
-    work 1000 >>work.txt
+    timed_work
     date -s \"$time\"
     next_window
 done
-work 1000 >>work.txt
+timed_work
 query --comm work -o before.pb.gz
 stop
 start
@@ -47,7 +49,13 @@ fn steps_of_the_clock_neither_lose_nor_double_a_window() {
         *by_pid.entry(sample.label("pid")).or_default() += sample.value as f64 / 1e9;
     }
     // An emulated CPU misses ticks when the host is busy, but never gets one twice.
-    assert!(by_pid.len() == 4 && by_pid.values().all(|&seconds| seconds < 1.7), "{by_pid:?}");
+    let runs = std::fs::read_to_string(results.join("runs.txt")).unwrap();
+    assert_eq!((by_pid.len(), runs.lines().count()), (4, 4), "{by_pid:?}");
+    for run in runs.lines() {
+        let [pid, began, ended] = run.split(' ').collect::<Vec<_>>()[..] else { panic!("{run}") };
+        let elapsed = ended.parse::<f64>().unwrap() - began.parse::<f64>().unwrap();
+        assert!(by_pid[&Some(pid)] < 1.3 * elapsed, "{by_pid:?}\n{runs}");
+    }
     let timeline = read_json(results.join("timeline.json"));
     let steps = timeline["steps"].as_array().unwrap().iter();
     let covered = steps.filter(|step| step["covered_seconds"].as_f64().unwrap() > 0.0);

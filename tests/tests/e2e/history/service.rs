@@ -6,10 +6,10 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use profd::synthetic::Host;
 use profd_proto::v1::{
     ListLabelsRequest, QueryRequest, TimelineRequest, watch_request::Start, watch_response::Event,
 };
+use profd_tests::synthetic::Host;
 use profd_tests::{World, assert_whole, built, eventually};
 use tonic::{Code, Request};
 
@@ -33,8 +33,8 @@ fn old_windows_merge_and_go_and_cursors_into_them_expire() {
     // Downtime of more than a day would age nothing at first.
     let oldest = hours_ago(30);
     let newer = oldest + Duration::from_hours(20);
-    host.record(&state, oldest, 30).unwrap();
-    let kept = host.record(&state, newer, 60).unwrap().samples;
+    host.record(&state, oldest, 30);
+    let kept = host.record(&state, newer, 60).samples;
     let daemon = world.daemon(&[]);
     let mut watch = Watch::start(&daemon, Some(Start::Since(UNIX_EPOCH.into()))).unwrap();
     assert_eq!(watch.window().unwrap().0.duration(), Duration::from_secs(10));
@@ -64,7 +64,7 @@ fn old_windows_merge_and_go_and_cursors_into_them_expire() {
 #[test]
 fn a_huge_query_is_refused_with_advice_and_a_narrower_one_answered() {
     let Some(world) = World::new(&[]) else { return };
-    let samples = host(32, 20_000).record(&world.path("state"), hours_ago(2), 3).unwrap().samples;
+    let samples = host(32, 20_000).record(&world.path("state"), hours_ago(2), 3).samples;
     let daemon = world.daemon(&["--query-mib", "4"]);
     let rpc = Rpc::connect(&daemon);
     let refusal = rpc.call(async |mut client| client.query(QueryRequest::default()).await);
@@ -88,7 +88,7 @@ fn a_huge_query_is_refused_with_advice_and_a_narrower_one_answered() {
 fn clients_that_stall_or_give_up_cost_no_samples_and_hold_nobody_up() {
     let Some(world) = World::new(&["gcc"]) else { return };
     let work = world.gcc("work.c", "work", &[]);
-    host(8, 5000).record(&world.path("state"), hours_ago(2), 24).unwrap();
+    host(8, 5000).record(&world.path("state"), hours_ago(2), 24);
     let daemon = world.daemon(&[]);
     let since = || Some(Start::Since(UNIX_EPOCH.into()));
     let mut stalled: Vec<_> = (0..3).map(|_| Watch::start(&daemon, since()).unwrap()).collect();

@@ -61,7 +61,7 @@ fn what_watch_has_delivered_survives_kill_9_and_its_cursor_resumes() {
     let _work = world.spawn(Command::new(world.gcc("work.c", "work", &[])).arg("3600000"));
     let (mut delivered, mut start) = (Vec::new(), None);
     for pause in [0, 3, 300] {
-        let daemon = world.daemon(&["--frequency", "49"]);
+        let daemon = world.daemon(&["--frequency=49", "--window=1s"]);
         let since = Start::Since(std::time::UNIX_EPOCH.into());
         let mut watch = Watch::start(&daemon, start.take().or(Some(since))).unwrap();
         let (profile, summary) = watch.window().unwrap();
@@ -71,7 +71,7 @@ fn what_watch_has_delivered_survives_kill_9_and_its_cursor_resumes() {
         delivered.push((summary.range, summary.samples, profile.total_value()));
         start = Some(Start::Cursor(watch.cursor));
     }
-    let daemon = world.daemon(&["--frequency", "49"]);
+    let daemon = world.daemon(&["--frequency=49", "--window=1s"]);
     let mut replay =
         Watch::start(&daemon, Some(Start::Since(std::time::UNIX_EPOCH.into()))).unwrap();
     for expected in &delivered {
@@ -97,7 +97,7 @@ fn a_full_disk_stops_nothing_and_what_waited_is_saved_once_there_is_room() {
     // Without a database, and then with one.
     for _ in 0..2 {
         world.script(FILL);
-        let daemon = world.daemon(&[]);
+        let daemon = world.daemon(&["--window=1s"]);
         let mut watch = Watch::start(&daemon, None).unwrap();
         world.run(&work, &["300"]).ok();
         watch.window().unwrap();

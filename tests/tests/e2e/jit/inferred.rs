@@ -10,8 +10,7 @@ use super::{assert_share, has, record, sample, start, world};
 const FRAMELESS: &str = "_start;*;main;caller;must_appear;jit_outer";
 
 fn is_generated(sample: &Sample) -> bool {
-    sample.frames().any(|frame| frame.mapping.is_some_and(|it| it.path == "[jit]"))
-        || has(sample, "[jit]")
+    sample.frames().any(|frame| frame.module() == "[jit]") || has(sample, "[jit]")
 }
 
 /// Its native callers keep frame pointers, so following that register skips them without a trace.
@@ -140,8 +139,7 @@ fn stripped_python(world: &World, version: &str) -> Option<String> {
 #[track_caller]
 fn assert_python(profile: &Profile, chains: &[&str]) {
     let chain = |sample: &Sample| {
-        let frames =
-            sample.frames().filter(|it| it.mapping.is_some_and(|it| it.path == "[python]"));
+        let frames = sample.frames().filter(|it| it.module() == "[python]");
         frames.map(|frame| frame.linkage_name).collect::<Vec<_>>().join(";")
     };
     let is_right = |it: &Sample| {

@@ -3,8 +3,8 @@
 use std::{process::Command, time::Duration};
 
 use profd_profile::{Matcher, Profile, ProfileBuilder, SourceLine};
-use profd_proto::v1::{WatchRequest, watch_request::Start, watch_response::Event};
-use profd_rpc::client::{Assembler, Dialer, resolve};
+use profd_query::{WatchEvent, WatchPlan, WatchStart, time::since_epoch};
+use profd_rpc::client::{Dialer, resolve, unpack};
 use profd_tests::{
     Canned, ClickHouse, Fleet, SimulatedHost, built, eventually, read_profile, run, sql_at, tool,
 };
@@ -161,18 +161,15 @@ impl Scene {
             .unwrap();
         let expected: Vec<_> =
             self.sent.iter().filter(|it| it.0 >= first).map(|it| &it.1).collect();
-        let mut start = Start::Since(time(self.start + 10 * first).into());
+        let mut start = WatchStart::Since(since_epoch(time(self.start + 10 * first)));
         let mut sum = Profile::default();
         while sum.total_count() < expected.iter().map(|it| it.total_count()).sum() {
-            let mut stream =
-                client.watch(WatchRequest { start: Some(start), ..<_>::default() }).await.unwrap();
-            stream.message().await.unwrap();
-            let response =
-                tokio::time::timeout(patience, stream.message()).await.unwrap().unwrap().unwrap();
-            let Some(Event::Chunk(chunk)) = response.event else { panic!("{response:?}") };
-            sum.merge(&Assembler::default().add(chunk).unwrap().unwrap().unpack().unwrap().profile)
-                .unwrap();
-            start = Start::Cursor(response.cursor);
+            let mut watch = client.watch(&WatchPlan { start, ..<_>::default() }).await.unwrap();
+            let (event, cursor) =
+                tokio::time::timeout(patience, watch.next()).await.unwrap().unwrap();
+            let WatchEvent::Window(window) = event else { panic!("it has expired") };
+            sum.merge(&unpack(window).unwrap().content).unwrap();
+            start = WatchStart::Cursor(cursor);
         }
         assert_sum(&sum, expected);
     }

@@ -66,7 +66,7 @@ fn an_outage_and_a_restart_of_a_daemon_lose_and_repeat_nothing() {
     let (host, client) = (ca.issue("host", &["127.0.0.1"], 2999), ca.issue("client", &[], 2999));
     let list = world.path("targets.json");
     let start_daemon = |name: &str| {
-        let listen = "--listen=127.0.0.1:0,unix:/run/profd/profd.sock --frequency=199";
+        let listen = "--listen=127.0.0.1:0,unix:/run/profd/profd.sock --frequency=199 --window=1s";
         let flags = format!("{listen} --label=host={name} {}", host.server_flags(&ca));
         let daemon = world.daemon(&flags.split(' ').collect::<Vec<_>>());
         let address = daemon.process.word_after("listening on ");
@@ -162,6 +162,6 @@ fn settings_that_would_hide_data_are_refused() {
     refused(&[&cluster, &first, &format!("{first}/")], "the same shard");
     refused(&[&first], "spread over a cluster");
     refused(&[&cluster, &both, &"--listen=0.0.0.0:0".to_owned()], "--insecure");
-    clickhouse.sql(1, "INSERT INTO profd.schema_version VALUES (2, 0)");
-    refused(&[&cluster, &both], "has schema 2");
+    clickhouse.sql(1, "INSERT INTO profd.schema_version VALUES (3, 0)");
+    refused(&[&cluster, &both], "has schema 3");
 }

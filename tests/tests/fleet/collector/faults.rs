@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use profd_profile::{Profile, ProfileBuilder, SourceLine};
-use profd_proto::v1::{WatchRequest, watch_request::Start, watch_response::Event};
-use profd_rpc::client::{Assembler, Dialer, resolve};
+use profd_query::{WatchEvent, WatchPlan, WatchStart, time::since_epoch};
+use profd_rpc::client::{Dialer, resolve, unpack};
 use profd_tests::{Canned, ClickHouse, Fleet, SimulatedHost, eventually, run, tool};
 use tokio::runtime::Runtime;
 
@@ -116,20 +116,17 @@ fn a_slice_that_is_too_large_for_an_answer_is_watched_in_parts() {
         let patience = Duration::from_mins(5);
         let host = resolve(vec![fleet.address.parse().unwrap()], patience).await.remove(0);
         let dialer = Dialer::new(&<_>::default(), patience, <_>::default()).unwrap();
-        let request =
-            WatchRequest { start: Some(Start::Since(time(start).into())), ..<_>::default() };
-        let mut stream = dialer.connect(&host).await.unwrap().watch(request).await.unwrap();
-        let mut assembler = Assembler::default();
+        let plan =
+            WatchPlan { start: WatchStart::Since(since_epoch(time(start))), ..<_>::default() };
+        let mut watch = dialer.connect(&host).await.unwrap().watch(&plan).await.unwrap();
         loop {
-            if let Some(Event::Chunk(chunk)) = stream.message().await.unwrap().unwrap().event
-                && let Some(packed) = assembler.add(chunk).unwrap()
-            {
-                break packed.unpack().unwrap();
+            if let (WatchEvent::Window(window), _) = watch.next().await.unwrap() {
+                break unpack(window).unwrap();
             }
         }
     });
-    assert_sum(&watched.profile, [&sent]);
-    assert_eq!((watched.summary.samples, watched.summary.lost_samples), (6000, 0));
+    assert_sum(&watched.content, [&sent]);
+    assert_eq!((watched.summary.samples, watched.summary.coverage.lost.total()), (6000, 0));
     profctl(&fleet.address, &format!("query --since={start}")).fails(1, &["too large"]);
 }
 

@@ -26,7 +26,8 @@ CONFIG = """<clickhouse><max_partition_size_to_drop>1</max_partition_size_to_dro
 # The first grant is the documented one. The tests themselves truncate.
 USERS = """<clickhouse><profiles><default/></profiles><users><default><password/>
 <profile>default</profile><networks><ip>::1</ip></networks><grants>
-<query>GRANT CREATE DATABASE, CREATE TABLE, ALTER DELETE, INSERT, SELECT ON profd.*</query>
+<query>GRANT CREATE DATABASE, CREATE TABLE, ALTER ADD COLUMN, ALTER DELETE, INSERT, SELECT
+ON profd.*</query>
 <query>GRANT TRUNCATE ON profd.*</query>
 </grants></default></users></clickhouse>"""
 

@@ -16,7 +16,7 @@ use crate::support::profctl;
 const PER_INSTANCE: &str = "host,pid,tid,thread,cgroup,container,pod,unit";
 
 /// Starts `front.py`, and gives its address.
-fn front(directory: &Path, arguments: &[&str]) -> (Running, String) {
+pub(crate) fn front(directory: &Path, arguments: &[&str]) -> (Running, String) {
     let script = project_path("tests/tests/fleet/collector/front.py");
     let front =
         Running::spawn(Command::new("python3").arg(script).args(arguments).current_dir(directory));

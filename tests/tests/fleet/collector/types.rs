@@ -2,8 +2,8 @@
 
 use std::{thread, time::Duration};
 
-use profd_profile::{NS_PER_SAMPLE, Profile, ProfileBuilder, ProfileType, SourceLine};
-use profd_rpc::losses::Losses;
+use profd_profile::{NS_PER_SAMPLE, Profile, ProfileBuilder, ProfileType, SampleType, SourceLine};
+use profd_query::Losses;
 use profd_tests::{
     Canned, ClickHouse, Fleet, SimulatedHost, World, eventually, read_profile, sql_at,
 };
@@ -20,7 +20,9 @@ fn window(host: &str, profile_type: ProfileType, rows: &[(&str, u64, u64)]) -> P
     let mut builder = ProfileBuilder::of(profile_type);
     let stack = [builder.location(None, 0, &[SourceLine::named("main")])];
     for &(state, count, nanoseconds) in rows {
-        let labels = builder.labels(&[("host", host), ("comm", "app"), ("state", state)]);
+        let sample_type = if state.is_empty() { SampleType::Cpu } else { SampleType::OffCpu };
+        let labels =
+            builder.series(sample_type, &[("host", host), ("comm", "app"), ("state", state)]);
         builder.sample(labels, &stack, count, nanoseconds);
     }
     builder.finish(time(0), Duration::from_secs(10), 1000)
@@ -28,14 +30,14 @@ fn window(host: &str, profile_type: ProfileType, rows: &[(&str, u64, u64)]) -> P
 
 /// Each of `sent` was sent for every window of `range`.
 fn check(fleet: &Fleet, range: &str, sent: &[&Profile], dropped: &str) {
-    for profile_type in ProfileType::ALL {
+    for profile_type in ProfileType::all() {
         let keys: Vec<_> = dropped.split(',').map(str::to_owned).collect();
         let parts =
             sent.iter().filter_map(|it| it.without_labels(&keys).into_type(profile_type).ok());
         let parts: Vec<_> = parts.collect();
         let asked = format!("{range} --type={profile_type}");
         let found = query(&fleet.address, &format!("{asked} --drop-label={dropped}"));
-        assert_eq!(found.measure(), &profile_type.measure());
+        assert_eq!(found.measure(), &profd_profile::Measure::Of(profile_type));
         assert_sum(&found, (0..WINDOWS).flat_map(|_| &parts));
     }
 }
@@ -49,7 +51,7 @@ fn each_type_reads_back_from_samples_totals_and_rollups() {
         ["both", "plain", "asleep"].map(|name| runtime.block_on(SimulatedHost::start(name)));
     let waits = [("", 2, SECOND), ("blocked", 3, 5 * SECOND), ("runnable", 4, SECOND)];
     let both = window("both", ProfileType::Wall, &waits);
-    let plain = window("plain", ProfileType::Cpu, &[("", 1, SECOND)]);
+    let plain = window("plain", ProfileType::CPU, &[("", 1, SECOND)]);
     let asleep = window("asleep", ProfileType::Wall, &[("blocked", 0, 10 * SECOND)]);
     let send = |host: usize, profile| {
         (0..WINDOWS)
@@ -129,7 +131,7 @@ fn losses_and_the_error_of_sampled_waits_reach_those_who_ask() {
         let mut builder = ProfileBuilder::of(ProfileType::Wall);
         let labels =
             [("host", "busy"), ("comm", "app"), ("state", "blocked"), (NS_PER_SAMPLE, "134217728")];
-        let labels = builder.labels(&labels);
+        let labels = builder.series(SampleType::OffCpu, &labels);
         for (name, tenths) in [("reads", tenths), ("writes", 100 - tenths)] {
             let stack = [builder.location(None, 0, &[SourceLine::named(name)])];
             builder.sample(labels, &stack, 500_000, tenths * SECOND / 10);
@@ -169,8 +171,8 @@ fn losses_and_the_error_of_sampled_waits_reach_those_who_ask() {
 #[test]
 fn hosts_add_up_by_type_and_one_that_answers_with_cpu_time_is_missing() {
     let runtime = Runtime::new().unwrap();
-    let waits = window("new", ProfileType::OffCpu, &[("blocked", 0, SECOND)]);
-    let plain = window("old", ProfileType::Cpu, &[("", 1, SECOND)]);
+    let waits = window("new", ProfileType::OFF_CPU, &[("blocked", 0, SECOND)]);
+    let plain = window("old", ProfileType::CPU, &[("", 1, SECOND)]);
     let hosts = [("new-1", &waits), ("new-2", &waits), ("old", &plain)].map(|(name, profile)| {
         let host = runtime.block_on(SimulatedHost::start(name));
         host.add_window(time(minutes_ago(1)), Canned::new(profile));
@@ -179,7 +181,7 @@ fn hosts_add_up_by_type_and_one_that_answers_with_cpu_time_is_missing() {
     let directory = tempfile::tempdir().unwrap();
     let file = directory.path().join("sum.pb.gz");
     profctl(&hosts.join(","), &format!("query --since=1h --off-cpu -o {}", file.display()))
-        .fails(3, &["old at", "does not know profiles of off-CPU time"]);
+        .fails(3, &[&format!("{} is missing", hosts[2]), "CPU time cannot be added"]);
     assert_eq!(read_profile(&file).measure(), waits.measure());
     assert_sum(&read_profile(&file), [&waits, &waits]);
 }
@@ -210,23 +212,23 @@ fn waits_that_arrive_during_a_query_are_not_said_to_be_switched_off() {
 fn a_real_daemons_waits_are_collected_once_and_recorded_through_the_collector() {
     let Some((world, clickhouse)) = World::new(&["gcc"]).zip(ClickHouse::start()) else { return };
     world.gcc("waits.c", "waits", &["-pthread"]);
-    let daemon = world.daemon(&["--off-cpu"]);
+    let daemon = world.daemon(&["--off-cpu", "--window=1s"]);
     let flags = [&clickhouse.arguments()[..], &[format!("--target={}", daemon.target())]].concat();
     // Both follow it.
     let [fleet, _twin] = [(); 2].map(|()| Fleet::start(&flags));
     world.run("./waits", &["contends"]).ok();
     let own = |profile_type: ProfileType| {
-        daemon.profile(&["--comm=waits", "--type", profile_type.name()])
+        daemon.profile(&["--comm=waits", "--type", &profile_type.to_string()])
     };
     let stored = |profile_type| {
         query(&fleet.address, &format!("--since=1h --comm=waits --type={profile_type}"))
     };
     // CPU time first: the daemon's first window may have closed before it followed the scheduler.
-    for profile_type in [ProfileType::Cpu, ProfileType::Wall] {
+    for profile_type in [ProfileType::CPU, ProfileType::Wall] {
         let whole = own(profile_type).total_value();
         eventually("the windows", || (stored(profile_type).total_value() >= whole).then_some(()));
     }
-    for profile_type in ProfileType::ALL {
+    for profile_type in ProfileType::all() {
         assert_sum(&stored(profile_type), [&own(profile_type)]);
     }
     let live = profctl(&fleet.address, "top -d 200ms --off-cpu --json").ok().json();

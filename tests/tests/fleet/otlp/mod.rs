@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::support::{assert_sum, query};
 
-fn receive(port: u16, replies: &[&str]) -> Running {
+pub(crate) fn receive(port: u16, replies: &[&str]) -> Running {
     let script = project_path("tests/tests/fleet/otlp/receiver.py");
     let receiver =
         Running::spawn(Command::new("python3").arg(script).arg(port.to_string()).args(replies));
@@ -21,7 +21,7 @@ fn receive(port: u16, replies: &[&str]) -> Running {
     receiver
 }
 
-fn requests(receiver: &Running) -> Vec<Value> {
+pub(crate) fn requests(receiver: &Running) -> Vec<Value> {
     let requests: Vec<Value> =
         receiver.wait_for("").lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
     assert_eq!(requests.iter().find_map(|request| request.get("flaw")), None);
@@ -42,8 +42,13 @@ fn every_window_arrives_once_across_an_outage_and_a_restart() {
     world.gcc("split.c", "split", &[]);
     let port = free_port();
     let endpoint = format!("--otlp-endpoint=http://127.0.0.1:{port}");
-    let flags =
-        [&endpoint, "--otlp-header=X-Scope-OrgID=blue", "--label=region=north", "--frequency=199"];
+    let flags = [
+        &endpoint,
+        "--otlp-header=X-Scope-OrgID=blue",
+        "--label=region=north",
+        "--frequency=199",
+        "--window=1s",
+    ];
     let daemon = world.daemon(&flags);
     world.run("./split", &["300"]).ok();
     daemon.profile(&["--comm", "split"]);
@@ -98,7 +103,8 @@ fn what_is_refused_for_good_is_counted_and_not_sent_again() {
     let Some(world) = World::new(&["gcc", "python3"]) else { return };
     let port = free_port();
     let receiver = receive(port, &["RESOURCE_EXHAUSTED", "PARTIAL"]);
-    let daemon = world.daemon(&[&format!("--otlp-endpoint=http://127.0.0.1:{port}")]);
+    let daemon =
+        world.daemon(&["--window=1s", &format!("--otlp-endpoint=http://127.0.0.1:{port}")]);
     world.gcc("work.c", "work", &[]);
     eventually("two requests", || {
         world.run("sh", &["-c", "./work 20; sleep 1"]).ok();
@@ -119,7 +125,11 @@ fn off_cpu_time_arrives_as_a_type_of_its_own() {
     let port = free_port();
     let receiver = receive(port, &[]);
     world.gcc("waits.c", "waits", &["-pthread"]);
-    let daemon = world.daemon(&["--off-cpu", &format!("--otlp-endpoint=http://127.0.0.1:{port}")]);
+    let daemon = world.daemon(&[
+        "--off-cpu",
+        "--window=1s",
+        &format!("--otlp-endpoint=http://127.0.0.1:{port}"),
+    ]);
     world.run("./waits", &["contends"]).ok();
     let [on_cpu, off_cpu] =
         ["cpu", "off-cpu"].map(|it| daemon.profile(&["--comm", "waits", "--type", it]));

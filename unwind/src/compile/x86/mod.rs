@@ -8,13 +8,16 @@ mod v8;
 
 use std::ops::Range;
 
+use iced_x86::Mnemonic;
+
+use self::instruction::{instructions, is_padding};
 use super::{
-    binary::Binary,
+    binary::{Binary, Region},
     cfi::Described,
     jumps,
     spans::{Spans, span},
 };
-use crate::Action;
+use crate::{Action, table::Span};
 
 /// Fills `spans` from each source in turn. The tables do not count for the `traced` functions.
 pub(super) fn fill(
@@ -36,4 +39,21 @@ pub(super) fn fill(
     spans.fill(v8::rules(binary, spans));
     spans.fill(jumps::in_undescribed_code(binary, spans));
     spans.fill(infer::rules(binary, spans));
+    spans.fill(padding(binary, spans));
+}
+
+/// Assembly can fall through the no-ops between two functions, as glibc's `__memcpy_chk` does. They
+/// change nothing, so they have the rule of what follows.
+fn padding(binary: &Binary, known: &Spans) -> Vec<Span> {
+    let with_next_rule = |gap: Region| {
+        let Range { start, end } = gap.range();
+        let rule = known.rule_at(end)?;
+        let mut code = instructions(gap, binary.word());
+        code.all(|it| is_padding(&it) && it.mnemonic() != Mnemonic::Int3).then_some(Span {
+            start,
+            end,
+            rule,
+        })
+    };
+    binary.undescribed(known).filter_map(with_next_rule).collect()
 }

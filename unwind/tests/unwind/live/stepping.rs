@@ -139,6 +139,7 @@ every_instruction! {
     openssl_assembly: "gcc -O2 -Wno-deprecated-declarations crypto.c -lcrypto", 1.0;
     realigned_assembly: "gcc -O2 realigned.c realigned.s", 1.0;
     realigned_assembly_without_symbols: "gcc -O2 -s realigned.c realigned.s", 1.0;
+    falling_through_padding: "gcc fallthrough.s", 1.0;
     fibers: "gcc -O2 fibers.c -lboost_context", 1.0;
     fibers_static_and_stripped: "gcc -O2 -s -static fibers.c -lboost_context", 1.0;
     // Stacks end in the middle of each jump.

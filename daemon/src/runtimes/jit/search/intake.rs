@@ -1,4 +1,4 @@
-//! Enters the records that one look has found in a table, within the memory that it may have.
+//! Enters the records that one poll has found in a table, within the memory that it may have.
 
 use std::sync::RwLock;
 
@@ -15,7 +15,7 @@ use crate::{
 };
 
 const MAX_TABLE_BYTES: usize = 64 << 20;
-/// Bounds the work that one look at a file can cause.
+/// Bounds the work that one poll of a file can cause.
 const MAX_COMPACTIONS: u32 = 32;
 
 pub(super) struct Intake<'a> {

@@ -31,7 +31,7 @@ const TICK: Duration = Duration::from_millis(10);
 const SNAPSHOT_TIME: Duration = Duration::from_secs(5);
 
 pub(super) struct Search {
-    process_tmp: ProcessTmp,
+    tmp: ProcessTmp,
     kind: Kind,
     /// The jitdump file that the process has mapped.
     dump: Option<PinnedFile>,
@@ -45,7 +45,7 @@ struct Open {
     identity: (u64, u64),
     /// `None` until it has been read.
     stamp: Option<Stamp>,
-    /// When this edition was found, and when the one before it was written.
+    /// When this generation was found, and when the one before it was written.
     generation: (Timestamp, Timestamp),
     /// While it ends in half a record, the last time at which that had surely not been begun.
     whole_until: Option<Timestamp>,
@@ -55,30 +55,28 @@ struct Open {
 }
 
 impl Search {
-    pub(super) fn new(process_tmp: ProcessTmp, kind: Kind) -> Self {
-        Self { process_tmp, kind, dump: None, open: None, written: Timestamp::default() }
+    pub(super) fn new(tmp: ProcessTmp, kind: Kind) -> Self {
+        Self { tmp, kind, dump: None, open: None, written: Timestamp::default() }
     }
 
     pub(super) fn learn(
         &mut self,
         kind: Kind,
-        process_tmp: Option<ProcessTmp>,
+        tmp: Option<ProcessTmp>,
         dump: Option<(Pid, PinnedFile)>,
     ) {
         self.kind = kind;
         // Another process may have its pid by now.
-        if let Some(process_tmp) =
-            process_tmp.filter(|new| new.start_ticks == self.process_tmp.start_ticks)
-        {
-            self.process_tmp = process_tmp;
+        if let Some(tmp) = tmp.filter(|new| new.start_ticks == self.tmp.start_ticks) {
+            self.tmp = tmp;
         }
         // A child has its parent's file mapped too.
-        if let Some((_, dump)) = dump.filter(|(pid, _)| *pid == self.process_tmp.pid) {
+        if let Some((_, dump)) = dump.filter(|(pid, _)| *pid == self.tmp.pid) {
             self.dump = Some(dump);
         }
     }
 
-    /// Brings `listing` up to date, and says which sites that may concern.
+    /// Brings `listing` up to date, and says which frames that may concern.
     pub(super) fn poll(&mut self, listing: &RwLock<Listing>, memory: &mut Share) -> Awaits {
         let began = Timestamp::now();
         let mut change = Awaits::Lookup;
@@ -104,8 +102,8 @@ impl Search {
 
     fn describe(&self, format: Format) -> String {
         match format {
-            Format::PerfMap => format!("/tmp/perf-{}.map is not used", self.process_tmp.pid),
-            Format::Jitdump => format!("jit-{}.dump is not used", self.process_tmp.pid),
+            Format::PerfMap => format!("/tmp/perf-{}.map is not used", self.tmp.pid),
+            Format::Jitdump => format!("jit-{}.dump is not used", self.tmp.pid),
         }
     }
 
@@ -134,12 +132,11 @@ impl Search {
     }
 
     fn find_map(&self) -> Result<Option<Open>, (Format, Refusal)> {
-        let admitted =
-            match self.process_tmp.pin_in_tmp(&format!("perf-{}.map", self.process_tmp.pid)) {
-                Ok(pinned) => self.admit(&pinned, Format::PerfMap),
-                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-                Err(error) => Err(error.into()),
-            };
+        let admitted = match self.tmp.pin_in_tmp(&format!("perf-{}.map", self.tmp.pid)) {
+            Ok(pinned) => self.admit(&pinned, Format::PerfMap),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error.into()),
+        };
         admitted.map_err(|refusal| (Format::PerfMap, refusal))
     }
 
@@ -152,7 +149,7 @@ impl Search {
         let file = pinned.open()?;
         let metadata = file.metadata()?;
         let is_stale = format == Format::PerfMap && self.is_stale(&metadata);
-        if let Err(refusal) = Source::check_owner(&metadata, &self.process_tmp.users) {
+        if let Err(refusal) = Source::check_owner(&metadata, &self.tmp.users) {
             // What another user's process left behind is nothing to report.
             return if is_stale { Ok(None) } else { Err(refusal) };
         }
@@ -174,7 +171,7 @@ impl Search {
 
     /// Whether an earlier process with this pid left it.
     fn is_stale(&self, metadata: &Metadata) -> bool {
-        let is_earlier = |time: SystemTime| time.checked_add(TICK) < Some(self.process_tmp.started);
+        let is_earlier = |time: SystemTime| time.checked_add(TICK) < Some(self.tmp.started);
         metadata.modified().is_ok_and(is_earlier)
     }
 
@@ -208,7 +205,7 @@ impl Search {
         let is_stale = self.open.as_ref().is_some_and(|it| it.is_stale) && self.is_stale(metadata);
         let Some(open) = &mut self.open else { return Ok(()) };
         let (stamp, format) = (Stamp::of(metadata), open.source.format);
-        // This also keeps the sampling thread from vouching for the file while it is being read.
+        // This also keeps the sampling thread from taking the file for unchanged while it is being read.
         let unchanged = write(listing).stop_watching();
         let now = Timestamp::now();
         let written = write_time(metadata).filter(|&at| unchanged <= at + TICK && at <= now);
@@ -247,7 +244,7 @@ impl Search {
             memory,
             arrival: Arrival { earliest, latest },
             last_write: written.filter(|_| !is_snapshot && held_since.is_none()),
-            started: now - self.process_tmp.started.elapsed().unwrap_or_default() - TICK,
+            started: now - self.tmp.started.elapsed().unwrap_or_default() - TICK,
             compactions: 0,
         };
         if !is_stale {
@@ -283,14 +280,13 @@ mod tests {
     #[test]
     fn a_file_that_is_refused_for_its_names_holds_no_memory() {
         let directory = tempfile::tempdir().unwrap();
-        let process_tmp =
-            crate::sampler::own_process_tmp(fs::File::open(&directory).unwrap().into());
-        let map = directory.path().join(format!("perf-{}.map", process_tmp.pid));
+        let tmp = crate::sampler::own_process_tmp(fs::File::open(&directory).unwrap().into());
+        let map = directory.path().join(format!("perf-{}.map", tmp.pid));
         let write_map = |path: &Path, names| {
             let lines: Vec<_> = (1..=names).map(|at| format!("{at:x} 1 name\n")).collect();
             fs::write(path, lines.concat()).unwrap();
         };
-        let (mut search, listing) = (Search::new(process_tmp, Kind::Other), RwLock::default());
+        let (mut search, listing) = (Search::new(tmp, Kind::Other), RwLock::default());
         let mut others = Share::default();
         let mut memory = others.another();
         assert!(others.resize(MAX_BYTES - 10_000));

@@ -146,7 +146,7 @@ impl Fixtures {
     /// Each frame in the program or its library has their UUID, and the name and line that LLVM gives.
     fn assert_agreement(&self, profile: &Profile, arch: &str) {
         let mut places = BTreeMap::new();
-        for &location in profile.samples().flat_map(|sample| sample.locations()) {
+        for location in profile.samples().flat_map(|sample| sample.locations()) {
             let frames: Vec<_> = profile.frames_at(location).collect();
             if let Some(mapping) =
                 frames[0].mapping.filter(|it| Path::new(it.path).starts_with(&self.0))

@@ -4,11 +4,13 @@ use std::ops::Range;
 
 use profd_ebpf::rate_limit::Sum;
 
+use profd_profile::Weight;
+
 use crate::{
     clock::{Timestamp, nanoseconds},
     labels::{State, Task},
     pipeline::sample::RecordingId,
-    tally::{DrawnWait, Frame, Tally, Weight},
+    tally::{DrawnWait, Frame, Tally},
 };
 
 /// Who waits, and where.
@@ -26,14 +28,14 @@ pub(in crate::pipeline) struct Interval {
     pub(super) amount: Amount,
 }
 
-/// `is_switch` says whether the stretch starts with the thread leaving a CPU.
+/// `is_switch` says whether the interval starts with the thread leaving a CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Amount {
-    /// All of the stretch, which is a part of one wait.
+    /// All of the interval, which is a part of one wait.
     Whole { is_switch: bool },
     /// None: it is a part of a drawn wait, which only gives its stack a share of the sampled time.
     Drawn { weight: u64, is_switch: bool, stack_taken_at: Timestamp },
-    /// The sampled waits that lie in the stretch.
+    /// The sampled waits that lie in the interval.
     Sampled(Sum),
 }
 

@@ -1,7 +1,7 @@
 //! The threads whose waits are sampled, and how much of their totals has been counted.
 //!
 //! Each report of a thread has its running totals. What they grew by lies between that report and
-//! the one before. A census follows the end of each window, so little of it is in doubt there.
+//! the one before. A census follows the end of each window, so little is spread over two.
 
 use foldhash::HashMap;
 use profd_ebpf::rate_limit::{Sum, Totals};

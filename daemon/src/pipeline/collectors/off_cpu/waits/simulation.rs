@@ -139,9 +139,9 @@ impl Thread {
     }
 }
 
-/// Each place is a function that has its number for a name.
+/// Each call site is a function that has its number for a name.
 fn profile(window: &Window) -> Profile {
-    let mut builder = ProfileBuilder::of(ProfileType::OffCpu);
+    let mut builder = ProfileBuilder::of(ProfileType::OFF_CPU);
     let (tasks, nodes): (Vec<_>, Vec<_>) =
         (window.tally.tasks().collect(), window.tally.nodes().collect());
     for row in window.tally.rows() {
@@ -299,7 +299,7 @@ fn a_comparison_knows_the_error_of_the_shares() {
             "{informed} and {blind} for {call_sites:?} at {rates:?}"
         );
     }
-    // The first place's share goes from 20% to 64%, and to 27%.
+    // The first call site's share goes from 20% to 64%, and to 27%.
     for (rate, planted) in [(10, 1400), (1000, 300)] {
         for _ in 0..10 {
             let before = steady(&mut rng, rate, even);

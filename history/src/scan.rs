@@ -1,0 +1,135 @@
+//! The history as the query engine reads it.
+
+use std::collections::BTreeSet;
+
+use profd_profile::Criteria;
+use profd_query::{
+    ErrorKind, LabelFilter, LabelKey, Query, Ranking, Result, Scan, Stacks, StepTotals, Windows,
+};
+
+use crate::{
+    counts::{Counts, Sums},
+    dictionary::Section,
+    header::Header,
+    selection::Selection,
+    snapshot::{Awaited, Snapshot},
+    stacks::StackMerger,
+};
+
+/// The samples that one query selects.
+pub struct HistoryScan<'a> {
+    snapshot: &'a Snapshot<'a>,
+    criteria: Criteria,
+    selection: Selection,
+    /// One window is bounded, and there is nothing smaller to ask for, so no size is refused.
+    is_one_window: bool,
+}
+
+impl<'a> Snapshot<'a> {
+    /// Fails if the range has history, but none of the type.
+    pub fn scan(&'a self, query: &Query) -> Result<HistoryScan<'a>> {
+        let scan = HistoryScan::of_one_window(self, query, self.select(query)?);
+        Ok(HistoryScan { is_one_window: self.is_recorded, ..scan })
+    }
+}
+
+impl<'a> HistoryScan<'a> {
+    pub(crate) fn of_one_window(
+        snapshot: &'a Snapshot<'a>,
+        query: &Query,
+        selection: Selection,
+    ) -> Self {
+        Self { snapshot, criteria: query.criteria.clone(), selection, is_one_window: true }
+    }
+
+    pub(crate) fn is_damaged(&self) -> bool {
+        !self.selection.skipped.is_empty()
+    }
+}
+
+/// Where a task's samples count in a timeline.
+#[derive(Clone, Copy)]
+enum Slot {
+    Nowhere,
+    Total { series: Option<usize> },
+}
+
+impl Scan for HistoryScan<'_> {
+    fn windows(&mut self) -> Result<Windows> {
+        Ok(self.selection.describe(self.criteria.profile_type, self.snapshot.window_length()))
+    }
+
+    fn stacks(&mut self, labels: &LabelFilter) -> Result<Stacks> {
+        let (snapshot, is_bounded) = (self.snapshot, self.is_one_window);
+        let check = |bytes| snapshot.budget.check(if is_bounded { 0 } else { bytes });
+        let mut merger = StackMerger::new(&self.criteria, labels);
+        snapshot.segments(&mut self.selection, Section::Stacks, |dictionary, counts| {
+            let mut sums = Sums::default();
+            counts.each(|_| true, |_, counts| sums.add(counts))?;
+            merger.add(dictionary, &sums, check)
+        })?;
+        let StackMerger { builder, missing_frames, mut unsymbolized, .. } = merger;
+        let (windows, mut indexing) = (self.windows()?, snapshot.indexing.take());
+        let is_indexing = |key: &str| indexing.iter().any(|module| module.key() == Some(key));
+        unsymbolized.retain(|(key, _)| snapshot.memory.awaited.contains(key) || is_indexing(key));
+        let (keys, paths): (BTreeSet<_>, BTreeSet<_>) = unsymbolized.into_iter().unzip();
+        let end = windows.range().map_or(0, |range| range.end);
+        if !keys.is_empty() && end > snapshot.budget.awaits_symbols_after {
+            indexing.retain(|module| module.key().is_some_and(|key| keys.contains(key)));
+            snapshot.awaited.replace(Some(Awaited { end, keys, indexing }));
+            return Err(ErrorKind::Unavailable.because("symbols are on their way"));
+        }
+        let pending_binaries = paths.into_iter().collect();
+        Ok(Stacks { pending_binaries, missing_frames, ..windows.finish(builder).into() })
+    }
+
+    fn by_label(&mut self, key: &LabelKey, ranking: &mut Ranking) -> Result<u64> {
+        let mut total = 0_u64;
+        self.snapshot.segments(&mut self.selection, Section::Tasks, |dictionary, counts| {
+            let mut sums = Sums::default();
+            counts.each(|_| true, |_, counts| sums.add(counts))?;
+            for (task, weight) in sums.rows().filter(|it| dictionary.matches(it.0, &self.criteria))
+            {
+                total = total.saturating_add(weight.value);
+                let mut add = |text| ranking.add(text, weight.value);
+                match key {
+                    LabelKey::Names => dictionary.labels(task).try_for_each(|(name, _)| add(name)),
+                    LabelKey::ValueOf(name) => add(dictionary.label(task, name).unwrap_or("")),
+                }?;
+            }
+            Ok(())
+        })?;
+        Ok(total)
+    }
+
+    fn by_step(&mut self, totals: &mut StepTotals) -> Result<()> {
+        let steps = totals.steps;
+        self.snapshot.segments(&mut self.selection, Section::Tasks, |dictionary, counts| {
+            let slot = |totals: &StepTotals, task| {
+                if !dictionary.matches(task, &self.criteria) {
+                    return Slot::Nowhere;
+                }
+                let value = totals.group_by.as_ref().map(|key| dictionary.label(task, key));
+                Slot::Total { series: value.and_then(|it| totals.series_of(it.unwrap_or(""))) }
+            };
+            let mut slots = vec![None; dictionary.tasks.len() + 1];
+            let count = |header: &Header, counts: &Counts| {
+                let step = steps.of(header.start);
+                for (task, weight) in counts.rows() {
+                    // The tasks that were in a damaged chunk share the last slot.
+                    let known = &mut slots[dictionary.tasks.len().min(task as usize)];
+                    if let Slot::Total { series } = *known.get_or_insert_with(|| slot(totals, task))
+                    {
+                        totals.add(step, weight.value);
+                        series.inspect(|&series| totals.add_to_series(series, step, weight.value));
+                    }
+                }
+            };
+            counts.each(|rollup| steps.of(rollup.start) == steps.of(rollup.end() - 1), count)
+        })
+    }
+
+    fn memory_limit(&self) -> usize {
+        self.snapshot.budget.bytes
+    }
+}

@@ -1,0 +1,315 @@
+//! One consistent view of the history: on disk, in memory and still open.
+
+use std::{
+    cell::RefCell,
+    collections::BTreeSet,
+    ops::Range,
+    rc::Rc,
+    sync::{
+        Arc, RwLockReadGuard,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use profd_query::{Error, ErrorKind, Query, Result, time::Nanos};
+use rusqlite::Params;
+
+use crate::{
+    counts::Counts,
+    database::Database,
+    dictionary::{Dictionary, Section},
+    disk::Disk,
+    handle::History,
+    header::{Header, Level},
+    interner::Interner,
+    locks::{self, lock},
+    selection::Selection,
+    state::Memory,
+    window::{Module, Window},
+};
+
+/// The segment of the windows that the writer has not seen. Each snapshot symbolizes those itself.
+const FRESH: i64 = i64::MAX;
+
+fn unreadable(error: impl std::fmt::Display) -> Error {
+    ErrorKind::Internal.because(format!("cannot read the history: {error}"))
+}
+
+fn corrupt() -> Error {
+    ErrorKind::Unavailable
+        .because("the history is damaged, and is being rebuilt; try again shortly")
+}
+
+/// What one answer may cost.
+#[derive(Clone)]
+pub struct Budget {
+    /// The memory that it may take.
+    pub bytes: usize,
+    /// Set once nobody wants it any more.
+    pub is_cancelled: Arc<AtomicBool>,
+    /// A profile that reaches past this time, and lacks symbols that are on their way, is given up:
+    /// its scan fails, and [`Snapshot::take_awaited`] says what to wait for.
+    pub awaits_symbols_after: Nanos,
+}
+
+impl Budget {
+    /// It is never cancelled, and waits for nothing.
+    pub fn new(bytes: usize) -> Self {
+        Self { bytes, is_cancelled: Arc::default(), awaits_symbols_after: Nanos::MAX }
+    }
+
+    /// Whether to go on with an answer that takes `bytes` so far.
+    pub fn check(&self, bytes: usize) -> Result<()> {
+        if bytes > self.bytes {
+            return Err(ErrorKind::Exhausted.because(format!(
+                "the answer needs more than the daemon's limit of {} MiB; ask for a shorter range or fewer processes, drop the labels pid and tid, or raise query_mib",
+                self.bytes >> 20
+            )));
+        }
+        if self.is_cancelled.load(Relaxed) {
+            return Err(ErrorKind::Cancelled.because("the client has gone"));
+        }
+        Ok(())
+    }
+}
+
+/// The symbols that a profile lacks.
+pub struct Awaited {
+    /// Where the profile ends.
+    pub end: Nanos,
+    pub(crate) keys: BTreeSet<String>,
+    /// Those among them in windows that are not stored.
+    pub(crate) indexing: Vec<Arc<dyn Module>>,
+}
+
+impl Awaited {
+    /// Whether some are still on their way.
+    pub fn is_pending(&self, history: &History) -> bool {
+        self.indexing.iter().any(|module| module.is_pending())
+            || self.keys.iter().any(|key| history.awaits(key))
+    }
+}
+
+/// The history at one moment.
+pub struct Snapshot<'a> {
+    history: &'a History,
+    pub(crate) budget: Budget,
+    stored: Option<Stored<'a>>,
+    pub(crate) memory: Memory,
+    fresh: Vec<(Header, Window)>,
+    /// The counts of the fresh windows, by id, once they have been symbolized.
+    fresh_counts: RefCell<Vec<(i64, Rc<Counts>)>>,
+    /// The modules in fresh windows that were pending before any frame was symbolized.
+    pub(crate) indexing: RefCell<Vec<Arc<dyn Module>>>,
+    pub(crate) awaited: RefCell<Option<Awaited>>,
+    /// The last of the open windows, if they were asked for.
+    open: Option<Header>,
+    /// Whether it is of a recording's window.
+    pub(crate) is_recorded: bool,
+}
+
+struct Stored<'a> {
+    disk: &'a Disk,
+    database: Database,
+    /// The ids from here on are of windows that `memory` has.
+    end: i64,
+    /// Last, so that the database is closed first.
+    _no_repair: RwLockReadGuard<'a, bool>,
+}
+
+impl History {
+    /// `open` must have been taken before this call, so that a window that closes meanwhile is
+    /// seen twice, and not never.
+    pub fn snapshot(&self, open: Vec<Window>, budget: Budget) -> Result<Snapshot<'_>> {
+        let shared = &*self.shared;
+        let usable = shared.disk.as_ref().and_then(|disk| {
+            let guard = locks::read(&disk.is_usable);
+            // The writer makes a deleted database again with its next window.
+            (*guard && disk.directory.database().exists()).then_some((disk, guard))
+        });
+        let last_open = open.last().map(|window| shared.numbering.header(window));
+        let waiting = lock(&shared.inbox).windows.clone();
+        // The writer clears `memory` only after a commit, so under its lock no window is missed.
+        let locked = lock(&shared.memory);
+        let memory = locked.clone();
+        let first_unsaved = memory.unsaved.front().map_or(memory.last + 1, |it| it.header.first);
+        let stored = usable.map(|(disk, guard)| {
+            let opened = Database::open(&disk.directory.database());
+            let frozen = opened.and_then(|database| database.freeze().map(|()| database));
+            let database = disk.tolerate(frozen).map_err(unreadable)?.ok_or_else(corrupt)?;
+            let end = Header::first_id(first_unsaved);
+            Result::Ok(Stored { disk, database, end, _no_repair: guard })
+        });
+        drop(locked);
+        let mut snapshot = self.of_windows(waiting.into_iter().chain(open), budget);
+        let mut last = memory.last;
+        snapshot.fresh.retain(|(it, _)| (it.last > last).then(|| last = it.last).is_some());
+        Ok(Snapshot { stored: stored.transpose()?, memory, open: last_open, ..snapshot })
+    }
+
+    /// A snapshot of a recording's window alone, which gets the host's labels from the history.
+    pub fn recorded(&self, window: Window, budget: Budget) -> Snapshot<'_> {
+        Snapshot { is_recorded: true, ..self.of_windows([window], budget) }
+    }
+
+    fn of_windows(
+        &self,
+        windows: impl IntoIterator<Item = Window>,
+        budget: Budget,
+    ) -> Snapshot<'_> {
+        let header = |it: &Window| Header { segment: FRESH, ..self.shared.numbering.header(it) };
+        Snapshot {
+            history: self,
+            budget,
+            stored: None,
+            memory: Memory::default(),
+            fresh: windows.into_iter().map(|window| (header(&window), window)).collect(),
+            fresh_counts: RefCell::default(),
+            indexing: RefCell::default(),
+            awaited: RefCell::default(),
+            open: None,
+            is_recorded: false,
+        }
+    }
+}
+
+impl Snapshot<'_> {
+    pub(crate) fn window_length(&self) -> Nanos {
+        profd_query::time::nanos(self.history.shared.limits().window)
+    }
+
+    /// What to wait for before another try, if a scan has given a profile up.
+    pub fn take_awaited(&self) -> Option<Awaited> {
+        self.awaited.take()
+    }
+
+    /// The windows on disk for which an SQL condition holds, in the order of their ids.
+    pub(crate) fn stored(&self, condition: &str, values: impl Params) -> Result<Vec<Header>> {
+        let Some(Stored { disk, database, end, .. }) = &self.stored else { return Ok(Vec::new()) };
+        let headers = disk.tolerate(database.headers(condition, values)).map_err(unreadable)?;
+        let mut headers = headers.ok_or_else(corrupt)?;
+        headers.retain(|header| header.id() < *end);
+        Ok(headers)
+    }
+
+    pub(crate) fn unsaved(&self) -> impl Iterator<Item = Header> {
+        self.memory.unsaved.iter().map(|encoded| encoded.header)
+    }
+
+    /// Windows that lack the type are left out, and so are gaps.
+    pub(crate) fn select(&self, Query { range, criteria }: &Query) -> Result<Selection> {
+        let earliest = range.start.map_or(0, |start| start - Level::Minutes.length());
+        let starts = [earliest, range.end.unwrap_or(Nanos::MAX)];
+        let mut headers = self.stored("start >= ? AND start < ? ORDER BY id", starts)?;
+        headers.extend(self.unsaved().chain(self.fresh.iter().map(|(header, _)| *header)));
+        let has_type = |header: &Header| self.is_recorded || header.has(criteria.profile_type);
+        let lacking: Vec<_> = headers.extract_if(.., |header| !has_type(header)).collect();
+        let mut selection = Selection::new(range, &headers);
+        if selection.windows.is_empty() && !Selection::new(range, &lacking).windows.is_empty() {
+            return Err(ErrorKind::Precondition.because(criteria.profile_type.not_collected()));
+        }
+        selection.not_missing.extend(self.open.filter(has_type).map(|open| open.start..Nanos::MAX));
+        Ok(selection)
+    }
+
+    /// Calls `visit` for each segment of a selection, and notes there which windows are damaged.
+    pub(crate) fn segments(
+        &self,
+        selection: &mut Selection,
+        section: Section,
+        mut visit: impl FnMut(&Dictionary, &mut SegmentCounts) -> Result<()>,
+    ) -> Result<()> {
+        let (mut start, mut skipped) = (0, Vec::new());
+        for windows in selection.windows.chunk_by(|one, next| one.segment == next.segment) {
+            self.budget.check(0)?;
+            let dictionary = self.dictionary(windows, section)?;
+            let positions = start..start + windows.len();
+            start = positions.end;
+            let skipped = &mut skipped;
+            let mut counts =
+                SegmentCounts { snapshot: self, selection, section, positions, skipped };
+            visit(&dictionary, &mut counts)?;
+        }
+        selection.skipped = skipped;
+        Ok(())
+    }
+
+    fn dictionary(&self, windows: &[Header], section: Section) -> Result<Arc<Dictionary>> {
+        let segment = windows[0].segment;
+        if segment == FRESH {
+            let (mut dictionary, mut interner) = (Dictionary::default(), Interner::default());
+            let labels = self.history.shared.host_labels();
+            let count = |(header, window): &(Header, Window)| {
+                let samples = (window.samples)();
+                let pending = samples.modules.iter().filter(|module| module.is_pending());
+                self.indexing.borrow_mut().extend(pending.cloned());
+                let rows = interner.enter(&mut dictionary, &samples, &labels, section);
+                (header.id(), Counts::new(&rows).into())
+            };
+            let taken = self.fresh.iter().filter(|(header, _)| windows.contains(header));
+            self.fresh_counts.replace(taken.map(count).collect());
+            return Ok(Arc::new(dictionary));
+        }
+        match (self.memory.dictionaries.get(&segment), &self.stored) {
+            (Some(dictionary), _) => Ok(dictionary.clone()),
+            (None, Some(it)) => {
+                it.disk.dictionary(&it.database, segment, section).map_err(unreadable)
+            }
+            (None, None) => Ok(Arc::default()),
+        }
+    }
+
+    /// `None` if they are damaged.
+    fn counts(&self, header: &Header, section: Section) -> Result<Option<Rc<Counts>>> {
+        self.budget.check(0)?;
+        if let Some(stored) = self.stored.as_ref().filter(|stored| header.id() < stored.end) {
+            let counts =
+                stored.disk.counts(&stored.database, header, section).map_err(unreadable)?;
+            return Ok(counts.map(Rc::new));
+        }
+        if let Some(unsaved) = self.memory.unsaved.iter().find(|it| it.header.id() == header.id()) {
+            return Ok(Counts::unpack(&unsaved.chunks[section as usize]).ok().map(Rc::new));
+        }
+        let fresh = self.fresh_counts.borrow();
+        Ok(fresh.iter().find(|(id, _)| *id == header.id()).map(|(_, counts)| counts.clone()))
+    }
+}
+
+/// The counts of the selected windows of one segment.
+pub(crate) struct SegmentCounts<'a> {
+    snapshot: &'a Snapshot<'a>,
+    selection: &'a Selection,
+    section: Section,
+    positions: Range<usize>,
+    skipped: &'a mut Vec<usize>,
+}
+
+impl SegmentCounts<'_> {
+    /// Visits each window once: by itself, or inside a rollup that `may_use` allows.
+    pub(crate) fn each(
+        &mut self,
+        may_use: impl Fn(&Header) -> bool,
+        mut visit: impl FnMut(&Header, &Counts),
+    ) -> Result<()> {
+        let Self { snapshot, selection, section, .. } = *self;
+        let segment = selection.windows[self.positions.start].segment;
+        let mut is_done = vec![false; self.positions.end];
+        for rollup in selection.rollups.iter().filter(|it| it.segment == segment && may_use(it)) {
+            let inside = &mut is_done[selection.inside(rollup)];
+            if !inside.contains(&true)
+                && let Some(counts) = snapshot.counts(rollup, section)?
+            {
+                visit(rollup, &counts);
+                inside.fill(true);
+            }
+        }
+        for position in self.positions.clone().filter(|&position| !is_done[position]) {
+            let header = &selection.windows[position];
+            match snapshot.counts(header, section)? {
+                Some(counts) => visit(header, &counts),
+                None => self.skipped.push(position),
+            }
+        }
+        Ok(())
+    }
+}

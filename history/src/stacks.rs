@@ -1,0 +1,160 @@
+//! Copies the stacks of dictionaries into a profile, from one prefix tree to another.
+
+use std::collections::BTreeSet;
+
+use profd_profile::{
+    Criteria, LocationId, MappingId, ProfileBuilder, SeriesId, StackId, StoredLine, StringId,
+};
+use profd_query::{LabelFilter, MissingFrames, Result};
+
+use crate::{
+    counts::Sums,
+    dictionary::{Dictionary, EMPTY_STACK, Line, SampleKey, StoredModule},
+    missing,
+    window::Quality,
+};
+
+/// The budget is checked after this many rows.
+const ROWS_BETWEEN_CHECKS: usize = 64;
+
+/// Collects the samples of any number of segments.
+pub(crate) struct StackMerger<'a> {
+    criteria: &'a Criteria,
+    labels: &'a LabelFilter,
+    pub builder: ProfileBuilder,
+    pub missing_frames: Vec<MissingFrames>,
+    /// The keys and paths of the modules that have a frame without symbols.
+    pub unsymbolized: BTreeSet<(String, String)>,
+}
+
+/// What one segment's ids stand for in the profile, once that has been worked out.
+struct Translation<'a> {
+    dictionary: &'a Dictionary,
+    /// The last stands for those that were in a damaged chunk.
+    strings: Vec<Option<StringId>>,
+    mappings: Vec<Option<MappingId>>,
+    locations: Vec<Option<LocationId>>,
+    stacks: Vec<Option<StackId>>,
+    /// Room to work in.
+    lines: Vec<StoredLine>,
+    path: Vec<u32>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum TaskFate {
+    Unseen,
+    Skipped,
+    Taken(SeriesId),
+}
+
+impl<'a> StackMerger<'a> {
+    pub(crate) fn new(criteria: &'a Criteria, labels: &'a LabelFilter) -> Self {
+        let builder = ProfileBuilder::of(criteria.profile_type);
+        Self {
+            criteria,
+            labels,
+            builder,
+            missing_frames: Vec::new(),
+            unsymbolized: BTreeSet::new(),
+        }
+    }
+
+    /// `check` is told how much memory the profile takes so far.
+    pub(crate) fn add(
+        &mut self,
+        dictionary: &Dictionary,
+        sums: &Sums,
+        check: impl Fn(usize) -> Result<()>,
+    ) -> Result<()> {
+        let mut translation = Translation {
+            dictionary,
+            strings: vec![None; dictionary.texts.0.len() + 1],
+            mappings: vec![None; dictionary.modules.len()],
+            locations: vec![None; dictionary.frames.len()],
+            stacks: vec![None; dictionary.nodes.len() + 1],
+            lines: Vec::new(),
+            path: Vec::new(),
+        };
+        // The tasks that were in a damaged chunk share the last entry.
+        let mut tasks = vec![TaskFate::Unseen; dictionary.tasks.len() + 1];
+        for (number, (key, weight)) in sums.rows().enumerate() {
+            let SampleKey { task, stack } = dictionary.sample_key(key);
+            let fate = &mut tasks[dictionary.tasks.len().min(task as usize)];
+            if *fate == TaskFate::Unseen {
+                *fate = self.series(dictionary, task).map_or(TaskFate::Skipped, TaskFate::Taken);
+            }
+            if let TaskFate::Taken(series) = *fate {
+                let stack = self.stack(&mut translation, stack);
+                self.builder.add(series, stack, weight);
+            }
+            if number % ROWS_BETWEEN_CHECKS == 0 {
+                check(self.builder.bytes())?;
+            }
+        }
+        let taken = (0..).zip(tasks).filter(|(_, fate)| matches!(fate, TaskFate::Taken(_)));
+        missing::explain(dictionary, sums, taken.map(|(task, _)| task), &mut self.missing_frames);
+        check(self.builder.bytes())
+    }
+
+    /// `None` if the profile does not take the task.
+    fn series(&mut self, dictionary: &Dictionary, task: u32) -> Option<SeriesId> {
+        dictionary.matches(task, self.criteria).then(|| {
+            let mut labels: Vec<_> = dictionary.labels(task).collect();
+            labels.retain(|(label, _)| self.labels.keeps(self.criteria.profile_type, label));
+            self.builder.series(dictionary.sample_type(task), &labels)
+        })
+    }
+
+    fn stack(&mut self, translation: &mut Translation, mut stack: u32) -> StackId {
+        let dictionary = translation.dictionary;
+        let mut caller = loop {
+            match translation.stacks.get(stack as usize) {
+                _ if stack == EMPTY_STACK => break StackId::EMPTY,
+                Some(&Some(known)) => break known,
+                Some(None) => translation.path.push(stack),
+                None => break self.builder.lost_callers("[damaged]"),
+            }
+            stack = dictionary.nodes[stack as usize - 1].caller;
+        };
+        while let Some(stack) = translation.path.pop() {
+            caller = match self.location(translation, dictionary.nodes[stack as usize - 1].frame) {
+                Some(location) => self.builder.call(caller, location),
+                None => self.builder.lost_callers("[damaged]"),
+            };
+            translation.stacks[stack as usize] = Some(caller);
+        }
+        caller
+    }
+
+    /// `None` if the frame was in a damaged chunk.
+    fn location(&mut self, translation: &mut Translation, id: u32) -> Option<LocationId> {
+        let Translation { dictionary, strings, mappings, locations, lines, .. } = translation;
+        let known = locations.get_mut(id as usize)?;
+        if known.is_none() {
+            let frame = &dictionary.frames[id as usize];
+            let module @ StoredModule { path, id: build_id, key, is_kernel, .. } =
+                dictionary.modules.get(frame.module as usize)?;
+            let mapping = &mut mappings[frame.module as usize];
+            if mapping.is_none() && !path.is_empty() {
+                *mapping = Some(self.builder.binary(path, build_id, *is_kernel));
+            }
+            if dictionary.quality(frame) == Quality::NOTHING && !key.is_empty() {
+                self.unsymbolized.insert((key.clone(), path.clone()));
+            }
+            let mut string = |id: u32| {
+                let known = &mut strings[dictionary.texts.0.len().min(id as usize)];
+                *known.get_or_insert_with(|| self.builder.string(dictionary.texts.get(id)))
+            };
+            let store = |line: &Line| {
+                let [name, linkage_name, file] =
+                    [line.name, line.linkage_name, line.file].map(&mut string);
+                StoredLine { name, linkage_name, file, line: line.number, start_line: line.start }
+            };
+            lines.clear();
+            lines.extend(dictionary.lines(frame).iter().map(store));
+            *known =
+                Some(self.builder.stored_location(module.kind(), *mapping, frame.address, lines));
+        }
+        *known
+    }
+}

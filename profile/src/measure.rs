@@ -1,0 +1,99 @@
+//! What the values of a profile stand for, whoever made it.
+
+use std::fmt;
+
+use crate::{
+    profile_type::ProfileType,
+    sample_type::{Aggregation, SampleType},
+};
+
+/// What folded text counts off-CPU and wall time in.
+pub(crate) const MICROSECOND: u64 = 1000;
+/// A count of one, in [`Measure::Fractions`].
+pub(crate) const WHOLE: u64 = 1_000_000;
+
+/// What the values of a profile's samples stand for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Measure {
+    /// One of profd's own types.
+    Of(ProfileType),
+    /// Samples of unknown worth, as in folded text.
+    Samples,
+    /// Millionths of those, from folded text whose counts have fractions.
+    Fractions,
+    /// Another tool's sample type.
+    Other {
+        /// Such as `inuse_space`.
+        name: String,
+        /// Such as `bytes`.
+        unit: String,
+    },
+}
+
+impl Default for Measure {
+    fn default() -> Self {
+        Self::CPU
+    }
+}
+
+impl Measure {
+    /// Nanoseconds on a CPU.
+    pub const CPU: Self = Self::Of(ProfileType::CPU);
+    /// Nanoseconds blocked or waiting for a CPU. Counts are of waits that began.
+    pub const OFF_CPU: Self = Self::Of(ProfileType::OFF_CPU);
+    /// Both.
+    pub const WALL: Self = Self::Of(ProfileType::Wall);
+
+    /// Never [`Self::WALL`], since the name alone does not promise that its parts can be told apart.
+    pub(crate) fn new(name: &str, unit: &str) -> Self {
+        let own = SampleType::ALL.map(|it| Self::Of(ProfileType::Only(it)));
+        let mut known = own.into_iter().chain([Self::Samples, Self::Fractions]);
+        (known.find(|it| it.name_and_unit() == (name, unit)))
+            .unwrap_or_else(|| Self::Other { name: name.to_owned(), unit: unit.to_owned() })
+    }
+
+    /// `None` unless it is one of profd's own.
+    pub fn profile_type(&self) -> Option<ProfileType> {
+        if let Self::Of(profile_type) = *self { Some(profile_type) } else { None }
+    }
+
+    /// Whether some of its stacks are waits, of which a count says little.
+    pub fn has_waits(&self) -> bool {
+        self.profile_type().is_some_and(ProfileType::has_waits)
+    }
+
+    /// How its values combine over time.
+    pub fn aggregation(&self) -> Aggregation {
+        match self {
+            Self::Of(profile_type) => profile_type.aggregation(),
+            // The live heap of Go, gperftools and jemalloc.
+            Self::Other { name, .. } if name.starts_with("inuse_") => Aggregation::Gauge,
+            _ => Aggregation::Sum,
+        }
+    }
+
+    /// The name and unit, as pprof spells them.
+    pub fn name_and_unit(&self) -> (&str, &str) {
+        match self {
+            Self::Of(profile_type) => (profile_type.name(), profile_type.unit().name()),
+            Self::Samples => ("samples", "count"),
+            Self::Fractions => ("weight", "millionths"),
+            Self::Other { name, unit } => (name, unit),
+        }
+    }
+}
+
+impl fmt::Display for Measure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Of(profile_type) => f.write_str(profile_type.title()),
+            Self::Samples | Self::Fractions => f.write_str("bare samples"),
+            Self::Other { name, unit } => write!(f, "{name}/{unit}"),
+        }
+    }
+}
+
+/// A value of [`Measure::Fractions`] as the count that it was read from.
+pub(crate) fn fraction(value: u64) -> f64 {
+    value as f64 / WHOLE as f64
+}
