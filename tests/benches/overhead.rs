@@ -82,7 +82,7 @@ fn measure_misses() {
         let _busy: Vec<_> =
             (0..cpus()).map(|_| world.spawn(Command::new(&greedy).arg(way))).collect();
         sleep(SHORT_ROUND / 5);
-        // So that nothing is being compiled meanwhile.
+        // So that nothing is being indexed meanwhile.
         daemon.profile(&[]);
         let spent = daemon.spent_in(SHORT_ROUND).process_seconds;
         let share = 100.0 * spent / SHORT_ROUND.as_secs_f64() / cpus() as f64;

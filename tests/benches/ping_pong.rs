@@ -26,7 +26,7 @@ fn main() {
             let run = world.run("./waits", &["plays", &trips.to_string(), placement]).ok();
             run.time_in("plays") / trips
         };
-        // So that nothing is being compiled meanwhile.
+        // So that nothing is being indexed meanwhile.
         trip(true);
         daemon.profile(&[]);
         let rounds: Vec<_> = (0..ROUNDS).map(|_| [false, true].map(trip)).collect();

@@ -37,7 +37,7 @@ fn first_frames(world: &World, python: &str) -> [f64; 2] {
     [(); 2].map(|()| {
         world.script("rm -rf state");
         let daemon = world.daemon(&[]);
-        // The shell and libc are compiled on any host that has run for a moment.
+        // The shell and libc are indexed on any host that has run for a moment.
         world.script("for ((i = 0; i < 50000; i++)); do :; done");
         daemon.profile(&[]);
         world.script(&format!("exec '{python}' nested.py 1 0.5 $EPOCHREALTIME"));

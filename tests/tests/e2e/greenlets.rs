@@ -16,7 +16,7 @@ fn is_working(sample: &Sample) -> bool {
     sample.frames().any(|frame| frame.linkage_name == "burn")
 }
 
-/// Samples have no Python frames until the interpreter is compiled, which may take a run or two.
+/// Samples have no Python frames until the interpreter is indexed, which may take a run or two.
 fn sample(world: &World, python: &str) -> Profile {
     let daemon = world.daemon(&[]);
     let workload = project_path("tests/workloads/python/greenlets.py");

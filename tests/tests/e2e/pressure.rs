@@ -73,7 +73,7 @@ fn processes_that_always_miss_with_large_stacks_leave_room_for_the_others() {
     world.gcc("greedy.c", "greedy", &[]);
     world.gcc("work.c", "work", &[]);
     let daemon = world.daemon(&[]);
-    // Until libc is compiled, all processes always miss.
+    // Until libc is indexed, all processes always miss.
     world.script("ln work early; ./early 100");
     daemon.profile(&[]);
     let storms =

@@ -106,7 +106,7 @@ fn pcre() {
     });
 }
 
-/// The second round of a script. By then its binaries have been compiled.
+/// The second round of a script. By then its binaries have been indexed.
 fn sample_python(world: &World, python: &str, script: &str) -> Profile {
     for name in [script, "rounds.py"] {
         fs::copy(project_path("tests/workloads/jit").join(name), world.path("tmp").join(name))
