@@ -21,11 +21,11 @@ check test:
 	scripts/lint
 	scripts/run-tests $@
 
-# Every supported version of CPython.
+# Every supported version of CPython and of Java.
 matrix:
 	@source scripts/env.sh
 	allow_skips
-	scripts/install-tools debian python interpreters
+	scripts/install-tools debian python interpreters jdks
 	scripts/run-tests matrix
 
 lint:

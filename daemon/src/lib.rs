@@ -14,6 +14,7 @@ mod log;
 mod otlp;
 mod paths;
 mod pipeline;
+mod readers;
 mod runtimes;
 #[cfg_attr(target_os = "macos", allow(dead_code, reason = "what only the eBPF sampler uses"))]
 mod sampler;

@@ -8,11 +8,12 @@ use profd_history::{
     SymbolTable,
 };
 use profd_profile::{FrameKind, SourceLine, TRUNCATED, UNNAMED_JIT};
+use profd_runtimes::Function;
 use profd_symbols::{Cache, Detail, Index};
 use profd_unwind::{FileOffset, LinkAddress};
 
 use crate::{
-    binaries::{Binary, LateSymbols, ScriptFunction, Segments, Symbolizer, Symbols},
+    binaries::{Binary, LateSymbols, Segments, Symbolizer, Symbols},
     labels::{TASK_LABELS, Task},
     pipeline::{Profiler, Settings},
     problems::Problems,
@@ -171,11 +172,11 @@ impl SymbolTable for Indexed {
 }
 
 /// An address is a line number.
-struct Script(Arc<ScriptFunction>);
+struct Script(Arc<Function>);
 
 impl SymbolTable for Script {
     fn lookup(&self, address: u64, found: &mut dyn FnMut(SourceLine<'_>)) {
-        let ScriptFunction { name, file, first_line } = &*self.0;
+        let Function { name, file, first_line } = &*self.0;
         let line = address.try_into().unwrap_or(0);
         found(SourceLine { name, linkage_name: name, file, line, start_line: *first_line });
     }

@@ -3,6 +3,7 @@
 //! A sample is a [`SampleHeader`] followed by its frames, eight bytes each: the kernel's, then the
 //! user's, leaf first. If the daemon has work to do on its stack, the record begins with a
 //! [`Handover`]. A sample that missed is preceded by [`StackPage`]s with its CPU and time.
+//! A frame in a managed runtime's code is marked with [`MANAGED_FRAME`], and followed by its id.
 //!
 //! Time off a CPU comes as [`Wait`]s, which follow the sample that says who waits, and where.
 
@@ -20,6 +21,9 @@ pub const MAX_KERNEL_FRAMES: usize = 127;
 
 /// A CPU adds to [`Counter::Nanoseconds`] once it has spent this much, which spares it cache misses.
 pub const UNCOUNTED_NANOSECONDS: u64 = 250_000;
+
+/// The highest byte of a frame that a [`FrameId`](profd_runtimes::FrameId) follows. No address has it.
+pub const MANAGED_FRAME: u64 = 0x80 << 56;
 
 /// The first field of a [`SampleHeader`].
 pub const SAMPLE: u32 = 1;
@@ -102,11 +106,13 @@ pub struct SampleHeader {
     /// This thread's name, likewise.
     pub thread_name: [u8; 16],
     /// A packed [`Outcome`].
-    pub outcome: u64,
+    pub outcome: u32,
     /// How many kernel frames follow.
     pub kernel_frames: u32,
     /// How many user frames follow those.
     pub user_frames: u32,
+    /// How many of the user frames have an id.
+    pub managed_frames: u32,
 }
 
 /// What the daemon needs to finish a stack. Most samples go without, since it is twice their header.
@@ -115,7 +121,8 @@ pub struct SampleHeader {
 pub struct Handover {
     /// [`HANDOVER`].
     pub kind: u32,
-    _padding: u32,
+    /// After a miss, one more than the managed runtime's count of collections, or 0 if it is not known.
+    pub collections: u32,
     /// After a miss, the frame from which to go on. It is not among the user frames.
     pub cursor: Cursor,
     /// Set if the innermost user frame is in generated code, or may be.
@@ -156,18 +163,18 @@ pub enum Outcome {
 impl Outcome {
     /// The form that [`SampleHeader::outcome`] has.
     #[inline]
-    pub const fn pack(self) -> u64 {
+    pub const fn pack(self) -> u32 {
         match self {
             Self::NoUserStack => 0,
             Self::DepthLimit => 1,
             Self::Missed => 2,
             Self::MissedOverBudget => 3,
-            Self::Stopped(stop) => 4 + stop as u64,
+            Self::Stopped(stop) => 4 + stop as u32,
         }
     }
 
     /// The reverse of [`Self::pack`].
-    pub fn unpack(packed: u64) -> Option<Self> {
+    pub fn unpack(packed: u32) -> Option<Self> {
         [Self::NoUserStack, Self::DepthLimit, Self::Missed, Self::MissedOverBudget]
             .into_iter()
             .chain(Stop::ALL.map(Self::Stopped))

@@ -8,6 +8,7 @@
 //! its [`chunk_key`], each row's start as 16 bits, then each row's rule. The key shows whether the
 //! words have since been given to another chunk.
 
+use profd_runtimes::Unwinder;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::records::Incarnation;
@@ -29,8 +30,10 @@ pub const NO_TABLE: u32 = 0;
 /// [`Mapping::table`] for generated code that is left by its frame pointer.
 pub const FRAME_POINTERS: u32 = MAY_INTERPRET - 1;
 /// [`Mapping::table`] for other generated code, whose rules are [inferred](crate::inferred).
-/// The numbers of real tables are lower.
 pub const INFERRED_RULES: u32 = MAY_INTERPRET - 2;
+/// [`Mapping::table`] for the code that [`ProcessEntry::unwinder`] is for. The numbers of real tables
+/// are lower.
+pub const MANAGED: u32 = MAY_INTERPRET - 3;
 /// A bit of [`Mapping::table`], set for a binary that may be an interpreter.
 pub const MAY_INTERPRET: u32 = 1 << 31;
 
@@ -46,6 +49,8 @@ pub struct ProcessEntry {
     pub incarnation: Incarnation,
     /// Sorted by address.
     pub mappings: [Mapping; MAX_MAPPINGS],
+    /// All zeros unless the process has a managed runtime.
+    pub unwinder: Unwinder,
 }
 
 /// Code in a process, and the table that describes it.

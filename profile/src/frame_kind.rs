@@ -59,6 +59,7 @@ impl FrameKind {
     pub fn module(self) -> Option<&'static str> {
         match self {
             Self::Python => Some("[python]"),
+            Self::Jvm => Some("[jvm]"),
             _ => self.is_runtime().then_some("[jit]"),
         }
     }

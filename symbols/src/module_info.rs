@@ -2,6 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
+use profd_runtimes::marker_symbols;
 use profd_unwind::{FileOffset, LinkAddress, Table};
 use serde::{Deserialize, Serialize};
 
@@ -39,16 +40,6 @@ pub struct MarkerSymbol {
 }
 
 impl MarkerSymbol {
-    /// Cached identities hold what was found of these, so a change needs a new version of the store.
-    pub(crate) const NAMES: &[&str] = &[
-        "PyCMethod_New",
-        "PyCodec_Unregister",
-        "PyEval_EvalFrameEx",
-        "Py_Version",
-        "_PyEval_EvalFrameDefault",
-        "_PyRuntime",
-        "_Py_ForgetReference",
-    ];
     pub(crate) const MOST_RANGES: usize = 16;
     pub(crate) const MOST_CONTENTS: usize = 1024;
 
@@ -78,7 +69,7 @@ impl MarkerSymbol {
     }
 
     fn is_valid(&self) -> bool {
-        Self::NAMES.contains(&self.name.as_str())
+        marker_symbols().any(|name| name == self.name)
             && (1..=Self::MOST_RANGES).contains(&self.ranges.len())
             && self.contents.len() <= Self::MOST_CONTENTS
     }
@@ -112,7 +103,7 @@ impl Identity {
             && self.build_id.bytes().all(|byte| byte.is_ascii_graphic())
             && self.segments.len() <= Self::MOST_SEGMENTS
             && self.segments.iter().all(fits)
-            && self.marker_symbols.len() <= MarkerSymbol::NAMES.len()
+            && self.marker_symbols.len() <= marker_symbols().count()
             && self.marker_symbols.iter().all(MarkerSymbol::is_valid)
     }
 }

@@ -112,7 +112,7 @@ impl<'a> Guest<'a> {
         // Under emulation, compiling unwind rules would take longer than samples wait for them.
         let profctl = built("profctl").display().to_string();
         world.script(&format!(
-            "find root/bin root/lib* -type f | xargs '{profctl}' cache warm --cache-dir root/cache"
+            "find root/bin root/lib* -type f | grep -E '/bin/|[.]so' | xargs '{profctl}' cache warm --cache-dir root/cache"
         ));
         world.script("chmod +x root/init; cd root; find . | cpio -o -H newc --quiet >../initrd");
         let mut qemu = emulator::command(board.qemu);

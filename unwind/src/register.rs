@@ -22,9 +22,9 @@ impl Register {
 }
 
 /// Besides the special ones, the scratch registers in which stack probes keep the CFA and assembly
-/// keeps a return address, and the first few that calls preserve.
+/// keeps a return address, the first that calls preserve, and HotSpot's bytecode pointer.
 const ARM64_NUMBERS: [u8; Register::COUNT as usize] =
-    [9, 10, 11, 12, 13, 14, 15, 16, 17, 19, 29, 30, 20, 0, 21, 31];
+    [9, 10, 11, 12, 13, 14, 15, 16, 17, 19, 29, 30, 20, 0, 22, 31];
 
 impl Register {
     /// How many there are.

@@ -24,7 +24,7 @@ pub(crate) use self::{
     file::OpenFile,
     indexer::Indexer,
     jobs::{Failure, IndexCounts, ModuleSlot, Priority},
-    symbols::{LateSymbols, ScriptFunction, Segments, Symbolizer, Symbols},
+    symbols::{LateSymbols, Segments, Symbolizer, Symbols},
 };
 use crate::locks::lock;
 

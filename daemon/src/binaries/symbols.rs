@@ -2,6 +2,7 @@
 
 use std::{fmt::Debug, sync::Arc};
 
+use profd_runtimes::Function;
 use profd_symbols::{CodeSegment, Index};
 use profd_unwind::{FileOffset, LinkAddress};
 
@@ -13,18 +14,11 @@ pub(crate) enum Symbols {
     ByOffset(Index, Segments),
     /// All of it is this one function.
     Function(Arc<str>),
-    /// All of it is this function of an interpreted program, and an address is a line number.
-    Script(Arc<ScriptFunction>),
+    /// All of it is this function of a language runtime, and an address is a line number.
+    Script(Arc<Function>),
     /// Its addresses are the numbers of frames in generated code.
     Generated(Arc<dyn Symbolizer>),
     Unavailable,
-}
-
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) struct ScriptFunction {
-    pub name: String,
-    pub file: String,
-    pub first_line: u32,
 }
 
 /// Where a file's code lies.

@@ -8,18 +8,49 @@ mod cache;
 mod code;
 #[cfg(test)]
 mod tests;
-mod threads;
 
-use std::{
-    ops::Range,
-    sync::{Arc, OnceLock},
-};
+use std::{ops::Range, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
 use profd_unwind::{CodeAddress, Inference, Machine, Run};
 
-pub(crate) use self::threads::Inferrer;
-use crate::clock::Timestamp;
+use self::cache::Cache;
+use crate::{
+    clock::Timestamp,
+    readers::{Readers, Slot},
+    sampler::{Incarnation, MemoryOpener, Pid},
+};
+
+pub(crate) struct Inferrer {
+    readers: Readers<(Pid, Incarnation), Cache>,
+    open_memory: MemoryOpener,
+}
+
+impl Inferrer {
+    pub(crate) fn new(
+        open_memory: MemoryOpener,
+        on_response: impl Fn() + Send + Sync + 'static,
+    ) -> Self {
+        Self { readers: Readers::new(on_response), open_memory }
+    }
+
+    /// `None` if the process has used up its share, or its memory cannot be waited for.
+    pub(crate) fn submit(
+        &self,
+        pid: Pid,
+        incarnation: Incarnation,
+        request: InferenceRequest,
+    ) -> Option<ResponseSlot> {
+        let open_memory = self.open_memory;
+        self.readers.submit((pid, incarnation), request.bytes(), move |cache| {
+            cache.answer(&request, open_memory(pid).ok().as_ref())
+        })
+    }
+
+    pub(crate) fn sweep(&self, now: Timestamp) {
+        self.readers.sweep(now);
+    }
+}
 
 /// What there is to know about the code of one sample.
 pub(crate) struct InferenceRequest {
@@ -49,8 +80,7 @@ pub(crate) struct Response {
     return_addresses: HashSet<u64>,
 }
 
-/// Where a response is going to be.
-pub(crate) type ResponseSlot = Arc<OnceLock<Response>>;
+pub(crate) type ResponseSlot = Slot<Response>;
 
 impl Response {
     pub(crate) fn rule_at(&self, pc: CodeAddress) -> Option<&Inference> {

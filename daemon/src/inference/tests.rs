@@ -4,8 +4,7 @@ use std::{fs::File, os::unix::fs::FileExt, sync::mpsc, time::Duration};
 
 use profd_unwind::{Action, RuntimeAddress};
 
-use super::{cache::Cache, *};
-use crate::sampler::Incarnation;
+use super::*;
 
 const LEAF: u64 = 0x1000;
 /// A return address, two bytes into another page.
@@ -79,7 +78,7 @@ fn a_process_whose_memory_does_not_come_holds_up_no_other() {
         if pid == STALLED {
             std::thread::sleep(Duration::from_hours(1));
         }
-        Some(memory(8, 24))
+        Ok(memory(8, 24))
     };
     let (answered, answers) = mpsc::channel();
     let inferrer = Inferrer::new(open, move || answered.send(()).unwrap());

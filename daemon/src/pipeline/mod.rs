@@ -257,9 +257,11 @@ impl Pipeline {
     fn resume_pending(&mut self) {
         let mut uploaded = HashSet::default();
         for sample in self.resolver.take_pending(self.now) {
-            let pid = sample.task.image.pid;
+            let (pid, is_unwound) = (sample.task.image.pid, sample.is_unwound());
             self.resolve(sample, true);
-            if let Some(process) = self.processes.get(pid).filter(|_| uploaded.insert(pid)) {
+            if let Some(process) =
+                self.processes.get(pid).filter(|_| !is_unwound && uploaded.insert(pid))
+            {
                 self.resolver.upload(&mut *self.sampler, process, self.now);
             }
             if self.clock.now() > self.now + LONGEST_BACKLOG_SLICE {

@@ -60,10 +60,10 @@ impl EventQueue {
         taken.min().unwrap_or(Timestamp::NEVER)
     }
 
-    /// Whether it holds a miss or a change of a process, which should be handled soon.
+    /// Whether it holds an urgent sample or a change of a process, which should be handled soon.
     pub(super) fn has_urgent(&self) -> bool {
         self.entries.iter().any(|(_, entry)| match entry {
-            Entry::Event(EventKind::Sample(sample)) => sample.missed(),
+            Entry::Event(EventKind::Sample(sample)) => sample.is_urgent(),
             Entry::Event(EventKind::Wait(_)) => false,
             _ => true,
         })

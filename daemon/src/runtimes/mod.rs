@@ -5,12 +5,14 @@
 
 mod cpython;
 mod jit;
+mod managed;
 
-use std::sync::Arc;
+use std::{rc::Rc, sync::Arc};
 
 use profd_symbols::ModuleInfo;
 use profd_unwind::RuntimeAddress;
 
+pub(crate) use self::managed::{LateWalk, ManagedProcess, Readiness, Symbolized};
 use crate::{
     binaries::{Binary, LateSymbols},
     clock::Timestamp,
@@ -21,10 +23,16 @@ use crate::{
 };
 
 /// Also gives the source of the symbols that come after their samples.
-pub(crate) fn all(problems: &Problems) -> (Vec<Box<dyn Runtime>>, Arc<dyn LateSymbols>) {
+/// Other threads call `on_progress` when pending samples may be able to go on.
+pub(crate) fn all(
+    system: &dyn System,
+    problems: &Problems,
+    on_progress: impl Fn() + Send + Sync + 'static,
+) -> (Vec<Box<dyn Runtime>>, Arc<dyn LateSymbols>) {
+    let managed = managed::Managed::new(system.memory_opener(), on_progress);
     let jit = jit::Jit::new(problems);
     let late_symbols = jit.late_symbols();
-    (vec![Box::new(jit), Box::<cpython::CPython>::default()], late_symbols)
+    (vec![Box::new(managed), Box::new(jit), Box::<cpython::CPython>::default()], late_symbols)
 }
 
 pub(crate) trait Runtime {
@@ -38,14 +46,29 @@ pub(crate) trait Runtime {
     ) -> Interest;
 
     /// A process has these binaries with marker symbols, its executable first. It may be told so again.
-    fn loaded(&mut self, _: &mut dyn Sampler, _: Pid, _: Option<Incarnation>, _: &[Loaded]) {}
+    fn loaded(
+        &mut self,
+        _: &mut dyn Sampler,
+        _: &Arc<Image>,
+        _: Option<Incarnation>,
+        _: &[Loaded],
+    ) {
+    }
+
+    /// No more is going to be heard of the files of a process that were wanted at once.
+    fn indexed(&mut self, _: &Arc<Image>) {}
+
+    /// What takes part in the walk of a process's stacks.
+    fn managed(&self, _: &Arc<Image>) -> Option<Rc<ManagedProcess>> {
+        None
+    }
 
     /// The sampler has read something that later samples refer to.
     fn add_metadata(&mut self, _: &CodeMetadata, _now: Timestamp) {}
 
-    /// Whether a process's generated code can be left by its frame pointer.
-    fn frame_pointers(&self, _: &Arc<Image>) -> FramePointers {
-        FramePointers::Kept
+    /// Whether a process's generated code can be left by its frame pointer. The first to know decides.
+    fn frame_pointers(&self, _: &Arc<Image>) -> Option<FramePointers> {
+        None
     }
 
     /// Puts its own frames into a user stack that has been walked. If it cannot, it gives the
@@ -92,7 +115,7 @@ pub(crate) enum Interest {
 }
 
 /// What generated code does with the register of the frame pointer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FramePointers {
     Kept,
     /// It will soon be known.
@@ -105,7 +128,7 @@ pub(crate) enum FramePointers {
 
 impl FramePointers {
     pub(crate) fn of(runtimes: &[Box<dyn Runtime>], image: &Arc<Image>) -> Self {
-        runtimes.iter().map(|runtime| runtime.frame_pointers(image)).max().unwrap_or(Self::Kept)
+        runtimes.iter().find_map(|runtime| runtime.frame_pointers(image)).unwrap_or(Self::Kept)
     }
 }
 
@@ -127,6 +150,8 @@ pub(crate) struct Stack<'a> {
     pub interpreted: Option<&'a InterpreterStack>,
     /// Whether a native frame lies in no file.
     pub has_generated_code: bool,
+    /// Whether a managed runtime's frames all have names. `None` if it has no such frames.
+    pub are_managed_named: Option<bool>,
     /// Whether the last frame is the root. A runtime that has to cut the stack clears it.
     pub is_whole: bool,
 }

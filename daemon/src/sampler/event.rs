@@ -4,6 +4,7 @@ use std::{borrow::Cow, ops::Range, path::PathBuf};
 
 use profd_ebpf::{interpreter::UnwinderId, rate_limit::Totals};
 use profd_profile::SampleType;
+use profd_runtimes::FrameId;
 use profd_symbols::Part;
 use profd_unwind::{Action, Cursor, FileOffset, Leaf, Register, Rule, RuntimeAddress, Saved, Stop};
 
@@ -136,9 +137,11 @@ pub(crate) struct Sample {
 }
 
 impl Sample {
-    /// Whether the daemon has to finish its stack.
-    pub(crate) fn missed(&self) -> bool {
-        self.user.as_ref().is_some_and(|user| matches!(user.end, WalkEnd::Missed(_)))
+    /// Whether the daemon has to finish its stack, or may have to read names from its process.
+    pub(crate) fn is_urgent(&self) -> bool {
+        let is_urgent =
+            |it: &UserStack| matches!(it.end, WalkEnd::Missed(_)) || !it.managed.is_empty();
+        self.user.as_ref().is_some_and(is_urgent)
     }
 }
 
@@ -146,6 +149,8 @@ pub(crate) struct UserStack {
     pub incarnation: Incarnation,
     /// Like [`Sample::kernel_frames`].
     pub frames: Vec<RuntimeAddress>,
+    /// Those of the frames that a managed runtime's unwinder has identified, with their depths.
+    pub managed: Vec<(usize, FrameId)>,
     /// Only for a stack that was walked by frame pointers.
     pub leaf_caller: Option<LeafCaller>,
     /// Only for a leaf in generated code, where it is left by its frame pointer.
@@ -206,9 +211,12 @@ pub(crate) enum WalkEnd {
 }
 
 /// The sampler had no rule for the frame at `cursor`, which is not among the frames.
+#[derive(Clone)]
 pub(crate) struct Miss {
     pub cursor: Cursor,
     pub stack: StackCopy,
+    /// The garbage collections that the process's managed runtime had begun by then.
+    pub collections: Option<u32>,
 }
 
 /// Executable memory.

@@ -19,6 +19,7 @@ mod wait;
 use std::{ops::Range, os::fd::BorrowedFd, path::PathBuf, sync::Arc, time::Duration};
 
 use profd_ebpf::interpreter::Interpreter;
+use profd_runtimes::Unwinder;
 use profd_symbols::ModuleInfo;
 use profd_unwind::{Inference, LinkAddress, RuntimeAddress};
 
@@ -187,6 +188,8 @@ pub(crate) enum Rules<'a> {
     FramePointers,
     /// Those from [`Sampler::load_inferred_rule`].
     Inferred,
+    /// By a managed runtime's unwinder, of which a process has one at most.
+    Managed(&'a Unwinder),
     None,
 }
 

@@ -12,7 +12,7 @@ const MAX_REMEMBERED: usize = 4096;
 /// Boxed, so that the bytes go with the last copy that holds them, whatever `Weak` remains.
 type Piece = Box<[u8]>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct StackCopy {
     pieces: Vec<(u64, Arc<Piece>)>,
     own_bytes: usize,

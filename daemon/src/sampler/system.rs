@@ -43,7 +43,7 @@ pub(crate) trait System {
     }
 
     fn memory_opener(&self) -> MemoryOpener {
-        |_| None
+        |_| Err(io::ErrorKind::Unsupported.into())
     }
 
     /// What the kernel remembers of an open file. It asks no disk and no server.
@@ -59,7 +59,7 @@ pub(crate) trait System {
 }
 
 /// Opens a process's memory for reading. That may block, so it is left to another thread.
-pub(crate) type MemoryOpener = fn(Pid) -> Option<File>;
+pub(crate) type MemoryOpener = fn(Pid) -> io::Result<File>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Life {

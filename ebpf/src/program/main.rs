@@ -74,7 +74,7 @@ fn take_sample<const HAS_LOOP: bool>(context: &PerfEventContext) -> Option<()> {
     // SAFETY: the context is valid while the program runs.
     let interrupted_kernel = machine::interrupted_kernel(unsafe { &*context.ctx });
     (header.kind, header.cpu, header.time, header.wait.thread) = (SAMPLE, cpu, time, 0);
-    (header.period, header.kernel_frames, header.user_frames) = (0, 0, 0);
+    (header.period, header.kernel_frames, header.user_frames, header.managed_frames) = (0, 0, 0, 0);
     if interrupted_kernel {
         stack::read_kernel_stack(context.as_ptr(), &mut scratch.record);
     }

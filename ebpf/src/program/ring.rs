@@ -7,7 +7,8 @@ use aya_ebpf::{
     macros::map,
     maps::RingBuf,
 };
-use profd_ebpf::records::{HANDOVER, Handover, SampleHeader};
+use profd_ebpf::records::{HANDOVER, Handover, MANAGED_FRAME, SampleHeader};
+use profd_runtimes::FrameId;
 
 use crate::maps::settings;
 
@@ -15,7 +16,7 @@ use crate::maps::settings;
 pub(crate) static RING: RingBuf = RingBuf::with_byte_size(0, 0);
 
 /// Room for the deepest kernel and user stacks together. A power of two, for masking.
-const FRAME_SLOTS: usize = 2048;
+const FRAME_SLOTS: usize = 4096;
 
 /// A sample as it goes into the ring.
 #[repr(C)]
@@ -28,7 +29,24 @@ pub(crate) struct Record {
 impl Record {
     #[inline]
     pub(crate) fn next_frame(&self) -> usize {
-        self.header.kernel_frames.wrapping_add(self.header.user_frames) as usize % FRAME_SLOTS
+        let SampleHeader { kernel_frames, user_frames, managed_frames, .. } = self.header;
+        kernel_frames.wrapping_add(user_frames).wrapping_add(managed_frames << 1) as usize
+            % FRAME_SLOTS
+    }
+
+    #[inline]
+    pub(crate) fn push_user_frame(&mut self, address: u64) {
+        self.frames[self.next_frame()] = address;
+        self.header.user_frames = self.header.user_frames.wrapping_add(1);
+    }
+
+    #[inline]
+    pub(crate) fn push_managed_frame(&mut self, address: u64, id: FrameId) {
+        self.push_user_frame(MANAGED_FRAME | address);
+        let next = self.next_frame();
+        let words: [u64; 2] = zerocopy::transmute!(id);
+        [self.frames[next], self.frames[(next + 1) % FRAME_SLOTS]] = words;
+        self.header.managed_frames = self.header.managed_frames.wrapping_add(1);
     }
 
     /// As much of it as is in use, without the handover.
@@ -58,8 +76,8 @@ pub(crate) fn ring_fill() -> u64 {
 
 /// Waking the daemon costs more than the sample did, so it drains in batches if it can.
 #[inline]
-pub(crate) fn submit(record: &[u8], wants_rules: bool) -> Option<()> {
-    let wake = wants_rules || ring_fill() > u64::from(settings().ring_bytes / 4);
+pub(crate) fn submit(record: &[u8], is_urgent: bool) -> Option<()> {
+    let wake = is_urgent || ring_fill() > u64::from(settings().ring_bytes / 4);
     let flags = if wake { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
     RING.output::<[u8]>(record, flags.into()).ok()
 }

@@ -139,6 +139,6 @@ pub(crate) fn begin_sample(task: Task, began: u64, time: u64, scratch: &mut Scra
     (header.kind, header.time, header.period) = (SAMPLE, time, 0);
     header.wait = WaitId { thread: task.as_ptr() as u64, began };
     header.cgroup_id = task.cgroup_id();
-    (header.kernel_frames, header.user_frames) = (0, 0);
+    (header.kernel_frames, header.user_frames, header.managed_frames) = (0, 0, 0);
     Some(())
 }

@@ -12,7 +12,8 @@ impl Elf<'_> {
         let mut found = Vec::<MarkerSymbol>::new();
         for symbol in self.object.dynamic_symbols().chain(self.object.symbols()) {
             let Ok(name) = symbol.name_bytes() else { continue };
-            let Some(&name) = MarkerSymbol::NAMES.iter().find(|it| it.as_bytes() == name) else {
+            let Some(name) = profd_runtimes::marker_symbols().find(|it| it.as_bytes() == name)
+            else {
                 continue;
             };
             if !symbol.is_definition() || found.iter().any(|known| known.name == name) {

@@ -165,6 +165,10 @@ pub(super) fn write(
 /// against damage, for which a CRC is several times as fast.
 fn checksum(path: &Path, contents: Crc) -> [u8; 32] {
     let mut hasher = blake3::Hasher::new_derive_key(env!("CARGO_PKG_VERSION"));
+    // An identity holds what was found of these.
+    for name in profd_runtimes::marker_symbols() {
+        hasher.update(name.as_bytes());
+    }
     hasher.update(path.file_name().unwrap_or_default().as_encoded_bytes());
     hasher.update(&contents.finalize().to_le_bytes()).finalize().into()
 }

@@ -8,6 +8,7 @@ use profd_tests::{
 };
 
 use crate::{
+    java,
     off_cpu::{assert_no_tracing, assert_rested},
     python,
 };
@@ -148,6 +149,46 @@ fn assert_kernel(series: &str) -> Option<()> {
         assert_no_tracing(&assert_rested(&results, name));
     }
     Some(())
+}
+
+/// The least of Debian's JDK that runs the workload.
+const INSTALL_JAVA: &str = r"
+tools=$PROFD_TOOLS/arm64 home=root/lib/jdk
+from=$(echo $tools/java/usr/lib/jvm/java-17-openjdk-arm64)
+mkdir -p $home/{bin,lib/server}
+cp $from/bin/java $home/bin
+cp $from/lib/lib{java,jimage,jli,net,nio,zip}.so $from/lib/modules $home/lib
+cp $from/lib/server/{libjvm.so,classes.jsa} $home/lib/server
+echo -server KNOWN >$home/lib/jvm.cfg
+cp -L $tools/lib/*/libz.so.1 /usr/aarch64-linux-gnu/lib/libstdc++.so.6 root/lib
+cp Known*.class root
+";
+
+const JAVA_SCRIPT: &str = r"
+profd --frequency 97 --sample-buffer-kib 65536 --cache-dir /cache --state-dir /tmp/state 2>log &
+until grep listening log; do cat log; kill -0 $!; sleep 1; done
+run() {
+    /lib/jdk/bin/java -Xmx32m -XX:+UseSerialGC -cp / $2 &
+    wait $!
+    profctl query --since 1h --timeout 5m --pid $! --where thread=hot -o $1.pb.gz
+}
+run warm 'Known plain 3000'
+run plain 'Known plain 8000'
+run interpreted '-Xint Known calls 8000'
+run compiled '-XX:-Inline Known calls 15000'
+";
+
+#[test]
+#[ignore = "too slow to emulate unoptimized: `make guests` runs it"]
+fn java() {
+    let Some(java::Setting { world }) = java::Setting::new(None) else { return };
+    let Some(guest) = Guest::arm64(&world, "6.12") else { return };
+    world.script(INSTALL_JAVA);
+    let results = guest.with_options("-m 1536", "").run(JAVA_SCRIPT);
+    let profile = |name| read_profile(results.join(format!("{name}.pb.gz")));
+    java::assert_stack(&profile("plain"), &format!("Known.run:plain;{}", java::LEAF));
+    java::assert_calls(&profile("interpreted"), 97);
+    java::assert_calls(&profile("compiled"), 97);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Generated code: Node, the JVM, and a small compiler that does what those seldom do.
+//! Generated code: Node, and a small compiler that does what those seldom do.
 
 #[cfg(target_arch = "x86_64")]
 mod inferred;
@@ -7,7 +7,7 @@ use std::{fs, os::unix::fs::PermissionsExt, process::Command};
 
 use profd_profile::{Profile, Sample};
 use profd_tests::{
-    Daemon, Running, World, built, count, eventually, matches, project_path, read_profile, stacks,
+    Daemon, Running, World, built, count, matches, project_path, read_profile, stacks,
 };
 
 /// Worlds have the same pids, so each gives its workloads another `/tmp`, and runs them in it.
@@ -16,16 +16,10 @@ const IN_OWN_TMP: [&str; 6] =
 /// Another user's container: its first process has a `/tmp` that ends with it.
 const CONTAINED: &str = "unshare --pid --fork --kill-child --mount-proc sh -c 'cd /mnt && \
     mount -t tmpfs tmp /tmp && exec setpriv --reuid 1234 --regid 1234 --clear-groups \"$@\"' sh";
-/// Every method has a frame, and is compiled as early on a busy machine as on a quiet one.
-const JAVA: &str =
-    "java -Xmx32m -XX:+UseSerialGC -XX:-Inline -Xbatch -XX:+UnlockDiagnosticVMOptions -cp .";
-/// Likewise.
+/// Every function is compiled as early on a busy machine as on a quiet one.
 const NODE: &str = "node --no-concurrent-recompilation";
-/// The binaries that hold each runtime.
-const ENGINES: [(&str, &str); 2] = [
-    ("node", r"$(command -v node) $(ldd $(command -v node) | grep -o '/\S*libnode\S*')"),
-    ("java", "$(dirname $(realpath $(command -v java)))/../lib/server/libjvm.so"),
-];
+/// The binaries that hold it.
+const NODE_FILES: &str = r"$(command -v node) $(ldd $(command -v node) | grep -o '/\S*libnode\S*')";
 
 fn world(tools: &[&str]) -> Option<World> {
     let world = World::new(tools)?;
@@ -37,12 +31,9 @@ fn world(tools: &[&str]) -> Option<World> {
         world.gcc("jit/compiler.c", "tmp/compiler", &[]);
     }
     // Unoptimized and on a busy machine, compiling these takes longer than samples wait.
-    for (_, files) in ENGINES.iter().filter(|(tool, _)| tools.contains(tool)) {
+    if tools.contains(&"node") {
         let profctl = built("profctl");
-        world.script(&format!("'{}' cache warm --cache-dir cache {files}", profctl.display()));
-    }
-    if tools.contains(&"javac") {
-        world.script(&format!("javac -d tmp '{}'", sources.join("Hot.java").display()));
+        world.script(&format!("'{}' cache warm --cache-dir cache {NODE_FILES}", profctl.display()));
     }
     Some(world)
 }
@@ -208,67 +199,4 @@ fn node_is_named_by_either_flag() {
 fn assert_advice(world: &World, words: &[&str]) {
     let report = world.profctl(&["doctor"]).ok().stdout;
     assert!(words.iter().all(|word| report.contains(word)), "{words:?} is not in:\n{report}");
-}
-
-fn is_hot_in_java(sample: &Sample) -> bool {
-    sample.label("thread") == Some("hot")
-}
-
-fn assert_java(profile: &Profile) {
-    assert_share(profile, 95, is_hot_in_java, |it| {
-        !it.is_truncated() && has(it, "JavaCalls::call") && has(it, "Hot.") && !has(it, "[jit]")
-    });
-    // `leaf` is little more than a prologue and an epilogue, where frame pointers skip its caller.
-    let names = |it: &Sample| it.frames().map(|frame| frame.name.to_owned()).collect::<Vec<_>>();
-    assert_share(profile, 100, is_hot_in_java, |it| {
-        !names(it)
-            .windows(2)
-            .any(|pair| pair[0].contains("Hot.outer") && pair[1].contains("Hot.leaf"))
-    });
-}
-
-#[test]
-fn a_jvm_is_named_by_a_map_that_it_writes_at_exit() {
-    let Some(world) = world(&["java", "javac"]) else { return };
-    let flags = "-XX:+PreserveFramePointer -XX:+DumpPerfMapAtExit";
-    assert_java(&record(&world, &format!("{JAVA} {flags} Hot 1500")));
-    let inlining = JAVA.replace(" -XX:-Inline", "");
-    assert_java(&record(&world, &format!("{inlining} {flags} Hot 1500")));
-}
-
-#[test]
-fn stored_frames_of_a_jvm_are_named_once_it_is_asked_for_a_map() {
-    let Some(world) = world(&["java", "javac", "jcmd"]) else { return };
-    let daemon = world.daemon(&[]);
-    let java = start(&world, &format!("exec {JAVA} -XX:+PreserveFramePointer Hot 1500 wait"));
-    java.wait_for("spent");
-    let (pid, windows) = (java.inner_pid(), daemon.counter("/storage/windows"));
-    let unnamed = daemon.profile(&["--pid", &pid]);
-    assert_share(&unnamed, 95, is_hot_in_java, |it| !it.is_truncated() && has(it, "[jit]"));
-    assert_advice(&world, &["Compiler.perfmap"]);
-    eventually("a window", || (daemon.counter("/storage/windows") > windows).then_some(()));
-    for _ in 0..2 {
-        start(&world, &format!("jcmd {pid} Compiler.perfmap")).finish().ok();
-        assert_java(&daemon.profile(&["--pid", &pid]));
-    }
-    daemon.stop().ok();
-    assert_java(&world.daemon(&[]).profile(&["--pid", &pid]));
-}
-
-#[test]
-fn a_jvm_without_frame_pointers_gets_no_callers() {
-    let Some(world) = world(&["java", "javac"]) else { return };
-    let daemon = world.daemon(&[]);
-    let java = start(&world, &format!("exec {JAVA} Hot 500 wait"));
-    java.wait_for("spent");
-    let profile = daemon.profile(&["--pid", &java.inner_pid()]);
-    assert_share(
-        &profile,
-        100,
-        |it| has(it, "[jit]"),
-        |it| matches(it, "[truncated];[jit]") && !matches(it, "[truncated];[jit];*;[jit]"),
-    );
-    assert_advice(&world, &["-XX:+PreserveFramePointer"]);
-    daemon.stop().ok();
-    assert_advice(&world, &["-XX:+PreserveFramePointer"]);
 }

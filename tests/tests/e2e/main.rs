@@ -10,6 +10,7 @@ mod files;
 mod go;
 mod greenlets;
 mod history;
+mod java;
 mod jit;
 mod kernels;
 mod life;

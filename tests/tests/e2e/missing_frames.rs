@@ -126,24 +126,3 @@ fn node_is_told_of_its_flag_only_if_it_lacks_it() {
     assert_notes(&record(""), &[&["Node.js in /", "--perf-basic-prof"]]);
     assert_notes(&record("--perf-basic-prof"), &[]);
 }
-
-#[test]
-fn a_jvm_has_a_note_for_each_cause_until_its_names_come() {
-    let library = "$(dirname $(realpath $(command -v java)))/../lib/server/libjvm.so";
-    let Some(world) = world_for(&["java", "javac", "jcmd"], "Hot.java", library) else { return };
-    world.script("javac tmp/Hot.java");
-    let daemon = world.daemon(&[]);
-    let java = world.spawn(&mut in_own_tmp("exec java -Xmx32m -cp . Hot 500 wait"));
-    java.wait_for("spent");
-    // Only a closed window keeps a cause that no longer holds.
-    let windows = daemon.counter("/storage/windows");
-    eventually("a window", || (daemon.counter("/storage/windows") > windows).then_some(()));
-    let pid = java.inner_pid();
-    let callers = ["JVM in /", "-XX:+PreserveFramePointer"];
-    assert_notes(&query(&world, &["--pid", &pid]), &[&callers, &["JVM in /", "Compiler.perfmap"]]);
-
-    world.spawn(&mut in_own_tmp(&format!("jcmd {pid} Compiler.perfmap"))).finish().ok();
-    let left =
-        eventually("names", || Some(query(&world, &["--pid", &pid])).filter(|it| it.len() < 2));
-    assert_notes(&left, &[&callers]);
-}

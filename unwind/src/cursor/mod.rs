@@ -169,7 +169,7 @@ impl Cursor {
 
     /// Of the innermost frame, where every register is known.
     #[inline]
-    pub(crate) fn value(&self, register: Register) -> u64 {
+    pub fn value(&self, register: Register) -> u64 {
         self.registers[register.index()]
     }
 
@@ -179,8 +179,9 @@ impl Cursor {
         address & (u64::MAX >> (self.signature_bits % 64))
     }
 
+    /// A register's value in this frame.
     #[inline]
-    fn get(&self, register: Register) -> Result<u64, Stop> {
+    pub fn get(&self, register: Register) -> Result<u64, Stop> {
         if self.known >> register.index() & 1 == 0 {
             return Err(Stop::UnknownRegister);
         }

@@ -22,7 +22,7 @@ pub(super) fn build(
     space: &AddressSpace,
     time: Timestamp,
 ) -> Option<InferenceRequest> {
-    let Miss { cursor, stack } = miss;
+    let Miss { cursor, stack, .. } = miss;
     let (generated, machine) = (generated_ranges(space), cursor.machine());
     if generated.is_empty() || !matches!(machine, Machine::X86_64 | Machine::Arm64) {
         return None;

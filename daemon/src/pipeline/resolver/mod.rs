@@ -3,6 +3,7 @@
 mod frames;
 mod inference_request;
 mod kernel;
+mod managed;
 mod pending;
 mod quality;
 mod runtimes;
@@ -62,7 +63,7 @@ impl StackResolver {
         Ok(Self {
             kernel: Kernel::start(&indexer, now),
             files: Files::new(indexer, problems.clone()),
-            runtimes: Runtimes::new(problems),
+            runtimes: Runtimes::new(system, problems, on_progress.clone()),
             inferrer: Inferrer::new(system.memory_opener(), on_progress),
             pending: PendingSamples::default(),
             missed: HashSet::default(),
@@ -134,7 +135,9 @@ impl StackResolver {
             None => UserPart::Absent,
             Some(_) if !has_mappings => UserPart::Unmapped,
             Some(stack) => {
-                let mut walk = Walk::new(stack, process.space.clone(), process.pids(), time);
+                let managed = self.runtimes.managed(&task.image);
+                let mut walk =
+                    Walk::new(stack, process.space.clone(), process.pids(), time, managed);
                 // Once the sampler knows where the generated code is, it sends that with its misses.
                 if walk.missed()
                     && FramePointers::of(&self.runtimes.all, &task.image) == FramePointers::Unknown
@@ -242,9 +245,17 @@ impl StackResolver {
 
     /// Gives the sampler what it needs to walk a process's stacks by itself.
     pub(super) fn upload(&mut self, sampler: &mut dyn Sampler, process: &Process, now: Timestamp) {
-        let frame_pointers = FramePointers::of(&self.runtimes.all, &process.image);
-        upload::upload_mappings(sampler, process, frame_pointers, now);
+        // First, since a runtime that is found here changes how generated code is left.
         self.runtimes.attach(sampler, process);
+        let frame_pointers = FramePointers::of(&self.runtimes.all, &process.image);
+        let session = self.runtimes.managed(&process.image).and_then(|managed| managed.session());
+        upload::upload_mappings(
+            sampler,
+            process,
+            frame_pointers,
+            session.as_ref().map(|it| &it.attachment),
+            now,
+        );
     }
 
     pub(super) fn upload_after_misses(
@@ -258,10 +269,11 @@ impl StackResolver {
         }
     }
 
-    /// Attaches the runtimes to the processes whose interpreters have just been indexed.
+    /// Attaches the runtimes to the processes whose binaries have just been indexed.
     pub(super) fn attach_runtimes(&mut self, sampler: &mut dyn Sampler, processes: &ProcessTable) {
         for process in self.runtimes.take_indexed().iter().filter_map(|&it| processes.get(it)) {
             self.runtimes.attach(sampler, process);
+            self.runtimes.note_indexed(process);
         }
     }
 

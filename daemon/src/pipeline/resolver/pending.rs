@@ -1,4 +1,4 @@
-//! Samples that wait for a binary's unwind table, or for the kernel's symbols.
+//! Samples that wait for a binary's unwind table, the kernel's symbols, or a read of their process.
 
 use std::time::Duration;
 
@@ -44,6 +44,11 @@ impl PendingSample {
     /// The start of the time that it stands for.
     pub(super) fn earliest(&self) -> Timestamp {
         if let Cause::Wait(id) = self.cause { id.began } else { self.time }
+    }
+
+    /// Whether it waits only for names, which the sampler has no use for.
+    pub(in crate::pipeline) fn is_unwound(&self) -> bool {
+        matches!(&self.user, UserPart::Walk(walk) if walk.has_ended())
     }
 
     fn bytes(&self) -> usize {

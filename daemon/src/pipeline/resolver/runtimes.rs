@@ -6,12 +6,13 @@ use super::frames::Context;
 use crate::{
     binaries::{LateSymbols, Priority},
     clock::Timestamp,
+    labels::Image,
     pipeline::{
         files::{CodeFile, UnwindInfo},
         processes::{Process, address_space},
     },
     problems::Problems,
-    runtimes::{self, Interest, Loaded, Runtime},
+    runtimes::{self, Interest, Loaded, ManagedProcess, Runtime},
     sampler::{CodeMapping, Pid, Sampler, System},
 };
 
@@ -26,9 +27,17 @@ pub(super) struct Runtimes {
 }
 
 impl Runtimes {
-    pub(super) fn new(problems: &Problems) -> Self {
-        let (all, late_symbols) = runtimes::all(problems);
+    pub(super) fn new(
+        system: &dyn System,
+        problems: &Problems,
+        on_progress: impl Fn() + Send + Sync + 'static,
+    ) -> Self {
+        let (all, late_symbols) = runtimes::all(system, problems, on_progress);
         Self { all, late_symbols, expected: Vec::new() }
+    }
+
+    pub(super) fn managed(&self, image: &Arc<Image>) -> Option<Rc<ManagedProcess>> {
+        self.all.iter().find_map(|runtime| runtime.managed(image))
     }
 
     /// `new` is in the process's address space already.
@@ -57,6 +66,13 @@ impl Runtimes {
             !matches!(code.unwind_info(), UnwindInfo::Pending)
         };
         self.expected.extract_if(.., is_indexed).map(|(pid, _)| pid).collect()
+    }
+
+    /// One of the process's expected files has been indexed, and the runtimes have seen it.
+    pub(super) fn note_indexed(&mut self, process: &Process) {
+        if self.expected.iter().all(|(pid, _)| *pid != process.image.pid) {
+            self.all.iter_mut().for_each(|runtime| runtime.indexed(&process.image));
+        }
     }
 
     /// Gives the processes that have to be attached to again.
@@ -88,7 +104,7 @@ impl Runtimes {
             .collect();
         if !loaded.is_empty() {
             for runtime in &mut self.all {
-                runtime.loaded(sampler, process.image.pid, process.incarnation, &loaded);
+                runtime.loaded(sampler, &process.image, process.incarnation, &loaded);
             }
         }
     }

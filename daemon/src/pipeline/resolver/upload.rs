@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 
-use profd_unwind::LinkAddress;
+use profd_runtimes::Attachment;
+use profd_unwind::{LinkAddress, RuntimeAddress};
 
 use crate::{
     clock::Timestamp,
@@ -19,17 +20,24 @@ pub(super) fn upload_mappings(
     sampler: &mut dyn Sampler,
     process: &Process,
     frame_pointers: FramePointers,
+    managed: Option<&Attachment>,
     now: Timestamp,
 ) {
     let Some(incarnation) = process.incarnation else { return };
+    let managed = managed.map(|it| Code {
+        range: RuntimeAddress(it.code.start)..RuntimeAddress(it.code.end),
+        rules: Rules::Managed(&it.unwinder),
+    });
+    let claimed = managed.as_ref().map(|code| code.range.clone()).unwrap_or_default();
     let mut regions: Vec<_> = (process.space.regions().iter())
+        .filter(|region| region.range.end <= claimed.start || claimed.end <= region.range.start)
         .filter(|region| region.mapping.last_hit.get() > Timestamp::default())
         .filter(|region| region.mapping.withheld_until <= now)
         .map(|region| (region, region.mapping.code.borrow().clone()))
         .collect();
     regions.sort_by_key(|(region, _)| Reverse(region.mapping.last_hit.get()));
 
-    let mut uploaded = Vec::new();
+    let mut uploaded = Vec::from_iter(managed);
     for (region, code) in &regions {
         match (&region.mapping.file, code.as_ref().map(|code| code.unwind_info())) {
             (Some(file), Some(UnwindInfo::Ready(module))) => {
@@ -44,7 +52,8 @@ pub(super) fn upload_mappings(
             }
             (None, _) => {
                 let rules = match frame_pointers {
-                    FramePointers::Kept | FramePointers::InDoubt => Rules::FramePointers,
+                    FramePointers::Kept => Rules::FramePointers,
+                    FramePointers::InDoubt => continue,
                     FramePointers::Unknown => Rules::Inferred,
                     FramePointers::Omitted => Rules::None,
                 };

@@ -1,12 +1,13 @@
 //! Turns a user stack's runtime addresses into frames, and walks on where the sampler missed.
 
-use std::sync::Arc;
+use std::{rc::Rc, sync::Arc};
 
 use profd_unwind::{Action, Leaf, LeafStep, Register, Rule, RuntimeAddress, Stop};
 
 use super::{
     frames::{Context, Frames, GeneratedFrames, Halt, halt_for},
     inference_request,
+    managed::{self, ManagedFrames},
     quality::Truncation,
 };
 use crate::{
@@ -14,8 +15,8 @@ use crate::{
     inference::Inferrer,
     labels::Image,
     pipeline::processes::address_space::AddressSpace,
-    runtimes::{FramePointers, Runtime, Stack},
-    sampler::{Miss, Pid, System, UserStack, WalkEnd},
+    runtimes::{FramePointers, ManagedProcess, Runtime, Stack, Symbolized},
+    sampler::{Pid, System, UserStack, WalkEnd},
     tally::Frame,
 };
 
@@ -30,6 +31,10 @@ pub(super) struct Walk {
     pids: [Pid; 2],
     time: Timestamp,
     generated: GeneratedFrames,
+    managed: Option<ManagedFrames>,
+    /// How it has ended, while it waits for names.
+    halt: Option<Halt>,
+    symbolized: Vec<(usize, Symbolized)>,
     /// Leaf first.
     pub frames: Vec<Frame>,
 }
@@ -40,11 +45,25 @@ impl Walk {
         space: AddressSpace,
         pids: [Pid; 2],
         time: Timestamp,
+        managed: Option<Rc<ManagedProcess>>,
     ) -> Self {
         let room = if matches!(stack.end, WalkEnd::Missed(_)) { USUAL_FRAMES } else { 1 };
         stack.frames.reserve_exact(room - 1);
         let frames = Vec::with_capacity(stack.frames.len() + room);
-        Self { frames, stack, space, pids, time, generated: GeneratedFrames::ByFramePointer }
+        let managed =
+            managed.map(|it| ManagedFrames::new(it, std::mem::take(&mut stack.managed), time));
+        let generated = GeneratedFrames::ByFramePointer;
+        Self {
+            frames,
+            stack,
+            space,
+            pids,
+            time,
+            generated,
+            managed,
+            halt: None,
+            symbolized: Vec::new(),
+        }
     }
 
     /// Has the walk use inferred rules, not frame pointers. Says whether it may meet generated code.
@@ -62,6 +81,10 @@ impl Walk {
         matches!(self.stack.end, WalkEnd::Missed(_))
     }
 
+    pub(super) fn has_ended(&self) -> bool {
+        self.halt.is_some()
+    }
+
     pub(super) fn bytes(&self) -> usize {
         let copy = if let WalkEnd::Missed(miss) = &self.stack.end { miss.stack.bytes() } else { 0 };
         let interpreted = self
@@ -70,15 +93,31 @@ impl Walk {
             .as_ref()
             .map_or(0, |it| it.words.len() + it.stack_pointers.len());
         copy + interpreted * size_of::<u64>()
+            + self.managed.as_ref().map_or(0, ManagedFrames::bytes)
             + self.frames.capacity() * (size_of::<Frame>() + size_of::<RuntimeAddress>())
     }
 
     pub(super) fn resume(&mut self, context: &mut Context) -> Halt {
+        let halt = self.halt.unwrap_or_else(|| self.unwind(context));
+        self.halt = Some(halt).filter(|&halt| halt != Halt::Waiting);
+        // Also while the walk waits, since the process may end.
+        match self.managed.as_ref().map(|managed| managed.symbolize(context.may_wait)) {
+            Some(None) => return Halt::Waiting,
+            Some(Some(symbolized)) if halt != Halt::Waiting => self.symbolized = symbolized,
+            _ => {}
+        }
+        halt
+    }
+
+    fn unwind(&mut self, context: &mut Context) -> Halt {
+        let is_managed = |walk: &Self| {
+            walk.managed.as_ref().is_some_and(|it| it.has(walk.frames.len().wrapping_sub(1)))
+        };
         let halt = match self.advance(context) {
             Halt::Waiting => return Halt::Waiting,
             // The generated code had no valid frame pointer, or no rule.
             Halt::Truncated(Truncation::Step(_) | Truncation::UnknownCode)
-                if self.frames.last().is_some_and(Frame::is_jit_marker) =>
+                if self.frames.last().is_some_and(Frame::is_jit_marker) || is_managed(self) =>
             {
                 Halt::Truncated(Truncation::GeneratedCode)
             }
@@ -113,6 +152,7 @@ impl Walk {
         if holds {
             self.frames.insert(1, caller.remove(0));
             self.stack.frames.insert(1, call);
+            self.managed.iter_mut().for_each(ManagedFrames::deepen);
             let pointers = self.stack.interpreted.as_mut().map(|it| &mut it.stack_pointers);
             pointers.into_iter().filter(|it| !it.is_empty()).for_each(|it| it.insert(1, it[0]));
         }
@@ -139,6 +179,15 @@ impl Walk {
             self.frames.truncate(first + 1);
             halt = Halt::Truncated(Truncation::GeneratedCode);
         }
+        self.symbolized.retain(|&(depth, _)| depth < self.frames.len());
+        let is_named = |(_, it): &(_, Symbolized)| !it.frames.iter().any(Frame::is_jit_marker);
+        let are_managed_named =
+            (!self.symbolized.is_empty()).then(|| self.symbolized.iter().all(is_named));
+        if are_managed_named.is_some()
+            && managed::expand(&mut self.frames, &mut self.stack, &self.symbolized)
+        {
+            halt = Halt::Truncated(Truncation::GeneratedCode);
+        }
         let mut stack = Stack {
             image,
             time: self.time,
@@ -146,6 +195,7 @@ impl Walk {
             frames: &mut self.frames,
             interpreted: self.stack.interpreted.as_deref(),
             has_generated_code: generated.is_some(),
+            are_managed_named,
             is_whole: halt == Halt::Root,
         };
         for runtime in &mut *runtimes {
@@ -170,6 +220,10 @@ impl Walk {
             context,
         };
         while let Some(&address) = self.stack.frames.get(frames.list.len()) {
+            if let Some(managed) = self.managed.as_ref().filter(|it| it.has(frames.list.len())) {
+                frames.list.push(managed.placeholder());
+                continue;
+            }
             let was_replaced =
                 self.space.find(address).is_some_and(|at| self.time < at.mapping.withheld_until);
             if let Err(halt) = frames.push(address, None) {
@@ -196,18 +250,35 @@ impl Walk {
             WalkEnd::Stopped(stop) => halt_for(*stop),
             WalkEnd::DepthLimit => Halt::Truncated(Truncation::DepthLimit),
             WalkEnd::Missed(miss) => {
-                let Miss { cursor, stack } = &mut **miss;
                 let mut previous = None;
-                loop {
-                    let (pc, sp) = (cursor.pc(), cursor.stack_pointer());
-                    let stepped = frames.step(cursor, stack, &mut previous);
-                    if frames.list.len() > self.stack.frames.len() {
-                        self.stack.frames.push(pc.instruction());
-                        if let Some(interpreted) = &mut self.stack.interpreted {
-                            interpreted.stack_pointers.push(sp);
-                        }
+                let mut record = |address, stack_pointer| {
+                    self.stack.frames.push(address);
+                    if let Some(interpreted) = &mut self.stack.interpreted {
+                        interpreted.stack_pointers.push(stack_pointer);
                     }
-                    if let Err(halt) = stepped {
+                };
+                loop {
+                    let (pc, sp) = (miss.cursor.pc().instruction(), miss.cursor.stack_pointer());
+                    let (depth, may_wait) = (frames.list.len(), frames.context.may_wait);
+                    let is_generated =
+                        || self.space.find(pc).is_some_and(|it| it.mapping.file.is_none());
+                    let halt = if let Some(managed) = &mut self.managed
+                        && let Some(progress) = managed.walk(miss, depth, is_generated(), may_wait)
+                    {
+                        for frame in progress.frames {
+                            frames.list.push(managed.placeholder());
+                            record(frame.address, frame.stack_pointer);
+                        }
+                        previous = None;
+                        progress.halt
+                    } else {
+                        let stepped = frames.step(&mut miss.cursor, &miss.stack, &mut previous);
+                        if frames.list.len() > depth {
+                            record(pc, sp);
+                        }
+                        stepped.err()
+                    };
+                    if let Some(halt) = halt {
                         break halt;
                     }
                 }

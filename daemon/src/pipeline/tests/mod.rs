@@ -177,6 +177,7 @@ fn sample(pid: Pid, incarnation: Incarnation) -> Sample {
         user: Some(UserStack {
             incarnation,
             frames: vec![RuntimeAddress(CODE)],
+            managed: Vec::new(),
             leaf_caller: None,
             leaf: None,
             end: WalkEnd::Stopped(Stop::Root),

@@ -13,7 +13,7 @@ use zerocopy::FromBytes;
 
 use super::lines::Lines;
 use crate::{
-    binaries::{Binary, LocalBinary, ScriptFunction, Symbols},
+    binaries::{Binary, LocalBinary, Symbols},
     clock::Timestamp,
     sampler::ForkGroup,
     tally::Frame,
@@ -56,7 +56,7 @@ impl Function {
         let bytes = BYTES_OF_EACH + name.len() + file.len() + lines.bytes();
         // From 3.13 on, this one stands between a class's caller and the real `__init__`.
         let is_trampoline = name == "__init__" && file == name;
-        let function = ScriptFunction { name, file, first_line: description.first_line };
+        let function = profd_runtimes::Function { name, file, first_line: description.first_line };
         let binary =
             Binary::runtime(FrameKind::Python, "[python]", Symbols::Script(function.into()));
         Some(Self { binary: (!is_trampoline).then(|| binary.into()), lines, bytes, described: now })

@@ -115,6 +115,7 @@ mod tests {
             addresses: &[],
             interpreted: None,
             has_generated_code: false,
+            are_managed_named: None,
             is_whole: !native.ends_with('!'),
         };
         interleave(&mut stack, &stack_pointers, calls.iter().map(call).collect(), |it| {

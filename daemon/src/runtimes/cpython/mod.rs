@@ -98,7 +98,7 @@ impl Runtime for CPython {
     fn loaded(
         &mut self,
         sampler: &mut dyn Sampler,
-        pid: Pid,
+        image: &Arc<Image>,
         incarnation: Option<Incarnation>,
         binaries: &[Loaded],
     ) {
@@ -120,7 +120,7 @@ impl Runtime for CPython {
         let outcome = build.readable.and_then(|(runtime, offsets)| {
             let settings = Settings { runtime: runtime.0.wrapping_add(bias), offsets };
             let interpreter = Interpreter::new(UnwinderId::CPYTHON, zerocopy::transmute!(settings));
-            sampler.read_interpreter(pid, incarnation, interpreter)
+            sampler.read_interpreter(image.pid, incarnation, interpreter)
         });
         installation.status.problem = outcome
             .err()

@@ -11,7 +11,6 @@ use std::{
 use super::{
     Kind,
     frame_table::FrameTable,
-    hotspot::Probe,
     listing::{FileState, Listing},
     memory::Share,
     search::Search,
@@ -34,7 +33,6 @@ pub(super) struct Updates {
     pub kind: Kind,
     /// With the pid in its name.
     pub dump: Option<(Pid, PinnedFile)>,
-    pub probe: Option<Probe>,
     /// The next poll is the last.
     pub is_over: bool,
 }
@@ -76,15 +74,12 @@ impl Follower {
     pub(super) fn poll(&self, problems: &Problems) -> Outcome {
         self.is_poll_requested.store(false, SeqCst);
         let (search, memory) = &mut *lock(&self.work);
-        let Updates { process_tmp, kind, dump, probe, is_over } = {
+        let Updates { process_tmp, kind, dump, is_over } = {
             let mut updates = lock(&self.updates);
             let kept =
                 Updates { kind: updates.kind, is_over: updates.is_over, ..Updates::default() };
             std::mem::replace(&mut *updates, kept)
         };
-        if let Some(probe) = probe {
-            probe.run();
-        }
         let before = read(&self.listing).file_state.clone();
         let change = search.as_mut().map(|search| {
             search.learn(kind, process_tmp, dump);

@@ -5,7 +5,6 @@
 
 mod follower;
 mod frame_table;
-mod hotspot;
 mod jitdump;
 mod listing;
 mod memory;
@@ -62,12 +61,7 @@ pub(crate) enum Kind {
 
 impl Kind {
     fn of(file: &FileMapping) -> Option<Self> {
-        Self::of_file(file.name.path.file_name()?.to_str()?)
-    }
-
-    /// The runtime that a binary with this name is.
-    pub(crate) fn of_file(name: &str) -> Option<Self> {
-        match name {
+        match file.name.path.file_name()?.to_str()? {
             "node" | "nodejs" => Some(Self::Node),
             "libjvm.so" => Some(Self::Jvm),
             name => name.starts_with("libnode.so").then_some(Self::Node),
@@ -82,11 +76,10 @@ impl Kind {
         }
     }
 
-    /// What holds until a process's own settings are known.
     fn frame_pointers(self) -> FramePointers {
         match self {
             Self::Node => FramePointers::Kept,
-            Self::Jvm => FramePointers::InDoubt,
+            Self::Jvm => FramePointers::Omitted,
             // Its ABI demands them, and its sampler follows nothing else.
             Self::Other if cfg!(target_os = "macos") => FramePointers::Kept,
             Self::Other => FramePointers::Unknown,
@@ -192,7 +185,7 @@ impl Jit {
         let process = processes.get_mut(image)?;
         process.stop_following(&self.reader);
         if process.phase == Phase::Running {
-            process.forget_follower();
+            process.following = Following::default();
         }
         Some(())
     }
@@ -223,7 +216,7 @@ impl Runtime for Jit {
             && !(file.is_none() && process.has_generated_code)
         {
             match kind {
-                Some(kind) => (process.kind, process.engine) = (kind, file.cloned()),
+                Some(kind) => process.kind = kind,
                 None if dump.is_some() => process.dump = file.cloned(),
                 None => process.has_generated_code = true,
             }
@@ -238,8 +231,8 @@ impl Runtime for Jit {
         Interest::OnceSampled
     }
 
-    fn frame_pointers(&self, image: &Arc<Image>) -> FramePointers {
-        self.processes.get(image).map_or(Kind::Other.frame_pointers(), Process::frame_pointers)
+    fn frame_pointers(&self, image: &Arc<Image>) -> Option<FramePointers> {
+        Some(self.processes.get(image).map_or(Kind::Other, |process| process.kind).frame_pointers())
     }
 
     fn refine(&mut self, system: &dyn System, stack: &mut Stack) {

@@ -9,7 +9,6 @@ use super::{
     Kind,
     follower::Follower,
     frame_table::{FrameTable, Period},
-    hotspot::{Flags, FlagsSlot, Probe},
     listing::{FileState, Listing},
     memory::Share,
     reader::Reader,
@@ -19,8 +18,8 @@ use super::{
 use crate::{
     clock::{Timestamp, nanoseconds},
     locks::lock,
-    runtimes::{FramePointers, Stack},
-    sampler::{FileMapping, Origin, Pid, System},
+    runtimes::Stack,
+    sampler::{FileMapping, Pid, System},
     tally::{Frame, Marker},
 };
 
@@ -34,14 +33,11 @@ const FILE_TIMEOUT: Duration = Duration::from_mins(1);
 #[derive(Default)]
 pub(super) struct Process {
     pub kind: Kind,
-    /// The binary by which its kind was detected.
-    pub engine: Option<FileMapping>,
     pub dump: Option<FileMapping>,
     pub has_generated_code: bool,
     pub following: Following,
     /// A copy of the follower's, which is there also while that is locked.
     pub file_state: FileState,
-    flags: Option<FlagsSlot>,
     /// The times of its first and its last sample with generated code.
     pub sampled: Option<(Timestamp, Timestamp)>,
     pub phase: Phase,
@@ -113,46 +109,16 @@ impl Process {
         now
     }
 
-    /// `None` while a JVM's are not known, and for other processes.
-    pub(super) fn flags(&self) -> Option<Result<Flags, ()>> {
-        Some(self.flags.as_ref()?.get()?.ok_or(()))
-    }
-
-    pub(super) fn frame_pointers(&self) -> FramePointers {
-        match self.flags() {
-            None => self.kind.frame_pointers(),
-            Some(Ok(flags)) if flags.preserves_frame_pointer => FramePointers::Kept,
-            Some(_) => FramePointers::Omitted,
-        }
-    }
-
-    /// Passes the runtime's kind, its jitdump and the probe for a JVM's flags to the follower.
+    /// Passes the runtime's kind and its jitdump to the follower.
     pub(super) fn update_follower(&mut self, system: &dyn System, pid: Pid, reader: &Reader) {
         let Following::Active(follower) = &self.following else { return };
         let dump = self
             .dump
             .as_ref()
             .and_then(|dump| Some((dump_pid(dump)?, system.pin(&[pid], dump).ok()?)));
-        let mut probe = None;
-        if self.kind == Kind::Jvm && self.has_generated_code && self.flags.is_none() {
-            let slot = self.flags.insert(FlagsSlot::default()).clone();
-            probe = self.engine.as_ref().and_then(|engine| {
-                let Origin::Offset(offset) = engine.origin else { return None };
-                Some(Probe {
-                    library: system.pin(&[pid], engine).ok()?,
-                    code_origin: engine.range.start.0.wrapping_sub(offset.0),
-                    memory: system.memory_opener()(pid)?,
-                    slot: slot.clone(),
-                })
-            });
-            if probe.is_none() {
-                slot.get_or_init(|| None);
-            }
-        }
         let mut updates = lock(&follower.updates);
         updates.kind = self.kind;
         updates.dump = dump.or(updates.dump.take());
-        updates.probe = probe.or(updates.probe.take());
         drop(updates);
         reader.request_poll(follower);
     }
@@ -167,12 +133,6 @@ impl Process {
                 last: Some(follower.clone()),
             };
         }
-    }
-
-    /// A probe that the follower had not yet run ends with it.
-    pub(super) fn forget_follower(&mut self) {
-        self.following = Following::default();
-        self.flags.take_if(|slot| slot.get().is_none());
     }
 
     pub(super) fn update_file_state(&mut self) {
@@ -191,14 +151,6 @@ impl Process {
     ) {
         let time = stack.time;
         let (first, last) = self.sampled.unwrap_or((time, time));
-        // A JVM maps its code before it has settled all its flags.
-        if self.sampled.is_none()
-            && self.frame_pointers() == FramePointers::Omitted
-            && self.is_followed()
-        {
-            self.flags = None;
-            self.update_follower(system, stack.image.pid, reader);
-        }
         self.sampled = Some((first.min(time), last.max(time)));
         for frame in stack.frames.iter_mut().filter(|frame| frame.is_jit_marker()) {
             *frame = Frame::Marker(Marker::Jit(self.kind.frame_kind()));
@@ -299,9 +251,8 @@ impl Process {
         let Some(listing) = listing else { return slice(SHORTEST_SLICE) };
         let first_sample = self.sampled.map_or(time, |(first, _)| first);
         let has_timed_out = match self.kind {
-            // It opens its file before it runs any code.
-            Kind::Node => listing.checked > first_sample,
-            Kind::Jvm => false,
+            // They open their files before they run any code.
+            Kind::Node | Kind::Jvm => listing.checked > first_sample,
             Kind::Other => listing.checked > first_sample + FILE_TIMEOUT,
         };
         match listing.file_state {

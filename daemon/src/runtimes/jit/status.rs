@@ -15,12 +15,6 @@ const MAX_ENTRIES: usize = 64;
 const MAX_PIDS: usize = 16;
 const NODE_WITHOUT_FILE: &str =
     "its functions read [jit]; start it with --perf-basic-prof or --perf-prof";
-const JVM_WITHOUT_FRAME_POINTERS: &str =
-    "its stacks end at their first Java frame; start it with -XX:+PreserveFramePointer";
-const JVM_WITHOUT_FILE: &str = "its methods read [jit]; run `jcmd PID Compiler.perfmap`, or start \
-    it with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit";
-const JVM_UNREADABLE: &str = "its flags cannot be read, so its stacks end at their first Java \
-    frame; use a 64-bit HotSpot with -XX:+PreserveFramePointer, and give profd CAP_SYS_PTRACE";
 
 /// One entry for all the processes of a binary that have the same problem, or none.
 pub(super) fn summarize<'a>(
@@ -60,17 +54,15 @@ pub(super) fn explain(image: &Image, process: &Process) {
     } else {
         advice_for_names(process, &process.file_state)
     };
-    let reasons = [(Lack::Frames, advice_for_callers(process)), (Lack::Symbols, names)];
-    let reasons = reasons.into_iter().filter_map(|(lack, reason)| Some((lack, reason?)));
-    image.missing.set(name, &reasons.collect::<Vec<_>>());
+    image.missing.set(name, names.map(|reason| (Lack::Symbols, reason)).as_slice());
 }
 
-/// `None` for a process that is not known to run generated code.
+/// `None` for a process whose generated code no file is expected to name.
 fn name(process: &Process) -> Option<&'static str> {
     match process.kind {
         Kind::Node => Some("Node.js"),
-        Kind::Jvm => Some("JVM"),
-        Kind::Other => process.sampled.map(|_| "JIT"),
+        Kind::Jvm if process.dump.is_none() => None,
+        Kind::Jvm | Kind::Other => process.sampled.map(|_| "JIT"),
     }
 }
 
@@ -81,23 +73,9 @@ fn problem(process: &Process) -> String {
     if let FileState::Refused(reason) = file_state {
         return reason.clone();
     }
-    let advice =
-        advice_for_callers(process).into_iter().chain(advice_for_names(process, file_state));
-    advice.collect::<Vec<_>>().join("; ")
-}
-
-fn advice_for_callers(process: &Process) -> Option<&'static str> {
-    match process.flags()? {
-        Ok(flags) => (!flags.preserves_frame_pointer).then_some(JVM_WITHOUT_FRAME_POINTERS),
-        Err(()) => Some(JVM_UNREADABLE),
-    }
+    advice_for_names(process, file_state).unwrap_or_default().to_owned()
 }
 
 fn advice_for_names(process: &Process, file_state: &FileState) -> Option<&'static str> {
-    match (process.kind, process.flags()) {
-        _ if *file_state != FileState::Absent => None,
-        (Kind::Node, _) => Some(NODE_WITHOUT_FILE),
-        (_, Some(Ok(flags))) if !flags.dumps_map_at_exit => Some(JVM_WITHOUT_FILE),
-        _ => None,
-    }
+    (process.kind == Kind::Node && *file_state == FileState::Absent).then_some(NODE_WITHOUT_FILE)
 }

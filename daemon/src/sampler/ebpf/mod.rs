@@ -173,8 +173,8 @@ impl Sampler for EbpfSampler {
         let drained = self.ring.drain(events);
         let had_records = self.cpus.drain(events);
         // Where every stack is copied, a miss asks for no rules, and wakes nobody.
-        let had_misses = std::mem::take(&mut self.ring.has_misses) && self.rules.is_some();
-        self.wakeups.record_drain(now, had_records || had_misses);
+        let had_urgent = std::mem::take(&mut self.ring.has_urgent) && self.rules.is_some();
+        self.wakeups.record_drain(now, had_records || had_urgent);
         drained
     }
 

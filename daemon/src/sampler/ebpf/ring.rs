@@ -47,8 +47,8 @@ pub(super) struct Ring {
     polling: Array<MapData, u64>,
     /// What that map holds.
     is_polling: bool,
-    /// Set by each miss that is drained.
-    pub has_misses: bool,
+    /// Set by each urgent sample that is drained.
+    pub has_urgent: bool,
     copies: Copies,
     interpreter_stacks: InterpreterStacks,
     pub weights: Weights,
@@ -73,7 +73,7 @@ impl Ring {
             unfinished: None,
             polling: take_map(ebpf, "POLLING")?,
             is_polling: false,
-            has_misses: false,
+            has_urgent: false,
             copies: Copies::default(),
             interpreter_stacks: InterpreterStacks::default(),
             weights: Weights::default(),
@@ -143,7 +143,7 @@ impl Ring {
                 _ => {}
             }
         }
-        self.has_misses |= events[first..].iter().any(is_miss);
+        self.has_urgent |= events[first..].iter().any(is_urgent);
         if let Some(last) = events.get(first + BATCH - 1) {
             self.unfinished = Some(drain);
             return Drained::UpTo(last.time);
@@ -159,8 +159,8 @@ impl Ring {
     }
 }
 
-fn is_miss(event: &Event) -> bool {
-    matches!(&event.kind, EventKind::Sample(sample) if sample.missed())
+fn is_urgent(event: &Event) -> bool {
+    matches!(&event.kind, EventKind::Sample(sample) if sample.is_urgent())
 }
 
 /// The same records as in the ring, one after the other, and with no user stacks.

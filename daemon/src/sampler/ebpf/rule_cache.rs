@@ -11,10 +11,11 @@ use foldhash::HashMap;
 use profd_ebpf::{
     records,
     rules::{
-        CHUNK_BYTES, Chunk, FRAME_POINTERS, INFERRED_RULES, MAX_MAPPINGS, MAX_PROCESSES,
+        CHUNK_BYTES, Chunk, FRAME_POINTERS, INFERRED_RULES, MANAGED, MAX_MAPPINGS, MAX_PROCESSES,
         MAY_INTERPRET, Mapping, NO_TABLE, ProcessEntry,
     },
 };
+use profd_runtimes::INTERPRETER_SYMBOLS;
 use profd_symbols::{BuildKey, ModuleInfo};
 use profd_unwind::{LinkAddress, Table};
 use zerocopy::{FromZeros, transmute};
@@ -83,6 +84,9 @@ impl RuleCache {
         for (slot, code) in entry.mappings.iter_mut().zip(code) {
             *slot = self.mapping(code);
             entry.count += 1;
+            if let Rules::Managed(unwinder) = code.rules {
+                entry.unwinder = *unwinder;
+            }
         }
         entry.mappings[..code.len().min(MAX_MAPPINGS)].sort_by_key(|mapping| mapping.start);
         self.last_generation = self.last_generation.wrapping_add(1);
@@ -105,6 +109,7 @@ impl RuleCache {
                 return Mapping { start, length, table: FRAME_POINTERS, offset: 0 };
             }
             Rules::Inferred => return Mapping { start, length, table: INFERRED_RULES, offset: 0 },
+            Rules::Managed(_) => return Mapping { start, length, table: MANAGED, offset: 0 },
             _ => return Mapping { start, length, table: NO_TABLE, offset: 0 },
         };
         let table = module.unwind_table();
@@ -126,8 +131,10 @@ impl RuleCache {
         if self.table_ids.len() >= MAX_TABLES {
             self.table_ids.clear();
         }
-        self.last_table_id = self.last_table_id % (INFERRED_RULES - 1) + 1;
-        let mark = if module.marker_symbols().is_empty() { 0 } else { MAY_INTERPRET };
+        self.last_table_id = self.last_table_id % (MANAGED - 1) + 1;
+        let interprets =
+            module.marker_symbols().iter().any(|it| INTERPRETER_SYMBOLS.contains(&it.name()));
+        let mark = if interprets { MAY_INTERPRET } else { 0 };
         let (id, table) = (self.last_table_id | mark, module.unwind_table());
         self.table_ids.insert(module.key(), id);
         let bytes = table_offset(table, table.addresses().end).unwrap_or(u32::MAX);

@@ -2,8 +2,9 @@
 
 use foldhash::HashMap;
 use profd_ebpf::records::{
-    self, HANDOVER, Handover, MAX_KERNEL_FRAMES, Outcome, SampleHeader, StackPage,
+    self, HANDOVER, Handover, MANAGED_FRAME, MAX_KERNEL_FRAMES, Outcome, SampleHeader, StackPage,
 };
+use profd_runtimes::FrameId;
 use profd_unwind::{CodeAddress, RuntimeAddress};
 use zerocopy::FromBytes;
 
@@ -75,12 +76,15 @@ impl<'a> SampleRecord<'a> {
             missed @ (Outcome::Missed | Outcome::MissedOverBudget) => {
                 let mut stack = copies.take(header);
                 stack.over_budget = missed == Outcome::MissedOverBudget;
-                Some(WalkEnd::Missed(Box::new(Miss { cursor: self.handover?.cursor, stack })))
+                let &Handover { cursor, collections, .. } = self.handover?;
+                let collections = collections.checked_sub(1);
+                Some(WalkEnd::Missed(Box::new(Miss { cursor, stack, collections })))
             }
         };
         let period_nanoseconds = weights.of(Timestamp(header.time), header.period);
         let tick = Cause::Tick { period_nanoseconds };
         let records::Incarnation { start_time, exec_count } = header.incarnation;
+        let (frames, managed) = self.user_frames();
         let sample = Sample {
             pid: header.pid,
             tid: header.tid,
@@ -94,11 +98,29 @@ impl<'a> SampleRecord<'a> {
                 interpreted: interpreter_stacks.take(header.cpu, header.time),
                 leaf: self.handover.filter(|it| it.leaf.is_taken()).map(|it| it.leaf.into()),
                 incarnation: Incarnation { start_time, exec_count },
-                frames: self.user.iter().copied().map(RuntimeAddress).collect(),
+                frames,
+                managed,
                 end,
             }),
         };
         Some(Event { time: Timestamp(header.time), kind: EventKind::Sample(Box::new(sample)) })
+    }
+
+    fn user_frames(&self) -> (Vec<RuntimeAddress>, Vec<(usize, FrameId)>) {
+        if self.header.managed_frames == 0 {
+            return (self.user.iter().copied().map(RuntimeAddress).collect(), Vec::new());
+        }
+        let (mut frames, mut managed, mut rest) = (Vec::new(), Vec::new(), self.user);
+        while let Some(&(mut address)) = rest.split_off_first() {
+            if address >> 56 << 56 == MANAGED_FRAME
+                && let Some((&id, after)) = rest.split_first_chunk::<2>()
+            {
+                managed.push((frames.len(), zerocopy::transmute!(id)));
+                (address, rest) = (address ^ MANAGED_FRAME, after);
+            }
+            frames.push(RuntimeAddress(address));
+        }
+        (frames, managed)
     }
 
     fn kernel_frames(&self) -> Vec<RuntimeAddress> {

@@ -130,7 +130,8 @@ mod tests {
         let set = epoll::create(CreateFlags::CLOEXEC).unwrap();
         let flags = EventFlags::IN | EventFlags::ET;
         epoll::add(&set, sampler.ring.descriptor(), EventData::new_u64(0), flags).unwrap();
-        let is_miss = |it: &Event| matches!(&it.kind, EventKind::Sample(sample) if sample.missed());
+        let is_miss =
+            |it: &Event| matches!(&it.kind, EventKind::Sample(sample) if sample.is_urgent());
         let (mut events, mut is_woken) = (Vec::new(), false);
         for _ in 0..5000 {
             let busy = ["-c", "i=0; while [ $i -lt 5000 ]; do i=$((i+1)); done"];

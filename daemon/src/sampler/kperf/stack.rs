@@ -61,6 +61,7 @@ impl RawStack {
             return UserStack {
                 incarnation,
                 frames: Vec::new(),
+                managed: Vec::new(),
                 leaf_caller: None,
                 leaf: None,
                 end,
@@ -85,6 +86,7 @@ impl RawStack {
         UserStack {
             incarnation,
             frames,
+            managed: Vec::new(),
             leaf_caller: call.map(RuntimeAddress).map(last_entry),
             leaf: None,
             end,

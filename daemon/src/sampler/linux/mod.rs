@@ -142,7 +142,7 @@ impl System for Linux {
     }
 
     fn memory_opener(&self) -> MemoryOpener {
-        |pid| fs::File::open(format!("/proc/{}/mem", live_thread(pid)?)).ok()
+        |pid| fs::File::open(format!("/proc/{}/mem", live_thread(pid).unwrap_or(pid)))
     }
 
     fn cached_version(&self, file: &fs::File) -> Option<FileVersion> {

@@ -50,12 +50,13 @@ pub(crate) fn without_user_stack(task: Task, record: &mut Record) -> &[u8] {
 pub(crate) fn submit_with_user_stack<const HAS_LOOP: bool>(
     task: Task,
     scratch: &mut Scratch,
-    may_ask_for_rules: bool,
+    may_wake: bool,
 ) -> Option<()> {
     let has_user_stack = task.read_user_state(&mut scratch.record).is_some();
     let outcome = if has_user_stack { Outcome::Missed } else { Outcome::NoUserStack };
     scratch.record.header.outcome = outcome.pack();
     scratch.record.handover.leaf.clear();
+    scratch.record.handover.collections = 0;
     if has_user_stack && HAS_LOOP {
         walk::walk(task, scratch);
         interpreter::unwind(task, scratch);
@@ -68,8 +69,10 @@ pub(crate) fn submit_with_user_stack<const HAS_LOOP: bool>(
         }
         copy::copy_stack::<HAS_LOOP>(task, scratch);
     }
-    let wants_rules = missed && HAS_LOOP && may_ask_for_rules && POLLING.get(0) == Some(&0);
     let record = &mut scratch.record;
+    // The daemon has rules to load, or names to read while the process still has them.
+    let has_work = missed || record.header.managed_frames != 0;
+    let is_urgent = has_work && HAS_LOOP && may_wake && POLLING.get(0) == Some(&0);
     let is_finished = !missed && !record.handover.leaf.is_taken();
-    submit(if is_finished { record.bytes() } else { record.bytes_with_handover() }, wants_rules)
+    submit(if is_finished { record.bytes() } else { record.bytes_with_handover() }, is_urgent)
 }

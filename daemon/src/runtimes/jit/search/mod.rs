@@ -27,8 +27,6 @@ use crate::{
 
 /// Files and processes are stamped with the time of the kernel's last tick.
 const TICK: Duration = Duration::from_millis(10);
-/// What a JVM adds to a map within this time of starting it belongs to one snapshot.
-const SNAPSHOT_TIME: Duration = Duration::from_secs(5);
 
 pub(super) struct Search {
     tmp: ProcessTmp,
@@ -36,8 +34,6 @@ pub(super) struct Search {
     /// The jitdump file that the process has mapped.
     dump: Option<PinnedFile>,
     open: Option<Open>,
-    /// When the file was last written, and so took its last snapshot.
-    written: Timestamp,
 }
 
 struct Open {
@@ -45,8 +41,6 @@ struct Open {
     identity: (u64, u64),
     /// `None` until it has been read.
     stamp: Option<Stamp>,
-    /// When this generation was found, and when the one before it was written.
-    generation: (Timestamp, Timestamp),
     /// While it ends in half a record, the last time at which that had surely not been begun.
     whole_until: Option<Timestamp>,
     is_refused: bool,
@@ -56,7 +50,7 @@ struct Open {
 
 impl Search {
     pub(super) fn new(tmp: ProcessTmp, kind: Kind) -> Self {
-        Self { tmp, kind, dump: None, open: None, written: Timestamp::default() }
+        Self { tmp, kind, dump: None, open: None }
     }
 
     pub(super) fn learn(
@@ -110,7 +104,12 @@ impl Search {
     /// Opens the process's file, unless that is open already.
     fn find(&mut self) -> Result<(), (Format, Refusal)> {
         // A jitdump has times, but Node holds its records back and writes its map at once.
-        let prefers_map = self.dump.is_none() || self.kind == Kind::Node;
+        let prefers_map = match self.kind {
+            Kind::Node => true,
+            // Its map is a snapshot, which does not say what lay at an address before or after.
+            Kind::Jvm => false,
+            Kind::Other => self.dump.is_none(),
+        };
         let mut found = if prefers_map { self.find_map() } else { Ok(None) };
         let is_own_map = |open: &Open| open.source.format == Format::PerfMap && !open.is_stale;
         let new = found.as_ref().ok().and_then(Option::as_ref);
@@ -157,13 +156,11 @@ impl Search {
         if is_stale {
             source.skip(metadata.len())?;
         }
-        let (generation, whole_until) = Default::default();
         Ok(Some(Open {
             source,
             identity,
             stamp: None,
-            generation,
-            whole_until,
+            whole_until: None,
             is_refused: false,
             is_stale,
         }))
@@ -211,11 +208,11 @@ impl Search {
         let written = write_time(metadata).filter(|&at| unchanged <= at + TICK && at <= now);
         let latest = written.map_or(now, |at| now.min(at + TICK));
 
-        let takes_snapshots = self.kind == Kind::Jvm && format == Format::PerfMap;
         let was_stale = std::mem::replace(&mut open.is_stale, is_stale);
         let before = open.stamp.replace(stamp);
         let is_rewritten = open.source.was_rewritten(stamp.size)?
-            || (takes_snapshots || was_stale && !is_stale)
+            || was_stale
+                && !is_stale
                 && metadata.nlink() > 0
                 && written.is_some()
                 && before.is_some_and(|before| before.size == stamp.size);
@@ -229,27 +226,21 @@ impl Search {
         *change = Awaits::Entries;
         if is_rewritten || before.is_none() {
             *change = Awaits::Rewrite;
-            // A snapshot that is found empty has only just begun.
-            let has_begun = before.is_some_and(|before| before.size == 0);
-            open.generation = (now, if has_begun { open.generation.1 } else { self.written });
             write(listing).begin_generation(latest);
         }
-        let is_snapshot = takes_snapshots && now < open.generation.0 + SNAPSHOT_TIME;
         // A writer that holds entries back may have been running their code all along.
         let held_since = open.whole_until.filter(|_| !is_rewritten);
-        let earliest =
-            if is_snapshot { open.generation.1 } else { held_since.unwrap_or(unchanged) };
+        let earliest = held_since.unwrap_or(unchanged);
         let mut intake = Intake {
             listing,
             memory,
             arrival: Arrival { earliest, latest },
-            last_write: written.filter(|_| !is_snapshot && held_since.is_none()),
+            last_write: written.filter(|_| held_since.is_none()),
             started: now - self.tmp.started.elapsed().unwrap_or_default() - TICK,
             compactions: 0,
         };
         if !is_stale {
             open.source.read_to(stamp.size, |records, are_last| intake.add(records, are_last))?;
-            self.written = latest;
         }
 
         open.whole_until = open.source.is_cut_off().then_some(unchanged);

@@ -1,14 +1,15 @@
 //! Walks the user stack as far as the kernel's rules reach.
 
 mod inferred;
+mod managed;
 
 use aya_ebpf::helpers::generated as helpers;
 use profd_ebpf::{
     inferred::Key,
     records::{Handover, Outcome},
     rules::{
-        self, BLOCK_WORDS, FRAME_POINTERS, INFERRED_RULES, MAX_MAPPINGS, MAY_INTERPRET, Mapping,
-        NO_TABLE, ProcessEntry, at_most,
+        self, BLOCK_WORDS, FRAME_POINTERS, INFERRED_RULES, MANAGED, MAX_MAPPINGS, MAY_INTERPRET,
+        Mapping, NO_TABLE, ProcessEntry, at_most,
     },
 };
 use profd_unwind::{Cursor, MAX_FRAMES, Rule, WordSize};
@@ -36,6 +37,7 @@ pub(crate) struct State {
     /// 1 if the walk missed for want of an inferred rule.
     lacks_inferred_rule: u32,
     inferred: inferred::State,
+    managed: profd_runtimes::State,
 }
 
 impl State {
@@ -91,9 +93,12 @@ pub(crate) fn walk(task: Task, scratch: &mut Scratch) {
     // SAFETY: as above.
     if unsafe { (&raw const process.generation).read_volatile() } != generation {
         let header = &mut scratch.record.header;
-        (header.user_frames, header.outcome) = (0, Outcome::Missed.pack());
+        (header.user_frames, header.managed_frames, header.outcome) =
+            (0, 0, Outcome::Missed.pack());
         scratch.walk.lacks_inferred_rule = 0;
         task.read_user_state(&mut scratch.record);
+    } else if scratch.record.header.outcome == Outcome::Missed.pack() {
+        managed::note_collections(&process.unwinder, &mut scratch.record.handover);
     }
 }
 
@@ -112,14 +117,19 @@ extern "C" fn step(_: u64, walk: &mut Walk) -> u64 {
     let Scratch { walk: state, record, interpreter, recent, .. } = walk.scratch;
     let cursor = &record.handover.cursor;
     let pc = cursor.pc();
-    let Some(rule) = find_rule(walk.process, state, recent, cursor, record.header.pid) else {
+    interpreter.record_native_frame(record.header.user_frames, cursor.stack_pointer());
+    let is_mapped = enter_mapping(walk.process, &mut state.mapping, pc.instruction().0);
+    if is_mapped && state.mapping.table == MANAGED {
+        core::hint::cold_path();
+        return managed::step(&walk.process.unwinder, state, record);
+    }
+    let rule = is_mapped.then(|| find_rule(state, recent, cursor, record.header.pid));
+    let Some(Some(rule)) = rule else {
         record.header.outcome = Outcome::Missed.pack();
         return 1;
     };
     state.tables |= state.mapping.table;
-    interpreter.record_native_frame(record.header.user_frames, cursor.stack_pointer());
-    record.frames[record.next_frame()] = rule.frame_address(pc).0;
-    record.header.user_frames = record.header.user_frames.wrapping_add(1);
+    record.push_user_frame(rule.frame_address(pc).0);
     let word = record.handover.cursor.word_size();
     match record.handover.cursor.step(rule, &mut |address| state.stack.read(address, word)) {
         Ok(()) => {
@@ -136,22 +146,23 @@ extern "C" fn step(_: u64, walk: &mut Walk) -> u64 {
     }
 }
 
+/// Makes `mapping` that of `address`, and says whether there is one.
+#[inline]
+fn enter_mapping(process: &ProcessEntry, mapping: &mut Mapping, address: u64) -> bool {
+    if address.wrapping_sub(mapping.start) >= mapping.length {
+        *mapping = *nearest_mapping(process, address);
+    }
+    address.wrapping_sub(mapping.start) < mapping.length
+}
+
 #[inline]
 fn find_rule(
-    process: &ProcessEntry,
     state: &mut State,
     recent: &mut RecentRules,
     cursor: &Cursor,
     pid: u32,
 ) -> Option<Rule> {
-    let mapping = &mut state.mapping;
-    let address = cursor.pc().instruction().0;
-    if address.wrapping_sub(mapping.start) >= mapping.length {
-        *mapping = *nearest_mapping(process, address);
-        if address.wrapping_sub(mapping.start) >= mapping.length {
-            return None;
-        }
-    }
+    let (mapping, address) = (&state.mapping, cursor.pc().instruction().0);
     if mapping.table == NO_TABLE {
         return Some(Rule::MISSING);
     }

@@ -1,19 +1,19 @@
-//! The threads that serve requests. There is one, and another whenever all are stuck.
+//! Threads that read processes' memory, which may block. There is one, and another whenever all are
+//! stuck. Processes take turns, so that each bears its own cost.
 
 use std::{
     collections::VecDeque,
-    sync::{Arc, Condvar, Mutex, PoisonError},
+    hash::Hash,
+    sync::{Arc, Condvar, Mutex, OnceLock, PoisonError},
     thread,
     time::Duration,
 };
 
 use foldhash::HashMap;
 
-use super::{InferenceRequest, ResponseSlot, cache::Cache};
 use crate::{
     clock::{Timestamp, thread_cpu_time},
     locks::lock,
-    sampler::{Incarnation, MemoryOpener, Pid},
 };
 
 const MAX_THREADS: usize = 8;
@@ -31,12 +31,18 @@ const MAX_DEBT: Duration = Duration::from_secs(2);
 /// A process that has not made a request for this long is forgotten.
 const IDLE: Duration = Duration::from_mins(1);
 
+/// Where a response is going to be.
+pub(crate) type Slot<Response> = Arc<OnceLock<Response>>;
+
+/// With the memory that it holds.
+type Request<State> = (Box<dyn FnOnce(&mut State) + Send>, usize);
+
 #[derive(Default)]
-struct Process {
-    requests: VecDeque<(InferenceRequest, ResponseSlot)>,
+struct Process<State> {
+    requests: VecDeque<Request<State>>,
     bytes: usize,
-    cache: Cache,
-    /// Only one thread works for it at a time, and holds its cache meanwhile.
+    state: State,
+    /// Only one thread works for it at a time, and holds its state meanwhile.
     busy_since: Option<Timestamp>,
     /// When it last had a turn, and when it last made a request.
     served: Timestamp,
@@ -44,7 +50,7 @@ struct Process {
     debt_until: Timestamp,
 }
 
-impl Process {
+impl<State> Process<State> {
     fn is_stuck(&self, now: Timestamp) -> bool {
         self.busy_since.is_some_and(|since| since + STUCK < now)
     }
@@ -54,49 +60,45 @@ impl Process {
     }
 }
 
-#[derive(Default)]
-struct Schedule {
-    processes: HashMap<(Pid, Incarnation), Process>,
+struct Schedule<Key, State> {
+    processes: HashMap<Key, Process<State>>,
     threads: usize,
     is_stopped: bool,
 }
 
-struct Shared {
-    schedule: Mutex<Schedule>,
+struct Shared<Key, State> {
+    schedule: Mutex<Schedule<Key, State>>,
     has_work: Condvar,
-    open_memory: MemoryOpener,
     on_response: Box<dyn Fn() + Send + Sync>,
 }
 
-pub(crate) struct Inferrer(Arc<Shared>);
+/// `Key` tells processes apart. Each has a `State`, which is dropped when it has been idle.
+pub(crate) struct Readers<Key, State = ()>(Arc<Shared<Key, State>>);
 
-impl Inferrer {
-    pub(crate) fn new(
-        open_memory: MemoryOpener,
-        on_response: impl Fn() + Send + Sync + 'static,
-    ) -> Self {
-        let (schedule, has_work) = Default::default();
+impl<Key: Copy + Eq + Hash + Send + 'static, State: Default + Send + 'static> Readers<Key, State> {
+    pub(crate) fn new(on_response: impl Fn() + Send + Sync + 'static) -> Self {
+        let schedule = Schedule { processes: HashMap::default(), threads: 0, is_stopped: false };
         Self(Arc::new(Shared {
-            schedule,
-            has_work,
-            open_memory,
+            schedule: Mutex::new(schedule),
+            has_work: Condvar::new(),
             on_response: Box::new(on_response),
         }))
     }
 
     /// `None` if the process has used up its share, or its memory cannot be waited for.
-    pub(crate) fn submit(
+    /// `work` holds about `bytes` of memory.
+    pub(crate) fn submit<Response: Send + Sync + 'static>(
         &self,
-        pid: Pid,
-        incarnation: Incarnation,
-        request: InferenceRequest,
-    ) -> Option<ResponseSlot> {
-        let (now, key) = (Timestamp::now(), (pid, incarnation));
+        key: Key,
+        bytes: usize,
+        work: impl FnOnce(&mut State) -> Response + Send + 'static,
+    ) -> Option<Slot<Response>> {
+        let now = Timestamp::now();
         let Schedule { processes, threads, .. } = &mut *lock(&self.0.schedule);
         if processes.values().filter(|it| it.is_stuck(now)).count() >= *threads {
             let shared = self.0.clone();
             (*threads < MAX_THREADS).then_some(())?;
-            thread::Builder::new().name("inference".into()).spawn(move || shared.run()).ok()?;
+            thread::Builder::new().name("memory reader".into()).spawn(move || shared.run()).ok()?;
             *threads += 1;
         }
         if processes.len() >= MAX_PROCESSES && !processes.contains_key(&key) {
@@ -111,9 +113,13 @@ impl Inferrer {
         if !has_room || process.is_stuck(now) || process.debt_until > now + MAX_DEBT {
             return None;
         }
-        let slot = ResponseSlot::default();
-        process.bytes += request.bytes();
-        process.requests.push_back((request, slot.clone()));
+        let slot = Slot::default();
+        let filled = slot.clone();
+        let request = move |state: &mut State| {
+            filled.get_or_init(|| work(state));
+        };
+        process.bytes += bytes;
+        process.requests.push_back((Box::new(request), bytes));
         self.0.has_work.notify_one();
         Some(slot)
     }
@@ -123,15 +129,14 @@ impl Inferrer {
     }
 }
 
-impl Drop for Inferrer {
+impl<Key, State> Drop for Readers<Key, State> {
     fn drop(&mut self) {
         lock(&self.0.schedule).is_stopped = true;
         self.0.has_work.notify_all();
     }
 }
 
-impl Shared {
-    /// Processes take turns, one request at a time.
+impl<Key: Copy + Eq + Hash, State: Default> Shared<Key, State> {
     fn run(&self) {
         let mut schedule = lock(&self.schedule);
         while !schedule.is_stopped {
@@ -139,23 +144,23 @@ impl Shared {
                 .filter(|(_, it)| it.busy_since.is_none() && !it.requests.is_empty())
                 .min_by_key(|(_, process)| process.served)
                 .and_then(|(&key, process)| Some((key, process.requests.pop_front()?, process)));
-            let Some((key, (request, slot), process)) = next else {
+            let Some((key, (work, bytes), process)) = next else {
                 schedule = self.has_work.wait(schedule).unwrap_or_else(PoisonError::into_inner);
                 continue;
             };
             let (began, cpu_before) = (Timestamp::now(), thread_cpu_time());
             (process.busy_since, process.served) = (Some(began), began);
-            process.bytes -= request.bytes();
-            let mut cache = std::mem::take(&mut process.cache);
+            process.bytes -= bytes;
+            let mut state = std::mem::take(&mut process.state);
             drop(schedule);
 
-            slot.get_or_init(|| cache.answer(&request, (self.open_memory)(key.0).as_ref()));
+            work(&mut state);
             (self.on_response)();
 
             let debt = DEBT_FACTOR * thread_cpu_time().saturating_sub(cpu_before);
             schedule = lock(&self.schedule);
             if let Some(process) = schedule.processes.get_mut(&key) {
-                (process.cache, process.busy_since) = (cache, None);
+                (process.state, process.busy_since) = (state, None);
                 process.debt_until = process.debt_until.max(began) + debt;
             }
         }

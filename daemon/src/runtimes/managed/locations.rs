@@ -1,0 +1,162 @@
+//! The names that have been read from one process, and those that are being read.
+
+use std::{collections::VecDeque, ops::Range, rc::Rc, sync::Arc};
+
+use foldhash::{HashMap, HashSet};
+use profd_profile::FrameKind;
+use profd_runtimes::{FrameId, Function, Location};
+use profd_unwind::LinkAddress;
+
+use crate::{
+    binaries::{Binary, LocalBinary, Symbols},
+    clock::Timestamp,
+    readers::Slot,
+    tally::{Frame, Marker},
+};
+
+/// Past it, all are forgotten and read again.
+const MAX_BYTES: usize = 32 << 20;
+const FUNCTION_BYTES: usize = 400;
+const LOCATION_BYTES: usize = 128;
+
+/// What one frame id stands for.
+#[derive(Clone)]
+pub(crate) struct Symbolized {
+    /// Innermost first. Without a name, it is one marker.
+    pub frames: Rc<[Frame]>,
+    pub hides_callers: bool,
+}
+
+/// A function, or a piece of compiled code.
+struct Code {
+    first_sampled: Timestamp,
+    /// Sorted by their first positions.
+    locations: Vec<(Range<u32>, Symbolized)>,
+}
+
+struct Request {
+    frames: Vec<FrameId>,
+    /// Of the sample that has them.
+    time: Timestamp,
+    response: Slot<Vec<Option<Location>>>,
+}
+
+pub(super) struct Locations {
+    kind: FrameKind,
+    unnamed: Symbolized,
+    /// By object and fingerprint.
+    code: HashMap<(u64, u32), Code>,
+    functions: HashMap<Arc<Function>, LocalBinary>,
+    bytes: usize,
+    /// They are answered in this order.
+    requests: VecDeque<Request>,
+    requested: HashSet<FrameId>,
+}
+
+impl Locations {
+    pub(super) fn new(kind: FrameKind) -> Self {
+        let frames = [Frame::Marker(Marker::Jit(kind))].into();
+        let (code, functions, bytes, requests, requested) = Default::default();
+        let unnamed = Symbolized { frames, hides_callers: false };
+        Self { kind, unnamed, code, functions, bytes, requests, requested }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(super) fn forget(&mut self) {
+        (self.code, self.functions, self.bytes) = Default::default();
+    }
+
+    pub(super) fn had_before(&self, frame: FrameId, time: Timestamp) -> bool {
+        self.code.get(&(frame.object, frame.fingerprint)).is_some_and(|it| it.first_sampled < time)
+    }
+
+    /// `request` has frames read, or gives `None` if it cannot. Those then have no names.
+    pub(super) fn symbolize(
+        &mut self,
+        frames: impl Iterator<Item = FrameId>,
+        time: Timestamp,
+        may_wait: bool,
+        request: impl FnOnce(Vec<FrameId>) -> Option<Slot<Vec<Option<Location>>>>,
+    ) -> Option<Vec<Symbolized>> {
+        self.take_responses();
+        let (mut all, mut new, mut is_awaited) = (Vec::new(), Vec::new(), false);
+        for frame in frames {
+            let known = self.get(frame);
+            all.push(known.unwrap_or(&self.unnamed).clone());
+            if known.is_none() && frame != FrameId::UNKNOWN {
+                if self.requested.contains(&frame) {
+                    is_awaited = true;
+                } else if !new.contains(&frame) {
+                    new.push(frame);
+                }
+            }
+        }
+        if !new.is_empty()
+            && let Some(response) = request(new.clone())
+        {
+            self.requested.extend(&new);
+            self.requests.push_back(Request { frames: new, time, response });
+            is_awaited = true;
+        }
+        (!is_awaited || !may_wait).then_some(all)
+    }
+
+    fn get(&self, FrameId { object, fingerprint, position }: FrameId) -> Option<&Symbolized> {
+        let locations = &self.code.get(&(object, fingerprint))?.locations;
+        let last =
+            locations.partition_point(|(range, _)| range.start <= position).checked_sub(1)?;
+        let (range, symbolized) = &locations[last];
+        (position == range.start || position < range.end).then_some(symbolized)
+    }
+
+    fn take_responses(&mut self) {
+        while let Some(request) = self.requests.pop_front_if(|it| it.response.get().is_some()) {
+            if self.bytes > MAX_BYTES {
+                self.forget();
+            }
+            for (frame, location) in
+                request.frames.iter().zip(request.response.get().into_iter().flatten())
+            {
+                self.requested.remove(frame);
+                if self.get(*frame).is_none() {
+                    self.add(*frame, location.as_ref(), request.time);
+                }
+            }
+        }
+    }
+
+    fn add(&mut self, frame: FrameId, location: Option<&Location>, time: Timestamp) {
+        let symbolized = match location {
+            Some(Location { frames, hides_callers, .. }) => Symbolized {
+                frames: frames.iter().map(|(function, line)| self.frame(function, *line)).collect(),
+                hides_callers: *hides_callers,
+            },
+            None => self.unnamed.clone(),
+        };
+        self.bytes += LOCATION_BYTES + size_of_val(&*symbolized.frames);
+        let new = Code { first_sampled: time, locations: Vec::new() };
+        let locations =
+            &mut self.code.entry((frame.object, frame.fingerprint)).or_insert(new).locations;
+        // It begins after any that is known, so that the lookup of this frame finds it.
+        let place = locations.partition_point(|(range, _)| range.start <= frame.position);
+        let after_known = place.checked_sub(1).map_or(0, |last| locations[last].0.start + 1);
+        let positions =
+            location.map(|it| it.positions.clone()).filter(|it| it.contains(&frame.position));
+        let positions = positions.unwrap_or(frame.position..frame.position);
+        locations.insert(place, (positions.start.max(after_known)..positions.end, symbolized));
+    }
+
+    fn frame(&mut self, function: &Function, line: u32) -> Frame {
+        let binary = self.functions.get(function).cloned().unwrap_or_else(|| {
+            let (function, module) =
+                (Arc::new(function.clone()), self.kind.module().unwrap_or_default());
+            self.bytes += FUNCTION_BYTES + function.name.len() + function.file.len();
+            let binary = Binary::runtime(self.kind, module, Symbols::Script(function.clone()));
+            self.functions.entry(function).or_insert(binary.into()).clone()
+        });
+        Frame::Code(binary, LinkAddress(line.into()))
+    }
+}
