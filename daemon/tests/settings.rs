@@ -30,7 +30,7 @@ fn a_mistake_in_the_file_is_named_with_its_line() {
         ("frequency = 0", "from 1 to 10000"),
         ("frequency = 'high'", "expected u32"),
         ("cpu_budget_percent = 0", "above 0"),
-        ("window = '3s'", "1s, 2s, 5s or 10s"),
+        ("window = '3s'", "1s, 5s or 10s"),
         ("listen = ['nowhere']", "HOST:PORT"),
         ("otlp_endpoint = 'collector:4317'", "http://HOST:PORT"),
         ("otlp_endpoint = 'http://collector:4318/v1development/profiles'", "OTLP/gRPC"),
