@@ -7,7 +7,7 @@ use zerocopy::FromZeros;
 
 use crate::{
     State,
-    memory::Memory,
+    memory::{Cached, Memory},
     step::{FrameId, SampledMemory, Step, Unwinder},
 };
 
@@ -64,6 +64,8 @@ pub fn walk(
     memory: &dyn Memory,
     limit: usize,
 ) -> Walked {
+    // Decoding reads each instruction by itself.
+    let memory = &Cached::new(memory);
     let (mut state, mut late, mut frames) = (State::new_zeroed(), Late { stack, memory }, vec![]);
     while frames.len() < limit && code.contains(&cursor.pc().instruction().0) {
         let (address, stack_pointer) = (cursor.pc().instruction(), cursor.stack_pointer());
