@@ -60,6 +60,7 @@ impl FrameKind {
         match self {
             Self::Python => Some("[python]"),
             Self::Jvm => Some("[jvm]"),
+            Self::V8 => Some("[v8]"),
             _ => self.is_runtime().then_some("[jit]"),
         }
     }

@@ -12,6 +12,7 @@ mod memory;
 #[cfg(feature = "std")]
 mod runtime;
 mod step;
+mod v8;
 #[cfg(feature = "std")]
 mod walk;
 
@@ -22,13 +23,16 @@ pub use self::step::{FrameId, SampledMemory, Step, Unwinder};
 #[cfg(feature = "std")]
 pub use self::{
     memory::Memory,
-    runtime::{Attachment, Function, Library, Location, Refusal, Runtime, Symbolizer},
+    runtime::{
+        Attachment, Claim, FileOpener, Function, Library, Location, Refusal, Runtime, Symbol,
+        Symbolizer,
+    },
     walk::{Walked, WalkedFrame, walk},
 };
 
 /// Every runtime that can be attached to.
 #[cfg(feature = "std")]
-pub static ALL: &[Runtime] = &[hotspot::RUNTIME];
+pub static ALL: &[Runtime] = &[hotspot::RUNTIME, v8::RUNTIME];
 
 /// The symbols that tell of CPython. It has a stack of its own, which is read beside the native one.
 pub const INTERPRETER_SYMBOLS: [&str; 7] = [
@@ -43,7 +47,7 @@ pub const INTERPRETER_SYMBOLS: [&str; 7] = [
 
 /// The symbols that are looked for in every binary.
 pub fn marker_symbols() -> impl Iterator<Item = &'static str> {
-    INTERPRETER_SYMBOLS.into_iter().chain(hotspot::SYMBOLS)
+    INTERPRETER_SYMBOLS.into_iter().chain(hotspot::SYMBOLS).chain(v8::SYMBOLS)
 }
 
 /// Working memory for [`step`], since an eBPF program has little stack.
@@ -53,22 +57,26 @@ pub struct State {
     /// The frame that the last step was at.
     pub frame: FrameId,
     hotspot: hotspot::State,
+    v8: v8::State,
 }
 
 /// Identifies the frame at `cursor`, which is in the runtime's code, and moves to its caller.
+/// `depth` is 0 for the leaf.
 #[inline]
 pub fn step(
     unwinder: &Unwinder,
     state: &mut State,
     cursor: &mut Cursor,
+    depth: usize,
     memory: &mut impl SampledMemory,
 ) -> Step {
-    let State { frame, hotspot } = state;
+    let State { frame, hotspot, v8 } = state;
     *frame = FrameId::UNKNOWN;
     match unwinder.runtime {
-        hotspot::NUMBER => {
+        step::HOTSPOT => {
             hotspot::step(transmute_ref!(&unwinder.layout), hotspot, frame, cursor, memory)
         }
+        step::V8 => v8::step(transmute_ref!(&unwinder.layout), v8, frame, cursor, depth, memory),
         _ => Step::End,
     }
 }

@@ -11,6 +11,11 @@ const MAX_TEXT_BYTES: usize = 128;
 pub trait Memory {
     /// Fills all of `buffer`, or fails.
     fn read(&self, address: u64, buffer: &mut [u8]) -> Option<()>;
+
+    /// What it keeps copies of, if it does.
+    fn origin(&self) -> Option<&dyn Memory> {
+        None
+    }
 }
 
 impl Memory for File {
@@ -20,6 +25,10 @@ impl Memory for File {
 }
 
 impl dyn Memory + '_ {
+    pub(crate) fn uncached(&self) -> &dyn Memory {
+        self.origin().unwrap_or(self)
+    }
+
     /// An unsigned number of up to eight bytes.
     pub fn number(&self, address: u64, bytes: usize) -> Option<u64> {
         let mut buffer = [0; 8];
@@ -75,5 +84,9 @@ impl Memory for Cached<'_> {
             .or_insert_with(|| self.memory.bytes(start, PAGE_BYTES).unwrap_or_default());
         buffer.copy_from_slice(page.get(offset..offset + buffer.len())?);
         Some(())
+    }
+
+    fn origin(&self) -> Option<&dyn Memory> {
+        Some(self.memory)
     }
 }

@@ -1,6 +1,6 @@
 //! What a runtime offers the daemon. Each call reads a process, and so may block.
 
-use std::ops::Range;
+use std::{fs::File, ops::Range, path::Path, sync::Arc};
 
 use profd_profile::FrameKind;
 use profd_unwind::Machine;
@@ -20,6 +20,10 @@ pub struct Runtime {
     pub marker: &'static str,
     /// Whether a file with this name is worth indexing before its first sample.
     pub is_usual_file: fn(&[u8]) -> bool,
+    /// Whether every version's generated code can be left by its frame pointer.
+    pub keeps_frame_pointers: bool,
+    /// If so, an id means something only together with its thread.
+    pub has_heap_per_thread: bool,
     /// Finds out how to read a process.
     pub attach: fn(&dyn Memory, &Library) -> Result<Attachment, Refusal>,
 }
@@ -29,13 +33,33 @@ pub struct Runtime {
 pub struct Library {
     /// What it was built for.
     pub machine: Machine,
-    /// The runtime addresses of those [marker symbols](crate::marker_symbols) that it has.
-    pub symbols: Vec<(String, u64)>,
+    /// Those [marker symbols](crate::marker_symbols) that it has.
+    pub symbols: Vec<Symbol>,
+    /// For the files of the process.
+    pub open_file: FileOpener,
+}
+
+/// Opens a regular file by the path that a process has for it, if that process may read it.
+pub type FileOpener = Arc<dyn Fn(&Path) -> Option<File> + Send + Sync>;
+
+/// One of a library's.
+#[derive(Clone)]
+pub struct Symbol {
+    /// Mangled.
+    pub name: String,
+    /// In the process.
+    pub address: u64,
+    /// The start of a variable, as the file has it.
+    pub contents: Vec<u8>,
 }
 
 impl Library {
     pub(crate) fn symbol(&self, name: &str) -> Option<u64> {
-        self.symbols.iter().find(|symbol| symbol.0 == name).map(|symbol| symbol.1)
+        self.symbols.iter().find(|symbol| symbol.name == name).map(|symbol| symbol.address)
+    }
+
+    pub(crate) fn contents(&self, name: &str) -> Option<&[u8]> {
+        self.symbols.iter().find(|symbol| symbol.name == name).map(|symbol| &*symbol.contents)
     }
 }
 
@@ -44,13 +68,22 @@ pub struct Attachment {
     /// With its version.
     pub name: String,
     /// The code that `unwinder` is for.
-    pub code: Range<u64>,
+    pub claim: Claim,
     /// For that code.
     pub unwinder: Unwinder,
     /// For the ids that `unwinder` gives.
     pub symbolizer: Box<dyn Symbolizer>,
     /// Whether other generated code in the process can be left by its frame pointer.
     pub keeps_frame_pointers: bool,
+}
+
+/// A part of a process's code.
+pub enum Claim {
+    /// These addresses.
+    Range(Range<u64>),
+    /// All generated code, and the frames in binaries whose rule
+    /// [is interpreted](profd_unwind::Rule::is_interpreted).
+    Generated,
 }
 
 /// Why a process cannot be read.
@@ -71,6 +104,14 @@ pub enum Refusal {
 pub trait Symbolizer: Send + Sync {
     /// `None` if the frame's code is gone, or what describes it makes no sense.
     fn symbolize(&self, memory: &dyn Memory, frame: FrameId) -> Option<Location>;
+
+    /// The memory that it keeps from one frame to the next. This never blocks.
+    fn cached_bytes(&self) -> usize {
+        0
+    }
+
+    /// Frees that memory. Nor does this block.
+    fn clear_cache(&self) {}
 }
 
 /// What a frame id stands for.

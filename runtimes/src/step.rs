@@ -6,6 +6,10 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 pub(crate) const LAYOUT_WORDS: usize = 23;
 
+/// The values of [`Unwinder::runtime`].
+pub(crate) const HOTSPOT: u64 = 1;
+pub(crate) const V8: u64 = 2;
+
 /// How to unwind one process's frames.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -13,10 +17,18 @@ pub struct Unwinder {
     /// The number of its runtime. None has 0.
     pub(crate) runtime: u64,
     /// The address of a 32-bit count of garbage collections. While that stays the same, nothing that
-    /// a stack refers to is moved or freed.
+    /// a stack refers to is moved or freed. 0 if an id that is made late shows by itself that it is stale.
     pub collections: u64,
     /// Addresses and offsets, as the runtime's module defines them.
     pub(crate) layout: [u64; LAYOUT_WORDS],
+}
+
+impl Unwinder {
+    /// Whether it is for the frames whose rule [is interpreted](profd_unwind::Rule::is_interpreted).
+    #[inline]
+    pub fn takes_interpreted_rules(&self) -> bool {
+        self.runtime == V8
+    }
 }
 
 /// A frame, as much as is needed to symbolize it later. Only its runtime knows what the parts mean.

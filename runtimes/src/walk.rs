@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use profd_unwind::{CodeReader, Cursor, InferredRule, RuntimeAddress};
+use profd_unwind::{CodeReader, Cursor, InferredRule, MAX_FRAMES, RuntimeAddress};
 use zerocopy::FromZeros;
 
 use crate::{
@@ -55,21 +55,22 @@ impl CodeReader for Code<'_> {
     }
 }
 
-/// Takes up to `limit` frames from `cursor` on, for as long as they are in `code`.
+/// Takes the frames from `cursor` on, which is at `depth`, for as long as they are in `code`.
 pub fn walk(
     unwinder: &Unwinder,
-    code: &Range<u64>,
+    code: &[Range<u64>],
     mut cursor: Cursor,
+    depth: usize,
     stack: impl Fn(u64) -> Option<u64>,
     memory: &dyn Memory,
-    limit: usize,
 ) -> Walked {
     // Decoding reads each instruction by itself.
     let memory = &Cached::new(memory);
     let (mut state, mut late, mut frames) = (State::new_zeroed(), Late { stack, memory }, vec![]);
-    while frames.len() < limit && code.contains(&cursor.pc().instruction().0) {
+    let is_claimed = |pc: RuntimeAddress| code.iter().any(|range| range.contains(&pc.0));
+    while depth + frames.len() < MAX_FRAMES && is_claimed(cursor.pc().instruction()) {
         let (address, stack_pointer) = (cursor.pc().instruction(), cursor.stack_pointer());
-        let step = crate::step(unwinder, &mut state, &mut cursor, &mut late);
+        let step = crate::step(unwinder, &mut state, &mut cursor, depth + frames.len(), &mut late);
         frames.push(WalkedFrame {
             id: state.frame,
             address,

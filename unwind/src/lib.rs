@@ -18,6 +18,7 @@ mod register;
 mod rule;
 #[cfg(feature = "tables")]
 mod table;
+pub mod v8;
 
 pub use address::{CodeAddress, FileOffset, LinkAddress, RuntimeAddress};
 #[cfg(feature = "tables")]

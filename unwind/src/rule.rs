@@ -14,7 +14,7 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::{CodeAddress, Register, RuntimeAddress};
+use crate::{CodeAddress, Machine, Register, RuntimeAddress};
 
 /// How the caller's frame is found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,6 +122,8 @@ pub struct Rule(u64);
 impl Rule {
     /// The rule of an instruction that nothing describes.
     pub const MISSING: Self = Self(0);
+    /// An [`Action::Offset`] has no addend.
+    const INTERPRETED: u64 = 1 << 8;
 
     /// Packs a rule. A saved register out of [`Saved`]'s range becomes [`Saved::Lost`], and an
     /// action out of range [`Action::Unsupported`].
@@ -150,6 +152,26 @@ impl Rule {
     /// A rule that restores no register.
     pub const fn plain(action: Action) -> Self {
         Self::new(action, Saved::Unchanged, Saved::Unchanged)
+    }
+
+    /// That of a frame which keeps a frame pointer.
+    #[inline]
+    pub fn by_frame_pointer(machine: Machine) -> Self {
+        let offset = 2 * i32::from(machine.word_size().bytes());
+        let link = if machine == Machine::Arm64 { Saved::BelowCfa(1) } else { Saved::Lost };
+        Self::new(Action::Offset { base: Register::BP, offset }, Saved::BelowCfa(2), link)
+    }
+
+    /// Marks an [`Action::Offset`] as that of an interpreter's frame, which holds what it interprets.
+    #[must_use]
+    pub const fn interpreted(self) -> Self {
+        Self(self.0 | Self::INTERPRETED)
+    }
+
+    /// Whether it has that mark. A runtime's unwinder may then take the frame.
+    #[inline]
+    pub const fn is_interpreted(self) -> bool {
+        self.0 & (Self::INTERPRETED | 0xf) == Self::INTERPRETED | 4
     }
 
     /// The rule that [`Self::bits`] gave.

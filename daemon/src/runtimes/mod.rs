@@ -29,7 +29,7 @@ pub(crate) fn all(
     problems: &Problems,
     on_progress: impl Fn() + Send + Sync + 'static,
 ) -> (Vec<Box<dyn Runtime>>, Arc<dyn LateSymbols>) {
-    let managed = managed::Managed::new(system.memory_opener(), on_progress);
+    let managed = managed::Managed::new(system, on_progress);
     let jit = jit::Jit::new(problems);
     let late_symbols = jit.late_symbols();
     (vec![Box::new(managed), Box::new(jit), Box::<cpython::CPython>::default()], late_symbols)

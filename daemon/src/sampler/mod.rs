@@ -125,7 +125,13 @@ pub(crate) trait Sampler: Send {
     fn load_inferred_rule(&mut self, _: Pid, _: &Inference) {}
 
     /// Uploads a process's mappings, most wanted first, in place of any earlier ones.
-    fn load_mappings(&mut self, pid: Pid, incarnation: Incarnation, code: &[Code]);
+    fn load_mappings(
+        &mut self,
+        pid: Pid,
+        incarnation: Incarnation,
+        code: &[Code],
+        unwinder: Option<&Unwinder>,
+    );
 
     /// Removes a process's mappings.
     fn unload_mappings(&mut self, pid: Pid);
@@ -189,7 +195,7 @@ pub(crate) enum Rules<'a> {
     /// Those from [`Sampler::load_inferred_rule`].
     Inferred,
     /// By a managed runtime's unwinder, of which a process has one at most.
-    Managed(&'a Unwinder),
+    Managed,
     None,
 }
 

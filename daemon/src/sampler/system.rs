@@ -46,6 +46,10 @@ pub(crate) trait System {
         |_| Err(io::ErrorKind::Unsupported.into())
     }
 
+    fn file_opener(&self) -> FileOpener {
+        |_, _| None
+    }
+
     /// What the kernel remembers of an open file. It asks no disk and no server.
     fn cached_version(&self, _: &File) -> Option<FileVersion> {
         None
@@ -60,6 +64,10 @@ pub(crate) trait System {
 
 /// Opens a process's memory for reading. That may block, so it is left to another thread.
 pub(crate) type MemoryOpener = fn(Pid) -> io::Result<File>;
+
+/// Opens a regular file under a process's root, if the process's user owns it or all may read it.
+/// That may block too.
+pub(crate) type FileOpener = fn(Pid, &std::path::Path) -> Option<File>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Life {

@@ -6,15 +6,15 @@ use profd_unwind::Machine;
 use zerocopy::{FromZeros, transmute};
 
 use super::{
-    FIELDS_SYMBOL, NUMBER, STUBS_SYMBOL, TYPES_SYMBOL,
+    FIELDS_SYMBOL, STUBS_SYMBOL, TYPES_SYMBOL,
     layout::{BlobLayout, Heap, Layout, MAX_HEAPS, MethodLayout, Span},
     symbolize::HotSpotSymbolizer,
     tables::{Missing, Result, Tables},
 };
 use crate::{
     memory::{Cached, Memory},
-    runtime::{Attachment, Library, Refusal},
-    step::Unwinder,
+    runtime::{Attachment, Claim, Library, Refusal},
+    step::{HOTSPOT, Unwinder},
 };
 
 /// The tables give neither the slots of an interpreted frame nor the encoding of debug information.
@@ -61,8 +61,8 @@ pub(super) fn attach(
     let Span { start, length } = layout.code_cache;
     Ok(Attachment {
         name: format!("HotSpot {version}"),
-        code: start..start + length,
-        unwinder: Unwinder { runtime: NUMBER, collections, layout: transmute!(layout) },
+        claim: Claim::Range(start..start + length),
+        unwinder: Unwinder { runtime: HOTSPOT, collections, layout: transmute!(layout) },
         symbolizer: Box::new(symbolizer),
         keeps_frame_pointers,
     })

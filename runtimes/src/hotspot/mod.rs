@@ -17,8 +17,6 @@ mod unwind;
 
 pub(crate) use self::unwind::{State, step};
 
-pub(crate) const NUMBER: u64 = 1;
-
 const FIELDS_SYMBOL: &str = "gHotSpotVMStructs";
 const TYPES_SYMBOL: &str = "gHotSpotVMTypes";
 /// `StubCodeDesc::_list`, which a fully stripped library lacks.
@@ -31,5 +29,7 @@ pub(crate) const RUNTIME: crate::Runtime = crate::Runtime {
     name: "JVM",
     marker: FIELDS_SYMBOL,
     is_usual_file: |name| name == b"libjvm.so",
+    keeps_frame_pointers: false,
+    has_heap_per_thread: false,
     attach: attach::attach,
 };

@@ -5,6 +5,7 @@ mod binary;
 mod cfi;
 mod expression;
 mod greenlet;
+mod interpreter;
 mod jumps;
 mod operation;
 mod spans;

@@ -8,7 +8,7 @@ mod x86;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::{Action, CodeAddress, Machine, Register, Rule, RuntimeAddress, Saved, WordSize};
+use crate::{CodeAddress, Machine, Register, Rule, RuntimeAddress, WordSize};
 
 /// Why a step found no caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,9 +103,7 @@ impl Cursor {
     /// The rule of code that keeps its caller's frame pointer just below its return address.
     #[inline]
     pub fn frame_pointer_rule(&self) -> Rule {
-        let offset = 2 * i32::from(self.word_size().bytes());
-        let link = if self.machine() == Machine::Arm64 { Saved::BelowCfa(1) } else { Saved::Lost };
-        Rule::new(Action::Offset { base: Register::BP, offset }, Saved::BelowCfa(2), link)
+        Rule::by_frame_pointer(self.machine())
     }
 
     /// Moves to the caller by `rule`. `read` gives the stack word at an address.

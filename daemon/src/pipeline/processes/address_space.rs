@@ -26,6 +26,9 @@ const IN_USE: Duration = Duration::from_mins(1);
 /// walk it with the wrong rules until the daemon hears of that. So it gets none for this long.
 const WITHHOLD: Duration = Duration::from_secs(1);
 
+/// V8 leaves a gap of less than this between its pages of code.
+const GUARD_BYTES: u64 = 32 << 10;
+
 /// What one `mmap` call mapped. Forked processes share it.
 pub(in crate::pipeline) struct Mapping {
     /// `None` for anonymous memory.
@@ -66,6 +69,18 @@ impl AddressSpace {
     pub(in crate::pipeline) fn find(&self, address: RuntimeAddress) -> Option<&Region> {
         let region = self.0.get(self.0.partition_point(|region| region.range.end <= address))?;
         (region.range.start <= address).then_some(region)
+    }
+
+    /// The anonymous regions that are not withheld at `now`, joined across guard pages.
+    pub(in crate::pipeline) fn generated_code(&self, now: Timestamp) -> Vec<Range<RuntimeAddress>> {
+        let is_generated =
+            |it: &Region| it.mapping.file.is_none() && it.mapping.withheld_until <= now;
+        let runs = self.0.chunk_by(|first, second| {
+            let gap = second.range.start.0 - first.range.end.0;
+            is_generated(first) && is_generated(second) && gap <= GUARD_BYTES
+        });
+        let whole = |run: &[Region]| run[0].range.start..run[run.len() - 1].range.end;
+        runs.filter(|run| is_generated(&run[0])).map(whole).collect()
     }
 
     pub(super) fn overlapping(&self, range: &Range<RuntimeAddress>) -> &[Region] {

@@ -14,7 +14,7 @@ use crate::{
     inference::ResponseSlot,
     pipeline::{
         files::{CodeFile, Files, UnwindInfo},
-        processes::address_space::{self, AddressSpace, Mapping},
+        processes::address_space::{self, AddressSpace, Mapping, Region},
     },
     sampler::{FileMapping, Pid, Sampler, StackCopy},
     tally::{Frame, Marker},
@@ -65,6 +65,15 @@ pub(super) enum GeneratedFrames {
     ByFramePointer,
     /// `None` if no rules are going to come.
     ByInferredRules(Option<ResponseSlot>),
+}
+
+/// What kind of code a frame is in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Place {
+    Generated,
+    /// A binary, where its rule [is interpreted](Rule::is_interpreted).
+    Interpreter,
+    Native,
 }
 
 pub(super) fn halt_for(stop: Stop) -> Halt {
@@ -207,6 +216,22 @@ impl Frames<'_, '_> {
         self.list
             .extend(near.iter().map(|address| Frame::Code(code.binary.clone(), link(address))));
         Some(())
+    }
+
+    /// Native until its binary has been indexed. An interpreter's rule is loaded, as a step would do.
+    pub(super) fn place_of(&mut self, address: RuntimeAddress) -> Place {
+        let Some(Region { mapping, .. }) = self.space.find(address) else { return Place::Native };
+        let Some(file) = &mapping.file else { return Place::Generated };
+        let code = self.context.code(self.pids, mapping, file, Priority::Normal);
+        if let UnwindInfo::Ready(module) = code.unwind_info()
+            && let Some(link) = address_space::link_address(file, module, address)
+            && module.unwind_table().rule_at(link).is_interpreted()
+        {
+            mapping.last_hit.set(self.context.now);
+            self.context.sampler.load_rules(module, link);
+            return Place::Interpreter;
+        }
+        Place::Native
     }
 
     pub(super) fn rule_at(&self, address: RuntimeAddress) -> Option<Rule> {

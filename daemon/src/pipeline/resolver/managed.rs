@@ -2,12 +2,16 @@
 
 use std::rc::Rc;
 
-use profd_runtimes::{FrameId, WalkedFrame};
+use profd_runtimes::{Claim, FrameId, WalkedFrame};
 use profd_unwind::MAX_FRAMES;
 
-use super::{frames::Halt, quality::Truncation};
+use super::{
+    frames::{Halt, Place},
+    quality::Truncation,
+};
 use crate::{
     clock::Timestamp,
+    pipeline::processes::address_space::AddressSpace,
     readers::Slot,
     runtimes::{LateWalk, ManagedProcess, Readiness, Symbolized},
     sampler::{Miss, UserStack},
@@ -18,11 +22,17 @@ pub(super) struct ManagedFrames {
     process: Rc<ManagedProcess>,
     /// Of the sample.
     time: Timestamp,
-    /// With their depths, leaf first.
-    ids: Vec<(usize, FrameId)>,
-    /// The depths of those that were left by decoding their code.
-    decoded: Vec<usize>,
+    thread: u32,
+    /// Leaf first.
+    entries: Vec<Entry>,
     late: Option<Slot<LateWalk>>,
+}
+
+struct Entry {
+    depth: usize,
+    id: FrameId,
+    /// Whether it was left by decoding its code.
+    is_decoded: bool,
 }
 
 /// How far the runtime has taken a walk.
@@ -36,9 +46,11 @@ impl ManagedFrames {
     pub(super) fn new(
         process: Rc<ManagedProcess>,
         ids: Vec<(usize, FrameId)>,
+        thread: u32,
         time: Timestamp,
     ) -> Self {
-        Self { process, time, ids, decoded: Vec::new(), late: None }
+        let entries = ids.into_iter().map(|(depth, id)| Entry { depth, id, is_decoded: false });
+        Self { process, time, thread, entries: entries.collect(), late: None }
     }
 
     /// What stands for each of its frames until [`expand`].
@@ -47,45 +59,60 @@ impl ManagedFrames {
     }
 
     pub(super) fn has(&self, depth: usize) -> bool {
-        self.ids.binary_search_by_key(&depth, |&(depth, _)| depth).is_ok()
+        self.entries.binary_search_by_key(&depth, |entry| entry.depth).is_ok()
     }
 
     /// A frame has been put in before all of them.
     pub(super) fn deepen(&mut self) {
-        self.ids
-            .iter_mut()
-            .map(|(depth, _)| depth)
-            .chain(&mut self.decoded)
-            .for_each(|it| *it += 1);
+        self.entries.iter_mut().for_each(|entry| entry.depth += 1);
     }
 
     pub(super) fn bytes(&self) -> usize {
-        size_of_val(&*self.ids)
+        size_of_val(&*self.entries)
     }
 
     /// Walks on from the frame at `depth`, at which a sample has missed. `None` if that is not the
-    /// runtime's. It `may_be` before the runtime's code is known.
+    /// runtime's.
     pub(super) fn walk(
         &mut self,
         miss: &mut Miss,
         depth: usize,
-        may_be: bool,
+        place: Place,
+        space: &AddressSpace,
         may_wait: bool,
     ) -> Option<Progress> {
         let halt = |halt| Some(Progress { frames: Vec::new(), halt: Some(halt) });
         let too_late = Halt::Truncated(Truncation::RulesTooLate);
         if self.late.is_none() {
-            let time = if may_be { self.time } else { Timestamp::default() };
-            match self.process.readiness(time) {
-                Readiness::Attached(it)
-                    if it.attachment.code.contains(&miss.cursor.pc().instruction().0) => {}
-                Readiness::Pending if may_be && may_wait => return halt(Halt::Waiting),
+            let readiness = match place {
+                Place::Native => Readiness::Attached(self.process.session()?),
+                Place::Generated | Place::Interpreter => self.process.readiness(self.time),
+            };
+            let session = match readiness {
+                Readiness::Attached(session) => session,
+                Readiness::Pending if may_wait => return halt(Halt::Waiting),
+                Readiness::Pending | Readiness::Unavailable => return None,
+            };
+            let address = miss.cursor.pc().instruction().0;
+            let code = match &session.attachment.claim {
+                Claim::Range(range) if range.contains(&address) => vec![range.clone()],
+                Claim::Generated if place != Place::Native => {
+                    if place == Place::Interpreter {
+                        self.process.note_interpreter_call(address);
+                    }
+                    let code = space.generated_code(Timestamp::NEVER).into_iter();
+                    code.map(|range| range.start.0..range.end.0).collect()
+                }
                 _ => return None,
-            }
+            };
             if depth >= MAX_FRAMES {
                 return halt(Halt::Truncated(Truncation::DepthLimit));
             }
-            self.late = self.process.walk(miss, self.time, MAX_FRAMES - depth);
+            self.late = self.process.walk(miss, code, depth, self.time);
+            // Frame pointers still lead to the callers.
+            if self.late.is_none() && self.process.runtime.keeps_frame_pointers {
+                return None;
+            }
         }
         let Some(late) = self.late.take_if(|late| late.get().is_some()) else {
             return halt(if may_wait && self.late.is_some() { Halt::Waiting } else { too_late });
@@ -106,20 +133,21 @@ impl ManagedFrames {
             (None, None) if miss.stack.over_budget => Some(Halt::Truncated(Truncation::OverBudget)),
             (None, None) => Some(Halt::Truncated(Truncation::GeneratedCode)),
         };
-        self.ids.extend((depth..).zip(frames.iter().map(|frame| frame.id)));
-        self.decoded.extend((depth..).zip(&frames).filter(|(_, it)| it.is_decoded).map(|it| it.0));
+        let entry =
+            |(depth, it): (_, &WalkedFrame)| Entry { depth, id: it.id, is_decoded: it.is_decoded };
+        self.entries.extend((depth..).zip(&frames).map(entry));
         Some(Progress { frames, halt })
     }
 
     /// By depth. `None` while their names are being read, if it `may_wait`.
     pub(super) fn symbolize(&self, may_wait: bool) -> Option<Vec<(usize, Symbolized)>> {
-        let all =
-            self.process.symbolize(self.ids.iter().map(|&(_, id)| id), self.time, may_wait)?;
-        let finish = |(&(depth, _), mut symbolized): (_, Symbolized)| {
-            symbolized.hides_callers &= !self.decoded.contains(&depth);
-            (depth, symbolized)
+        let ids = self.entries.iter().map(|entry| entry.id);
+        let all = self.process.symbolize(ids, self.thread, self.time, may_wait)?;
+        let finish = |(entry, mut symbolized): (&Entry, Symbolized)| {
+            symbolized.hides_callers &= !entry.is_decoded;
+            (entry.depth, symbolized)
         };
-        Some(self.ids.iter().zip(all).map(finish).collect())
+        Some(self.entries.iter().zip(all).map(finish).collect())
     }
 }
 

@@ -136,8 +136,14 @@ impl StackResolver {
             Some(_) if !has_mappings => UserPart::Unmapped,
             Some(stack) => {
                 let managed = self.runtimes.managed(&task.image);
-                let mut walk =
-                    Walk::new(stack, process.space.clone(), process.pids(), time, managed);
+                let mut walk = Walk::new(
+                    stack,
+                    process.space.clone(),
+                    process.pids(),
+                    task.tid,
+                    time,
+                    managed,
+                );
                 // Once the sampler knows where the generated code is, it sends that with its misses.
                 if walk.missed()
                     && FramePointers::of(&self.runtimes.all, &task.image) == FramePointers::Unknown
@@ -248,7 +254,12 @@ impl StackResolver {
         // First, since a runtime that is found here changes how generated code is left.
         self.runtimes.attach(sampler, process);
         let frame_pointers = FramePointers::of(&self.runtimes.all, &process.image);
-        let session = self.runtimes.managed(&process.image).and_then(|managed| managed.session());
+        let managed = self.runtimes.managed(&process.image);
+        // The sampler would pass over the runtime's frames, and no miss would bring it their unwinder.
+        if managed.as_ref().is_some_and(|managed| managed.is_pending()) {
+            return;
+        }
+        let session = managed.and_then(|managed| managed.session());
         upload::upload_mappings(
             sampler,
             process,

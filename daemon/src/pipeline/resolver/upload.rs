@@ -2,18 +2,24 @@
 
 use std::cmp::Reverse;
 
-use profd_runtimes::Attachment;
+use profd_runtimes::{Attachment, Claim};
 use profd_unwind::{LinkAddress, RuntimeAddress};
 
 use crate::{
     clock::Timestamp,
     pipeline::{
         files::UnwindInfo,
-        processes::{Process, address_space},
+        processes::{
+            Process,
+            address_space::{self, Region},
+        },
     },
     runtimes::FramePointers,
     sampler::{Code, Rules, Sampler},
 };
+
+/// The sampler has room for few mappings. This many come before those that a runtime claims.
+const FIRST_UNCLAIMED: usize = 24;
 
 /// Uploads the mappings that have had samples, the most recent first.
 pub(super) fn upload_mappings(
@@ -24,20 +30,26 @@ pub(super) fn upload_mappings(
     now: Timestamp,
 ) {
     let Some(incarnation) = process.incarnation else { return };
-    let managed = managed.map(|it| Code {
-        range: RuntimeAddress(it.code.start)..RuntimeAddress(it.code.end),
-        rules: Rules::Managed(&it.unwinder),
-    });
-    let claimed = managed.as_ref().map(|code| code.range.clone()).unwrap_or_default();
-    let mut regions: Vec<_> = (process.space.regions().iter())
-        .filter(|region| region.range.end <= claimed.start || claimed.end <= region.range.start)
+    let claimed = match managed.map(|it| &it.claim) {
+        Some(Claim::Range(range)) => vec![RuntimeAddress(range.start)..RuntimeAddress(range.end)],
+        Some(Claim::Generated) => process.space.generated_code(now),
+        None => Vec::new(),
+    };
+    let is_claimed = |region: &&Region| {
+        let next = claimed.get(claimed.partition_point(|range| range.end <= region.range.start));
+        next.is_some_and(|range| range.start < region.range.end)
+    };
+    let (claimed_regions, others): (Vec<_>, _) =
+        process.space.regions().iter().partition(is_claimed);
+    claimed_regions.iter().for_each(|region| region.mapping.was_uploaded.set(true));
+    let mut regions: Vec<_> = (others.into_iter())
         .filter(|region| region.mapping.last_hit.get() > Timestamp::default())
         .filter(|region| region.mapping.withheld_until <= now)
         .map(|region| (region, region.mapping.code.borrow().clone()))
         .collect();
     regions.sort_by_key(|(region, _)| Reverse(region.mapping.last_hit.get()));
 
-    let mut uploaded = Vec::from_iter(managed);
+    let mut uploaded = Vec::new();
     for (region, code) in &regions {
         match (&region.mapping.file, code.as_ref().map(|code| code.unwind_info())) {
             (Some(file), Some(UnwindInfo::Ready(module))) => {
@@ -66,5 +78,8 @@ pub(super) fn upload_mappings(
         }
         region.mapping.was_uploaded.set(true);
     }
-    sampler.load_mappings(process.image.pid, incarnation, &uploaded);
+    let (claimed, managed) = (claimed.into_iter(), managed.map(|it| &it.unwinder));
+    let place = uploaded.len().min(FIRST_UNCLAIMED);
+    uploaded.splice(place..place, claimed.map(|range| Code { range, rules: Rules::Managed }));
+    sampler.load_mappings(process.image.pid, incarnation, &uploaded, managed);
 }

@@ -44,14 +44,15 @@ impl Walk {
         mut stack: UserStack,
         space: AddressSpace,
         pids: [Pid; 2],
+        thread: u32,
         time: Timestamp,
         managed: Option<Rc<ManagedProcess>>,
     ) -> Self {
         let room = if matches!(stack.end, WalkEnd::Missed(_)) { USUAL_FRAMES } else { 1 };
         stack.frames.reserve_exact(room - 1);
         let frames = Vec::with_capacity(stack.frames.len() + room);
-        let managed =
-            managed.map(|it| ManagedFrames::new(it, std::mem::take(&mut stack.managed), time));
+        let managed = managed
+            .map(|it| ManagedFrames::new(it, std::mem::take(&mut stack.managed), thread, time));
         let generated = GeneratedFrames::ByFramePointer;
         Self {
             frames,
@@ -188,20 +189,21 @@ impl Walk {
         {
             halt = Halt::Truncated(Truncation::GeneratedCode);
         }
+        let has_generated_code = generated.is_some() || are_managed_named == Some(false);
         let mut stack = Stack {
             image,
             time: self.time,
             addresses: &self.stack.frames[..self.frames.len()],
             frames: &mut self.frames,
             interpreted: self.stack.interpreted.as_deref(),
-            has_generated_code: generated.is_some(),
+            has_generated_code,
             are_managed_named,
             is_whole: halt == Halt::Root,
         };
         for runtime in &mut *runtimes {
             runtime.refine(system, &mut stack);
         }
-        for runtime in runtimes.iter_mut().filter(|_| generated.is_some()) {
+        for runtime in runtimes.iter_mut().filter(|_| has_generated_code) {
             runtime.finish(&mut stack);
         }
         if halt == Halt::Root && !stack.is_whole {
@@ -260,10 +262,9 @@ impl Walk {
                 loop {
                     let (pc, sp) = (miss.cursor.pc().instruction(), miss.cursor.stack_pointer());
                     let (depth, may_wait) = (frames.list.len(), frames.context.may_wait);
-                    let is_generated =
-                        || self.space.find(pc).is_some_and(|it| it.mapping.file.is_none());
                     let halt = if let Some(managed) = &mut self.managed
-                        && let Some(progress) = managed.walk(miss, depth, is_generated(), may_wait)
+                        && let Some(progress) =
+                            managed.walk(miss, depth, frames.place_of(pc), &self.space, may_wait)
                     {
                         for frame in progress.frames {
                             frames.list.push(managed.placeholder());

@@ -120,7 +120,13 @@ impl Sampler for Scripted {
 
     fn load_rules(&mut self, _: &ModuleInfo, _: LinkAddress) {}
 
-    fn load_mappings(&mut self, pid: Pid, _: Incarnation, code: &[Code]) {
+    fn load_mappings(
+        &mut self,
+        pid: Pid,
+        _: Incarnation,
+        code: &[Code],
+        _: Option<&profd_runtimes::Unwinder>,
+    ) {
         self.script().uploaded.insert(pid, code.len());
     }
 

@@ -13,8 +13,6 @@ use crate::{labels::Image, runtimes::RuntimeStatus};
 
 const MAX_ENTRIES: usize = 64;
 const MAX_PIDS: usize = 16;
-const NODE_WITHOUT_FILE: &str =
-    "its functions read [jit]; start it with --perf-basic-prof or --perf-prof";
 
 /// One entry for all the processes of a binary that have the same problem, or none.
 pub(super) fn summarize<'a>(
@@ -52,7 +50,7 @@ pub(super) fn explain(image: &Image, process: &Process) {
         refusal = format!("its code reads [jit], since its perf map or jitdump is refused: {why}");
         Some(refusal.as_str())
     } else {
-        advice_for_names(process, &process.file_state)
+        None
     };
     image.missing.set(name, names.map(|reason| (Lack::Symbols, reason)).as_slice());
 }
@@ -60,9 +58,9 @@ pub(super) fn explain(image: &Image, process: &Process) {
 /// `None` for a process whose generated code no file is expected to name.
 fn name(process: &Process) -> Option<&'static str> {
     match process.kind {
-        Kind::Node => Some("Node.js"),
+        Kind::Node if process.file_state == FileState::Absent => None,
         Kind::Jvm if process.dump.is_none() => None,
-        Kind::Jvm | Kind::Other => process.sampled.map(|_| "JIT"),
+        Kind::Node | Kind::Jvm | Kind::Other => process.sampled.map(|_| "JIT"),
     }
 }
 
@@ -70,12 +68,5 @@ fn name(process: &Process) -> Option<&'static str> {
 fn problem(process: &Process) -> String {
     let listing = process.following.follower().and_then(|it| it.listing.try_read().ok());
     let file_state = listing.as_ref().map_or(&process.file_state, |listing| &listing.file_state);
-    if let FileState::Refused(reason) = file_state {
-        return reason.clone();
-    }
-    advice_for_names(process, file_state).unwrap_or_default().to_owned()
-}
-
-fn advice_for_names(process: &Process, file_state: &FileState) -> Option<&'static str> {
-    (process.kind == Kind::Node && *file_state == FileState::Absent).then_some(NODE_WITHOUT_FILE)
+    if let FileState::Refused(reason) = file_state { reason.clone() } else { String::new() }
 }

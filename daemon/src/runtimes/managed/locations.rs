@@ -27,6 +27,9 @@ pub(crate) struct Symbolized {
     pub hides_callers: bool,
 }
 
+/// The thread whose heap an id refers to, or 0 if all threads share one.
+type Heap = u32;
+
 /// A function, or a piece of compiled code.
 struct Code {
     first_sampled: Timestamp,
@@ -36,6 +39,7 @@ struct Code {
 
 struct Request {
     frames: Vec<FrameId>,
+    heap: Heap,
     /// Of the sample that has them.
     time: Timestamp,
     response: Slot<Vec<Option<Location>>>,
@@ -45,12 +49,12 @@ pub(super) struct Locations {
     kind: FrameKind,
     unnamed: Symbolized,
     /// By object and fingerprint.
-    code: HashMap<(u64, u32), Code>,
+    code: HashMap<(Heap, u64, u32), Code>,
     functions: HashMap<Arc<Function>, LocalBinary>,
     bytes: usize,
     /// They are answered in this order.
     requests: VecDeque<Request>,
-    requested: HashSet<FrameId>,
+    requested: HashSet<(Heap, FrameId)>,
 }
 
 impl Locations {
@@ -69,14 +73,18 @@ impl Locations {
         (self.code, self.functions, self.bytes) = Default::default();
     }
 
+    /// Only for a heap that all threads share.
     pub(super) fn had_before(&self, frame: FrameId, time: Timestamp) -> bool {
-        self.code.get(&(frame.object, frame.fingerprint)).is_some_and(|it| it.first_sampled < time)
+        self.code
+            .get(&(0, frame.object, frame.fingerprint))
+            .is_some_and(|it| it.first_sampled < time)
     }
 
     /// `request` has frames read, or gives `None` if it cannot. Those then have no names.
     pub(super) fn symbolize(
         &mut self,
         frames: impl Iterator<Item = FrameId>,
+        heap: Heap,
         time: Timestamp,
         may_wait: bool,
         request: impl FnOnce(Vec<FrameId>) -> Option<Slot<Vec<Option<Location>>>>,
@@ -84,10 +92,10 @@ impl Locations {
         self.take_responses();
         let (mut all, mut new, mut is_awaited) = (Vec::new(), Vec::new(), false);
         for frame in frames {
-            let known = self.get(frame);
+            let known = self.get(heap, frame);
             all.push(known.unwrap_or(&self.unnamed).clone());
             if known.is_none() && frame != FrameId::UNKNOWN {
-                if self.requested.contains(&frame) {
+                if self.requested.contains(&(heap, frame)) {
                     is_awaited = true;
                 } else if !new.contains(&frame) {
                     new.push(frame);
@@ -97,15 +105,19 @@ impl Locations {
         if !new.is_empty()
             && let Some(response) = request(new.clone())
         {
-            self.requested.extend(&new);
-            self.requests.push_back(Request { frames: new, time, response });
+            self.requested.extend(new.iter().map(|&frame| (heap, frame)));
+            self.requests.push_back(Request { frames: new, heap, time, response });
             is_awaited = true;
         }
         (!is_awaited || !may_wait).then_some(all)
     }
 
-    fn get(&self, FrameId { object, fingerprint, position }: FrameId) -> Option<&Symbolized> {
-        let locations = &self.code.get(&(object, fingerprint))?.locations;
+    fn get(
+        &self,
+        heap: Heap,
+        FrameId { object, fingerprint, position }: FrameId,
+    ) -> Option<&Symbolized> {
+        let locations = &self.code.get(&(heap, object, fingerprint))?.locations;
         let last =
             locations.partition_point(|(range, _)| range.start <= position).checked_sub(1)?;
         let (range, symbolized) = &locations[last];
@@ -120,15 +132,15 @@ impl Locations {
             for (frame, location) in
                 request.frames.iter().zip(request.response.get().into_iter().flatten())
             {
-                self.requested.remove(frame);
-                if self.get(*frame).is_none() {
-                    self.add(*frame, location.as_ref(), request.time);
+                self.requested.remove(&(request.heap, *frame));
+                if self.get(request.heap, *frame).is_none() {
+                    self.add(request.heap, *frame, location.as_ref(), request.time);
                 }
             }
         }
     }
 
-    fn add(&mut self, frame: FrameId, location: Option<&Location>, time: Timestamp) {
+    fn add(&mut self, heap: Heap, frame: FrameId, location: Option<&Location>, time: Timestamp) {
         let symbolized = match location {
             Some(Location { frames, hides_callers, .. }) => Symbolized {
                 frames: frames.iter().map(|(function, line)| self.frame(function, *line)).collect(),
@@ -139,7 +151,7 @@ impl Locations {
         self.bytes += LOCATION_BYTES + size_of_val(&*symbolized.frames);
         let new = Code { first_sampled: time, locations: Vec::new() };
         let locations =
-            &mut self.code.entry((frame.object, frame.fingerprint)).or_insert(new).locations;
+            &mut self.code.entry((heap, frame.object, frame.fingerprint)).or_insert(new).locations;
         // It begins after any that is known, so that the lookup of this frame finds it.
         let place = locations.partition_point(|(range, _)| range.start <= frame.position);
         let after_known = place.checked_sub(1).map_or(0, |last| locations[last].0.start + 1);

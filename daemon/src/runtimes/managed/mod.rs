@@ -9,13 +9,14 @@ mod session;
 use std::{
     collections::BTreeMap,
     os::unix::ffi::OsStrExt,
+    path::Path,
     rc::Rc,
     sync::{Arc, Weak},
 };
 
 use foldhash::HashMap;
 use profd_history::Lack;
-use profd_runtimes::{ALL, Library};
+use profd_runtimes::{ALL, Library, Symbol};
 use profd_unwind::Machine;
 
 pub(crate) use self::{
@@ -28,7 +29,7 @@ use crate::{
     clock::Timestamp,
     labels::Image,
     readers::Readers,
-    sampler::{CodeMapping, Incarnation, MemoryOpener, Pid, Sampler, System},
+    sampler::{CodeMapping, FileOpener, Incarnation, MemoryOpener, Pid, Sampler, System},
 };
 
 /// Each holds a descriptor. Further ones are treated as any other generated code.
@@ -45,6 +46,7 @@ pub(super) struct Managed {
     processes: HashMap<usize, Entry>,
     readers: Rc<Readers<usize>>,
     open_memory: MemoryOpener,
+    open_file: FileOpener,
 }
 
 struct Entry {
@@ -63,14 +65,12 @@ fn key(image: &Arc<Image>) -> usize {
 }
 
 impl Managed {
-    pub(super) fn new(
-        open_memory: MemoryOpener,
-        on_progress: impl Fn() + Send + Sync + 'static,
-    ) -> Self {
+    pub(super) fn new(system: &dyn System, on_progress: impl Fn() + Send + Sync + 'static) -> Self {
         Self {
             processes: HashMap::default(),
             readers: Readers::new(on_progress).into(),
-            open_memory,
+            open_memory: system.memory_opener(),
+            open_file: system.file_opener(),
         }
     }
 
@@ -118,7 +118,9 @@ impl Runtime for Managed {
         let runtime = ALL.iter().find(|runtime| (runtime.is_usual_file)(name));
         match runtime.filter(|_| cfg!(target_os = "linux")).and_then(|it| self.entry(image, it)) {
             Some(entry) => {
-                entry.path = path.to_string_lossy().into_owned();
+                if entry.process.expect_library() {
+                    entry.path = path.to_string_lossy().into_owned();
+                }
                 Interest::AtOnce
             }
             None => Interest::OnceSampled,
@@ -132,6 +134,7 @@ impl Runtime for Managed {
         _: Option<Incarnation>,
         binaries: &[Loaded],
     ) {
+        let (open_file, pid) = (self.open_file, image.pid);
         for &Loaded { binary, module, bias } in binaries {
             let symbols = module.marker_symbols();
             let found = ALL.iter().find_map(|runtime| {
@@ -147,10 +150,14 @@ impl Runtime for Managed {
                     (true, true) => Machine::Arm64,
                     (true, false) => Machine::Arm,
                 };
-                let symbols =
-                    symbols.iter().map(|it| (it.name().into(), it.address().0.wrapping_add(bias)));
+                let symbols = symbols.iter().map(|it| Symbol {
+                    name: it.name().into(),
+                    address: it.address().0.wrapping_add(bias),
+                    contents: it.contents().into(),
+                });
+                let open_file = Arc::new(move |path: &Path| open_file(pid, path));
                 entry.path.clone_from(&binary.path);
-                entry.process.attach(Library { machine, symbols: symbols.collect() });
+                entry.process.attach(Library { machine, symbols: symbols.collect(), open_file });
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Cell, Ref, RefCell},
+    ops::Range,
     rc::Rc,
     sync::Arc,
     time::Duration,
@@ -25,6 +26,7 @@ const LONGEST_EXPECTED: Duration = Duration::from_secs(10);
 const RETRY_INTERVAL: Duration = Duration::from_millis(5);
 /// No runtime starts for this long while samples hit its generated code.
 const MAX_ATTEMPTS: u32 = 1000;
+const MAX_INTERPRETER_CALLS: usize = 16;
 const NOT_RECOGNIZED: &str = "its functions read [jit]: profd does not know this implementation";
 
 enum Phase {
@@ -42,6 +44,12 @@ enum Phase {
         reason: String,
         keeps_frame_pointers: bool,
     },
+}
+
+impl Phase {
+    fn expected() -> Self {
+        Self::Expected { until: Timestamp::now() + LONGEST_EXPECTED }
+    }
 }
 
 /// Whether a sample's frames in generated code can be the runtime's.
@@ -62,6 +70,8 @@ pub(crate) struct ManagedProcess {
     phase: RefCell<Phase>,
     attempts: Cell<u32>,
     locations: RefCell<Locations>,
+    /// The calls in binaries at which its interpreter has been met.
+    interpreter_calls: RefCell<Vec<u64>>,
 }
 
 impl ManagedProcess {
@@ -72,13 +82,38 @@ impl ManagedProcess {
         readers: Rc<Readers<usize>>,
         open_memory: MemoryOpener,
     ) -> Self {
-        let phase = RefCell::new(Phase::Expected { until: Timestamp::now() + LONGEST_EXPECTED });
+        let phase = RefCell::new(Phase::expected());
         let locations = RefCell::new(Locations::new(runtime.kind));
-        Self { runtime, pid, key, readers, open_memory, phase, attempts: Cell::new(0), locations }
+        let (attempts, interpreter_calls) = Default::default();
+        Self {
+            runtime,
+            pid,
+            key,
+            readers,
+            open_memory,
+            phase,
+            attempts,
+            locations,
+            interpreter_calls,
+        }
     }
 
     pub(super) fn lacks_library(&self) -> bool {
         matches!(*self.phase.borrow(), Phase::Expected { .. } | Phase::Unrecognized)
+    }
+
+    /// A file with the usual name has been mapped. Says whether the library may be that one.
+    pub(super) fn expect_library(&self) -> bool {
+        let lacks_one = self.lacks_library();
+        if lacks_one {
+            self.phase.replace(Phase::expected());
+        }
+        lacks_one
+    }
+
+    /// Whether it will soon be known how to unwind the runtime's frames.
+    pub(crate) fn is_pending(&self) -> bool {
+        matches!(self.readiness(Timestamp::default()), Readiness::Pending)
     }
 
     pub(super) fn stop_expecting(&self) {
@@ -146,6 +181,7 @@ impl ManagedProcess {
 
     pub(super) fn frame_pointers(&self) -> FramePointers {
         let are_kept = match &*self.phase() {
+            _ if self.runtime.keeps_frame_pointers => true,
             Phase::Expected { .. } | Phase::Attaching(..) | Phase::Starting(..) => {
                 return FramePointers::InDoubt;
             }
@@ -168,16 +204,26 @@ impl ManagedProcess {
         }
     }
 
-    /// Has up to `limit` of the runtime's frames walked from where a sample has missed.
+    pub(crate) fn note_interpreter_call(&self, address: u64) {
+        let mut calls = self.interpreter_calls.borrow_mut();
+        if !calls.contains(&address) {
+            calls.insert(0, address);
+            calls.truncate(MAX_INTERPRETER_CALLS);
+        }
+    }
+
+    /// Has the frames in `code` and in the interpreter walked, from where a sample has missed.
     pub(crate) fn walk(
         &self,
         miss: &Miss,
+        mut code: Vec<Range<u64>>,
+        depth: usize,
         time: Timestamp,
-        limit: usize,
     ) -> Option<Slot<LateWalk>> {
+        code.extend(self.interpreter_calls.borrow().iter().map(|&call| call..call + 1));
         let (session, miss) = (self.session()?, miss.clone());
-        self.readers
-            .submit(self.key, miss.stack.bytes(), move |()| session.walk(&miss, time, limit))
+        let bytes = miss.stack.bytes() + size_of_val(&*code);
+        self.readers.submit(self.key, bytes, move |()| session.walk(&miss, &code, depth, time))
     }
 
     /// Whether a sample from before `time` has had the same code.
@@ -189,6 +235,7 @@ impl ManagedProcess {
     pub(crate) fn symbolize(
         &self,
         frames: impl Iterator<Item = FrameId>,
+        thread: u32,
         time: Timestamp,
         may_wait: bool,
     ) -> Option<Vec<Symbolized>> {
@@ -196,14 +243,17 @@ impl ManagedProcess {
             let session = self.session()?;
             self.readers.submit(self.key, size_of_val(&*ids), move |()| session.symbolize(&ids))
         };
-        self.locations.borrow_mut().symbolize(frames, time, may_wait, request)
+        let heap = if self.runtime.has_heap_per_thread { thread } else { 0 };
+        self.locations.borrow_mut().symbolize(frames, heap, time, may_wait, request)
     }
 
     pub(super) fn name_bytes(&self) -> usize {
-        self.locations.borrow().bytes()
+        let cached = self.session().map_or(0, |it| it.attachment.symbolizer.cached_bytes());
+        self.locations.borrow().bytes() + cached
     }
 
     pub(super) fn forget_names(&self) {
         self.locations.borrow_mut().forget();
+        self.session().inspect(|it| it.attachment.symbolizer.clear_cache());
     }
 }

@@ -1,6 +1,6 @@
 //! What the reading threads do for a process that has been attached to. All of it may block.
 
-use std::{fs::File, io, sync::Mutex};
+use std::{fs::File, io, ops::Range, sync::Mutex};
 
 use profd_runtimes::{Attachment, FrameId, Library, Location, Memory, Refusal, Runtime, Walked};
 use profd_unwind::WordSize;
@@ -53,12 +53,19 @@ impl Session {
         *last
     }
 
-    pub(super) fn walk(&self, miss: &Miss, time: Timestamp, limit: usize) -> LateWalk {
-        let Attachment { unwinder, code, .. } = &self.attachment;
+    pub(super) fn walk(
+        &self,
+        miss: &Miss,
+        code: &[Range<u64>],
+        depth: usize,
+        time: Timestamp,
+    ) -> LateWalk {
+        let unwinder = &self.attachment.unwinder;
         let stack = |address| miss.stack.read(address, WordSize::Eight);
-        let walked = profd_runtimes::walk(unwinder, code, miss.cursor, stack, &self.memory, limit);
-        let is_current = (self.observe_collections())
-            .is_some_and(|(count, since)| miss.collections == Some(count) || since <= time);
+        let walked = profd_runtimes::walk(unwinder, code, miss.cursor, depth, stack, &self.memory);
+        let is_current = unwinder.collections == 0
+            || (self.observe_collections())
+                .is_some_and(|(count, since)| miss.collections == Some(count) || since <= time);
         LateWalk { walked, is_current }
     }
 

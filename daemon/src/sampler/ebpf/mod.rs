@@ -194,9 +194,15 @@ impl Sampler for EbpfSampler {
         }
     }
 
-    fn load_mappings(&mut self, pid: Pid, incarnation: Incarnation, code: &[Code]) {
+    fn load_mappings(
+        &mut self,
+        pid: Pid,
+        incarnation: Incarnation,
+        code: &[Code],
+        unwinder: Option<&profd_runtimes::Unwinder>,
+    ) {
         if let Some(rules) = &mut self.rules {
-            rules.load_mappings(pid, incarnation, code);
+            rules.load_mappings(pid, incarnation, code, unwinder);
         }
     }
 

@@ -15,7 +15,7 @@ use profd_ebpf::{
         MAY_INTERPRET, Mapping, NO_TABLE, ProcessEntry,
     },
 };
-use profd_runtimes::INTERPRETER_SYMBOLS;
+use profd_runtimes::{INTERPRETER_SYMBOLS, Unwinder};
 use profd_symbols::{BuildKey, ModuleInfo};
 use profd_unwind::{LinkAddress, Table};
 use zerocopy::{FromZeros, transmute};
@@ -79,14 +79,20 @@ impl RuleCache {
         }
     }
 
-    pub(super) fn load_mappings(&mut self, pid: Pid, incarnation: Incarnation, code: &[Code]) {
+    pub(super) fn load_mappings(
+        &mut self,
+        pid: Pid,
+        incarnation: Incarnation,
+        code: &[Code],
+        unwinder: Option<&Unwinder>,
+    ) {
         let mut entry = ProcessEntry::new_zeroed();
         for (slot, code) in entry.mappings.iter_mut().zip(code) {
             *slot = self.mapping(code);
             entry.count += 1;
-            if let Rules::Managed(unwinder) = code.rules {
-                entry.unwinder = *unwinder;
-            }
+        }
+        if let Some(unwinder) = unwinder {
+            entry.unwinder = *unwinder;
         }
         entry.mappings[..code.len().min(MAX_MAPPINGS)].sort_by_key(|mapping| mapping.start);
         self.last_generation = self.last_generation.wrapping_add(1);
@@ -109,7 +115,7 @@ impl RuleCache {
                 return Mapping { start, length, table: FRAME_POINTERS, offset: 0 };
             }
             Rules::Inferred => return Mapping { start, length, table: INFERRED_RULES, offset: 0 },
-            Rules::Managed(_) => return Mapping { start, length, table: MANAGED, offset: 0 },
+            Rules::Managed => return Mapping { start, length, table: MANAGED, offset: 0 },
             _ => return Mapping { start, length, table: NO_TABLE, offset: 0 },
         };
         let table = module.unwind_table();

@@ -215,7 +215,14 @@ impl Sampler for KperfSampler {
     // The kernel follows frame pointers, and takes no rules.
     fn load_rules(&mut self, _: &ModuleInfo, _: LinkAddress) {}
 
-    fn load_mappings(&mut self, _: Pid, _: Incarnation, _: &[Code]) {}
+    fn load_mappings(
+        &mut self,
+        _: Pid,
+        _: Incarnation,
+        _: &[Code],
+        _: Option<&profd_runtimes::Unwinder>,
+    ) {
+    }
 
     fn unload_mappings(&mut self, _: Pid) {}
 

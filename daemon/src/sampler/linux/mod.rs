@@ -25,8 +25,8 @@ use rustix::{
 use self::cgroup::Cgroups;
 pub(super) use self::{cgroup_v1::v1_hierarchies, maps::code_mapping, pin::cached_version};
 use super::{
-    FileMapping, FileVersion, Life, MemoryOpener, Pid, PinError, PinnedFile, ProcessTmp,
-    RemoteMount, Snapshot, System, Usage,
+    FileMapping, FileOpener, FileVersion, Life, MemoryOpener, Pid, PinError, PinnedFile,
+    ProcessTmp, RemoteMount, Snapshot, System, Usage,
 };
 
 pub(super) struct Linux {
@@ -143,6 +143,10 @@ impl System for Linux {
 
     fn memory_opener(&self) -> MemoryOpener {
         |pid| fs::File::open(format!("/proc/{}/mem", live_thread(pid).unwrap_or(pid)))
+    }
+
+    fn file_opener(&self) -> FileOpener {
+        process_tmp::open_file
     }
 
     fn cached_version(&self, file: &fs::File) -> Option<FileVersion> {

@@ -1,8 +1,10 @@
-//! Opens a process's `/tmp` in its own mount namespace, for its perf map.
+//! Opens a process's files in its own mount namespace: its `/tmp` for its perf map, and source maps.
 
 use std::{
+    fs::File,
     io,
     os::fd::OwnedFd,
+    path::Path,
     time::{Duration, SystemTime},
 };
 
@@ -41,6 +43,19 @@ pub(super) fn process_tmp(pid: Pid) -> Option<ProcessTmp> {
         pin: if tmp.is_some() { pin_in } else { pin_under_root },
         directory: tmp.unwrap_or(root),
     })
+}
+
+pub(super) fn open_file(pid: Pid, path: &Path) -> Option<File> {
+    let root = root_of_thread(live_thread(pid)?)?;
+    let descriptor = rustix::fs::openat2(&root, path, PIN, Mode::empty(), CONFINED).ok()?;
+    let stat =
+        rustix::fs::statx(&descriptor, "", AtFlags::EMPTY_PATH, StatxFlags::BASIC_STATS).ok()?;
+    let mode = stat.stx_mode.into();
+    let may_read = Mode::from_raw_mode(mode).contains(Mode::ROTH)
+        || process(pid)?.status().is_ok_and(|status| status.fuid == stat.stx_uid);
+    (may_read && FileType::from_raw_mode(mode) == FileType::RegularFile).then_some(())?;
+    let pinned = pin::pinned(descriptor, &stat);
+    (pinned.reopen)(&pinned).ok()
 }
 
 fn open_tmp(root: &OwnedFd, how: ResolveFlags) -> rustix::io::Result<OwnedFd> {

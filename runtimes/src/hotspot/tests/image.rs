@@ -5,7 +5,7 @@ use profd_unwind::Machine;
 use crate::{
     hotspot::{FIELDS_SYMBOL, TYPES_SYMBOL},
     memory::Memory,
-    runtime::Library,
+    runtime::{Library, Symbol},
 };
 
 pub(super) const CODE_CACHE: u64 = 0x1000;
@@ -87,8 +87,9 @@ impl Image {
     }
 
     pub(super) fn library() -> Library {
-        let symbols = vec![(FIELDS_SYMBOL.into(), TABLES), (TYPES_SYMBOL.into(), TABLES + 8)];
-        Library { machine: Machine::X86_64, symbols }
+        let symbol = |name: &str, address| Symbol { name: name.into(), address, contents: vec![] };
+        let symbols = vec![symbol(FIELDS_SYMBOL, TABLES), symbol(TYPES_SYMBOL, TABLES + 8)];
+        Library { machine: Machine::X86_64, symbols, open_file: std::sync::Arc::new(|_| None) }
     }
 
     pub(super) fn write(&mut self, address: u64, bytes: &[u8]) {

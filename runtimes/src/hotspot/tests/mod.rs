@@ -32,8 +32,11 @@ fn cursor(machine: Machine, pc: CodeAddress, sp: u64) -> Cursor {
 
 fn walk(attachment: &Attachment, image: &Image, cursor: Cursor, stack: &[u64]) -> Walked {
     let word = |address: u64| stack.get(usize::try_from(address.checked_sub(STACK)? / 8).ok()?);
-    let Attachment { unwinder, code, .. } = attachment;
-    crate::walk(unwinder, code, cursor, |address| word(address).copied(), image, 64)
+    let Attachment { unwinder, claim: crate::Claim::Range(code), .. } = attachment else {
+        panic!()
+    };
+    let (code, depth) = (std::slice::from_ref(code), profd_unwind::MAX_FRAMES - 64);
+    crate::walk(unwinder, code, cursor, depth, |address| word(address).copied(), image)
 }
 
 fn ids(image: &Image, pc: CodeAddress, sp: u64) -> (Attachment, Vec<FrameId>) {

@@ -12,7 +12,7 @@ use std::ops::Range;
 use super::{
     binary::Binary,
     cfi::Described,
-    jumps,
+    interpreter, jumps,
     spans::{Spans, span},
 };
 use crate::Action;
@@ -41,5 +41,7 @@ pub(super) fn fill(
     }
     spans.fill(binary.undescribed(spans).flat_map(stubs::fiber_roots).collect());
     spans.fill(stubs::thread_roots(binary));
-    spans.fill(trace::undescribed(binary, spans));
+    let traced = trace::undescribed(binary, spans);
+    spans.fill(interpreter::rules(binary, spans));
+    spans.fill(traced);
 }

@@ -14,7 +14,7 @@ use self::instruction::{instructions, is_padding};
 use super::{
     binary::{Binary, Region},
     cfi::Described,
-    jumps,
+    interpreter, jumps,
     spans::{Spans, span},
 };
 use crate::{Action, table::Span};
@@ -36,7 +36,9 @@ pub(super) fn fill(
     spans.fill(described.eh_frame);
     spans.fill(described.debug_frame);
     spans.fill(stubs::recognize(binary, spans));
-    spans.fill(v8::rules(binary, spans));
+    let builtins = v8::rules(binary, spans);
+    spans.fill(interpreter::rules(binary, spans));
+    spans.fill(builtins);
     spans.fill(jumps::in_undescribed_code(binary, spans));
     spans.fill(infer::rules(binary, spans));
     spans.fill(padding(binary, spans));

@@ -23,7 +23,7 @@ impl SampledMemory for StackWindows {
 
 #[inline]
 #[allow(clippy::cast_possible_truncation, reason = "no buffer is that large")]
-fn read(address: u64, buffer: &mut [u8]) -> bool {
+pub(super) fn read(address: u64, buffer: &mut [u8]) -> bool {
     let (start, length) = (buffer.as_mut_ptr().cast(), buffer.len() as u32);
     // SAFETY: the helper checks the source, and the buffer is this long.
     unsafe { helpers::bpf_probe_read_user(start, length, address as *const _) == 0 }
@@ -34,7 +34,8 @@ fn read(address: u64, buffer: &mut [u8]) -> bool {
 pub(super) fn step(unwinder: &Unwinder, state: &mut State, record: &mut Record) -> u64 {
     let cursor = &mut record.handover.cursor;
     let address = cursor.pc().instruction().0;
-    let step = profd_runtimes::step(unwinder, &mut state.managed, cursor, &mut state.stack);
+    let depth = record.header.user_frames as usize;
+    let step = profd_runtimes::step(unwinder, &mut state.managed, cursor, depth, &mut state.stack);
     if step == Step::Unsure {
         record.header.outcome = Outcome::Missed.pack();
         return 1;

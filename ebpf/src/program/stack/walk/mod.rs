@@ -104,13 +104,8 @@ pub(crate) fn walk(task: Task, scratch: &mut Scratch) {
 
 /// The cursor must be on the innermost frame.
 #[inline]
-#[allow(clippy::cast_possible_truncation, reason = "the buffers are a few words long")]
 pub(crate) fn take_leaf(handover: &mut Handover) {
-    handover.leaf.take(&mut handover.cursor, |address, buffer| {
-        let (start, length) = (buffer.as_mut_ptr().cast(), buffer.len() as u32);
-        // SAFETY: the helper checks the source, and the buffer is this long.
-        unsafe { helpers::bpf_probe_read_user(start, length, address as *const _) == 0 }
-    });
+    handover.leaf.take(&mut handover.cursor, managed::read);
 }
 
 extern "C" fn step(_: u64, walk: &mut Walk) -> u64 {
@@ -119,15 +114,17 @@ extern "C" fn step(_: u64, walk: &mut Walk) -> u64 {
     let pc = cursor.pc();
     interpreter.record_native_frame(record.header.user_frames, cursor.stack_pointer());
     let is_mapped = enter_mapping(walk.process, &mut state.mapping, pc.instruction().0);
-    if is_mapped && state.mapping.table == MANAGED {
-        core::hint::cold_path();
-        return managed::step(&walk.process.unwinder, state, record);
-    }
+    let is_claimed = is_mapped && state.mapping.table == MANAGED;
     let rule = is_mapped.then(|| find_rule(state, recent, cursor, record.header.pid));
     let Some(Some(rule)) = rule else {
         record.header.outcome = Outcome::Missed.pack();
         return 1;
     };
+    let unwinder = &walk.process.unwinder;
+    if is_claimed || rule.is_interpreted() && unwinder.takes_interpreted_rules() {
+        core::hint::cold_path();
+        return managed::step(unwinder, state, record);
+    }
     state.tables |= state.mapping.table;
     record.push_user_frame(rule.frame_address(pc).0);
     let word = record.handover.cursor.word_size();
@@ -163,7 +160,7 @@ fn find_rule(
     pid: u32,
 ) -> Option<Rule> {
     let (mapping, address) = (&state.mapping, cursor.pc().instruction().0);
-    if mapping.table == NO_TABLE {
+    if mapping.table == NO_TABLE || mapping.table == MANAGED {
         return Some(Rule::MISSING);
     }
     if mapping.table == FRAME_POINTERS {

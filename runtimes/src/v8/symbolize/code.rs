@@ -1,0 +1,145 @@
+//! Finds the compiled code at an address, and the functions that run there.
+//!
+//! A closure's current code may not be the code that a frame runs, as after on-stack replacement.
+
+use super::{
+    Scope,
+    function::{baseline_bytecode, bytecode},
+    heap::Heap,
+    positions::{self, SourcePosition},
+};
+use crate::v8::{layout::is_pointer, versions::CodeHeader};
+
+/// Instructions start at a multiple of this.
+const ALIGNMENT: u64 = 32;
+const MAX_CODE_BYTES: u64 = 2 << 20;
+const HEADER_CODE: u64 = 8;
+const CODE_START: u64 = 40;
+const KIND_BITS: u64 = 15;
+
+/// Indexes in the deoptimization data, from that of its literals.
+const OUTER_FUNCTION: u64 = 4;
+const INLINED_CALLS: u64 = 5;
+const EXITS_START: u64 = 6;
+const WRAPPED_FUNCTION: u64 = 8;
+const MAX_INLINED_DEPTH: usize = 64;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Baseline,
+    Optimized,
+    RegExp,
+    Stub,
+}
+
+pub(super) struct Code {
+    object: u64,
+    pub kind: Kind,
+    /// Of the address that it was found by.
+    offset: u64,
+}
+
+impl Code {
+    /// Searches backwards for a header.
+    pub(super) fn find(heap: Heap, address: u64) -> Option<Self> {
+        let offsets = &heap.build.version.code;
+        let (CodeHeader::Code(size) | CodeHeader::PointerToCode(size)) = offsets.header;
+        for steps in 0..MAX_CODE_BYTES / ALIGNMENT {
+            let start = (address / ALIGNMENT).checked_sub(steps)? * ALIGNMENT;
+            let header = start.checked_sub(size)? + 1;
+            if !is_pointer(heap.word(header, 0)?) {
+                continue;
+            }
+            let object = match offsets.header {
+                CodeHeader::Code(_) => Some(header),
+                CodeHeader::PointerToCode(_) => heap
+                    .pointer(header, HEADER_CODE)
+                    .filter(|&code| heap.word(code, CODE_START) == Some(start)),
+            };
+            let Some(object) = object.filter(|&it| heap.is(it, heap.build.types.code)) else {
+                continue;
+            };
+            let kind = match heap.number(object, offsets.flags, 1)? & KIND_BITS {
+                kind if kind == offsets.regexp_kind => Kind::RegExp,
+                kind if kind == offsets.baseline_kind => Kind::Baseline,
+                kind if kind > offsets.baseline_kind => Kind::Optimized,
+                _ => Kind::Stub,
+            };
+            let offset = address - start;
+            return (offset < heap.number(object, offsets.size, 4)?).then_some(Self {
+                object,
+                kind,
+                offset,
+            });
+        }
+        None
+    }
+
+    /// Innermost first. `None` unless this is code of `function`.
+    pub(super) fn scopes(&self, heap: Heap, function: u64) -> Option<Vec<Scope>> {
+        let table = heap.pointer(self.object, heap.build.version.code.positions);
+        let table = table.and_then(|table| heap.byte_array(table)).unwrap_or_default();
+        match self.kind {
+            Kind::Baseline => Some(vec![self.baseline_scope(heap, function, &table)?]),
+            Kind::Optimized => self.optimized_scopes(heap, function, &table),
+            Kind::RegExp | Kind::Stub => None,
+        }
+    }
+
+    fn baseline_scope(&self, heap: Heap, function: u64, lengths: &[u8]) -> Option<Scope> {
+        let array = baseline_bytecode(heap, self.object)?;
+        (bytecode(heap, function)? == array).then_some(())?;
+        let bytecode = heap.bytes_from(array, heap.build.version.bytecode_start)?;
+        let sizes = &heap.build.bytecode_sizes;
+        let offset = positions::bytecode_offset(lengths, &bytecode, sizes, self.offset);
+        let position = offset.and_then(|offset| Some(in_bytecode(heap, array, offset)?.0));
+        Some(Scope { function, position })
+    }
+
+    fn optimized_scopes(&self, heap: Heap, function: u64, table: &[u8]) -> Option<Vec<Scope>> {
+        let version = heap.build.version;
+        let data = heap.pointer(self.object, version.code.deoptimization)?;
+        let element = |index| heap.element(data, version.code.literals + index);
+        let (mut position, _) =
+            positions::find(table, version.positions, self.offset.cast_signed());
+        let Some(outer) = element(OUTER_FUNCTION) else {
+            // Code that cannot be deoptimized has no data.
+            let position = Some(position).filter(|it| it.inlining().is_none());
+            return Some(vec![Scope { function, position }]);
+        };
+        let outer = heap.pointer(data, outer)?;
+        (outer == function || heap.pointer(outer, WRAPPED_FUNCTION) == Some(function))
+            .then_some(())?;
+        // A frame that is going to be deoptimized returns to one of the exits, which have no positions.
+        if heap.integer(data, element(EXITS_START)?).is_some_and(|start| self.offset + 1 >= start) {
+            return Some(vec![Scope { function, position: None }]);
+        }
+        let literals = heap.pointer(data, element(0)?)?;
+        let calls = heap.byte_array(heap.pointer(data, element(INLINED_CALLS)?)?)?;
+        let mut scopes = Vec::new();
+        while let Some(inlining) = position.inlining() {
+            (scopes.len() < MAX_INLINED_DEPTH).then_some(())?;
+            let [call, callee] = *calls.as_chunks::<8>().0.as_chunks().0.get(inlining)?;
+            // A function that is inlined into itself has no literal.
+            let function = match u64::from_le_bytes(callee) & 0xffff_ffff {
+                0xffff_ffff => function,
+                literal => heap.pointer(literals, heap.element(literals, literal)?)?,
+            };
+            scopes.push(Scope { function, position: Some(position) });
+            position = SourcePosition(u64::from_le_bytes(call));
+        }
+        scopes.push(Scope { function, position: Some(position) });
+        Some(scopes)
+    }
+}
+
+/// The position of the bytecode at `offset`, and all offsets that have it. V8 may not have made a table.
+pub(super) fn in_bytecode(
+    heap: Heap,
+    array: u64,
+    offset: i64,
+) -> Option<(SourcePosition, std::ops::Range<i64>)> {
+    let version = heap.build.version;
+    let table = heap.byte_array(heap.pointer(array, version.bytecode_positions)?)?;
+    (!table.is_empty()).then(|| positions::find(&table, version.positions, offset))
+}
