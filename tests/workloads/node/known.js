@@ -9,7 +9,7 @@ const end = Date.now() + Number(milliseconds);
 let total = 0;
 
 function spin() {
-  for (let i = 0; i < 1e5; i++) total = (total * 31 + i) % 65521; // spin
+  while (Date.now() < end) for (let i = 0; i < 1e5; i++) total = (total * 31 + i) % 65521; // spin
 }
 
 class Cart {
@@ -19,7 +19,7 @@ class Cart {
 }
 
 function outer() {
-  while (Date.now() < end) new Cart().größeΩ(); // outer
+  new Cart().größeΩ(); // outer
 }
 
 function recurse(depth) {

@@ -32,6 +32,8 @@ enum Return {
     /// This many bytes above the stack pointer.
     OnStack(i32),
     InRegister(X86),
+    /// Room is being made for missing arguments. It is the first word that is copied down.
+    Moving,
     Lost,
 }
 
@@ -122,7 +124,7 @@ impl Return {
             Self::InRegister(register) if let Some(holder) = holder(register) => {
                 Action::ReturnInRegister { holder, offset: 0 }
             }
-            Self::InRegister(_) | Self::Lost => return Rule::MISSING,
+            Self::InRegister(_) | Self::Moving | Self::Lost => return Rule::MISSING,
         };
         Rule::new(action, Saved::Unchanged, Saved::Lost)
     }
@@ -141,6 +143,16 @@ impl Return {
             (Self::OnStack(0), Mnemonic::Pop) => Self::InRegister(target),
             (Self::OnStack(depth), Mnemonic::Pop) => moved(depth, Some(-8)),
             (Self::OnStack(depth), Mnemonic::Push) => moved(depth, Some(8)),
+            (Self::OnStack(0), Mnemonic::Sub) if target == X86::RSP && bytes.is_none() => {
+                Self::Moving
+            }
+            (Self::Moving, Mnemonic::Mov)
+                if target == X86::None && instruction.memory_base() == X86::RSP =>
+            {
+                Self::OnStack(0)
+            }
+            // It drops the return into a function that has no frame yet, to run another tier's code.
+            (Self::OnStack(0), Mnemonic::Add) if target == X86::RSP && bytes == Some(8) => self,
             (Self::OnStack(depth), Mnemonic::Sub) if target == X86::RSP => {
                 moved(depth, bytes.map(i32::from))
             }
@@ -225,6 +237,17 @@ mod tests {
             (b"\x48\x8d\x24\xcc", Return::InRegister(X86::R10).rule()), // lea rsp, [rsp+rcx*8]
             (b"\x41\x52", Return::InRegister(X86::R10).rule()),         // push r10
             (b"\xc3", on_stack(0)),                                     // ret
+        ]);
+    }
+
+    #[test]
+    fn the_return_address_is_followed_when_it_is_dropped_or_copied() {
+        check(&[
+            (b"\x48\x83\xc4\x08", on_stack(0)),   // add rsp, 8
+            (b"\x4c\x29\xd4", on_stack(0)),       // sub rsp, r10
+            (b"\x4f\x8b\x14\xd8", Rule::MISSING), // mov r10, [r8+r11*8]
+            (b"\x4e\x89\x14\xdc", Rule::MISSING), // mov [rsp+r11*8], r10
+            (b"\xff\xe1", on_stack(0)),           // jmp rcx
         ]);
     }
 
