@@ -17,21 +17,21 @@ top:
 check test:
 	@source scripts/env.sh
 	allow_skips
-	scripts/install-tools $(if $(filter check,$@),debian conda python interpreters ebpf arm64 macos)
+	scripts/install-tools $(if $(filter check,$@),debian conda python interpreters npm ebpf arm64 macos)
 	scripts/lint
 	scripts/run-tests $@
 
-# Every supported version of CPython and of Java.
+# Every supported version of CPython, Java and Node.js.
 matrix:
 	@source scripts/env.sh
 	allow_skips
-	scripts/install-tools debian python interpreters jdks
+	scripts/install-tools debian python interpreters jdks nodes
 	scripts/run-tests matrix
 
 lint:
 	@source scripts/env.sh
 	allow_skips
-	scripts/install-tools debian conda python ebpf macos
+	scripts/install-tools debian conda python npm ebpf macos
 	scripts/lint
 
 tools:

@@ -24,6 +24,8 @@ pub struct Runtime {
     pub keeps_frame_pointers: bool,
     /// If so, an id means something only together with its thread.
     pub has_heap_per_thread: bool,
+    /// The part of its binary that it may run from a copy in anonymous memory.
+    pub copied_code: fn(&[Symbol]) -> Option<Range<u64>>,
     /// Finds out how to read a process.
     pub attach: fn(&dyn Memory, &Library) -> Result<Attachment, Refusal>,
 }

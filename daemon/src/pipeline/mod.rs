@@ -121,7 +121,7 @@ impl Pipeline {
         for sample in self.resolver.take_overdue(self.now) {
             self.resolve(sample, false);
         }
-        self.resolver.upload_after_misses(&mut *self.sampler, &self.processes, self.now);
+        self.resolver.upload_after_misses(&mut *self.sampler, &mut self.processes, self.now);
         for request in messages.requests {
             requests::answer(self, request);
         }
@@ -260,7 +260,7 @@ impl Pipeline {
             let (pid, is_unwound) = (sample.task.image.pid, sample.is_unwound());
             self.resolve(sample, true);
             if let Some(process) =
-                self.processes.get(pid).filter(|_| !is_unwound && uploaded.insert(pid))
+                self.processes.get_mut(pid).filter(|_| !is_unwound && uploaded.insert(pid))
             {
                 self.resolver.upload(&mut *self.sampler, process, self.now);
             }

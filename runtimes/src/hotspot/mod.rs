@@ -31,5 +31,6 @@ pub(crate) const RUNTIME: crate::Runtime = crate::Runtime {
     is_usual_file: |name| name == b"libjvm.so",
     keeps_frame_pointers: false,
     has_heap_per_thread: false,
+    copied_code: |_| None,
     attach: attach::attach,
 };

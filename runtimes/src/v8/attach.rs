@@ -1,17 +1,20 @@
 //! Finds out from a binary's constants how to unwind and symbolize its frames.
 
+use std::ops::Range;
+
 use profd_unwind::Machine;
 use zerocopy::transmute;
 
 use super::{
-    BYTECODE_SIZES_SYMBOL, BYTECODE_TYPE_SYMBOL, CODE_TYPE_SYMBOL, FUNCTION_TYPE_SYMBOL,
-    MAJOR_SYMBOL, MINOR_SYMBOL, POINTER_SIZE_SYMBOL, SCOPE_TYPE_SYMBOL, SCRIPT_TYPE_SYMBOL,
+    BUILTINS_SIZE_SYMBOL, BUILTINS_SYMBOLS, BYTECODE_SIZES_SYMBOL, BYTECODE_TYPE_SYMBOL,
+    CODE_TYPE_SYMBOL, FUNCTION_TYPE_SYMBOL, MAJOR_SYMBOL, MINOR_SYMBOL, POINTER_SIZE_SYMBOL,
+    SCOPE_TYPE_SYMBOL, SCRIPT_TYPE_SYMBOL,
     symbolize::{Build, Types, V8Symbolizer},
     versions,
 };
 use crate::{
     memory::Memory,
-    runtime::{Attachment, Claim, Library, Refusal},
+    runtime::{Attachment, Claim, Library, Refusal, Symbol},
     step::{Unwinder, V8},
 };
 
@@ -30,6 +33,14 @@ pub(super) fn attach(_: &dyn Memory, library: &Library) -> Result<Attachment, Re
         symbolizer: Box::new(V8Symbolizer::new(build, library.open_file.clone())),
         keeps_frame_pointers: true,
     })
+}
+
+/// V8 maps them again next to each heap's code. Where it cannot find its file, it copies them.
+pub(super) fn builtins(symbols: &[Symbol]) -> Option<Range<u64>> {
+    let find = |name| symbols.iter().find(|symbol| symbol.name == name);
+    let start = BUILTINS_SYMBOLS.into_iter().find_map(find)?.address;
+    let size = u32::from_le_bytes(*find(BUILTINS_SIZE_SYMBOL)?.contents.first_chunk()?);
+    Some(start..start.checked_add(size.into())?)
 }
 
 fn build(library: &Library) -> Result<Build, String> {

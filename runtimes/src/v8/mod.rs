@@ -28,7 +28,14 @@ const CODE_TYPE_SYMBOL: &str = "v8dbg_type_Code__CODE_TYPE";
 const FUNCTION_TYPE_SYMBOL: &str = "v8dbg_type_SharedFunctionInfo__SHARED_FUNCTION_INFO_TYPE";
 const SCOPE_TYPE_SYMBOL: &str = "v8dbg_type_ScopeInfo__SCOPE_INFO_TYPE";
 const SCRIPT_TYPE_SYMBOL: &str = "v8dbg_type_Script__SCRIPT_TYPE";
-pub(crate) const SYMBOLS: [&str; 9] = [
+/// Up to Node.js 18 the second is a pointer to the first.
+const BUILTINS_SYMBOLS: [&str; 2] =
+    ["v8_Default_embedded_blob_code_data_", "v8_Default_embedded_blob_code_"];
+const BUILTINS_SIZE_SYMBOL: &str = "v8_Default_embedded_blob_code_size_";
+pub(crate) const SYMBOLS: [&str; 12] = [
+    BUILTINS_SYMBOLS[0],
+    BUILTINS_SYMBOLS[1],
+    BUILTINS_SIZE_SYMBOL,
     MAJOR_SYMBOL,
     MINOR_SYMBOL,
     BYTECODE_SIZES_SYMBOL,
@@ -48,5 +55,6 @@ pub(crate) const RUNTIME: crate::Runtime = crate::Runtime {
     is_usual_file: |name| matches!(name, b"node" | b"nodejs") || name.starts_with(b"libnode.so"),
     keeps_frame_pointers: true,
     has_heap_per_thread: true,
+    copied_code: attach::builtins,
     attach: attach::attach,
 };

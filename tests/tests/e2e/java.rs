@@ -1,9 +1,11 @@
 //! Real JVMs, started with no flag for profd.
 
-use std::{fs, process::Command};
+use std::process::Command;
 
-use profd_profile::{Profile, Sample};
-use profd_tests::{Daemon, Running, World, count, has_frame, if_installed, project_path, stacks};
+use profd_profile::{Frame, Profile, Sample};
+use profd_tests::{Daemon, Running, World, count, has_frame, if_installed, project_path};
+
+use crate::managed::{self, assert_none, assert_share, has_function as has, is_whole_and_named};
 
 pub(crate) const LEAF: &str = "Known.outer:outer;Known.middle:middle;Known.spin:spin;";
 
@@ -74,73 +76,21 @@ impl Setting {
     }
 }
 
-/// The workload's methods and the C between them, from the root. A line reads as its comment.
-fn mixed(sample: &Sample, source: &[&str]) -> String {
-    let text = |frame: profd_profile::Frame| {
-        let line = source
-            .get((frame.line as usize).wrapping_sub(1))
-            .filter(|_| frame.file == "Known.java");
-        match line.and_then(|line| line.rsplit_once("// ")) {
-            Some((_, comment)) => format!("{}:{comment};", frame.function),
-            None => format!("{};", frame.function),
-        }
-    };
-    let is_own = |name: &str| {
-        name.starts_with("Known") || ["Java_Known_detour", "call_back"].contains(&name)
-    };
-    sample.frames().filter(|frame| is_own(frame.function)).map(text).collect()
-}
-
-fn is_whole_and_named(sample: &Sample) -> bool {
-    !sample.is_truncated() && !has_frame(sample, "[jit]")
-}
-
-/// At least `percent` of the samples are `right`, but for the thread's start and end.
-#[track_caller]
-fn assert_share(profile: &Profile, percent: u64, right: impl Fn(&Sample) -> bool) {
-    let (all, wrong) = (profile.total_count(), count(profile, |sample| !right(sample)));
-    println!("{wrong} of {all} are wrong");
-    assert!(all >= 40, "only {all} samples");
-    assert!(
-        wrong <= 4 + all * (100 - percent) / 100,
-        "{wrong} of {all}:\n{}",
-        stacks(profile, |it| !right(it))
-    );
-}
-
-#[track_caller]
-fn assert_none(profile: &Profile, wrong: impl Fn(&Sample) -> bool) {
-    assert_eq!(count(profile, &wrong), 0, "{}", stacks(profile, &wrong));
+/// The workload's methods, and the C between them.
+fn is_own(frame: &Frame) -> bool {
+    frame.function.starts_with("Known")
+        || ["Java_Known_detour", "call_back"].contains(&frame.function)
 }
 
 #[track_caller]
 pub(crate) fn assert_stack(profile: &Profile, expected: &str) {
-    let source = fs::read_to_string(project_path("tests/workloads/java/Known.java")).unwrap();
-    let source: Vec<_> = source.lines().collect();
-    // The JVM's own work on the way there, such as linking a lambda, has other stacks.
-    let leaf = expected.rsplit(';').nth(1).and_then(|it| it.split(':').next()).unwrap();
-    let is_there = |sample: &Sample| sample.frames().any(|frame| frame.function == leaf);
-    assert!(count(profile, is_there) >= 40, "{}", stacks(profile, |_| true));
-    assert_share(profile, 99, |it| {
-        is_whole_and_named(it) && (!is_there(it) || mixed(it, &source) == expected)
-    });
+    managed::assert_stack(profile, "tests/workloads/java/Known.java", is_own, expected);
 }
 
-/// Each of these methods has one caller.
 #[track_caller]
 pub(crate) fn assert_calls(profile: &Profile, percent: u64) {
     assert_share(profile, percent, is_whole_and_named);
-    let order = ["run", "call", "sum", "area", "leaf"];
-    assert_none(profile, |sample| {
-        let own = sample.frames().filter(|it| it.function.starts_with("Known"));
-        let places = own.filter_map(|it| {
-            order.iter().position(|name| it.function.ends_with(&format!(".{name}")))
-        });
-        let places: Vec<_> = places.collect();
-        let skips = places.windows(2).any(|pair| pair[0] + 1 != pair[1])
-            || !sample.is_truncated() && places.first() > Some(&0);
-        skips && !has_frame(sample, "[jit]")
-    });
+    managed::assert_callers(profile, is_own, &["run", "call", "sum", "area", "leaf"]);
 }
 
 fn assert_version(version: Option<&str>, collectors: &[&str]) -> Option<()> {
@@ -216,7 +166,6 @@ fn a_virtual_thread_has_its_mounted_frames() {
         let pid = java.inner_pid();
         java.finish().ok();
         let profile = daemon.profile(&["--pid", &pid, "--where", "thread=~ForkJoin.*"]);
-        let has = |it: &Sample, function| it.frames().any(|frame| frame.function == function);
         assert!(count(&profile, |it| has(it, "Known.spin")) >= 40);
         assert_share(&profile, 99, |it| {
             !has(it, "Known.spin") || has(it, root) && has(it, "Known.outer")
@@ -256,8 +205,14 @@ fn the_daemon_finds_the_same_frames_on_copies_of_the_stack() {
     let Some(setting) = Setting::new(None) else { return };
     let daemon = setting.world.daemon(&["--copy-stacks", "--frequency", "499"]);
     let native = "Known.run:native;Known.detour;Java_Known_detour;call_back;";
-    assert_stack(&setting.sample(&daemon, "Known native 1000"), &format!("{native}{LEAF}"));
-    assert_calls(&setting.sample(&daemon, "-XX:-Inline Known calls 1000"), 98);
+    // A copy is walked over the live process, and a busy daemon lags behind the last samples.
+    let sample = |arguments| {
+        let java = setting.start("jdk", &format!("{arguments} 1000 wait"));
+        java.wait_for("spent");
+        daemon.profile(&["--pid", &java.inner_pid(), "--where", "thread=hot"])
+    };
+    assert_stack(&sample("Known native"), &format!("{native}{LEAF}"));
+    assert_calls(&sample("-XX:-Inline Known calls"), 98);
 }
 
 #[test]

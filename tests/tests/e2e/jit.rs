@@ -16,10 +16,11 @@ const IN_OWN_TMP: [&str; 6] =
 /// Another user's container: its first process has a `/tmp` that ends with it.
 const CONTAINED: &str = "unshare --pid --fork --kill-child --mount-proc sh -c 'cd /mnt && \
     mount -t tmpfs tmp /tmp && exec setpriv --reuid 1234 --regid 1234 --clear-groups \"$@\"' sh";
-/// Every function is compiled as early on a busy machine as on a quiet one.
-const NODE: &str = "node --no-concurrent-recompilation";
-/// The binaries that hold it.
-const NODE_FILES: &str = r"$(command -v node) $(ldd $(command -v node) | grep -o '/\S*libnode\S*')";
+/// A copy whose V8 profd does not know. It compiles as early on a busy machine as on a quiet one.
+const NODE: &str = "env LD_LIBRARY_PATH=. ./node --no-concurrent-recompilation";
+const COPY_NODE: &str = r"for it in $(command -v node) $(ldd $(command -v node) | grep -o '/\S*libnode\S*'); do
+    sed s/v8dbg_TaggedSize/v8dbg_SomeOtherx/ $it >tmp/${it##*/}; chmod +x tmp/${it##*/}
+done";
 
 fn world(tools: &[&str]) -> Option<World> {
     let world = World::new(tools)?;
@@ -33,7 +34,10 @@ fn world(tools: &[&str]) -> Option<World> {
     // Unoptimized and on a busy machine, compiling these takes longer than samples wait.
     if tools.contains(&"node") {
         let profctl = built("profctl");
-        world.script(&format!("'{}' cache warm --cache-dir cache {NODE_FILES}", profctl.display()));
+        world.script(&format!(
+            "{COPY_NODE}; '{}' cache warm --cache-dir cache tmp/*node*",
+            profctl.display()
+        ));
     }
     Some(world)
 }
@@ -171,7 +175,7 @@ fn assert_node(profile: &Profile) {
 }
 
 #[test]
-fn node_is_named_by_either_flag() {
+fn an_unknown_node_is_named_by_either_flag() {
     let Some(world) = world(&["node", "setpriv"]) else { return };
     assert_node(&record(&world, &format!("{NODE} --perf-prof hot.js 3000")));
     let daemon = world.daemon(&[]);
@@ -185,12 +189,15 @@ fn node_is_named_by_either_flag() {
     let stale = "echo 0 ffffffffffff stale >perf-$$.map; touch -d '1 minute ago' perf-$$.map";
     assert_node(&sample(&world, &daemon, &format!("{stale}; exec {NODE} --perf-prof hot.js 3000")));
 
-    let plain = start(&world, "exec node hot.js 300 wait");
+    let plain = start(&world, &format!("exec {NODE} hot.js 300 wait"));
     plain.wait_for("spent");
     let profile = daemon.profile(&["--pid", &plain.inner_pid()]);
     assert_share(&profile, 95, is_hot_in_node, |it| matches(it, "_start;*;[jit]"));
     let advice = [&format!("(pid {})", plain.inner_pid()), "--perf-basic-prof"];
     assert_advice(&world, &advice);
+    let warnings =
+        world.profctl(&["query", "--since", "1h", "--pid", &plain.inner_pid()]).ok().stderr;
+    assert!(warnings.contains("has no v8dbg_TaggedSize"), "{warnings}");
     daemon.stop().ok();
     assert_advice(&world, &advice);
 }

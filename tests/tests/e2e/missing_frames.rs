@@ -1,8 +1,8 @@
 //! What `record` and `query` say when a runtime's frames are missing.
 
-use std::{fs, process::Command};
+use std::process::Command;
 
-use profd_tests::{Daemon, Finished, World, built, eventually, project_path, run};
+use profd_tests::{Daemon, Finished, World, built, eventually, run};
 
 use crate::python::Setting;
 
@@ -93,36 +93,4 @@ fn many_hosts_give_one_note_that_names_those_affected() {
         assert_notes(&notes, &[&["CPython before 3.9", &targets[0], &targets[1]]]);
         assert!(!notes[0].contains(&targets[2]), "{notes:?}");
     }
-}
-
-/// Worlds have the same pids, so a runtime gets a `/tmp` of its own for its perf map.
-fn in_own_tmp(command: &str) -> Command {
-    let script = format!("mount --bind tmp /tmp && cd /tmp && {command}");
-    let mut unshare = Command::new("unshare");
-    unshare.args(["--mount", "bash", "-ec", &script]);
-    unshare
-}
-
-/// `binaries` is a shell's expression.
-fn world_for(tools: &[&str], source: &str, binaries: &str) -> Option<World> {
-    let world = World::new(tools)?;
-    fs::create_dir(world.path("tmp")).unwrap();
-    let sources = project_path("tests/workloads/jit");
-    fs::copy(sources.join(source), world.path("tmp").join(source)).unwrap();
-    let profctl = built("profctl");
-    world.script(&format!("'{}' cache warm --cache-dir cache {binaries}", profctl.display()));
-    Some(world)
-}
-
-#[test]
-fn node_is_told_of_its_flag_only_if_it_lacks_it() {
-    let binaries = r"$(command -v node) $(ldd $(command -v node) | grep -o '/\S*libnode\S*')";
-    let Some(world) = world_for(&["node"], "hot.js", binaries) else { return };
-    let record = |flag: &str| {
-        let node = in_own_tmp(&format!("node {flag} hot.js 500"));
-        let mut profctl = world.profctl_command(&["record", "--"]);
-        notes(world.spawn(profctl.arg(node.get_program()).args(node.get_args())).finish())
-    };
-    assert_notes(&record(""), &[&["Node.js in /", "--perf-basic-prof"]]);
-    assert_notes(&record("--perf-basic-prof"), &[]);
 }

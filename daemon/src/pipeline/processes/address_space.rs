@@ -10,6 +10,7 @@ use std::{
 
 use profd_symbols::{CodeSegment, ModuleInfo};
 use profd_unwind::{FileOffset, LinkAddress, RuntimeAddress};
+use rustix::param::page_size;
 
 use crate::{
     clock::Timestamp,
@@ -28,6 +29,9 @@ const WITHHOLD: Duration = Duration::from_secs(1);
 
 /// V8 leaves a gap of less than this between its pages of code.
 const GUARD_BYTES: u64 = 32 << 10;
+
+/// V8 puts a copy of its builtins at a multiple of this, and other code a few pages past one.
+const COPY_ALIGNMENT: u64 = 256 << 10;
 
 /// What one `mmap` call mapped. Forked processes share it.
 pub(in crate::pipeline) struct Mapping {
@@ -56,7 +60,7 @@ pub(in crate::pipeline) struct AddressSpace(Rc<Vec<Region>>);
 /// Whether the sampler's copy of the mappings has become wrong.
 #[must_use]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum SamplerCopy {
+pub(in crate::pipeline) enum SamplerCopy {
     Valid,
     Outdated,
 }
@@ -128,6 +132,37 @@ impl AddressSpace {
             outdated |= make_room(regions, now) == SamplerCopy::Outdated;
         }
         if outdated { SamplerCopy::Outdated } else { SamplerCopy::Valid }
+    }
+
+    /// Takes each anonymous region that has just the pages for a copy of `original` to be that code.
+    pub(in crate::pipeline) fn adopt_copies(
+        &mut self,
+        original: Range<RuntimeAddress>,
+        now: Timestamp,
+    ) -> SamplerCopy {
+        let Some(Region { mapping, .. }) = self.find(original.start).cloned() else {
+            return SamplerCopy::Valid;
+        };
+        let size = (original.end.0 - original.start.0).next_multiple_of(page_size() as u64);
+        let is_copy = |Region { range, mapping }: &&Region| {
+            mapping.file.is_none()
+                && range.end.0 - range.start.0 == size
+                && range.start.0.is_multiple_of(COPY_ALIGNMENT)
+        };
+        let as_file = |Region { range, .. }: &Region| {
+            let file = mapping.file.as_ref()?;
+            let origin = Origin::Offset(file_offset(file, original.start)?);
+            let file = Some(FileMapping { range: range.clone(), origin, ..file.clone() });
+            Some(CodeMapping { range: range.clone(), file })
+        };
+        let copies: Vec<_> = self.0.iter().filter(is_copy).filter_map(as_file).collect();
+        let starts: Vec<_> = copies.iter().map(|copy| copy.range.start).collect();
+        let sampler_copy = self.merge(copies, now);
+        // The file cannot be reached through an anonymous mapping.
+        for copy in starts.into_iter().filter_map(|start| self.find(start)) {
+            copy.mapping.code.borrow_mut().clone_from(&mapping.code.borrow());
+        }
+        sampler_copy
     }
 
     /// Adds whatever it lacks of the mappings that a process has now.

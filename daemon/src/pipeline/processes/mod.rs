@@ -138,6 +138,10 @@ impl ProcessTable {
         self.lose_events(self.clock.now());
     }
 
+    pub(super) fn get_mut(&mut self, pid: Pid) -> Option<&mut Process> {
+        self.table.get_mut(&pid)
+    }
+
     pub(super) fn mark_incomplete(&mut self, pid: Pid, now: Timestamp) {
         if let Some(process) = self.table.get_mut(&pid) {
             process.mark_incomplete(now);

@@ -36,7 +36,7 @@ use crate::{
     inference::Inferrer,
     problems::Problems,
     runtimes::{FramePointers, RuntimeStatus},
-    sampler::{Cause, CodeMapping, CodeMetadata, Pid, Sampler, System},
+    sampler::{Cause, CodeMapping, CodeMetadata, Pid, Sampler, System, WalkEnd},
     tally::{Frame, Marker},
 };
 
@@ -126,7 +126,7 @@ impl StackResolver {
     pub(super) fn begin(
         &mut self,
         sampler: &mut dyn Sampler,
-        process: &Process,
+        process: &mut Process,
         sample: Attributed,
         now: Timestamp,
     ) -> PendingSample {
@@ -136,6 +136,9 @@ impl StackResolver {
             Some(_) if !has_mappings => UserPart::Unmapped,
             Some(stack) => {
                 let managed = self.runtimes.managed(&task.image);
+                if managed.is_some() && matches!(stack.end, WalkEnd::Missed(_)) {
+                    self.runtimes.adopt_copies(sampler, process, now);
+                }
                 let mut walk = Walk::new(
                     stack,
                     process.space.clone(),
@@ -250,9 +253,15 @@ impl StackResolver {
     }
 
     /// Gives the sampler what it needs to walk a process's stacks by itself.
-    pub(super) fn upload(&mut self, sampler: &mut dyn Sampler, process: &Process, now: Timestamp) {
+    pub(super) fn upload(
+        &mut self,
+        sampler: &mut dyn Sampler,
+        process: &mut Process,
+        now: Timestamp,
+    ) {
         // First, since a runtime that is found here changes how generated code is left.
         self.runtimes.attach(sampler, process);
+        self.runtimes.adopt_copies(sampler, process, now);
         let frame_pointers = FramePointers::of(&self.runtimes.all, &process.image);
         let managed = self.runtimes.managed(&process.image);
         // The sampler would pass over the runtime's frames, and no miss would bring it their unwinder.
@@ -272,11 +281,13 @@ impl StackResolver {
     pub(super) fn upload_after_misses(
         &mut self,
         sampler: &mut dyn Sampler,
-        processes: &ProcessTable,
+        processes: &mut ProcessTable,
         now: Timestamp,
     ) {
-        for process in std::mem::take(&mut self.missed).iter().filter_map(|&it| processes.get(it)) {
-            self.upload(sampler, process, now);
+        for pid in std::mem::take(&mut self.missed) {
+            if let Some(process) = processes.get_mut(pid) {
+                self.upload(sampler, process, now);
+            }
         }
     }
 

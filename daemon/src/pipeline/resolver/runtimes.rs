@@ -2,6 +2,8 @@
 
 use std::{rc::Rc, sync::Arc};
 
+use profd_unwind::RuntimeAddress;
+
 use super::frames::Context;
 use crate::{
     binaries::{LateSymbols, Priority},
@@ -9,7 +11,10 @@ use crate::{
     labels::Image,
     pipeline::{
         files::{CodeFile, UnwindInfo},
-        processes::{Process, address_space},
+        processes::{
+            Process,
+            address_space::{self, SamplerCopy},
+        },
     },
     problems::Problems,
     runtimes::{self, Interest, Loaded, ManagedProcess, Runtime},
@@ -38,6 +43,20 @@ impl Runtimes {
 
     pub(super) fn managed(&self, image: &Arc<Image>) -> Option<Rc<ManagedProcess>> {
         self.all.iter().find_map(|runtime| runtime.managed(image))
+    }
+
+    pub(super) fn adopt_copies(
+        &self,
+        sampler: &mut dyn Sampler,
+        process: &mut Process,
+        now: Timestamp,
+    ) {
+        if let Some(code) = self.managed(&process.image).and_then(|it| it.copied_code())
+            && process.space.adopt_copies(RuntimeAddress(code.start)..RuntimeAddress(code.end), now)
+                == SamplerCopy::Outdated
+        {
+            sampler.unload_mappings(process.image.pid);
+        }
     }
 
     /// `new` is in the process's address space already.

@@ -72,6 +72,7 @@ pub(crate) struct ManagedProcess {
     locations: RefCell<Locations>,
     /// The calls in binaries at which its interpreter has been met.
     interpreter_calls: RefCell<Vec<u64>>,
+    copied_code: RefCell<Option<Range<u64>>>,
 }
 
 impl ManagedProcess {
@@ -84,7 +85,7 @@ impl ManagedProcess {
     ) -> Self {
         let phase = RefCell::new(Phase::expected());
         let locations = RefCell::new(Locations::new(runtime.kind));
-        let (attempts, interpreter_calls) = Default::default();
+        let (attempts, interpreter_calls, copied_code) = Default::default();
         Self {
             runtime,
             pid,
@@ -95,6 +96,7 @@ impl ManagedProcess {
             attempts,
             locations,
             interpreter_calls,
+            copied_code,
         }
     }
 
@@ -129,7 +131,13 @@ impl ManagedProcess {
         }
     }
 
+    /// The addresses of the code in its binary that it may have copied.
+    pub(crate) fn copied_code(&self) -> Option<Range<u64>> {
+        self.copied_code.borrow().clone()
+    }
+
     pub(super) fn attach(&self, library: Library) {
+        self.copied_code.replace((self.runtime.copied_code)(&library.symbols));
         let (&Self { runtime, pid, open_memory, .. }, copy) = (self, library.clone());
         let attach =
             move |(): &mut ()| Session::attach(runtime, open_memory(pid), &copy).map(Arc::new);

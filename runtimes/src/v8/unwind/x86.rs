@@ -2,7 +2,7 @@
 
 use profd_unwind::Register;
 
-use super::{Code, Frame};
+use super::{BYTECODE_SLOT, Code, Frame};
 use crate::step::SampledMemory;
 
 /// r12 and r9.
@@ -16,8 +16,9 @@ const ENTER: u64 = 0xe589_4855;
 const ENTER_FUNCTION: u64 = 0x5756 << 32 | ENTER;
 /// `mov rsp, rbp; pop rbp`.
 const LEAVE: u64 = 0x5de5_8b48;
-/// Baseline code loads two registers, and calls the builtin that builds its frame.
+/// Baseline code loads its frame size and its bytecode, and calls the builtin that builds its frame.
 const BASELINE_PROLOGUE_BYTES: u64 = 20;
+const NEW_BASELINE_FRAME_BYTES: u64 = 48;
 /// Up to Node.js 22, optimized code first tests whether it has been deoptimized.
 const DEOPTIMIZATION_TEST_BYTES: u64 = 15;
 
@@ -52,12 +53,19 @@ impl<Memory: SampledMemory> Frame<'_, Memory> {
         let in_test =
             offset < DEOPTIMIZATION_TEST_BYTES && start & 0xffff_00ff_ffff == 0x43f6_0059_8b48;
         if !self.is_leaf() {
-            if in_baseline_prologue {
+            if in_baseline_prologue && !self.has_new_baseline_frame() {
                 self.return_from_stack(0);
             }
         } else if !self.amend_prologue(in_baseline_prologue || in_test) {
             self.amend_epilogue();
         }
+    }
+
+    /// Of a call from the prologue. The builtin calls on both before and after it builds the frame.
+    #[inline]
+    fn has_new_baseline_frame(&mut self) -> bool {
+        let size = self.state.shape.slots.wrapping_sub(self.cursor.stack_pointer());
+        size <= NEW_BASELINE_FRAME_BYTES && self.slot(BYTECODE_SLOT) == self.state.code.back(12)
     }
 
     /// Says whether the leaf is in one.
