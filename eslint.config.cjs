@@ -5,4 +5,8 @@ module.exports = [
   { ignores: ["target"] },
   js.configs.recommended,
   { languageOptions: { sourceType: "commonjs", globals: globals.node } },
+  {
+    files: ["profile/**", "profctl/**"],
+    languageOptions: { sourceType: "script", globals: { ...globals.browser, CHARACTER_WIDTH: "readonly" } },
+  },
 ];

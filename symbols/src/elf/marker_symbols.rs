@@ -16,14 +16,16 @@ impl Elf<'_> {
             else {
                 continue;
             };
-            if !symbol.is_definition() || found.iter().any(|known| known.name == name) {
+            if symbol.section_index().is_none() || found.iter().any(|known| known.name == name) {
                 continue;
             }
             let own = symbol.address()..symbol.address().saturating_add(symbol.size());
             let (parts, contents) = if symbol.kind() == SymbolKind::Text {
                 (self.parts_split_off(&own), &[][..])
             } else {
-                let length = symbol.size().min(MarkerSymbol::MOST_CONTENTS as u64);
+                // A label in assembly has no size.
+                let length = if own.is_empty() { 4 } else { symbol.size() };
+                let length = length.min(MarkerSymbol::MOST_CONTENTS as u64);
                 (Vec::new(), self.bytes_at(&(own.start..own.start.saturating_add(length))))
             };
             found.push(MarkerSymbol {

@@ -8,7 +8,7 @@ use profd_tests::{
 };
 
 use crate::{
-    java,
+    java, node,
     off_cpu::{assert_no_tracing, assert_rested},
     python,
 };
@@ -189,6 +189,47 @@ fn java() {
     java::assert_stack(&profile("plain"), &format!("Known.run:plain;{}", java::LEAF));
     java::assert_calls(&profile("interpreted"), 97);
     java::assert_calls(&profile("compiled"), 97);
+}
+
+/// Debian's, which is stripped.
+const INSTALL_NODE: &str = r"
+tools=$PROFD_TOOLS/arm64
+mkdir -p root/usr/share
+cp -r $tools/node/usr/share/nodejs root/usr/share
+cp $tools/node/usr/bin/node root/bin
+cp -a $tools/node/usr/lib/*/lib*.so.* root/lib
+cp -L $tools/lib/*/libz.so.1 /usr/aarch64-linux-gnu/lib/libstdc++.so.6 root/lib
+";
+
+const NODE_SCRIPT: &str = r"
+profctl cache warm --cache-dir /cache /lib/libnode.so.* /bin/node /lib/libc.so.6
+profd --frequency 97 --sample-buffer-kib 65536 --cache-dir /cache --state-dir /tmp/state 2>log &
+until grep listening log; do cat log; kill -0 $!; sleep 1; done
+run() {
+    node $2 &
+    wait $!
+    profctl query --since 1h --timeout 5m --pid $! -o $1.pb.gz
+}
+run warm '/known.js plain 3000'
+run plain '/known.js plain 8000'
+run interpreted '--jitless /known.js calls 8000'
+run baseline '--always-sparkplug --no-opt /known.js calls 8000'
+run optimized '--no-turbo-inlining /known.js calls 10000'
+";
+
+#[test]
+#[ignore = "too slow to emulate unoptimized: `make guests` runs it"]
+fn node() {
+    let Some(world) = World::new(&[]) else { return };
+    let Some(guest) = Guest::arm64(&world, "6.12") else { return };
+    let workload = project_path("tests/workloads/node/known.js");
+    world.script(&format!("{INSTALL_NODE}cp '{}' root", workload.display()));
+    let results = guest.with_options("-m 2048", "").run(NODE_SCRIPT);
+    let profile = |name| read_profile(results.join(format!("{name}.pb.gz")));
+    node::assert_stack(&profile("plain"), node::LEAF);
+    for name in ["interpreted", "baseline", "optimized"] {
+        node::assert_calls(&profile(name), 97);
+    }
 }
 
 #[test]

@@ -19,7 +19,7 @@ const CONTAINED: &str = "unshare --pid --fork --kill-child --mount-proc sh -c 'c
 /// A copy whose V8 profd does not know. It compiles as early on a busy machine as on a quiet one.
 const NODE: &str = "env LD_LIBRARY_PATH=. ./node --no-concurrent-recompilation";
 const COPY_NODE: &str = r"for it in $(command -v node) $(ldd $(command -v node) | grep -o '/\S*libnode\S*'); do
-    sed s/v8dbg_TaggedSize/v8dbg_SomeOtherx/ $it >tmp/${it##*/}; chmod +x tmp/${it##*/}
+    sed s/v8dbg_TaggedSize/v8dbg_SomeOtherx/g $it >tmp/${it##*/}; chmod +x tmp/${it##*/}
 done";
 
 fn world(tools: &[&str]) -> Option<World> {

@@ -93,11 +93,14 @@ pub(crate) fn assert_calls(profile: &Profile, percent: u64) {
 fn assert_version(version: Option<&str>) -> Option<()> {
     let setting = Setting::new(version)?;
     let daemon = setting.world.daemon(&[]);
+    let is_18 = setting.start("node -v").finish().ok().stdout.starts_with("v18");
+    let baseline =
+        format!("--always-sparkplug --no-opt {}", if is_18 { "" } else { "--no-maglev" });
     let deep = format!("deep:deep;{}recurse:bottom;{LEAF}", "recurse:recurse;".repeat(599));
     for (arguments, expected) in [
         ("known.js plain", LEAF),
         ("--jitless known.js plain", LEAF),
-        ("--always-sparkplug --no-opt --no-maglev known.js plain", LEAF),
+        (&format!("{baseline} known.js plain"), LEAF),
         ("known.js deep", &deep),
         ("known.js addon", &format!("addon:addon;call_back;{LEAF}")),
         ("known.js worker", LEAF),
@@ -106,7 +109,7 @@ fn assert_version(version: Option<&str>) -> Option<()> {
     ] {
         assert_stack(&setting.sample(&daemon, &format!("{arguments} 500")), expected);
     }
-    for flags in ["--jitless", "--always-sparkplug --no-opt --no-maglev", "--no-turbo-inlining"] {
+    for flags in ["--jitless", &baseline, "--no-turbo-inlining"] {
         assert_calls(&setting.sample(&daemon, &format!("{flags} known.js calls 600")), 98);
     }
 
@@ -158,7 +161,19 @@ fn one_that_ran_before_the_daemon_in_a_container_has_its_waits_named() {
     );
     node.wait_for("started");
     let _daemon = setting.world.daemon(&[]);
-    setting.world.profctl(&["record", "--off-cpu", "-d", "1500ms", "-o", "out.pb.gz"]).ok();
+    setting
+        .world
+        .profctl(&[
+            "record",
+            "--off-cpu",
+            "-d",
+            "1500ms",
+            "--where",
+            "exe=~.*/node",
+            "-o",
+            "out.pb.gz",
+        ])
+        .ok();
     assert_stack(&read_profile(setting.world.path("out.pb.gz")), "nap:nap;");
 }
 

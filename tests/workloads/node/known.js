@@ -114,7 +114,7 @@ const shapes = {
   },
   nap() {
     console.log("started");
-    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, Number(milliseconds)); // nap
+    while (Date.now() < end) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 5); // nap
   },
 };
 

@@ -228,3 +228,34 @@ fn add_segment(segment: &str, numbers: &mut [u32; 5]) -> Option<usize> {
     }
     Some(count)
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::{super::script::line_starts, *};
+
+    fn parse(mappings: &str) -> Option<SourceMap> {
+        let text: Vec<_> = "function a(){b()}\nb()".encode_utf16().collect();
+        let json = format!(
+            r#"{{"version":3,"sourceRoot":"../src","sources":["./cart.ts",null],"names":["total"],"mappings":"{mappings}"}}"#
+        );
+        SourceMap::parse(json.as_bytes(), Path::new("/app/dist"), &text, &line_starts(&text)?)
+    }
+
+    #[test]
+    fn offsets_lead_to_lines_and_identifiers_to_names() {
+        let map = parse("AAIA,SAASA,IACP,G;AAgBF").unwrap();
+        let lines = [0, 10, 13, 16, 18].map(|offset| map.place(offset).map(|it| it.1));
+        assert_eq!(lines, [Some(5), Some(5), Some(6), None, Some(22)]);
+        assert_eq!(map.place_of_function(10), Some(("/app/src/cart.ts", 5)));
+        assert_eq!([map.original_name("a", 10), map.original_name("b", 10)], [Some("total"), None]);
+    }
+
+    proptest! {
+        #[test]
+        fn any_mappings_give_sorted_places_or_none(mappings in "[A-Fgh/,;!]{0,40}") {
+            prop_assert!(parse(&mappings).is_none_or(|map| map.places.is_sorted_by_key(|it| it.offset)));
+        }
+    }
+}

@@ -1,4 +1,4 @@
-//! What Java's frames cost beside native ones, and what a JVM loses while it is sampled.
+//! What the frames of Java and Node.js cost beside native ones, and what they lose while sampled.
 
 use std::{process::Command, thread::sleep, time::Duration};
 
@@ -7,7 +7,13 @@ use profd_tests::{Load, Running, Spread, World, cpus, is_chosen, project_path};
 
 const ROUNDS: usize = 5;
 const ROUND: Duration = Duration::from_secs(5);
-const COMPILED: &str = "-XX:-Inline";
+/// Each with its command. The compiled ones come first.
+const WORKLOADS: [(&str, &str); 4] = [
+    ("Java", "java -XX:-Inline -cp . Chain"),
+    ("Node.js", "node --no-turbo-inlining chain.js"),
+    ("Java, interpreted", "java -Xint -cp . Chain"),
+    ("Node.js, interpreted", "node --jitless chain.js"),
+];
 
 fn main() {
     let _counting = enable_stats(Stats::RunTime).expect("eBPF statistics need root");
@@ -16,42 +22,43 @@ fn main() {
         costs();
     }
     if is_chosen("Throughput") {
-        throughput();
+        println!("\nThroughput at the default rate, in percent");
+        WORKLOADS.into_iter().take(2).for_each(throughput);
     }
 }
 
 fn costs() {
     println!("\nA sample of 35 frames at 97 Hz, in µs");
-    let rounds: Vec<_> =
-        (0..ROUNDS).map(|_| [None, Some(COMPILED), Some("-Xint")].map(cost)).collect();
-    for (column, name) in ["native", "compiled", "interpreted"].into_iter().enumerate() {
+    let commands = [None].into_iter().chain(WORKLOADS.map(|it| Some(it.1)));
+    let round = || commands.clone().map(cost).collect::<Vec<_>>();
+    let rounds: Vec<_> = (0..ROUNDS).map(|_| round()).collect();
+    for (column, name) in ["native"].into_iter().chain(WORKLOADS.map(|it| it.0)).enumerate() {
         let [ebpf, daemon] =
             [0, 1].map(|part| Spread::of(rounds.iter().map(|it| it[column][part])));
         let ratio = Spread::of(rounds.iter().map(|it| it[column][0] / it[0][0]));
-        println!("  {name:12}eBPF {ebpf:.1}, against native {ratio:.2}; daemon {daemon:.1}");
+        println!("  {name:22}eBPF {ebpf:.1}, against native {ratio:.2}; daemon {daemon:.1}");
     }
 }
 
 fn world() -> World {
-    let world = World::new(&["gcc", "java", "javac"]).expect("it needs root and a JDK");
+    let world =
+        World::new(&["gcc", "java", "javac", "node"]).expect("it needs root, a JDK and Node.js");
+    let workloads = project_path("tests/workloads").display().to_string();
     world.script(&format!(
-        "javac -d . '{}'",
-        project_path("tests/workloads/java/Chain.java").display()
+        "javac -d . '{workloads}'/java/Chain.java; cp '{workloads}'/node/chain.js ."
     ));
     world
 }
 
-fn start(world: &World, flag: &str, seconds: u32) -> Vec<Running> {
-    let start = |_| {
-        world.spawn(Command::new("java").args([flag, "-cp", ".", "Chain", &seconds.to_string()]))
-    };
-    (0..cpus()).map(start).collect()
+fn start(world: &World, command: &str, seconds: u32) -> Vec<Running> {
+    let script = format!("exec {command} {seconds}");
+    (0..cpus()).map(|_| world.spawn(Command::new("sh").args(["-c", &script]))).collect()
 }
 
-/// In eBPF and in the daemon. Without a JVM's flag, that of native code.
-fn cost(flag: Option<&str>) -> [f64; 2] {
+/// In eBPF and in the daemon. Without a command, that of native code.
+fn cost(command: Option<&str>) -> [f64; 2] {
     let world = world();
-    let _busy = flag.map_or_else(|| Load::Chain.start(&world), |flag| start(&world, flag, 600));
+    let _busy = command.map_or_else(|| Load::Chain.start(&world), |it| start(&world, it, 600));
     let daemon = world.daemon(&["--frequency", "97"]);
     sleep(ROUND / 2);
     daemon.profile(&[]);
@@ -60,10 +67,10 @@ fn cost(flag: Option<&str>) -> [f64; 2] {
 }
 
 /// Each run with the daemon lies between two without it, whose difference is the noise.
-fn throughput() {
+fn throughput((name, command): (&str, &str)) {
     let world = world();
     let calls = || -> f64 {
-        let outputs = start(&world, COMPILED, 2).into_iter().map(|java| java.finish().ok().stdout);
+        let outputs = start(&world, command, 2).into_iter().map(|it| it.finish().ok().stdout);
         outputs.map(|output| output.trim().parse::<f64>().unwrap()).sum()
     };
     let sampled = || {
@@ -80,5 +87,5 @@ fn throughput() {
     let noise = Spread::of(
         rounds.iter().map(|[before, _, after]| 200.0 * (before - after).abs() / (before + after)),
     );
-    println!("\nThroughput at the default rate, in percent\n  loss {loss:.1}, noise {noise:.1}");
+    println!("  {name:22}loss {loss:.1}, noise {noise:.1}");
 }
