@@ -8,6 +8,7 @@
 //! Both belong to a *fork group*: the processes that stem from one exec. Metadata is never shared
 //! beyond it.
 
+use profd_runtimes::interpreter::{Interpreter, UnwinderId};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::records::Incarnation;
@@ -23,34 +24,6 @@ pub const METADATA_AGE_BITS: u32 = 35;
 pub const INTERPRETER_STACK: u32 = 3;
 /// The first field of a [`MetadataHeader`].
 pub const METADATA: u32 = 4;
-
-/// Which part of the program reads an interpreter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
-#[repr(transparent)]
-pub struct UnwinderId(u32);
-
-impl UnwinderId {
-    /// See [`crate::cpython`].
-    pub const CPYTHON: Self = Self(1);
-}
-
-/// How to read one interpreter's frames.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Interpreter {
-    /// Which it is.
-    pub unwinder: UnwinderId,
-    padding: u32,
-    /// What the unwinder has to know.
-    pub settings: [u64; 8],
-}
-
-impl Interpreter {
-    /// One that `unwinder` reads with these settings.
-    pub const fn new(unwinder: UnwinderId, settings: [u64; 8]) -> Self {
-        Self { unwinder, padding: 0, settings }
-    }
-}
 
 /// A value of `INTERPRETERS`.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]

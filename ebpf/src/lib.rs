@@ -4,7 +4,6 @@
 
 #![no_std]
 
-pub mod cpython;
 pub mod filter;
 pub mod inferred;
 pub mod interpreter;

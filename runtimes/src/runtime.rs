@@ -24,10 +24,21 @@ pub struct Runtime {
     pub keeps_frame_pointers: bool,
     /// If so, an id means something only together with its thread.
     pub has_heap_per_thread: bool,
+    /// How it writes one, which names the frames that its symbolizer cannot.
+    pub perf_map: PerfMap,
     /// The part of its binary that it may run from a copy in anonymous memory.
     pub copied_code: fn(&[Symbol]) -> Option<Range<u64>>,
     /// Finds out how to read a process.
     pub attach: fn(&dyn Memory, &Library) -> Result<Attachment, Refusal>,
+}
+
+/// What a runtime's perf map is good for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PerfMap {
+    /// It gets a line as soon as code is generated, or found in the binary. Its jitdump lags behind.
+    Live,
+    /// It does not say what lay at an address before or after it was written, and so is not read.
+    Snapshot,
 }
 
 /// The binary that holds a runtime, in one process.
@@ -51,6 +62,8 @@ pub struct Symbol {
     pub name: String,
     /// In the process.
     pub address: u64,
+    /// 0 if the binary does not say.
+    pub size: u64,
     /// The start of a variable, as the file has it.
     pub contents: Vec<u8>,
 }

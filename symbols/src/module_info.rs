@@ -53,6 +53,11 @@ impl MarkerSymbol {
         LinkAddress(self.ranges[0].start)
     }
 
+    /// Without the parts that the compiler moved elsewhere.
+    pub fn size(&self) -> u64 {
+        self.ranges[0].end.saturating_sub(self.ranges[0].start)
+    }
+
     /// Whether `address` is in it, or in a part of a function that the compiler moved elsewhere.
     pub fn holds(&self, address: LinkAddress) -> bool {
         self.ranges.iter().any(|range| range.contains(&address.0))

@@ -1,14 +1,15 @@
 //! Language runtimes, whose frames native unwinding alone cannot name.
 //!
-//! Each is a module with a [`Runtime`], listed in [`all`]. The sampling thread owns and calls them,
+//! Each way of getting their frames is a [`Runtime`], listed in [`all`]. The sampling thread calls them,
 //! so none may wait.
 
-mod cpython;
+mod interpreters;
 mod jit;
 mod managed;
 
 use std::{rc::Rc, sync::Arc};
 
+use profd_runtimes::{LANGUAGES, Symbol};
 use profd_symbols::ModuleInfo;
 use profd_unwind::RuntimeAddress;
 
@@ -32,7 +33,9 @@ pub(crate) fn all(
     let managed = managed::Managed::new(system, on_progress);
     let jit = jit::Jit::new(problems);
     let late_symbols = jit.late_symbols();
-    (vec![Box::new(managed), Box::new(jit), Box::<cpython::CPython>::default()], late_symbols)
+    let mut all: Vec<Box<dyn Runtime>> = vec![Box::new(managed), Box::new(jit)];
+    all.extend(LANGUAGES.iter().map(|it| Box::new(interpreters::Interpreted::new(it)) as _));
+    (all, late_symbols)
 }
 
 pub(crate) trait Runtime {
@@ -138,6 +141,18 @@ pub(crate) struct Loaded<'a> {
     pub module: &'a ModuleInfo,
     /// What turns its link addresses into runtime addresses, wrapping.
     pub bias: u64,
+}
+
+impl Loaded<'_> {
+    fn symbols(&self) -> Vec<Symbol> {
+        let symbols = self.module.marker_symbols().iter().map(|symbol| Symbol {
+            name: symbol.name().into(),
+            address: symbol.address().0.wrapping_add(self.bias),
+            size: symbol.size(),
+            contents: symbol.contents().into(),
+        });
+        symbols.collect()
+    }
 }
 
 /// The user part of a sample. All of it is leaf first.

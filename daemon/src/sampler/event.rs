@@ -2,9 +2,10 @@
 
 use std::{borrow::Cow, ops::Range, path::PathBuf};
 
-use profd_ebpf::{interpreter::UnwinderId, rate_limit::Totals};
+use profd_ebpf::rate_limit::Totals;
 use profd_profile::SampleType;
 use profd_runtimes::FrameId;
+use profd_runtimes::interpreter::UnwinderId;
 use profd_symbols::Part;
 use profd_unwind::{Action, Cursor, FileOffset, Leaf, Register, Rule, RuntimeAddress, Saved, Stop};
 

@@ -18,8 +18,8 @@ mod wait;
 
 use std::{ops::Range, os::fd::BorrowedFd, path::PathBuf, sync::Arc, time::Duration};
 
-use profd_ebpf::interpreter::Interpreter;
 use profd_runtimes::Unwinder;
+use profd_runtimes::interpreter::Interpreter;
 use profd_symbols::ModuleInfo;
 use profd_unwind::{Inference, LinkAddress, RuntimeAddress};
 

@@ -9,9 +9,9 @@ use aya_ebpf::{
     maps::{Array, LpmTrie, lpm_trie::Key},
 };
 use profd_ebpf::filter::{KEY_BYTES, MAX_KEYS, NO_FILTER, Subject};
+use profd_runtimes::mix;
 
 use crate::{
-    hash::mix,
     maps::settings,
     task::{MAX_HIERARCHIES, Task, read},
 };

@@ -6,7 +6,6 @@
 
 mod census;
 mod filter;
-mod hash;
 mod idle;
 mod maps;
 mod ring;
@@ -14,6 +13,7 @@ mod scheduler;
 mod stack;
 mod task;
 mod thread;
+mod user;
 
 use aya_ebpf::{
     EbpfContext, helpers::generated as helpers, macros::perf_event, programs::PerfEventContext,

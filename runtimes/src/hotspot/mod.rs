@@ -31,6 +31,7 @@ pub(crate) const RUNTIME: crate::Runtime = crate::Runtime {
     is_usual_file: |name| name == b"libjvm.so",
     keeps_frame_pointers: false,
     has_heap_per_thread: false,
+    perf_map: crate::PerfMap::Snapshot,
     copied_code: |_| None,
     attach: attach::attach,
 };

@@ -10,7 +10,7 @@
 //!
 //! The upper half of an address is kept in the top 16 bits of `object`.
 
-use crate::step::FrameId;
+use crate::{hash::mix, step::FrameId};
 
 pub(super) const INTERPRETED: u64 = 1;
 pub(super) const COMPILED: u64 = 2;
@@ -42,11 +42,6 @@ pub(super) fn object(id: FrameId) -> u64 {
 #[cfg(feature = "std")]
 pub(super) fn address(id: FrameId) -> u64 {
     id.object >> 48 << 32 | u64::from(id.position)
-}
-
-#[inline]
-pub(super) fn mix(hash: u64, word: u64) -> u64 {
-    (hash.rotate_left(32) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 #[inline]

@@ -2,8 +2,7 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use super::id::mix;
-use crate::step::LAYOUT_WORDS;
+use crate::{hash::mix, step::LAYOUT_WORDS};
 
 pub(super) const SCRIPT_ID: u64 = 64;
 

@@ -55,6 +55,7 @@ pub(crate) const RUNTIME: crate::Runtime = crate::Runtime {
     is_usual_file: |name| matches!(name, b"node" | b"nodejs") || name.starts_with(b"libnode.so"),
     keeps_frame_pointers: true,
     has_heap_per_thread: true,
+    perf_map: crate::PerfMap::Live,
     copied_code: attach::builtins,
     attach: attach::attach,
 };

@@ -41,7 +41,9 @@ pub(super) fn upload_mappings(
     };
     let (claimed_regions, others): (Vec<_>, _) =
         process.space.regions().iter().partition(is_claimed);
-    claimed_regions.iter().for_each(|region| region.mapping.was_uploaded.set(true));
+    for region in claimed_regions {
+        region.mapping.was_uploaded.set(true);
+    }
     let mut regions: Vec<_> = (others.into_iter())
         .filter(|region| region.mapping.last_hit.get() > Timestamp::default())
         .filter(|region| region.mapping.withheld_until <= now)

@@ -19,10 +19,11 @@ mod table;
 mod trampolines;
 mod unnamed;
 
-use std::{sync::Arc, time::Duration};
+use std::{os::unix::ffi::OsStrExt, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use profd_profile::FrameKind;
+use profd_runtimes::PerfMap;
 
 use self::{
     follower::Follower,
@@ -51,38 +52,39 @@ const BUSY: Duration = Duration::from_secs(2);
 /// How often a process without samples is checked on.
 const IDLE_POLL_INTERVAL: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Kind {
-    Node,
-    Jvm,
-    #[default]
-    Other,
-}
+/// The managed runtime that a process has, by the names of its files.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Kind(Option<&'static profd_runtimes::Runtime>);
 
 impl Kind {
     fn of(file: &FileMapping) -> Option<Self> {
-        match file.name.path.file_name()?.to_str()? {
-            "node" | "nodejs" => Some(Self::Node),
-            "libjvm.so" => Some(Self::Jvm),
-            name => name.starts_with("libnode.so").then_some(Self::Node),
-        }
+        let name = file.name.path.file_name()?.as_bytes();
+        profd_runtimes::ALL.iter().find(|it| (it.is_usual_file)(name)).map(|it| Self(Some(it)))
+    }
+
+    fn is_known(self) -> bool {
+        self.0.is_some()
+    }
+
+    fn perf_map(self) -> Option<PerfMap> {
+        self.0.map(|runtime| runtime.perf_map)
+    }
+
+    fn has_live_map(self) -> bool {
+        self.perf_map() == Some(PerfMap::Live)
     }
 
     fn frame_kind(self) -> FrameKind {
-        match self {
-            Self::Node => FrameKind::V8,
-            Self::Jvm => FrameKind::Jvm,
-            Self::Other => FrameKind::Jit,
-        }
+        self.0.map_or(FrameKind::Jit, |runtime| runtime.kind)
     }
 
     fn frame_pointers(self) -> FramePointers {
-        match self {
-            Self::Node => FramePointers::Kept,
-            Self::Jvm => FramePointers::Omitted,
+        match self.0 {
+            Some(runtime) if runtime.keeps_frame_pointers => FramePointers::Kept,
+            Some(_) => FramePointers::Omitted,
             // Its ABI demands them, and its sampler follows nothing else.
-            Self::Other if cfg!(target_os = "macos") => FramePointers::Kept,
-            Self::Other => FramePointers::Unknown,
+            None if cfg!(target_os = "macos") => FramePointers::Kept,
+            None => FramePointers::Unknown,
         }
     }
 }
@@ -142,7 +144,7 @@ impl Jit {
             (Following::Inactive { retry_at, .. }, _) => *retry_at = now + IDLE_POLL_INTERVAL,
         }
         let Some(process_tmp) = system.process_tmp(image.pid) else {
-            let is_refused = process.kind != Kind::Other && system.life(image.pid) != Life::Ended;
+            let is_refused = process.kind.is_known() && system.life(image.pid) != Life::Ended;
             if is_refused && process.sampled.is_some() && cfg!(target_os = "linux") {
                 self.problems.report(
                     "generated code has no names: reaching a process's /tmp needs CAP_SYS_PTRACE",
@@ -232,14 +234,19 @@ impl Runtime for Jit {
     }
 
     fn frame_pointers(&self, image: &Arc<Image>) -> Option<FramePointers> {
-        Some(self.processes.get(image).map_or(Kind::Other, |process| process.kind).frame_pointers())
+        Some(
+            self.processes
+                .get(image)
+                .map_or(Kind::default(), |process| process.kind)
+                .frame_pointers(),
+        )
     }
 
     fn refine(&mut self, system: &dyn System, stack: &mut Stack) {
         if !stack.has_generated_code {
             let process = self.processes.get_mut(stack.image);
-            if let Some(node) = process.filter(|it| it.kind == Kind::Node) {
-                node.assign_frames(system, stack, &self.reader, &self.frame_memory);
+            if let Some(process) = process.filter(|it| it.kind.has_live_map()) {
+                process.assign_frames(system, stack, &self.reader, &self.frame_memory);
             }
             return;
         }
@@ -282,7 +289,7 @@ impl Runtime for Jit {
             if !is_current {
                 let ended = process.end(&self.reader, now);
                 let has_use = process.sampled.is_some()
-                    || process.kind != Kind::Other
+                    || process.kind.is_known()
                     || process.file_state != FileState::Absent;
                 return has_use && now < ended + LINGER;
             }

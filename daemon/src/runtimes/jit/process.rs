@@ -202,7 +202,7 @@ impl Process {
             let period = match (&*frame, plan) {
                 // No unread line can rename a trampoline, whose address is not used again.
                 (Frame::Marker(Marker::Jit(_)), _)
-                    if self.kind == Kind::Other
+                    if !self.kind.is_known()
                         && let Some(Period::In(code)) = listed()
                         && trampolines::is_name_of_one(&code.name) =>
                 {
@@ -214,7 +214,7 @@ impl Process {
                     listed().or(listing.as_ref().map(|it| Period::Unlisted(it.generation)))
                 }
                 // V8's builtins are part of its binary, where stripping takes their names.
-                (Frame::Code(binary, link), _) if self.kind == Kind::Node => {
+                (Frame::Code(binary, link), _) if self.kind.has_live_map() => {
                     listed().filter(|_| binary.lacks_symbol_at(*link))
                 }
                 _ => None,
@@ -250,11 +250,9 @@ impl Process {
         };
         let Some(listing) = listing else { return slice(SHORTEST_SLICE) };
         let first_sample = self.sampled.map_or(time, |(first, _)| first);
-        let has_timed_out = match self.kind {
-            // They open their files before they run any code.
-            Kind::Node | Kind::Jvm => listing.checked > first_sample,
-            Kind::Other => listing.checked > first_sample + FILE_TIMEOUT,
-        };
+        // A known runtime opens its file before it runs any code.
+        let timeout = if self.kind.is_known() { Duration::ZERO } else { FILE_TIMEOUT };
+        let has_timed_out = listing.checked > first_sample + timeout;
         match listing.file_state {
             FileState::Absent | FileState::Refused(_) if has_timed_out && time > first_sample => {
                 Plan::None

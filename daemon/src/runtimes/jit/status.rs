@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed};
 
 use profd_history::Lack;
+use profd_runtimes::PerfMap;
 
 use super::{
-    Kind,
     listing::FileState,
     process::{Phase, Process},
 };
@@ -57,10 +57,10 @@ pub(super) fn explain(image: &Image, process: &Process) {
 
 /// `None` for a process whose generated code no file is expected to name.
 fn name(process: &Process) -> Option<&'static str> {
-    match process.kind {
-        Kind::Node if process.file_state == FileState::Absent => None,
-        Kind::Jvm if process.dump.is_none() => None,
-        Kind::Node | Kind::Jvm | Kind::Other => process.sampled.map(|_| "JIT"),
+    match process.kind.perf_map() {
+        Some(PerfMap::Live) if process.file_state == FileState::Absent => None,
+        Some(PerfMap::Snapshot) if process.dump.is_none() => None,
+        _ => process.sampled.map(|_| "JIT"),
     }
 }
 

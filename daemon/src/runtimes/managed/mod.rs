@@ -16,7 +16,7 @@ use std::{
 
 use foldhash::HashMap;
 use profd_history::Lack;
-use profd_runtimes::{ALL, Library, Symbol};
+use profd_runtimes::{ALL, Library};
 use profd_unwind::Machine;
 
 pub(crate) use self::{
@@ -135,7 +135,7 @@ impl Runtime for Managed {
         binaries: &[Loaded],
     ) {
         let (open_file, pid) = (self.open_file, image.pid);
-        for &Loaded { binary, module, bias } in binaries {
+        for loaded @ Loaded { binary, module, .. } in binaries {
             let symbols = module.marker_symbols();
             let found = ALL.iter().find_map(|runtime| {
                 Some((runtime, symbols.iter().find(|symbol| symbol.name() == runtime.marker)?))
@@ -150,14 +150,9 @@ impl Runtime for Managed {
                     (true, true) => Machine::Arm64,
                     (true, false) => Machine::Arm,
                 };
-                let symbols = symbols.iter().map(|it| Symbol {
-                    name: it.name().into(),
-                    address: it.address().0.wrapping_add(bias),
-                    contents: it.contents().into(),
-                });
                 let open_file = Arc::new(move |path: &Path| open_file(pid, path));
                 entry.path.clone_from(&binary.path);
-                entry.process.attach(Library { machine, symbols: symbols.collect(), open_file });
+                entry.process.attach(Library { machine, symbols: loaded.symbols(), open_file });
             }
         }
     }

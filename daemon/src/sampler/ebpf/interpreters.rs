@@ -5,11 +5,12 @@ use aya::Ebpf;
 use foldhash::HashMap;
 use profd_ebpf::{
     interpreter::{
-        INTERPRETER_STACK, Interpreter, InterpreterEntry, InterpreterStackHeader, MAX_INTERPRETERS,
-        METADATA, MetadataHeader,
+        INTERPRETER_STACK, InterpreterEntry, InterpreterStackHeader, MAX_INTERPRETERS, METADATA,
+        MetadataHeader,
     },
     records,
 };
+use profd_runtimes::interpreter::Interpreter;
 use zerocopy::{FromBytes, transmute};
 
 use super::process_map::ProcessMap;

@@ -29,7 +29,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use aya::programs::ProgramInfo;
-use profd_ebpf::interpreter::Interpreter;
+use profd_runtimes::interpreter::Interpreter;
 use profd_symbols::ModuleInfo;
 use profd_unwind::{Inference, LinkAddress};
 use rustix::event::epoll;

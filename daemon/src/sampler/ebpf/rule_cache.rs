@@ -15,7 +15,7 @@ use profd_ebpf::{
         MAY_INTERPRET, Mapping, NO_TABLE, ProcessEntry,
     },
 };
-use profd_runtimes::{INTERPRETER_SYMBOLS, Unwinder};
+use profd_runtimes::{Unwinder, interpreter_symbols};
 use profd_symbols::{BuildKey, ModuleInfo};
 use profd_unwind::{LinkAddress, Table};
 use zerocopy::{FromZeros, transmute};
@@ -138,8 +138,10 @@ impl RuleCache {
             self.table_ids.clear();
         }
         self.last_table_id = self.last_table_id % (MANAGED - 1) + 1;
-        let interprets =
-            module.marker_symbols().iter().any(|it| INTERPRETER_SYMBOLS.contains(&it.name()));
+        let interprets = module
+            .marker_symbols()
+            .iter()
+            .any(|it| interpreter_symbols().any(|name| name == it.name()));
         let mark = if interprets { MAY_INTERPRET } else { 0 };
         let (id, table) = (self.last_table_id | mark, module.unwind_table());
         self.table_ids.insert(module.key(), id);

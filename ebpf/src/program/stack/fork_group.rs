@@ -3,10 +3,10 @@
 //! Each exec opens the executable anew, and a fork shares that open file. So processes that have
 //! the same one stem from the same exec, whatever their addresses are.
 
-use profd_ebpf::{interpreter::Interpreter, records::Incarnation};
+use profd_ebpf::records::Incarnation;
+use profd_runtimes::{interpreter::Interpreter, mix};
 
 use crate::{
-    hash::mix,
     maps::{INTERPRETERS, repeat, settings},
     task::{self, Task, read},
 };

@@ -1,19 +1,38 @@
 //! Has an interpreter's own stack read, in the processes that are known to have one.
 
-use core::mem::size_of;
+use core::mem::{offset_of, size_of};
 
+use aya_ebpf::{macros::map, maps::Array};
 use profd_ebpf::{
-    interpreter::{INTERPRETER_STACK, Interpreter, InterpreterStackHeader, MAX_WORDS, UnwinderId},
+    interpreter::{
+        INTERPRETER_STACK, InterpreterStackHeader, MAX_WORDS, METADATA, METADATA_AGE_BITS,
+        MetadataHeader,
+    },
     records::Outcome,
 };
+use profd_runtimes::interpreter::{CUT_OFF, DESCRIPTION_BYTES, Progress, Sample};
 use profd_unwind::{MAX_FRAMES, Stop, WordSize};
+use zerocopy::{Immutable, IntoBytes};
 
-use super::{Scratch, cpython, fork_group};
+use super::{Scratch, fork_group};
 use crate::{
-    ring,
+    maps::{repeat, settings},
+    ring::{self, ring_fill},
     task::{Task, machine},
+    user::read,
 };
 
+/// By thread id, where an unwinder has last found that thread's state.
+#[map]
+static THREAD_HINTS: Array<u64> = Array::with_max_entries(HINT_SLOTS, 0);
+/// Marks for the functions that the daemon has been told of.
+#[map]
+static DESCRIBED: Array<u64> = Array::with_max_entries(DESCRIBED_SLOTS, 0);
+
+const HINT_SLOTS: u32 = 4096;
+const DESCRIBED_SLOTS: u32 = 32_768;
+/// Enough to search 8,192 threads, and then to fill the record.
+const MAX_STEPS: u32 = 11_264;
 /// A power of two, for masking.
 const WORD_SLOTS: usize = MAX_FRAMES + MAX_WORDS;
 
@@ -21,11 +40,18 @@ const WORD_SLOTS: usize = MAX_FRAMES + MAX_WORDS;
 #[repr(C)]
 pub(crate) struct State {
     fork_group: fork_group::Search,
-    pub interpreter: Interpreter,
-    pub thread_pointer: u64,
+    thread_pointer: u64,
     length: usize,
-    pub header: InterpreterStackHeader,
+    header: InterpreterStackHeader,
     words: [u64; WORD_SLOTS],
+    metadata: Metadata,
+}
+
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+struct Metadata {
+    header: MetadataHeader,
+    bytes: [u8; DESCRIPTION_BYTES],
 }
 
 impl State {
@@ -36,15 +62,75 @@ impl State {
     }
 
     #[inline]
-    pub(crate) fn push(&mut self, word: u64) {
+    fn push_word(&mut self, word: u64) {
         self.words[core::hint::black_box(self.length) % WORD_SLOTS] = word;
         self.length = self.length.wrapping_add(1);
     }
 
-    /// How many words the unwinder has pushed.
+    /// For a step's two pairs, and a last one.
     #[inline]
-    pub(crate) fn pushed(&self) -> usize {
-        self.length.wrapping_sub(self.header.stack_pointers as usize)
+    fn has_room(&self) -> bool {
+        self.length.wrapping_sub(self.header.stack_pointers as usize) + 6 < MAX_WORDS
+    }
+
+    /// The slot for a function, and what it holds if the function has been described lately.
+    #[inline]
+    fn mark(&self, id: u64) -> Option<(*mut u64, u64)> {
+        let slot = DESCRIBED.get_ptr_mut((id >> 32) as u32 % DESCRIBED_SLOTS)?;
+        Some((slot, id ^ self.header.time >> METADATA_AGE_BITS))
+    }
+}
+
+impl Sample for State {
+    #[inline]
+    fn read(&mut self, address: u64, buffer: &mut [u8]) -> bool {
+        read(address, buffer)
+    }
+
+    #[inline]
+    fn thread_pointer(&self) -> u64 {
+        self.thread_pointer
+    }
+
+    #[inline]
+    fn fork_group(&self) -> u64 {
+        self.header.fork_group
+    }
+
+    #[inline]
+    fn push(&mut self, first: u64, second: u64) {
+        self.push_word(first);
+        self.push_word(second);
+    }
+
+    #[inline]
+    fn needs_description(&mut self, id: u64) -> bool {
+        // SAFETY: the slot is a map value, and aligned.
+        self.mark(id).is_some_and(|(slot, mark)| unsafe { slot.read_volatile() } != mark)
+            && ring_fill() <= (settings().ring_bytes / 2).into()
+    }
+
+    #[inline]
+    fn description(&mut self) -> &mut [u8; DESCRIPTION_BYTES] {
+        &mut self.metadata.bytes
+    }
+
+    #[inline]
+    fn read_description(&mut self, address: u64, offset: usize, length: usize) -> Option<()> {
+        read(address, self.metadata.bytes.get_mut(offset..)?.get_mut(..length)?).then_some(())
+    }
+
+    #[inline]
+    fn send_description(&mut self, id: u64, length: usize) {
+        let InterpreterStackHeader { unwinder, fork_group, .. } = self.header;
+        self.metadata.header = MetadataHeader { kind: METADATA, unwinder, fork_group };
+        let record = self.metadata.as_bytes().get(..offset_of!(Metadata, bytes) + length);
+        if record.and_then(|record| ring::submit(record, false)).is_some()
+            && let Some((slot, mark)) = self.mark(id)
+        {
+            // SAFETY: the slot is a map value, and aligned.
+            unsafe { slot.write_volatile(mark) };
+        }
     }
 }
 
@@ -63,20 +149,39 @@ fn read_and_submit(task: Task, scratch: &mut Scratch) {
     let (state, sample) = (&mut scratch.interpreter, &scratch.record.header);
     let exec_count = sample.incarnation.exec_count;
     let Some((fork_group, interpreter)) = state.fork_group.find(task, exec_count) else { return };
-    (state.interpreter, state.header.fork_group) = (*interpreter, fork_group);
-    let unwinder = state.interpreter.unwinder;
+    (scratch.interpreted.interpreter, state.header.fork_group) = (*interpreter, fork_group);
+    let unwinder = scratch.interpreted.interpreter.unwinder;
     let header = &mut state.header;
     (header.kind, header.cpu, header.time) = (INTERPRETER_STACK, sample.cpu, sample.time);
     (header.unwinder, header.stack_pointers) = (unwinder, sample.user_frames);
     state.length = sample.user_frames as usize;
     state.thread_pointer = machine::thread_pointer(task, WordSize::Eight);
-    if unwinder == UnwinderId::CPYTHON {
-        cpython::read_frames(scratch);
-    }
+    read_frames(scratch);
 
     let state = &scratch.interpreter;
     let length = size_of::<InterpreterStackHeader>() + state.length % WORD_SLOTS * size_of::<u64>();
-    let start = (&raw const *state).cast::<u8>().wrapping_add(core::mem::offset_of!(State, header));
+    let start = (&raw const *state).cast::<u8>().wrapping_add(offset_of!(State, header));
     // SAFETY: `words` follows the header without padding, and the length is within it.
     ring::submit(unsafe { core::slice::from_raw_parts(start, length) }, false);
+}
+
+#[inline]
+fn read_frames(mut scratch: &mut Scratch) {
+    let Some(hint) = THREAD_HINTS.get_ptr_mut(scratch.record.header.tid % HINT_SLOTS) else {
+        return;
+    };
+    // SAFETY: map memory stays valid. The hint is only a guess, which the unwinder checks.
+    scratch.interpreted.begin(unsafe { hint.read_volatile() }, &mut scratch.interpreter);
+    repeat(MAX_STEPS, step, &mut scratch);
+    let next_hint = scratch.interpreted.finish();
+    // SAFETY: map memory stays valid.
+    unsafe { hint.write_volatile(next_hint.unwrap_or(0)) };
+    if next_hint.is_none() {
+        scratch.interpreter.push(CUT_OFF, 0);
+    }
+}
+
+extern "C" fn step(_: u64, scratch: &mut &mut Scratch) -> u64 {
+    let Scratch { interpreter: sample, interpreted, .. } = scratch;
+    u64::from(!sample.has_room() || interpreted.step(sample) == Progress::Done)
 }

@@ -1,7 +1,6 @@
 //! Takes the running task's stacks and submits them, whatever it was that interrupted the task.
 
 mod copy;
-mod cpython;
 mod fork_group;
 mod go;
 mod interpreter;

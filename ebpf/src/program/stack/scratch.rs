@@ -3,7 +3,7 @@
 use aya_ebpf::{macros::map, maps::Array};
 use profd_ebpf::records::{Counter, UNCOUNTED_NANOSECONDS};
 
-use super::{copy, cpython, interpreter, recent::RecentRules, walk};
+use super::{copy, interpreter, recent::RecentRules, walk};
 use crate::{filter, maps::count, ring::Record};
 
 /// Per CPU by index, since it is too large for a real per-CPU array.
@@ -20,7 +20,7 @@ pub(crate) struct Scratch {
     pub record: Record,
     pub filter: filter::State,
     pub interpreter: interpreter::State,
-    pub cpython: cpython::State,
+    pub interpreted: profd_runtimes::InterpreterState,
     /// When the timer for idle CPUs last fired on this one.
     pub idle_tick_at: u64,
     pub recent: RecentRules,

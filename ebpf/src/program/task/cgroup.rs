@@ -4,7 +4,9 @@ use aya_ebpf::{helpers::generated as helpers, macros::map, maps::Array};
 use profd_ebpf::settings::V1Hierarchies;
 
 use super::{MAX_HIERARCHIES, Task, read};
-use crate::{hash::mix, maps::settings};
+use profd_runtimes::mix;
+
+use crate::maps::settings;
 
 const SLOTS: u32 = 1024;
 /// A cached result lasts for up to 2^30 ns. That bounds the error if a `css_set`'s address is used again.

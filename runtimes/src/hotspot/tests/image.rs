@@ -87,7 +87,8 @@ impl Image {
     }
 
     pub(super) fn library() -> Library {
-        let symbol = |name: &str, address| Symbol { name: name.into(), address, contents: vec![] };
+        let symbol =
+            |name: &str, address| Symbol { name: name.into(), address, size: 0, contents: vec![] };
         let symbols = vec![symbol(FIELDS_SYMBOL, TABLES), symbol(TYPES_SYMBOL, TABLES + 8)];
         Library { machine: Machine::X86_64, symbols, open_file: std::sync::Arc::new(|_| None) }
     }

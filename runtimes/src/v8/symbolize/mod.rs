@@ -24,6 +24,7 @@ use super::{
     versions::Version,
 };
 use crate::{
+    hash::mix,
     memory::{Cached, Memory},
     runtime::{FileOpener, Function, Location, Symbolizer},
     step::FrameId,
@@ -79,7 +80,7 @@ impl V8Symbolizer {
         let function = id::object(frame);
         let array = function::bytecode(heap, function)?;
         let is_same = || {
-            let hash = id::mix(self.identity(memory, function)?, array);
+            let hash = mix(self.identity(memory, function)?, array);
             (id::fingerprint(hash) == frame.fingerprint).then_some(())
         };
         is_same()?;
@@ -104,7 +105,7 @@ impl V8Symbolizer {
             memory.read(address.checked_sub(16)?, code.as_mut_bytes())?;
             let mut hash = id::hash_code(code);
             if kind == COMPILED {
-                hash = id::mix(self.identity(memory, object)?, hash);
+                hash = mix(self.identity(memory, object)?, hash);
             }
             (id::fingerprint(hash) == frame.fingerprint).then_some(())
         };

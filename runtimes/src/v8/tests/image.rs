@@ -148,6 +148,7 @@ impl Image {
         let symbol = |(name, value): (&str, u64)| Symbol {
             name: name.into(),
             address: 0,
+            size: 4,
             contents: value.to_le_bytes().into(),
         };
         Library { machine, symbols: values.map(symbol).into(), open_file: Arc::new(|_| None) }

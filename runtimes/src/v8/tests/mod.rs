@@ -28,7 +28,9 @@ fn stack(image: &Image) -> Vec<u64> {
 fn cursor(machine: Machine, pc: CodeAddress, registers: &[(Register, u64)]) -> Cursor {
     let mut cursor = Cursor::new_zeroed();
     cursor.reset(pc, machine);
-    registers.iter().for_each(|&(register, value)| cursor.set(register, value));
+    for &(register, value) in registers {
+        cursor.set(register, value);
+    }
     cursor
 }
 
@@ -164,8 +166,12 @@ proptest! {
     ) {
         let mut image = Image::new(&instructions);
         let mut stack = stack(&image);
-        damage.iter().for_each(|(index, word)| image.write(BASE + 8 * index, &word.to_le_bytes()));
-        stack_damage.iter().for_each(|&(index, word)| stack[index] = word);
+        for (index, word) in damage {
+            image.write(BASE + 8 * index, &word.to_le_bytes());
+        }
+        for (index, word) in stack_damage {
+            stack[index] = word;
+        }
         let machine = if is_arm { Machine::Arm64 } else { Machine::X86_64 };
         let attachment = attach(&image, &Image::library(machine, versions::ALL[version].v8)).unwrap();
         let pc = if is_leaf { CodeAddress::Interrupted } else { CodeAddress::Return }(RuntimeAddress(address));

@@ -14,7 +14,10 @@ use super::{
     id::{self, COMPILED, INTERPRETED, OTHER, TRANSITION, WASM},
     layout::{Identity, Layout, field, is_pointer},
 };
-use crate::step::{FrameId, SampledMemory, Step};
+use crate::{
+    hash::mix,
+    step::{FrameId, SampledMemory, Step},
+};
 
 /// How far below the frame pointer these are. WebAssembly has its instance in the closure's place.
 const CONTEXT_SLOT: u64 = 8;
@@ -165,10 +168,10 @@ impl<Memory: SampledMemory> Frame<'_, Memory> {
         } else if self.is_interpreted() {
             let bytecode = self.slot(BYTECODE_SLOT);
             let position = self.bytecode_position(bytecode, depth);
-            let hash = id::mix(self.state.hash, bytecode);
+            let hash = mix(self.state.hash, bytecode);
             id::at_address(INTERPRETED, self.state.function, position, hash)
         } else {
-            id::at_address(COMPILED, self.state.function, address, id::mix(self.state.hash, code))
+            id::at_address(COMPILED, self.state.function, address, mix(self.state.hash, code))
         };
     }
 

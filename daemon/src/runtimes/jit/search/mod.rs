@@ -103,13 +103,7 @@ impl Search {
 
     /// Opens the process's file, unless that is open already.
     fn find(&mut self) -> Result<(), (Format, Refusal)> {
-        // A jitdump has times, but Node holds its records back and writes its map at once.
-        let prefers_map = match self.kind {
-            Kind::Node => true,
-            // Its map is a snapshot, which does not say what lay at an address before or after.
-            Kind::Jvm => false,
-            Kind::Other => self.dump.is_none(),
-        };
+        let prefers_map = self.kind.has_live_map() || !self.kind.is_known() && self.dump.is_none();
         let mut found = if prefers_map { self.find_map() } else { Ok(None) };
         let is_own_map = |open: &Open| open.source.format == Format::PerfMap && !open.is_stale;
         let new = found.as_ref().ok().and_then(Option::as_ref);
@@ -245,7 +239,8 @@ impl Search {
 
         open.whole_until = open.source.is_cut_off().then_some(unchanged);
         let file = &open.source.file;
-        let lags = open.source.is_cut_off() || format == Format::Jitdump && self.kind == Kind::Node;
+        let lags =
+            open.source.is_cut_off() || format == Format::Jitdump && self.kind.has_live_map();
         let mut listing = write(listing);
         listing.file_state = if is_stale { FileState::Absent } else { FileState::Read { lags } };
         listing.watch(file.clone(), stamp, began);
@@ -277,7 +272,7 @@ mod tests {
             let lines: Vec<_> = (1..=names).map(|at| format!("{at:x} 1 name\n")).collect();
             fs::write(path, lines.concat()).unwrap();
         };
-        let (mut search, listing) = (Search::new(tmp, Kind::Other), RwLock::default());
+        let (mut search, listing) = (Search::new(tmp, Kind::default()), RwLock::default());
         let mut others = Share::default();
         let mut memory = others.another();
         assert!(others.resize(MAX_BYTES - 10_000));

@@ -1,13 +1,12 @@
 //! Steps through a managed runtime's frames with that runtime's own unwinder.
 
-use aya_ebpf::helpers::generated as helpers;
 use profd_ebpf::records::{Handover, Outcome};
 use profd_runtimes::{SampledMemory, Step, Unwinder};
 use profd_unwind::{Stop, WordSize};
 use zerocopy::IntoBytes;
 
 use super::{StackWindows, State};
-use crate::ring::Record;
+use crate::{ring::Record, user::read};
 
 impl SampledMemory for StackWindows {
     #[inline(never)]
@@ -19,14 +18,6 @@ impl SampledMemory for StackWindows {
     fn read(&mut self, address: u64, buffer: &mut [u8]) -> bool {
         read(address, buffer)
     }
-}
-
-#[inline]
-#[allow(clippy::cast_possible_truncation, reason = "no buffer is that large")]
-pub(super) fn read(address: u64, buffer: &mut [u8]) -> bool {
-    let (start, length) = (buffer.as_mut_ptr().cast(), buffer.len() as u32);
-    // SAFETY: the helper checks the source, and the buffer is this long.
-    unsafe { helpers::bpf_probe_read_user(start, length, address as *const _) == 0 }
 }
 
 /// Gives 1 if the walk is over.

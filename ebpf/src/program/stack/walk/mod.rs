@@ -19,6 +19,7 @@ use crate::{
     maps::{CHUNKS, POOL, PROCESSES, repeat},
     ring::Record,
     task::Task,
+    user,
 };
 
 /// Reading a word of user memory costs nearly as much as reading this many.
@@ -105,7 +106,7 @@ pub(crate) fn walk(task: Task, scratch: &mut Scratch) {
 /// The cursor must be on the innermost frame.
 #[inline]
 pub(crate) fn take_leaf(handover: &mut Handover) {
-    handover.leaf.take(&mut handover.cursor, managed::read);
+    handover.leaf.take(&mut handover.cursor, user::read);
 }
 
 extern "C" fn step(_: u64, walk: &mut Walk) -> u64 {

@@ -1,12 +1,8 @@
-//! Python's frames, which the sampler reads out of the interpreter at each sample.
+//! The frames of a [`Language`], which the sampler reads out of its interpreter at each sample.
 
 mod functions;
 mod interleave;
-mod lines;
-mod offsets;
 mod tail_calls;
-#[cfg(all(test, target_os = "linux"))]
-mod tests;
 
 use std::{
     borrow::Cow,
@@ -15,15 +11,11 @@ use std::{
 };
 
 use foldhash::{HashMap, HashSet};
-use profd_ebpf::{
-    cpython::{CUT_OFF, END_OF_CALL, Settings},
-    interpreter::{Interpreter, UnwinderId},
-};
 use profd_history::Lack;
-use profd_profile::FrameKind;
+use profd_runtimes::interpreter::{CUT_OFF, END_OF_CALL, Language};
 use profd_symbols::MarkerSymbol;
 
-use self::{functions::Functions, interleave::Call, offsets::Build};
+use self::{functions::Functions, interleave::Call};
 use super::{Interest, Loaded, Runtime, RuntimeStatus, Stack};
 use crate::{
     binaries::{Binary, BinaryId},
@@ -39,8 +31,8 @@ const MAX_FORGOTTEN: usize = 4096;
 const NOT_READY: &str = "it has only native frames: it ran before its interpreter was indexed; \
     profile it again";
 
-#[derive(Default)]
-pub(super) struct CPython {
+pub(super) struct Interpreted {
+    language: &'static Language,
     /// One for each binary that is in use, so they are bounded as those are.
     installations: HashMap<BinaryId, Installation>,
     functions: Functions,
@@ -52,7 +44,7 @@ struct Installation {
     binary: Weak<Binary>,
     evaluator: MarkerSymbol,
     has_tail_calls: bool,
-    /// Earlier samples cannot have Python's frames.
+    /// Earlier samples cannot have its frames.
     known_since: Timestamp,
     status: RuntimeStatus,
 }
@@ -77,8 +69,8 @@ impl Installation {
     }
 }
 
-impl Runtime for CPython {
-    /// An interpreter under any other name is found at its first sample, which has no Python frames.
+impl Runtime for Interpreted {
+    /// An interpreter under any other name is found at its first sample, which has only native frames.
     fn mapped(
         &mut self,
         _: &dyn System,
@@ -88,11 +80,7 @@ impl Runtime for CPython {
     ) -> Interest {
         let name = mapping.file.as_ref().and_then(|file| file.name.path.file_name());
         let name = name.unwrap_or_default().as_bytes();
-        if name.strip_prefix(b"lib").unwrap_or(name).starts_with(b"python") {
-            Interest::AtOnce
-        } else {
-            Interest::OnceSampled
-        }
+        if (self.language.is_usual_file)(name) { Interest::AtOnce } else { Interest::OnceSampled }
     }
 
     fn loaded(
@@ -103,12 +91,16 @@ impl Runtime for CPython {
         binaries: &[Loaded],
     ) {
         // An executable's symbols take the place of those of a second copy in a library.
-        let found =
-            binaries.iter().find_map(|it| Some((it, Build::of(it.module.marker_symbols())?)));
-        let Some((&Loaded { binary, bias, .. }, build)) = found else { return };
+        let recognize = |loaded: &Loaded| {
+            let symbols = loaded.module.marker_symbols();
+            let build = (self.language.recognize)(&loaded.symbols(), symbols.first()?.is_64_bit())?;
+            let evaluator = symbols.iter().find(|symbol| symbol.name() == build.evaluator)?;
+            Some((loaded.binary.clone(), evaluator.clone(), build))
+        };
+        let Some((binary, evaluator, build)) = binaries.iter().find_map(recognize) else { return };
         let installation = self.installations.entry(binary.id).or_insert_with(|| Installation {
-            binary: Arc::downgrade(binary),
-            evaluator: build.evaluator.clone(),
+            binary: Arc::downgrade(&binary),
+            evaluator,
             has_tail_calls: build.has_tail_calls,
             known_since: Timestamp::now(),
             status: RuntimeStatus {
@@ -117,11 +109,8 @@ impl Runtime for CPython {
                 ..RuntimeStatus::default()
             },
         });
-        let outcome = build.readable.and_then(|(runtime, offsets)| {
-            let settings = Settings { runtime: runtime.0.wrapping_add(bias), offsets };
-            let interpreter = Interpreter::new(UnwinderId::CPYTHON, zerocopy::transmute!(settings));
-            sampler.read_interpreter(image.pid, incarnation, interpreter)
-        });
+        let outcome = (build.interpreter.map_err(anyhow::Error::msg))
+            .and_then(|interpreter| sampler.read_interpreter(image.pid, incarnation, interpreter));
         installation.status.problem = outcome
             .err()
             .map(|error| format!("it has only native frames: {error:#}"))
@@ -129,14 +118,16 @@ impl Runtime for CPython {
     }
 
     fn add_metadata(&mut self, metadata: &CodeMetadata, now: Timestamp) {
-        if metadata.unwinder == UnwinderId::CPYTHON {
-            self.functions.add(metadata.fork_group, &metadata.bytes, now);
+        if metadata.unwinder == self.language.unwinder
+            && let Some(described) = (self.language.decode)(&metadata.bytes)
+        {
+            self.functions.add(metadata.fork_group, self.language.kind, described, now);
         }
     }
 
     fn refine(&mut self, _: &dyn System, stack: &mut Stack) {
         let interpreted =
-            stack.interpreted.filter(|interpreted| interpreted.unwinder == UnwinderId::CPYTHON);
+            stack.interpreted.filter(|interpreted| interpreted.unwinder == self.language.unwinder);
         let calls = interpreted.map(|interpreted| self.calls(interpreted)).unwrap_or_default();
         let mut installation = self.installation_in(stack.frames);
         let is_evaluator =
@@ -185,7 +176,12 @@ impl Runtime for CPython {
     }
 }
 
-impl CPython {
+impl Interpreted {
+    pub(super) fn new(language: &'static Language) -> Self {
+        let (installations, functions, forgotten) = Default::default();
+        Self { language, installations, functions, forgotten }
+    }
+
     fn installation_in(&mut self, frames: &[Frame]) -> Option<&mut Installation> {
         let mut previous = None;
         let id =
@@ -208,7 +204,7 @@ impl CPython {
                 }),
                 _ => match self.functions.get(interpreted.fork_group, id) {
                     Some(function) => frames.extend(function.frame(value)),
-                    None => frames.push(Frame::Marker(Marker::Unknown(FrameKind::Python))),
+                    None => frames.push(Frame::Marker(Marker::Unknown(self.language.kind))),
                 },
             }
         }

@@ -6,9 +6,10 @@ use std::{
     process::Command,
 };
 
-use profd_ebpf::cpython::Offsets;
+use super::{layout::Offsets, lines, versions};
 
-use super::{lines::Lines, offsets};
+#[path = "../../../../tests/src/skipped.rs"]
+mod skipped;
 
 const VERSIONS: [(&str, u8); 8] = [
     ("3.9", 9),
@@ -35,9 +36,10 @@ fn describe(version: &str) -> Option<(PathBuf, Vec<u8>, Vec<Code>)> {
     let tools = PathBuf::from(env::var_os("PROFD_TOOLS").unwrap_or_default());
     let prefix = tools.join(format!("python-{version}"));
     if !prefix.exists() {
-        return crate::testing::skip(&format!(
+        skipped::skip(&format!(
             "Python {version} is not under $PROFD_TOOLS; `make test` installs it"
         ));
+        return None;
     }
     let json =
         output(Command::new(prefix.join("bin/python")).args(["-c", include_str!("describe.py")]));
@@ -73,8 +75,8 @@ fn assert_as_in_headers(ours: Offsets, prefix: &Path, version: &str, flags: &[&s
 fn offsets_are_those_of_each_versions_headers() {
     for (version, minor) in VERSIONS {
         let Some((prefix, runtime, _)) = describe(version) else { return };
-        let ours = offsets::from_table(minor)
-            .unwrap_or_else(|| offsets::from_debug_offsets(&runtime).unwrap());
+        let ours = versions::from_table(minor)
+            .unwrap_or_else(|| versions::from_debug_offsets(&runtime).unwrap());
         assert_as_in_headers(ours, &prefix, version, &[]);
     }
 }
@@ -86,7 +88,7 @@ fn offsets_of_free_threaded_3_15_are_those_of_its_headers() {
     let flags = ["-DPy_GIL_DISABLED=1"];
     let json = run_c(include_str!("debug_offsets.c"), &prefix, "3.15", &flags);
     let runtime: Vec<u8> = serde_json::from_str(&json).unwrap();
-    let ours = offsets::from_debug_offsets(&runtime).unwrap();
+    let ours = versions::from_debug_offsets(&runtime).unwrap();
     assert_ne!(ours.code_copies, 0);
     assert_as_in_headers(ours, &prefix, "3.15", &flags);
 }
@@ -97,7 +99,7 @@ fn lines_are_those_that_each_version_gives() {
         let Some((_, _, objects)) = describe(version) else { return };
         assert!(objects.len() > 100);
         for (first, table, expected) in objects {
-            let lines = Lines::decode(minor.into(), first, &table);
+            let lines = lines::decode(minor.into(), first, &table);
             let found: Vec<_> = expected.iter().map(|&(at, _)| (at, lines.at(at))).collect();
             assert_eq!(found, expected, "{version}, from line {first}");
         }
@@ -110,10 +112,10 @@ fn debug_offsets_of_another_layout_are_refused() {
     let refusal = |at: usize, byte| {
         let mut changed = runtime.clone();
         changed[at] = byte;
-        offsets::from_debug_offsets(&changed).unwrap_err().to_string()
+        versions::from_debug_offsets(&changed).unwrap_err()
     };
     assert!(refusal(10, 16).contains("3.9 to 3.15"));
     assert!(refusal(8, 0xa1).contains("pre-release"));
     assert!(refusal(0, 0).contains("does not begin"));
-    assert!(offsets::from_debug_offsets(&runtime[..100]).is_err());
+    assert!(versions::from_debug_offsets(&runtime[..100]).is_err());
 }

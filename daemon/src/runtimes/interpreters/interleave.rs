@@ -1,4 +1,4 @@
-//! Puts Python's frames in place of the native frames that evaluate them.
+//! Puts interpreted frames in place of the native frames that evaluate them.
 
 use profd_profile::FrameKind;
 
@@ -46,7 +46,7 @@ pub(super) fn interleave(
         stack.frames.extend(native);
     }
     if !are_placed {
-        // The native walk ended early. The gap keeps Python's next frame from seeming its caller.
+        // The native walk ended early. The gap keeps the next interpreted frame from seeming its caller.
         stack.frames.push(Frame::Marker(Marker::Unknown(FrameKind::Native)));
         stack.frames.extend(calls.flat_map(|call| call.frames));
     }

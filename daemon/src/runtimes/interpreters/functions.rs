@@ -1,17 +1,13 @@
-//! The code objects that the sampler has described lately.
+//! The functions that the sampler has described lately.
 
 use std::time::Duration;
 
 use foldhash::HashMap;
-use profd_ebpf::{
-    cpython::{Description, TextShape},
-    interpreter::METADATA_AGE_BITS,
-};
+use profd_ebpf::interpreter::METADATA_AGE_BITS;
 use profd_profile::FrameKind;
+use profd_runtimes::interpreter::{Described, Lines};
 use profd_unwind::LinkAddress;
-use zerocopy::FromBytes;
 
-use super::lines::Lines;
 use crate::{
     binaries::{Binary, LocalBinary, Symbols},
     clock::Timestamp,
@@ -48,27 +44,14 @@ impl Function {
         Some(Frame::Code(self.binary.clone()?, LinkAddress(line.into())))
     }
 
-    fn new(description: &Description, mut rest: &[u8], now: Timestamp) -> Option<Self> {
-        let mut next =
-            |shape: TextShape| Some(text(rest.split_off(..shape.bytes.into())?, shape.width));
-        let (name, file) = (next(description.name)?, next(description.file)?);
-        let lines = Lines::decode(description.minor, description.first_line, rest);
-        let bytes = BYTES_OF_EACH + name.len() + file.len() + lines.bytes();
-        // From 3.13 on, this one stands between a class's caller and the real `__init__`.
-        let is_trampoline = name == "__init__" && file == name;
-        let function = profd_runtimes::Function { name, file, first_line: description.first_line };
+    fn new(kind: FrameKind, Described { function, lines, .. }: Described, now: Timestamp) -> Self {
+        let texts = function.as_ref().map_or(0, |it| it.name.len() + it.file.len());
+        let (bytes, module) =
+            (BYTES_OF_EACH + texts + lines.bytes(), kind.module().unwrap_or_default());
         let binary =
-            Binary::runtime(FrameKind::Python, "[python]", Symbols::Script(function.into()));
-        Some(Self { binary: (!is_trampoline).then(|| binary.into()), lines, bytes, described: now })
+            function.map(|it| Binary::runtime(kind, module, Symbols::Script(it.into())).into());
+        Self { binary, lines, bytes, described: now }
     }
-}
-
-/// Python stores a string as code points of equal width. Lone surrogates stand for undecodable bytes.
-fn text(bytes: &[u8], width: u16) -> String {
-    let point =
-        |bytes: &[u8]| bytes.iter().rev().fold(0, |point, &byte| point << 8 | u32::from(byte));
-    let points = bytes.chunks_exact(width.max(1).into()).map(point);
-    points.map(|point| char::from_u32(point).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
 }
 
 impl Functions {
@@ -76,10 +59,15 @@ impl Functions {
         self.known.get(&(fork_group, id))
     }
 
-    pub(super) fn add(&mut self, fork_group: ForkGroup, metadata: &[u8], now: Timestamp) {
-        let Ok((description, rest)) = Description::read_from_prefix(metadata) else { return };
-        let Some(function) = Function::new(&description, rest, now) else { return };
-        let key = (fork_group, description.id);
+    pub(super) fn add(
+        &mut self,
+        fork_group: ForkGroup,
+        kind: FrameKind,
+        described: Described,
+        now: Timestamp,
+    ) {
+        let key = (fork_group, described.id);
+        let function = Function::new(kind, described, now);
         // One that stays the same stays one frame in the window. A smaller one lacks its lines.
         let stands =
             |known: &Function| known.lines == function.lines || known.bytes > function.bytes;
@@ -126,23 +114,22 @@ impl Functions {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
-    use zerocopy::IntoBytes;
-
     use super::*;
 
-    fn metadata(id: u64, name_bytes: u16) -> Vec<u8> {
-        let shape = |bytes| TextShape { bytes, width: 1 };
-        let head =
-            Description { id, first_line: 1, minor: 12, name: shape(name_bytes), file: shape(0) };
-        [head.as_bytes(), &vec![b'f'; name_bytes.into()]].concat()
+    const KIND: FrameKind = FrameKind::Python;
+
+    fn described(id: u64, name_bytes: usize) -> Described {
+        let function =
+            profd_runtimes::Function { name: "f".repeat(name_bytes), ..Default::default() };
+        Described { id, function: Some(function), lines: Lines::default() }
     }
 
     #[test]
     fn a_program_that_makes_functions_without_end_loses_only_its_own() {
         let mut functions = Functions::default();
-        functions.add(ForkGroup(1), &metadata(7, 1), Timestamp(0));
-        (0..40_000).for_each(|id| functions.add(ForkGroup(2), &metadata(id, 1000), Timestamp(0)));
+        functions.add(ForkGroup(1), KIND, described(7, 1), Timestamp(0));
+        (0..40_000)
+            .for_each(|id| functions.add(ForkGroup(2), KIND, described(id, 1000), Timestamp(0)));
         assert!(functions.bytes <= MAX_BYTES && functions.get(ForkGroup(2), 0).is_none());
         assert!(functions.get(ForkGroup(1), 7).is_some());
     }
@@ -151,26 +138,9 @@ mod tests {
     fn a_function_is_kept_for_as_long_as_it_is_described_again() {
         let (mut functions, start) = (Functions::default(), Timestamp(0));
         for (id, time) in [(1, start), (2, start), (2, start + KEEP / 2)] {
-            functions.add(ForkGroup(1), &metadata(id, 1), time);
+            functions.add(ForkGroup(1), KIND, described(id, 1), time);
         }
         functions.sweep(start + KEEP);
         assert_eq!([1, 2].map(|id| functions.get(ForkGroup(1), id).is_some()), [false, true]);
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
-
-        #[test]
-        fn a_forged_description_costs_no_more_than_its_size_allows(
-            (minor, first_line, width) in (8..16_u32, any::<u32>(), 0..8_u16),
-            rest in vec(any::<u8>(), 8..300),
-            position: u64,
-        ) {
-            let shape = TextShape { bytes: 4, width };
-            let description = Description { id: 1, first_line, minor, name: shape, file: shape };
-            let function = Function::new(&description, &rest, Timestamp(0)).unwrap();
-            prop_assert!(function.frame(position).is_some());
-            prop_assert!(function.bytes <= BYTES_OF_EACH + 16 * rest.len());
-        }
     }
 }

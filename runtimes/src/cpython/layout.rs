@@ -1,22 +1,11 @@
-//! What the unwinder of Python's frames is told, and what it sends.
-//!
-//! An interpreter stack is pairs of words, leaf first. Most are a code object's id, and how many bytes into its
-//! instructions the frame is. Code metadata is a [`Description`] of the code object with some id.
+//! What the unwinder is told, and how it describes a code object.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-/// Ends the frames of one native call of the evaluator. With it comes an address inside that call's
-/// native frame, or 0 if this version has none.
-pub const END_OF_CALL: u64 = 0;
-/// Ends a stack that lacks the outer frames.
-pub const CUT_OFF: u64 = 1;
-/// The id of a code object whose name could not be read.
-pub const UNREADABLE: u64 = 2;
-
-/// An [`Interpreter`](crate::interpreter::Interpreter)'s settings.
+/// An interpreter's settings.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct Settings {
+pub(super) struct Settings {
     /// The address of `_PyRuntime`.
     pub runtime: u64,
     /// Where this version of Python keeps the fields that are read.
@@ -27,8 +16,7 @@ pub struct Settings {
 /// keeps on the native stack. A field that the version lacks is 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-#[allow(missing_docs, reason = "they are named after the interpreter's fields")]
-pub struct Offsets {
+pub(super) struct Offsets {
     /// No offset, but the 12 of 3.12.
     pub minor: u16,
     pub runtime_interpreters: u16,
@@ -69,7 +57,7 @@ pub struct Offsets {
 /// Followed by the function's name, its file's, and the start of its line table.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-pub struct Description {
+pub(super) struct Description {
     /// Made of the object's address and contents, so that another at that address has another.
     pub id: u64,
     /// The line from which the table counts.
@@ -85,7 +73,7 @@ pub struct Description {
 /// How a string is stored.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-pub struct TextShape {
+pub(super) struct TextShape {
     /// Of all of it.
     pub bytes: u16,
     /// The bytes of each code point: 1, 2 or 4.

@@ -1,21 +1,11 @@
-//! The tail-calling interpreter, in which each bytecode has a function of its own.
+//! A tail-calling interpreter, in which each bytecode has a function of its own.
 //!
 //! The evaluator calls the first of these handlers, and each jumps to the next. So one of them
-//! stands between the evaluator and its callees. Stripping takes their names, `_TAIL_CALL_*`.
+//! stands between the evaluator and its callees. Stripping takes their names.
 
 use std::sync::Arc;
 
-use profd_symbols::MarkerSymbol;
-use profd_unwind::LinkAddress;
-
 use crate::tally::Frame;
-
-/// An evaluator that holds the handlers, some 200 of them, has tens of KiB.
-const MAX_EVALUATOR_BYTES: u64 = 4096;
-
-pub(super) fn are_used_by(evaluator: &MarkerSymbol) -> bool {
-    !evaluator.holds(LinkAddress(evaluator.address().0.saturating_add(MAX_EVALUATOR_BYTES)))
-}
 
 /// Makes each handler a part of the evaluator's frame, as it is in other builds. So are the few
 /// helpers that the evaluator calls by itself, which cannot be told from handlers.

@@ -1,46 +1,46 @@
 //! Works out which version a binary is, and where that keeps what the sampler reads.
 
-use anyhow::{Context, Result, bail, ensure};
-use profd_ebpf::cpython::Offsets;
-use profd_symbols::MarkerSymbol;
-use profd_unwind::LinkAddress;
+use super::layout::{Offsets, Settings};
+use crate::{
+    interpreter::{Build, Interpreter, UnwinderId},
+    runtime::Symbol,
+};
 
-use super::tail_calls;
+type Result<T> = std::result::Result<T, &'static str>;
 
-pub(super) struct Build<'a> {
-    pub name: String,
-    pub evaluator: &'a MarkerSymbol,
-    pub has_tail_calls: bool,
-    /// Where `_PyRuntime` is, and the offsets from there on.
-    pub readable: Result<(LinkAddress, Offsets)>,
-}
+/// An evaluator that holds the handlers of the bytecodes, some 200 of them, has tens of KiB.
+const MAX_TAIL_CALLING_EVALUATOR_BYTES: u64 = 4096;
 
-impl<'a> Build<'a> {
-    /// `None` if the binary is no interpreter.
-    pub(super) fn of(marker_symbols: &'a [MarkerSymbol]) -> Option<Self> {
-        let find = |name| marker_symbols.iter().find(|marker_symbol| marker_symbol.name() == name);
-        let evaluator = find("_PyEval_EvalFrameDefault").or_else(|| find("PyEval_EvalFrameEx"))?;
-        // Before 3.11, only the functions that it has tell a version.
-        let minor = match find("Py_Version").map(MarkerSymbol::contents) {
-            Some(&[_, _, minor, ..]) => Some(minor),
-            _ => find("PyCodec_Unregister").map(|_| 10).or(find("PyCMethod_New").map(|_| 9)),
+pub(super) fn recognize(symbols: &[Symbol], is_64_bit: bool) -> Option<Build> {
+    let find = |name| symbols.iter().find(|symbol| symbol.name == name);
+    let evaluator = ["_PyEval_EvalFrameDefault", "PyEval_EvalFrameEx"]
+        .into_iter()
+        .find(|&it| find(it).is_some())?;
+    // Before 3.11, only the functions that it has tell a version.
+    let minor = match find("Py_Version").map(|symbol| &*symbol.contents) {
+        Some(&[_, _, minor, ..]) => Some(minor),
+        _ => find("PyCodec_Unregister").map(|_| 10).or(find("PyCMethod_New").map(|_| 9)),
+    };
+    let interpreter = || {
+        let runtime = find("_PyRuntime").ok_or(VERSIONS)?;
+        is_64_bit.then_some(()).ok_or("it is a 32-bit build; use a 64-bit one")?;
+        let offsets = match minor.ok_or(VERSIONS)? {
+            13.. => from_debug_offsets(&runtime.contents)?,
+            _ if find("_Py_ForgetReference").is_some() => {
+                return Err("it was built to trace references; use an ordinary build");
+            }
+            minor => from_table(minor).ok_or(VERSIONS)?,
         };
-        let readable = || {
-            let runtime = find("_PyRuntime").context(VERSIONS)?;
-            ensure!(runtime.is_64_bit(), "it is a 32-bit build; use a 64-bit one");
-            let offsets = match minor.context(VERSIONS)? {
-                13.. => from_debug_offsets(runtime.contents())?,
-                _ if find("_Py_ForgetReference").is_some() => {
-                    bail!("it was built to trace references; use an ordinary build")
-                }
-                minor => from_table(minor).context(VERSIONS)?,
-            };
-            Ok((runtime.address(), offsets))
-        };
-        let name = minor.map_or("CPython before 3.9".into(), |minor| format!("CPython 3.{minor}"));
-        let has_tail_calls = minor >= Some(14) && tail_calls::are_used_by(evaluator);
-        Some(Self { name, evaluator, has_tail_calls, readable: readable() })
-    }
+        let settings = Settings { runtime: runtime.address, offsets };
+        Ok(Interpreter::new(UnwinderId::CPYTHON, zerocopy::transmute!(settings)))
+    };
+    Some(Build {
+        name: minor.map_or("CPython before 3.9".into(), |minor| format!("CPython 3.{minor}")),
+        evaluator,
+        has_tail_calls: minor >= Some(14)
+            && find(evaluator)?.size <= MAX_TAIL_CALLING_EVALUATOR_BYTES,
+        interpreter: interpreter().map_err(str::to_owned),
+    })
 }
 
 const VERSIONS: &str = "only versions 3.9 to 3.15 can be read; run it with one of those";
@@ -124,21 +124,25 @@ pub(super) fn from_debug_offsets(runtime: &[u8]) -> Result<Offsets> {
     const FINAL_RELEASE: u8 = 0xf;
     let (words, _) = runtime.as_chunks::<8>();
     let [cookie, [level, _, minor, ..], [is_free_threaded, ..], ..] = words else {
-        bail!(VERSIONS)
+        return Err(VERSIONS);
     };
     // Where the groups start that move from one version to the next.
     let [thread, frame, code, bytes, string] = match minor {
         13 => [19, 28, 34, 64, 67],
         14 => [22, 31, 39, 74, 77],
         15 => [22, 39, 47, 86, 89],
-        _ => bail!(VERSIONS),
+        _ => return Err(VERSIONS),
     };
-    ensure!(cookie == b"xdebugpy", "its _PyRuntime does not begin with debug offsets");
-    ensure!(level >> 4 == FINAL_RELEASE, "it is a pre-release; use a final one");
+    if cookie != b"xdebugpy" {
+        return Err("its _PyRuntime does not begin with debug offsets");
+    }
+    if level >> 4 != FINAL_RELEASE {
+        return Err("it is a pre-release; use a final one");
+    }
     let at = |index: usize| {
         let offset =
             words.get(index).and_then(|word| u16::try_from(u64::from_le_bytes(*word)).ok());
-        offset.context("its debug offsets are out of range")
+        offset.ok_or("its debug offsets are out of range")
     };
     let has_copies = *minor >= 14 && *is_free_threaded != 0;
     let has_base_frame = *minor >= 15;
