@@ -44,7 +44,7 @@ pub(super) fn builtins(symbols: &[Symbol]) -> Option<Range<u64>> {
 }
 
 fn build(library: &Library) -> Result<Build, String> {
-    const ADVICE: &str = "use Node.js 18, 20, 22, 24 or 26";
+    const ADVICE: &str = "use Node.js 18, 20, 22, or 24 to 26";
     let number = |name| {
         let contents = library.contents(name).and_then(|bytes| bytes.first_chunk());
         contents.map(|bytes| u32::from_le_bytes(*bytes))

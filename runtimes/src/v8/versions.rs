@@ -138,16 +138,23 @@ const NODE_24: Version = Version {
     ..NODE_22
 };
 
-const NODE_26: Version = Version {
-    v8: (14, 6),
-    node: 26,
+const NODE_25: Version = Version {
+    v8: (14, 1),
+    node: 25,
     positions: PositionForm::InTwoLowBits,
-    code: CodeOffsets { regexp_kind: 4, baseline_kind: 11, ..NODE_24.code },
-    wasm: WasmOffsets { frame_types: [24, 25, 26], script: &[104, 32, 32], ..NODE_24.wasm },
+    wasm: WasmOffsets { frame_types: [4, 5, 6], ..NODE_24.wasm },
     ..NODE_24
 };
 
-pub(super) static ALL: [Version; 5] = [NODE_18, NODE_20, NODE_22, NODE_24, NODE_26];
+const NODE_26: Version = Version {
+    v8: (14, 6),
+    node: 26,
+    code: CodeOffsets { regexp_kind: 4, baseline_kind: 11, ..NODE_24.code },
+    wasm: WasmOffsets { frame_types: [24, 25, 26], script: &[104, 32, 32], ..NODE_24.wasm },
+    ..NODE_25
+};
+
+pub(super) static ALL: [Version; 6] = [NODE_18, NODE_20, NODE_22, NODE_24, NODE_25, NODE_26];
 
 impl Version {
     pub(super) fn layout(&self) -> Layout {

@@ -149,6 +149,7 @@ versions! {
     version_20: Some("20"),
     version_22: Some("22"),
     version_24: Some("24"),
+    version_25: Some("25"),
     version_26: Some("26"),
 }
 

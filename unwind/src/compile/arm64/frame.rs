@@ -84,6 +84,14 @@ impl Frame {
         Rule::new(Action::Offset { base, offset }, frame_pointer, link)
     }
 
+    /// For code whose callees may pop their arguments, so that only the frame pointer is sure.
+    pub(super) fn rule_by_frame_pointer(mut self) -> Rule {
+        if self.depth(FRAME_POINTER).is_some() {
+            self.values[SP] = Value::Unknown;
+        }
+        self.rule()
+    }
+
     /// Whether `rule` finds the same CFA. `None` if there is no telling.
     pub(super) fn agrees_with(&self, rule: Rule) -> Option<bool> {
         match rule.action() {

@@ -9,13 +9,14 @@ mod trace;
 
 use std::ops::Range;
 
+use self::instruction::{Flow, instructions};
 use super::{
     binary::Binary,
     cfi::Described,
     interpreter, jumps,
     spans::{Spans, span},
 };
-use crate::Action;
+use crate::{Action, Machine, Rule, table::Span};
 
 /// Fills `spans` from each source in turn. The tables do not count for the `traced` functions.
 pub(super) fn fill(
@@ -44,4 +45,17 @@ pub(super) fn fill(
     let traced = trace::undescribed(binary, spans);
     spans.fill(interpreter::rules(binary, spans));
     spans.fill(traced);
+    if binary.has_v8 {
+        spans.fill(untraced_calls(binary, spans));
+    }
+}
+
+/// Some of V8's builtins defeat the tracing, but each has a frame pointer when it makes a call.
+fn untraced_calls(binary: &Binary, known: &Spans) -> Vec<Span> {
+    let calls = binary
+        .undescribed(known)
+        .flat_map(instructions)
+        .filter(|it| matches!(it.flow(), Flow::Call(_)));
+    let rule = Rule::by_frame_pointer(Machine::Arm64);
+    calls.map(|call| Span { start: call.address, end: call.end(), rule }).collect()
 }

@@ -138,7 +138,10 @@ impl<'a> Tracer<'a> {
         while !self.rules.contains_key(&address) && wrong.len() <= MAX_WRONG_GUESSES {
             match self.trace(address, &wrong) {
                 Ok(trace) if trace.is_confirmed || start == Start::Certain => {
-                    return self.rules.extend(trace.frames.iter().map(|(&at, it)| (at, it.rule())));
+                    let has_v8 = self.binary.has_v8;
+                    let rule =
+                        |it: &Frame| if has_v8 { it.rule_by_frame_pointer() } else { it.rule() };
+                    return self.rules.extend(trace.frames.iter().map(|(&at, it)| (at, rule(it))));
                 }
                 Err(Contradiction(Some(guess))) if wrong.insert(guess) => {}
                 _ => return,
