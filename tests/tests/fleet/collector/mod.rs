@@ -3,6 +3,7 @@
 mod answers;
 mod exactly_once;
 mod faults;
+mod runtimes;
 mod types;
 
 use std::{path::Path, process::Command};
