@@ -3,7 +3,7 @@
 use std::{process::Command, thread::sleep, time::Duration};
 
 use aya::sys::{Stats, enable_stats};
-use profd_tests::{Load, Running, Spread, World, cpus, is_chosen, project_path};
+use profd_tests::{Load, Running, Spread, World, built, cpus, is_chosen, project_path};
 
 const ROUNDS: usize = 5;
 const ROUND: Duration = Duration::from_secs(5);
@@ -17,20 +17,23 @@ const WORKLOADS: [(&str, &str); 4] = [
 
 fn main() {
     let _counting = enable_stats(Stats::RunTime).expect("eBPF statistics need root");
+    let world = world();
     println!("Median (least to most)");
     if is_chosen("Cost") {
-        costs();
+        costs(&world);
     }
     if is_chosen("Throughput") {
         println!("\nThroughput at the default rate, in percent");
-        WORKLOADS.into_iter().take(2).for_each(throughput);
+        for (name, command) in &WORKLOADS[..2] {
+            throughput(&world, name, command);
+        }
     }
 }
 
-fn costs() {
+fn costs(world: &World) {
     println!("\nA sample of 35 frames at 97 Hz, in µs");
     let commands = [None].into_iter().chain(WORKLOADS.map(|it| Some(it.1)));
-    let round = || commands.clone().map(cost).collect::<Vec<_>>();
+    let round = || commands.clone().map(|it| cost(world, it)).collect::<Vec<_>>();
     let rounds: Vec<_> = (0..ROUNDS).map(|_| round()).collect();
     for (column, name) in ["native"].into_iter().chain(WORKLOADS.map(|it| it.0)).enumerate() {
         let [ebpf, daemon] =
@@ -47,6 +50,13 @@ fn world() -> World {
     world.script(&format!(
         "javac -d . '{workloads}'/java/Chain.java; cp '{workloads}'/node/chain.js ."
     ));
+    // Indexing them beside busy CPUs would take longer than the measurement.
+    world.script(&format!(
+        r"'{}' cache warm --cache-dir cache $(realpath $(command -v node) \
+            $(ldd $(command -v node) | grep -o '/\S*libnode\S*') \
+            $(dirname $(realpath $(command -v java)))/../lib/server/libjvm.so)",
+        built("profctl").display()
+    ));
     world
 }
 
@@ -56,9 +66,8 @@ fn start(world: &World, command: &str, seconds: u32) -> Vec<Running> {
 }
 
 /// In eBPF and in the daemon. Without a command, that of native code.
-fn cost(command: Option<&str>) -> [f64; 2] {
-    let world = world();
-    let _busy = command.map_or_else(|| Load::Chain.start(&world), |it| start(&world, it, 600));
+fn cost(world: &World, command: Option<&str>) -> [f64; 2] {
+    let _busy = command.map_or_else(|| Load::Chain.start(world), |it| start(world, it, 600));
     let daemon = world.daemon(&["--frequency", "97"]);
     sleep(ROUND / 2);
     daemon.profile(&[]);
@@ -67,10 +76,9 @@ fn cost(command: Option<&str>) -> [f64; 2] {
 }
 
 /// Each run with the daemon lies between two without it, whose difference is the noise.
-fn throughput((name, command): (&str, &str)) {
-    let world = world();
+fn throughput(world: &World, name: &str, command: &str) {
     let calls = || -> f64 {
-        let outputs = start(&world, command, 2).into_iter().map(|it| it.finish().ok().stdout);
+        let outputs = start(world, command, 2).into_iter().map(|it| it.finish().ok().stdout);
         outputs.map(|output| output.trim().parse::<f64>().unwrap()).sum()
     };
     let sampled = || {
