@@ -43,16 +43,13 @@ pub(super) fn summarize<'a>(
 /// Gives a process that has had samples in generated code the reasons for what those lack.
 pub(super) fn explain(image: &Image, process: &Process) {
     let Some(name) = name(process).filter(|_| process.sampled.is_some()) else { return };
-    let refusal;
-    let names = if let FileState::Refused(report) = &process.file_state {
-        // The report begins with the file's name, which differs for each process.
-        let why = report.split_once(": ").map_or(report.as_str(), |(_, why)| why);
-        refusal = format!("its code reads [jit], since its perf map or jitdump is refused: {why}");
-        Some(refusal.as_str())
-    } else {
-        None
+    let FileState::Refused(report) = &process.file_state else {
+        return image.missing.set(name, &[]);
     };
-    image.missing.set(name, names.map(|reason| (Lack::Symbols, reason)).as_slice());
+    // The report begins with the file's name, which differs for each process.
+    let why = report.split_once(": ").map_or(report.as_str(), |(_, why)| why);
+    let reason = format!("its code reads [jit], since its perf map or jitdump is refused: {why}");
+    image.missing.set(name, &[(Lack::Symbols, &reason)]);
 }
 
 /// `None` for a process whose generated code no file is expected to name.

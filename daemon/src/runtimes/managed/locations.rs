@@ -1,6 +1,6 @@
 //! The names that have been read from one process, and those that are being read.
 
-use std::{collections::VecDeque, ops::Range, rc::Rc, sync::Arc};
+use std::{collections::VecDeque, ops::Range, rc::Rc, sync::Arc, time::Duration};
 
 use foldhash::{HashMap, HashSet};
 use profd_profile::FrameKind;
@@ -18,6 +18,8 @@ use crate::{
 const MAX_BYTES: usize = 32 << 20;
 const FUNCTION_BYTES: usize = 400;
 const LOCATION_BYTES: usize = 128;
+/// A name may have been unreadable only while the collector moved it.
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 /// What one frame id stands for.
 #[derive(Clone)]
@@ -50,6 +52,8 @@ pub(super) struct Locations {
     unnamed: Symbolized,
     /// By object and fingerprint.
     code: HashMap<(Heap, u64, u32), Code>,
+    /// With the time of the last sample for which each could not be read.
+    failed: HashMap<(Heap, FrameId), Timestamp>,
     functions: HashMap<Arc<Function>, LocalBinary>,
     bytes: usize,
     /// They are answered in this order.
@@ -60,9 +64,9 @@ pub(super) struct Locations {
 impl Locations {
     pub(super) fn new(kind: FrameKind) -> Self {
         let frames = [Frame::Marker(Marker::Jit(kind))].into();
-        let (code, functions, bytes, requests, requested) = Default::default();
+        let (code, failed, functions, bytes, requests, requested) = Default::default();
         let unnamed = Symbolized { frames, hides_callers: false };
-        Self { kind, unnamed, code, functions, bytes, requests, requested }
+        Self { kind, unnamed, code, failed, functions, bytes, requests, requested }
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -70,7 +74,7 @@ impl Locations {
     }
 
     pub(super) fn forget(&mut self) {
-        (self.code, self.functions, self.bytes) = Default::default();
+        (self.code, self.failed, self.functions, self.bytes) = Default::default();
     }
 
     /// Only for a heap that all threads share.
@@ -94,7 +98,9 @@ impl Locations {
         for frame in frames {
             let known = self.get(heap, frame);
             all.push(known.unwrap_or(&self.unnamed).clone());
-            if known.is_none() && frame != FrameId::UNKNOWN {
+            let has_failed =
+                || self.failed.get(&(heap, frame)).is_some_and(|&at| time < at + RETRY_INTERVAL);
+            if known.is_none() && frame != FrameId::UNKNOWN && !has_failed() {
                 if self.requested.contains(&(heap, frame)) {
                     is_awaited = true;
                 } else if !new.contains(&frame) {
@@ -133,21 +139,25 @@ impl Locations {
                 request.frames.iter().zip(request.response.get().into_iter().flatten())
             {
                 self.requested.remove(&(request.heap, *frame));
-                if self.get(request.heap, *frame).is_none() {
-                    self.add(request.heap, *frame, location.as_ref(), request.time);
+                match location {
+                    _ if self.get(request.heap, *frame).is_some() => {}
+                    Some(location) => self.add(request.heap, *frame, location, request.time),
+                    None => self.note_failure((request.heap, *frame), request.time),
                 }
             }
         }
     }
 
-    fn add(&mut self, heap: Heap, frame: FrameId, location: Option<&Location>, time: Timestamp) {
-        let symbolized = match location {
-            Some(Location { frames, hides_callers, .. }) => Symbolized {
-                frames: frames.iter().map(|(function, line)| self.frame(function, *line)).collect(),
-                hides_callers: *hides_callers,
-            },
-            None => self.unnamed.clone(),
-        };
+    fn note_failure(&mut self, key: (Heap, FrameId), time: Timestamp) {
+        if self.failed.insert(key, time).is_none() {
+            self.bytes += LOCATION_BYTES;
+        }
+    }
+
+    fn add(&mut self, heap: Heap, frame: FrameId, location: &Location, time: Timestamp) {
+        let frames = location.frames.iter().map(|(function, line)| self.frame(function, *line));
+        let symbolized =
+            Symbolized { frames: frames.collect(), hides_callers: location.hides_callers };
         self.bytes += LOCATION_BYTES + size_of_val(&*symbolized.frames);
         let new = Code { first_sampled: time, locations: Vec::new() };
         let locations =
@@ -155,8 +165,7 @@ impl Locations {
         // It begins after any that is known, so that the lookup of this frame finds it.
         let place = locations.partition_point(|(range, _)| range.start <= frame.position);
         let after_known = place.checked_sub(1).map_or(0, |last| locations[last].0.start + 1);
-        let positions =
-            location.map(|it| it.positions.clone()).filter(|it| it.contains(&frame.position));
+        let positions = Some(location.positions.clone()).filter(|it| it.contains(&frame.position));
         let positions = positions.unwrap_or(frame.position..frame.position);
         locations.insert(place, (positions.start.max(after_known)..positions.end, symbolized));
     }
@@ -170,5 +179,30 @@ impl Locations {
             self.functions.entry(function).or_insert(binary.into()).clone()
         });
         Frame::Code(binary, LinkAddress(line.into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_could_not_be_read_is_asked_for_again_by_a_later_sample() {
+        let mut locations = Locations::new(FrameKind::V8);
+        let id = FrameId { object: 8, fingerprint: 1, position: 0 };
+        let mut is_named = |time, is_readable: bool| {
+            let frames = vec![(Function::default(), 1)];
+            let location =
+                is_readable.then_some(Location { positions: 0..1, frames, hides_callers: false });
+            let response = Arc::new(vec![location].into());
+            locations.symbolize([id].into_iter(), 0, time, true, |_| Some(response));
+            let all = locations
+                .symbolize([id].into_iter(), 0, time, true, |_| panic!("a second request"));
+            !all.unwrap()[0].frames[0].is_jit_marker()
+        };
+        let start = Timestamp(0);
+        assert!(!is_named(start, false));
+        assert!(!is_named(start + RETRY_INTERVAL / 2, true));
+        assert!(is_named(start + RETRY_INTERVAL, true));
     }
 }

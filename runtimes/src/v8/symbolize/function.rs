@@ -38,15 +38,17 @@ impl SharedFunction {
         };
         // Each variable has its name and its flags. Many have one table for their names.
         let variables = heap.integer(scope, SCOPE_VARIABLES)?;
-        let has_table = variables != 0 && !heap.is_string(heap.word(scope, next)?);
+        let has_table = variables != 0 && !heap.is_string(heap.word(scope, next)?)?;
         next += 8 * (variables + if has_table { 1 } else { variables });
         let mut take = |flag, bytes| {
-            (flags & flag != 0).then_some(())?;
+            if flags & flag == 0 {
+                return Some(String::new());
+            }
             next += bytes;
-            heap.name(heap.pointer(scope, next - bytes)?)
+            heap.name(scope, next - bytes)
         };
-        let name = take(HAS_NAME, 16).unwrap_or_default();
-        let inferred_name = take(HAS_INFERRED_NAME, 8).unwrap_or_default();
+        let name = take(HAS_NAME, 16)?;
+        let inferred_name = take(HAS_INFERRED_NAME, 8)?;
         let start = if version.scope == ScopeForm::InHeader { SCOPE_HEADER_END } else { next };
         let start = heap.integer(scope, start).unwrap_or(0).try_into().ok()?;
 

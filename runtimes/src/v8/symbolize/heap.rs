@@ -63,8 +63,9 @@ impl Heap<'_> {
         self.type_of(object) == Some(expected)
     }
 
-    pub(super) fn is_string(self, object: u64) -> bool {
-        self.type_of(object).is_some_and(|it| it < FIRST_OTHER_TYPE)
+    /// `None` for an object that is being moved, whose old copy has no type.
+    pub(super) fn is_string(self, word: u64) -> Option<bool> {
+        Some(is_pointer(word) && self.type_of(word)? < FIRST_OTHER_TYPE)
     }
 
     /// The offset of an element in an array of words.
@@ -83,13 +84,16 @@ impl Heap<'_> {
     }
 
     pub(super) fn string_length(self, string: u64) -> Option<usize> {
-        self.is_string(string).then_some(())?;
+        self.is_string(string)?.then_some(())?;
         self.number(string, STRING_LENGTH, 4)?.try_into().ok()
     }
 
-    /// A long one is cut.
-    pub(super) fn name(self, string: u64) -> Option<String> {
-        Some(String::from_utf16_lossy(&self.text(string, MAX_NAME_LENGTH)?))
+    /// Empty if the field holds no string. A long one is cut.
+    pub(super) fn name(self, object: u64, offset: u64) -> Option<String> {
+        let word = self.word(object, offset)?;
+        let text =
+            if self.is_string(word)? { self.text(word, MAX_NAME_LENGTH)? } else { Vec::new() };
+        Some(String::from_utf16_lossy(&text))
     }
 
     /// Up to `limit` code units of UTF-16.

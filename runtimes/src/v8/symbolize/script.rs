@@ -36,16 +36,15 @@ pub(super) struct Script {
 }
 
 impl Script {
-    pub(super) fn without_source(heap: Heap, script: u64) -> Self {
-        let name = heap.pointer(script, NAME).and_then(|name| heap.name(name)).unwrap_or_default();
-        Self { file: path_of(&name), ..Self::default() }
+    pub(super) fn without_source(heap: Heap, script: u64) -> Option<Self> {
+        Some(Self { file: path_of(&heap.name(script, NAME)?), ..Self::default() })
     }
 
     /// `None` if the source has moved while it was read.
     fn read(heap: Heap, script: u64, open_file: &FileOpener) -> Option<Self> {
-        let bare = Self::without_source(heap, script);
+        let bare = Self::without_source(heap, script)?;
         let source = heap.word(script, SOURCE)?;
-        let is_short = heap.string_length(source).is_some_and(|it| it <= MAX_SOURCE_LENGTH);
+        let is_short = heap.is_string(source)? && heap.string_length(source)? <= MAX_SOURCE_LENGTH;
         let text = is_short.then(|| heap.text(source, MAX_SOURCE_LENGTH)).flatten();
         (heap.memory.uncached().number(field(script, SOURCE), 8)? == source).then_some(())?;
         let Some((text, lines)) = text.and_then(|text| line_starts(&text).map(|it| (text, it)))
@@ -174,8 +173,8 @@ impl Scripts {
         let length = heap.string_length(heap.word(script, SOURCE)?).unwrap_or(0);
         let key = [script, heap.word(script, SCRIPT_ID)?, length as u64];
         let known = self.cache().scripts.get(&key).cloned();
-        if let Some(known) = known.filter(|it| it.file == Script::without_source(heap, script).file)
-        {
+        let file = Script::without_source(heap, script)?.file;
+        if let Some(known) = known.filter(|it| it.file == file) {
             return Some(known);
         }
         let script = Arc::new(read()?);

@@ -49,7 +49,7 @@ pub(super) fn function(
     let index = memory.number(code.checked_add(offsets.code_index)?, 4)?;
     let index = u32::try_from(index).ok().filter(|&index| index != u32::MAX)?;
     let script = scripts.get_or_read(heap, script, || {
-        let mut script = Script::without_source(heap, script);
+        let mut script = Script::without_source(heap, script)?;
         script.function_names =
             words(heap, module).find_map(|it| names(heap, it)).unwrap_or_default();
         Some(script)

@@ -33,6 +33,7 @@ pub(super) struct Image {
     pub bytes: Vec<u8>,
     /// Where the next object goes.
     pub end: u64,
+    pub objects: Vec<u64>,
     pub closure: u64,
     pub function: u64,
     pub bytecode: u64,
@@ -72,7 +73,14 @@ fn position_table(entries: &[(u64, u64)]) -> Vec<u8> {
 
 impl Image {
     pub(super) fn new(instructions: &[u8]) -> Self {
-        let mut it = Self { bytes: vec![0; 4096], end: BASE, closure: 0, function: 0, bytecode: 0 };
+        let mut it = Self {
+            bytes: vec![0; 4096],
+            end: BASE,
+            objects: Vec::new(),
+            closure: 0,
+            function: 0,
+            bytecode: 0,
+        };
         let (source, name) = (it.string(SOURCE), it.string("/app/cart.js"));
         let script = it.object(SCRIPT, &[source, name, 0, 0, 0, 0, 0, integer(7)]);
         let table = it.byte_array(&position_table(&[(1, position("price();", 0))]));
@@ -108,6 +116,7 @@ impl Image {
 
     fn object(&mut self, kind: u64, fields: &[u64]) -> u64 {
         let map = self.add(&[[0; 8], (kind << 32).to_le_bytes()].concat());
+        self.objects.push(self.end + 1);
         self.add(
             &[map].iter().chain(fields).flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>(),
         )

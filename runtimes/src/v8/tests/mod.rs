@@ -93,6 +93,21 @@ fn a_later_function_or_other_code_at_the_same_address_gives_no_name() {
 }
 
 #[test]
+fn a_frame_has_its_own_name_or_none_whichever_object_is_being_moved() {
+    let image = Image::new(&[]);
+    let ids = [DISPATCH, INSTRUCTIONS + 80].map(|it| caller_at(&image, it));
+    let describe = |image: &Image, id| attached(image).symbolizer.symbolize(image, id);
+    for &object in &image.objects {
+        let mut moving = image.clone();
+        moving.write(object - 1, &(BASE + 0xf00).to_le_bytes());
+        for id in ids {
+            let found = describe(&moving, id);
+            assert!(found.is_none() || found == describe(&image, id), "{found:?}");
+        }
+    }
+}
+
+#[test]
 fn each_instruction_of_a_prologue_and_an_epilogue_has_its_caller() {
     // The instruction, sp and fp before it, and whether the function is known.
     let listing: [(&[u8], u64, u64, bool); 17] = [
