@@ -15,7 +15,10 @@ use super::{
 };
 use crate::{
     Rule,
-    compile::{binary::Binary, spans::Spans},
+    compile::{
+        binary::{Binary, Region},
+        spans::Spans,
+    },
     table::Span,
 };
 
@@ -51,7 +54,10 @@ pub(super) fn undescribed(binary: &Binary, known: &Spans) -> Vec<Span> {
         .flat_map(instructions)
         .filter_map(|it| if let Flow::Call(callee) = it.flow() { callee } else { None });
     // Data among the code can look like a call, so symbols go first.
-    let starts: Vec<_> = binary.functions.iter().copied().filter(is_undescribed).collect();
+    let mut starts: Vec<_> = binary.functions.iter().copied().filter(is_undescribed).collect();
+    if binary.has_v8 {
+        starts.extend(binary.undescribed(known).flat_map(builtin_starts));
+    }
     let callees: BTreeSet<_> = callees.filter(is_undescribed).collect();
     tracer.functions.extend(starts.iter().chain(&callees));
     for start in starts.into_iter().chain(callees) {
@@ -61,6 +67,15 @@ pub(super) fn undescribed(binary: &Binary, known: &Spans) -> Vec<Span> {
         tracer.search(instructions(gap));
     }
     tracer.finish()
+}
+
+/// V8 pads each builtin. Its bytecodes' handlers neither return nor are called, so nothing else finds them.
+fn builtin_starts(code: Region<'_>) -> impl Iterator<Item = u64> {
+    const PADDING: u32 = 0xcccc_cccc;
+    let pairs = instructions(code).zip(instructions(code).skip(1));
+    pairs
+        .filter(|(before, it)| before.bits == PADDING && it.bits != PADDING)
+        .map(|(_, it)| it.address)
 }
 
 /// How sure it is that a trace starts with an empty frame.
