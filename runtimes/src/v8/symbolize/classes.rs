@@ -25,15 +25,15 @@ const KEYWORDS: [&str; 13] = [
 
 pub(super) struct Class {
     pub name: String,
-    /// Before a source map renames it.
-    name_in_source: String,
-    /// Where that name ends.
+    /// The one after `class`, or else the one that it is assigned to.
+    constructor: String,
+    /// Where `name` ends in the source.
     offset: u32,
 }
 
 impl Class {
     pub(super) fn is_called(&self, name: &str) -> bool {
-        self.name_in_source == name
+        self.constructor == name
     }
 }
 
@@ -88,8 +88,8 @@ struct Scanner<'a> {
     previous: [Token<'a>; 3],
     /// What closes each open bracket, and the class whose body it is. A backtick stands for `${`.
     open: Vec<(u8, Option<u16>)>,
-    /// The classes whose bodies are still to come, each with its depth.
-    pending: Vec<(usize, Token<'a>)>,
+    /// The classes whose bodies are still to come, each with its depth, own name and variable.
+    pending: Vec<(usize, [Token<'a>; 2])>,
     classes: Classes,
 }
 
@@ -164,9 +164,9 @@ impl<'a> Scanner<'a> {
         }
         let token = Token::Word(word, self.at);
         if self.follows_class() {
-            let name = if is(word, "extends") { self.assigned_to() } else { token };
+            let own = if is(word, "extends") { Token::None } else { token };
             self.pending.truncate(MAX_DEPTH);
-            self.pending.push((self.open.len(), name));
+            self.pending.push((self.open.len(), [own, self.assigned_to()]));
         }
         token
     }
@@ -175,23 +175,28 @@ impl<'a> Scanner<'a> {
         matches!(self.previous[0], Token::Word(word, _) if is(word, "class"))
     }
 
-    /// The name that an anonymous class gets.
     fn assigned_to(&self) -> Token<'a> {
         if self.previous[1] == Token::Punctuation(b'=') { self.previous[2] } else { Token::None }
     }
 
     fn class_of_body(&mut self) -> Option<u16> {
         let depth = self.open.len();
-        let name = if self.follows_class() {
-            self.assigned_to()
+        let [own, variable] = if self.follows_class() {
+            [Token::None, self.assigned_to()]
         } else {
             self.pending.pop_if(|pending| pending.0 == depth)?.1
         };
-        let Token::Word(name, end) = name else { return None };
-        (name.len() <= MAX_NAME_LENGTH && self.classes.all.len() < MAX_CLASSES).then_some(())?;
-        let (name, number) = (String::from_utf16_lossy(name), self.classes.all.len());
-        let offset = end.try_into().ok()?;
-        self.classes.all.push(Class { name_in_source: name.clone(), name, offset });
+        let word = |token| match token {
+            Token::Word(word, end) if word.len() <= MAX_NAME_LENGTH => {
+                Some((String::from_utf16_lossy(word), end))
+            }
+            _ => None,
+        };
+        // Bundlers write `var Cart = class _Cart`.
+        let ((name, end), (constructor, _)) =
+            (word(variable).or(word(own))?, word(own).or(word(variable))?);
+        let number = Some(self.classes.all.len()).filter(|&number| number < MAX_CLASSES)?;
+        self.classes.all.push(Class { name, constructor, offset: end.try_into().ok()? });
         number.try_into().ok()
     }
 
@@ -279,7 +284,7 @@ mod tests {
     #[test]
     fn a_method_has_its_class_and_a_function_inside_it_has_none() {
         let source = "class A extends f({ g(@){} }) { a(@) { function b(@) {} class É { c(@){} } }
-            d = (@) => 1 } let B = class { e(@){} }, C = class extends A { f(@){} };
+            d = (@) => 1 } let B = class { e(@){} }, C = class _C extends A { f(@){} };
             x = { class: 1, g(@){} }; x.class\n{ h(@) } export default class { i(@){} }";
         assert_eq!(classes(source), ["", "A", "", "É", "A", "B", "C", "", "", ""]);
     }

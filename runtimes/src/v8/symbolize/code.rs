@@ -4,7 +4,7 @@
 
 use super::{
     Scope,
-    function::{baseline_bytecode, bytecode},
+    function::{SharedFunction, baseline_bytecode, bytecode},
     heap::Heap,
     positions::{self, SourcePosition},
 };
@@ -35,7 +35,8 @@ pub(super) enum Kind {
 pub(super) struct Code {
     object: u64,
     pub kind: Kind,
-    /// Of the address that it was found by.
+    /// The one that it was found by, and how far that is into it.
+    address: u64,
     offset: u64,
 }
 
@@ -69,6 +70,7 @@ impl Code {
             return (offset < heap.number(object, offsets.size, 4)?).then_some(Self {
                 object,
                 kind,
+                address,
                 offset,
             });
         }
@@ -84,6 +86,12 @@ impl Code {
             Kind::Optimized => self.optimized_scopes(heap, function, &table),
             Kind::RegExp | Kind::Stub => None,
         }
+    }
+
+    /// Whether the address is the last byte of `call rcx`, or on arm64 of `blr x2`.
+    fn is_at_call_of_function(&self, heap: Heap) -> bool {
+        let bytes = heap.memory.number(self.address.wrapping_sub(3), 4);
+        bytes.is_some_and(|bytes| bytes >> 16 == 0xd1ff || bytes == 0xd63f_0040)
     }
 
     fn baseline_scope(&self, heap: Heap, function: u64, lengths: &[u8]) -> Option<Scope> {
@@ -116,6 +124,12 @@ impl Code {
         }
         let literals = heap.pointer(data, element(0)?)?;
         let calls = heap.byte_array(heap.pointer(data, element(INLINED_CALLS)?)?)?;
+        // Code whose position V8 has lost gets the function's start. A call from there may be
+        // that of any inlined function.
+        if !calls.is_empty() && self.is_at_call_of_function(heap) {
+            let start = SharedFunction::read(heap, function)?.start;
+            (position.inlining().is_some() || position.offset() != Some(start)).then_some(())?;
+        }
         let mut scopes = Vec::new();
         while let Some(inlining) = position.inlining() {
             (scopes.len() < MAX_INLINED_DEPTH).then_some(())?;

@@ -110,7 +110,7 @@ impl Script {
 }
 
 /// An ES module is known by its URL.
-pub(super) fn path_of(name: &str) -> String {
+fn path_of(name: &str) -> String {
     name.strip_prefix("file://").map_or_else(
         || name.into(),
         |path| percent_encoding::percent_decode_str(path).decode_utf8_lossy().into(),

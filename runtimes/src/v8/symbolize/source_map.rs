@@ -9,7 +9,7 @@ use std::{
 use base64::Engine;
 use serde::Deserialize;
 
-use super::{classes::is_in_word, script::path_of};
+use super::classes::is_in_word;
 use crate::runtime::FileOpener;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -90,9 +90,7 @@ impl SourceMap {
         }
         script.is_absolute().then_some(())?;
         let map = match url {
-            Some(url) => {
-                resolve(folder, &percent_encoding::percent_decode_str(&url).decode_utf8_lossy())
-            }
+            Some(url) => resolve(folder, &url),
             None => format!("{path}.map").into(),
         };
         let json = read(&map)?;
@@ -194,12 +192,13 @@ fn url(text: &[u16], lines: &[u32]) -> Option<String> {
 
 /// A URL that is no file's, such as `webpack://app/cart.ts`, stays as it is.
 fn resolve(folder: &Path, url: &str) -> PathBuf {
-    let path = path_of(url);
+    let path =
+        percent_encoding::percent_decode_str(url.trim_start_matches("file://")).decode_utf8_lossy();
     if path.contains("://") {
-        return path.into();
+        return (*path).into();
     }
     let mut resolved = folder.to_owned();
-    for component in Path::new(&path).components() {
+    for component in Path::new(&*path).components() {
         match component {
             Component::ParentDir => drop(resolved.pop()),
             Component::CurDir => {}
@@ -238,7 +237,7 @@ mod tests {
     fn parse(mappings: &str) -> Option<SourceMap> {
         let text: Vec<_> = "function a(){b()}\nb()".encode_utf16().collect();
         let json = format!(
-            r#"{{"version":3,"sourceRoot":"../src","sources":["./cart.ts",null],"names":["total"],"mappings":"{mappings}"}}"#
+            r#"{{"version":3,"sourceRoot":"../src","sources":["./c%C3%A9.ts",null],"names":["total"],"mappings":"{mappings}"}}"#
         );
         SourceMap::parse(json.as_bytes(), Path::new("/app/dist"), &text, &line_starts(&text)?)
     }
@@ -248,7 +247,7 @@ mod tests {
         let map = parse("AAIA,SAASA,IACP,G;AAgBF").unwrap();
         let lines = [0, 10, 13, 16, 18].map(|offset| map.place(offset).map(|it| it.1));
         assert_eq!(lines, [Some(5), Some(5), Some(6), None, Some(22)]);
-        assert_eq!(map.place_of_function(10), Some(("/app/src/cart.ts", 5)));
+        assert_eq!(map.place_of_function(10), Some(("/app/src/cé.ts", 5)));
         assert_eq!([map.original_name("a", 10), map.original_name("b", 10)], [Some("total"), None]);
     }
 

@@ -150,6 +150,34 @@ fn each_instruction_of_a_prologue_and_an_epilogue_has_its_caller() {
 }
 
 #[test]
+fn only_a_handlers_register_gives_the_interpreters_position() {
+    let image = Image::new(&[]);
+    let (r9, r12) = (Register::from_bits(1), Register::from_bits(4));
+    let registers =
+        |sp, fp| [(Register::SP, sp), (Register::BP, fp), (r12, image.bytecode), (r9, 70)];
+    let position = |pc, (sp, fp), depth, stack: &[u64]| {
+        let cursor = cursor(Machine::X86_64, pc, &registers(sp, fp));
+        walk(&attached(&image), &image, cursor, depth, stack).frames.last().unwrap().id.position
+    };
+    assert_eq!(
+        position(CodeAddress::Return(RuntimeAddress(DISPATCH)), (STACK, FP), 1, &stack(&image)),
+        70
+    );
+
+    let mut stack = stack(&image);
+    stack[..2].copy_from_slice(&[FP, DISPATCH]);
+    let optimized = CodeAddress::Interrupted(RuntimeAddress(INSTRUCTIONS + 40));
+    assert_eq!(position(optimized, (STACK, STACK), 0, &stack), 63);
+}
+
+#[test]
+fn a_call_whose_position_is_lost_among_inlined_functions_has_no_name() {
+    let mut image = Image::new(&[]);
+    image.write(INSTRUCTIONS + 54, b"\xff\xd1");
+    assert_eq!(names(&image, caller_at(&image, INSTRUCTIONS + 56)), None);
+}
+
+#[test]
 fn an_unknown_version_is_refused() {
     let refusal = attach(&Image::new(&[]), &Image::library(Machine::X86_64, (9, 4))).err();
     assert!(

@@ -7,6 +7,8 @@
 mod arm64;
 mod x86;
 
+use core::ops::Range;
+
 use profd_unwind::{CodeAddress, Cursor, Machine, Register, RuntimeAddress};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -24,8 +26,8 @@ const CONTEXT_SLOT: u64 = 8;
 const CLOSURE_SLOT: u64 = 16;
 const BYTECODE_SLOT: u64 = 32;
 const POSITION_SLOT: u64 = 40;
-/// No function has this much bytecode.
-const MAX_POSITION: u64 = 1 << 28;
+/// Positions count from before the bytecode's header, and no function has this much of it.
+const POSITIONS: Range<u64> = 53..1 << 24;
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -91,7 +93,19 @@ pub(crate) fn step(
     cursor.reset(CodeAddress::Return(pc), cursor.machine());
     cursor.set(Register::SP, sp);
     cursor.set(Register::BP, fp);
+    // Compiled code may have left its caller's bytecode in the register, but not the position in it.
+    cursor.set(bytecode_registers(cursor).0, 0);
     Step::Caller
+}
+
+/// Those in which the interpreter keeps the bytecode, and the position in it.
+#[inline]
+fn bytecode_registers(cursor: &Cursor) -> (Register, Register) {
+    if cursor.machine() == Machine::Arm64 {
+        arm64::BYTECODE_REGISTERS
+    } else {
+        x86::BYTECODE_REGISTERS
+    }
 }
 
 impl<Memory: SampledMemory> Frame<'_, Memory> {
@@ -206,10 +220,9 @@ impl<Memory: SampledMemory> Frame<'_, Memory> {
     /// The interpreter saves it only before a call. Until then, the leaf has it in a register.
     #[inline]
     fn bytecode_position(&mut self, bytecode: u64, depth: usize) -> u64 {
-        let (array, position) =
-            if self.is_arm() { arm64::BYTECODE_REGISTERS } else { x86::BYTECODE_REGISTERS };
+        let (array, position) = bytecode_registers(self.cursor);
         let running = self.cursor.value(position);
-        if depth == 1 && self.cursor.value(array) == bytecode && running < MAX_POSITION {
+        if depth == 1 && self.cursor.value(array) == bytecode && POSITIONS.contains(&running) {
             running
         } else {
             self.slot(POSITION_SLOT) >> 32

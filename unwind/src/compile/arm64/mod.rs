@@ -42,7 +42,8 @@ pub(super) fn fill(
     }
     spans.fill(binary.undescribed(spans).flat_map(stubs::fiber_roots).collect());
     spans.fill(stubs::thread_roots(binary));
-    let traced = trace::undescribed(binary, spans);
+    let mut traced = trace::undescribed(binary, spans);
+    traced.retain(|span| !binary.has_v8 || span.rule != Rule::MISSING);
     spans.fill(interpreter::rules(binary, spans));
     spans.fill(traced);
     if binary.has_v8 {
