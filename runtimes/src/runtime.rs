@@ -135,6 +135,7 @@ pub struct Location {
     /// It holds for all these [positions](FrameId::position) in the same code.
     pub positions: Range<u32>,
     /// Innermost first, each with its line or 0. Code between two functions may have none.
+    /// One without a name stands for functions that are not known.
     pub frames: Vec<(Function, u32)>,
     /// Whether the unwinder's step from here cannot be trusted. One that was decoded still can.
     pub hides_callers: bool,

@@ -206,15 +206,16 @@ profctl cache warm --cache-dir /cache /lib/libnode.so.* /bin/node /lib/libc.so.6
 profd --frequency 97 --sample-buffer-kib 65536 --cache-dir /cache --state-dir /tmp/state 2>log &
 until grep listening log; do cat log; kill -0 $!; sleep 1; done
 run() {
-    node $2 &
-    wait $!
-    profctl query --since 1h --timeout 5m --pid $! -o $1.pb.gz
+    node $2 600000 >/tmp/$1 &
+    until grep -q started /tmp/$1; do kill -0 $!; sleep 1; done
+    sleep 3
+    profctl record --pid $! -d 6s -o $1.pb.gz
+    kill $!
 }
-run warm '/known.js plain 3000'
-run plain '/known.js plain 8000'
-run interpreted '--jitless /known.js calls 8000'
-run baseline '--always-sparkplug --no-opt /known.js calls 8000'
-run optimized '--no-turbo-inlining /known.js calls 10000'
+run plain '/known.js plain'
+run interpreted '--jitless /known.js calls'
+run baseline '--always-sparkplug --no-opt /known.js calls'
+run optimized '--no-turbo-inlining /known.js calls'
 ";
 
 #[test]

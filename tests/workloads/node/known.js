@@ -113,7 +113,6 @@ const shapes = {
     repeat(() => require("node:util").inspect(shapes));
   },
   nap() {
-    console.log("started");
     while (Date.now() < end) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 5); // nap
   },
 };
@@ -122,6 +121,7 @@ function run() {
   shapes[shape](); // run
 }
 
+if (isMainThread) require("node:fs").writeSync(1, "started\n");
 run();
 if (stay) {
   console.log("spent");

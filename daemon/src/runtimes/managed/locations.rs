@@ -171,6 +171,9 @@ impl Locations {
     }
 
     fn frame(&mut self, function: &Function, line: u32) -> Frame {
+        if function.name.is_empty() {
+            return Frame::Marker(Marker::Jit(self.kind));
+        }
         let binary = self.functions.get(function).cloned().unwrap_or_else(|| {
             let (function, module) =
                 (Arc::new(function.clone()), self.kind.module().unwrap_or_default());
@@ -191,7 +194,7 @@ mod tests {
         let mut locations = Locations::new(FrameKind::V8);
         let id = FrameId { object: 8, fingerprint: 1, position: 0 };
         let mut is_named = |time, is_readable: bool| {
-            let frames = vec![(Function::default(), 1)];
+            let frames = vec![(Function { name: "total".into(), ..Function::default() }, 1)];
             let location =
                 is_readable.then_some(Location { positions: 0..1, frames, hides_callers: false });
             let response = Arc::new(vec![location].into());

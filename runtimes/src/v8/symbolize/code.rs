@@ -124,12 +124,6 @@ impl Code {
         }
         let literals = heap.pointer(data, element(0)?)?;
         let calls = heap.byte_array(heap.pointer(data, element(INLINED_CALLS)?)?)?;
-        // Code whose position V8 has lost gets the function's start. A call from there may be
-        // that of any inlined function.
-        if !calls.is_empty() && self.is_at_call_of_function(heap) {
-            let start = SharedFunction::read(heap, function)?.start;
-            (position.inlining().is_some() || position.offset() != Some(start)).then_some(())?;
-        }
         let mut scopes = Vec::new();
         while let Some(inlining) = position.inlining() {
             (scopes.len() < MAX_INLINED_DEPTH).then_some(())?;
@@ -142,7 +136,14 @@ impl Code {
             scopes.push(Scope { function, position: Some(position) });
             position = SourcePosition(u64::from_le_bytes(call));
         }
-        scopes.push(Scope { function, position: Some(position) });
+        // Where V8 has lost a position it gives none, or the function's start, at which no call can be.
+        let is_call = !scopes.is_empty() || !calls.is_empty() && self.is_at_call_of_function(heap);
+        let start = SharedFunction::read(heap, function)?.start;
+        if is_call && position.offset().is_none_or(|offset| offset == start && start != 0) {
+            scopes.extend([Scope::UNKNOWN, Scope { function, position: None }]);
+        } else {
+            scopes.push(Scope { function, position: Some(position) });
+        }
         Some(scopes)
     }
 }

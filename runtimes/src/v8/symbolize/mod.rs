@@ -50,9 +50,15 @@ pub(super) struct Types {
 }
 
 /// A function in a frame, which may be inlined.
+#[derive(PartialEq, Eq)]
 struct Scope {
     function: u64,
     position: Option<SourcePosition>,
+}
+
+impl Scope {
+    /// It stands for inlined functions that V8 has no record of.
+    const UNKNOWN: Self = Self { function: 0, position: None };
 }
 
 pub(super) struct V8Symbolizer {
@@ -71,6 +77,9 @@ impl V8Symbolizer {
     }
 
     fn describe(&self, heap: Heap, scope: &Scope) -> Option<(Function, u32)> {
+        if *scope == Scope::UNKNOWN {
+            return Some((Function::default(), 0));
+        }
         let function = SharedFunction::read(heap, scope.function)?;
         let offset = scope.position.map(|position| position.offset().unwrap_or(function.start));
         Some(self.scripts.get(heap, function.script)?.describe(&function, offset))

@@ -37,6 +37,8 @@ pub(super) struct Image {
     pub closure: u64,
     pub function: u64,
     pub bytecode: u64,
+    /// The array of inlined calls.
+    pub calls: u64,
 }
 
 impl Memory for Image {
@@ -51,7 +53,7 @@ pub(super) fn integer(value: u64) -> u64 {
     value << 32
 }
 
-fn position(text: &str, inlining: u64) -> u64 {
+pub(super) fn position(text: &str, inlining: u64) -> u64 {
     (SOURCE.find(text).unwrap() as u64 + 1) << 1 | inlining << 31
 }
 
@@ -80,6 +82,7 @@ impl Image {
             closure: 0,
             function: 0,
             bytecode: 0,
+            calls: 0,
         };
         let (source, name) = (it.string(SOURCE), it.string("/app/cart.js"));
         let script = it.object(SCRIPT, &[source, name, 0, 0, 0, 0, 0, integer(7)]);
@@ -90,8 +93,8 @@ impl Image {
         it.closure = it.object(OTHER, &[0, 0, 0, it.function]);
 
         let literals = it.object(OTHER, &[integer(1), price | 2]);
-        let calls = it.byte_array(&[position("price();", 0).to_le_bytes(), [0; 8]].concat());
-        let data = [integer(10), 0, 0, 0, literals, 0, 0, 0, it.function, calls, integer(96)];
+        it.calls = it.byte_array(&[position("price();", 0).to_le_bytes(), [0; 8]].concat());
+        let data = [integer(10), 0, 0, 0, literals, 0, 0, 0, it.function, it.calls, integer(96)];
         let data = it.object(OTHER, &data);
         let table = position_table(&[(1, position("() {", 0)), (64, position("1;", 1))]);
         let table = it.byte_array(&table);

@@ -6,7 +6,7 @@ use profd_unwind::{CodeAddress, Cursor, MAX_FRAMES, Machine, Register, RuntimeAd
 use proptest::prelude::*;
 use zerocopy::FromZeros;
 
-use self::image::{BASE, DISPATCH, INSTRUCTIONS, Image, integer};
+use self::image::{BASE, DISPATCH, INSTRUCTIONS, Image, integer, position};
 use super::{attach::attach, versions};
 use crate::{Attachment, FrameId, Refusal, Walked};
 
@@ -155,26 +155,28 @@ fn only_a_handlers_register_gives_the_interpreters_position() {
     let (r9, r12) = (Register::from_bits(1), Register::from_bits(4));
     let registers =
         |sp, fp| [(Register::SP, sp), (Register::BP, fp), (r12, image.bytecode), (r9, 70)];
-    let position = |pc, (sp, fp), depth, stack: &[u64]| {
+    let position_at = |pc, (sp, fp), depth, stack: &[u64]| {
         let cursor = cursor(Machine::X86_64, pc, &registers(sp, fp));
         walk(&attached(&image), &image, cursor, depth, stack).frames.last().unwrap().id.position
     };
     assert_eq!(
-        position(CodeAddress::Return(RuntimeAddress(DISPATCH)), (STACK, FP), 1, &stack(&image)),
+        position_at(CodeAddress::Return(RuntimeAddress(DISPATCH)), (STACK, FP), 1, &stack(&image)),
         70
     );
 
     let mut stack = stack(&image);
     stack[..2].copy_from_slice(&[FP, DISPATCH]);
     let optimized = CodeAddress::Interrupted(RuntimeAddress(INSTRUCTIONS + 40));
-    assert_eq!(position(optimized, (STACK, STACK), 0, &stack), 63);
+    assert_eq!(position_at(optimized, (STACK, STACK), 0, &stack), 63);
 }
 
 #[test]
-fn a_call_whose_position_is_lost_among_inlined_functions_has_no_name() {
+fn a_call_whose_position_is_lost_has_a_gap_for_its_inlined_callers() {
     let mut image = Image::new(&[]);
     image.write(INSTRUCTIONS + 54, b"\xff\xd1");
-    assert_eq!(names(&image, caller_at(&image, INSTRUCTIONS + 56)), None);
+    image.write(image.calls + 15, &position("() {", 0).to_le_bytes());
+    let names_at = |offset| names(&image, caller_at(&image, INSTRUCTIONS + offset)).unwrap();
+    assert_eq!([56, 80].map(names_at), ["Cart.total:0;:0", "Cart.total:0;:0;price:7"]);
 }
 
 #[test]
