@@ -59,6 +59,8 @@ pub(super) struct CodeOffsets {
     pub baseline_kind: u64,
     /// The index of the literals in the deoptimization data, from which the other indexes count.
     pub literals: u64,
+    /// The operands of each opcode in that data, for a version whose Maglev records no positions.
+    pub operands: Option<&'static [u8]>,
 }
 
 /// What lies before the instructions, and its size.
@@ -96,6 +98,7 @@ const NODE_18: Version = Version {
         regexp_kind: 3,
         baseline_kind: 11,
         literals: 2,
+        operands: None,
     },
     wasm: WasmOffsets { frame_types: [4, 5, 6], script: &[208, 40], code_size: 32, code_index: 48 },
 };
@@ -128,12 +131,23 @@ const NODE_22: Version = Version {
     ..NODE_20
 };
 
+pub(super) const OPERANDS_24: &[u8] = &[
+    6, 4, 3, 3, 2, 1, 3, 4, 3, 3, 3, 1, 0, 0, 3, 3, 1, 1, 1, 0, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1,
+    1, 1, 1, 1, 1, 0, 1, 1, 1, 1, 1, 2, 1,
+];
+
 const NODE_24: Version = Version {
     v8: (13, 6),
     node: 24,
     function: FunctionOffsets { name: 24, script: 40, number: Number::InHeap(64) },
     scope: ScopeForm::InHeader,
-    code: CodeOffsets { flags: 52, size: 56, literals: 3, ..NODE_22.code },
+    code: CodeOffsets {
+        flags: 52,
+        size: 56,
+        literals: 3,
+        operands: Some(OPERANDS_24),
+        ..NODE_22.code
+    },
     wasm: WasmOffsets { script: &[152, 32, 32], code_size: 32, code_index: 56, ..NODE_22.wasm },
     ..NODE_22
 };
@@ -142,6 +156,7 @@ const NODE_25: Version = Version {
     v8: (14, 1),
     node: 25,
     positions: PositionForm::InTwoLowBits,
+    code: CodeOffsets { operands: None, ..NODE_24.code },
     wasm: WasmOffsets { frame_types: [4, 5, 6], ..NODE_24.wasm },
     ..NODE_24
 };
@@ -149,7 +164,7 @@ const NODE_25: Version = Version {
 const NODE_26: Version = Version {
     v8: (14, 6),
     node: 26,
-    code: CodeOffsets { regexp_kind: 4, baseline_kind: 11, ..NODE_24.code },
+    code: CodeOffsets { regexp_kind: 4, baseline_kind: 11, ..NODE_25.code },
     wasm: WasmOffsets { frame_types: [24, 25, 26], script: &[104, 32, 32], ..NODE_24.wasm },
     ..NODE_25
 };

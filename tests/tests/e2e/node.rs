@@ -56,13 +56,13 @@ impl Setting {
         self.world.spawn(Command::new("unshare").args(["--mount", "bash", "-ec", &script]))
     }
 
-    /// Asked for once the script's last command has ended.
+    /// Asked for once the script's last command has ended, and without the start of Node itself.
     fn sample_script(&self, daemon: &Daemon, script: &str) -> Profile {
         println!("{script}");
         let node = self.start(script);
         let pid = node.inner_pid();
         node.finish().ok();
-        daemon.profile(&["--pid", &pid])
+        daemon.profile(&["--pid", &pid, "--comm", "started"])
     }
 
     fn sample(&self, daemon: &Daemon, arguments: &str) -> Profile {
@@ -105,6 +105,11 @@ fn assert_version(version: Option<&str>) -> Option<()> {
         ("known.js addon", &format!("addon:addon;call_back;{LEAF}")),
         ("known.js worker", LEAF),
         ("known.js regexp", "regexp:match;repeat:repeat;match:match;(regular expression);"),
+        // Maglev is then the highest tier.
+        (
+            "--no-opt known.js inlined",
+            "inlined:wrap;repeat:repeat;wrap:wrap;scan:scan;(regular expression);",
+        ),
         ("known.js wasm", "wasm:enter;repeat:repeat;enter:enter;wasm-function[1];inner;"),
     ] {
         assert_stack(&setting.sample(&daemon, &format!("{arguments} 500")), expected);
@@ -186,7 +191,7 @@ fn the_daemon_finds_the_same_frames_on_copies_of_the_stack() {
     let sample = |arguments| {
         let node = setting.start(&format!("exec node {arguments} 1000 wait"));
         node.wait_for("spent");
-        daemon.profile(&["--pid", &node.inner_pid()])
+        daemon.profile(&["--pid", &node.inner_pid(), "--comm", "started"])
     };
     assert_stack(&sample("known.js addon"), &format!("addon:addon;call_back;{LEAF}"));
     assert_calls(&sample("--no-turbo-inlining known.js calls"), 98);
@@ -252,7 +257,7 @@ fn a_source_map_gives_files_lines_and_names_unless_it_is_of_other_code() {
 #[test]
 fn an_es_module_has_its_path() {
     let Some(setting) = Setting::new(None) else { return };
-    let source = "function spin() {\r\n  for (const end = Date.now() + 500; Date.now() < end; );\r\n}\r\nspin();";
+    let source = "function spin() {\r\n  for (const end = Date.now() + 500; Date.now() < end; );\r\n}\r\nprocess.title = 'started';\r\nspin();";
     fs::write(setting.world.path("a b.mjs"), format!("\u{feff}{source}")).unwrap();
     let profile = setting.sample(&setting.world.daemon(&[]), "'a b.mjs'");
     let path = setting.world.path("a b.mjs").display().to_string();

@@ -85,6 +85,10 @@ function repeat(work) {
   while (Date.now() < end) work(); // repeat
 }
 
+function scan() {
+  total += /(a+)+b/.test("aaaaaaaaaaa"); // scan
+}
+
 const shapes = {
   plain: outer,
   calls: call,
@@ -104,6 +108,9 @@ const shapes = {
   regexp() {
     repeat(function match() { total += /(a+)+b/.test("a".repeat(18)); }); // match
   },
+  inlined() {
+    repeat(function wrap() { scan(); }); // wrap
+  },
   wasm() {
     const { entry } = instantiate();
     repeat(function enter() { entry(1e7); }); // enter
@@ -121,7 +128,10 @@ function run() {
   shapes[shape](); // run
 }
 
-if (isMainThread) require("node:fs").writeSync(1, "started\n");
+if (isMainThread) {
+  process.title = "started";
+  require("node:fs").writeSync(1, "started\n");
+}
 run();
 if (stay) {
   console.log("spent");

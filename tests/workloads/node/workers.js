@@ -8,4 +8,5 @@ function start(left) {
   if (left > 0) new Worker(source, { eval: true, name }).on("exit", () => start(left - 1));
 }
 
+process.title = "started";
 start(Number(process.argv[2]));

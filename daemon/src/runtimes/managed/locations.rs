@@ -18,8 +18,9 @@ use crate::{
 const MAX_BYTES: usize = 32 << 20;
 const FUNCTION_BYTES: usize = 400;
 const LOCATION_BYTES: usize = 128;
-/// A name may have been unreadable only while the collector moved it.
-const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+/// A name may have been unreadable only while the collector moved it. These are the pauses after
+/// each failure, of which the last repeats.
+const RETRY_MILLISECONDS: [u64; 5] = [0, 0, 4, 20, 100];
 
 /// What one frame id stands for.
 #[derive(Clone)]
@@ -52,8 +53,8 @@ pub(super) struct Locations {
     unnamed: Symbolized,
     /// By object and fingerprint.
     code: HashMap<(Heap, u64, u32), Code>,
-    /// With the time of the last sample for which each could not be read.
-    failed: HashMap<(Heap, FrameId), Timestamp>,
+    /// How often each could not be read, and from when on a sample has it tried again.
+    failed: HashMap<(Heap, FrameId), (usize, Timestamp)>,
     functions: HashMap<Arc<Function>, LocalBinary>,
     bytes: usize,
     /// They are answered in this order.
@@ -99,7 +100,7 @@ impl Locations {
             let known = self.get(heap, frame);
             all.push(known.unwrap_or(&self.unnamed).clone());
             let has_failed =
-                || self.failed.get(&(heap, frame)).is_some_and(|&at| time < at + RETRY_INTERVAL);
+                || self.failed.get(&(heap, frame)).is_some_and(|&(_, retry)| time < retry);
             if known.is_none() && frame != FrameId::UNKNOWN && !has_failed() {
                 if self.requested.contains(&(heap, frame)) {
                     is_awaited = true;
@@ -149,9 +150,10 @@ impl Locations {
     }
 
     fn note_failure(&mut self, key: (Heap, FrameId), time: Timestamp) {
-        if self.failed.insert(key, time).is_none() {
-            self.bytes += LOCATION_BYTES;
-        }
+        let (failures, retry) = self.failed.entry(key).or_default();
+        self.bytes += if *failures == 0 { LOCATION_BYTES } else { 0 };
+        *retry = time + Duration::from_millis(RETRY_MILLISECONDS[*failures]);
+        *failures = (*failures + 1).min(RETRY_MILLISECONDS.len() - 1);
     }
 
     fn add(&mut self, heap: Heap, frame: FrameId, location: &Location, time: Timestamp) {
@@ -190,22 +192,23 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_name_that_could_not_be_read_is_asked_for_again_by_a_later_sample() {
+    fn a_name_that_could_not_be_read_is_asked_for_again_at_once_and_then_ever_less_often() {
         let mut locations = Locations::new(FrameKind::V8);
         let id = FrameId { object: 8, fingerprint: 1, position: 0 };
-        let mut is_named = |time, is_readable: bool| {
+        let mut requests = Vec::new();
+        let is_named = |millisecond: &u64| loop {
             let frames = vec![(Function { name: "total".into(), ..Function::default() }, 1)];
-            let location =
-                is_readable.then_some(Location { positions: 0..1, frames, hides_callers: false });
-            let response = Arc::new(vec![location].into());
-            locations.symbolize([id].into_iter(), 0, time, true, |_| Some(response));
-            let all = locations
-                .symbolize([id].into_iter(), 0, time, true, |_| panic!("a second request"));
-            !all.unwrap()[0].frames[0].is_jit_marker()
+            let location = Location { positions: 0..1, frames, hides_callers: false };
+            let request = |_| {
+                requests.push(*millisecond);
+                Some(Arc::new(vec![(*millisecond > 200).then_some(location)].into()))
+            };
+            let time = Timestamp(millisecond * 1_000_000);
+            if let Some(all) = locations.symbolize([id].into_iter(), 0, time, true, request) {
+                break !all[0].frames[0].is_jit_marker();
+            }
         };
-        let start = Timestamp(0);
-        assert!(!is_named(start, false));
-        assert!(!is_named(start + RETRY_INTERVAL / 2, true));
-        assert!(is_named(start + RETRY_INTERVAL, true));
+        assert_eq!((0..300).find(is_named), Some(224));
+        assert_eq!(requests, [0, 0, 0, 4, 24, 124, 224]);
     }
 }

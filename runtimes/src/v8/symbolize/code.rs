@@ -3,7 +3,7 @@
 //! A closure's current code may not be the code that a frame runs, as after on-stack replacement.
 
 use super::{
-    Scope,
+    Scope, deoptimization,
     function::{SharedFunction, baseline_bytecode, bytecode},
     heap::Heap,
     positions::{self, SourcePosition},
@@ -21,13 +21,16 @@ const KIND_BITS: u64 = 15;
 const OUTER_FUNCTION: u64 = 4;
 const INLINED_CALLS: u64 = 5;
 const EXITS_START: u64 = 6;
+/// Each has a bytecode offset, the start of its translation, and an address.
+const FIRST_POINT: u64 = 9;
 const WRAPPED_FUNCTION: u64 = 8;
 const MAX_INLINED_DEPTH: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     Baseline,
-    Optimized,
+    Maglev,
+    TurboFan,
     RegExp,
     Stub,
 }
@@ -63,7 +66,8 @@ impl Code {
             let kind = match heap.number(object, offsets.flags, 1)? & KIND_BITS {
                 kind if kind == offsets.regexp_kind => Kind::RegExp,
                 kind if kind == offsets.baseline_kind => Kind::Baseline,
-                kind if kind > offsets.baseline_kind => Kind::Optimized,
+                kind if kind == offsets.baseline_kind + 1 => Kind::Maglev,
+                kind if kind == offsets.baseline_kind + 2 => Kind::TurboFan,
                 _ => Kind::Stub,
             };
             let offset = address - start;
@@ -83,7 +87,7 @@ impl Code {
         let table = table.and_then(|table| heap.byte_array(table)).unwrap_or_default();
         match self.kind {
             Kind::Baseline => Some(vec![self.baseline_scope(heap, function, &table)?]),
-            Kind::Optimized => self.optimized_scopes(heap, function, &table),
+            Kind::Maglev | Kind::TurboFan => self.optimized_scopes(heap, function, &table),
             Kind::RegExp | Kind::Stub => None,
         }
     }
@@ -118,6 +122,11 @@ impl Code {
         let outer = heap.pointer(data, outer)?;
         (outer == function || heap.pointer(outer, WRAPPED_FUNCTION) == Some(function))
             .then_some(())?;
+        if table.is_empty()
+            && let Some(scopes) = self.scopes_at_call(heap, data)
+        {
+            return Some(scopes).filter(|it| it.last().is_some_and(|it| it.function == function));
+        }
         // A frame that is going to be deoptimized returns to one of the exits, which have no positions.
         if heap.integer(data, element(EXITS_START)?).is_some_and(|start| self.offset + 1 >= start) {
             return Some(vec![Scope { function, position: None }]);
@@ -142,9 +151,28 @@ impl Code {
         if is_call && position.offset().is_none_or(|offset| offset == start && start != 0) {
             scopes.extend([Scope::UNKNOWN, Scope { function, position: None }]);
         } else {
-            scopes.push(Scope { function, position: Some(position) });
+            scopes.push(Scope { function, position: (!table.is_empty()).then_some(position) });
         }
         Some(scopes)
+    }
+
+    /// By the deoptimization data, for Maglev's code.
+    fn scopes_at_call(&self, heap: Heap, data: u64) -> Option<Vec<Scope>> {
+        let offsets = &heap.build.version.code;
+        let operands = offsets.operands.filter(|_| self.kind == Kind::Maglev)?;
+        let end = self.address - self.offset + heap.number(self.object, offsets.size, 4)?;
+        let point = deoptimization::point_of_call(heap.memory, end, self.offset + 1)?;
+        let start = heap.element(data, offsets.literals + FIRST_POINT + 3 * point + 1)?;
+        let start = heap.integer(data, start)?.try_into().ok()?;
+        let translations = heap.byte_array(heap.pointer(data, heap.element(data, 0)?)?)?;
+        let literals = heap.pointer(data, heap.element(data, offsets.literals)?)?;
+        let scope = |(offset, literal)| {
+            let function = heap.pointer(literals, heap.element(literals, literal)?)?;
+            let position = in_bytecode(heap, bytecode(heap, function)?, offset).map(|it| it.0);
+            Some(Scope { function, position })
+        };
+        let frames = deoptimization::frames(&translations, start, operands)?;
+        frames.into_iter().rev().take(MAX_INLINED_DEPTH).map(scope).collect()
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod classes;
 mod code;
+mod deoptimization;
 mod function;
 mod heap;
 mod positions;

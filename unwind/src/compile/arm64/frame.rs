@@ -84,6 +84,11 @@ impl Frame {
         Rule::new(Action::Offset { base, offset }, frame_pointer, link)
     }
 
+    /// Whether x29 and the link register are as they were at the entry.
+    pub(super) fn holds_both_originals(&self) -> bool {
+        self.holds_original(0) && self.holds_original(1)
+    }
+
     /// For code whose callees may pop their arguments, so that only the frame pointer is sure.
     pub(super) fn rule_by_frame_pointer(mut self) -> Rule {
         if self.depth(FRAME_POINTER).is_some() {

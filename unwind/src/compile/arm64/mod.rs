@@ -6,17 +6,17 @@ pub(crate) mod instruction;
 pub(super) mod operation;
 mod stubs;
 mod trace;
+mod v8;
 
 use std::ops::Range;
 
-use self::instruction::{Flow, instructions};
 use super::{
     binary::Binary,
     cfi::Described,
     interpreter, jumps,
     spans::{Spans, span},
 };
-use crate::{Action, Machine, Rule, table::Span};
+use crate::{Action, Rule};
 
 /// Fills `spans` from each source in turn. The tables do not count for the `traced` functions.
 pub(super) fn fill(
@@ -44,19 +44,10 @@ pub(super) fn fill(
     spans.fill(stubs::thread_roots(binary));
     let mut traced = trace::undescribed(binary, spans);
     traced.retain(|span| !binary.has_v8 || span.rule != Rule::MISSING);
+    let builtins = binary.has_v8.then(|| binary.undescribed(spans).flat_map(v8::starts).collect());
     spans.fill(interpreter::rules(binary, spans));
     spans.fill(traced);
-    if binary.has_v8 {
-        spans.fill(untraced_calls(binary, spans));
+    if let Some(starts) = builtins {
+        spans.fill(v8::rules(binary, spans, starts));
     }
-}
-
-/// Some of V8's builtins defeat the tracing, but each has a frame pointer when it makes a call.
-fn untraced_calls(binary: &Binary, known: &Spans) -> Vec<Span> {
-    let calls = binary
-        .undescribed(known)
-        .flat_map(instructions)
-        .filter(|it| matches!(it.flow(), Flow::Call(_)));
-    let rule = Rule::by_frame_pointer(Machine::Arm64);
-    calls.map(|call| Span { start: call.address, end: call.end(), rule }).collect()
 }

@@ -15,10 +15,7 @@ use super::{
 };
 use crate::{
     Rule,
-    compile::{
-        binary::{Binary, Region},
-        spans::Spans,
-    },
+    compile::{binary::Binary, spans::Spans},
     table::Span,
 };
 
@@ -56,7 +53,7 @@ pub(super) fn undescribed(binary: &Binary, known: &Spans) -> Vec<Span> {
     // Data among the code can look like a call, so symbols go first.
     let mut starts: Vec<_> = binary.functions.iter().copied().filter(is_undescribed).collect();
     if binary.has_v8 {
-        starts.extend(binary.undescribed(known).flat_map(builtin_starts));
+        starts.extend(binary.undescribed(known).flat_map(super::v8::starts));
     }
     let callees: BTreeSet<_> = callees.filter(is_undescribed).collect();
     tracer.functions.extend(starts.iter().chain(&callees));
@@ -67,15 +64,6 @@ pub(super) fn undescribed(binary: &Binary, known: &Spans) -> Vec<Span> {
         tracer.search(instructions(gap));
     }
     tracer.finish()
-}
-
-/// V8 pads each builtin. Its bytecodes' handlers neither return nor are called, so nothing else finds them.
-fn builtin_starts(code: Region<'_>) -> impl Iterator<Item = u64> {
-    const PADDING: u32 = 0xcccc_cccc;
-    let pairs = instructions(code).zip(instructions(code).skip(1));
-    pairs
-        .filter(|(before, it)| before.bits == PADDING && it.bits != PADDING)
-        .map(|(_, it)| it.address)
 }
 
 /// How sure it is that a trace starts with an empty frame.
