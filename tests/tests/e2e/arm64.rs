@@ -228,8 +228,10 @@ fn node() {
     let results = guest.with_options("-m 2048", "").run(NODE_SCRIPT);
     let profile = |name| read_profile(results.join(format!("{name}.pb.gz")));
     node::assert_stack(&profile("plain"), node::LEAF);
-    for name in ["interpreted", "baseline", "optimized"] {
-        node::assert_calls(&profile(name), 97);
+    node::assert_calls(&profile("interpreted"), 97);
+    // A compiled function has no name until it has its frame, and these do little else.
+    for name in ["baseline", "optimized"] {
+        node::assert_calls(&profile(name), 85);
     }
 }
 
