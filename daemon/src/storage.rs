@@ -7,7 +7,7 @@ use profd_history::{
     self as history, History, LateSource, Module, Node, OneFunction, Quality, Row, Samples,
     SymbolTable,
 };
-use profd_profile::{FrameKind, SourceLine, TRUNCATED, UNNAMED_JIT};
+use profd_profile::{FrameKind, SourceLine, TRUNCATED, UNNAMED_JIT, unnamed_function};
 use profd_runtimes::Function;
 use profd_symbols::{Cache, Detail, Index};
 use profd_unwind::{FileOffset, LinkAddress};
@@ -146,7 +146,14 @@ impl SymbolTable for Indexed {
             Some(segments) => segments.address_of(FileOffset(address)),
             None => Some(LinkAddress(address)),
         };
-        for it in address.into_iter().flat_map(|address| self.index.lookup(address)) {
+        let Some(address) = address else { return };
+        let mut frames = self.index.lookup(address).peekable();
+        if frames.peek().is_none()
+            && let Some(function) = self.index.unnamed_function(address)
+        {
+            found(SourceLine::named(&unnamed_function(function.start.0)));
+        }
+        for it in frames {
             let (linkage_name, file) = (it.name, it.file);
             found(SourceLine {
                 name: "",

@@ -5,6 +5,7 @@
 #![no_std]
 
 pub mod filter;
+pub mod go;
 pub mod inferred;
 pub mod interpreter;
 pub mod rate_limit;

@@ -77,6 +77,31 @@ pub struct Wait {
     pub overhead: u64,
     /// The thread's sampled waits so far, this one included if it was drawn.
     pub totals: Totals,
+    /// At most this many of its runnable nanoseconds were for its cgroup's quota.
+    pub throttled: u64,
+    /// What ended its blocked time, if it had any and is over.
+    pub waker: Waker,
+}
+
+/// What woke a thread.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C, align(8))]
+pub struct Waker {
+    /// The name of a [`Self::THREAD`], padded with NULs.
+    pub name: [u8; 16],
+    /// Its id, as the daemon's PID namespace numbers it.
+    pub tid: u32,
+    /// 0 if it is not known.
+    pub kind: u32,
+}
+
+impl Waker {
+    /// A thread.
+    pub const THREAD: u32 = 1;
+    /// A timer, a device or a network packet.
+    pub const INTERRUPT: u32 = 2;
+    /// A thread outside the daemon's PID namespace.
+    pub const OUTSIDE: u32 = 3;
 }
 
 /// One tick that hit a task, or the task and stack of a wait.
@@ -127,6 +152,20 @@ pub struct Handover {
     pub cursor: Cursor,
     /// Set if the innermost user frame is in generated code, or may be.
     pub leaf: Leaf,
+    /// For [`Outcome::Asleep`].
+    pub asleep: StackHints,
+}
+
+/// What tells where a thread's stacks lie, besides its stack pointer.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct StackHints {
+    /// Where its process's main stack starts.
+    pub main_top: u64,
+    /// libc puts a thread's control block, which this points at, just above its stack.
+    pub thread_pointer: u64,
+    /// The register in which Go code keeps its current `g`.
+    pub go_register: u64,
 }
 
 /// A page of a stack that the kernel could not finish.
@@ -158,6 +197,8 @@ pub enum Outcome {
     Missed,
     /// The same, but the budget for copies allowed only a part of it, or none.
     MissedOverBudget,
+    /// The thread was on no CPU, so the kernel could read only its registers.
+    Asleep,
 }
 
 impl Outcome {
@@ -169,13 +210,14 @@ impl Outcome {
             Self::DepthLimit => 1,
             Self::Missed => 2,
             Self::MissedOverBudget => 3,
-            Self::Stopped(stop) => 4 + stop as u32,
+            Self::Asleep => 4,
+            Self::Stopped(stop) => 5 + stop as u32,
         }
     }
 
     /// The reverse of [`Self::pack`].
     pub fn unpack(packed: u32) -> Option<Self> {
-        [Self::NoUserStack, Self::DepthLimit, Self::Missed, Self::MissedOverBudget]
+        [Self::NoUserStack, Self::DepthLimit, Self::Missed, Self::MissedOverBudget, Self::Asleep]
             .into_iter()
             .chain(Stop::ALL.map(Self::Stopped))
             .find(|outcome| outcome.pack() == packed)

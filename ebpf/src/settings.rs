@@ -73,6 +73,10 @@ pub struct KernelOffsets {
     pub task_on_cpu: u32,
     pub task_pid: u32,
     pub task_real_parent: u32,
+    /// A `cfs_rq`, as in the next two. All are 0 in a kernel without CPU quotas.
+    pub task_run_queue: u32,
+    pub queue_throttle_count: u32,
+    pub queue_throttled_time: u32,
     pub task_sas_ss_size: u32,
     pub task_sas_ss_sp: u32,
     pub task_self_exec_id: u32,

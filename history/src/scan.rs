@@ -103,8 +103,17 @@ impl Scan for HistoryScan<'_> {
     }
 
     fn by_step(&mut self, totals: &mut StepTotals) -> Result<()> {
-        let steps = totals.steps;
-        self.snapshot.segments(&mut self.selection, Section::Tasks, |dictionary, counts| {
+        let (steps, filter, labels) = (totals.steps, totals.stacks.clone(), LabelFilter::ALL);
+        let section = if filter.is_empty() { Section::Tasks } else { Section::Stacks };
+        self.snapshot.segments(&mut self.selection, section, |dictionary, counts| {
+            let merger = (!filter.is_empty()).then(|| StackMerger::new(&self.criteria, &labels));
+            let mut takes = merger.map(|it| it.into_filter(dictionary, &filter));
+            let mut task_of = |id| match &mut takes {
+                Some(takes) => {
+                    Some(dictionary.sample_key(id)).filter(|it| takes(it.stack)).map(|it| it.task)
+                }
+                None => Some(id),
+            };
             let slot = |totals: &StepTotals, task| {
                 if !dictionary.matches(task, &self.criteria) {
                     return Slot::Nowhere;
@@ -115,7 +124,9 @@ impl Scan for HistoryScan<'_> {
             let mut slots = vec![None; dictionary.tasks.len() + 1];
             let count = |header: &Header, counts: &Counts| {
                 let step = steps.of(header.start);
-                for (task, weight) in counts.rows() {
+                for (task, weight) in
+                    counts.rows().filter_map(|(id, weight)| Some((task_of(id)?, weight)))
+                {
                     // The tasks that were in a damaged chunk share the last slot.
                     let known = &mut slots[dictionary.tasks.len().min(task as usize)];
                     if let Slot::Total { series } = *known.get_or_insert_with(|| slot(totals, task))

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use profd_profile::{
-    Criteria, LocationId, MappingId, ProfileBuilder, SeriesId, StackId, StoredLine, StringId,
+    Criteria, LocationId, MappingId, ProfileBuilder, SeriesId, StackFilter, StackId, StackMatcher,
+    StoredLine, StringId,
 };
 use profd_query::{LabelFilter, MissingFrames, Result};
 
@@ -40,6 +41,20 @@ struct Translation<'a> {
     path: Vec<u32>,
 }
 
+impl<'a> Translation<'a> {
+    fn new(dictionary: &'a Dictionary) -> Self {
+        Self {
+            dictionary,
+            strings: vec![None; dictionary.texts.0.len() + 1],
+            mappings: vec![None; dictionary.modules.len()],
+            locations: vec![None; dictionary.frames.len()],
+            stacks: vec![None; dictionary.nodes.len() + 1],
+            lines: Vec::new(),
+            path: Vec::new(),
+        }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum TaskFate {
     Unseen,
@@ -66,15 +81,7 @@ impl<'a> StackMerger<'a> {
         sums: &Sums,
         check: impl Fn(usize) -> Result<()>,
     ) -> Result<()> {
-        let mut translation = Translation {
-            dictionary,
-            strings: vec![None; dictionary.texts.0.len() + 1],
-            mappings: vec![None; dictionary.modules.len()],
-            locations: vec![None; dictionary.frames.len()],
-            stacks: vec![None; dictionary.nodes.len() + 1],
-            lines: Vec::new(),
-            path: Vec::new(),
-        };
+        let mut translation = Translation::new(dictionary);
         // The tasks that were in a damaged chunk share the last entry.
         let mut tasks = vec![TaskFate::Unseen; dictionary.tasks.len() + 1];
         for (number, (key, weight)) in sums.rows().enumerate() {
@@ -94,6 +101,20 @@ impl<'a> StackMerger<'a> {
         let taken = (0..).zip(tasks).filter(|(_, fate)| matches!(fate, TaskFate::Taken(_)));
         missing::explain(dictionary, sums, taken.map(|(task, _)| task), &mut self.missing_frames);
         check(self.builder.bytes())
+    }
+
+    /// Tells whether the filter takes each of a dictionary's stacks.
+    pub(crate) fn into_filter(
+        mut self,
+        dictionary: &'a Dictionary,
+        filter: &'a StackFilter,
+    ) -> impl FnMut(u32) -> bool {
+        let (mut translation, mut matcher) =
+            (Translation::new(dictionary), StackMatcher::new(filter));
+        move |stack| {
+            let stack = self.stack(&mut translation, stack);
+            matcher.takes(&self.builder, stack)
+        }
     }
 
     /// `None` if the profile does not take the task.

@@ -1,14 +1,18 @@
 //! The tree of commands, and the completions and man pages made from it.
 
-use std::{fs, path::PathBuf, process::ExitCode};
+use std::{env, fs, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result};
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{
+    CommandFactory, Parser, Subcommand,
+    error::{ContextKind, ContextValue, ErrorKind},
+};
 use clap_complete::Shell;
+use profd_profile::printable;
 
 use crate::{
-    binaries, console, diff, doctor, follow_up, labels, query, record, report, status, timeline,
-    top,
+    annotate, binaries, console, diff, doctor, dump, follow_up, labels, query, record, report,
+    status, timeline, top,
 };
 
 /// Shows where CPU time goes, as whole stacks with names
@@ -20,7 +24,9 @@ Examples:
   sudo profctl record -o make.svg -- make   A flame graph of one command
   profctl query --since 10m --comm nginx    What the daemon saw earlier
   profctl diff 25h..24h 1h..now             What changed since yesterday
-  profctl report profile.pb.gz              Read a saved profile")]
+  profctl report profile.pb.gz              Read a saved profile
+  profctl annotate parse                    The hot lines of one function
+  sudo profctl dump -p 1234                 Where a hung process is")]
 pub(crate) struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -35,6 +41,8 @@ enum Command {
     Labels(labels::Labels),
     Report(report::Report),
     Diff(diff::Diff),
+    Annotate(annotate::Annotate),
+    Dump(dump::Dump),
     Status(status::Status),
     Doctor(doctor::Doctor),
     #[command(flatten)]
@@ -59,6 +67,25 @@ Examples:
 }
 
 impl Cli {
+    /// From this process's arguments. It exits if they are wrong.
+    pub(crate) fn read() -> Self {
+        Self::try_parse().unwrap_or_else(|mut error| {
+            let is_record = env::args_os().nth(1).is_some_and(|it| it == "record");
+            if let Some(ContextValue::String(word)) = error.get(ContextKind::InvalidArg)
+                && error.kind() == ErrorKind::UnknownArgument
+                && is_record
+                && !word.starts_with('-')
+            {
+                let tip = format!(
+                    "to record a command, put -- before it: profctl record -- {}",
+                    printable(word)
+                );
+                error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+            }
+            error.exit()
+        })
+    }
+
     pub(crate) fn run(self) -> Result<ExitCode> {
         match self.command {
             Command::Top(top) => block_on(top.run())?,
@@ -69,6 +96,8 @@ impl Cli {
             }
             Command::Labels(labels) => block_on(labels.run())?,
             Command::Diff(diff) => block_on(diff.run())?,
+            Command::Annotate(annotate) => block_on(annotate.run())?,
+            Command::Dump(dump) => block_on(dump.run())?,
             Command::Doctor(doctor) => block_on(doctor.run())?,
             Command::Report(report) => block_on(report.run())?,
             Command::Status(status) => block_on(status.run())?,

@@ -3,12 +3,14 @@
 use clap::{Arg, ArgMatches, Args, Command, parser::ValueSource};
 use profd_profile::printable;
 
-use crate::{daemon::Connection, selection::Selection};
+use crate::{daemon::Connection, selection::Selection, view::StackOptions};
 
 /// The flags that chose the hosts and the samples, quoted for a shell, each after a blank.
 pub(crate) fn flags(matches: &ArgMatches) -> String {
     let given = matches.subcommand().map_or(matches, |(_, given)| given);
-    let choosing = Connection::augment_args(Selection::augment_args(Command::default()));
+    let choosing = Connection::augment_args(StackOptions::augment_args(Selection::augment_args(
+        Command::default(),
+    )));
     let flags: String = choosing.get_arguments().map(|flag| repeat(flag, given)).collect();
     printable(&flags).to_string()
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use jiff::ZonedDateTime;
-use profd_profile::{Criteria, Overview};
+use profd_profile::{Criteria, Overview, StackFilter};
 use profd_query::{Answer, Summary};
 
 use crate::{
@@ -10,10 +10,12 @@ use crate::{
     daemon::{self, Absent, Connection, Daemon, MinCoverage},
     output::OutputOptions,
     progress::Progress,
+    results,
     selection::Selection,
-    summary::View,
+    summary::Layout,
     time::{Moment, Range},
     user::User,
+    view::ViewOptions,
 };
 
 /// Get a profile from the daemon's history
@@ -23,7 +25,8 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  profctl query --since 10m
+  profctl query
+  profctl query --since 1h --focus checkout --children
   profctl query --since 03:10 --until 03:15 -o night.svg
   profctl query --since 1h --where 'exe=~.*java' --group-by unit -o java.pb.gz
   profctl query --since 10m --off-cpu --comm nginx
@@ -31,7 +34,7 @@ Examples:
 pub(crate) struct Query {
     /// The start: 10m (ago), now-1h, 03:12, "yesterday 03:12", "2026-12-25 14:30", RFC 3339 or
     /// Unix seconds
-    #[arg(long, value_name = "T", allow_hyphen_values = true)]
+    #[arg(long, value_name = "T", allow_hyphen_values = true, default_value = "10m")]
     since: Moment,
     /// The end, rounded up to a whole window of history [default: now]
     #[arg(long, value_name = "T", allow_hyphen_values = true)]
@@ -40,6 +43,8 @@ pub(crate) struct Query {
     coverage: MinCoverage,
     #[command(flatten)]
     selection: Selection,
+    #[command(flatten)]
+    view: ViewOptions,
     #[command(flatten)]
     output: OutputOptions,
     #[command(flatten)]
@@ -50,33 +55,48 @@ impl Query {
     pub(crate) async fn run(self) -> Result<()> {
         let range = Range::new(self.since, self.until, &ZonedDateTime::now())?;
         let criteria = self.selection.criteria()?;
-        let outputs = self.output.prepare(None, User::behind_sudo())?;
+        let outputs = self.output.prepare(&self.view, None, User::behind_sudo())?;
         let progress = Progress::start("Reading the history".to_owned());
         let daemon = self.connection.connect().await?;
-        let view = View::summary(&self.output.group_by, self.output.json);
+        let (view, layout) = (
+            self.view.shown(),
+            Layout::summary(&self.view, &self.output.group_by, self.output.json),
+        );
+        let asked = (&criteria, &view.stacks);
+        let is_printed = |summary: &Summary| {
+            self.output.wants_table(&self.view)
+                && (self.output.json || summary.coverage.range.is_some())
+        };
         // The daemon sends no more than the outputs show.
-        let (table, summary) = if outputs.is_empty() {
+        let (printed, summary) = if outputs.is_empty() {
             let Answer { content, summary } =
-                daemon.table(range, &criteria, &view.options()).await?;
-            describe(progress, &daemon, &summary, &content.overview, &criteria).await;
+                daemon.table(range, &criteria, &view, &layout.options()).await?;
+            describe(progress, &daemon, &summary, &content.overview, asked).await;
             outputs.check_labels(&content.overview);
-            (Some(content), summary)
+            (
+                is_printed(&summary).then(|| layout.print(&content, daemon::to_json(&summary))),
+                summary,
+            )
         } else if let Some(options) = outputs.only_flame_graph() {
             let Answer { content, summary } =
-                daemon.flame_graph(range, &criteria, &options).await?;
-            describe(progress, &daemon, &summary, &content.overview, &criteria).await;
-            outputs.save_flame_graph(&content)?;
+                daemon.flame_graph(range, &criteria, &view, &options).await?;
+            describe(progress, &daemon, &summary, &content.overview, asked).await;
+            outputs.save_flame_graph(&content, &daemon.origin(&criteria, &summary).await)?;
             (None, summary)
         } else {
             let labels = outputs.labels(criteria.profile_type);
             let Answer { mut content, summary } = daemon.profile(range, &criteria, &labels).await?;
-            describe(progress, &daemon, &summary, &content.overview(), &criteria).await;
+            describe(progress, &daemon, &summary, &content.overview(), asked).await;
             summary.annotate(&mut content, &criteria.selector);
-            outputs.save(&content)?;
-            (self.output.wants_table().then(|| content.table(&view.options())), summary)
+            outputs.save(&content, &daemon.origin(&criteria, &summary).await)?;
+            (
+                is_printed(&summary).then(|| {
+                    results::print(content, &self.view, &layout, daemon::to_json(&summary))
+                }),
+                summary,
+            )
         };
-        let table = table.filter(|_| self.output.json || summary.coverage.range.is_some());
-        let printed = table.map_or(Ok(()), |table| view.print(&table, daemon::to_json(&summary)));
+        let printed = printed.unwrap_or(Ok(()));
         self.coverage.check(range, &summary.coverage.gaps, &Absent::from(&summary)).and(printed)
     }
 }
@@ -87,7 +107,7 @@ async fn describe(
     daemon: &Daemon,
     summary: &Summary,
     overview: &Overview,
-    criteria: &Criteria,
+    (criteria, stacks): (&Criteria, &StackFilter),
 ) {
     drop(progress);
     let coverage = &summary.coverage;
@@ -107,5 +127,5 @@ async fn describe(
             "the history is damaged, so samples, names or labels may be missing; see `profctl status`",
         );
     }
-    daemon::warn(summary, overview, criteria);
+    daemon::warn(summary, overview, criteria, stacks);
 }

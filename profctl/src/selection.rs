@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use profd_profile::{
-    Criteria, Matcher, Operator, ProfileType, STATE, TASK_LABELS, is_standard_label,
+    Criteria, Matcher, Operator, ProfileType, STATE, StackFilter, TASK_LABELS, is_standard_label,
 };
 
 /// The kernel cuts the names of processes and threads to this many bytes.
@@ -24,7 +24,10 @@ pub(crate) struct Selection {
     conditions: Vec<Matcher>,
     /// Only this process (repeated, any of them)
     #[arg(short, long, value_name = "N", value_delimiter = ',')]
-    pid: Vec<u32>,
+    pub(crate) pid: Vec<u32>,
+    /// Only this process and its descendants (repeated, any of them)
+    #[arg(long, value_name = "PID", value_delimiter = ',')]
+    tree: Vec<u32>,
     /// Only processes with this name (repeated, any of them)
     #[arg(long, value_name = "NAME")]
     comm: Vec<String>,
@@ -51,6 +54,9 @@ impl Selection {
                 matchers.push(Matcher::new(label, Operator::Equal, values)?);
             }
         }
+        if !self.tree.is_empty() {
+            matchers.push(Matcher::tree(&self.tree)?);
+        }
         let profile_type = self.profile_type().unwrap_or_default();
         Ok(Criteria { profile_type, selector: matchers.into_iter().collect() })
     }
@@ -63,6 +69,15 @@ pub(crate) fn explain_emptiness(Criteria { profile_type, selector }: &Criteria) 
     }
     let hint = selector.matchers().iter().find_map(|it| likely_mistake(it, *profile_type));
     format!("no samples match {selector}{}", hint.unwrap_or_default())
+}
+
+/// What to say of a profile that is empty after `stacks`.
+pub(crate) fn explain_no_stacks(criteria: &Criteria, stacks: &StackFilter) -> String {
+    match criteria.selector.is_empty() {
+        _ if stacks.is_empty() => explain_emptiness(criteria),
+        true => format!("no stack is left by {stacks}"),
+        false => format!("no stack of {} is left by {stacks}", criteria.selector),
+    }
 }
 
 fn likely_mistake(matcher: &Matcher, profile_type: ProfileType) -> Option<String> {
@@ -87,6 +102,9 @@ fn likely_mistake(matcher: &Matcher, profile_type: ProfileType) -> Option<String
         Operator::Equal if label == "container" => Some(
             "; give at least 12 digits of a container's id, or its name as container_name"
                 .to_owned(),
+        ),
+        _ if matcher.tree_roots().next().is_some() => Some(
+            "; --tree needs the label pid_path, which only profd's own samples have".to_owned(),
         ),
         Operator::Regex => Some("; a regular expression must match the whole value".to_owned()),
         _ => None,

@@ -5,13 +5,15 @@ use std::{fmt::Write, time::Duration};
 use anyhow::Result;
 use jiff::Timestamp;
 use profd_profile::{
-    Key, Measure, Order, Overview, ProfileType, Row, STATES, Table, TableOptions, Weight, printable,
+    Key, Measure, Order, Overview, ProfileType, Row, STATES, Share, Table, TableOptions, Weight,
+    printable,
 };
 use serde_json::{Map, Value, json};
 
 use crate::{
     console::{self, percent},
-    table, time,
+    debug_info, table, time,
+    view::ViewOptions,
 };
 
 /// How many rows a summary has in text.
@@ -21,18 +23,40 @@ pub(crate) const SUMMARY_ROWS: usize = 20;
 pub(crate) enum Column {
     SelfShare,
     Total,
-    Time,
+    /// Time, or what another tool's profile measures.
+    Value,
     Samples,
+    LongestWait,
     /// Cores, or threads.
     Load,
 }
 
 impl Column {
+    /// The one that best says how much there is.
+    pub(crate) fn amount(measure: &Measure) -> Self {
+        if measure.has_waits() || matches!(measure, Measure::Other { .. }) {
+            Self::Value
+        } else {
+            Self::Samples
+        }
+    }
+
+    /// [`Self::Load`], if the profile has one.
+    pub(crate) fn load(Overview { measure, duration, .. }: &Overview) -> Self {
+        if measure.profile_type().is_some() && !duration.is_zero() {
+            Self::Load
+        } else {
+            Self::amount(measure)
+        }
+    }
+
     pub(crate) fn heading(self, measure: &Measure) -> &'static str {
         match self {
             Self::SelfShare => "SELF",
             Self::Total => "TOTAL",
-            Self::Time => "TIME",
+            Self::Value if measure.profile_type().is_some() => "TIME",
+            Self::Value => "VALUE",
+            Self::LongestWait => "LONGEST",
             Self::Samples if *measure == Measure::OFF_CPU => "WAITS",
             Self::Samples if *measure == Measure::WALL => "COUNT",
             Self::Samples => "SAMPLES",
@@ -43,15 +67,18 @@ impl Column {
 
     pub(crate) fn cell(
         self,
-        [own, total]: [Weight; 2],
-        whole: Weight,
-        duration: Duration,
+        &Row { own, total, longest_wait, .. }: &Row,
+        overview: &Overview,
     ) -> String {
+        let Overview { total: whole, duration, ref measure, .. } = *overview;
         match self {
             Self::SelfShare => share(own, whole),
             Self::Total => share(total, whole),
             Self::Samples => own.count.to_string(),
-            Self::Time => show_time(own.value),
+            Self::Value if measure.profile_type().is_some() => show_time(own.value),
+            Self::Value => measure.show(own.value as f64),
+            Self::LongestWait if longest_wait == 0 => "-".to_owned(),
+            Self::LongestWait => show_time(longest_wait),
             Self::Load => match load(own, duration) {
                 // A fleet has more threads than a column has room for.
                 many @ 1000.0.. => format!("{many:.0}"),
@@ -59,6 +86,15 @@ impl Column {
             },
         }
     }
+}
+
+/// For the cells of one amount.
+pub(crate) fn bare_row(own: Weight) -> Row {
+    Row { own, total: own, ..Row::default() }
+}
+
+pub(crate) fn footer(omitted: usize) -> String {
+    if omitted > 0 { format!("... and {omitted} more\n") } else { String::new() }
 }
 
 pub(crate) fn share(part: Weight, whole: Weight) -> String {
@@ -80,12 +116,14 @@ fn show_time(nanoseconds: u64) -> String {
     }
 }
 
-/// So many samples or, where their number says little, so much time.
+/// So many samples or, where their number says little, so much time or memory.
 pub(crate) fn show_amount(amount: Weight, measure: &Measure) -> String {
-    if measure.has_waits() {
-        format!("{} of {measure}", show_time(amount.value))
-    } else {
-        format!("{} samples", amount.count)
+    match measure {
+        Measure::Other { name, .. } => {
+            format!("{} of {}", measure.show(amount.value as f64), printable(name))
+        }
+        _ if measure.has_waits() => format!("{} of {measure}", show_time(amount.value)),
+        _ => format!("{} samples", amount.count),
     }
 }
 
@@ -108,7 +146,7 @@ pub(crate) fn or_dash(cell: &str) -> &str {
 }
 
 /// What a table shows.
-pub(crate) struct View {
+pub(crate) struct Layout {
     pub(crate) keys: Vec<Key>,
     pub(crate) columns: Vec<Column>,
     pub(crate) order: Order,
@@ -116,14 +154,16 @@ pub(crate) struct View {
     pub(crate) json: bool,
 }
 
-impl View {
-    /// The hottest functions; in JSON, all of them.
-    pub(crate) fn summary(group_by: &[String], json: bool) -> Self {
+impl Layout {
+    /// Unless the options say otherwise, the hottest functions; in JSON, all of them.
+    pub(crate) fn summary(view: &ViewOptions, group_by: &[String], json: bool) -> Self {
+        let sort = if view.sort.is_empty() { &Key::functions_by(&[]) } else { &view.sort };
+        let groups = group_by.iter().cloned().map(Key::Label).filter(|key| !sort.contains(key));
         Self {
-            keys: Key::functions_by(group_by),
+            keys: groups.chain(sort.iter().cloned()).collect(),
             columns: vec![Column::SelfShare, Column::Total, Column::Samples],
-            order: Order::SelfFirst,
-            limit: (!json).then_some(SUMMARY_ROWS),
+            order: if view.children { Order::TotalFirst } else { Order::SelfFirst },
+            limit: view.limit.or((!json).then_some(SUMMARY_ROWS)),
             json,
         }
     }
@@ -134,46 +174,51 @@ impl View {
     }
 
     /// `table` has to be of [`Self::options`]. JSON also gets the fields in `more`.
-    pub(crate) fn print(&self, table: &Table, mut more: Map<String, Value>) -> Result<()> {
+    pub(crate) fn print(&self, table: &Table, more: Map<String, Value>) -> Result<()> {
         let Table { overview, rows, omitted } = table;
+        debug_info::advise(overview);
         if self.json {
             if *omitted > 0 && self.limit.is_none() {
                 console::warn(format_args!(
                     "the {omitted} smallest rows are left out; select less"
                 ));
             }
-            let rows = rows.iter().map(|row| self.json_row(row, overview.total));
-            let mut document = json_document(overview, "rows", rows.collect());
-            document.as_object_mut().into_iter().for_each(|object| object.append(&mut more));
-            return console::print_json(&document);
+            let rows = rows.iter().map(|row| self.json_row(row, overview));
+            return console::print_json(&json_document(overview, "rows", rows.collect(), more));
         }
         let mut columns = self.columns.clone();
-        if overview.measure.has_waits() {
-            let shares =
-                columns.iter().take_while(|it| matches!(it, Column::SelfShare | Column::Total));
-            columns.insert(shares.count(), Column::Time);
-        }
+        let shares =
+            columns.iter().take_while(|it| matches!(it, Column::SelfShare | Column::Total)).count();
+        let amounts = [
+            (Column::Value, Column::amount(&overview.measure) == Column::Value),
+            (Column::LongestWait, rows.iter().any(|row| row.longest_wait > 0)),
+        ];
+        columns.splice(
+            shares..shares,
+            amounts.into_iter().filter_map(|(it, is_shown)| is_shown.then_some(it)),
+        );
+        columns.retain(|&it| {
+            it != Column::Load || overview.is_empty() || Column::load(overview) == it
+        });
         let headings = columns.iter().map(|column| column.heading(&overview.measure).to_owned());
         let header: Vec<_> = headings.chain(self.keys.iter().map(heading)).collect();
-        let line = |Row { cells, own, total }: &Row| {
-            let numbers =
-                columns.iter().map(|it| it.cell([*own, *total], overview.total, overview.duration));
-            numbers.chain(cells.iter().map(|cell| or_dash(cell).to_owned())).collect()
+        let line = |row: &Row| {
+            let numbers = columns.iter().map(|it| it.cell(row, overview));
+            numbers.chain(row.cells.iter().map(|cell| or_dash(cell).to_owned())).collect()
         };
         let table = table::render(&header, columns.len(), rows.iter().map(line));
-        let footer = if *omitted > 0 { format!("... and {omitted} more\n") } else { String::new() };
-        console::print(format!("{}\n\n{table}{footer}", headline(overview)))
+        console::print(format!("{}\n\n{table}{}", headline(overview), footer(*omitted)))
     }
 
-    fn json_row(&self, Row { cells, own, total }: &Row, whole: Weight) -> Value {
-        let mut row = json!({
-            "self_samples": own.count,
-            "self_value": own.value,
-            "self_percent": percent(own.value, whole.value),
-            "total_samples": total.count,
-            "total_value": total.value,
-            "total_percent": percent(total.value, whole.value),
-        });
+    fn json_row(
+        &self,
+        &Row { ref cells, own, total, longest_wait }: &Row,
+        overview: &Overview,
+    ) -> Value {
+        let mut row = json_share(Share { own, total }, overview.total);
+        if overview.measure.has_waits() {
+            row["longest_wait_ns"] = json!((longest_wait > 0).then_some(longest_wait));
+        }
         for (key, cell) in self.keys.iter().zip(cells) {
             let parent = if matches!(key, Key::Label(_)) { &mut row["labels"] } else { &mut row };
             parent[key.name()] = json!((!cell.is_empty()).then_some(cell));
@@ -182,8 +227,24 @@ impl View {
     }
 }
 
-/// What there is to say about the whole profile, and `list` under `name`.
-pub(crate) fn json_document(overview: &Overview, name: &str, list: Vec<Value>) -> Value {
+pub(crate) fn json_share(Share { own, total }: Share, whole: Weight) -> Value {
+    json!({
+        "self_samples": own.count,
+        "self_value": own.value,
+        "self_percent": percent(own.value, whole.value),
+        "total_samples": total.count,
+        "total_value": total.value,
+        "total_percent": percent(total.value, whole.value),
+    })
+}
+
+/// What there is to say about the whole profile, `list` under `name`, and the fields in `more`.
+pub(crate) fn json_document(
+    overview: &Overview,
+    name: &str,
+    list: Vec<Value>,
+    more: Map<String, Value>,
+) -> Value {
     let (measure, unit) = overview.measure.name_and_unit();
     let mut document = json!({
         "type": measure,
@@ -195,6 +256,9 @@ pub(crate) fn json_document(overview: &Overview, name: &str, list: Vec<Value>) -
         "duration_seconds": overview.duration.as_secs_f64(),
     });
     document[name] = list.into();
+    for (key, value) in more {
+        document[key] = value;
+    }
     document
 }
 
@@ -206,11 +270,8 @@ pub(crate) fn headline(overview: &Overview) -> String {
             let time = time::show_duration(Duration::from_nanos(total.value));
             format!("{} samples, {time} of CPU", total.count)
         }
-        Measure::Of(_) | Measure::Samples => show_amount(total, measure),
+        Measure::Of(_) | Measure::Samples | Measure::Other { .. } => show_amount(total, measure),
         Measure::Fractions => format!("{} samples", total.value as f64 / 1e6),
-        Measure::Other { name, unit } => {
-            format!("{} {} of {}", total.value, printable(unit), printable(name))
-        }
     };
     if !duration.is_zero() {
         let _ = write!(line, " in {}", time::show_duration(duration));
@@ -238,7 +299,9 @@ fn states(overview: &Overview) -> Option<String> {
         (time > 0).then(|| format!("{} {name}", show_time(time)))
     };
     let parts: Vec<_> = STATES.into_iter().zip(overview.by_state).filter_map(part).collect();
-    (!parts.is_empty()).then(|| parts.join(", "))
+    let throttled = (overview.throttled > 0)
+        .then(|| format!(" ({} of it throttled)", show_time(overview.throttled)));
+    (!parts.is_empty()).then(|| parts.join(", ") + &throttled.unwrap_or_default())
 }
 
 fn start(overview: &Overview) -> Option<Timestamp> {

@@ -15,6 +15,7 @@ use crate::{
     selection::{self, Selection},
     summary, table,
     time::{self, Moment, Range},
+    view::StackOptions,
 };
 
 /// Without --step, steps are joined until the table has no more rows than this.
@@ -33,12 +34,13 @@ const GROUPS_IN_A_ROW: usize = 3;
 #[command(after_help = "\
 Examples:
   profctl timeline --since 12h
+  profctl timeline --since 1d --focus checkout
   profctl timeline --since 03:00 --until 03:30 --group-by unit
   profctl timeline --since 1h --off-cpu --where state=runnable
   profctl timeline --since 1d --step 1h --comm nginx --json")]
 pub(crate) struct Timeline {
     /// The start: 10m (ago), 03:12, "yesterday 03:12", "2026-12-25 14:30"
-    #[arg(long, value_name = "T", allow_hyphen_values = true)]
+    #[arg(long, value_name = "T", allow_hyphen_values = true, default_value = "1h")]
     since: Moment,
     /// The end, rounded up to a whole window of history [default: now]
     #[arg(long, value_name = "T", allow_hyphen_values = true)]
@@ -57,6 +59,8 @@ pub(crate) struct Timeline {
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
+    stacks: StackOptions,
+    #[command(flatten)]
     connection: Connection,
 }
 
@@ -68,8 +72,9 @@ impl Timeline {
         let progress = Progress::start("Reading the history".to_owned());
         let daemon = self.connection.connect().await?;
         let step = self.step.or_else(|| round_step(range));
-        let (timeline, covered) =
-            daemon.timeline(range, &criteria, step, self.group_by.clone()).await?;
+        let (timeline, covered) = daemon
+            .timeline(range, &criteria, step, self.group_by.clone(), self.stacks.filter())
+            .await?;
         drop(progress);
         if let Some(covered) = covered {
             console::note(format_args!("Covering {covered}"));
@@ -85,7 +90,7 @@ impl Timeline {
             ));
         }
         if busiest(&timeline.steps).is_none() && timeline.steps.iter().any(|it| it.covered > 0) {
-            console::warn(selection::explain_emptiness(&criteria));
+            console::warn(selection::explain_no_stacks(&criteria, &self.stacks.filter()));
         } else if let Some(key) = group_by.filter(|_| timeline.groups == [""]) {
             console::warn(format_args!("no sample has the label {key}"));
         }

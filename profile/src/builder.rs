@@ -20,7 +20,7 @@ use crate::{
 #[derive(Debug, Default)]
 pub struct ProfileBuilder {
     profile_type: ProfileType,
-    tables: Tables,
+    pub(crate) tables: Tables,
 }
 
 impl ProfileBuilder {
@@ -44,7 +44,13 @@ impl ProfileBuilder {
         self.binary(name, build_id, true)
     }
 
-    /// Either of the two.
+    /// A binary of which only offsets in its file are known.
+    pub fn unread_mapping(&mut self, path: &str, build_id: &str) -> MappingId {
+        let addresses = AddressKind::FileOffset;
+        self.tables.locations.add_mapping(Mapping { path, build_id, is_kernel: false, addresses })
+    }
+
+    /// In user space or in the kernel.
     pub fn binary(&mut self, path: &str, build_id: &str, is_kernel: bool) -> MappingId {
         let addresses = AddressKind::Linked;
         self.tables.locations.add_mapping(Mapping { path, build_id, is_kernel, addresses })
@@ -54,7 +60,8 @@ impl ProfileBuilder {
     ///
     /// `address` is the binary's own link-time address (in the kernel, an offset in its image),
     /// never a runtime address. `lines` run from the innermost inlined function outwards; without
-    /// any, the frame reads `libfoo.so+0x1a2b`.
+    /// any, the frame reads `libfoo.so+0x1a2b`. A function without a symbol is called by
+    /// [`unnamed_function`](crate::unnamed_function).
     pub fn location(
         &mut self,
         mapping: Option<MappingId>,
@@ -130,6 +137,17 @@ impl ProfileBuilder {
         self.add(series, stack, Weight { count, value });
     }
 
+    /// Like [`add`](Self::add), with a value for each of the header's [`Columns`](crate::Columns).
+    pub fn add_with_columns(
+        &mut self,
+        series: SeriesId,
+        stack: StackId,
+        weight: Weight,
+        columns: &[i64],
+    ) {
+        self.tables.add_with_columns((series, stack), weight, columns);
+    }
+
     /// Gives the time and the context of one of the samples that `sample` has counted.
     pub fn occurrence(
         &mut self,
@@ -154,8 +172,13 @@ impl ProfileBuilder {
             start: Some(start),
             duration,
             period: profile_type.period(period),
-            comments: Vec::new(),
+            ..Header::default()
         };
         Profile { tables, header }
+    }
+
+    /// For another tool's profile.
+    pub fn finish_with(self, header: Header) -> Profile {
+        Profile { tables: self.tables, header }
     }
 }

@@ -13,7 +13,7 @@ pub const ROOT: &str = "[root]";
 pub const SELF: &str = "[self]";
 
 /// Which side of a function is wanted.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Direction {
     /// What calls it.
     Callers,
@@ -23,6 +23,15 @@ pub enum Direction {
 
 /// The function's total, and its parts, largest first.
 pub type Split<T> = (Weight, Vec<(T, Weight)>);
+
+/// What a function, or one place in it, weighs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Share {
+    /// By itself.
+    pub own: Weight,
+    /// With what is called from there.
+    pub total: Weight,
+}
 
 impl Profile {
     /// The frames that `is_wanted` picks, by the name and the binary of the frame next to them.
@@ -43,6 +52,25 @@ impl Profile {
     /// The frames that `is_wanted` picks, by source file and line, with what is called from there.
     pub fn lines(&self, is_wanted: impl Fn(&Frame<'_>) -> bool) -> Split<(&str, u32)> {
         self.split(is_wanted, |frames, index| (frames[index].file, frames[index].line))
+    }
+
+    /// The frames that `is_wanted` picks, by what `place` makes of each, such as its line.
+    pub fn places<'a, T: Ord>(
+        &'a self,
+        is_wanted: impl Fn(&Frame<'_>) -> bool,
+        place: impl Fn(&Frame<'a>) -> T,
+    ) -> BTreeMap<T, Share> {
+        let (_, totals) = self.split(&is_wanted, |frames, index| place(&frames[index]));
+        let share = |(place, total)| (place, Share { total, ..Share::default() });
+        let mut shares: BTreeMap<_, _> = totals.into_iter().map(share).collect();
+        for sample in self.samples() {
+            if let Some(own) =
+                sample.self_location().and_then(|it| self.frames_at(it).next()).filter(&is_wanted)
+            {
+                shares.entry(place(&own)).or_default().own += sample.weight();
+            }
+        }
+        shares
     }
 
     fn split<'a, T: Ord>(

@@ -1,6 +1,8 @@
 //! Copies samples from one profile to another, translating each id once.
 
 use crate::{
+    frame::SourceLine,
+    frame_kind::FrameKind,
     locations::{LocationId, Locations, Position, StoredFrame, StoredLine},
     model::{Profile, Sample},
     stacks::StackId,
@@ -47,11 +49,11 @@ impl<'a> Copier<'a> {
         mut place: impl FnMut(&mut Self, Sample<'a>) -> Option<(SeriesId, StackId)>,
     ) {
         let from = self.from;
-        let copy = |sample: Sample<'a>| {
-            let (series, stack) = place(&mut self, sample)?;
-            self.to.add_sample(series, stack, sample.weight())
+        let copy = |(position, sample): (usize, Sample<'a>)| {
+            let key = place(&mut self, sample)?;
+            self.to.add_with_columns(key, sample.weight(), from.tables.columns_of(position))
         };
-        let copies: Vec<_> = from.samples().map(copy).collect();
+        let copies: Vec<_> = from.samples().enumerate().map(copy).collect();
         for (stored, occurrence) in from.tables.occurrences.iter().zip(from.occurrences()) {
             if let Some(sample) = copies[stored.sample.0 as usize] {
                 let context: Vec<_> = occurrence.context().collect();
@@ -90,7 +92,16 @@ impl<'a> Copier<'a> {
         copy
     }
 
-    fn location(&mut self, id: LocationId) -> Option<LocationId> {
+    /// A copy that has lost all of the sample's frames becomes `[hidden]`.
+    pub(crate) fn or_hidden(&mut self, copy: StackId, sample: Sample<'_>) -> StackId {
+        if copy != StackId::EMPTY || sample.stack == StackId::EMPTY {
+            return copy;
+        }
+        let hidden = self.to.locations.add_marker(FrameKind::Native, SourceLine::named("[hidden]"));
+        self.to.call(copy, hidden)
+    }
+
+    pub(crate) fn location(&mut self, id: LocationId) -> Option<LocationId> {
         let (from, to) = (&self.from.tables.locations, &mut self.to.locations);
         *self.locations[id.0 as usize].get_or_insert_with(|| {
             if let Some(rewrite) = &mut self.rewrite {

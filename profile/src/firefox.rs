@@ -11,7 +11,6 @@ use crate::{
     index::Map,
     model::{Profile, Sample},
     text::printable,
-    tree::Role,
 };
 
 /// A process's or thread's id and name.
@@ -55,10 +54,10 @@ impl Profile {
             let mut now = 0_u64;
             for (path, sample) in samples {
                 let mut stack = None;
-                for (name, role) in path {
+                for (name, is_kernel) in path {
                     let frame = FrameInfo {
                         frame: Frame::Label(document.intern_string(&printable(name))),
-                        category_pair: if role == Role::Kernel { kernel } else { user }.into(),
+                        category_pair: if is_kernel { kernel } else { user }.into(),
                         flags: FrameFlags::empty(),
                     };
                     let frame = document.intern_frame(thread, frame);

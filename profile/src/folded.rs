@@ -11,7 +11,6 @@ use crate::{
     stacks::StackId,
     tables::Tables,
     text::printable,
-    tree::Role,
     weight::Weight,
 };
 
@@ -49,7 +48,8 @@ impl Profile {
     /// CPU time is counted in samples at the highest rate that was in force, and off-CPU and wall
     /// time in microseconds.
     pub fn to_folded(&self) -> Result<String, FoldedTooLarge> {
-        let stacks = self.samples().map(|sample| (sample.path(true), sample.weight()));
+        let stacks = self.samples().filter(|it| it.weight() != Weight::default());
+        let stacks = stacks.map(|sample| (sample.path(true), sample.weight()));
         let write = |mut text: String, (stack, weight): (String, Weight)| {
             let _ = match self.measure() {
                 Measure::Fractions => writeln!(text, "{stack} {}", fraction(weight.value)),
@@ -94,7 +94,7 @@ impl Profile {
 
 /// Adds up the stacks that read the same as text.
 pub(crate) fn sum_by_line<'a, W: Default + AddAssign>(
-    stacks: impl Iterator<Item = (Vec<(&'a str, Role)>, W)>,
+    stacks: impl Iterator<Item = (Vec<(&'a str, bool)>, W)>,
 ) -> Result<BTreeMap<String, W>, FoldedTooLarge> {
     let (mut lines, mut bytes) = (BTreeMap::new(), 0);
     for (path, weight) in stacks {
@@ -110,11 +110,11 @@ pub(crate) fn sum_by_line<'a, W: Default + AddAssign>(
     Ok(lines)
 }
 
-fn fold(path: Vec<(&str, Role)>) -> String {
+fn fold(path: Vec<(&str, bool)>) -> String {
     let mut line = String::new();
-    for (name, role) in path {
+    for (name, is_kernel) in path {
         line.extend(printable(name.trim()).chars().map(|c| if c == ';' { ':' } else { c }));
-        line.extend([if role == Role::Kernel { KERNEL_SUFFIX } else { "" }, ";"]);
+        line.extend([if is_kernel { KERNEL_SUFFIX } else { "" }, ";"]);
     }
     line.pop();
     match after_comment_mark(&line) {

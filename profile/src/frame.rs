@@ -46,7 +46,7 @@ pub struct Frame<'a> {
     pub mapping: Option<Mapping<'a>>,
     /// The position in that binary; see [`Mapping::addresses`].
     pub address: u64,
-    /// False if `name` only states the address.
+    /// False if `name` only states an address: that of its function, or else its own.
     pub is_named: bool,
     /// Whether the code was inlined into the frame before it.
     pub is_inlined: bool,
@@ -66,6 +66,11 @@ impl<'a> Frame<'a> {
     /// The label's key, if stacks are grouped by this frame.
     pub fn label_key(&self) -> Option<&'a str> {
         (self.kind == FrameKind::Label).then_some(self.file)
+    }
+
+    /// Whether not even the start of its function is known, unless that is where it is.
+    pub fn is_bare_address(&self) -> bool {
+        !self.is_named && self.function == address_name(self.mapping, self.address)
     }
 
     /// What tables show as its binary: a file's name, or a runtime such as `[python]`.
@@ -105,6 +110,17 @@ pub enum AddressKind {
 
 pub(crate) fn base_name(path: &str) -> &str {
     path.rsplit_once('/').map_or(path, |(_, name)| name)
+}
+
+/// The name to give a function of which only the start is known. Its frames put their binary before it.
+pub fn unnamed_function(start: u64) -> String {
+    format!("+{start:#x}")
+}
+
+/// The start that `name` states, with or without its binary before it.
+pub(crate) fn unnamed_start(name: &str, mapping: Mapping<'_>) -> Option<u64> {
+    let rest = name.strip_prefix(mapping.file_name()).unwrap_or(name);
+    u64::from_str_radix(rest.strip_prefix("+0x")?, 16).ok()
 }
 
 /// How a frame without a symbol reads.

@@ -1,11 +1,11 @@
 //! Interned locations: addresses with their inlined frames.
 
-use std::ops::Range;
+use std::{borrow::Cow, ops::Range};
 
 use crate::{
-    frame::{AddressKind, Frame, Mapping, SourceLine, address_name, runtime_name},
+    frame::{AddressKind, Frame, Mapping, SourceLine, address_name, runtime_name, unnamed_start},
     frame_kind::FrameKind,
-    index::{Index, Set, narrow},
+    index::{Index, Map, Set, narrow},
     strings::{StringId, Strings},
 };
 
@@ -116,10 +116,17 @@ impl Locations {
         };
         // A runtime's addresses mean something only in one process, and would keep equal stacks apart.
         let (mapping, address) = if kind.is_runtime() { (None, 0) } else { (mapping, address) };
-        let is_named = lines.iter().any(|line| line.name != StringId::EMPTY);
+        let start = match (mapping, lines) {
+            (Some(id), [only]) if only.file == StringId::EMPTY => {
+                unnamed_start(self.strings.get(only.name), self.mapping(id))
+            }
+            _ => None,
+        };
+        let is_named = start.is_none() && lines.iter().any(|line| line.name != StringId::EMPTY);
         let (position, first) = (Position { kind, mapping, address, is_named }, self.frames.len());
         for &line in if is_named { lines } else { &[StoredLine::NONE] } {
-            let frame = self.render(position, line);
+            let frame =
+                self.render(Position { address: start.unwrap_or(address), ..position }, line);
             self.frames.push(frame);
         }
         self.intern_last(position, first)
@@ -165,6 +172,21 @@ impl Locations {
         self.intern_last(Position { kind, mapping, address, is_named }, first)
     }
 
+    /// Changes how frames read, and nothing else. `name` is asked once for each function and line.
+    pub(crate) fn rename(&mut self, name: impl for<'a> Fn(&Frame<'a>) -> Cow<'a, str>) {
+        let mut known = Map::default();
+        for id in self.ids() {
+            let (position, range) = self.entries[id.0 as usize].clone();
+            for (depth, at) in (range.start as usize..range.end as usize).enumerate() {
+                let key = (self.frames[at], position.kind, position.mapping);
+                self.frames[at].text = *known.entry(key).or_insert_with(|| {
+                    let text = name(&self.frame(id, depth)).into_owned();
+                    self.strings.add(&text)
+                });
+            }
+        }
+    }
+
     /// The location whose frames have just been appended from `first` on.
     fn intern_last(&mut self, position: Position, first: usize) -> LocationId {
         let (frames, next) = (&self.frames[first..], self.entries.len());
@@ -192,21 +214,26 @@ impl Locations {
 
     /// Innermost first, and at least one.
     pub(crate) fn frames(&self, id: LocationId) -> impl DoubleEndedIterator<Item = Frame<'_>> {
-        let Position { kind, mapping, address, is_named } = self.position(id);
-        let (mapping, frames) = (mapping.map(|id| self.mapping(id)), self.stored_frames(id));
-        frames.iter().enumerate().map(move |(depth, StoredFrame { text, source })| Frame {
-            name: self.strings.get(*text),
+        (0..self.stored_frames(id).len()).map(move |depth| self.frame(id, depth))
+    }
+
+    fn frame(&self, id: LocationId, depth: usize) -> Frame<'_> {
+        let (Position { kind, mapping, address, is_named }, frames) =
+            (self.position(id), self.stored_frames(id));
+        let StoredFrame { text, source } = frames[depth];
+        Frame {
+            name: self.strings.get(text),
             function: self.strings.get(source.name),
             linkage_name: self.strings.get(source.linkage_name),
             file: self.strings.get(source.file),
             line: source.line,
             start_line: source.start_line,
             kind,
-            mapping,
+            mapping: mapping.map(|id| self.mapping(id)),
             address,
             is_named,
             is_inlined: depth + 1 < frames.len(),
-        })
+        }
     }
 }
 

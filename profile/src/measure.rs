@@ -1,16 +1,20 @@
 //! What the values of a profile stand for, whoever made it.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use crate::{
     profile_type::ProfileType,
     sample_type::{Aggregation, SampleType},
+    text::{printable, show_bytes},
 };
 
 /// What folded text counts off-CPU and wall time in.
 pub(crate) const MICROSECOND: u64 = 1000;
 /// A count of one, in [`Measure::Fractions`].
 pub(crate) const WHOLE: u64 = 1_000_000;
+
+/// Besides the live heap's `inuse_space` and `inuse_objects`: Go's other snapshots, and Node's heap.
+const GAUGES: [&str; 5] = ["goroutine", "goroutines", "threadcreate", "space", "objects"];
 
 /// What the values of a profile's samples stand for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,7 +49,7 @@ impl Measure {
     pub const WALL: Self = Self::Of(ProfileType::Wall);
 
     /// Never [`Self::WALL`], since the name alone does not promise that its parts can be told apart.
-    pub(crate) fn new(name: &str, unit: &str) -> Self {
+    pub fn new(name: &str, unit: &str) -> Self {
         let own = SampleType::ALL.map(|it| Self::Of(ProfileType::Only(it)));
         let mut known = own.into_iter().chain([Self::Samples, Self::Fractions]);
         (known.find(|it| it.name_and_unit() == (name, unit)))
@@ -66,9 +70,24 @@ impl Measure {
     pub fn aggregation(&self) -> Aggregation {
         match self {
             Self::Of(profile_type) => profile_type.aggregation(),
-            // The live heap of Go, gperftools and jemalloc.
-            Self::Other { name, .. } if name.starts_with("inuse_") => Aggregation::Gauge,
+            Self::Other { name, .. } if name.starts_with("inuse_") || GAUGES.contains(&&**name) => {
+                Aggregation::Gauge
+            }
             _ => Aggregation::Sum,
+        }
+    }
+
+    /// An amount of another tool's sample type, with its unit unless that is a plain count.
+    pub fn show(&self, value: f64) -> String {
+        let seconds =
+            |scale: f64| Duration::try_from_secs_f64(value / scale).unwrap_or(Duration::MAX);
+        match self.name_and_unit().1 {
+            "bytes" | "byte" => show_bytes(value),
+            "nanoseconds" => format!("{:.2?}", seconds(1e9)),
+            "microseconds" => format!("{:.2?}", seconds(1e6)),
+            "milliseconds" => format!("{:.2?}", seconds(1e3)),
+            "count" | "" => format!("{value:.0}"),
+            unit => format!("{value:.0} {}", printable(unit).replace(['(', ')'], "")),
         }
     }
 

@@ -35,6 +35,10 @@ impl Profile {
         if self.measure() != other.measure() && !Self::unify([self, other.to_mut()]) {
             return Err(MergeError(other.measure().clone(), self.measure().clone()));
         }
+        if self.columns() != other.columns() {
+            self.drop_columns();
+            other.to_mut().drop_columns();
+        }
         Copier::new(&other, &mut self.tables, None).copy(|to, sample| Some(to.unchanged(sample)));
         self.header.merge(&other.header);
         Ok(())
@@ -59,6 +63,7 @@ impl Profile {
             _ => return one.measure() == other.measure(),
         };
         let unit = higher.folded_unit();
+        lower.drop_columns();
         for weight in lower.tables.samples.values_mut() {
             weight.value = weight.count.saturating_mul(unit);
         }

@@ -6,8 +6,10 @@ use std::{
 };
 
 use crate::{
+    columns::Columns,
     frame::Frame,
     frame_kind::FrameKind,
+    labels::LONGEST_WAIT,
     locations::LocationId,
     measure::{MICROSECOND, Measure, WHOLE},
     profile_type::ProfileType,
@@ -24,13 +26,16 @@ pub struct Profile {
     pub(crate) header: Header,
 }
 
+/// What a profile has besides its samples.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Header {
+#[allow(missing_docs, reason = "the fields are those that `Profile` has methods for")]
+pub struct Header {
     pub measure: Measure,
     pub start: Option<SystemTime>,
     pub duration: Duration,
     pub period: u64,
     pub comments: Vec<String>,
+    pub columns: Option<Columns>,
 }
 
 impl Profile {
@@ -111,6 +116,15 @@ impl Profile {
     /// Its free text.
     pub fn comments(&self) -> &[String] {
         &self.header.comments
+    }
+
+    /// All sample types of another tool's profile, unless they are those that profd would write.
+    pub fn columns(&self) -> Option<&Columns> {
+        self.header.columns.as_ref()
+    }
+
+    pub(crate) fn drop_columns(&mut self) {
+        (self.header.columns, self.tables.columns) = (None, Vec::new());
     }
 
     /// An estimate of the memory that holding and encoding it takes.
@@ -195,6 +209,12 @@ impl<'a> Sample<'a> {
     /// [`Self::frames`].
     pub fn locations(&self) -> impl Iterator<Item = LocationId> + use<'a> {
         self.tables.stacks.locations(self.stack)
+    }
+
+    /// The longest of the waits that it adds up, or 0 if that is not known.
+    pub fn longest_wait(&self) -> u64 {
+        let label = self.is_wait().then(|| self.label(LONGEST_WAIT)).flatten();
+        label.and_then(|it| it.parse().ok()).unwrap_or(0)
     }
 
     /// Whether the stack could not be followed to its root.

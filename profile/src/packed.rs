@@ -118,7 +118,7 @@ impl Profile {
     /// One part. Appending those of other profiles gives their sum, with the header of the last.
     #[expect(clippy::missing_panics_doc, reason = "compressing in memory cannot fail")]
     pub fn pack(&self) -> Vec<u8> {
-        let Tables { locations, stacks, series, samples, occurrences, contexts } = &self.tables;
+        let Tables { locations, stacks, series, samples, occurrences, contexts, .. } = &self.tables;
         let (measure, unit) = self.measure().name_and_unit();
         let mapping = |it: &crate::locations::StoredMapping| {
             let flags = [it.kind == FrameKind::Kernel, it.addresses == AddressKind::FileOffset];
@@ -251,6 +251,7 @@ impl Part {
             duration: Duration::from_nanos(self.duration),
             period: self.period,
             comments: self.comments.split_terminator('\0').map(str::to_owned).collect(),
+            columns: None,
         }
     }
 

@@ -4,9 +4,11 @@ use std::{fmt, str::FromStr};
 
 use regex::{RegexBuilder, RegexSet, RegexSetBuilder};
 
+use crate::labels::PID_PATH;
+
 /// Selectors come from clients of a privileged daemon, so what they may cost is capped.
 const MAX_PATTERN_BYTES: usize = 16 << 10;
-const MAX_COMPILED_BYTES: usize = 1 << 20;
+pub(crate) const MAX_COMPILED_BYTES: usize = 1 << 20;
 const ID_DIGITS: usize = 64;
 const SHORT_ID_DIGITS: usize = 12;
 
@@ -69,6 +71,8 @@ impl From<regex::Error> for SelectorError {
     }
 }
 
+const AROUND_A_ROOT: [&str; 2] = ["(.*/)?", "(/.*)?"];
+
 /// A condition on one label.
 #[derive(Clone, Debug)]
 pub struct Matcher {
@@ -94,6 +98,24 @@ impl Matcher {
         let is_regex = matches!(operator, Operator::Regex | Operator::NotRegex);
         let patterns = is_regex.then(|| anchored(&values)).transpose()?;
         Ok(Self { label: label.to_owned(), operator, values, patterns })
+    }
+
+    /// Takes these processes, and their descendants.
+    pub fn tree(roots: &[u32]) -> Result<Self, SelectorError> {
+        let [before, after] = AROUND_A_ROOT;
+        Self::new(
+            PID_PATH,
+            Operator::Regex,
+            roots.iter().map(|it| format!("{before}{it}{after}")).collect(),
+        )
+    }
+
+    /// What [`Self::tree`] was given, if that made it.
+    pub fn tree_roots(&self) -> impl Iterator<Item = u32> {
+        let [before, after] = AROUND_A_ROOT;
+        let is_tree = self.label == PID_PATH && self.operator == Operator::Regex;
+        let values = self.values.iter().filter(move |_| is_tree);
+        values.filter_map(move |it| it.strip_prefix(before)?.strip_suffix(after)?.parse().ok())
     }
 
     /// The label that it looks at.
@@ -144,7 +166,7 @@ impl PartialEq for Matcher {
     }
 }
 
-fn anchored(patterns: &[String]) -> Result<RegexSet, SelectorError> {
+pub(crate) fn anchored(patterns: &[String]) -> Result<RegexSet, SelectorError> {
     if patterns.iter().map(|pattern| pattern.len() + 1).sum::<usize>() > MAX_PATTERN_BYTES {
         return Err(SelectorError::TooLarge);
     }

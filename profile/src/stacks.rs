@@ -86,6 +86,15 @@ impl Stacks {
         self.leaf(stack).map_or(Root::Labels { has_comm: false }, |node| node.root)
     }
 
+    /// For each stack by id, what `step` makes of `empty` and its locations, from the root on.
+    pub(crate) fn fold<T: Copy>(&self, empty: T, step: impl Fn(T, LocationId) -> T) -> Vec<T> {
+        let mut all = vec![empty];
+        for node in &self.nodes {
+            all.push(step(all[node.caller.0 as usize], node.location));
+        }
+        all
+    }
+
     /// Leaf first.
     pub(crate) fn locations(&self, stack: StackId) -> impl Iterator<Item = LocationId> {
         iter::successors(self.leaf(stack), |node| self.leaf(node.caller)).map(|node| node.location)

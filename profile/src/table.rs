@@ -1,6 +1,6 @@
 //! A profile added up by function, binary, line or label.
 
-use std::{borrow::Cow, cmp::Ordering, convert::Infallible, str::FromStr};
+use std::{borrow::Cow, cmp::Ordering, convert::Infallible, ops::AddAssign, str::FromStr};
 
 use crate::{
     forest::{Forest, TreeBuilder},
@@ -9,7 +9,7 @@ use crate::{
     index::{Set, narrow},
     labels::is_standard_label,
     locations::{LocationId, Locations, StoredFrame},
-    model::Profile,
+    model::{Profile, Sample},
     overview::Overview,
     strings::StringId,
     weight::Weight,
@@ -101,6 +101,8 @@ pub struct Row {
     pub own: Weight,
     /// Samples taken here or in anything called from here, each counted once.
     pub total: Weight,
+    /// The longest wait among those, or 0 if that is not known.
+    pub longest_wait: u64,
 }
 
 /// The heaviest rows of a profile.
@@ -184,12 +186,25 @@ impl<'a> FrameKeys<'a> {
     }
 }
 
+#[derive(Clone, Copy, Default)]
+struct Total {
+    weight: Weight,
+    longest_wait: u64,
+}
+
+impl AddAssign for Total {
+    fn add_assign(&mut self, other: Self) {
+        self.weight += other.weight;
+        self.longest_wait = self.longest_wait.max(other.longest_wait);
+    }
+}
+
 /// A [`Row`] whose cells are still numbers.
 struct Sums {
     group: usize,
     key: u32,
     own: Weight,
-    total: Weight,
+    total: Total,
 }
 
 /// The rows so far. Those of a group are complete before the next group begins.
@@ -205,7 +220,7 @@ struct Rows<'a> {
 }
 
 impl Rows<'_> {
-    fn add(&mut self, group: usize, key: u32, own: Weight, total: Weight) {
+    fn add(&mut self, group: usize, key: u32, own: Weight, total: Total) {
         if self.positions.len() <= key as usize {
             self.positions.resize(key as usize + 1, usize::MAX);
         }
@@ -223,8 +238,8 @@ impl Rows<'_> {
 
     fn compare(&self, one: &Sums, other: &Sums) -> Ordering {
         let weights = |Sums { own, total, .. }: &Sums| match self.options.order {
-            Order::SelfFirst => (own.value, total.value),
-            Order::TotalFirst => (total.value, own.value),
+            Order::SelfFirst => (own.value, total.weight.value),
+            Order::TotalFirst => (total.weight.value, own.value),
         };
         let cells = |row: &Sums| self.keys.cells(row.key, self.labels[row.group]);
         weights(other).cmp(&weights(one)).then_with(|| cells(one).cmp(cells(other)))
@@ -248,7 +263,7 @@ impl Rows<'_> {
             let cells: Vec<_> =
                 self.keys.cells(key, self.labels[group]).map(Cow::into_owned).collect();
             room = room.checked_sub(cells.iter().map(|it| it.len() + size_of::<String>()).sum())?;
-            Some(Row { cells, own, total })
+            Some(Row { cells, own, total: total.weight, longest_wait: total.longest_wait })
         };
         let rows: Vec<_> = sums.iter().map_while(row).collect();
         let omitted = self.omitted + sums.len() - rows.len();
@@ -272,19 +287,28 @@ impl Profile {
         let needs_frames = options.keys.iter().any(|key| !matches!(key, Key::Label(_)));
         let (mut forest, mut builder) = (Forest::default(), TreeBuilder::new(self));
         let (mut depths, none) = (Vec::new(), Weight::default());
+        let total = |it: &Sample<'_>| Total {
+            weight: it.weight(),
+            longest_wait: it.longest_wait().min(it.value),
+        };
         for (group, positions) in groups.values().enumerate() {
-            let samples = || positions.iter().map(|&position| self.sample(position));
+            let samples = || {
+                positions
+                    .iter()
+                    .map(|&position| self.sample(position))
+                    .filter(|it| it.weight() != none)
+            };
             for sample in samples() {
                 match needs_frames.then(|| sample.self_location()).flatten() {
                     Some(own) => {
                         let key = rows.keys.of(own, &locations.stored_frames(own)[0]);
-                        rows.add(group, key, sample.weight(), none);
+                        rows.add(group, key, sample.weight(), Total::default());
                     }
-                    None => rows.add(group, 0, sample.weight(), sample.weight()),
+                    None => rows.add(group, 0, sample.weight(), total(&sample)),
                 }
             }
             if needs_frames {
-                let stacks = samples().map(|sample| (sample.stack, sample.weight()));
+                let stacks = samples().map(|sample| (sample.stack, total(&sample)));
                 let root = builder.add_tree(&mut forest, stacks, None, |location, keys| {
                     let frames = locations.stored_frames(location).iter().rev();
                     keys.extend(frames.map(|frame| rows.keys.of(location, frame)));

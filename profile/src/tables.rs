@@ -39,6 +39,8 @@ pub(crate) struct Tables {
     pub stacks: Stacks,
     pub series: Set<(SampleType, Labels)>,
     pub samples: Map<(SeriesId, StackId), Weight>,
+    /// For a profile with [`Columns`](crate::Columns), all values of each of the samples in turn.
+    pub columns: Vec<i64>,
     pub occurrences: Vec<StoredOccurrence>,
     pub contexts: Set<Labels>,
 }
@@ -53,6 +55,7 @@ impl Tables {
             + 40 * self.stacks.len()
             + 300 * (self.series.len() + self.contexts.len())
             + 100 * self.samples.len()
+            + 16 * self.columns.len()
             + 48 * self.occurrences.len()
     }
 
@@ -104,6 +107,31 @@ impl Tables {
         let id = SampleId(narrow(entry.index()));
         *entry.or_default() += weight;
         Some(id)
+    }
+
+    /// With columns, a sample is kept even if it weighs nothing.
+    pub(crate) fn add_with_columns(
+        &mut self,
+        (series, stack): (SeriesId, StackId),
+        weight: Weight,
+        columns: &[i64],
+    ) -> Option<SampleId> {
+        if columns.is_empty() {
+            return self.add_sample(series, stack, weight);
+        }
+        let entry = self.samples.entry((series, stack));
+        let position = entry.index();
+        *entry.or_default() += weight;
+        self.columns.resize(self.samples.len() * columns.len(), 0);
+        for (sum, value) in self.columns[position * columns.len()..].iter_mut().zip(columns) {
+            *sum = sum.saturating_add(*value);
+        }
+        Some(SampleId(narrow(position)))
+    }
+
+    pub(crate) fn columns_of(&self, position: usize) -> &[i64] {
+        let width = self.columns.len() / self.samples.len();
+        &self.columns[position * width..][..width]
     }
 
     pub(crate) fn add_occurrence(

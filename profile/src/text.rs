@@ -1,4 +1,4 @@
-//! Keeping other people's text harmless.
+//! Text for people to read. That of others is kept harmless.
 
 use std::borrow::Cow;
 
@@ -22,4 +22,14 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 fn steers(character: char) -> bool {
     character.is_control()
         || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
+}
+
+/// In the largest binary unit that it fills.
+pub fn show_bytes(bytes: f64) -> String {
+    let units = [("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10)];
+    let mut amounts = units.into_iter().map(|(unit, bits)| (bytes / 2_f64.powi(bits), unit));
+    match amounts.find(|(amount, _)| *amount >= 1.0) {
+        Some((amount, unit)) => format!("{amount:.1} {unit}"),
+        None => format!("{bytes:.0} B"),
+    }
 }

@@ -5,6 +5,7 @@ use crate::{
     frame::{Frame, SourceLine},
     frame_kind::FrameKind,
     index::Map,
+    labels::is_dropped,
     locations::{LocationId, Locations},
     measure::{MICROSECOND, Measure},
     model::{Profile, Sample},
@@ -33,7 +34,7 @@ impl Profile {
     /// Without these labels. Samples that differed only in them become one.
     #[must_use]
     pub fn without_labels(&self, keys: &[String]) -> Self {
-        self.filtered(|_| true, |key| !keys.iter().any(|dropped| dropped == key))
+        self.filtered(|_| true, |key| !is_dropped(key, keys))
     }
 
     /// Only the series of which `takes` picks a sample, with only the labels that `keeps` picks and
@@ -51,6 +52,12 @@ impl Profile {
                 (series, copier.stack(StackId::EMPTY, sample.stack))
             })
         })
+    }
+
+    /// Only the samples that `takes` picks.
+    #[must_use]
+    pub fn with_samples(&self, mut takes: impl FnMut(&Sample<'_>) -> bool) -> Self {
+        self.derive(|copier, sample| takes(&sample).then(|| copier.unchanged(sample)))
     }
 
     /// With the values of these labels as the root frames of every stack, the first outermost.
@@ -82,8 +89,7 @@ impl Profile {
     }
 
     /// With linkage names in place of demangled ones.
-    #[must_use]
-    pub fn with_linkage_names(&self) -> Self {
+    pub(crate) fn with_linkage_names(&self) -> Self {
         self.with_locations(|to, mut frames| {
             for frame in frames.iter_mut().filter(|frame| !frame.linkage_name.is_empty()) {
                 (frame.name, frame.function) = (frame.linkage_name, frame.linkage_name);
@@ -119,6 +125,7 @@ impl Profile {
             Measure::Samples | Measure::Fractions if !wanted.has_waits() => return Ok(self),
             Measure::Samples | Measure::Fractions => {
                 let unit = self.folded_unit();
+                self.drop_columns();
                 for weight in self.tables.samples.values_mut() {
                     let value = weight.value.saturating_mul(MICROSECOND) / unit;
                     *weight = Weight { count: 0, value };
@@ -147,13 +154,8 @@ impl Profile {
         let mut rewrite = |to: &mut Locations, id| replace(to, self.frames_at(id).collect());
         let mut tables = Tables::default();
         Copier::new(self, &mut tables, Some(&mut rewrite)).copy(|copier, sample| {
-            let (series, mut stack) = copier.unchanged(sample);
-            if stack == StackId::EMPTY && sample.stack != StackId::EMPTY {
-                let hidden = SourceLine::named("[hidden]");
-                let hidden = copier.to.locations.add_marker(FrameKind::Native, hidden);
-                stack = copier.to.call(stack, hidden);
-            }
-            Some((series, stack))
+            let (series, stack) = copier.unchanged(sample);
+            Some((series, copier.or_hidden(stack, sample)))
         });
         Self { tables, header: self.header.clone() }
     }
@@ -162,7 +164,7 @@ impl Profile {
         self.measure().profile_type().is_some_and(|it| it.always_keeps(label))
     }
 
-    fn derive(
+    pub(crate) fn derive(
         &self,
         place: impl FnMut(&mut Copier<'_>, Sample<'_>) -> Option<(SeriesId, StackId)>,
     ) -> Self {

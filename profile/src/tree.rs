@@ -5,44 +5,23 @@ use std::{iter, ops::AddAssign};
 use crate::{
     forest::{Forest, TreeBuilder},
     frame::Frame,
-    frame_kind::FrameKind,
-    index::{Set, narrow},
+    index::{Map, Set, narrow},
     model::{Profile, Sample},
+    roles::{Role, Roles},
     weight::Weight,
 };
 
-/// What a name in a stack stands for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Role {
-    /// A function in user space.
-    User,
-    /// A function in the kernel.
-    Kernel,
-    /// No code: a process, another label, or `[truncated]`.
-    Marker,
-}
-
-impl From<FrameKind> for Role {
-    fn from(kind: FrameKind) -> Self {
-        match kind {
-            FrameKind::Kernel => Self::Kernel,
-            _ if kind.is_code() => Self::User,
-            _ => Self::Marker,
-        }
-    }
-}
-
 impl<'a> Sample<'a> {
     /// From root to leaf: the labels that the profile is grouped by, the process if it is wanted
-    /// and is none of them, and the frames.
-    pub(crate) fn path(self, with_process: bool) -> Vec<(&'a str, Role)> {
+    /// and is none of them, and the frames. Each comes with whether it is the kernel's.
+    pub(crate) fn path(self, with_process: bool) -> Vec<(&'a str, bool)> {
         let frames: Vec<_> = self.frames().collect();
         let groups = frames.iter().map_while(Frame::label_key);
         let comm = self.label("comm").filter(|_| with_process);
         let comm = comm.filter(|_| groups.clone().all(|key| key != "comm"));
-        let mut path: Vec<_> = frames.iter().map(|it| (it.name, it.kind.into())).collect();
+        let mut path: Vec<_> = frames.iter().map(|it| (it.name, it.is_kernel())).collect();
         let after_groups = groups.count();
-        path.splice(after_groups..after_groups, comm.map(|comm| (comm, Role::Marker)));
+        path.splice(after_groups..after_groups, comm.map(|comm| (comm, false)));
         path
     }
 }
@@ -73,18 +52,22 @@ impl<'a, W: Copy + Default + AddAssign> TreeMerger<'a, W> {
         weight: impl Fn(&Sample<'a>) -> W,
     ) {
         let (locations, mut builder) = (&profile.tables.locations, TreeBuilder::new(profile));
-        let mut known = vec![[None; 3]; locations.strings.len()];
+        let (roles, mut known) = (Roles::of(profile), Map::default());
         for (comm, positions) in profile.groups(if with_process { &["comm"] } else { &[] }) {
             let comm = comm.first().filter(|comm| !comm.is_empty());
             let process = comm.map(|&comm| narrow(self.names.insert_full((comm, Role::Marker)).0));
             let samples = positions.into_iter().map(|position| profile.sample(position));
             let stacks = samples.map(|sample| (sample.stack, weight(&sample)));
             let root = builder.add_tree(&mut self.forest, stacks, process, |location, keys| {
-                let role = Role::from(locations.position(location).kind);
-                keys.extend(locations.stored_frames(location).iter().rev().map(|frame| {
-                    *known[frame.text.0 as usize][role as usize].get_or_insert_with(|| {
-                        narrow(self.names.insert_full((locations.strings.get(frame.text), role)).0)
-                    })
+                let mut outermost = None;
+                let frames = locations
+                    .frames(location)
+                    .rev()
+                    .zip(locations.stored_frames(location).iter().rev());
+                keys.extend(frames.map(|(frame, stored)| {
+                    let role = roles.role(&frame, outermost.get_or_insert(frame));
+                    let name = || narrow(self.names.insert_full((frame.name, role)).0);
+                    *known.entry((stored.text, role)).or_insert_with(name)
                 }));
             });
             self.roots.push(root);

@@ -69,11 +69,21 @@ pub fn timeline(scan: &mut dyn Scan, query: &Query, options: &TimelineOptions) -
     let starts = windows.selected.iter().map(|window| window.time.start);
     let steps = Steps::new(&query.range, &starts, windows.resolution, options.step);
     let mut ranking = Ranking::new(scan.memory_limit());
-    if let Some(label) = &options.group_by {
+    if !options.stacks.is_empty() {
+        // Also without a label, since this waits for symbols.
+        let all =
+            scan.stacks(&LabelFilter::Only(Vec::from_iter(options.group_by.clone())))?.profile;
+        if let Some(label) = &options.group_by {
+            let taken = all.focused(&options.stacks);
+            taken
+                .samples()
+                .try_for_each(|it| ranking.add(it.label(label).unwrap_or(""), it.value))?;
+        }
+    } else if let Some(label) = &options.group_by {
         scan.by_label(&LabelKey::ValueOf(label.clone()), &mut ranking)?;
     }
     let wanted = ranking.finish().into_iter().take(options.limit).map(|(value, _)| value);
-    let mut totals = StepTotals::new(steps, options.group_by.clone(), wanted.collect());
+    let mut totals = StepTotals::new(steps, options, wanted.collect());
     scan.by_step(&mut totals)?;
 
     // Reading may have found some windows damaged.

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use profd_profile::{Measure, Profile, ProfileType, Sample};
+use profd_profile::{Criteria, Measure, Profile, ProfileType, Sample, Selector};
 
 use crate::{
     error::{ErrorKind, Result},
     labels::{LabelKey, Ranking},
     request::{LabelFilter, Query},
     scan::{Scan, Stacks, Window, Windows},
-    source::Store,
+    source::{ProfileSource, Store},
     summary::saved_losses,
     time::{self, Interval, SECOND},
     timeline::StepTotals,
@@ -19,6 +19,22 @@ use crate::{
 /// of another tool's sample type counts for any type.
 #[derive(Clone, Default)]
 pub struct Files(pub Arc<[Profile]>);
+
+impl Files {
+    /// The sum of the samples that `selector` matches. One file that is wanted whole is not copied.
+    pub async fn sum(mut files: Vec<Profile>, selector: &Selector) -> Result<Profile> {
+        if files.len() == 1 && selector.is_empty() {
+            return Ok(files.remove(0));
+        }
+        let profile_type =
+            files.iter().find_map(|it| it.measure().profile_type()).unwrap_or_default();
+        let query = Query {
+            criteria: Criteria { profile_type, selector: selector.clone() },
+            ..<_>::default()
+        };
+        Ok(Self(files.into()).profile(&query, &LabelFilter::ALL).await?.content)
+    }
+}
 
 impl Store for Files {
     async fn scan<T: Send + 'static>(
@@ -118,7 +134,7 @@ impl Scan for FileScan<'_> {
     fn by_step(&mut self, totals: &mut StepTotals) -> Result<()> {
         for file in &self.files {
             let step = time_of(file).map_or(0, |time| totals.steps.of(time.start));
-            for sample in self.samples(file) {
+            for sample in self.samples(&file.focused(&totals.stacks)) {
                 totals.add(step, sample.value);
                 let value = totals.group_by.as_ref().map(|key| sample.label(key).unwrap_or(""));
                 if let Some(series) = value.and_then(|value| totals.series_of(value)) {

@@ -25,5 +25,7 @@ pub use losses::Losses;
 pub use request::{LabelFilter, ProcessTree, Query, RecordPlan, TimeRange, WatchPlan, WatchStart};
 pub use scan::{Scan, Stacks, Window, Windows};
 pub use source::{ProfileSource, Store};
-pub use summary::{Answer, MissingFrames, Summary, WatchEvent, saved_losses};
+pub use summary::{
+    Answer, MissingFrames, Summary, WatchEvent, saved_losses, saved_range, saved_selector,
+};
 pub use timeline::{MAX_SERIES, StepTotals, Steps, Timeline, TimelineOptions, TimelineSum};

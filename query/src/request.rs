@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use profd_profile::{Criteria, ProfileType, STATE};
+use profd_profile::{Criteria, LONGEST_WAIT, ProfileType, STATE, THROTTLED, is_dropped};
 
 use crate::time::{self, Interval, Nanos, SECOND};
 
@@ -72,10 +72,17 @@ impl LabelFilter {
     /// Every label.
     pub const ALL: Self = Self::Except(Vec::new());
 
-    /// These labels and, for waits, [`STATE`], by which an overview divides the time.
+    /// These labels, and those that overviews and tables of waits show by themselves.
     pub fn shown(profile_type: ProfileType, labels: impl IntoIterator<Item: ToString>) -> Self {
-        let state = profile_type.has_waits().then(|| STATE.to_owned());
-        Self::Only(labels.into_iter().map(|label| label.to_string()).chain(state).collect())
+        let of_waits =
+            [STATE, THROTTLED, LONGEST_WAIT].into_iter().filter(|_| profile_type.has_waits());
+        Self::Only(
+            labels
+                .into_iter()
+                .map(|it| it.to_string())
+                .chain(of_waits.map(str::to_owned))
+                .collect(),
+        )
     }
 
     /// Whether a profile of this type keeps the label.
@@ -83,7 +90,7 @@ impl LabelFilter {
         profile_type.always_keeps(label)
             || match self {
                 Self::Only(names) => names.iter().any(|name| name == label),
-                Self::Except(names) => names.iter().all(|name| name != label),
+                Self::Except(names) => !is_dropped(label, names),
             }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{mem, sync::Arc};
 
-use profd_profile::{FlameGraph, FlameGraphOptions, Profile, Table, TableOptions};
+use profd_profile::{FlameGraph, FlameGraphOptions, Profile, Table, TableOptions, View};
 
 use crate::{
     coverage::Coverage,
@@ -56,23 +56,38 @@ pub trait ProfileSource: Send + Sync {
     fn table(
         &self,
         query: &Query,
+        view: &View,
         options: &TableOptions,
     ) -> impl Future<Output = Result<Answer<Table>>> + Send {
         let labels = LabelFilter::shown(query.criteria.profile_type, options.labels());
-        let options = options.clone();
-        async move { self.analyze(query, &labels, move |profile, _| profile.table(&options)).await }
+        let (view, options) = (view.clone(), options.clone());
+        let table = move |profile: &mut Profile, _: &Summary| {
+            mem::take(profile).viewed(&view).table(&options)
+        };
+        async move {
+            let mut answer = self.analyze(query, &labels, table).await?;
+            answer.summary.narrow_to(&answer.content.overview);
+            Ok(answer)
+        }
     }
 
     /// The widest frames.
     fn flame_graph(
         &self,
         query: &Query,
+        view: &View,
         options: &FlameGraphOptions,
     ) -> impl Future<Output = Result<Answer<FlameGraph>>> + Send {
         let roots = ["comm"].into_iter().chain(options.group_by.iter().map(String::as_str));
-        let (labels, options) =
-            (LabelFilter::shown(query.criteria.profile_type, roots), options.clone());
-        async move { self.analyze(query, &labels, move |it, _| it.flame_graph(&options)).await }
+        let labels = LabelFilter::shown(query.criteria.profile_type, roots);
+        let (view, options) = (view.clone(), options.clone());
+        let graph =
+            move |it: &mut Profile, _: &Summary| mem::take(it).viewed(&view).flame_graph(&options);
+        async move {
+            let mut answer = self.analyze(query, &labels, graph).await?;
+            answer.summary.narrow_to(&answer.content.overview);
+            Ok(answer)
+        }
     }
 }
 

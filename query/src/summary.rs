@@ -1,6 +1,6 @@
 //! What an answer says about itself.
 
-use profd_profile::{Profile, ProfileType, Selector};
+use profd_profile::{Overview, Profile, ProfileType, Selector};
 
 use crate::{
     coverage::Coverage,
@@ -121,6 +121,11 @@ impl Summary {
         self.pending_binaries.clone_from(&later.pending_binaries);
     }
 
+    /// Counts only the samples that a view has left.
+    pub(crate) fn narrow_to(&mut self, shown: &Overview) {
+        (self.samples, self.truncated_samples) = (shown.total.count, shown.truncated);
+    }
+
     fn add_samples(&mut self, more: &Self) {
         self.samples = self.samples.saturating_add(more.samples);
         self.truncated_samples = self.truncated_samples.saturating_add(more.truncated_samples);
@@ -157,4 +162,22 @@ pub fn saved_losses(profile: &Profile) -> Losses {
         Some(Losses::new(count(" lost")?, count(" of them switches")))
     };
     profile.comments().iter().filter_map(losses).sum()
+}
+
+/// What it wrote about its selector.
+pub fn saved_selector(profile: &Profile) -> Option<&str> {
+    profile.comments().iter().find_map(|comment| comment.strip_prefix("selector: "))
+}
+
+/// What it wrote about its range; of several profiles together, the time that they span.
+pub fn saved_range(profile: &Profile) -> Option<(jiff::Timestamp, jiff::Timestamp)> {
+    let range = |comment: &String| {
+        let (start, end) = comment.strip_prefix("range: ")?.split_once(" to ")?;
+        start.parse::<jiff::Timestamp>().ok().zip(end.parse::<jiff::Timestamp>().ok())
+    };
+    profile
+        .comments()
+        .iter()
+        .filter_map(range)
+        .reduce(|one, other| (one.0.min(other.0), one.1.max(other.1)))
 }

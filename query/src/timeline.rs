@@ -3,6 +3,7 @@
 use std::{cmp::Reverse, time::Duration};
 
 use foldhash::HashMap;
+use profd_profile::StackFilter;
 
 use crate::{
     coverage::{HostFailure, HostGaps},
@@ -29,6 +30,8 @@ pub struct TimelineOptions {
     pub group_by: Option<String>,
     /// The most series; at most [`MAX_SERIES`].
     pub limit: usize,
+    /// Only these stacks count. Any condition makes it as costly as a profile.
+    pub stacks: StackFilter,
 }
 
 /// Equal steps that start at a multiple of their length.
@@ -97,17 +100,20 @@ pub struct StepTotals {
     pub steps: Steps,
     /// The label that series are told apart by.
     pub group_by: Option<String>,
+    /// Which stacks count.
+    pub stacks: StackFilter,
     positions: HashMap<String, usize>,
     values: Vec<u64>,
     series: Vec<(String, Vec<u64>)>,
 }
 
 impl StepTotals {
-    pub(crate) fn new(steps: Steps, group_by: Option<String>, wanted: Vec<String>) -> Self {
+    pub(crate) fn new(steps: Steps, options: &TimelineOptions, wanted: Vec<String>) -> Self {
+        let TimelineOptions { group_by, stacks, .. } = options.clone();
         let zeros = vec![0; steps.count];
         let positions = wanted.iter().cloned().zip(0..).collect();
         let series = wanted.into_iter().map(|value| (value, zeros.clone())).collect();
-        Self { steps, group_by, positions, values: zeros, series }
+        Self { steps, group_by, stacks, positions, values: zeros, series }
     }
 
     /// The values of the label that have a series.

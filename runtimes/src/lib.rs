@@ -7,6 +7,8 @@
 
 #![cfg_attr(not(feature = "std"), no_std)]
 
+#[cfg(feature = "std")]
+mod asleep;
 mod cpython;
 mod hash;
 mod hotspot;
@@ -24,18 +26,19 @@ use profd_unwind::Cursor;
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute_ref};
 
 use self::interpreter::{Interpreter, Progress, Sample, UnwinderId};
-pub use self::{
-    hash::mix,
-    step::{FrameId, SampledMemory, Step, Unwinder},
-};
 #[cfg(feature = "std")]
 pub use self::{
+    asleep::{InterpreterFrames, InterpreterReader},
     memory::Memory,
     runtime::{
         Attachment, Claim, FileOpener, Function, Library, Location, PerfMap, Refusal, Runtime,
         Symbol, Symbolizer,
     },
     walk::{Walked, WalkedFrame, walk},
+};
+pub use self::{
+    hash::mix,
+    step::{FrameId, SampledMemory, Step, Unwinder},
 };
 
 /// Every managed runtime.

@@ -5,6 +5,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use profd_unwind::Table;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,9 @@ use crate::search::{Debuginfod, Search, Source};
 use crate::store::{Kind, Store};
 use crate::want::{Input, Want};
 use crate::worker::{Job, Output, Priority, Worker};
+
+/// In a source file's path. Slashes are too, so that no path leads out of its place on a server.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
 /// Where a [`Cache`] lives and where it looks for debug information.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -171,6 +175,21 @@ impl Cache {
         let Output { summary: (), body } = self.run(&mut worker, source, Job::Inspect)?;
         serde_json::from_slice(&Bytes::map(&body).to("map a worker's output")?)
             .map_err(|_| invalid_output())
+    }
+
+    /// The binary with this build-id, or one of its source files, from a debuginfod server. `None` if
+    /// none has it. The error is that of the last that failed.
+    pub fn download(&self, build_id: &str, source: Option<&str>) -> Result<Option<File>, Error> {
+        let is_safe = source.is_none_or(|path| path.starts_with('/'));
+        if !is_safe || build_id.is_empty() || !build_id.bytes().all(|it| it.is_ascii_hexdigit()) {
+            return Ok(None);
+        }
+        let kind = source.map_or("executable".into(), |path| {
+            format!("source/{}", utf8_percent_encode(&path[1..], ESCAPED))
+        });
+        let last = self.debuginfod.find(build_id, &kind, &self.store).pop();
+        last.map(|it| it.file.map_err(|reason| Error::Refused(format!("{}: {reason}", it.path))))
+            .transpose()
     }
 
     /// A `jitted-*.so` of `perf inject --jit`, rewritten without its program headers.

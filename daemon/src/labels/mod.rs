@@ -7,16 +7,20 @@ mod node;
 use std::{
     borrow::Cow,
     hash::{Hash, Hasher},
+    num::NonZero,
+    slice::from_ref,
     sync::{Arc, OnceLock},
 };
 
 pub(crate) use profd_profile::TASK_LABELS;
-use profd_profile::{NS_PER_SAMPLE, SampleType};
+use profd_profile::{
+    LONGEST_WAIT, NS_PER_SAMPLE, PID_PATH, SampleType, THROTTLED, WAKER, WAKER_TID,
+};
 
 pub(crate) use self::{cgroup::Cgroup, missing::Missing, node::Node};
 use crate::{
     binaries::Binary,
-    sampler::{Pid, TaskName},
+    sampler::{Pid, TaskName, Waker},
 };
 
 /// The scheduler's state of a task. It is a plain label, and selects no sample type.
@@ -27,6 +31,8 @@ pub(crate) enum State {
     Blocked,
     /// Preempted or woken, and waiting for a CPU.
     Runnable,
+    /// Runnable, while its cgroup has used up its quota of CPU time.
+    Throttled,
 }
 
 impl State {
@@ -35,7 +41,7 @@ impl State {
         match self {
             Self::OnCpu => "",
             Self::Blocked => "blocked",
-            Self::Runnable => "runnable",
+            Self::Runnable | Self::Throttled => "runnable",
         }
     }
 }
@@ -59,6 +65,8 @@ pub(crate) struct Image {
     pub path: OnceLock<String>,
     pub binary: OnceLock<Arc<Binary>>,
     pub missing: Missing,
+    /// Its ancestors, and then itself.
+    pub pid_path: OnceLock<Arc<[Pid]>>,
 }
 
 impl Image {
@@ -93,6 +101,9 @@ pub(crate) struct Task {
     pub state: State,
     /// Only for a share of sampled waits.
     pub ns_per_sample: Option<NsPerSample>,
+    pub waker: Option<Waker>,
+    /// In nanoseconds. It is set when a tally is closed.
+    pub longest_wait: Option<NonZero<u64>>,
 }
 
 impl Task {
@@ -120,6 +131,21 @@ impl Task {
             NS_PER_SAMPLE if let Some(each) = self.ns_per_sample => {
                 (1_u64 << each.0).to_string().into()
             }
+            THROTTLED if self.state == State::Throttled => "true".into(),
+            WAKER => match &self.waker {
+                Some(Waker::Thread(name, _)) => name.text(),
+                Some(Waker::Interrupt) => "[interrupt]".into(),
+                Some(Waker::Outside) => "[outside]".into(),
+                None => "".into(),
+            },
+            WAKER_TID if let Some(Waker::Thread(_, tid @ 1..)) = self.waker => {
+                tid.to_string().into()
+            }
+            LONGEST_WAIT if let Some(longest) = self.longest_wait => longest.to_string().into(),
+            PID_PATH => {
+                let pids = self.image.pid_path.get().map_or(from_ref(&self.image.pid), |it| it);
+                pids.iter().map(Pid::to_string).collect::<Vec<_>>().join("/").into()
+            }
             _ => "".into(),
         }
     }
@@ -136,6 +162,10 @@ impl Task {
                     | "pod"
                     | "namespace"
                     | NS_PER_SAMPLE
+                    | LONGEST_WAIT
+                    | THROTTLED
+                    | WAKER
+                    | WAKER_TID
             )
     }
 }

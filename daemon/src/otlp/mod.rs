@@ -21,7 +21,9 @@ use std::{
 
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
-use profd_profile::{Criteria, NS_PER_SAMPLE, Profile, ProfileType};
+use profd_profile::{
+    Criteria, LONGEST_WAIT, NS_PER_SAMPLE, PID_PATH, Profile, ProfileType, THROTTLED, WAKER,
+};
 use profd_proto::v1::Export;
 use profd_query::{
     Answer, ErrorKind, LabelFilter, Summary, WatchEvent, WatchPlan, WatchStart,
@@ -113,7 +115,9 @@ impl Exporter {
             start: self.position.cursor.clone().map_or(WatchStart::Now, WatchStart::Cursor),
             criteria: Criteria { profile_type: ProfileType::Wall, ..Criteria::default() },
             // A receiver would make a series of each value.
-            labels: LabelFilter::Except(vec![NS_PER_SAMPLE.to_owned()]),
+            labels: LabelFilter::Except(
+                [NS_PER_SAMPLE, LONGEST_WAIT, PID_PATH, WAKER, THROTTLED].map(str::to_owned).into(),
+            ),
         };
         let mut windows = Watch::new(host.clone(), plan)?;
         loop {

@@ -14,6 +14,7 @@ mod queue;
 mod requests;
 mod resolver;
 mod sample;
+mod sleepers;
 mod status;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
@@ -32,6 +33,7 @@ use self::{
     queue::{Entry, EventQueue, IN_FLIGHT},
     resolver::{PendingSample, StackResolver},
     sample::Attributed,
+    sleepers::Sleepers,
 };
 pub(crate) use self::{
     aggregator::{Delivery, Plan},
@@ -65,6 +67,7 @@ struct Pipeline {
     queue: EventQueue,
     processes: ProcessTable,
     resolver: StackResolver,
+    sleepers: Sleepers,
     collectors: Collectors,
     aggregator: Aggregator,
     problems: Problems,
@@ -86,6 +89,7 @@ impl Pipeline {
         problems: Problems,
     ) -> anyhow::Result<Self> {
         let system = sampler.system();
+        let sleepers = Sleepers::new(system.memory_opener(), on_progress.clone());
         let resolver = StackResolver::start(system, cache, on_progress, &problems, clock.now())?;
         let mut queue = EventQueue::default();
         // Processes without samples matter too: their children inherit their mappings.
@@ -104,6 +108,7 @@ impl Pipeline {
             clock,
             queue,
             resolver,
+            sleepers,
             problems,
             now,
             next_sweep: now,
@@ -125,6 +130,7 @@ impl Pipeline {
         for request in messages.requests {
             requests::answer(self, request);
         }
+        self.advance_sleepers();
         if messages.should_stop {
             self.stop();
             return ControlFlow::Break(());
@@ -148,7 +154,7 @@ impl Pipeline {
         let deadlines = self.aggregator.deadlines().chain(self.collectors.deadline()).chain(names);
         // One that has passed waits for a binary, whose indexer will wake the thread.
         let coming = deadlines.map(|it| it + IN_FLIGHT).filter(|&deadline| deadline > self.now);
-        coming.fold(self.next_sweep, Timestamp::min)
+        coming.fold(self.next_sweep.min(self.sleepers.deadline(self.now)), Timestamp::min)
     }
 
     /// An event's cause is reported before it, so all that precede `now` can be put in order.
@@ -237,6 +243,22 @@ impl Pipeline {
 
     fn begin(&mut self, sample: Attributed) {
         self.collectors.identify(&sample);
+        if let Some(sample) = self.sleepers.admit(sample, &self.aggregator, self.now) {
+            self.unwind(sample);
+        }
+    }
+
+    fn advance_sleepers(&mut self) {
+        let Self { sampler, processes, resolver, sleepers, collectors, aggregator, now, .. } = self;
+        let sampler = &mut **sampler;
+        let mut context =
+            sleepers::Context { sampler, processes, resolver, collectors, aggregator, now: *now };
+        for sample in sleepers.advance(&mut context) {
+            self.unwind(sample);
+        }
+    }
+
+    fn unwind(&mut self, sample: Attributed) {
         let process = self.processes.entry(sample.task.image.pid, sample.time);
         let sample = self.resolver.begin(&mut *self.sampler, process, sample, self.now);
         self.resolve(sample, true);
@@ -275,7 +297,8 @@ impl Pipeline {
         self.collectors.settle(drained, &mut self.aggregator);
         let unlabelled = self.processes.oldest_unlabelled(self.now).unwrap_or(Timestamp::NEVER);
         let drained = drained.min(self.queue.oldest_deferred()).min(unlabelled);
-        self.aggregator.close_windows(drained, &self.resolver.unresolved());
+        self.aggregator
+            .close_windows(drained, &self.resolver.unresolved().chain(self.sleepers.unresolved()));
     }
 
     fn sweep(&mut self) {
@@ -283,6 +306,7 @@ impl Pipeline {
             self.next_sweep = self.now + SWEEP_INTERVAL;
             self.processes.sweep(self.sampler.system(), self.now);
             self.resolver.sweep(&mut *self.sampler, &self.processes, self.now);
+            self.sleepers.sweep(&self.collectors, self.now);
             self.collectors.budget.exempt(self.processes.take_exempt_time());
             self.collectors.sweep(&mut *self.sampler, &*self.clock, &self.problems);
         }
@@ -307,6 +331,9 @@ impl Pipeline {
         self.drain();
         self.drain();
         self.queue = EventQueue::default();
+        for sample in self.sleepers.give_up() {
+            self.unwind(sample);
+        }
         for sample in self.resolver.take_pending(self.now) {
             self.resolve(sample, false);
         }

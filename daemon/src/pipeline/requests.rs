@@ -73,6 +73,7 @@ fn set_always_on(pipeline: &mut Pipeline, types: SampleTypes) -> anyhow::Result<
     let (collectors, mut context) = pipeline.collectors();
     collectors.enable(types, &mut context)?;
     pipeline.aggregator.set_always_on(types | SampleType::Cpu.into(), pipeline.now);
+    pipeline.sleepers.reconsider(pipeline.now);
     Ok(())
 }
 
@@ -82,7 +83,8 @@ fn record(pipeline: &mut Pipeline, plan: Plan) -> Result<Started, Refusal> {
     }
     let is_pid = |it: &&Matcher| it.label() == "pid" && it.operator() == Operator::Equal;
     let pids = plan.selector.matchers().iter().filter(is_pid).flat_map(Matcher::values);
-    let mut required = pids.filter_map(|pid| pid.parse::<Pid>().ok()).chain(plan.tree);
+    let roots = plan.selector.matchers().iter().flat_map(Matcher::tree_roots);
+    let mut required = pids.filter_map(|pid| pid.parse::<Pid>().ok()).chain(roots).chain(plan.tree);
     let system = pipeline.sampler.system();
     if let Some(pid) = required.find(|&pid| system.life(pid) == Life::Ended) {
         return Err(Refusal::NoSuchProcess(pid));
@@ -92,7 +94,8 @@ fn record(pipeline: &mut Pipeline, plan: Plan) -> Result<Started, Refusal> {
     let (collectors, mut context) = pipeline.collectors();
     collectors.enable(plan.sample_types, &mut context).map_err(Refusal::Unavailable)?;
     collectors.raise_frequency(plan.frequency, &mut context).map_err(Refusal::Sampler)?;
-    let Pipeline { processes, collectors, aggregator, clock, now, .. } = pipeline;
+    let Pipeline { processes, sleepers, collectors, aggregator, clock, now, .. } = pipeline;
+    sleepers.reconsider(*now);
     let tree = plan.tree;
     let (id, deliveries) = aggregator.recordings.start(plan, clock.clone());
     if let Some(pid) = tree {

@@ -25,6 +25,14 @@ pub(super) struct Attributed {
     pub has_mappings: bool,
 }
 
+impl Attributed {
+    pub(super) fn without_user_stack(&self) -> Self {
+        let (task, trees, kernel_frames) =
+            (self.task.clone(), self.trees.clone(), self.kernel_frames.clone());
+        Self { task, trees, kernel_frames, user: None, ..*self }
+    }
+}
+
 /// A sample that has its frames.
 pub(super) struct Resolved {
     pub time: Timestamp,

@@ -1,8 +1,8 @@
 //! What a sampler reports.
 
-use std::{borrow::Cow, ops::Range, path::PathBuf};
+use std::{borrow::Cow, ops::Range, path::PathBuf, time::Duration};
 
-use profd_ebpf::rate_limit::Totals;
+use profd_ebpf::{rate_limit::Totals, records::StackHints};
 use profd_profile::SampleType;
 use profd_runtimes::FrameId;
 use profd_runtimes::interpreter::UnwinderId;
@@ -110,6 +110,20 @@ pub(crate) struct Progress {
     pub is_over: bool,
     /// Those of its thread, once that has switched often enough to have its waits sampled.
     pub totals: Option<Totals>,
+    /// At most this much of its runnable time was for its cgroup's quota.
+    pub throttled: Duration,
+    pub waker: Option<Waker>,
+}
+
+/// What ended a thread's blocked time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Waker {
+    /// With its id, or 0.
+    Thread(TaskName, u32),
+    /// A timer, a device or a network packet.
+    Interrupt,
+    /// A thread outside the daemon's PID namespace.
+    Outside,
 }
 
 /// What a reported wait counts for.
@@ -133,7 +147,7 @@ pub(crate) struct Sample {
     pub cause: Cause,
     /// Leaf first, each inside the instruction that its frame is executing.
     pub kernel_frames: Vec<RuntimeAddress>,
-    /// `None` for a kernel thread, a process in exec or exit, and a thread that was on no CPU.
+    /// `None` for a kernel thread, a process in exec or exit, and a wait that is already over.
     pub user: Option<UserStack>,
 }
 
@@ -160,11 +174,18 @@ pub(crate) struct UserStack {
     pub interpreted: Option<Box<InterpreterStack>>,
 }
 
+impl UserStack {
+    pub(crate) fn of_sleeper(&self) -> Option<&Miss> {
+        if let WalkEnd::Missed(miss) = &self.end { miss.asleep.map(|_| &**miss) } else { None }
+    }
+}
+
 /// Processes that stem from one exec, and so may share the names of their functions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct ForkGroup(pub u64);
 
 /// What the sampler read of an interpreter's own stack. Only its runtime knows what the words mean.
+#[derive(Clone)]
 pub(crate) struct InterpreterStack {
     pub fork_group: ForkGroup,
     pub unwinder: UnwinderId,
@@ -218,6 +239,8 @@ pub(crate) struct Miss {
     pub stack: StackCopy,
     /// The garbage collections that the process's managed runtime had begun by then.
     pub collections: Option<u32>,
+    /// Set if the thread was on no CPU. The sampler then cannot copy its stack, and the daemon does.
+    pub asleep: Option<StackHints>,
 }
 
 /// Executable memory.

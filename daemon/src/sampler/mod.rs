@@ -146,6 +146,11 @@ pub(crate) trait Sampler: Send {
         anyhow::bail!("reading an interpreter needs Linux")
     }
 
+    /// What [`Self::read_interpreter`] was last given for the process.
+    fn interpreter(&self, _: Pid) -> Option<Interpreter> {
+        None
+    }
+
     /// Removes all that was uploaded for a process, whose program has ended.
     fn forget(&mut self, _: Pid) {}
 

@@ -41,6 +41,11 @@ impl StackCopy {
         self.pieces.push((address, piece));
     }
 
+    /// Like `add`, for a piece that no other copy shares.
+    pub(crate) fn push(&mut self, address: u64, bytes: &[u8]) {
+        self.add(address, bytes, &mut RecentPieces::default());
+    }
+
     /// The memory that it holds beyond what earlier copies did.
     pub(crate) fn bytes(&self) -> usize {
         self.own_bytes + size_of_val(self.pieces.as_slice())

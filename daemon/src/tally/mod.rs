@@ -1,5 +1,6 @@
 //! Counts stacks by task. Frames are addresses here; they are symbolized later.
 
+mod longest;
 mod shares;
 
 use std::{
@@ -14,11 +15,12 @@ use profd_ebpf::rate_limit::Sum;
 use profd_profile::{BySampleType, FrameKind, SampleTypes, Weight};
 use profd_unwind::LinkAddress;
 
-pub(crate) use self::shares::DrawnWait;
 use self::shares::SampledWaits;
+pub(crate) use self::{longest::Detail, shares::DrawnWait};
 use crate::{
     binaries::{Binary, BinaryId, LocalBinary},
     labels::Task,
+    sampler::Waker,
 };
 
 /// No window of the history is longer. The setting `window` can shorten them.
@@ -104,6 +106,9 @@ pub(crate) struct Tally {
     seeds: [RandomState; 2],
     tasks: IndexSet<Task, RandomState>,
     counts: HashMap<(usize, StackId), Weight>,
+    /// For some of `counts`, in nanoseconds.
+    longest_waits: HashMap<(usize, StackId), u64>,
+    detail: Detail,
     /// They become counts when the tally is closed.
     sampled_waits: HashMap<Task, SampledWaits>,
     /// The stacks in `sampled_waits`.
@@ -135,25 +140,48 @@ pub(crate) struct Row {
 }
 
 impl Tally {
-    pub(crate) fn new(collected: SampleTypes) -> Self {
-        Self { collected, ..Self::default() }
+    pub(crate) fn new(collected: SampleTypes, detail: Detail) -> Self {
+        Self { detail, collected, ..Self::default() }
     }
 
-    /// Says whether there was room. If not, the samples count as lost.
-    pub(crate) fn add(&mut self, task: &Task, leaf_first: &[Frame], more: Weight) -> bool {
+    /// Gives the row. If there is no room for one, the samples count as lost.
+    fn add(&mut self, task: &Task, leaf_first: &[Frame], more: Weight) -> Option<(usize, StackId)> {
         self.collected.insert(task.sample_type);
         let may_grow = self.entries() < MAX_ENTRIES;
-        let Some(weight) = self.weight(task, leaf_first, may_grow) else {
-            self.lost[task.sample_type] += more.count.max(1);
-            return false;
+        let row = self.row(task, leaf_first, may_grow);
+        match row {
+            Some(row) => *self.counts.entry(row).or_default() += more,
+            None => self.lost[task.sample_type] += more.count.max(1),
+        }
+        row
+    }
+
+    /// Adds a part of a wait, which has lasted for `length` nanoseconds by the end of that.
+    pub(crate) fn add_wait(
+        &mut self,
+        task: &Task,
+        leaf_first: &[Frame],
+        part: Weight,
+        length: u64,
+    ) {
+        // Any thread of a pool may wake any other.
+        let task = match (self.detail, task.waker) {
+            (Detail::Stored, Some(Waker::Thread(name, _))) => {
+                &Task { waker: Some(Waker::Thread(name, 0)), ..task.clone() }
+            }
+            _ => task,
         };
-        *weight += more;
-        true
+        if let Some(row) = self.add(task, leaf_first, part)
+            && self.detail.longest_wait(length).is_some()
+        {
+            let longest = self.longest_waits.entry(row).or_default();
+            *longest = length.max(*longest);
+        }
     }
 
     /// Adds timer ticks, each of which stands for `period` nanoseconds.
     pub(crate) fn add_ticks(&mut self, task: &Task, leaf_first: &[Frame], count: u64, period: u64) {
-        if self.add(task, leaf_first, Weight { count, value: count * period }) {
+        if self.add(task, leaf_first, Weight { count, value: count * period }).is_some() {
             self.finest_period = Some(period.min(self.finest_period.unwrap_or(u64::MAX)));
         }
     }
@@ -183,15 +211,16 @@ impl Tally {
         self.sampled_waits.entry(task.clone()).or_default().add_drawn(stack, wait);
     }
 
-    fn weight(&mut self, task: &Task, leaf_first: &[Frame], may_grow: bool) -> Option<&mut Weight> {
+    fn row(
+        &mut self,
+        task: &Task,
+        leaf_first: &[Frame],
+        may_grow: bool,
+    ) -> Option<(usize, StackId)> {
         let stack = self.stack(leaf_first, may_grow)?;
         let known = self.tasks.get_index_of(task);
         let task = known.or_else(|| may_grow.then(|| self.tasks.insert_full(task.clone()).0))?;
-        if may_grow {
-            Some(self.counts.entry((task, stack)).or_default())
-        } else {
-            self.counts.get_mut(&(task, stack))
-        }
+        Some((task, stack)).filter(|row| may_grow || self.counts.contains_key(row))
     }
 
     /// `None` if it is new and there is no room.
@@ -234,14 +263,25 @@ impl Tally {
     }
 
     fn entries(&self) -> usize {
-        // A share can need a task of its own, for its label.
-        let shares = self.sampled_waits.len() + self.drawn_stacks;
-        self.nodes.len() + self.counts.len() + shares + TASK_ENTRIES * (self.tasks.len() + shares)
+        // A share or a longest wait can need a task of its own, for its label.
+        let labelled = self.sampled_waits.len() + self.drawn_stacks + self.longest_waits.len();
+        self.nodes.len()
+            + self.counts.len()
+            + labelled
+            + TASK_ENTRIES * (self.tasks.len() + labelled)
     }
 
-    /// Shares out the sampled waits, and frees what only serves to add more.
+    /// Labels the longest waits, shares out the sampled ones, and frees what only serves to add more.
     pub(crate) fn close(&mut self) {
         (self.stacks, self.drawn_stacks) = (HashMap::default(), 0);
+        for (row @ (task, stack), longest) in std::mem::take(&mut self.longest_waits) {
+            let task = Task {
+                longest_wait: self.detail.longest_wait(longest),
+                ..self.tasks[task].clone()
+            };
+            let weight = self.counts.remove(&row).unwrap_or_default();
+            *self.counts.entry((self.tasks.insert_full(task).0, stack)).or_default() += weight;
+        }
         for (task, waits) in std::mem::take(&mut self.sampled_waits) {
             for (stack, weight, each) in waits.shares() {
                 let task =
@@ -259,6 +299,7 @@ impl Tally {
             seeds: self.seeds.clone(),
             tasks: self.tasks.clone(),
             counts: self.counts.clone(),
+            longest_waits: self.longest_waits.clone(),
             sampled_waits: self.sampled_waits.clone(),
             ..*self
         };
@@ -312,6 +353,8 @@ mod tests {
             sample_type: SampleType::Cpu,
             state: State::OnCpu,
             ns_per_sample: None,
+            waker: None,
+            longest_wait: None,
         }
     }
 

@@ -45,7 +45,11 @@ fn report(task: Task, output: *mut seq_file) -> Option<()> {
     let time = unsafe { helpers::bpf_ktime_get_ns() };
     let activity = task.activity();
     let began = if activity == Activity::Idle { 0 } else { time };
-    let thread = Thread::of(task).or_else(|| Thread::follow(task, began))?;
+    let known = Thread::of(task);
+    // Until a new thread has run, its registers are its parent's.
+    let is_new =
+        known.as_ref().is_some_and(|it| it.is_first != 0) && activity == Activity::Runnable;
+    let thread = known.or_else(|| Thread::follow(task, began))?;
     // First, so that a wait that is reported here does not also end up in the totals.
     thread.draw.count_once();
     core::hint::black_box(&raw mut *thread);
@@ -56,6 +60,9 @@ fn report(task: Task, output: *mut seq_file) -> Option<()> {
     }
     if wait.switches == 0 && wait.woken == 0 && activity == Activity::Runnable {
         wait.woken = wait.id.began;
+    }
+    if wait.woken != 0 {
+        wait.throttled = if task.is_throttled() { u64::MAX } else { thread.throttled() };
     }
     // SAFETY: this entry is for the census alone, and the daemon takes one at a time.
     let scratch = unsafe { &mut *SCRATCH.get_ptr_mut(settings().census_scratch)? };
@@ -71,10 +78,18 @@ fn report(task: Task, output: *mut seq_file) -> Option<()> {
         return write(output, wait.as_bytes());
     }
     thread::begin_sample(task, wait.id.began, time, scratch)?;
-    write(output, stack::without_user_stack(task, &mut scratch.record))?;
+    let record = &mut scratch.record;
+    write(
+        output,
+        if is_new {
+            stack::without_user_stack(task, record)
+        } else {
+            stack::with_saved_registers(task, record)
+        },
+    )?;
     // When the output is full, the kernel drops this task's part of it and visits the task again.
     write(output, wait.as_bytes())?;
-    if thread.wait(task, time).id.began == wait.id.began {
+    if thread.began() == wait.id.began {
         thread.described = wait.id.began;
     }
     Some(())

@@ -9,7 +9,7 @@ use aya_ebpf::{
     EbpfContext, helpers::generated as helpers, macros::btf_tracepoint,
     programs::BtfTracePointContext,
 };
-use profd_ebpf::records::{Counter, Wait};
+use profd_ebpf::records::{Counter, Wait, Waker};
 use zerocopy::IntoBytes;
 
 use crate::{
@@ -36,11 +36,37 @@ fn on_switch_by_copy(context: BtfTracePointContext) {
 #[btf_tracepoint(function = "sched_wakeup")]
 #[allow(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
 fn on_wakeup(context: BtfTracePointContext) {
-    if let Some(thread) = Thread::of(Task::at(context.arg(0)))
+    let task = Task::at(context.arg(0));
+    if let Some(thread) = Thread::of(task)
         && thread.began != 0
         && thread.woken == 0
     {
-        thread.woken = now();
+        thread.become_runnable(task, now());
+    }
+}
+
+/// Unlike `sched_wakeup`, this always runs on the CPU of the waker.
+#[btf_tracepoint(function = "sched_waking")]
+#[allow(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
+fn on_waking(context: BtfTracePointContext) {
+    let Some(Thread { waker, .. }) = Thread::of(Task::at(context.arg(0))) else { return };
+    // The context lies on the kernel's stack. To the verifier, what has been in a map is a number.
+    let slot = (&raw mut waker.name).cast::<u64>();
+    // SAFETY: the name is aligned, and has room for it.
+    let stack_address = unsafe {
+        slot.write_volatile(context.as_ptr() as u64);
+        slot.read_volatile()
+    };
+    (waker.kind, waker.tid, waker.name) = (Waker::INTERRUPT, 0, [0; 16]);
+    // An interrupt has a stack of its own, unless it has come from user mode.
+    let is_running = |it: &Task| {
+        it.kernel_stack_holds(stack_address) && !machine::was_interrupted(it.saved_registers())
+    };
+    let Some(task) = Task::current().filter(is_running) else { return };
+    waker.kind = Waker::OUTSIDE;
+    if let Some((_, tid)) = task.ids() {
+        (waker.kind, waker.tid) = (Waker::THREAD, tid);
+        task.read_name(&mut waker.name);
     }
 }
 
@@ -89,7 +115,10 @@ fn switch<const HAS_LOOP: bool>(context: &BtfTracePointContext) {
     let rate = SWITCH_RATE.get(0).copied().unwrap_or(0);
     let call_site = || is_blocked.then(|| machine::call_site(previous.saved_registers()));
     thread.draw = thread.limiter.draw(time, rate, call_site);
-    (thread.woken, thread.is_first) = (if is_blocked { 0 } else { time }, 0);
+    (thread.woken, thread.is_first) = (0, 0);
+    if !is_blocked {
+        thread.become_runnable(previous, time);
+    }
     if thread.draw.is_recorded() {
         describe::<HAS_LOOP>(context.as_ptr(), previous, thread, time);
     }
@@ -139,7 +168,8 @@ fn describe<const HAS_LOOP: bool>(
 fn report_end(task: Task, thread: &mut Thread, time: u64, weight: u64) {
     let mut wait = thread.wait(task, time);
     thread.began = 0;
-    (wait.weight, wait.is_over) = (weight, 1);
+    (wait.weight, wait.is_over, wait.throttled, wait.waker) =
+        (weight, 1, thread.throttled(), thread.waker);
     if wait.woken == 0 {
         wait.woken = if wait.switches == 0 { wait.id.began } else { time };
     }

@@ -11,10 +11,16 @@ use aya_ebpf::{
 };
 use profd_ebpf::{
     rate_limit::{Draw, RateLimiter, Totals},
-    records::{SAMPLE, WAIT, Wait, WaitId},
+    records::{SAMPLE, WAIT, Wait, WaitId, Waker},
 };
+use zerocopy::FromZeros;
 
-use crate::{filter, maps::settings, stack::Scratch, task::Task};
+use crate::{
+    filter,
+    maps::settings,
+    stack::Scratch,
+    task::{Task, read},
+};
 
 /// A map's definition as BTF has it: each number is the length of an array.
 #[repr(C)]
@@ -56,6 +62,11 @@ pub(crate) struct Thread {
     pub draw: Draw,
     pub limiter: RateLimiter,
     pub totals: Totals,
+    /// What woke it last.
+    pub waker: Waker,
+    /// The run queue on which it last became runnable, and how long that had been throttled by then.
+    run_queue: u64,
+    throttled_before: u64,
 }
 
 impl Thread {
@@ -75,9 +86,19 @@ impl Thread {
         task.ids().filter(|&(pid, _)| pid != settings().daemon_pid)?;
         // SAFETY: the helper takes no arguments.
         let limiter = RateLimiter::new(unsafe { helpers::bpf_get_prandom_u32() }.into());
-        let (draw, totals) = (Draw::CERTAIN, Totals::default());
-        let mut new =
-            Self { began, woken: 0, described: 0, is_first: 1, overhead: 0, draw, limiter, totals };
+        let mut new = Self {
+            began,
+            woken: 0,
+            described: 0,
+            is_first: 1,
+            overhead: 0,
+            draw: Draw::CERTAIN,
+            limiter,
+            totals: Totals::default(),
+            waker: Waker::new_zeroed(),
+            run_queue: 0,
+            throttled_before: 0,
+        };
         let (value, flags) = ((&raw mut new).cast(), BPF_LOCAL_STORAGE_GET_F_CREATE.into());
         // SAFETY: the helper copies `new`, and its copy stays valid while the program runs.
         unsafe {
@@ -100,6 +121,28 @@ impl Thread {
         self.began = time;
     }
 
+    #[inline]
+    pub(crate) fn began(&self) -> u64 {
+        // SAFETY: it comes from a reference.
+        unsafe { (&raw const self.began).read_volatile() }
+    }
+
+    #[inline]
+    pub(crate) fn become_runnable(&mut self, task: Task, time: u64) {
+        (self.run_queue, self.throttled_before) = task.run_queue();
+        self.woken = time;
+    }
+
+    /// The length of the throttling that has ended since it became runnable.
+    #[inline]
+    pub(crate) fn throttled(&self) -> u64 {
+        if self.run_queue == 0 {
+            return 0;
+        }
+        read::<u64>(self.run_queue, settings().offsets.queue_throttled_time)
+            .saturating_sub(self.throttled_before)
+    }
+
     /// Ends its wait, and gives the weight to report that with, or 0.
     #[inline]
     pub(crate) fn end(&mut self, time: u64) -> u64 {
@@ -110,9 +153,8 @@ impl Thread {
     /// Its wait as it stands.
     #[inline]
     pub(crate) fn wait(&self, task: Task, until: u64) -> Wait {
-        // SAFETY: they come from a reference.
-        let [began, woken] = [&raw const self.began, &raw const self.woken]
-            .map(|field| unsafe { field.read_volatile() });
+        // SAFETY: it comes from a reference.
+        let (began, woken) = (self.began(), unsafe { (&raw const self.woken).read_volatile() });
         let (id, switches) = (WaitId { thread: task.as_ptr() as u64, began }, self.is_first ^ 1);
         Wait {
             kind: WAIT,
@@ -124,6 +166,8 @@ impl Thread {
             switches,
             overhead: self.overhead,
             totals: self.totals,
+            throttled: 0,
+            waker: Waker::new_zeroed(),
         }
     }
 }

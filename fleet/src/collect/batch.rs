@@ -126,7 +126,7 @@ impl Batch {
 fn frame_row((id, day): (u64, u64), profile: &Profile, location: LocationId) -> rows::Frame {
     let frames: Vec<_> = profile.frames_at(location).collect();
     let (path, build_id) = frames[0].mapping.map_or(("", ""), |it| (it.path, it.build_id));
-    let named = || frames.iter().filter(|frame| frame.is_named);
+    let named = || frames.iter().filter(|frame| !frame.is_bare_address());
     rows::Frame {
         id,
         day,

@@ -8,7 +8,12 @@ use profd_query::{
 };
 use tokio::{runtime::Handle, sync::watch};
 
-use super::{scope::Scope, slices::Slices, stacks::StackReader, totals};
+use super::{
+    scope::Scope,
+    slices::Slices,
+    stacks::{IDS_AT_ONCE, StackReader},
+    totals,
+};
 use crate::store::{self, Store};
 
 /// The samples that one query selects.
@@ -64,7 +69,21 @@ impl Scan for ClickHouseScan {
     }
 
     fn by_step(&mut self, totals: &mut StepTotals) -> Result<()> {
-        self.wait_for(totals::by_step(&self.store, &self.scope, &self.slices, totals))
+        let Self { store, scope, slices, bytes, .. } = &*self;
+        if totals.stacks.is_empty() {
+            return self.wait_for(totals::by_step(store, scope, slices, totals));
+        }
+        let reader = StackReader {
+            store,
+            scope,
+            slices,
+            labels: &LabelFilter::Only(Vec::new()),
+            bytes: *bytes,
+        };
+        let stacks = self.wait_for(reader.matching(&totals.stacks))?;
+        stacks
+            .chunks(IDS_AT_ONCE)
+            .try_for_each(|ids| self.wait_for(totals::by_step_of_stacks(store, scope, ids, totals)))
     }
 
     fn memory_limit(&self) -> usize {

@@ -4,7 +4,7 @@ use clickhouse::{RowOwned, RowRead};
 use foldhash::{HashMap, HashSet};
 use profd_profile::{
     FrameKind, LocationId, ProfileBuilder, ProfileType, ProfileWriter, SampleType, SeriesId,
-    SourceLine, StackId, Weight,
+    SourceLine, StackFilter, StackId, StackMatcher, Weight,
 };
 use profd_query::{LabelFilter, Losses, Stacks};
 
@@ -14,7 +14,7 @@ use crate::store::{Error, Plan, Result, Store, Table, rows, sql};
 /// Stands for a stack or a frame that ClickHouse has lost.
 const LOST: &str = "[unknown]";
 const MAX_PARTS: u64 = 256;
-const IDS_AT_ONCE: usize = 200_000;
+pub(super) const IDS_AT_ONCE: usize = 200_000;
 /// Looking up an id takes ClickHouse as long as sending this many rows.
 const ROWS_FOR_AN_ID: u64 = 4;
 /// Here, and again in the builder.
@@ -89,6 +89,20 @@ impl StackReader<'_> {
             ProfileType::Wall => Losses::new(vanished, None),
         };
         Ok(Stacks { samples, truncated_samples: truncated, lost, ..profile.into() })
+    }
+
+    /// The ids of the stacks that the filter takes.
+    pub(super) async fn matching(&self, filter: &StackFilter) -> Result<Vec<u64>> {
+        let sums = self.sums(StackShard { index: 0, count: 1 }).await?;
+        let mut lookup =
+            Lookup { store: self.store, builder: ProfileBuilder::new(), bytes: self.bytes };
+        let ids: HashSet<_> = sums.iter().map(|sum| sum.stack).collect();
+        let (stacks, mut matcher) = (lookup.stacks(ids.clone()).await?, StackMatcher::new(filter));
+        let lost = lookup.builder.lost_callers(LOST);
+        Ok(ids
+            .into_iter()
+            .filter(|id| matcher.takes(&lookup.builder, *stacks.get(id).unwrap_or(&lost)))
+            .collect())
     }
 
     async fn build(&self, part: StackShard) -> Result<ProfileBuilder> {

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::time::{Nanos, Seconds};
 
 /// Labels that tell one running copy of a program from another. A *kind* is a series without them.
-const OF_AN_INSTANCE: [&str; 7] = ["host", "pid", "tid", "thread", "cgroup", "container", "pod"];
+const OF_AN_INSTANCE: [&str; 8] =
+    ["host", "pid", profd_profile::PID_PATH, "tid", "thread", "cgroup", "container", "pod"];
 
 /// A scope is made for one container or one login, unlike a service.
 pub(crate) fn is_part_of_kind(label: &str, value: &str) -> bool {

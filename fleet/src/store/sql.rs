@@ -1,6 +1,6 @@
 //! Values as SQL. Text goes in as hexadecimal digits, so nothing in it can be taken for SQL.
 
-use std::{fmt::Write, ops::Range};
+use std::ops::Range;
 
 use profd_profile::{ProfileType, SampleType};
 
@@ -14,15 +14,8 @@ pub(super) fn parse_name(text: &str) -> Result<String, &'static str> {
     name.ok_or("expected letters, digits, `_` and `-`")
 }
 
-fn hex(text: &str) -> String {
-    text.bytes().fold(String::new(), |mut digits, byte| {
-        let _ = write!(digits, "{byte:02x}");
-        digits
-    })
-}
-
 pub(crate) fn text(value: &str) -> String {
-    format!("unhex('{}')", hex(value))
+    format!("unhex('{}')", hex::encode(value))
 }
 
 /// One literal is parsed far sooner than a list of thousands, and counts against no limit on those.
@@ -34,7 +27,7 @@ fn is_among(column: &str, convert: &str, items: &[String]) -> String {
 }
 
 pub(crate) fn has_text(column: &str, values: &[String]) -> String {
-    is_among(column, "unhex", &values.iter().map(|value| hex(value)).collect::<Vec<_>>())
+    is_among(column, "unhex", &values.iter().map(hex::encode).collect::<Vec<_>>())
 }
 
 pub(crate) fn has_number(column: &str, numbers: impl IntoIterator<Item = u64>) -> String {

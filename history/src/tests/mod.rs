@@ -96,7 +96,8 @@ impl Snapshot<'_> {
 
     /// With a series for each `comm`.
     fn timeline(&self, query: &Query, step: Duration) -> Timeline {
-        let options = TimelineOptions { step, group_by: Some("comm".into()), limit: 9 };
+        let options =
+            TimelineOptions { step, group_by: Some("comm".into()), limit: 9, ..<_>::default() };
         engine::timeline(&mut self.scan(query).unwrap(), query, &options).unwrap()
     }
 }

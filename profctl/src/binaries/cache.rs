@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use profd_profile::printable;
+use profd_profile::{printable, show_bytes};
 use profd_symbols::{Cache, CacheEntry};
 use serde_json::json;
 
@@ -65,7 +65,7 @@ pub(super) fn run(args: &Args) -> Result<ExitCode> {
             let cells = |it: &CacheEntry| {
                 [
                     it.kind.into(),
-                    size(it.size),
+                    show_bytes(it.size as f64),
                     last_used(it),
                     it.build_id.clone().unwrap_or_default(),
                     it.path.clone().unwrap_or_default(),
@@ -76,7 +76,8 @@ pub(super) fn run(args: &Args) -> Result<ExitCode> {
                 ["KIND", "SIZE", "LAST USED", "BUILD-ID", "PATH"],
                 entries.iter().map(cells),
             )?;
-            writeln!(out, "Total: {}", size(entries.iter().map(|entry| entry.size).sum()))?;
+            let total: u64 = entries.iter().map(|entry| entry.size).sum();
+            writeln!(out, "Total: {}", show_bytes(total as f64))?;
         }
         Action::Warm { files, choice } => {
             for path in files {
@@ -92,7 +93,7 @@ pub(super) fn run(args: &Args) -> Result<ExitCode> {
                 }
             }
         }
-        Action::Clear => writeln!(out, "Freed {}", size(cache.clear()?))?,
+        Action::Clear => writeln!(out, "Freed {}", show_bytes(cache.clear()? as f64))?,
     }
     out.flush()?;
     Ok(status)
@@ -107,12 +108,4 @@ fn warm(cache: &Cache, path: &Path, choice: &Choice) -> Result<&'static str> {
 
 fn last_used(entry: &CacheEntry) -> String {
     jiff::Timestamp::try_from(entry.last_used).map(|time| format!("{time:.0}")).unwrap_or_default()
-}
-
-fn size(bytes: u64) -> String {
-    if bytes < 1 << 20 {
-        format!("{} KiB", bytes >> 10)
-    } else {
-        format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
-    }
 }

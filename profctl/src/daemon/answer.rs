@@ -1,6 +1,6 @@
 //! What the reader of an answer should know about it.
 
-use profd_profile::{Criteria, Overview};
+use profd_profile::{Criteria, Overview, StackFilter};
 use profd_query::{Coverage, MissingFrames, Summary};
 use serde_json::{Map, Value, json};
 
@@ -16,7 +16,12 @@ pub(crate) const MOST_NANOSECONDS: u64 = i64::MAX.cast_unsigned();
 pub(crate) const TOO_MUCH_TIME: &str = "the threads' time adds up to more than can be counted, so the figures are wrong; ask for a shorter range, or fewer processes";
 
 /// Says on stderr what is missing from a profile.
-pub(crate) fn warn(summary: &Summary, overview: &Overview, criteria: &Criteria) {
+pub(crate) fn warn(
+    summary: &Summary,
+    overview: &Overview,
+    criteria: &Criteria,
+    stacks: &StackFilter,
+) {
     Absent::from(summary).warn_of_failures();
     flaws(summary).iter().for_each(console::warn);
     summary.missing_frames.iter().map(describe_missing).for_each(console::warn);
@@ -24,8 +29,23 @@ pub(crate) fn warn(summary: &Summary, overview: &Overview, criteria: &Criteria) 
         console::warn(TOO_MUCH_TIME);
     }
     if overview.is_empty() && summary.coverage.range.is_some() {
-        console::warn(selection::explain_emptiness(criteria));
+        console::warn(selection::explain_no_stacks(criteria, stacks));
     }
+}
+
+/// Like [`warn`], of nothing but frames and names.
+pub(crate) fn warn_of_missing_names(summary: &Summary) {
+    let missing = summary.missing_frames.iter().map(describe_missing);
+    missing.chain(describe_pending(summary)).for_each(console::warn);
+}
+
+fn describe_pending(Summary { pending_binaries: binaries, .. }: &Summary) -> Option<String> {
+    (!binaries.is_empty()).then(|| {
+        format!(
+            "names are missing while these are still being indexed: {}; try again shortly",
+            some_of(binaries)
+        )
+    })
 }
 
 /// The time that it really spans, and how finely the history is cut there.
@@ -83,12 +103,7 @@ pub(crate) fn flaws(summary: &Summary) -> Vec<String> {
             "{share:.1}% of the stacks are truncated ({truncated} of {samples}); `profctl status` shows a daemon's reasons"
         ));
     }
-    if !summary.pending_binaries.is_empty() {
-        let binaries = some_of(&summary.pending_binaries);
-        flaws.push(format!(
-            "names are missing while these are still being indexed: {binaries}; try again shortly"
-        ));
-    }
+    flaws.extend(describe_pending(summary));
     flaws.extend(show_gaps(&summary.coverage.gaps, profile_type));
     flaws.extend(Absent::from(summary).describe_gaps(profile_type));
     flaws

@@ -13,7 +13,9 @@ mod windows;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use profd_profile::{Criteria, FlameGraph, FlameGraphOptions, Table, TableOptions};
+use profd_profile::{
+    Criteria, FlameGraph, FlameGraphOptions, StackFilter, Table, TableOptions, View,
+};
 use profd_proto::v1;
 use profd_query::{
     Answer, LabelFilter, LabelKey, Labels, LabelsOptions, MAX_LABEL_ENTRIES, MAX_SERIES,
@@ -23,7 +25,10 @@ use profd_rpc::client::{Client, Hosts};
 
 pub(crate) use self::{
     absent::Absent,
-    answer::{MOST_NANOSECONDS, TOO_MUCH_TIME, describe_range, flaws, to_json, warn},
+    answer::{
+        MOST_NANOSECONDS, TOO_MUCH_TIME, describe_range, flaws, to_json, warn,
+        warn_of_missing_names,
+    },
     connect::Connection,
     gaps::{MinCoverage, gaps_to_json, show_gaps},
     recording::Recording,
@@ -32,6 +37,7 @@ pub(crate) use self::{
 };
 use crate::{
     console::{self, UsageError},
+    origin::Origin,
     time::Range,
 };
 
@@ -94,6 +100,18 @@ impl Daemon {
         }
     }
 
+    /// That of an answer to these criteria.
+    pub(crate) async fn origin(&self, criteria: &Criteria, summary: &Summary) -> Origin {
+        let host = match (summary.coverage.hosts, self.status().await) {
+            (0, Ok(status)) => status.host,
+            (1, _) => "1 host".to_owned(),
+            (0, _) => self.name.clone(),
+            (hosts, _) => format!("{hosts} hosts"),
+        };
+        let range = summary.coverage.range.as_ref().map(ends);
+        Origin { host, selection: Vec::new(), range }.narrowed(&criteria.selector)
+    }
+
     /// Also gives the time that the list covers.
     pub(crate) async fn labels(
         &self,
@@ -113,10 +131,11 @@ impl Daemon {
         criteria: &Criteria,
         step: Option<Duration>,
         group_by: Option<String>,
+        stacks: StackFilter,
     ) -> Result<(Timeline, Option<Range>)> {
         let (daemon, covered) = self.widen_past(range, criteria).await?;
         let options =
-            TimelineOptions { step: step.unwrap_or_default(), group_by, limit: MAX_SERIES };
+            TimelineOptions { step: step.unwrap_or_default(), group_by, limit: MAX_SERIES, stacks };
         let mut timeline =
             ask!(daemon, timeline(&query(covered.unwrap_or(range), criteria), &options))?;
         windows::clip_gaps(range, &mut timeline.gaps, &mut timeline.host_gaps);
@@ -138,20 +157,22 @@ impl Daemon {
         &self,
         range: Range,
         criteria: &Criteria,
+        view: &View,
         options: &TableOptions,
     ) -> Result<Answer<Table>> {
         let (daemon, query) = self.widened(range, criteria).await?;
-        Ok(clipped(range, ask!(daemon, table(&query, options))?))
+        Ok(clipped(range, ask!(daemon, table(&query, view, options))?))
     }
 
     pub(crate) async fn flame_graph(
         &self,
         range: Range,
         criteria: &Criteria,
+        view: &View,
         options: &FlameGraphOptions,
     ) -> Result<Answer<FlameGraph>> {
         let (daemon, query) = self.widened(range, criteria).await?;
-        Ok(clipped(range, ask!(daemon, flame_graph(&query, options))?))
+        Ok(clipped(range, ask!(daemon, flame_graph(&query, view, options))?))
     }
 
     async fn widened(&self, range: Range, criteria: &Criteria) -> Result<(Self, Query)> {

@@ -7,20 +7,25 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::ZonedDateTime;
-use profd_profile::{Criteria, DiffError, Matcher, NS_PER_SAMPLE, Normalization, Profile};
-use profd_query::{Answer, LabelFilter};
+use profd_profile::{
+    Criteria, DiffError, Key, Matcher, NS_PER_SAMPLE, Naming, Normalization, Profile, Reach,
+};
+use profd_query::{Answer, Files, LabelFilter};
 
 use self::{operand::Operand, ranking::Ranking};
 use crate::{
     console::{self, Regression, UsageError, some_of},
     daemon::{self, Absent, Connection, MinCoverage},
-    input,
+    debug_info,
+    input::{self, InputOptions},
+    origin::Origin,
     output::{self, Format},
     progress::Progress,
     selection::{self, Selection},
     summary::{self, SUMMARY_ROWS},
     time::Range,
     user::User,
+    view::{ViewOptions, find_function},
 };
 
 /// Show what got hotter or colder
@@ -35,16 +40,13 @@ Examples:
   profctl diff 2h..1h 1h.. --off-cpu --comm nginx
   profctl diff 10m.. 10m.. --before-where unit=app.service --after-where unit=canary.service")]
 pub(crate) struct Diff {
-    /// A pprof or folded file, or a range of the daemon's history: 2h..1h, 03:00..03:10, 10m..
+    /// A saved profile, or a range of the daemon's history: 2h..1h, 03:00..03:10, 10m..
     before: PathBuf,
     /// Likewise
     after: PathBuf,
-    /// What makes the sides comparable [default: time, or share if a side has no duration]
+    /// What makes the sides comparable [default: none for a heap; else time, or share if samples have no duration]
     #[arg(long, ignore_case = true)]
     normalize: Option<Normalize>,
-    /// Count each function with all that it calls
-    #[arg(long)]
-    children: bool,
     /// Exit with 4 if a function, or the whole, grew beyond noise and by more than this share of
     /// all that BEFORE holds
     #[arg(long, value_name = "PCT", value_parser = console::parse_percent)]
@@ -52,9 +54,6 @@ pub(crate) struct Diff {
     /// Tell functions apart by this label too, and put it at the root of the stacks (repeatable)
     #[arg(long, value_name = "KEY", value_delimiter = ',')]
     group_by: Vec<String>,
-    /// Print at most this many rows [default: 20; in JSON, all]
-    #[arg(long, value_name = "N")]
-    limit: Option<usize>,
     /// Also save a differential flame graph (.svg), or stacks with both counts (.folded); - is
     /// stdout (repeatable)
     #[arg(short, long, value_name = "FILE")]
@@ -76,10 +75,11 @@ pub(crate) struct Diff {
     #[arg(long, value_name = "CONDITION")]
     after_where: Vec<Matcher>,
     #[command(flatten)]
+    view: ViewOptions,
+    #[command(flatten)]
+    input: InputOptions,
+    #[command(flatten)]
     connection: Connection,
-    /// Scripts give it to every command that reads files. Profiles carry their own names.
-    #[arg(long, value_name = "DIR", hide = true)]
-    cache_dir: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -88,7 +88,7 @@ enum Normalize {
     Time,
     /// Shares of each side's own sum
     Share,
-    /// Seconds, for two runs of the same job
+    /// Seconds or bytes, for two runs of the same job or two snapshots
     None,
 }
 
@@ -100,6 +100,7 @@ enum Picture {
 
 struct Side {
     profile: Profile,
+    origin: Origin,
     /// Fails if history covers too little of it.
     coverage: Result<()>,
 }
@@ -115,13 +116,20 @@ impl Diff {
         }
         let [before, after] = self.load(&operands).await?;
         let progress = Progress::start("Comparing".to_owned());
-        let diff = self.compare(&before.profile, &after.profile)?;
+        let (coverage, stacks) =
+            (before.coverage.and(after.coverage), self.view.frames.stacks.filter());
+        let captions = [&before.origin, &after.origin].map(|it| it.caption(&stacks));
+        let profiles = self.show([before.profile, after.profile])?;
+        let overviews = profiles.each_ref().map(Profile::overview);
+        let diff = self.compare(profiles)?;
         for (&(path, picture), destination) in pictures.iter().zip(destinations) {
             let title = || {
                 format!(
-                    "{} to {}: red is hotter, blue is colder",
+                    "{} to {}: red is hotter, blue is colder\nBefore: {}. After: {}",
                     self.before.display(),
-                    self.after.display()
+                    self.after.display(),
+                    captions[0],
+                    captions[1],
                 )
             };
             let contents = match picture {
@@ -136,20 +144,21 @@ impl Diff {
                 .with_context(|| format!("cannot write {}", path.display()))?;
             console::note(format_args!("Saved {}", path.display()));
         }
-        let ranking = Ranking::new(&diff, &self.group_by, self.children);
+        let labels = self.row_labels();
+        let ranking = Ranking::new(&diff, &labels, self.view.children);
         drop(progress);
+        debug_info::advise(&overviews[1]);
         let printed = if self.json {
-            console::print_json(&ranking.to_json(self.limit.unwrap_or(usize::MAX)))
+            console::print_json(&ranking.to_json(self.view.limit.unwrap_or(usize::MAX)))
         } else if pictures.iter().all(|&(path, _)| path != "-") {
-            let [before, after] =
-                [&before, &after].map(|side| summary::headline(&side.profile.overview()));
-            let table = ranking.to_text(self.limit.unwrap_or(SUMMARY_ROWS));
+            let [before, after] = overviews.each_ref().map(summary::headline);
+            let table = ranking.to_text(self.view.limit.unwrap_or(SUMMARY_ROWS));
             console::print(format!("Before:  {before}\nAfter:   {after}\n{table}"))
         } else {
             Ok(())
         };
         // A verdict on too little history would mislead, and a closed pipe must not hide one.
-        before.coverage.and(after.coverage).and(self.judge(&ranking)).and(printed)
+        coverage.and(self.judge(&ranking)).and(printed)
     }
 
     fn pictures(&self) -> Result<Vec<(&Path, Picture)>> {
@@ -174,7 +183,7 @@ impl Diff {
         let mut files = [None, None];
         for (file, operand) in files.iter_mut().zip(operands) {
             if let Operand::File(path) = operand {
-                *file = Some(input::read(path, self.selection.profile_type())?);
+                *file = Some(self.input.read(path, self.selection.profile_type())?);
             }
         }
         // History is asked for what a file on the other side holds.
@@ -188,7 +197,15 @@ impl Diff {
             let (daemon, sides) =
                 (self.connection.connect().await?, [(earlier, &first), (later, &second)]);
             let [before, after] = daemon.profiles_to_compare(sides, &self.labels(&first)).await?;
-            [self.side_of("BEFORE", earlier, before)?, self.side_of("AFTER", later, after)?]
+            let origins = [
+                daemon.origin(&first, &before.summary).await,
+                daemon.origin(&second, &after.summary).await,
+            ];
+            let [of_before, of_after] = origins;
+            [
+                self.side_of("BEFORE", earlier, before, of_before)?,
+                self.side_of("AFTER", later, after, of_after)?,
+            ]
         } else {
             let [before, after] = files;
             let before = self.load_one("BEFORE", &operands[0], before, &first).await?;
@@ -197,8 +214,15 @@ impl Diff {
         Ok([self.prepare("BEFORE", before, &first)?, self.prepare("AFTER", after, &second)?])
     }
 
+    /// Those that tell rows apart.
+    fn row_labels(&self) -> Vec<String> {
+        let sorted_by = self.view.labels().filter(|label| !self.group_by.contains(label));
+        self.group_by.iter().chain(sorted_by).cloned().collect()
+    }
+
     fn labels(&self, criteria: &Criteria) -> LabelFilter {
-        let labels = self.group_by.iter().map(String::as_str).chain(["comm", NS_PER_SAMPLE]);
+        let labels =
+            self.row_labels().into_iter().chain(["comm", NS_PER_SAMPLE].map(str::to_owned));
         LabelFilter::shown(criteria.profile_type, labels)
     }
 
@@ -213,17 +237,21 @@ impl Diff {
         if let Operand::Range(range) = *operand {
             let _progress = Progress::start(format!("Reading the history of {name}"));
             let daemon = self.connection.connect().await?;
-            return self.side_of(
-                name,
-                range,
-                daemon.profile(range, criteria, &self.labels(criteria)).await?,
-            );
+            let answer = daemon.profile(range, criteria, &self.labels(criteria)).await?;
+            let origin = daemon.origin(criteria, &answer.summary).await;
+            return self.side_of(name, range, answer, origin);
         }
-        let profile = input::select(file.into_iter().collect(), &criteria.selector).await?;
-        Ok(Side { profile, coverage: Ok(()) })
+        let profile = self
+            .input
+            .symbolize(Files::sum(file.into_iter().collect(), &criteria.selector).await?)?;
+        Ok(Side {
+            origin: Origin::of(&profile).narrowed(&criteria.selector),
+            profile,
+            coverage: Ok(()),
+        })
     }
 
-    fn side_of(&self, name: &str, range: Range, answer: Answer) -> Result<Side> {
+    fn side_of(&self, name: &str, range: Range, answer: Answer, origin: Origin) -> Result<Side> {
         let absent = Absent::from(&answer.summary);
         absent.warn_of_failures();
         let Some(covered) = daemon::describe_range(&answer.summary.coverage) else {
@@ -236,7 +264,7 @@ impl Diff {
             console::warn(format_args!("{name}: {flaw}"));
         }
         let coverage = self.coverage.check(range, &answer.summary.coverage.gaps, &absent);
-        Ok(Side { profile: answer.content, coverage })
+        Ok(Side { profile: answer.content, origin, coverage })
     }
 
     fn prepare(&self, name: &str, mut side: Side, criteria: &Criteria) -> Result<Side> {
@@ -248,7 +276,7 @@ impl Diff {
             }
             console::warn(message);
         }
-        for key in &self.group_by {
+        for key in &self.row_labels() {
             if side.profile.samples().all(|sample| sample.label(key).is_none()) {
                 console::warn(format_args!("{name}: no sample has the label {key}"));
             }
@@ -259,7 +287,31 @@ impl Diff {
         Ok(side)
     }
 
-    fn compare(&self, before: &Profile, after: &Profile) -> Result<profd_profile::Diff> {
+    /// As the view has them. A function may be on one side only.
+    fn show(&self, profiles: [Profile; 2]) -> Result<[Profile; 2]> {
+        let (mut view, has) = (self.view.shown(), |key| self.view.sort.contains(&key));
+        if has(Key::Line) {
+            view.naming = Naming::Lines;
+        } else if has(Key::Binary) && !has(Key::Function) {
+            view.naming = Naming::Binaries;
+        }
+        let profiles = profiles.map(|profile| profile.viewed(&view));
+        if !view.stacks.is_empty() && profiles.iter().all(|it| it.samples().len() == 0) {
+            bail!(selection::explain_no_stacks(&Criteria::default(), &view.stacks));
+        }
+        let Some((wanted, direction)) = self.view.calls() else { return Ok(profiles) };
+        let name = find_function(&profiles[1], wanted)
+            .or_else(|_| find_function(&profiles[0], wanted))?
+            .name;
+        Ok(profiles.map(|profile| {
+            match profile.function(&name).ok().filter(|it| it.name == name) {
+                Some(function) => profile.around(&function, direction, Reach::Neighbour),
+                None => profile.with_samples(|_| false),
+            }
+        }))
+    }
+
+    fn compare(&self, [before, after]: [Profile; 2]) -> Result<profd_profile::Diff> {
         let normalization = self.normalize.map(|chosen| match chosen {
             Normalize::Time => Normalization::Time,
             Normalize::Share => Normalization::Share,

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use profd_profile::{Change, Diff, FunctionChange, Normalization, ProfileType};
+use profd_profile::{Aggregation, Change, Diff, FunctionChange, Measure, Normalization};
 use serde_json::{Map, Value, json};
 
 use crate::{summary, table};
@@ -43,7 +43,7 @@ impl<'a> Ranking<'a> {
     pub(super) fn to_text(&self, limit: usize) -> String {
         let whole = self.diff.whole();
         let profile_type = self.diff.profile_type().unwrap_or_default();
-        let verdict = |change: &Change| verdict(change, profile_type);
+        let verdict = |change: &Change| verdict(change, self.diff.measure());
         let number = |amount| {
             self.diff.show(amount).trim_end_matches(profile_type.load_unit()).trim_end().to_owned()
         };
@@ -117,12 +117,16 @@ fn relative(change: &Change) -> String {
     }
 }
 
-fn verdict(change: &Change, profile_type: ProfileType) -> &'static str {
+fn verdict(change: &Change, measure: &Measure) -> &'static str {
+    let is_size =
+        measure.name_and_unit().1 == "bytes" || measure.aggregation() == Aggregation::Gauge;
     match change.delta() {
         _ if !change.is_beyond_noise => "noise",
-        0.0.. if profile_type.has_waits() => "longer",
+        0.0.. if is_size => "larger",
+        _ if is_size => "smaller",
+        0.0.. if measure.has_waits() => "longer",
         0.0.. => "hotter",
-        _ if profile_type.has_waits() => "shorter",
+        _ if measure.has_waits() => "shorter",
         _ => "colder",
     }
 }

@@ -10,7 +10,7 @@ use std::{
 use rustix::fs::{Access, AtFlags, CWD};
 use tempfile::NamedTempFile;
 
-use super::rights::as_caller;
+use crate::rights::as_caller;
 use crate::{interrupts, user::User};
 
 /// As many as Linux follows.

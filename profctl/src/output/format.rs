@@ -6,7 +6,9 @@ use std::{
 };
 
 use flate2::{Compression, write::GzEncoder};
-use profd_profile::Profile;
+use profd_profile::{Profile, View};
+
+use crate::view::ViewOptions;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Format {
@@ -44,9 +46,13 @@ impl Format {
             Self::Pprof => return Ok(profile.to_pprof()),
             Self::Folded => profile.to_folded().map_err(io::Error::other)?.into_bytes(),
             Self::Flamegraph => profile.to_flamegraph(title).into_bytes(),
-            Self::Firefox => profile.to_firefox(title),
+            Self::Firefox => profile.to_firefox(&title.trim_end().replace('\n', ", ")),
         };
         compressed_as(path, plain)
+    }
+
+    pub(super) fn view(self, options: &ViewOptions) -> View {
+        if self == Self::Flamegraph { options.shown() } else { options.saved() }
     }
 
     /// The labels that it shows. `None` is all of them.

@@ -2,19 +2,17 @@
 
 mod destination;
 mod format;
-mod rights;
 
 use std::{
     borrow::Cow,
-    cell::LazyCell,
     io::{self, IsTerminal},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Result, anyhow, bail};
 use profd_profile::{
-    FlameGraph, FlameGraphOptions, Measure, Overview, Profile, ProfileType, STATE,
-    is_standard_label,
+    Direction, FlameGraph, FlameGraphOptions, Measure, Overview, Profile, ProfileType, STATE,
+    is_standard_label, printable,
 };
 use profd_query::LabelFilter;
 
@@ -22,10 +20,15 @@ use self::destination::Destination;
 pub(crate) use self::format::Format;
 use crate::{
     console::{self, UsageError},
+    origin::Origin,
     progress::Progress,
     summary,
     user::User,
+    view::ViewOptions,
 };
+
+/// What `record` writes, and other commands read, unless a file is named.
+pub(crate) const DEFAULT_OUTPUT: &str = "profile.pb.gz";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
@@ -49,18 +52,12 @@ pub(crate) struct OutputOptions {
 
 impl OutputOptions {
     /// Whether a table goes to stdout.
-    pub(crate) fn wants_table(&self) -> bool {
-        self.json || self.paths().is_empty()
+    pub(crate) fn wants_table(&self, view: &ViewOptions) -> bool {
+        self.json || self.paths().is_empty() || view.calls().is_some() && !self.takes_stdout()
     }
 
     pub(crate) fn takes_stdout(&self) -> bool {
         self.json || self.paths().contains(&Path::new("-"))
-    }
-
-    /// The labels that the profile has to be searched for. One that is to be dropped and is not
-    /// standard may be a typing mistake.
-    fn expected_labels(&self) -> impl Iterator<Item = &String> {
-        self.group_by.iter().chain(self.drop_label.iter().filter(|key| !is_standard_label(key)))
     }
 
     fn paths(&self) -> Vec<&Path> {
@@ -71,15 +68,17 @@ impl OutputOptions {
     }
 
     /// Finds out, before any work is done, whether every output can be written. `default` is
-    /// used if none was named, and the file that it replaces is kept as `.old`.
+    /// used if none was named. It gets all frames and stacks, and the file that it replaces is kept as `.old`.
     pub(crate) fn prepare<'a>(
         &'a self,
+        view: &'a ViewOptions,
         default: Option<&'a Path>,
         owner: Option<User>,
     ) -> Result<Outputs<'a>> {
         let named = self.paths();
         let is_default = named.is_empty();
-        let mut outputs = Outputs { options: self, files: Vec::new(), stdout: None, owner };
+        let mut outputs =
+            Outputs { options: self, view, is_default, files: Vec::new(), stdout: None, owner };
         for path in if is_default { Vec::from_iter(default) } else { named } {
             if path == "-" {
                 outputs.stdout = Some(self.stdout_format()?);
@@ -118,11 +117,29 @@ pub(crate) fn check(path: &Path, keeps_old: bool) -> Result<Destination> {
 }
 
 /// Saves in the format that the extension names, without a word on stderr.
-pub(crate) fn save_as(path: &Path, profile: &Profile) -> Result<()> {
+pub(crate) fn save_as(
+    path: &Path,
+    profile: &Profile,
+    view: &ViewOptions,
+    origin: &Origin,
+) -> Result<Overview> {
     let owner = User::behind_sudo();
     let format = Format::of(path).ok_or_else(|| anyhow!("end the name in {}", extensions()))?;
-    let contents = format.encode(profile, &summary::headline(&profile.overview()), path)?;
-    Ok(Destination::check(path, false)?.write(&contents, owner.as_ref())?)
+    let profile = format.view(view).apply(Cow::Borrowed(profile));
+    let overview = profile.overview();
+    let contents = format.encode(&profile, &title(&overview, view, origin), path)?;
+    Destination::check(path, false)?.write(&contents, owner.as_ref())?;
+    Ok(overview)
+}
+
+/// In two lines.
+fn title(overview: &Overview, view: &ViewOptions, origin: &Origin) -> String {
+    let calls = view.calls().map(|(function, direction)| match direction {
+        Direction::Callers => format!("Callers of {}: ", printable(function)),
+        Direction::Callees => format!("Callees of {}: ", printable(function)),
+    });
+    let caption = origin.caption(&view.frames.stacks.filter());
+    format!("{}{}\n{}", calls.unwrap_or_default(), summary::headline(overview), printable(&caption))
 }
 
 /// Whether [`save_as`] would replace a file.
@@ -143,6 +160,8 @@ fn unknown_extension(path: &Path) -> UsageError {
 /// Places that were found to be writable.
 pub(crate) struct Outputs<'a> {
     options: &'a OutputOptions,
+    view: &'a ViewOptions,
+    is_default: bool,
     files: Vec<(&'a Path, Destination, Format)>,
     stdout: Option<Format>,
     owner: Option<User>,
@@ -151,15 +170,25 @@ pub(crate) struct Outputs<'a> {
 impl Outputs<'_> {
     /// The labels to ask a daemon for. The fewer there are, the smaller its answer is.
     pub(crate) fn labels(&self, profile_type: ProfileType) -> LabelFilter {
-        let OutputOptions { group_by, drop_label, .. } = self.options;
         if let Some(shown) = self.formats().map(Format::labels).collect::<Option<Vec<_>>>() {
             let shown = shown.concat().into_iter().map(str::to_owned);
-            let names = shown.chain(self.options.expected_labels().cloned());
+            let names = shown.chain(self.expected_labels().cloned());
             return LabelFilter::shown(profile_type, names);
         }
+        let is_used = |key: &String| self.expected_labels().any(|it| it == key);
         let unused =
-            drop_label.iter().filter(|key| is_standard_label(key) && !group_by.contains(key));
+            self.options.drop_label.iter().filter(|key| is_standard_label(key) && !is_used(key));
         LabelFilter::Except(unused.cloned().collect())
+    }
+
+    /// The labels that the profile has to be searched for. One that is to be dropped and is not
+    /// standard may be a typing mistake.
+    fn expected_labels(&self) -> impl Iterator<Item = &String> {
+        let OutputOptions { group_by, drop_label, .. } = self.options;
+        group_by
+            .iter()
+            .chain(self.view.labels())
+            .chain(drop_label.iter().filter(|key| !is_standard_label(key)))
     }
 
     fn formats(&self) -> impl Iterator<Item = Format> {
@@ -168,7 +197,9 @@ impl Outputs<'_> {
 
     /// Whether there is none, so that a table is all that is needed.
     pub(crate) fn is_empty(&self) -> bool {
-        self.formats().next().is_none() && self.options.drop_label.is_empty()
+        self.formats().next().is_none()
+            && self.options.drop_label.is_empty()
+            && self.view.calls().is_none()
     }
 
     /// `Some` if this flame graph is all that is needed.
@@ -176,13 +207,14 @@ impl Outputs<'_> {
         let OutputOptions { group_by, drop_label, .. } = self.options;
         (self.formats().all(|it| it == Format::Flamegraph)
             && drop_label.is_empty()
-            && !self.options.wants_table())
+            && self.view.calls().is_none()
+            && !self.options.wants_table(self.view))
         .then(|| FlameGraphOptions { group_by: group_by.clone(), ..<_>::default() })
     }
 
     /// Warns of options that do nothing to this profile.
     pub(crate) fn check_labels(&self, overview: &Overview) {
-        for key in self.options.expected_labels() {
+        for key in self.expected_labels() {
             if !overview.is_empty() && !overview.labels.contains(key) {
                 console::warn(format_args!("no sample has the label {key}"));
             }
@@ -195,44 +227,59 @@ impl Outputs<'_> {
     }
 
     /// Writes every output that it can, and fails if there was one that it could not.
-    pub(crate) fn save(&self, profile: &Profile) -> Result<()> {
-        let overview = profile.overview();
-        let (title, shaped) = (summary::headline(&overview), LazyCell::new(|| self.shape(profile)));
-        self.write(&overview, |format, path| format.encode(&shaped, &title, path))
+    pub(crate) fn save(&self, profile: &Profile, origin: &Origin) -> Result<()> {
+        if !self.is_empty() || self.expected_labels().next().is_some() {
+            self.check_labels(&profile.overview());
+        }
+        self.write(|format, path| {
+            let shown = if self.is_default {
+                Cow::Borrowed(profile)
+            } else {
+                self.view.apply(&format.view(self.view), profile)?
+            };
+            let overview = shown.overview();
+            Ok((
+                format.encode(&self.shape(&shown), &title(&overview, self.view, origin), path)?,
+                overview,
+            ))
+        })
     }
 
     /// Like `save`, for the graph of [`Self::only_flame_graph`].
-    pub(crate) fn save_flame_graph(&self, graph: &FlameGraph) -> Result<()> {
-        let svg = graph.to_svg(&summary::headline(&graph.overview));
-        self.write(&graph.overview, |_, path| format::compressed_as(path, svg.clone().into_bytes()))
+    pub(crate) fn save_flame_graph(&self, graph: &FlameGraph, origin: &Origin) -> Result<()> {
+        self.check_labels(&graph.overview);
+        let svg = graph.to_svg(&title(&graph.overview, self.view, origin));
+        self.write(|_, path| {
+            Ok((format::compressed_as(path, svg.clone().into_bytes())?, graph.overview.clone()))
+        })
     }
 
-    fn write(
-        &self,
-        overview: &Overview,
-        encode: impl Fn(Format, &Path) -> io::Result<Vec<u8>>,
-    ) -> Result<()> {
-        self.check_labels(overview);
+    /// `encode` gives a file's contents, and what they hold.
+    fn write(&self, encode: impl Fn(Format, &Path) -> Result<(Vec<u8>, Overview)>) -> Result<()> {
         let _progress =
             self.formats().next().map(|_| Progress::start("Saving the profile".to_owned()));
         let mut failures = Vec::new();
         for (path, destination, format) in &self.files {
-            match encode(*format, path).and_then(|it| destination.write(&it, self.owner.as_ref())) {
-                Ok(()) => console::note(format_args!(
+            let write = |(contents, overview): (Vec<u8>, _)| {
+                Ok(destination.write(&contents, self.owner.as_ref()).map(|()| overview)?)
+            };
+            match encode(*format, path).and_then(write) {
+                Ok(Overview { total, measure, .. }) => console::note(format_args!(
                     "Saved {} to {}",
-                    summary::show_amount(overview.total, &overview.measure),
+                    summary::show_amount(total, &measure),
                     path.display()
                 )),
                 Err(cause) => failures.push(format!("cannot write {}: {cause}", path.display())),
             }
         }
-        let printed = self.stdout.map_or(Ok(()), |it| console::print(encode(it, Path::new("-"))?));
+        let printed =
+            self.stdout.map_or(Ok(()), |it| console::print(encode(it, Path::new("-"))?.0));
         if failures.is_empty() { printed } else { Err(anyhow!(failures.join("; "))) }
     }
 
     /// Like `save`, but if that fails, keeps the profile in the temporary directory.
-    pub(crate) fn save_or_rescue(&self, profile: &Profile) -> Result<()> {
-        match self.save(profile) {
+    pub(crate) fn save_or_rescue(&self, profile: &Profile, origin: &Origin) -> Result<()> {
+        match self.save(profile, origin) {
             Err(error) if !console::is_closed_pipe(&error) => {
                 match destination::rescue(&self.shape(profile).to_pprof(), self.owner.as_ref()) {
                     Ok(path) => bail!("{error:#}; the profile is in {} instead", path.display()),

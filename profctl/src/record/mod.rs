@@ -13,8 +13,8 @@ use std::{
 
 use anyhow::{Result, bail};
 use profd::COMMAND_FREQUENCY;
-use profd_profile::ProfileType;
-use profd_query::{Answer, ProcessTree, RecordPlan};
+use profd_profile::{Criteria, Matcher, ProfileType};
+use profd_query::{Answer, LabelKey, Labels, ProcessTree, RecordPlan};
 use rustix::process::{Pid, Signal};
 use tokio::process::Child;
 
@@ -24,16 +24,17 @@ use crate::{
     console::{self, UsageError},
     daemon::{self, Absent, Connection, Daemon, Recording},
     interrupts::Interrupts,
-    output::{OutputOptions, Outputs},
+    output::{DEFAULT_OUTPUT, OutputOptions, Outputs},
     progress::Progress,
+    results,
     selection::Selection,
     status,
-    summary::View,
-    time,
+    summary::Layout,
+    time::{self, Range},
     user::User,
+    view::ViewOptions,
 };
 
-const DEFAULT_OUTPUT: &str = "profile.pb.gz";
 /// Ctrl-C reaches COMMAND too. It gets this long to act on it before it is told again.
 const GRACE: Duration = Duration::from_secs(1);
 
@@ -47,6 +48,7 @@ const GRACE: Duration = Duration::from_secs(1);
 Examples:
   sudo profctl record -d 30s -o machine.svg
   sudo profctl record -p 1234 -F 997 -o app.pb.gz
+  sudo profctl record --tree 1234 -d 10s
   sudo profctl record -- make -j8
   sudo profctl record --off-cpu -d 10s --comm nginx
   sudo profctl record --type wall -o build.svg -- make")]
@@ -68,6 +70,8 @@ pub(crate) struct Record {
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
+    view: ViewOptions,
+    #[command(flatten)]
     output: OutputOptions,
     #[command(flatten)]
     connection: Connection,
@@ -82,7 +86,7 @@ impl Record {
         }
         let user = self.user.as_deref().map_or_else(|| Ok(User::behind_sudo()), User::named)?;
         let owner = user.clone().or_else(|| self.user.is_some().then(User::current));
-        let outputs = self.output.prepare(Some(Path::new(DEFAULT_OUTPUT)), owner)?;
+        let outputs = self.output.prepare(&self.view, Some(Path::new(DEFAULT_OUTPUT)), owner)?;
         let criteria = self.selection.criteria()?;
         let plan = RecordPlan {
             labels: outputs.labels(criteria.profile_type),
@@ -102,9 +106,9 @@ impl Record {
         let daemon = self.connection.connect_or_embed(&self.cache_dir, plan.frequency).await?;
         warn_of_limit(&daemon).await;
         let answer = until_interrupted(daemon.record(plan).await?, plan).await?;
-        daemon.explain_flaws(&answer.summary).await;
+        self.suggest_tree(&daemon, &answer).await;
         let absent = Absent::from(&answer.summary);
-        match self.deliver(answer, plan, outputs) {
+        match self.deliver(&daemon, answer, plan, outputs).await {
             Err(error) if !console::is_closed_pipe(&error) => Err(error),
             delivered => absent.check().and(delivered),
         }
@@ -142,10 +146,7 @@ impl Record {
             Some(answer) => answer,
             None => stop(&mut recording, &mut interrupts).await,
         };
-        if let Ok(answer) = &answer {
-            daemon.explain_flaws(&answer.summary).await;
-        }
-        let delivered = answer.and_then(|answer| self.deliver(answer, &plan, outputs));
+        let delivered = async { self.deliver(&daemon, answer?, &plan, outputs).await }.await;
         let status = wind_up(&mut child, ending, &mut interrupts).await?;
         match delivered {
             Err(error) if !console::is_closed_pipe(&error) => Err(error),
@@ -156,14 +157,38 @@ impl Record {
         }
     }
 
-    fn deliver(&self, answer: Answer, plan: &RecordPlan, outputs: &Outputs<'_>) -> Result<()> {
+    /// For a process whose children do the work, as a server's master has them do.
+    async fn suggest_tree(&self, daemon: &Daemon, answer: &Answer) -> Option<()> {
+        let &[pid] = &self.selection.pid[..] else { return None };
+        let (start, _) = daemon::ends(answer.summary.coverage.range.as_ref()?);
+        let tree = Criteria::default().narrowed(&[Matcher::tree(&[pid]).ok()?]);
+        let by_pid =
+            daemon.labels(Range { start, end: None }, &tree, LabelKey::ValueOf("pid".to_owned()));
+        let (Labels { entries, total, .. }, _) = by_pid.await.ok()?;
+        let own = entries.iter().find(|(it, _)| *it == pid.to_string()).map_or(0, |it| it.1);
+        (own < total / 2).then(|| {
+            let share = console::percent(total - own, total);
+            console::note(format_args!(
+                "note: the descendants of {pid} used {share:.0}% of their tree's CPU time; --tree {pid} records them too"
+            ));
+        })
+    }
+
+    async fn deliver(
+        &self,
+        daemon: &Daemon,
+        answer: Answer,
+        plan: &RecordPlan,
+        outputs: &Outputs<'_>,
+    ) -> Result<()> {
         let Answer { content: mut profile, summary } = answer;
-        daemon::warn(&summary, &profile.overview(), &plan.criteria);
+        daemon.explain_flaws(&summary).await;
+        daemon::warn(&summary, &profile.overview(), &plan.criteria, &<_>::default());
         summary.annotate(&mut profile, &plan.criteria.selector);
-        outputs.save_or_rescue(&profile)?;
-        if self.output.wants_table() {
-            let view = View::summary(&self.output.group_by, self.output.json);
-            view.print(&profile.table(&view.options()), daemon::to_json(&summary))?;
+        outputs.save_or_rescue(&profile, &daemon.origin(&plan.criteria, &summary).await)?;
+        if self.output.wants_table(&self.view) {
+            let layout = Layout::summary(&self.view, &self.output.group_by, self.output.json);
+            results::print(profile, &self.view, &layout, daemon::to_json(&summary))?;
         }
         Ok(())
     }

@@ -30,7 +30,11 @@ impl Screen {
         let breadcrumb = self.breadcrumb();
         let [title, strip, tabs, scope, body, remark, footer] = whole.layout(&Layout::vertical([
             Constraint::Length(1),
-            Constraint::Length(if whole.height < ROWS_FOR_STRIP { 0 } else { strip::HEIGHT }),
+            Constraint::Length(if whole.height < ROWS_FOR_STRIP || self.when == When::Saved {
+                0
+            } else {
+                strip::HEIGHT
+            }),
             Constraint::Length(1),
             Constraint::Length((!breadcrumb.is_empty()).into()),
             Constraint::Fill(1),
@@ -38,7 +42,9 @@ impl Screen {
             Constraint::Length(1),
         ]));
         draw_ends(frame, title, self.title(), &self.source);
-        self.draw_strip(frame, strip);
+        if !strip.is_empty() {
+            self.draw_strip(frame, strip);
+        }
         let (caption, position) = if self.page.tab == Tab::Flame {
             self.page.flame.draw(frame, body, self.theme, &self.page.search);
             (self.page.flame.caption(), String::new())
@@ -66,19 +72,27 @@ impl Screen {
             When::Live if self.live_failure.is_some() => (" OFFLINE ", None),
             When::Live => (" LIVE ", None),
             When::Paused(time) => (" PAUSED ", Some(time::show(time))),
-            When::Past(period) => {
+            When::Saved => {
+                let headline =
+                    self.shown.as_ref().map(|it| summary::headline(&it.content.overview()));
+                return Line::from(vec![
+                    Span::styled(" FILE ", self.theme.badge(false)),
+                    format!(" {}", headline.unwrap_or_default()).into(),
+                ]);
+            }
+            When::Past(_) | When::Between(_) => {
                 let covered = self
                     .shown
                     .as_ref()
                     .and_then(|it| it.summary.coverage.range.as_ref())
                     .map(daemon::ends);
-                let (start, end) = covered.unwrap_or((period.start(), period.end));
+                let (start, end) = covered.unwrap_or(self.marked());
                 (" HISTORY ", Some(time::show_range(start, end)))
             }
         };
         // A range tells its own length, and leaves little room.
         let length = match self.when {
-            When::Past(_) => String::new(),
+            When::Past(_) | When::Between(_) => String::new(),
             _ => format!(" in {}", time::show_duration(self.duration())),
         };
         let totals = match self.shown {
@@ -102,17 +116,18 @@ impl Screen {
             let text = Paragraph::new(format!("No timeline: {}", printable(failure)));
             return frame.render_widget(text.dim().wrap(Wrap { trim: true }), area);
         }
-        let until = |end| (minus(end, self.duration()), end);
-        let marked = match self.when {
-            When::Live => until(Timestamp::now()),
-            When::Paused(time) => until(time),
-            When::Past(period) => (period.start(), period.end),
-        };
         let wanted = self.wanted_strip(area.width);
         // Until the wanted one arrives, one of the same samples at the same scale is as true.
         let fitting = (self.timeline.as_ref())
             .filter(|(strip, _)| (strip.step, &strip.criteria) == (wanted.step, &wanted.criteria));
-        wanted.draw(frame, area, fitting.map(|(_, timeline)| timeline), marked, self.theme);
+        wanted.draw(frame, area, fitting.map(|(_, timeline)| timeline), self.marked(), self.theme);
+    }
+
+    /// The time that is wanted on screen.
+    fn marked(&self) -> (Timestamp, Timestamp) {
+        let end = if let When::Paused(time) = self.when { time } else { Timestamp::now() };
+        self.wanted_past()
+            .map_or((minus(end, self.duration()), end), |it| (it.start, it.end.unwrap_or(end)))
     }
 
     fn tabs(&self) -> Line<'static> {
@@ -130,27 +145,37 @@ impl Screen {
             self.page.function.as_ref().map(|function| function.name.clone()),
             (!self.page.search.is_empty()).then(|| format!("/{}", self.page.search)),
             (!selector.is_empty()).then(|| selector.to_string()),
+            Some(self.view.frames.stacks.filter().to_string()).filter(|it| !it.is_empty()),
         ];
         parts.into_iter().flatten().collect::<Vec<_>>().join("  ")
     }
 
     fn notice(&self) -> Option<String> {
         let lost = self.live_failure.as_ref().map(|failure| format!("Reconnecting: {failure}"));
-        self.message.clone().or(lost).or_else(|| self.past_failure.clone()).or_else(|| {
-            let summary = &self.shown.as_ref()?.summary;
-            match self.when {
-                When::Past(_)
-                    if summary.coverage.range.is_none() && summary.coverage.gaps.is_empty() =>
-                {
-                    Some("The history of this time has not arrived yet".to_owned())
+        self.message
+            .clone()
+            .or(lost)
+            .or_else(|| self.past_failure.clone())
+            .or_else(|| self.doubt.clone())
+            .or_else(|| {
+                let summary = &self.shown.as_ref()?.summary;
+                match self.when {
+                    When::Saved => None,
+                    When::Past(_) | When::Between(_)
+                        if summary.coverage.range.is_none() && summary.coverage.gaps.is_empty() =>
+                    {
+                        Some("The history of this time has not arrived yet".to_owned())
+                    }
+                    _ if self.amount.value == 0 && summary.coverage.range.is_some() => {
+                        Some(selection::explain_no_stacks(
+                            &self.whole_criteria(),
+                            &self.view.frames.stacks.filter(),
+                        ))
+                    }
+                    _ => (daemon::Absent::from(summary).describe_failures())
+                        .or_else(|| daemon::flaws(summary).into_iter().next()),
                 }
-                _ if self.amount.value == 0 && summary.coverage.range.is_some() => {
-                    Some(selection::explain_emptiness(&self.whole_criteria()))
-                }
-                _ => (daemon::Absent::from(summary).describe_failures())
-                    .or_else(|| daemon::flaws(summary).into_iter().next()),
-            }
-        })
+            })
     }
 
     fn draw_footer(&self, frame: &mut Frame<'_>, area: Rect) {
@@ -165,7 +190,10 @@ impl Screen {
                 ("[ ]", "history"),
                 ("w", "save"),
             ];
-            let spans = keys.into_iter().flat_map(|(key, action)| {
+            let has_use = |(_, action): &(_, &str)| {
+                self.when != When::Saved || !["live", "history"].contains(action)
+            };
+            let spans = keys.into_iter().filter(has_use).flat_map(|(key, action)| {
                 [Span::styled(key, self.theme.accent().bold()), format!(" {action}  ").dim()]
             });
             return frame.render_widget(spans.collect::<Line<'_>>(), area);
@@ -191,7 +219,7 @@ impl Screen {
                 action.into(),
             ])
         });
-        let area = frame.area().centered(Constraint::Length(76), Constraint::Length(19));
+        let area = frame.area().centered(Constraint::Length(76), Constraint::Length(21));
         let border = Block::bordered().title(" Keys ").title_bottom(" Any key closes this ");
         frame.render_widget(Clear, area);
         frame.render_widget(

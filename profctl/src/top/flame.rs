@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, iter, time::Duration};
 
-use profd_profile::{CallTree, Node, Profile, ProfileType, Role};
+use profd_profile::{CallTree, Measure, Node, Profile, Role};
 use ratatui::{Frame, crossterm::event::KeyCode, layout::Rect, text::Line};
 
 use super::{listing::is_found, theme::Theme};
@@ -19,17 +19,16 @@ pub(super) struct Flame {
     zoom: usize,
     first_row: usize,
     columns: u16,
-    profile_type: ProfileType,
+    measure: Measure,
 }
 
 impl Default for Flame {
     fn default() -> Self {
         let (tree, duration) = (Profile::default().call_tree(), Duration::ZERO);
-        let profile_type = ProfileType::default();
         Self {
             tree,
             duration,
-            profile_type,
+            measure: Measure::default(),
             cursor: Path::new(),
             zoom: 0,
             first_row: 0,
@@ -41,7 +40,7 @@ impl Default for Flame {
 impl Flame {
     pub(super) fn fill(&mut self, profile: &Profile) {
         (self.tree, self.duration) = (profile.call_tree(), profile.duration());
-        self.profile_type = profile.measure().profile_type().unwrap_or_default();
+        self.measure = profile.measure().clone();
     }
 
     /// From the root to the cursor, as far as those nodes still exist.
@@ -122,10 +121,14 @@ impl Flame {
     pub(super) fn caption(&self) -> String {
         let trail = self.trail();
         let here = trail[trail.len() - 1];
-        let unit = self.profile_type.load_unit();
-        let load = summary::load(here.weight(), self.duration);
+        let amount = match self.measure.profile_type().filter(|_| !self.duration.is_zero()) {
+            Some(it) => {
+                format!("{:.2} {}", summary::load(here.weight(), self.duration), it.load_unit())
+            }
+            None => summary::show_amount(here.weight(), &self.measure),
+        };
         format!(
-            "{:.2}%  {load:.2} {unit}  {}",
+            "{:.2}%  {amount}  {}",
             percent(here.weight().value, trail[0].weight().value),
             here.name()
         )

@@ -12,11 +12,13 @@ use profd_profile::Order;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::{
-    page::Tab,
+    page::{Detail, Tab},
     period::Period,
     screen::{Question, Screen, When},
 };
 use crate::{
+    daemon,
+    origin::Origin,
     output, summary,
     time::{self, Moment},
     user::User,
@@ -25,12 +27,14 @@ use crate::{
 const MOST_PAGES: usize = 100;
 const LONGEST_ANSWER: usize = 1000;
 
-pub(super) const HELP: [(&str, &str); 17] = [
-    ("1 2 3 4, Tab", "functions, processes, units and containers, flame graph"),
+pub(super) const HELP: [(&str, &str); 19] = [
+    ("1 to 5, Tab", "functions, processes, units, flame graph, threads"),
     ("↑ ↓, k j", "move; also PgUp, PgDn, Home, End; in the flame graph, ← →"),
     ("Enter", "open a function's callers, callees and source lines,"),
     ("", "look into a process or unit, or zoom the flame graph"),
+    ("a", "a function's source, and then its instructions"),
     ("Esc", "go back"),
+    ("T", "CPU, off-CPU or wall time"),
     ("s, t", "sort functions by SELF or by TOTAL (with what they call)"),
     ("/", "search"),
     ("Space", "pause, or go on"),
@@ -71,12 +75,18 @@ impl Screen {
         let (now, period, tab) = (Timestamp::now(), self.period(), self.page.tab as usize);
         match key {
             KeyCode::Char('?' | 'h') | KeyCode::F(1) => self.has_help = true,
-            KeyCode::Char(digit @ '1'..='4') => self.turn_to(digit as usize - '1' as usize),
+            KeyCode::Char(digit @ '1'..='5') => self.turn_to(digit as usize - '1' as usize),
             KeyCode::Char('f') => self.turn_to(Tab::Flame as usize),
             KeyCode::Tab => self.turn_to(tab + 1),
             KeyCode::BackTab => self.turn_to(tab + Tab::ALL.len() - 1),
             KeyCode::Char('s') => self.sort(Order::SelfFirst),
             KeyCode::Char('t') => self.sort(Order::TotalFirst),
+            KeyCode::Char('T') => self.change_type(),
+            KeyCode::Char('a') => self.annotate(),
+            KeyCode::Char('g' | ' ' | 'p' | 'l' | '[' | ']' | '-') if self.when == When::Saved => {
+                self.message =
+                    Some("A file has no other times; `profctl top --since` has".to_owned());
+            }
             KeyCode::Enter => self.drill_down(),
             KeyCode::Esc | KeyCode::Backspace => self.go_back(),
             KeyCode::Char('/') => self.prompt = Some((Question::Search, self.page.search.clone())),
@@ -121,6 +131,23 @@ impl Screen {
         let page = self.page.follow(link);
         self.earlier_pages.push(mem::replace(&mut self.page, page));
         self.is_stale = true;
+    }
+
+    fn annotate(&mut self) {
+        if self.page.function.is_none()
+            && self.page.list.link().is_some_and(|it| it.function.is_some())
+        {
+            self.drill_down();
+        }
+        if self.page.function.is_some() {
+            self.page.detail = match self.page.detail {
+                Detail::Calls => Detail::Source,
+                Detail::Source => Detail::Instructions,
+                Detail::Instructions => Detail::Calls,
+            };
+            self.page.list.rewind();
+            self.is_stale = true;
+        }
     }
 
     fn go_back(&mut self) {
@@ -193,9 +220,22 @@ impl Screen {
     fn write(&self, path: &Path) -> Result<String> {
         let shown = self.shown.as_ref().context("There is nothing to save yet")?;
         let profile = self.page.part_of(&shown.content).grouped_by(&self.group_by);
-        output::save_as(path, &profile)
-            .with_context(|| format!("Cannot save {}", path.display()))?;
-        let amount = summary::show_amount(profile.total(), profile.measure());
+        let range = shown
+            .summary
+            .coverage
+            .range
+            .as_ref()
+            .map(daemon::ends)
+            .filter(|_| self.wanted_past().is_some());
+        let origin = Origin { range: range.or(Origin::of(&profile).range), ..self.origin.clone() };
+        let saved = output::save_as(
+            path,
+            &profile,
+            &self.view,
+            &origin.narrowed(&self.whole_criteria().selector),
+        )
+        .with_context(|| format!("Cannot save {}", path.display()))?;
+        let amount = summary::show_amount(saved.total, &saved.measure);
         Ok(format!("Saved {amount} to {}", path.display()))
     }
 }

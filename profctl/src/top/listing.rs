@@ -4,7 +4,10 @@ use profd_profile::{
     Direction, Frame, Key, Order, Profile, ROOT, SELF, Split, Table, TableOptions, Weight,
 };
 
-use crate::summary::{self, Column};
+use crate::{
+    annotation::{self, Annotation},
+    summary::{self, Column, Layout},
+};
 
 /// Nobody scrolls further; a search finds the rest.
 const MOST_ROWS: usize = 2000;
@@ -14,7 +17,8 @@ pub(super) const GROUP_LABELS: [&str; 5] = ["unit", "pod", "container_name", "co
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Function {
     pub(super) name: String,
-    pub(super) binary: String,
+    /// `None` for one that was typed.
+    pub(super) binary: Option<String>,
 }
 
 /// Where Enter leads from a row: to the samples with these labels, and to one function in them.
@@ -51,15 +55,12 @@ pub(super) fn is_found(search: &str, text: &str) -> bool {
 }
 
 impl Listing {
-    pub(super) fn functions(
-        profile: &Profile,
-        group_by: &[String],
-        order: Order,
-        search: &str,
-    ) -> Self {
+    pub(super) fn functions(profile: &Profile, layout: &Layout, search: &str) -> Self {
         let columns = [Column::SelfShare, Column::Total, Column::Load];
-        let listing = Self::new(profile, &Key::functions_by(group_by), columns, order, search);
-        Self { sorted_by: usize::from(order == Order::TotalFirst), ..listing }
+        let mut listing = Self::new(profile, &layout.keys, columns, layout.order, search);
+        listing.left_out +=
+            listing.rows.drain(layout.limit.unwrap_or(MOST_ROWS).min(listing.rows.len())..).count();
+        Self { sorted_by: usize::from(layout.order == Order::TotalFirst), ..listing }
     }
 
     /// By those of `labels` that some sample has, or else by the first.
@@ -83,11 +84,12 @@ impl Listing {
     ) -> Self {
         let options = TableOptions { keys: keys.to_vec(), order, ..TableOptions::default() };
         let Table { overview, rows: mut found, .. } = profile.table(&options);
+        let columns =
+            columns.map(|it| if it == Column::Load { Column::load(&overview) } else { it });
         found.retain(|row| row.cells.iter().any(|cell| is_found(search, cell)));
         let rows = found.iter().take(MOST_ROWS).map(|row| Row {
             section: "",
-            numbers: columns
-                .map(|it| it.cell([row.own, row.total], overview.total, overview.duration)),
+            numbers: columns.map(|it| it.cell(row, &overview)),
             cells: row.cells.clone(),
             share: fraction(row.own, overview.total),
             link: Some(link(keys, &row.cells)),
@@ -102,12 +104,18 @@ impl Listing {
     }
 
     /// One function's callers, callees and source lines.
-    pub(super) fn function(profile: &Profile, function: &Function, search: &str) -> Self {
-        let is_wanted =
-            |frame: &Frame<'_>| (frame.name, frame.module()) == (&function.name, &function.binary);
+    pub(super) fn function(
+        profile: &Profile,
+        function: &profd_profile::Function,
+        binary: Option<&str>,
+        search: &str,
+    ) -> Self {
+        let is_wanted = |frame: &Frame<'_>| {
+            function.holds(frame) && binary.is_none_or(|it| it == frame.module())
+        };
         let neighbours = |direction| {
             describe(profile.neighbours(is_wanted, direction), |(name, binary)| {
-                let function = Function { name: name.to_owned(), binary: binary.to_owned() };
+                let function = Function { name: name.to_owned(), binary: Some(binary.to_owned()) };
                 let is_code = ![ROOT, SELF].contains(&name);
                 (vec![binary.to_owned(), name.to_owned()], is_code.then_some(function))
             })
@@ -121,11 +129,12 @@ impl Listing {
                     None => format!("{path}:{line}"),
                 },
             };
-            (vec![function.binary.clone(), text], None)
+            (vec![binary.unwrap_or_default().to_owned(), text], None)
         });
-        let whole = profile.total();
+        let overview = profile.overview();
+        let (whole, load) = (overview.total, Column::load(&overview));
         let mut listing = Self {
-            number_headings: ["SHARE", "TOTAL", Column::Load.heading(profile.measure())],
+            number_headings: ["SHARE", "TOTAL", load.heading(profile.measure())],
             headings: vec![summary::heading(&Key::Binary), "NAME".to_owned()],
             ..Self::default()
         };
@@ -143,7 +152,7 @@ impl Listing {
                     numbers: [
                         summary::share(amount, total),
                         summary::share(amount, whole),
-                        Column::Load.cell([amount, total], whole, profile.duration()),
+                        load.cell(&summary::bare_row(amount), &overview),
                     ],
                     cells,
                     share: fraction(amount, total),
@@ -152,6 +161,47 @@ impl Listing {
             ));
         }
         listing
+    }
+
+    /// Its source lines, or else its instructions.
+    pub(super) fn annotation(
+        annotation: &Annotation,
+        is_code: bool,
+        profile: &Profile,
+        search: &str,
+    ) -> Self {
+        let (overview, total) = (profile.overview(), annotation.share.total);
+        let load = Column::load(&overview);
+        let remark = |text| Row { cells: vec![" ".to_owned(), text], ..Row::default() };
+        let row = |row| match row {
+            annotation::Row::File(text) | annotation::Row::Remark(text) => remark(text),
+            annotation::Row::Code { place, text, share } => {
+                let cell = |part: Weight, text| {
+                    if part == Weight::default() { String::new() } else { text }
+                };
+                let numbers = [
+                    cell(share.own, summary::share(share.own, total)),
+                    cell(share.total, summary::share(share.total, total)),
+                    cell(share.total, load.cell(&summary::bare_row(share.total), &overview)),
+                ];
+                Row {
+                    numbers,
+                    cells: vec![place, text + " "],
+                    share: fraction(share.total, total),
+                    ..Row::default()
+                }
+            }
+        };
+        let rows = if is_code { annotation.instruction_rows() } else { annotation.source_rows() };
+        Self {
+            number_headings: ["SELF", "TOTAL", load.heading(profile.measure())],
+            sorted_by: usize::MAX,
+            headings: if is_code { ["ADDRESS", "INSTRUCTION"] } else { ["LINE", "SOURCE"] }
+                .map(str::to_owned)
+                .into(),
+            rows: rows.into_iter().map(row).filter(|it| is_found(search, &it.cells[1])).collect(),
+            left_out: 0,
+        }
     }
 }
 
@@ -165,13 +215,13 @@ fn fraction(part: Weight, whole: Weight) -> f64 {
 
 fn link(keys: &[Key], cells: &[String]) -> Link {
     let mut link = Link::default();
-    let mut binary = "";
+    let mut binary = None;
     for (key, cell) in keys.iter().zip(cells) {
         match key {
             Key::Label(label) => link.labels.push((label.clone(), cell.clone())),
-            Key::Binary => binary = cell,
+            Key::Binary => binary = Some(cell),
             Key::Function => {
-                link.function = Some(Function { name: cell.clone(), binary: binary.to_owned() });
+                link.function = Some(Function { name: cell.clone(), binary: binary.cloned() });
             }
             Key::Line => {}
         }

@@ -3,48 +3,32 @@
 use std::{io, thread};
 
 use anyhow::{Context, Result};
-use profd_query::{LabelFilter, RecordPlan};
 use ratatui::{
     DefaultTerminal,
     crossterm::event::{self, Event, KeyCode, KeyModifiers},
 };
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 
-use super::{feeds, screen::Screen};
-use crate::{
-    daemon::{Daemon, Recording},
-    interrupts::Interrupts,
+use super::{
+    feeds::{Feeds, Source},
+    screen::Screen,
 };
+use crate::{daemon::Recording, interrupts::Interrupts};
 
-pub(super) async fn run(
-    mut screen: Screen,
-    daemon: Daemon,
-    plan: RecordPlan,
-    history_labels: LabelFilter,
-    recording: Recording,
-) -> Result<()> {
+/// A saved profile has no `source`.
+pub(super) async fn run(mut screen: Screen, source: Option<(Source, Recording)>) -> Result<()> {
     let mut interrupts = Interrupts::catch()?;
     let mut terminal =
         Terminal::enter().context("cannot use the terminal; add --once for a plain table")?;
     let mut events = read_events();
-    let (sender, mut updates) = mpsc::channel(4);
-    let (past, wanted_past) = watch::channel(None);
-    let (strip, wanted_strip) = watch::channel(screen.wanted_strip(terminal.0.size()?.width));
-    let criteria = plan.criteria.clone();
-    tokio::spawn(feeds::past(
-        daemon.clone(),
-        criteria,
-        history_labels,
-        wanted_past,
-        sender.clone(),
-    ));
-    tokio::spawn(feeds::strip(daemon.clone(), wanted_strip, sender.clone()));
-    tokio::spawn(feeds::live(daemon, plan, recording, sender));
+    let width = terminal.0.size()?.width;
+    let mut feeds =
+        source.map(|(source, recording)| Feeds::start(source, Some(recording), &screen, width));
     loop {
-        let drawn = terminal.0.draw(|frame| screen.draw(frame));
-        let width = drawn.context("cannot draw on the terminal")?.area.width;
-        wish(&past, screen.wanted_past());
-        wish(&strip, screen.wanted_strip(width));
+        if let Some(feeds) = &mut feeds {
+            feeds.follow(&mut screen, terminal.0.size()?.width);
+        }
+        terminal.0.draw(|frame| screen.draw(frame)).context("cannot draw on the terminal")?;
         tokio::select! {
             biased;
             _ = interrupts.next() => return Ok(()),
@@ -58,20 +42,14 @@ pub(super) async fn run(
                     return Ok(());
                 }
             }
-            Some(update) = updates.recv() => {
+            Some(update) = async { feeds.as_mut()?.updates.recv().await } => {
                 screen.receive(update);
                 // Where drawing is slower than the daemon, skip frames and not time.
-                while let Ok(update) = updates.try_recv() {
+                while let Some(update) = feeds.as_mut().and_then(|it| it.updates.try_recv().ok()) {
                     screen.receive(update);
                 }
             }
         }
-    }
-}
-
-fn wish<T: PartialEq>(wanted: &watch::Sender<T>, value: T) {
-    if *wanted.borrow() != value {
-        wanted.send_replace(value);
     }
 }
 

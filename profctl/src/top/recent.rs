@@ -20,6 +20,10 @@ impl Recent {
         Self { span, slices: VecDeque::new() }
     }
 
+    pub(super) fn clear(&mut self) {
+        self.slices.clear();
+    }
+
     pub(super) fn push(&mut self, answer: Answer) {
         let length = self.span.map_or(Duration::MAX, |span| span / MOST_SLICES);
         let has_room = |last: &&mut Answer| {

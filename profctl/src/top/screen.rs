@@ -4,19 +4,33 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use profd_profile::{Criteria, Order, Profile, Weight};
-use profd_query::Answer;
+use profd_profile::{Criteria, Measure, NS_PER_SAMPLE, Order, Profile, ProfileType, Weight};
+use profd_query::{Answer, LabelFilter};
 
-use super::{page::Page, period::Period, recent::Recent, strip::Strip, theme::Theme};
-use crate::daemon::Timeline;
+use super::{
+    listing::Function,
+    page::{Page, Tab},
+    period::Period,
+    recent::Recent,
+    strip::Strip,
+    theme::Theme,
+};
+use crate::{
+    annotation::Annotator, daemon::Timeline, origin::Origin, summary::Layout, time::Range,
+    view::ViewOptions,
+};
 
 /// Which time is on screen.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum When {
     Live,
     /// What was live until then.
     Paused(Timestamp),
     Past(Period),
+    /// What --since and --until have asked for.
+    Between(Range),
+    /// That of a file.
+    Saved,
 }
 
 /// What a line of typed text is for.
@@ -32,14 +46,23 @@ pub(super) enum Question {
 /// News from the daemon.
 pub(super) enum Update {
     Live(Result<Answer>),
-    Past(Period, Result<Answer>),
+    Past(Range, Result<Answer>),
     Strip(Strip, Result<Timeline>),
 }
 
 pub(super) struct Screen {
     pub(super) source: String,
     pub(super) criteria: Criteria,
+    pub(super) origin: Origin,
+    pub(super) view: ViewOptions,
     pub(super) group_by: Vec<String>,
+    annotator: Result<Annotator>,
+    /// All of the file that is being browsed.
+    saved: Option<Profile>,
+    /// Whether threads have been looked at. They can make a long profile many times larger.
+    has_threads: bool,
+    /// Of the annotation on screen.
+    pub(super) doubt: Option<String>,
     pub(super) theme: Theme,
     recent: Recent,
     pub(super) when: When,
@@ -68,10 +91,18 @@ impl Screen {
     pub(super) fn new(
         source: String,
         criteria: Criteria,
-        group_by: Vec<String>,
+        (view, group_by): (ViewOptions, Vec<String>),
+        annotator: Result<Annotator>,
         recent: Recent,
     ) -> Self {
+        let function =
+            view.calls().map(|(name, _)| Function { name: name.to_owned(), binary: None });
         Self {
+            origin: Origin::default(),
+            annotator,
+            saved: None,
+            has_threads: false,
+            doubt: None,
             source,
             criteria,
             group_by,
@@ -81,9 +112,10 @@ impl Screen {
             when: When::Live,
             amount: Weight::default(),
             timeline: None,
-            page: Page::default(),
-            earlier_pages: Vec::new(),
-            order: Order::SelfFirst,
+            earlier_pages: Vec::from_iter(function.as_ref().map(|_| Page::default())),
+            page: Page { function, ..Page::default() },
+            order: if view.children { Order::TotalFirst } else { Order::SelfFirst },
+            view,
             prompt: None,
             has_help: false,
             message: None,
@@ -103,7 +135,7 @@ impl Screen {
                     self.show(self.recent.sum());
                 }
             }
-            Update::Past(period, answer) if self.when == When::Past(period) => {
+            Update::Past(range, answer) if self.wanted_past() == Some(range) => {
                 self.past_failure = answer.map(|it| self.show(Some(it))).err().map(explain);
             }
             Update::Past(..) => {}
@@ -122,8 +154,8 @@ impl Screen {
         match when {
             _ if when == self.when => return,
             When::Live => self.show(self.recent.sum()),
-            When::Paused(_) => {}
-            When::Past(_) => self.show(None),
+            When::Paused(_) | When::Saved => {}
+            When::Past(_) | When::Between(_) => self.show(None),
         }
         (self.when, self.past_failure) = (when, None);
     }
@@ -131,18 +163,71 @@ impl Screen {
     /// The period of history that is on screen, or else the one that is nearest to what is.
     pub(super) fn period(&self) -> Period {
         match self.when {
-            When::Live => Period::at(Timestamp::now()),
+            When::Live | When::Saved => Period::at(Timestamp::now()),
+            When::Between(range) => Period::at(range.start),
             When::Paused(time) => Period::at(time),
             When::Past(period) => period,
         }
     }
 
-    pub(super) fn wanted_past(&self) -> Option<Period> {
-        if let When::Past(period) = self.when { Some(period) } else { None }
+    pub(super) fn wanted_past(&self) -> Option<Range> {
+        match self.when {
+            When::Past(period) => Some(period.range()),
+            When::Between(range) => Some(range),
+            When::Live | When::Paused(_) | When::Saved => None,
+        }
+    }
+
+    pub(super) fn history_labels(&self) -> LabelFilter {
+        let is_shown = |label: &String| {
+            self.has_threads && label != NS_PER_SAMPLE
+                || self.group_by.iter().chain(self.view.labels()).any(|it| it == label)
+        };
+        LabelFilter::Except(
+            ["tid", "thread", NS_PER_SAMPLE]
+                .map(String::from)
+                .into_iter()
+                .filter(|it| !is_shown(it))
+                .collect(),
+        )
+    }
+
+    pub(super) fn open(&mut self, origin: Origin, profile: Profile) {
+        self.show(Some(Answer { content: profile.clone(), ..<_>::default() }));
+        (self.when, self.origin, self.saved) = (When::Saved, origin, Some(profile));
+    }
+
+    /// Goes on to the next profile type. Of a file, that has to be a part.
+    pub(super) fn change_type(&mut self) {
+        let types = || ProfileType::all().chain(ProfileType::all());
+        let next =
+            types().skip_while(|&it| it != self.criteria.profile_type).nth(1).unwrap_or_default();
+        match self.saved.clone() {
+            Some(whole) if *whole.measure() != Measure::WALL => {
+                self.message = Some(format!(
+                    "The file holds {}; --sample-index picks any other type",
+                    whole.measure()
+                ));
+                return;
+            }
+            Some(whole) => self.show(
+                whole.into_type(next).ok().map(|content| Answer { content, ..<_>::default() }),
+            ),
+            None => {}
+        }
+        self.criteria.profile_type = next;
+    }
+
+    /// They are being fetched again.
+    pub(super) fn forget_samples(&mut self) {
+        self.recent.clear();
+        self.when = if let When::Paused(_) = self.when { When::Live } else { self.when };
+        (self.live_failure, self.past_failure) = (None, None);
+        self.show(None);
     }
 
     pub(super) fn wanted_strip(&self, width: u16) -> Strip {
-        Strip::around(self.period(), width, self.whole_criteria())
+        Strip::around(self.period(), width, self.whole_criteria(), self.view.frames.stacks.filter())
     }
 
     /// What was asked for on the command line, and what was drilled down to.
@@ -158,8 +243,15 @@ impl Screen {
         if std::mem::take(&mut self.is_stale) {
             let nothing = Profile::empty(self.criteria.profile_type);
             let profile = self.page.part_of(self.shown.as_ref().map_or(&nothing, |it| &it.content));
+            let profile = self.view.shown().apply(profile);
             self.amount = profile.total();
-            self.page.fill(&profile, &self.group_by, self.order);
+            self.has_threads |= self.page.tab == Tab::Threads;
+            let layout = Layout {
+                order: self.order,
+                limit: self.view.limit,
+                ..Layout::summary(&self.view, &self.group_by, false)
+            };
+            self.doubt = self.page.fill(&profile, &self.group_by, &layout, &mut self.annotator);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::{Timestamp, tz::TimeZone};
-use profd_profile::Criteria;
+use profd_profile::{Criteria, StackFilter};
 use ratatui::{
     Frame,
     layout::Rect,
@@ -32,10 +32,16 @@ pub(super) struct Strip {
     pub(super) step: Duration,
     columns: u16,
     pub(super) criteria: Criteria,
+    pub(super) stacks: StackFilter,
 }
 
 impl Strip {
-    pub(super) fn around(period: Period, width: u16, criteria: Criteria) -> Self {
+    pub(super) fn around(
+        period: Period,
+        width: u16,
+        criteria: Criteria,
+        stacks: StackFilter,
+    ) -> Self {
         let columns = width.saturating_sub(SCALE_WIDTH).clamp(1, 1000);
         let end = period.surroundings(columns, Timestamp::now()).end;
         Self {
@@ -43,6 +49,7 @@ impl Strip {
             step: period.step(),
             columns,
             criteria,
+            stacks,
         }
     }
 

@@ -201,11 +201,11 @@ impl ProfilerService for Service {
         &self,
         request: Request<v1::TableRequest>,
     ) -> Result<Response<Self::TableStream>> {
-        let (query, options) =
+        let (query, view, options) =
             decode::table_request(self.script.admit_new(request).await?).unwrap();
         let answer =
             self.read(&query, &LabelFilter::shown(query.criteria.profile_type, options.labels()));
-        let table = answer.content.table(&options);
+        let table = answer.content.viewed(&view).table(&options);
         let overview = encode::overview(&table.overview, &answer.summary, table.omitted);
         let rows = table.rows.into_iter().map(encode::row).collect();
         Ok(respond([v1::TableResponse {
@@ -218,11 +218,11 @@ impl ProfilerService for Service {
         &self,
         request: Request<v1::FlameGraphRequest>,
     ) -> Result<Response<Self::FlameGraphStream>> {
-        let (query, options) =
+        let (query, view, options) =
             decode::flame_graph_request(self.script.admit_new(request).await?).unwrap();
         let roots = ["comm".to_owned()].into_iter().chain(options.group_by.clone());
         let answer = self.read(&query, &LabelFilter::shown(query.criteria.profile_type, roots));
-        let graph = answer.content.flame_graph(&options);
+        let graph = answer.content.viewed(&view).flame_graph(&options);
         let overview = encode::overview(&graph.overview, &answer.summary, graph.omitted);
         let frames = graph.tree.nodes().filter_map(encode::frame).collect();
         let overview = (!self.script.cuts_short).then_some(overview);

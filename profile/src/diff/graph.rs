@@ -10,7 +10,7 @@ use crate::{
     flamegraph::{self, FlameGraphOptions, Paint},
     folded::{FoldedTooLarge, sum_by_line},
     index::Set,
-    measure::MICROSECOND,
+    measure::{MICROSECOND, Measure},
     model::Profile,
     tree::{Node, TreeMerger},
 };
@@ -60,8 +60,11 @@ impl Diff {
         });
         let lines = sum_by_line(stacks)?;
         let [before, after] = &self.sides;
-        let has_waits = after.profile.measure().has_waits();
-        let unit = if has_waits { MICROSECOND as f64 } else { noise::tick(&after.profile) };
+        let unit = match after.profile.measure() {
+            Measure::Other { .. } => 1.0,
+            measure if measure.has_waits() => MICROSECOND as f64,
+            _ => noise::tick(&after.profile),
+        };
         Ok(lines.iter().fold(String::new(), |mut text, (stack, Amounts(values))| {
             let scaled = values[0].value as f64 / before.scale * after.scale;
             let [old, new] = [scaled, values[1].value as f64].map(|it| it / unit);
@@ -72,10 +75,15 @@ impl Diff {
 
     /// One side of a [`super::Change`], with its unit.
     pub fn show(&self, amount: f64) -> String {
+        let is_foreign = matches!(self.measure(), Measure::Other { .. });
         match (self.normalization, self.profile_type()) {
             (Normalization::Share, _) => format!("{:.2}%", 100.0 * amount),
             (Normalization::Time, Some(it)) => format!("{amount:.3} {}", it.load_unit()),
+            (Normalization::Time, None) if is_foreign => {
+                format!("{}/s", self.measure().show(amount))
+            }
             (Normalization::Time, None) => format!("{amount:.1}/s"),
+            (Normalization::None, None) if is_foreign => self.measure().show(amount),
             (Normalization::None, Some(_)) => format!("{amount:.3}s"),
             (Normalization::None, None) => format!("{amount:.0}"),
         }

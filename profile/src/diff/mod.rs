@@ -2,6 +2,7 @@
 
 mod graph;
 mod noise;
+mod unnamed;
 
 use self::noise::{Amount, Amounts, Noise};
 use crate::{
@@ -11,6 +12,7 @@ use crate::{
     measure::Measure,
     model::Profile,
     profile_type::ProfileType,
+    sample_type::Aggregation,
 };
 
 /// What makes two profiles comparable.
@@ -21,8 +23,20 @@ pub enum Normalization {
     Time,
     /// Each is divided by its own sum.
     Share,
-    /// Nothing does: both did the same work. Time is in seconds.
+    /// Nothing does: both did the same work, or are snapshots. Time is in seconds.
     None,
+}
+
+impl Normalization {
+    fn usual(measure: &Measure, is_timed: bool) -> Self {
+        match measure {
+            _ if measure.aggregation() == Aggregation::Gauge => Self::None,
+            _ if is_timed => Self::Time,
+            // Bytes and objects are worth the same in both, which is not known of samples.
+            Measure::Other { .. } => Self::None,
+            _ => Self::Share,
+        }
+    }
 }
 
 /// Why two profiles cannot be compared.
@@ -82,7 +96,7 @@ impl Change {
 pub struct FunctionChange<'a> {
     /// The values of the labels that [`Diff::functions`] was given; empty where there is none.
     pub labels: Vec<&'a str>,
-    /// Without address, line or hash. For code without a name, its binary's.
+    /// As its frames read.
     pub name: &'a str,
     /// Whether it is kernel code.
     pub is_kernel: bool,
@@ -93,22 +107,23 @@ pub struct FunctionChange<'a> {
 }
 
 impl Diff {
-    /// Without a `normalization`, it is by time if both profiles know theirs, else by share.
+    /// Frames are matched as they read, so both have to be [viewed](Profile::viewed) alike.
     pub fn new(
-        before: &Profile,
-        after: &Profile,
+        before: Profile,
+        after: Profile,
         normalization: Option<Normalization>,
     ) -> Result<Self, DiffError> {
-        let mut profiles = [before, after].map(by_function);
+        let mut profiles = [before, after];
         if !Profile::unify(profiles.each_mut()) {
-            return Err(DiffError::Measures(before.measure().clone(), after.measure().clone()));
+            let [before, after] = profiles.map(|it| it.header.measure);
+            return Err(DiffError::Measures(before, after));
         }
+        unnamed::match_up(profiles.each_mut());
         let is_timed = profiles.iter().all(|profile| !profile.duration().is_zero());
         let normalization = match normalization {
             Some(Normalization::Time) if !is_timed => return Err(DiffError::NoDuration),
             Some(chosen) => chosen,
-            None if is_timed => Normalization::Time,
-            None => Normalization::Share,
+            None => Normalization::usual(profiles[0].measure(), is_timed),
         };
         if normalization == Normalization::Share && profiles.iter().any(|it| it.total_value() == 0)
         {
@@ -125,9 +140,14 @@ impl Diff {
         self.normalization
     }
 
+    /// That of both.
+    pub fn measure(&self) -> &Measure {
+        self.sides[0].profile.measure()
+    }
+
     /// `None` unless the profiles are of time.
     pub fn profile_type(&self) -> Option<ProfileType> {
-        self.sides[0].profile.measure().profile_type()
+        self.measure().profile_type()
     }
 
     /// How the sum of everything changed.
@@ -192,25 +212,6 @@ impl Diff {
 struct Values {
     own: Amounts,
     total: Amounts,
-}
-
-/// With each frame replaced by its function, so that those of two builds match.
-fn by_function(profile: &Profile) -> Profile {
-    profile.with_locations(|to, frames| {
-        let names: Vec<_> = frames.iter().map(|frame| frame.identity().to_string()).collect();
-        let frames = frames.iter().zip(&names).map(|(frame, name)| Frame {
-            name,
-            function: name,
-            linkage_name: "",
-            file: frame.label_key().unwrap_or_default(),
-            line: 0,
-            start_line: 0,
-            address: 0,
-            is_named: true,
-            ..*frame
-        });
-        Some(to.add_frames(&frames.collect::<Vec<_>>()))
-    })
 }
 
 impl Side {

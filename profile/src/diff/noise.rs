@@ -6,6 +6,7 @@
 use std::ops::AddAssign;
 
 use crate::{
+    columns::Columns,
     index::Map,
     labels::NS_PER_SAMPLE,
     model::{Profile, Sample},
@@ -198,8 +199,27 @@ impl Noise {
     }
 }
 
+/// What one sample of allocations stands for. Their counts are scaled up, and so do not tell.
+fn sampled_allocation(profile: &Profile) -> Option<f64> {
+    let Columns { types, period } = profile.columns()?;
+    let period =
+        period.as_ref().filter(|((_, unit), period)| unit == "bytes" && *period > 0)?.1 as f64;
+    let (name, unit) = profile.measure().name_and_unit();
+    if unit == "bytes" {
+        return Some(period);
+    }
+    // Each number of objects is followed by their size.
+    let size = types.iter().position(|it| it.0 == name)? + 1;
+    types.get(size).filter(|it| it.1 == "bytes")?;
+    let bytes: f64 = profile.tables.columns.chunks(types.len()).map(|it| it[size] as f64).sum();
+    Some((period * profile.total_value() as f64 / bytes).max(1.0))
+}
+
 /// The mean value of a sample that is no wait.
 pub(super) fn tick(profile: &Profile) -> f64 {
+    if let Some(each) = sampled_allocation(profile) {
+        return each;
+    }
     let ticks = profile.samples().filter(|sample| !sample.is_wait());
     let (count, value) = ticks
         .fold((0.0, 0.0), |(count, value), it| (count + it.count as f64, value + it.value as f64));

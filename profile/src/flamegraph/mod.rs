@@ -79,7 +79,7 @@ impl FlameGraph {
                 }
                 Measure::Fractions => format!("{} samples", fraction(value)),
                 &Measure::CPU | Measure::Samples => format!("{count} samples"),
-                other => format!("{value} {}", other.name_and_unit().1.replace(['(', ')'], "")),
+                other => other.show(value as f64),
             };
             let detail = format!("{amount}, {:.2}%", 100.0 * value as f64 / whole);
             Paint { colour: node.role().colour(node.name()), detail }

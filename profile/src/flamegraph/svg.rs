@@ -7,15 +7,16 @@ use std::{
 };
 
 use crate::{
+    roles::Role,
     text::printable,
-    tree::{CallTree, Node, Role},
+    tree::{CallTree, Node},
 };
 
 /// The width in pixels where scripts do not run. Where they do, the graph fills the window.
 const WIDTH: f64 = 1200.0;
 const CHARACTER_WIDTH: f64 = 7.3;
 const ROW_HEIGHT: usize = 17;
-const BAR_HEIGHT: usize = 64;
+const BAR_HEIGHT: usize = 80;
 
 /// How a frame looks.
 pub(crate) struct Paint {
@@ -25,20 +26,23 @@ pub(crate) struct Paint {
 }
 
 impl Role {
-    /// Red, green and blue for a flame graph: warm for user code, blue for the kernel and grey for
-    /// the rest. A name always gets the same shade.
+    /// Red, green and blue for a flame graph: orange for the application, yellow for libraries, green for
+    /// a runtime, blue for the kernel and grey for the rest. A name always gets the same shade.
     pub fn colour(self, name: &str) -> [u8; 3] {
         let mut hasher = DefaultHasher::new();
         name.hash(&mut hasher);
         let [a, b, ..] = hasher.finish().to_le_bytes();
         match self {
-            Self::User => [235 + a % 20, 125 + b % 95, 65 + a % 35],
+            Self::Application => [240 + a % 15, 125 + b % 45, 75 + a % 25],
+            Self::Library => [230 + a % 20, 205 + b % 20, 95 + a % 40],
+            Self::Runtime => [130 + a % 35, 200 + b % 25, 135 + a % 25],
             Self::Kernel => [115 + a % 45, 175 + b % 35, 240],
             Self::Marker => [195 + a % 20; 3],
         }
     }
 }
 
+/// The title may have a second line.
 pub(crate) fn draw<W: Copy + Default>(
     tree: &CallTree<W>,
     (title, omitted): (&str, usize),
@@ -48,6 +52,7 @@ pub(crate) fn draw<W: Copy + Default>(
     let whole = width(tree.root().weight());
     let share = |weight| if whole > 0.0 { width(weight) / whole } else { 1.0 };
     let frames: Vec<_> = tree.root().layout(share, 0.0).collect();
+    let (title, caption) = title.split_once('\n').unwrap_or((title, ""));
     let title = match omitted {
         0 => title.to_owned(),
         left_out => format!("{title} ({left_out} narrow frames are left out)"),
@@ -80,18 +85,20 @@ pub(crate) fn draw<W: Copy + Default>(
     let _ = write!(
         svg,
         r##"</svg>
-<g id="bar"><rect width="100%" height="60" fill="#fff"/>
+<g id="bar"><rect width="100%" height="76" fill="#fff"/>
 <text x="50%" y="18" text-anchor="middle" font-size="14">{}</text>
-<text id="unzoom" class="hidden" x="1%" y="36" fill="#05b">Reset zoom</text>
-<text id="matched" x="50%" y="36" text-anchor="middle"/>
-<text id="search" class="hidden" x="99%" y="36" text-anchor="end" fill="#05b">Search</text>
-<text id="details" x="1%" y="54"/></g>
+<text id="caption" x="50%" y="34" text-anchor="middle" fill="#555">{}</text>
+<text id="unzoom" class="hidden" x="1%" y="52" fill="#05b">Reset zoom</text>
+<text id="matched" x="50%" y="52" text-anchor="middle"/>
+<text id="search" class="hidden" x="99%" y="52" text-anchor="end" fill="#05b">Search</text>
+<text id="details" x="1%" y="70"/></g>
 <script><![CDATA[
 const CHARACTER_WIDTH = {CHARACTER_WIDTH};
 {}]]></script>
 </svg>
 "##,
         markup(&title),
+        markup(caption),
         include_str!("script.js"),
     );
     svg

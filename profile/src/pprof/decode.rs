@@ -13,8 +13,9 @@ use prost::{
     encoding::{DecodeContext, decode_key, skip_field},
 };
 
-use super::{KERNEL_COMMENT, error::PprofError, wire};
+use super::{KERNEL_COMMENT, encode::own_types, error::PprofError, wire};
 use crate::{
+    columns::{Columns, ValueType, sample_index},
     frame::{self, AddressKind, SourceLine, address_name},
     index::{Map, Set, narrow},
     limits::{COMMENTS, Expansion, ONE_ENTRY, Size, TREE, UNPACKED},
@@ -25,6 +26,7 @@ use crate::{
 
 /// Labels take this much less memory than other entries.
 const LABELS_FOR_AN_ENTRY: usize = 2;
+const VALUES_FOR_AN_ENTRY: usize = 8;
 
 /// A pprof file that has been read and checked.
 #[derive(Default)]
@@ -38,6 +40,10 @@ pub(super) struct Pprof {
     pub(super) samples: Vec<Sample>,
     /// Places in `locations`.
     pub(super) frames: Vec<u32>,
+    /// If the header has columns, the values of each sample in turn.
+    pub(super) values: Vec<i64>,
+    pub(super) drop_frames: String,
+    pub(super) keep_frames: String,
 }
 
 /// A place in `strings`.
@@ -76,13 +82,13 @@ pub(super) struct Sample {
 
 impl Pprof {
     /// It may be gzipped.
-    pub(super) fn parse(bytes: &[u8]) -> Result<Self, PprofError> {
+    pub(super) fn parse(bytes: &[u8], sample_index: Option<&str>) -> Result<Self, PprofError> {
         let message = unpack(bytes)?;
         let expansion = count_entries(&message)?;
         let file = wire::Profile::decode(Bytes::from(message)).map_err(PprofError::Protobuf)?;
         let strings = file.strings.iter().map(|text| String::from_utf8_lossy(text).into_owned());
         let out = Self { strings: strings.collect(), ..Self::default() };
-        Decoder { file: &file, out, expansion }.decode()
+        Decoder { file: &file, out, expansion }.decode(sample_index)
     }
 
     /// How many frames a tree of callers for each set of labels would have.
@@ -146,12 +152,12 @@ fn unpack(bytes: &[u8]) -> Result<Vec<u8>, PprofError> {
 }
 
 /// Which of a sample's values are read.
-struct Columns {
+struct Chosen {
     count: Option<usize>,
     value: usize,
 }
 
-impl Columns {
+impl Chosen {
     fn weight(&self, sample: &wire::Sample) -> Result<Weight, PprofError> {
         let read = |column: usize| {
             let number = sample.values.get(column).ok_or(PprofError::Missing("sample's value"))?;
@@ -195,12 +201,14 @@ struct Decoder<'a> {
 }
 
 impl Decoder<'_> {
-    fn decode(mut self) -> Result<Pprof, PprofError> {
+    fn decode(mut self, sample_index: Option<&str>) -> Result<Pprof, PprofError> {
         let paths = self.file.mappings.iter().flat_map(|it| [it.path, it.build_id]);
         let types = self.file.sample_types.iter().flat_map(|it| [it.name, it.unit]);
         let texts = self.file.comments.iter().copied().chain(paths).chain(types);
         self.expansion.add_text(self.bytes_of(texts))?;
-        let columns = self.columns()?;
+        let columns = self.chosen(sample_index)?;
+        self.out.drop_frames = self.string(self.file.drop_frames)?.into();
+        self.out.keep_frames = self.string(self.file.keep_frames)?.into();
         self.out.header = self.header(&columns)?;
         self.out.mappings = self.mappings()?;
         let locations = self.locations()?;
@@ -211,7 +219,7 @@ impl Decoder<'_> {
         Ok(self.out)
     }
 
-    fn samples(&mut self, locations: &Ids, columns: &Columns) -> Result<(), PprofError> {
+    fn samples(&mut self, locations: &Ids, columns: &Chosen) -> Result<(), PprofError> {
         let (mut sample, mut label_sets) = (wire::Sample::default(), Map::default());
         for bytes in &self.file.samples {
             refill(&mut sample, bytes)?;
@@ -235,6 +243,14 @@ impl Decoder<'_> {
             size.name_bytes += label_sets[labels];
             self.expansion.add_stack(size)?;
             let (frames, weight) = (first..self.out.frames.len(), columns.weight(&sample)?);
+            if let Some(Columns { types, .. }) = &self.out.header.columns {
+                let values = sample
+                    .values
+                    .get(..types.len())
+                    .ok_or(PprofError::Missing("sample's value"))?;
+                self.expansion.add_entries(values.len() / VALUES_FOR_AN_ENTRY)?;
+                self.out.values.extend(values);
+            }
             self.out.samples.push(Sample { labels, frames, weight });
         }
         let labels = |set: &Vec<wire::Label>| set.iter().map(|label| self.label(label)).collect();
@@ -260,27 +276,47 @@ impl Decoder<'_> {
         Ok(Measure::new(self.string(value_type.name)?, self.string(value_type.unit)?))
     }
 
-    fn columns(&self) -> Result<Columns, PprofError> {
+    fn value_type(
+        &self,
+        wire::ValueType { name, unit }: wire::ValueType,
+    ) -> Result<ValueType, PprofError> {
+        Ok((self.string(name)?.into(), self.string(unit)?.into()))
+    }
+
+    /// `None` if writing a profile of this measure would give the same ones.
+    fn columns(&self, measure: &Measure) -> Result<Option<Columns>, PprofError> {
+        let types = self.file.sample_types.iter().map(|&it| self.value_type(it));
+        let types: Vec<_> = types.collect::<Result<_, _>>()?;
+        if types.iter().map(|(name, unit)| (&**name, &**unit)).eq(own_types(measure)) {
+            return Ok(None);
+        }
+        let period_type = self.file.period_type.map(|it| self.value_type(it)).transpose()?;
+        Ok(Some(Columns { types, period: period_type.zip(self.file.period.try_into().ok()) }))
+    }
+
+    fn chosen(&self, wanted: Option<&str>) -> Result<Chosen, PprofError> {
         let types = &self.file.sample_types;
         let last = types.len().checked_sub(1).ok_or(PprofError::Missing("sample type"))?;
         let default = self.string(self.file.default_sample_type)?;
-        let value = types
-            .iter()
-            .position(|it| self.string(it.name).is_ok_and(|name| name == default))
-            .unwrap_or(last);
+        let names: Vec<_> =
+            types.iter().map(|it| self.string(it.name)).collect::<Result<_, _>>()?;
+        let value = match wanted {
+            Some(wanted) => sample_index(&names, wanted)?,
+            None => names.iter().position(|&name| name == default).unwrap_or(last),
+        };
         // Go pairs each amount with the count before it: `inuse_objects`, `inuse_space`.
         let is_count =
             |it: &wire::ValueType| self.string(it.unit).is_ok_and(|unit| unit == "count");
         let count =
             types[..=value].iter().rposition(is_count).or_else(|| types.iter().position(is_count));
-        Ok(Columns { count, value })
+        Ok(Chosen { count, value })
     }
 
     fn comments(&self) -> Result<Vec<&str>, PprofError> {
         self.file.comments.iter().map(|&index| self.string(index)).collect()
     }
 
-    fn header(&self, columns: &Columns) -> Result<Header, PprofError> {
+    fn header(&self, columns: &Chosen) -> Result<Header, PprofError> {
         let nanoseconds = |number: i64| Duration::from_nanos(number.try_into().unwrap_or(0));
         let measure = self.measure(self.file.sample_types[columns.value])?;
         let period_fits =
@@ -290,8 +326,10 @@ impl Decoder<'_> {
         let is_wall = has_parts && measure.name_and_unit() == Measure::WALL.name_and_unit();
         let shown =
             self.comments()?.into_iter().filter(|comment| !comment.starts_with(KERNEL_COMMENT));
+        let measure = if is_wall { Measure::WALL } else { measure };
         Ok(Header {
-            measure: if is_wall { Measure::WALL } else { measure },
+            columns: self.columns(&measure)?,
+            measure,
             start: (self.file.start_nanoseconds > 0)
                 .then(|| UNIX_EPOCH + nanoseconds(self.file.start_nanoseconds)),
             duration: nanoseconds(self.file.duration_nanoseconds),

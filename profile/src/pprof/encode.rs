@@ -18,13 +18,13 @@ use crate::{
     frame::{AddressKind, Mapping},
     frame_kind::FrameKind,
     index::{Map, Set, narrow},
+    labels::WAKER_TID,
     locations::{LocationId, MappingId, Position, StoredLine},
     measure::Measure,
     model::{Profile, Sample},
     sample_type::SampleType,
     strings::StringId,
     tables::{SeriesId, Tables},
-    weight::Weight,
 };
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -122,17 +122,18 @@ impl Profile {
                 encode_varint(numbering.locations[location.0 as usize].into(), &mut numbers);
             }
             put_field(&mut stack, wire::SAMPLE_LOCATION_IDS, &[&numbers]);
-            for ((labels, _), weight) in
-                same.iter().filter_map(|it| samples.get_index(it.1 as usize))
-            {
+            for position in same.iter().map(|it| it.1 as usize) {
+                let Sample { series, count, value, .. } = self.sample(position);
                 values.clear();
                 numbers.clear();
-                let (Weight { count, value }, (labels, sample_type)) =
-                    (*weight, &numbering.labels[labels]);
+                let (labels, sample_type) = &numbering.labels[&series];
                 let count = (*self.measure() != Measure::Samples).then_some(count);
-                let parts = parts(self).map(|part| if part == *sample_type { value } else { 0 });
-                for value in count.into_iter().chain(parts).chain([value]) {
-                    encode_varint(clamp(value).cast_unsigned(), &mut numbers);
+                let parts =
+                    parts(self.measure()).map(|part| if part == *sample_type { value } else { 0 });
+                let put = |value: i64| encode_varint(value.cast_unsigned(), &mut numbers);
+                match self.tables.columns_of(position) {
+                    [] => count.into_iter().chain(parts).chain([value]).map(clamp).for_each(put),
+                    columns => columns.iter().copied().for_each(put),
                 }
                 put_field(&mut values, wire::SAMPLE_VALUES, &[&numbers]);
                 let fields = [&stack[..], &values, labels];
@@ -160,10 +161,17 @@ impl Profile {
 }
 
 /// The sample types that have a column beside their sum.
-fn parts(profile: &Profile) -> impl Iterator<Item = SampleType> {
-    let own_type = profile.measure().profile_type();
+fn parts(measure: &Measure) -> impl Iterator<Item = SampleType> {
+    let own_type = measure.profile_type();
     let parts = own_type.map(crate::ProfileType::parts).filter(|parts| parts.iter().count() > 1);
     parts.unwrap_or_default().iter()
+}
+
+/// The names and units that a profile of this measure is written with, unless it has columns of its own.
+pub(super) fn own_types(measure: &Measure) -> impl Iterator<Item = (&str, &str)> {
+    let count = (*measure != Measure::Samples).then_some(("samples", "count"));
+    let parts = parts(measure).map(SampleType::definition).map(|it| (it.name, it.unit.name()));
+    count.into_iter().chain(parts).chain([measure.name_and_unit()])
 }
 
 /// What a mapping in the file stands for.
@@ -276,19 +284,19 @@ impl<'a> Encoder<'a> {
     }
 
     fn header(&mut self, profile: &'a Profile) {
-        let measure = self.value_type(profile.measure().name_and_unit());
-        if *profile.measure() != Measure::Samples {
-            let samples = self.value_type(("samples", "count"));
-            self.out.sample_types.push(samples);
-        }
-        for part in parts(profile).map(SampleType::definition) {
-            let part = self.value_type((part.name, part.unit.name()));
-            self.out.sample_types.push(part);
-        }
-        self.out.sample_types.push(measure);
-        self.out.default_sample_type = measure.name;
-        self.out.period_type = Some(measure);
-        self.out.period = clamp(profile.period());
+        let (measure, columns) = (profile.measure().name_and_unit(), profile.columns());
+        let types: Vec<_> = match columns {
+            Some(columns) => columns.types.iter().map(|(name, unit)| (&**name, &**unit)).collect(),
+            None => own_types(profile.measure()).collect(),
+        };
+        self.out.sample_types = types.into_iter().map(|it| self.value_type(it)).collect();
+        self.out.default_sample_type = self.string(measure.0);
+        let (period_type, period) = match columns.and_then(|it| it.period.as_ref()) {
+            Some(((name, unit), period)) => ((&**name, &**unit), *period),
+            None => (measure, profile.period()),
+        };
+        (self.out.period_type, self.out.period) =
+            (Some(self.value_type(period_type)), clamp(period));
         let since_epoch = profile.start().and_then(|start| start.duration_since(UNIX_EPOCH).ok());
         self.out.start_nanoseconds = clamp(since_epoch.unwrap_or_default().as_nanos());
         self.out.duration_nanoseconds = clamp(profile.duration().as_nanos());
@@ -318,9 +326,10 @@ impl<'a> Encoder<'a> {
         wire::Sample { labels, ..wire::Sample::default() }.encode_to_vec()
     }
 
-    /// Ids are numbers, which is where `pprof -tagfocus pid=42` looks. 0 would read as no label.
+    /// Ids and sizes are numbers, which is where `pprof -tagfocus pid=42` looks. 0 would read as no label.
     fn label(&mut self, key: &'a str, value: &'a str) -> wire::Label {
-        let is_id = matches!(key, "pid" | "tid") && !value.starts_with(['0', '+', '-']);
+        let is_id = matches!(key, "pid" | "tid" | "bytes" | WAKER_TID)
+            && !value.starts_with(['0', '+', '-']);
         let key = self.string(key);
         match value.parse() {
             Ok(number) if is_id => wire::Label { key, text: 0, number },

@@ -1,6 +1,6 @@
 use std::io;
 
-use crate::limits::TooLarge;
+use crate::{columns::UnknownIndex, limits::TooLarge, selector::SelectorError};
 
 /// Why bytes are not a pprof file that can be read.
 #[derive(Debug, thiserror::Error)]
@@ -17,6 +17,12 @@ pub enum PprofError {
     /// A part that it refers to is not there.
     #[error("it is damaged: a {0} is missing")]
     Missing(&'static str),
+    /// It lacks the sample type that was asked for.
+    #[error(transparent)]
+    UnknownIndex(#[from] UnknownIndex),
+    /// Its `drop_frames` or `keep_frames` cannot be used.
+    #[error("it names the frames to drop by a pattern that cannot be used: {0}")]
+    Pattern(SelectorError),
     /// It is the difference of two profiles.
     #[error(
         "it has negative values, as the difference of two profiles does; read those two instead"

@@ -1,5 +1,7 @@
 //! Enters a parsed file in a profile's tables. Each string and each location is looked up once.
 
+use std::{borrow::Cow, mem::take, slice::from_ref};
+
 use super::{
     LABEL_FILE,
     decode::{self, Location, Pprof, Source, Text},
@@ -9,22 +11,81 @@ use crate::{
     frame::{Mapping, SourceLine},
     frame_kind::FrameKind,
     labels::STATE,
+    limits::Expansion,
     locations::{LocationId, Locations, MappingId, StoredLine},
     model::Profile,
+    selector::anchored,
     strings::StringId,
     tables::Tables,
 };
 
+/// How a file is read.
+#[derive(Clone, Copy)]
+pub struct PprofOptions<'a> {
+    /// The name or the number of the sample type that becomes the [`Measure`](crate::Measure), if not
+    /// the file's default.
+    pub sample_index: Option<&'a str>,
+    /// For the names that the file has left as the linker knows them.
+    pub demangle: fn(&str) -> Cow<'_, str>,
+}
+
 impl Profile {
-    /// Reads a pprof file, gzipped or not. Its default sample type becomes the
-    /// [`Measure`](crate::Measure).
+    /// Reads a pprof file, gzipped or not, with its names as they are.
     pub fn from_pprof(bytes: &[u8]) -> Result<Self, PprofError> {
-        let file = Pprof::parse(bytes)?;
-        Ok(Self { tables: file.tables(), header: file.header })
+        Self::from_pprof_with(
+            bytes,
+            PprofOptions { sample_index: None, demangle: |name| name.into() },
+        )
+    }
+
+    /// Likewise. Both leave out the frames that the file says to drop.
+    pub fn from_pprof_with(bytes: &[u8], options: PprofOptions<'_>) -> Result<Self, PprofError> {
+        let mut file = Pprof::parse(bytes, options.sample_index)?;
+        file.demangle(options.demangle)?;
+        let profile = Self { tables: file.tables(), header: take(&mut file.header) };
+        if file.drop_frames.is_empty() {
+            return Ok(profile);
+        }
+        let [drop, keep] = [&file.drop_frames, &file.keep_frames]
+            .map(|pattern| anchored(from_ref(pattern)).map_err(PprofError::Pattern));
+        let (drop, keep) = (drop?, keep?);
+        Ok(profile.pruned(|frame| {
+            let name = without_parameters(frame.function);
+            frame.is_named && drop.is_match(name) && !keep.is_match(name)
+        }))
     }
 }
 
+/// What `drop_frames` is matched against.
+fn without_parameters(name: &str) -> &str {
+    let is_part_of_name = |at: usize| {
+        name[at..].starts_with("(anonymous namespace)") || name[..at].ends_with("operator")
+    };
+    let end = name.match_indices('(').map(|it| it.0).find(|&at| !is_part_of_name(at));
+    name[..end.unwrap_or(name.len())].trim_start_matches('.')
+}
+
 impl Pprof {
+    fn demangle(&mut self, demangle: fn(&str) -> Cow<'_, str>) -> Result<(), PprofError> {
+        let (mut known, mut expansion) = (vec![None; self.strings.len()], Expansion::default());
+        for line in &mut self.lines {
+            let mangled = line.name;
+            if known[mangled.0].is_none() {
+                known[mangled.0] = Some(mangled);
+                if let Cow::Owned(name) = demangle(&self.strings[mangled.0]) {
+                    expansion.add_text(name.len() as u64)?;
+                    known[mangled.0] = Some(Text(self.strings.len()));
+                    self.strings.push(name);
+                }
+            }
+            line.name = known[mangled.0].unwrap_or(mangled);
+            if line.name.0 != mangled.0 && self.strings[line.linkage_name.0].is_empty() {
+                line.linkage_name = mangled;
+            }
+        }
+        Ok(())
+    }
+
     fn tables(&self) -> Tables {
         let mut tables = Tables::default();
         let mapping = |&decode::Mapping { path, build_id, is_kernel, addresses, .. }: &_| {
@@ -48,13 +109,15 @@ impl Pprof {
         };
         let series: Vec<_> = self.label_sets.iter().map(series).collect();
         let (mut last, mut stack) = (&[][..], <_>::default());
-        for sample in &self.samples {
+        let width = self.header.columns.as_ref().map_or(0, |it| it.types.len());
+        for (position, sample) in self.samples.iter().enumerate() {
             let leaf_first = &self.frames[sample.frames.clone()];
             // Those of one stack are often listed together.
             if std::mem::replace(&mut last, leaf_first) != leaf_first {
                 stack = tables.add_stack(leaf_first.iter().rev().map(|&it| locations[it as usize]));
             }
-            tables.add_sample(series[sample.labels], stack, sample.weight);
+            let columns = &self.values[position * width..][..width];
+            tables.add_with_columns((series[sample.labels], stack), sample.weight, columns);
         }
         tables
     }

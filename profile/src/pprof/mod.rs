@@ -17,6 +17,7 @@ mod wire;
 
 pub use encode::PprofWriter;
 pub use error::PprofError;
+pub use intern::PprofOptions;
 
 const LABEL_FILE: &str = "[label ";
 const KERNEL_COMMENT: &str = "#kernel ";

@@ -29,6 +29,10 @@ pub(super) struct Profile {
     /// Bytes, since other tools write paths that are not UTF-8.
     #[prost(bytes = "bytes", repeated, tag = "6")]
     pub(super) strings: Vec<Bytes>,
+    #[prost(uint64, tag = "7")]
+    pub(super) drop_frames: u64,
+    #[prost(uint64, tag = "8")]
+    pub(super) keep_frames: u64,
     #[prost(int64, tag = "9")]
     pub(super) start_nanoseconds: i64,
     #[prost(int64, tag = "10")]

@@ -1,10 +1,19 @@
-use profd_profile::{Change, Diff, DiffError, Normalization, Profile};
+use profd_profile::{Change, Diff, DiffError, Normalization, Profile, View};
 use proptest::{
     prelude::*,
     test_runner::{RngAlgorithm, TestRng},
 };
 
 use crate::generate::{PERIOD, any_profile, profile, seeded, timed};
+
+pub(crate) fn compare(
+    before: &Profile,
+    after: &Profile,
+    normalization: Option<Normalization>,
+) -> Result<Diff, DiffError> {
+    let [before, after] = [before, after].map(|it| it.clone().viewed(&View::default()));
+    Diff::new(before, after, normalization)
+}
 
 fn own(diff: &Diff, name: &str) -> Change {
     diff.functions(&[]).iter().find(|it| it.name == name).unwrap().own
@@ -22,7 +31,7 @@ fn functions_match_across_builds() {
         ("Job.run (job.py:12)", "Job.run (job.py:40)", "Job.run (job.py)"),
         ("main.partition.func1", "main.partition.func1", "main.partition.func1"),
     ] {
-        let diff = Diff::new(&profile(&[(before, 5)]), &profile(&[(after, 5)]), None).unwrap();
+        let diff = compare(&profile(&[(before, 5)]), &profile(&[(after, 5)]), None).unwrap();
         assert_eq!(diff.functions(&[]).iter().map(|it| it.name).collect::<Vec<_>>(), [name]);
     }
 }
@@ -36,23 +45,23 @@ fn normalizations() {
         (Some(Normalization::Share), (0.25, 0.625)),
         (Some(Normalization::None), (1.0, 10.0)),
     ] {
-        let change = own(&Diff::new(&before, &after, normalization).unwrap(), "a");
+        let change = own(&compare(&before, &after, normalization).unwrap(), "a");
         assert_eq!(((change.before, change.after), change.is_beyond_noise), (expected, true));
     }
-    assert!(!own(&Diff::new(&before, &after, None).unwrap(), "b").is_beyond_noise);
+    assert!(!own(&compare(&before, &after, None).unwrap(), "b").is_beyond_noise);
 }
 
 #[test]
 fn folded_text_is_compared_by_share() {
     let (folded, timed) = (Profile::from_folded("app;a 7").unwrap(), profile(&[("a", 3)]));
-    let diff = Diff::new(&folded, &timed, None).unwrap();
+    let diff = compare(&folded, &timed, None).unwrap();
     assert_eq!(
         (diff.normalization(), &*diff.to_folded().unwrap()),
         (Normalization::Share, "app;a 3 3\n")
     );
-    let by_time = Diff::new(&folded, &timed, Some(Normalization::Time));
+    let by_time = compare(&folded, &timed, Some(Normalization::Time));
     assert!(matches!(by_time, Err(DiffError::NoDuration)));
-    assert!(matches!(Diff::new(&folded, &profile(&[]), None), Err(DiffError::NoSamples)));
+    assert!(matches!(compare(&folded, &profile(&[]), None), Err(DiffError::NoSamples)));
 }
 
 /// Ten busy seconds of 200 functions with a long tail. The tenth does `extra` times its usual work.
@@ -75,7 +84,7 @@ fn sampled(rng: &mut TestRng, hertz: u64, extra: f64) -> Profile {
 fn noise_is_marked_and_real_changes_are_not() {
     let mut rng = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
     let mut changed = |hertz, extra| {
-        let diff = Diff::new(&sampled(&mut rng, hertz, 0.0), &sampled(&mut rng, 997, extra), None);
+        let diff = compare(&sampled(&mut rng, hertz, 0.0), &sampled(&mut rng, 997, extra), None);
         let diff = diff.unwrap();
         let functions = diff.functions(&[]).into_iter();
         functions
@@ -93,7 +102,7 @@ fn noise_is_marked_and_real_changes_are_not() {
 fn the_graph_shows_what_came_and_what_went() {
     let before = profile(&[("main;gone", 200), ("main;same", 100)]);
     let after = profile(&[("main;new", 200), ("main;same", 103)]);
-    let svg = Diff::new(&before, &after, None).unwrap().to_flamegraph("");
+    let svg = compare(&before, &after, None).unwrap().to_flamegraph("");
     let frame = |name| svg.lines().find(|line| line.contains(&format!("<title>{name} ("))).unwrap();
     assert!(
         frame("gone").contains("0.200 cores to 0.000 cores, -66.67%")
@@ -108,7 +117,7 @@ proptest! {
 
     #[test]
     fn a_profile_does_not_differ_from_itself(profile in any_profile()) {
-        let diff = Diff::new(&profile, &profile, None).unwrap();
+        let diff = compare(&profile, &profile, None).unwrap();
         for change in diff.functions(&["pid".to_owned()]).iter().flat_map(|it| [it.own, it.total]) {
             prop_assert!(change.delta() == 0.0 && !change.is_beyond_noise);
         }
@@ -116,7 +125,7 @@ proptest! {
 
     #[test]
     fn swapping_the_sides_turns_each_change_round(a in any_profile(), b in any_profile()) {
-        let (forward, backward) = (Diff::new(&a, &b, None).unwrap(), Diff::new(&b, &a, None).unwrap());
+        let (forward, backward) = (compare(&a, &b, None).unwrap(), compare(&b, &a, None).unwrap());
         let backward = backward.functions(&[]);
         for function in forward.functions(&[]) {
             let same = |it: &&profd_profile::FunctionChange<'_>| (it.name, it.is_kernel) == (function.name, function.is_kernel);
@@ -128,7 +137,7 @@ proptest! {
 
 #[test]
 fn recursion_counts_once() {
-    let diff = Diff::new(&profile(&[("f;f;g;f", 100)]), &profile(&[("f;f;g", 100)]), None).unwrap();
+    let diff = compare(&profile(&[("f;f;g;f", 100)]), &profile(&[("f;f;g", 100)]), None).unwrap();
     let f = diff.functions(&[]).into_iter().find(|it| it.name == "f").unwrap();
     assert_eq!((f.total.before, f.total.after, f.own.before, f.own.after), (0.1, 0.1, 0.1, 0.0));
 }

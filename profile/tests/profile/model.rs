@@ -43,7 +43,7 @@ fn generated_code_is_the_same_stack_in_every_process() {
 fn a_function_is_the_same_across_lines_addresses_and_release_directories() {
     let identity = |kind, address, line| {
         let profile = one_frame(kind, "/bin/app", address, line);
-        profile.sample(0).frames().next().unwrap().identity().to_string()
+        profile.sample(0).frames().next().unwrap().function_name().into_owned()
     };
     for (file, line) in [("/releases/1/cart.py", 12), ("/releases/2/cart.py", 14)] {
         assert_eq!(identity(FrameKind::Python, 0, python(file, line)), "Cart.total (cart.py)");

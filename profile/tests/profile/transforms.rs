@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use profd_profile::{Measure, Profile, Selector};
+use profd_profile::{Measure, Naming, Profile, Selector, View};
 use proptest::prelude::*;
 
 use crate::generate::{any_profile, contents, profile, seeded};
@@ -49,7 +49,7 @@ proptest! {
         for reshaped in [
             profile.grouped_by(&keys),
             profile.without_labels(&keys),
-            profile.with_linkage_names(),
+            profile.clone().viewed(&View { naming: Naming::Linkage, ..View::default() }),
             profile.without_frames(|frame| frame.name.contains('o')),
             profile.without_frames(|_| true),
         ] {

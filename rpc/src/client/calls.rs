@@ -2,7 +2,7 @@
 
 use std::{error::Error as _, time::Duration};
 
-use profd_profile::{Encoding, FlameGraph, FlameGraphOptions, Profile, Table, TableOptions};
+use profd_profile::{Encoding, FlameGraph, FlameGraphOptions, Profile, Table, TableOptions, View};
 use profd_proto::v1::{self, profiler_service_client::ProfilerServiceClient};
 use profd_query::{
     Answer, Coverage, Error, ErrorKind, LabelFilter, Labels, LabelsOptions, ProfileSource, Query,
@@ -158,8 +158,14 @@ impl ProfileSource for Client {
         blocking(move || Ok(unpack(compressed)?.analyzed(analysis))).await
     }
 
-    async fn table(&self, query: &Query, options: &TableOptions) -> Result<Answer<Table>> {
-        let stream = self.call(self.stub().table(encode::table_request(query, options))).await?;
+    async fn table(
+        &self,
+        query: &Query,
+        view: &View,
+        options: &TableOptions,
+    ) -> Result<Answer<Table>> {
+        let stream =
+            self.call(self.stub().table(encode::table_request(query, view, options))).await?;
         let (rows, overview) = self.list(stream, |it| (it.rows, it.overview)).await?;
         decode::table(rows, overview, options.keys.len()).ok_or_else(|| self.malformed("table"))
     }
@@ -167,9 +173,10 @@ impl ProfileSource for Client {
     async fn flame_graph(
         &self,
         query: &Query,
+        view: &View,
         options: &FlameGraphOptions,
     ) -> Result<Answer<FlameGraph>> {
-        let request = encode::flame_graph_request(query, options);
+        let request = encode::flame_graph_request(query, view, options);
         let stream = self.call(self.stub().flame_graph(request)).await?;
         let (frames, overview) = self.list(stream, |it| (it.frames, it.overview)).await?;
         decode::flame_graph(frames, overview).ok_or_else(|| self.malformed("flame graph"))

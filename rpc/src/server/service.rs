@@ -136,10 +136,10 @@ impl<B: Backend> ProfilerService for Service<B> {
         &self,
         request: Request<v1::TableRequest>,
     ) -> Result<Response<Self::TableStream>> {
-        let (query, options) = decode::table_request(request.into_inner()).map_err(status)?;
+        let (query, view, options) = decode::table_request(request.into_inner()).map_err(status)?;
         let permit = self.streams.admit()?;
         let Answer { content: Table { overview, rows, omitted }, summary } =
-            self.backend.table(&query, &options).await.map_err(status)?;
+            self.backend.table(&query, &view, &options).await.map_err(status)?;
         let rows = rows.into_iter().map(encode::row).collect();
         let list = (rows, encode::overview(&overview, &summary, omitted));
         self.send_list(permit, list, |rows, overview| v1::TableResponse { rows, overview }).await
@@ -149,10 +149,11 @@ impl<B: Backend> ProfilerService for Service<B> {
         &self,
         request: Request<v1::FlameGraphRequest>,
     ) -> Result<Response<Self::FlameGraphStream>> {
-        let (query, options) = decode::flame_graph_request(request.into_inner()).map_err(status)?;
+        let (query, view, options) =
+            decode::flame_graph_request(request.into_inner()).map_err(status)?;
         let permit = self.streams.admit()?;
         let Answer { content: FlameGraph { overview, tree, omitted }, summary } =
-            self.backend.flame_graph(&query, &options).await.map_err(status)?;
+            self.backend.flame_graph(&query, &view, &options).await.map_err(status)?;
         let frames = tree.nodes().filter_map(encode::frame).collect();
         let list = (frames, encode::overview(&overview, &summary, omitted));
         self.send_list(permit, list, |frames, overview| v1::FlameGraphResponse { frames, overview })

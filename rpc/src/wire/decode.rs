@@ -3,8 +3,9 @@
 use std::time::{Duration, SystemTime};
 
 use profd_profile::{
-    CallTree, Criteria, Encoding, FlameGraph, FlameGraphOptions, Key, Matcher, Measure, Operator,
-    Order, Overview, ProfileType, Role, Row, Table, TableOptions, Weight,
+    CallTree, Criteria, Encoding, FlameGraph, FlameGraphOptions, Frames, Key, Matcher, Measure,
+    Naming, Operator, Order, Overview, Pattern, ProfileType, Role, Row, StackFilter, Table,
+    TableOptions, View, Weight,
 };
 use profd_proto::v1::{self, flame_graph_frame, matcher, table_key::Kind, watch_request::Start};
 use profd_query::{
@@ -18,7 +19,7 @@ use tonic::Code;
 
 use super::{CODES, type_number};
 
-/// For matchers, for a table's keys, and for labels to group by.
+/// For matchers, for a table's keys, for patterns, and for labels to group by.
 const MAX_TERMS: usize = 64;
 const MAX_ROWS: usize = 1_000_000;
 const LEAST_SHARE: f64 = 1e-5;
@@ -122,7 +123,27 @@ pub fn query(
     Ok(Query { range, criteria: criteria(of_type, matchers)? })
 }
 
-pub fn table_request(request: v1::TableRequest) -> Result<(Query, TableOptions)> {
+fn patterns(given: Vec<String>) -> Result<Vec<Pattern>> {
+    at_most(given, "patterns")?.iter().map(|it| it.parse().map_err(invalid)).collect()
+}
+
+fn stack_filter(given: Option<v1::StackFilter>) -> Result<StackFilter> {
+    let v1::StackFilter { focus, ignore } = given.unwrap_or_default();
+    Ok(StackFilter { focus: patterns(focus)?, ignore: patterns(ignore)? })
+}
+
+fn view(given: Option<v1::View>) -> Result<View> {
+    let v1::View { stacks, all_frames, exclude, hide_kernel, lines } = given.unwrap_or_default();
+    Ok(View {
+        stacks: stack_filter(stacks)?,
+        frames: if all_frames { Frames::All } else { Frames::App },
+        exclude: patterns(exclude)?,
+        hide_kernel,
+        naming: if lines { Naming::Lines } else { Naming::Functions },
+    })
+}
+
+pub fn table_request(request: v1::TableRequest) -> Result<(Query, View, TableOptions)> {
     let key = |v1::TableKey { kind, label }| match Kind::try_from(kind) {
         Ok(Kind::Unspecified | Kind::Label) if label.is_empty() => {
             Err(invalid("a key of the kind LABEL needs a label"))
@@ -142,10 +163,16 @@ pub fn table_request(request: v1::TableRequest) -> Result<(Query, TableOptions)>
         limit: Some(limit(request.limit, MAX_ROWS)),
         self_only: request.self_only,
     };
-    Ok((query(request.range, request.profile_type, request.matchers)?, options))
+    Ok((
+        query(request.range, request.profile_type, request.matchers)?,
+        view(request.view)?,
+        options,
+    ))
 }
 
-pub fn flame_graph_request(request: v1::FlameGraphRequest) -> Result<(Query, FlameGraphOptions)> {
+pub fn flame_graph_request(
+    request: v1::FlameGraphRequest,
+) -> Result<(Query, View, FlameGraphOptions)> {
     let usual = FlameGraphOptions::default();
     let min_share = match request.min_share {
         0.0 => usual.min_share,
@@ -161,7 +188,11 @@ pub fn flame_graph_request(request: v1::FlameGraphRequest) -> Result<(Query, Fla
         min_share,
         max_frames: limit(request.max_frames, usual.max_frames),
     };
-    Ok((query(request.range, request.profile_type, request.matchers)?, options))
+    Ok((
+        query(request.range, request.profile_type, request.matchers)?,
+        view(request.view)?,
+        options,
+    ))
 }
 
 pub fn labels_request(request: v1::ListLabelsRequest) -> Result<(Query, LabelsOptions)> {
@@ -176,6 +207,7 @@ pub fn timeline_request(request: v1::TimelineRequest) -> Result<(Query, Timeline
         step: at_least(Duration::ZERO, "step", request.step)?.unwrap_or_default(),
         group_by: Some(request.group_by).filter(|label| !label.is_empty()),
         limit: limit(request.limit, MAX_SERIES),
+        stacks: stack_filter(request.stacks)?,
     };
     Ok((query(request.range, request.profile_type, request.matchers)?, options))
 }
@@ -241,6 +273,8 @@ fn overview(given: v1::Overview) -> (Answer<Overview>, usize) {
         start: summary.coverage.range.as_ref().map(|range| time::wall(range.start)),
         duration: summary.coverage.covered,
         by_state: [value.saturating_sub(blocked).saturating_sub(runnable), blocked, runnable],
+        throttled: given.throttled,
+        unnamed: given.unnamed.into_iter().map(|it| (it.path, it.value)).collect(),
         labels: given.labels.into_iter().collect(),
     };
     (Answer { content, summary }, given.omitted.try_into().unwrap_or(usize::MAX))
@@ -253,7 +287,12 @@ fn weight(given: Option<v1::Weight>) -> Weight {
 /// `None` unless each row has a cell for each of so many `keys`.
 pub fn table(rows: Vec<v1::TableRow>, last: v1::Overview, keys: usize) -> Option<Answer<Table>> {
     let row = |it: v1::TableRow| {
-        let row = Row { cells: it.cells, own: weight(it.self_), total: weight(it.total) };
+        let row = Row {
+            cells: it.cells,
+            own: weight(it.self_),
+            total: weight(it.total),
+            longest_wait: it.longest_wait,
+        };
         Some(row).filter(|row| row.cells.len() == keys)
     };
     let (rows, (answer, omitted)) =
@@ -272,7 +311,11 @@ pub fn flame_graph(
         let role = match frame.role() {
             flame_graph_frame::Role::Kernel => Role::Kernel,
             flame_graph_frame::Role::Marker => Role::Marker,
-            flame_graph_frame::Role::User | flame_graph_frame::Role::Unspecified => Role::User,
+            flame_graph_frame::Role::Library => Role::Library,
+            flame_graph_frame::Role::Runtime => Role::Runtime,
+            flame_graph_frame::Role::Application | flame_graph_frame::Role::Unspecified => {
+                Role::Application
+            }
         };
         let parent = Some(frame.parent).filter(|&it| (it as usize) < tree.nodes().len())?;
         tree.push(parent, &frame.name, role, weight(frame.total));

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use profd_profile::{
-    Encoding, FlameGraphOptions, Key, Matcher, Node, Operator, Order, Overview, ProfileType, Role,
-    Row, TableOptions, Weight,
+    Encoding, FlameGraphOptions, Frames, Key, Matcher, Naming, Node, Operator, Order, Overview,
+    Pattern, ProfileType, Role, Row, StackFilter, TableOptions, View, Weight,
 };
 use profd_proto::v1::{self, flame_graph_frame, matcher, table_key::Kind, watch_request::Start};
 use profd_query::{
@@ -90,7 +90,25 @@ pub fn query_request(query: &Query, labels: &LabelFilter, wanted: Encoding) -> v
     v1::QueryRequest { range, matchers, labels, profile_type, encoding }
 }
 
-pub fn table_request(query: &Query, options: &TableOptions) -> v1::TableRequest {
+fn patterns(patterns: &[Pattern]) -> Vec<String> {
+    patterns.iter().map(Pattern::to_string).collect()
+}
+
+fn stack_filter(StackFilter { focus, ignore }: &StackFilter) -> v1::StackFilter {
+    v1::StackFilter { focus: patterns(focus), ignore: patterns(ignore) }
+}
+
+fn view(view: &View) -> v1::View {
+    v1::View {
+        stacks: Some(stack_filter(&view.stacks)),
+        all_frames: view.frames == Frames::All,
+        exclude: patterns(&view.exclude),
+        hide_kernel: view.hide_kernel,
+        lines: view.naming == Naming::Lines,
+    }
+}
+
+pub fn table_request(query: &Query, shown: &View, options: &TableOptions) -> v1::TableRequest {
     let v1::CoverageRequest { range, matchers, profile_type } = coverage_request(query);
     let key = |key: &Key| {
         let (kind, label) = match key {
@@ -109,14 +127,19 @@ pub fn table_request(query: &Query, options: &TableOptions) -> v1::TableRequest 
         order_by_total: options.order == Order::TotalFirst,
         self_only: options.self_only,
         limit: options.limit.map_or(0, count),
+        view: Some(view(shown)),
     }
 }
 
-pub fn flame_graph_request(query: &Query, options: &FlameGraphOptions) -> v1::FlameGraphRequest {
+pub fn flame_graph_request(
+    query: &Query,
+    shown: &View,
+    options: &FlameGraphOptions,
+) -> v1::FlameGraphRequest {
     let v1::CoverageRequest { range, matchers, profile_type } = coverage_request(query);
     let FlameGraphOptions { group_by, min_share, max_frames } = options.clone();
-    let max_frames = count(max_frames);
-    v1::FlameGraphRequest { range, matchers, profile_type, group_by, min_share, max_frames }
+    let (max_frames, view) = (count(max_frames), Some(view(shown)));
+    v1::FlameGraphRequest { range, matchers, profile_type, group_by, min_share, max_frames, view }
 }
 
 pub fn labels_request(query: &Query, options: &LabelsOptions) -> v1::ListLabelsRequest {
@@ -136,6 +159,7 @@ pub fn timeline_request(query: &Query, options: &TimelineOptions) -> v1::Timelin
         group_by,
         limit: count(options.limit),
         profile_type,
+        stacks: Some(stack_filter(&options.stacks)),
     }
 }
 
@@ -204,6 +228,13 @@ pub fn overview(overview: &Overview, of: &Summary, omitted: usize) -> v1::Overvi
         runnable,
         labels: overview.labels.iter().cloned().collect(),
         omitted: omitted as u64,
+        throttled: overview.throttled,
+        unnamed: overview
+            .unnamed
+            .iter()
+            .cloned()
+            .map(|(path, value)| v1::UnnamedBinary { path, value })
+            .collect(),
     }
 }
 
@@ -211,14 +242,16 @@ fn weight(Weight { count, value }: Weight) -> v1::Weight {
     v1::Weight { count, value }
 }
 
-pub fn row(Row { cells, own, total }: Row) -> v1::TableRow {
-    v1::TableRow { cells, self_: Some(weight(own)), total: Some(weight(total)) }
+pub fn row(Row { cells, own, total, longest_wait }: Row) -> v1::TableRow {
+    v1::TableRow { cells, self_: Some(weight(own)), total: Some(weight(total)), longest_wait }
 }
 
 /// `None` for the root.
 pub fn frame(node: Node<'_>) -> Option<v1::FlameGraphFrame> {
     let role = match node.role() {
-        Role::User => flame_graph_frame::Role::User,
+        Role::Application => flame_graph_frame::Role::Application,
+        Role::Library => flame_graph_frame::Role::Library,
+        Role::Runtime => flame_graph_frame::Role::Runtime,
         Role::Kernel => flame_graph_frame::Role::Kernel,
         Role::Marker => flame_graph_frame::Role::Marker,
     };

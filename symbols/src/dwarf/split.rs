@@ -8,7 +8,6 @@ use gimli::{DwarfPackageSections, Reader as _};
 use object::Object;
 
 use super::{Dwarf, Reader, Sections, UnitRef};
-use crate::digest::hex;
 use crate::elf::Elf;
 use crate::files::{Files, Found, first_usable};
 use crate::index::Findings;
@@ -22,7 +21,7 @@ pub(super) fn find_supplement(
     findings: &mut Findings,
 ) -> Option<Found> {
     let (link, id) = match file.object.gnu_debugaltlink() {
-        Ok(Some((link, id))) => (String::from_utf8_lossy(link).into(), hex(id)),
+        Ok(Some((link, id))) => (String::from_utf8_lossy(link).into(), hex::encode(id)),
         _ => standard_link(file)?,
     };
     let place = path.and_then(|path| Path::new(path).parent()).unwrap_or("".as_ref()).join(&link);
@@ -55,7 +54,7 @@ fn standard_link(file: &Elf<'_>) -> Option<(String, String)> {
     let mut rest = Reader::new(section.get(3..)?, file.endian());
     let path = rest.read_null_terminated_slice().ok()?.to_string_lossy().into();
     let length = rest.read_uleb128().ok()?.try_into().ok()?;
-    Some((path, hex(rest.get(..length)?)))
+    Some((path, hex::encode(rest.get(..length)?)))
 }
 
 pub(super) struct Package<'a> {

@@ -15,7 +15,7 @@ pub(crate) struct Extents<'a> {
     architecture: Architecture,
     /// The address and the contents of each code section, sorted.
     code: Vec<(u64, &'a [u8])>,
-    /// The functions that unwind tables describe, sorted.
+    /// The functions that unwind tables describe.
     unwound: OnceCell<Vec<Range<u64>>>,
 }
 
@@ -32,10 +32,15 @@ impl<'a> Extents<'a> {
         Self { architecture: binary.object.architecture(), code, unwound: OnceCell::new() }
     }
 
+    /// Sorted.
+    pub(crate) fn unwound(&self, binary: &Elf<'_>) -> &[Range<u64>] {
+        self.unwound.get_or_init(|| unwound_ranges(binary))
+    }
+
     /// The end of the function that starts `room`. If neither tables nor instructions tell, it fills
     /// the room only if `is_unstripped`.
     pub(crate) fn end(&self, binary: &Elf<'_>, room: Range<u64>, is_unstripped: bool) -> u64 {
-        let unwound = self.unwound.get_or_init(|| unwound_ranges(binary));
+        let unwound = self.unwound(binary);
         let (before, after) =
             unwound.split_at(unwound.partition_point(|it| it.start <= room.start));
         let around = before.last().filter(|it| it.contains(&room.start));

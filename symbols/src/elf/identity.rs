@@ -5,7 +5,7 @@ use std::ops::Range;
 use object::{Object, ObjectSection};
 
 use super::Elf;
-use crate::digest::{Digest, hex};
+use crate::digest::Digest;
 use crate::module_info::Identity;
 
 /// With more DWARF than this, reading it would keep samples waiting, so the key leaves it out.
@@ -43,7 +43,7 @@ impl Elf<'_> {
     }
 
     pub(crate) fn gnu_build_id(&self) -> Option<String> {
-        self.object.build_id().ok()?.map(hex).filter(|id| is_usable(id))
+        self.object.build_id().ok()?.map(hex::encode).filter(|id| is_usable(id))
     }
 
     /// The address and size of `.text`, which a debug file keeps.

@@ -28,6 +28,7 @@ pub(crate) struct IndexBuilder {
     symbol_spans: Spans<Symbol>,
     scope_spans: Spans<ScopeId>,
     line_spans: Spans<LocationId>,
+    unwound: Vec<Range<u64>>,
 }
 
 impl IndexBuilder {
@@ -41,6 +42,7 @@ impl IndexBuilder {
             symbol_spans: Spans::default(),
             scope_spans: Spans::default(),
             line_spans: Spans::default(),
+            unwound: Vec::new(),
         }
     }
 
@@ -118,6 +120,11 @@ impl IndexBuilder {
     /// Code that several functions share. It has this name, and neither lines nor inlined calls.
     pub(crate) fn add_folded(&mut self, range: Range<u64>, name: &str, binding: Binding) {
         self.add_symbol_of_kind(range, name.as_bytes(), binding, SymbolKind::Folded);
+    }
+
+    /// The functions that unwind tables describe, sorted. Those that get no name are listed.
+    pub(crate) fn set_unwound(&mut self, functions: &[Range<u64>]) {
+        self.unwound = functions.to_vec();
     }
 
     fn add_symbol_of_kind(
@@ -199,6 +206,12 @@ impl IndexBuilder {
             &mut out,
             self.locations.iter().map(|(file, line)| [file.0, *line].map(u64::from)),
         );
+        let has_name = |address| {
+            let before = &ranges[..ranges.partition_point(|&(start, ..)| start <= address)];
+            before.last().is_some_and(|(_, scope, _)| scope.0 != 0)
+        };
+        self.unwound.retain(|function| !has_name(function.start));
+        packed::write(&mut out, self.unwound.iter().map(|it| [it.start, it.end - it.start]));
         let ends = self.strings.iter().scan(0, |end, text| {
             *end += text.len() as u64;
             Some([*end])

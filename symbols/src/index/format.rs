@@ -1,4 +1,4 @@
-//! The index as it lies in a file: six packed tables, then the text of the strings.
+//! The index as it lies in a file: seven packed tables, then the text of the strings.
 //!
 //! | Table | Columns |
 //! | --- | --- |
@@ -7,10 +7,13 @@
 //! | scopes | function, the scope that it was inlined into, the location of that call |
 //! | functions | name, first line, binding |
 //! | locations | file, line |
+//! | unnamed | the start and the length of each function without a name, ascending |
 //! | strings | where each ends in the text |
 //!
-//! Row 0 of the last four stands for "none". Every access is checked and chains are bounded, so
+//! Row 0 of scopes, functions, locations and strings stands for "none". Every access is checked and chains are bounded, so
 //! whatever the bytes are, a lookup ends and stays in bounds.
+
+use std::ops::Range;
 
 use super::Frame;
 use super::packed::Packed;
@@ -31,6 +34,7 @@ pub(crate) struct Tables {
     scopes: Packed<3>,
     functions: Packed<3>,
     locations: Packed<2>,
+    unnamed: Packed<2>,
     strings: Packed<1>,
     text: usize,
 }
@@ -44,6 +48,7 @@ impl Tables {
             scopes: Packed::parse(bytes, position)?,
             functions: Packed::parse(bytes, position)?,
             locations: Packed::parse(bytes, position)?,
+            unnamed: Packed::parse(bytes, position)?,
             strings: Packed::parse(bytes, position)?,
             text: *position,
         };
@@ -81,6 +86,18 @@ impl<'a> View<'a> {
             size -= size / 2;
         }
         (self.start(low)? <= address).then_some(low)
+    }
+
+    /// The function without a name that holds `address`.
+    pub(crate) fn unnamed(self, address: u64) -> Option<Range<u64>> {
+        let row = |position| self.tables.unnamed.get(self.bytes, position);
+        let (mut low, mut high) = (0, self.tables.unnamed.len());
+        while low < high {
+            let middle = low.midpoint(high);
+            if row(middle)?[0] <= address { low = middle + 1 } else { high = middle }
+        }
+        let [start, length] = row(low.checked_sub(1)?)?;
+        Some(start..start.checked_add(length)?).filter(|it| it.contains(&address))
     }
 
     pub(crate) fn frames(self, range: Option<usize>) -> Frames<'a> {

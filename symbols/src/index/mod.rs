@@ -164,6 +164,11 @@ impl Index {
         view.frames(view.find(address.0))
     }
 
+    /// The function that holds an address without frames, if unwind tables say where that is.
+    pub fn unnamed_function(&self, address: LinkAddress) -> Option<Range<LinkAddress>> {
+        self.view().unnamed(address.0).map(|it| LinkAddress(it.start)..LinkAddress(it.end))
+    }
+
     /// Every run of addresses that has frames, in order, with what [`lookup`](Self::lookup) gives there.
     pub fn ranges(
         &self,

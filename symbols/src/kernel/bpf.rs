@@ -4,8 +4,6 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use crate::digest::hex;
-
 /// How the symbol of each begins.
 pub(super) const PREFIX: &str = "bpf_prog_";
 
@@ -22,7 +20,7 @@ pub(crate) struct Function {
 impl Function {
     /// Another program may have taken its address since.
     pub(super) fn is_called(&self, symbol: &str) -> bool {
-        self.tags.iter().any(|tag| symbol.starts_with(&format!("{PREFIX}{}", hex(tag))))
+        self.tags.iter().any(|tag| symbol.starts_with(&format!("{PREFIX}{}", hex::encode(tag))))
     }
 }
 

@@ -15,7 +15,7 @@ use profd_unwind::RuntimeAddress;
 pub(crate) use self::kallsyms::index_core;
 use self::kallsyms::{KernelModule, Listing};
 use self::reuse::Reuse;
-use crate::digest::{Digest, hex};
+use crate::digest::Digest;
 use crate::error::{Context, Error};
 use crate::index::{Detail, Findings, Index, Summary};
 
@@ -168,5 +168,5 @@ fn build_id(notes_path: &str) -> Option<String> {
         NoteIterator::<FileHeader64<NativeEndian>>::new(NativeEndian, 4, &bytes).ok()?;
     std::iter::from_fn(|| notes.next().ok()?)
         .find(|note| note.name() == ELF_NOTE_GNU && note.n_type(NativeEndian) == NT_GNU_BUILD_ID)
-        .map(|note| hex(note.desc()))
+        .map(|note| hex::encode(note.desc()))
 }

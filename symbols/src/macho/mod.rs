@@ -10,7 +10,7 @@ use object::{Endianness, Object, ObjectSegment};
 pub(crate) use self::shared_cache::{is_shared_cache, subcaches};
 pub(crate) use self::slices::is_macho;
 use crate::code::Code;
-use crate::digest::{Digest, hex};
+use crate::digest::Digest;
 use crate::module_info::Identity;
 
 /// Apple's 64-bit machines are all little-endian.
@@ -64,7 +64,7 @@ impl<'a> MachO<'a> {
 
     /// In hex.
     pub(crate) fn uuid(&self) -> Option<String> {
-        self.object.mach_uuid().ok()?.map(|uuid| hex(&uuid))
+        self.object.mach_uuid().ok()?.map(hex::encode)
     }
 
     pub(crate) fn identity(&self) -> Identity {

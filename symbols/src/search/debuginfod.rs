@@ -1,4 +1,4 @@
-//! Downloads debug files by build-id. The network is used only if servers are configured.
+//! Downloads debug files, binaries and sources by build-id. The network is used only if servers are configured.
 
 use std::env;
 use std::fs::{self, File};
@@ -58,11 +58,11 @@ impl Debuginfod {
         !self.servers.is_empty()
     }
 
-    /// The servers' failures, up to the first server that has the file.
-    pub(super) fn find(&self, build_id: &str, store: &Store) -> Vec<Candidate> {
+    /// The servers' failures, up to the first server that has the file. `kind` is the end of its URL.
+    pub(crate) fn find(&self, build_id: &str, kind: &str, store: &Store) -> Vec<Candidate> {
         let mut candidates = Vec::new();
         for server in &self.servers {
-            let url = format!("{}/buildid/{build_id}/debuginfo", server.url.trim_end_matches('/'));
+            let url = format!("{}/buildid/{build_id}/{kind}", server.url.trim_end_matches('/'));
             let Some(file) = self.ask(server, &url, store).transpose() else { continue };
             let is_found = file.is_ok();
             candidates.push(Candidate { path: without_password(&url), file });

@@ -76,7 +76,7 @@ impl Search<'_> {
         if let Want::Download(id) = want
             && is_build_id(id)
         {
-            return self.debuginfod.find(id, self.store);
+            return self.debuginfod.find(id, "debuginfo", self.store);
         }
         let mut seen = Vec::from_iter(Stamp::of(&self.source.file));
         let mut candidates = Vec::new();

@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use profd_profile::{
-    BySampleType, Criteria, FlameGraphOptions, FrameKind, Key, Node, Order, Profile,
-    ProfileBuilder, ProfileType, SampleType, SourceLine, TableOptions,
+    BySampleType, Criteria, FlameGraphOptions, FrameKind, Frames, Key, Naming, Node, Order,
+    Profile, ProfileBuilder, ProfileType, SampleType, SourceLine, StackFilter, TableOptions, View,
 };
 use profd_query::{
     Coverage, Files, LabelFilter, LabelKey, LabelsOptions, Losses, ProfileSource, Query, Result,
@@ -151,7 +151,20 @@ async fn answers(source: &impl ProfileSource, query: &Query) -> Result<BTreeMap<
         );
         all.insert(format!("profile {labels:?}"), text);
     }
-    for options in [
+    let stacks = |focus: &str, ignore: &str| StackFilter {
+        focus: vec![focus.parse().unwrap()],
+        ignore: vec![ignore.parse().unwrap()],
+    };
+    let views = [
+        View::default(),
+        View { naming: Naming::Lines, frames: Frames::All, hide_kernel: true, ..<_>::default() },
+        View {
+            stacks: stacks("^main$", "^read$"),
+            exclude: vec!["^inl".parse().unwrap()],
+            ..<_>::default()
+        },
+    ];
+    let tables = [
         TableOptions { keys: Key::functions_by(&[]), limit: Some(4), ..<_>::default() },
         TableOptions {
             keys: vec![Key::Label("pid".into()), Key::Line],
@@ -159,14 +172,15 @@ async fn answers(source: &impl ProfileSource, query: &Query) -> Result<BTreeMap<
             ..<_>::default()
         },
         TableOptions { keys: vec![Key::Function], self_only: true, ..<_>::default() },
-    ] {
-        let mut table = source.table(query, &options).await?.content;
+    ];
+    for (view, options) in views.iter().zip(tables) {
+        let mut table = source.table(query, view, &options).await?.content;
         table.overview.start.take_if(|_| is_empty);
         all.insert(format!("{options:?}"), format!("{table:?}"));
     }
     let options =
         FlameGraphOptions { group_by: vec!["host".into()], min_share: 0.01, max_frames: 25 };
-    let graph = source.flame_graph(query, &options).await?.content;
+    let graph = source.flame_graph(query, &views[2], &options).await?.content;
     let frame = |it: Node<'_>| {
         format!(
             "{:?} {} {:?} {:?}",
@@ -188,11 +202,18 @@ async fn answers(source: &impl ProfileSource, query: &Query) -> Result<BTreeMap<
         let options = LabelsOptions { key, limit };
         all.insert(format!("{options:?}"), format!("{:?}", source.labels(query, &options).await?));
     }
-    for (seconds, label) in [(0, None), (45, Some("unit")), (300, Some("pid"))] {
+    for (seconds, label, stacks) in [
+        (0, None, StackFilter::default()),
+        (45, Some("unit"), StackFilter::default()),
+        (300, Some("pid"), StackFilter::default()),
+        (0, None, stacks("Cart.total|jit", "truncated")),
+        (60, Some("pid"), stacks("^main$", "^read$")),
+    ] {
         let options = TimelineOptions {
             step: Duration::from_secs(seconds),
             group_by: label.map(str::to_owned),
             limit: 3,
+            stacks,
         };
         let mut timeline = source.timeline(query, &options).await?;
         if let Some(first) = std::mem::take(&mut timeline.host_gaps).pop() {

@@ -91,6 +91,11 @@ impl Aggregator {
         self.recordings.next_closes().any(|(_, types)| types.contains(sample_type))
     }
 
+    /// Whether any window may take a task's samples from now on.
+    pub(super) fn wants(&self, task: &Task, trees: &[RecordingId]) -> bool {
+        self.is_always_on(task.sample_type) || self.recordings.may_take(task, trees)
+    }
+
     pub(super) fn follows_a_tree(&self) -> bool {
         self.recordings.follows_a_tree()
     }

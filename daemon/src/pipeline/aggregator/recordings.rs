@@ -62,11 +62,16 @@ impl Recording {
         let close = self.windows.next_close();
         let may_pass_on = close < self.windows.end()
             && self.plan.interval.is_some_and(|interval| now > close + interval);
-        // A sample gets its state only when it is counted.
-        let is_known = |label: &str| label != "state" && Task::knows_at_once(label);
         !may_pass_on
-            && unresolved.any(|it| it.since < close && self.takes(it.task, it.trees, is_known))
+            && unresolved.any(|it| {
+                it.since < close && self.takes(it.task, it.trees, is_known_before_counting)
+            })
     }
+}
+
+/// A sample gets its state only when it is counted.
+fn is_known_before_counting(label: &str) -> bool {
+    label != "state" && Task::knows_at_once(label)
 }
 
 #[derive(Default)]
@@ -86,6 +91,10 @@ impl Recordings {
 
     pub(super) fn follows_a_tree(&self) -> bool {
         self.active.iter().any(|recording| recording.plan.tree.is_some())
+    }
+
+    pub(super) fn may_take(&self, task: &Task, trees: &[RecordingId]) -> bool {
+        self.active.iter().any(|it| it.takes(task, trees, is_known_before_counting))
     }
 
     /// The highest rate that any of them still asks for.

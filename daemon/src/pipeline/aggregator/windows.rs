@@ -10,7 +10,7 @@ use profd_profile::SampleTypes;
 
 use crate::{
     clock::{SharedClock, Timestamp, nanoseconds},
-    tally::{Tally, Window},
+    tally::{Detail, Tally, Window},
 };
 
 /// A window follows on from the one before, unless the wall clock has moved by more than this.
@@ -39,6 +39,12 @@ pub(in crate::pipeline) struct WindowSequence {
     next: (Timestamp, SystemTime, u64),
     start: Timestamp,
     end: Timestamp,
+}
+
+impl Boundaries {
+    fn detail(&self) -> Detail {
+        if matches!(self, Self::Aligned(_)) { Detail::Stored } else { Detail::Recorded }
+    }
 }
 
 impl WindowSequence {
@@ -158,7 +164,12 @@ impl WindowSequence {
         self.open.push_back(Open {
             start,
             end,
-            window: Window { sequence, start: wall, duration, tally: Tally::new(self.collected) },
+            window: Window {
+                sequence,
+                start: wall,
+                duration,
+                tally: Tally::new(self.collected, self.boundaries.detail()),
+            },
         });
     }
 }

@@ -4,7 +4,7 @@ pub(super) mod address_space;
 mod containers;
 mod process;
 
-use std::{collections::VecDeque, io, time::Duration};
+use std::{collections::VecDeque, io, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 
@@ -29,7 +29,7 @@ const MAX_PROCESSES: usize = 1 << 18;
 const LINGER: Duration = Duration::from_secs(2);
 /// Following a process that has more is exempt from the CPU budget.
 pub(super) const MANY_MAPPINGS: usize = 1024;
-/// How far up a process whose fork went unreported is traced, to find the recordings it is in.
+/// How far up a process's ancestors are traced.
 const MAX_GENERATIONS: usize = 32;
 const SNAPSHOT_RETRY: Duration = Duration::from_millis(10);
 /// A process with many mappings is not read again for this many times as long as that took.
@@ -107,11 +107,26 @@ impl ProcessTable {
     pub(super) fn fork(&mut self, parent: Pid, child: Pid, time: Timestamp) {
         let mut process = Process::new(child);
         (process.parent, process.since) = (parent, time);
+        process.pid_path = Some(self.pid_path(parent, child));
         if let Some(parent) = self.table.get(&parent) {
             process.inherit(parent);
         }
         self.make_room();
         self.table.insert(child, process);
+    }
+
+    /// The nearest of a process's ancestors, and then itself.
+    fn pid_path(&self, mut parent: Pid, child: Pid) -> Arc<[Pid]> {
+        let mut path = vec![child];
+        while parent != 0 && path.len() < MAX_GENERATIONS {
+            let process = self.get(parent);
+            if let Some(known) = process.and_then(|it| it.pid_path.as_ref()) {
+                path.extend(known.iter().rev());
+                break;
+            }
+            path.push(std::mem::replace(&mut parent, process.map_or(0, |it| it.parent)));
+        }
+        path.into_iter().take(MAX_GENERATIONS).rev().collect()
     }
 
     pub(super) fn exec(&mut self, pid: Pid, time: Timestamp) {
@@ -294,8 +309,10 @@ impl ProcessTable {
     ) -> Attributed {
         let Sample { pid, tid, process_name, thread_name, cgroup_id, cause, kernel_frames, user } =
             sample;
+        let unknown = self.get(pid).filter(|it| it.pid_path.is_none() && it.parent != 0);
+        let found = unknown.map(|process| self.pid_path(process.parent, pid));
         let process = self.table.entry(pid).or_insert_with(|| Process::new(pid));
-        process.has_samples = true;
+        (process.has_samples, process.pid_path) = (true, process.pid_path.take().or(found));
         let task = Task {
             sample_type: cause.sample_type(),
             image: if has_mappings { process.image.clone() } else { Image::new(pid) },
@@ -305,7 +322,12 @@ impl ProcessTable {
             cgroup: process.cgroup(system, &mut self.containers, cgroup_id, time),
             state: State::OnCpu,
             ns_per_sample: None,
+            waker: None,
+            longest_wait: None,
         };
+        if let Some(path) = &process.pid_path {
+            task.image.pid_path.get_or_init(|| path.clone());
+        }
         let trees = process.recordings.clone();
         Attributed { time, cause, task, trees, kernel_frames, user, has_mappings }
     }

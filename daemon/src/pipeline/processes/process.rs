@@ -21,6 +21,8 @@ const REREAD_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(in crate::pipeline) struct Process {
     pub parent: Pid,
+    /// Its ancestors as they were when it began, and then itself.
+    pub(super) pid_path: Option<Arc<[Pid]>>,
     pub image: Arc<Image>,
     /// When `image` began.
     pub since: Timestamp,
@@ -65,8 +67,16 @@ impl Process {
     pub(super) fn begin_image(&mut self, time: Timestamp) {
         let membership = self.membership.take().map(|it| Membership { read_at: None, ..it });
         let (parent, recordings) = (self.parent, std::mem::take(&mut self.recordings));
-        let image = Image::new(self.image.pid);
-        *self = Self { parent, image, since: time, recordings, membership, ..Self::default() };
+        let (image, pid_path) = (Image::new(self.image.pid), self.pid_path.take());
+        *self = Self {
+            parent,
+            pid_path,
+            image,
+            since: time,
+            recordings,
+            membership,
+            ..Self::default()
+        };
     }
 
     /// Through these its files are reached, the second once it has gone itself.

@@ -26,7 +26,7 @@ use self::{
     walk::Walk,
 };
 use super::{
-    files::Files,
+    files::{Files, UnwindInfo},
     processes::{Process, ProcessTable},
     sample::{Attributed, Resolved, Unresolved},
 };
@@ -231,6 +231,35 @@ impl StackResolver {
         }
         let has_unknown_code = halt == Halt::Truncated(Truncation::UnknownCode);
         Resolved { time, cause, task, trees, frames, has_unknown_code }
+    }
+
+    /// Attaches the runtimes to a process that may have had no sample yet. Says whether its binaries
+    /// have been indexed, so that it is known which it has.
+    pub(super) fn find_runtimes(
+        &mut self,
+        sampler: &mut dyn Sampler,
+        process: &Process,
+        now: Timestamp,
+    ) -> bool {
+        identify_executable(
+            &mut Context { sampler, files: &mut self.files, now, may_wait: true },
+            process,
+        );
+        let executable =
+            process.executable.as_ref().and_then(|mapping| mapping.code.borrow().clone());
+        let is_pending = executable.is_some_and(|it| {
+            matches!(it.unwind_info(), UnwindInfo::Pending) && it.is_worth_waiting_for(now)
+        });
+        let is_known = !is_pending && !self.runtimes.expects(process.image.pid);
+        if is_known {
+            self.runtimes.attach(sampler, process);
+        }
+        is_known
+    }
+
+    /// The memory that a process's pending samples hold.
+    pub(super) fn pending_bytes(&self, pid: Pid) -> usize {
+        self.pending.iter().filter(|it| it.task.image.pid == pid).map(PendingSample::bytes).sum()
     }
 
     /// All pending samples, to be tried again.

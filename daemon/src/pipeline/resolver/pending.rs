@@ -51,7 +51,7 @@ impl PendingSample {
         matches!(&self.user, UserPart::Walk(walk) if walk.has_ended())
     }
 
-    fn bytes(&self) -> usize {
+    pub(super) fn bytes(&self) -> usize {
         const WITH_KERNEL_FRAMES: usize = 512;
         WITH_KERNEL_FRAMES + if let UserPart::Walk(walk) = &self.user { walk.bytes() } else { 0 }
     }

@@ -87,9 +87,13 @@ impl Runtimes {
         self.expected.extract_if(.., is_indexed).map(|(pid, _)| pid).collect()
     }
 
+    pub(super) fn expects(&self, pid: Pid) -> bool {
+        self.expected.iter().any(|(expected, _)| *expected == pid)
+    }
+
     /// One of the process's expected files has been indexed, and the runtimes have seen it.
     pub(super) fn note_indexed(&mut self, process: &Process) {
-        if self.expected.iter().all(|(pid, _)| *pid != process.image.pid) {
+        if !self.expects(process.image.pid) {
             self.all.iter_mut().for_each(|runtime| runtime.indexed(&process.image));
         }
     }

@@ -15,6 +15,8 @@ fn block(rig: &Rig, time: u64) {
     let stack = Sample { cause: Cause::Wait(id), ..sample(7, FIRST_PROGRAM) };
     rig.emit(time, EventKind::Sample(stack.into()));
     rig.machine.script().waits.push(Progress {
+        throttled: Duration::ZERO,
+        waker: None,
         id,
         woken: None,
         weighting: Weighting::Once,

@@ -63,7 +63,9 @@ impl Session {
         let unwinder = &self.attachment.unwinder;
         let stack = |address| miss.stack.read(address, WordSize::Eight);
         let walked = profd_runtimes::walk(unwinder, code, miss.cursor, depth, stack, &self.memory);
+        // A sleeping thread's frames keep their code.
         let is_current = unwinder.collections == 0
+            || miss.asleep.is_some()
             || (self.observe_collections())
                 .is_some_and(|(count, since)| miss.collections == Some(count) || since <= time);
         LateWalk { walked, is_current }

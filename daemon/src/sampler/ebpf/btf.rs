@@ -28,7 +28,22 @@ pub(super) fn kernel_offsets() -> Result<KernelOffsets> {
     let bytes = |structure, path| bits(structure, path).map(|bits| bits / 8);
     let task = |path| bytes("task_struct", path);
     let is_x86 = cfg!(target_arch = "x86_64");
+    let queue = |path| bytes("cfs_rq", path);
+    // The first is there from 6.6 on, and the second from 5.19.
+    let clocks =
+        ["throttled_clock_self_time", "throttled_clock_pelt_time", "throttled_clock_task_time"];
+    let quotas = || {
+        Some([
+            task("se.cfs_rq").ok()?,
+            queue("throttle_count").ok()?,
+            clocks.iter().find_map(|it| queue(it).ok())?,
+        ])
+    };
+    let [task_run_queue, queue_throttle_count, queue_throttled_time] = quotas().unwrap_or_default();
     Ok(KernelOffsets {
+        task_run_queue,
+        queue_throttle_count,
+        queue_throttled_time,
         task_cgroups: task("cgroups")?,
         task_comm: task("comm")?,
         task_flags: task("flags")?,

@@ -45,6 +45,10 @@ impl Interpreters {
         self.0.insert(pid, &transmute!(InterpreterEntry { incarnation, interpreter }))
     }
 
+    pub(super) fn get(&self, pid: Pid) -> Option<Interpreter> {
+        Some(InterpreterEntry::read_from_bytes(&self.0.get(pid)?).ok()?.interpreter)
+    }
+
     pub(super) fn remove(&mut self, pid: Pid) {
         self.0.remove(pid);
     }

@@ -40,8 +40,8 @@ use self::{
     wakeups::Wakeups,
 };
 use super::{
-    Code, Drained, Event, Incarnation, Options, Pid, ProcessFilter, Sampler, SamplerStatus,
-    Scheduler, System, Woken,
+    Code, Drained, Event, EventKind, Incarnation, Options, Pid, ProcessFilter, Sampler,
+    SamplerStatus, Scheduler, System, Waker, Woken,
     linux::{self, Linux},
     wait::wait_for,
 };
@@ -102,6 +102,19 @@ impl EbpfSampler {
             rules,
             system,
         })
+    }
+
+    fn drain_ring(&mut self, events: &mut Vec<Event>) -> Drained {
+        let (first, drained) = (events.len(), self.ring.drain(events));
+        // A waker may be a process that is not to be seen.
+        if self.filter.filter != ProcessFilter::default() {
+            for event in &mut events[first..] {
+                if let EventKind::Wait(progress) = &mut event.kind {
+                    progress.waker.take_if(|waker| matches!(waker, Waker::Thread(..)));
+                }
+            }
+        }
+        drained
     }
 }
 
@@ -165,12 +178,12 @@ impl Sampler for EbpfSampler {
 
     fn drain(&mut self, events: &mut Vec<Event>) -> Drained {
         if self.ring.is_half_drained() {
-            return self.ring.drain(events);
+            return self.drain_ring(events);
         }
         let now = Timestamp::now();
         self.cpus.acknowledge();
         // In this order, each sample so far comes with the mappings that it ran in.
-        let drained = self.ring.drain(events);
+        let drained = self.drain_ring(events);
         let had_records = self.cpus.drain(events);
         // Where every stack is copied, a miss asks for no rules, and wakes nobody.
         let had_urgent = std::mem::take(&mut self.ring.has_urgent) && self.rules.is_some();
@@ -224,6 +237,10 @@ impl Sampler for EbpfSampler {
             "this kernel lacks bpf_loop; use Linux 5.17 or later"
         );
         self.interpreters.add(&self.system, pid, incarnation, interpreter)
+    }
+
+    fn interpreter(&self, pid: Pid) -> Option<Interpreter> {
+        self.interpreters.get(pid)
     }
 
     fn forget(&mut self, pid: Pid) {

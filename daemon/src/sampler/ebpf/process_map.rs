@@ -31,6 +31,10 @@ impl<const VALUE_BYTES: usize> ProcessMap<VALUE_BYTES> {
         self.written.contains_key(&pid)
     }
 
+    pub(super) fn get(&self, pid: Pid) -> Option<[u8; VALUE_BYTES]> {
+        self.contains(pid).then(|| self.map.get(&pid, 0).ok())?
+    }
+
     /// If it is full, the entry that was written longest ago goes. A failure leaves `pid` with none.
     pub(super) fn insert(&mut self, pid: Pid, value: &[u8; VALUE_BYTES]) -> Result<()> {
         if self.written.len() >= self.capacity

@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     clock::Timestamp,
-    sampler::{Drained, Event, EventKind, Progress, WaitId, Weighting},
+    sampler::{Drained, Event, EventKind, Progress, TaskName, WaitId, Waker, Weighting},
 };
 
 /// This many events stay in the processor's cache while they are handled, and reuse the memory of
@@ -163,14 +163,11 @@ fn is_urgent(event: &Event) -> bool {
     matches!(&event.kind, EventKind::Sample(sample) if sample.is_urgent())
 }
 
-/// The same records as in the ring, one after the other, and with no user stacks.
+/// The same records as in the ring, one after the other, and with no user frames.
 pub(super) fn decode_census(mut records: &[u8], events: &mut Vec<Event>) -> Option<()> {
     while !records.is_empty() {
         let (event, rest) = decode_wait(records).or_else(|| {
-            let (header, _) = SampleHeader::ref_from_prefix(records).ok()?;
-            let frames = header.kernel_frames as usize * size_of::<u64>();
-            let (sample, rest) = records.split_at_checked(size_of::<SampleHeader>() + frames)?;
-            let sample = SampleRecord::parse(sample)?;
+            let (sample, rest) = SampleRecord::parse_first(records)?;
             let (mut copies, mut interpreter_stacks, weights) = Default::default();
             Some((sample.decode(&mut copies, &mut interpreter_stacks, &weights)?, rest))
         })?;
@@ -194,6 +191,15 @@ fn decode_wait(records: &[u8]) -> Option<(Event, &[u8])> {
         totals: (wait.totals.since != 0).then_some(wait.totals),
         began_with_a_switch: wait.switches != 0,
         is_over: wait.is_over != 0,
+        throttled: Duration::from_nanos(wait.throttled),
+        waker: match wait.waker.kind {
+            records::Waker::THREAD => {
+                Some(Waker::Thread(TaskName(wait.waker.name), wait.waker.tid))
+            }
+            records::Waker::INTERRUPT => Some(Waker::Interrupt),
+            records::Waker::OUTSIDE => Some(Waker::Outside),
+            _ => None,
+        },
     };
     Some((Event { time: Timestamp(wait.until), kind: EventKind::Wait(progress.into()) }, rest))
 }

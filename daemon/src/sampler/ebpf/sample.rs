@@ -6,7 +6,7 @@ use profd_ebpf::records::{
 };
 use profd_runtimes::FrameId;
 use profd_unwind::{CodeAddress, RuntimeAddress};
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::{interpreters::InterpreterStacks, weights::Weights};
 use crate::{
@@ -58,6 +58,12 @@ impl<'a> SampleRecord<'a> {
         Some(Self { handover, header, kernel, user })
     }
 
+    /// For records that follow each other, and have no user frames. Also gives the rest.
+    pub(super) fn parse_first(records: &'a [u8]) -> Option<(Self, &'a [u8])> {
+        let first = Self::parse(records)?;
+        Some((Self { user: &[], ..first }, first.user.as_bytes()))
+    }
+
     pub(super) fn is_tick(&self) -> bool {
         self.header.wait.thread == 0
     }
@@ -73,12 +79,13 @@ impl<'a> SampleRecord<'a> {
             Outcome::NoUserStack => None,
             Outcome::Stopped(stop) => Some(WalkEnd::Stopped(stop)),
             Outcome::DepthLimit => Some(WalkEnd::DepthLimit),
-            missed @ (Outcome::Missed | Outcome::MissedOverBudget) => {
+            missed @ (Outcome::Missed | Outcome::MissedOverBudget | Outcome::Asleep) => {
                 let mut stack = copies.take(header);
                 stack.over_budget = missed == Outcome::MissedOverBudget;
-                let &Handover { cursor, collections, .. } = self.handover?;
+                let &Handover { cursor, collections, asleep, .. } = self.handover?;
+                let asleep = (missed == Outcome::Asleep).then_some(asleep);
                 let collections = collections.checked_sub(1);
-                Some(WalkEnd::Missed(Box::new(Miss { cursor, stack, collections })))
+                Some(WalkEnd::Missed(Box::new(Miss { cursor, stack, collections, asleep })))
             }
         };
         let period_nanoseconds = weights.of(Timestamp(header.time), header.period);

@@ -35,12 +35,17 @@ pub(super) struct Tracepoints {
 }
 
 /// Each program's name, and its tracepoint.
-pub(super) fn hooks(program: Program) -> [(&'static str, &'static str); 3] {
+pub(super) fn hooks(program: Program) -> [(&'static str, &'static str); 4] {
     let on_switch = match program {
         Program::Walking => "on_switch",
         Program::Copying => "on_switch_by_copy",
     };
-    [("on_new_thread", "task_newtask"), ("on_wakeup", "sched_wakeup"), (on_switch, "sched_switch")]
+    [
+        ("on_new_thread", "task_newtask"),
+        ("on_waking", "sched_waking"),
+        ("on_wakeup", "sched_wakeup"),
+        (on_switch, "sched_switch"),
+    ]
 }
 
 impl Tracepoints {

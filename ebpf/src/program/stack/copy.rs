@@ -4,15 +4,17 @@ use aya_ebpf::{
     bindings::BPF_RB_NO_WAKEUP, helpers::generated as helpers, macros::map, maps::Array,
 };
 use profd_ebpf::{
+    go,
     inferred::code_around,
     records::{MAX_COPIED_PAGES, Outcome, PAGE_BYTES, STACK_PAGE, StackPage},
 };
 
-use super::{Scratch, go};
+use super::Scratch;
 use crate::{
     maps::{repeat, settings},
     ring::{RING, ring_fill},
     task::{StackTops, Task, machine},
+    user,
 };
 
 #[map]
@@ -102,8 +104,9 @@ fn plan(task: Task, scratch: &mut Scratch) {
     if on_signal_stack {
         plan.add_up_to(sp, tops.signal.end);
     }
-    let go_thread = go::thread_of(go::thread_local_g(tops.thread_pointer))
-        .or_else(|| go::thread_of(machine::go_register(task.saved_registers())));
+    let thread_local = tops.thread_pointer.wrapping_add_signed(machine::GO_THREAD_LOCAL);
+    let go_thread =
+        go::Reader(user::word).thread(thread_local, machine::go_register(task.saved_registers()));
     if let Some(thread) = go_thread {
         plan.add_go_stacks(sp, thread, &tops);
     } else if on_signal_stack {
@@ -119,7 +122,7 @@ fn plan(task: Task, scratch: &mut Scratch) {
 impl Plan {
     #[inline]
     fn add_go_stacks(&mut self, sp: u64, thread: u64, tops: &StackTops) {
-        let goroutine = go::goroutine_stack(thread);
+        let goroutine = go::Reader(user::word).goroutine_stack(thread);
         let top = goroutine.bounds.end;
         let start = if goroutine.bounds.contains(&sp) {
             sp
@@ -136,7 +139,7 @@ impl Plan {
         }
 
         // Where C made the thread, Go's idea of the top leaves out the frames that started it.
-        let system = go::system_stack(thread);
+        let system = go::Reader(user::word).system_stack(thread);
         let top = system.bounds.end;
         let top = tops.nearest(top, GO_TOP_ERROR_BYTES).unwrap_or(top);
         let is_on_it = (system.bounds.start..top).contains(&sp);

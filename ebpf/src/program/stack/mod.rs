@@ -2,7 +2,6 @@
 
 mod copy;
 mod fork_group;
-mod go;
 mod interpreter;
 mod recent;
 mod scratch;
@@ -11,13 +10,13 @@ mod walk;
 use core::{ffi::c_void, mem::size_of};
 
 use aya_ebpf::helpers::generated as helpers;
-use profd_ebpf::records::{MAX_KERNEL_FRAMES, Outcome};
+use profd_ebpf::records::{MAX_KERNEL_FRAMES, Outcome, StackHints};
 
 pub(crate) use self::scratch::{SCRATCH, Scratch};
 use crate::{
     maps::POLLING,
     ring::{Record, submit},
-    task::Task,
+    task::{Task, machine},
 };
 
 #[allow(clippy::cast_possible_truncation, reason = "a small constant")]
@@ -42,6 +41,22 @@ pub(crate) fn without_user_stack(task: Task, record: &mut Record) -> &[u8] {
     record.header.kernel_frames = u32::try_from(written).unwrap_or(0) / 8;
     record.header.outcome = Outcome::NoUserStack.pack();
     record.bytes()
+}
+
+/// Likewise, with what the daemon needs to read that memory by itself.
+#[inline]
+pub(crate) fn with_saved_registers(task: Task, record: &mut Record) -> &[u8] {
+    without_user_stack(task, record);
+    if task.read_user_state(record).is_none() {
+        return record.bytes();
+    }
+    let tops = task.stack_tops(record.handover.cursor.word_size());
+    let go_register = machine::go_register(task.saved_registers());
+    record.handover.asleep =
+        StackHints { main_top: tops.main, thread_pointer: tops.thread_pointer, go_register };
+    record.handover.leaf.clear();
+    (record.handover.collections, record.header.outcome) = (0, Outcome::Asleep.pack());
+    record.bytes_with_handover()
 }
 
 /// Adds the user stack to a record that has all else, and submits it. `None` if the ring is full.

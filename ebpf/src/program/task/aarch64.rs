@@ -9,8 +9,7 @@ use crate::maps::settings;
 /// The bits of `pstate` that are 0 in user mode, and the one that is set in a 32-bit thread.
 const MODE: u64 = 0xf;
 const IS_32_BIT: u64 = 0x10;
-/// Where most Go programs that use C keep the current `g`, from the thread pointer.
-pub(crate) const GO_THREAD_LOCAL: i64 = 16;
+pub(crate) const GO_THREAD_LOCAL: i64 = profd_ebpf::go::ARM64_THREAD_LOCAL;
 
 /// The start of the kernel's `pt_regs`.
 #[repr(C)]
@@ -57,6 +56,12 @@ pub(crate) fn place_cursor(saved: &Registers, cursor: &mut Cursor) -> Option<()>
 #[inline]
 pub(crate) fn thread_pointer(task: Task, _: WordSize) -> u64 {
     task.field(settings().offsets.task_thread_pointer)
+}
+
+/// Whether a thread has left user mode for an interrupt or a fault, and not for a system call.
+#[inline]
+pub(crate) fn was_interrupted(saved: &Registers) -> bool {
+    saved.system_call < 0
 }
 
 /// The register in which Go code keeps its current `g`.

@@ -126,6 +126,25 @@ impl Task {
         offset != 0 && self.field::<u8>(offset) != 0
     }
 
+    /// The run queue of its cgroup on its CPU, and how long that has been throttled in all.
+    #[inline]
+    pub(crate) fn run_queue(self) -> (u64, u64) {
+        let offsets = &settings().offsets;
+        if offsets.queue_throttled_time == 0 {
+            return (0, 0);
+        }
+        let queue: *const u8 = self.load(offsets.task_run_queue);
+        (queue as u64, load(queue, offsets.queue_throttled_time))
+    }
+
+    /// Whether its cgroup, or one above that, has used up its quota of CPU time.
+    #[inline]
+    pub(crate) fn is_throttled(self) -> bool {
+        let offsets = &settings().offsets;
+        offsets.queue_throttled_time != 0
+            && read::<u32>(self.field(offsets.task_run_queue), offsets.queue_throttle_count) != 0
+    }
+
     /// The `css_set` of its process, which is its `leader`'s. Threads may have others under v1.
     #[inline]
     pub(crate) fn process_cgroups(self, leader: u64) -> u64 {
@@ -166,7 +185,7 @@ impl Task {
     }
 
     #[inline]
-    fn read_name(self, name: &mut [u8; 16]) {
+    pub(crate) fn read_name(self, name: &mut [u8; 16]) {
         let offset = settings().offsets.task_comm;
         *name = zerocopy::transmute!([self.load::<u64>(offset), self.load(offset.wrapping_add(8))]);
     }

@@ -13,8 +13,7 @@ const FRED_EVENT: u64 = 0xf << 48 | 0xff << 32;
 const FRED_SYSCALL: u64 = 7 << 48 | 1 << 32;
 /// `-ENOSYS`, which the kernel keeps in rax while a system call runs.
 const NO_RESULT_YET: i64 = -38;
-/// Where most Go programs keep the current `g`, from the thread pointer.
-pub(crate) const GO_THREAD_LOCAL: i64 = -8;
+pub(crate) const GO_THREAD_LOCAL: i64 = profd_ebpf::go::X86_THREAD_LOCAL;
 
 pub(crate) type Registers = pt_regs;
 
@@ -65,6 +64,12 @@ pub(crate) fn thread_pointer(task: Task, word: WordSize) -> u64 {
         let descriptor: u64 = task.field(offsets.task_tls_array);
         descriptor >> 16 & 0xff_ffff | descriptor >> 56 << 24
     }
+}
+
+/// Whether a thread has left user mode for an interrupt or a fault, and not for a system call.
+#[inline]
+pub(crate) fn was_interrupted(saved: &Registers) -> bool {
+    saved.orig_rax.cast_signed() < 0
 }
 
 /// The register in which Go code keeps its current `g`.

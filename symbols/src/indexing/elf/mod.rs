@@ -49,6 +49,9 @@ pub(crate) fn index(binary: &Elf<'_>, files: &mut dyn Files, reach: Reach) -> (F
     add_stubs(&mut builder, binary, &symbols);
     let extents = Extents::new(binary);
     symbols.add_to(&mut builder, binary, &extents, &code);
+    if findings.detail == Detail::Exports {
+        builder.set_unwound(extents.unwound(binary));
+    }
 
     let mut definitions = Definitions::default();
     if reach == Reach::Everything {

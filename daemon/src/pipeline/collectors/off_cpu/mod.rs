@@ -163,6 +163,16 @@ impl OffCpuCollector {
         self.switch_rate().is_some() && self.waits.open(id, time)
     }
 
+    /// Whether a wait is known to have gone on without a break from `since` until now.
+    pub(in crate::pipeline) fn goes_on(&self, id: WaitId, since: Timestamp) -> bool {
+        self.switch_rate().is_some() && self.waits.goes_on(id, since)
+    }
+
+    /// Says whether the wait now awaits another sample.
+    pub(in crate::pipeline) fn reopen(&mut self, id: WaitId) -> bool {
+        self.waits.reopen(id)
+    }
+
     pub(super) fn identify(&mut self, id: WaitId, sample: &Attributed) {
         self.waits.identify(id, &sample.task, &sample.trees);
     }

@@ -10,6 +10,7 @@ use crate::{
     clock::{Timestamp, nanoseconds},
     labels::{State, Task},
     pipeline::sample::RecordingId,
+    sampler::Waker,
     tally::{DrawnWait, Frame, Tally},
 };
 
@@ -31,8 +32,8 @@ pub(in crate::pipeline) struct Interval {
 /// `is_switch` says whether the interval starts with the thread leaving a CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Amount {
-    /// All of the interval, which is a part of one wait.
-    Whole { is_switch: bool },
+    /// All of the interval, which is a part of one wait. The thread has been in its state `since`.
+    Whole { is_switch: bool, since: Timestamp, waker: Option<Waker> },
     /// None: it is a part of a drawn wait, which only gives its stack a share of the sampled time.
     Drawn { weight: u64, is_switch: bool, stack_taken_at: Timestamp },
     /// The sampled waits that lie in the interval.
@@ -56,7 +57,11 @@ impl Waiter {
             value: nanoseconds(part.end.since(part.start)),
         };
         match interval.amount {
-            Amount::Whole { is_switch } => _ = tally.add(&self.task, &self.frames, once(is_switch)),
+            Amount::Whole { is_switch, since, waker } => {
+                let (task, length) =
+                    (Task { waker, ..self.task.clone() }, nanoseconds(part.end.since(since)));
+                tally.add_wait(&task, &self.frames, once(is_switch), length);
+            }
             Amount::Drawn { weight, is_switch, stack_taken_at } => {
                 let overhead = nanoseconds(stack_taken_at.since(part.start));
                 let wait = DrawnWait { once: once(is_switch), overhead, weight };

@@ -85,6 +85,22 @@ impl Waits {
         }
     }
 
+    /// Whether it is still going on, and has been heard of since that time.
+    pub(super) fn goes_on(&self, id: WaitId, since: Timestamp) -> bool {
+        self.table.get(&id).is_some_and(|wait| !wait.is_over && wait.heard_at >= since)
+    }
+
+    /// Holds a wait's time back until it gets a stack again. Says whether it is going on, and had one.
+    pub(super) fn reopen(&mut self, id: WaitId) -> bool {
+        let Some(wait) = self.table.get_mut(&id).filter(|it| !it.is_over && it.has_stack) else {
+            return false;
+        };
+        self.frames -=
+            wait.waiter.as_mut().map_or(0, |waiter| std::mem::take(&mut waiter.frames).len());
+        wait.has_stack = false;
+        true
+    }
+
     /// Takes a wait's finished sample, and counts what had to wait for that.
     pub(super) fn set_stack(
         &mut self,
@@ -121,11 +137,18 @@ impl Waits {
         self.dropped += u64::from(!had_room);
         let Some(wait) = wait else { return };
         let from = wait.counted_until.max(floor);
-        let woken = woken.unwrap_or(until).min(until).max(from);
-        for (state, time) in [(State::Blocked, from..woken), (State::Runnable, woken..until)] {
+        let woken = woken.unwrap_or(until).min(until);
+        // Only how much of the runnable time was throttled is known, and not which part.
+        let released = woken + progress.throttled.min(until.since(woken));
+        for (state, whole, waker) in [
+            (State::Blocked, id.began..woken, progress.waker),
+            (State::Throttled, woken..released, None),
+            (State::Runnable, released..until, None),
+        ] {
+            let time = whole.start.max(from)..whole.end;
             let is_switch = began_with_a_switch && time.start == id.began;
             let amount = match weighting {
-                Weighting::Once => Amount::Whole { is_switch },
+                Weighting::Once => Amount::Whole { is_switch, since: whole.start, waker },
                 Weighting::Drawn { weight, overhead } => Amount::Drawn {
                     weight,
                     is_switch,
@@ -133,6 +156,9 @@ impl Waits {
                 },
                 Weighting::NoWait => return,
             };
+            // The totals of sampled waits do not tell throttled time apart.
+            let is_drawn = matches!(amount, Amount::Drawn { .. });
+            let state = if is_drawn && state == State::Throttled { State::Runnable } else { state };
             let interval = Interval { state, time, amount };
             match &mut wait.waiter {
                 _ if interval.time.is_empty() => {}

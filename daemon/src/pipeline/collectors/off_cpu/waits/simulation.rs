@@ -118,6 +118,8 @@ impl Thread {
 
     fn report(&mut self, began: u64, woken: u64, until: u64, weighting: Weighting, is_over: bool) {
         let progress = Progress {
+            throttled: Duration::ZERO,
+            waker: None,
             id: WaitId { thread: 1, began: Timestamp(began) },
             woken: (woken <= until).then_some(Timestamp(woken)),
             weighting,
@@ -268,7 +270,7 @@ fn steady(rng: &mut TestRng, rate: u64, call_sites: &[(u64, u64)]) -> Profile {
 }
 
 fn changed(before: &Profile, after: &Profile) -> Vec<String> {
-    let diff = Diff::new(before, after, None).unwrap();
+    let diff = Diff::new(before.clone(), after.clone(), None).unwrap();
     let functions = diff.functions(&[]).into_iter().map(|it| (it.name, it.own));
     let all = functions.chain([("the whole", diff.whole())]);
     all.filter(|(_, change)| change.is_beyond_noise).map(|(name, _)| name.to_owned()).collect()

@@ -17,6 +17,8 @@ pub(super) fn waiter() -> Waiter {
         cgroup: None,
         state,
         ns_per_sample: None,
+        waker: None,
+        longest_wait: None,
     };
     Waiter { task, trees: Vec::new(), frames: vec![Frame::Marker(Marker::Kernel)] }
 }
@@ -24,6 +26,8 @@ pub(super) fn waiter() -> Waiter {
 fn report(waits: &mut Waits, woken: u64, until: u64, is_over: bool) -> Vec<Interval> {
     let woken = (woken <= until).then_some(Timestamp(woken));
     let progress = Progress {
+        throttled: Duration::ZERO,
+        waker: None,
         id: ID,
         woken,
         weighting: Weighting::Once,
@@ -66,7 +70,7 @@ proptest! {
             intervals.map(|it| it.time.end.0 - it.time.start.0).sum()
         };
         prop_assert_eq!([State::Blocked, State::Runnable].map(time_in), [blocked, runnable]);
-        prop_assert_eq!(counted.iter().filter(|it| it.amount == Amount::Whole { is_switch: true }).count(), 1);
+        prop_assert_eq!(counted.iter().filter(|it| matches!(it.amount, Amount::Whole { is_switch: true, .. })).count(), 1);
         prop_assert_eq!((waits.len(), waits.frames), (0, 0));
     }
 }

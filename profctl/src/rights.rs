@@ -1,11 +1,11 @@
-//! Writing with the rights of whoever called sudo, who chose the path and may have put links on it.
+//! Using files with the rights of whoever called sudo, who may have chosen the path or put links on it.
 
 use std::{env, io, path::Path, thread};
 
 use crate::user::User;
 
 /// Runs `act` as the caller of sudo, if there is one.
-pub(super) fn as_caller<T: Send>(act: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+pub(crate) fn as_caller<T: Send>(act: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
     let Some(caller) = caller() else { return act() };
     // Credentials belong to a thread, and this one ends without getting root's back.
     let as_caller = || become_user(&caller).and_then(|()| act());
