@@ -18,7 +18,7 @@ const MAX_BYTES: u64 = 32 << 20;
 const MAX_LINE_CHARACTERS: usize = 300;
 const MAX_PATH_PARTS: usize = 32;
 /// Java's frames have only their package's path.
-const USUAL_DIRECTORIES: [&str; 3] = [".", "src", "src/main/java"];
+const USUAL_DIRECTORIES: [&str; 3] = ["", "src", "src/main/java"];
 /// A Java method's first line is that of its first statement.
 const LONGEST_JAVA_HEADER: usize = 12;
 
@@ -53,9 +53,9 @@ pub(super) fn find(
     let under = |directory: &Path| {
         ends().into_iter().rev().map(|end| inside(directory, end)).collect::<Vec<_>>()
     };
-    let given = directories.iter().flat_map(|it| under(it));
-    let usual = USUAL_DIRECTORIES.iter().flat_map(|it| under(Path::new(it)));
-    let mut places = given.chain([path.into()]).chain(usual);
+    let in_project = |root: &Path| USUAL_DIRECTORIES.map(|it| under(&root.join(it))).concat();
+let given = directories.iter().flat_map(|it| in_project(it));
+let mut places = given.chain([path.into()]).chain(in_project(Path::new("")));
     let open = |place: PathBuf| {
         let file = as_caller(|| {
             File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(&place)

@@ -10,7 +10,8 @@ use crate::{summary, table};
 pub(super) struct Ranking<'a> {
     diff: &'a Diff,
     labels: &'a [String],
-    /// With the change that each is ranked by. Those within noise come last.
+    /// With the change that each is ranked by. The one that grew most is first, and those within noise
+    /// come last.
     rows: Vec<(FunctionChange<'a>, Change)>,
 }
 
@@ -27,6 +28,10 @@ impl<'a> Ranking<'a> {
                 .then(of_b.delta().total_cmp(&of_a.delta()))
                 .then_with(|| (a.name, &a.labels).cmp(&(b.name, &b.labels)))
         });
+        // On a busy CPU the rest shrinks by as much as a regression grows, and must not hide it.
+        if let Some(grown) = rows.iter().position(|(_, it)| it.is_beyond_noise && it.delta() > 0.0) {
+            rows[..=grown].rotate_right(1);
+        }
         Self { diff, labels, rows }
     }
 

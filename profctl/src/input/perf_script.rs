@@ -127,10 +127,12 @@ fn location(builder: &mut ProfileBuilder, frames: &[Frame<'_>]) -> LocationId {
         "" => None,
         path => Some(builder.unread_mapping(path, "")),
     };
-    let lines: Vec<_> = frames.iter().map(|frame| SourceLine::named(frame.symbol)).collect();
-    builder.location(
-        mapping,
-        if symbol.is_empty() && mapping.is_some() { address } else { 0 },
-        &lines,
-    )
+    // The address is an offset or not, depending on perf's version and options.
+    let unnamed = format!("[{}]", binary.rsplit('/').next().unwrap_or(binary).trim_matches(['[', ']']));
+    let lines: Vec<_> = if symbol.is_empty() && !binary.is_empty() {
+        vec![SourceLine::named(&unnamed)]
+    } else {
+        frames.iter().map(|frame| SourceLine::named(frame.symbol)).collect()
+    };
+    builder.location(mapping, 0, &lines)
 }

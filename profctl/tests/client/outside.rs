@@ -20,7 +20,7 @@ fn go_reads_our_pprof_and_we_read_gos() {
     let ours =
         ours["rows"].as_array().unwrap().iter().find(|row| row["symbol"] == "main.mix").unwrap();
     assert_eq!(Some(&*ours["self_samples"].to_string()), theirs.split_whitespace().next());
-    place.profctl("report heap.pprof").prints("bytes of inuse_space");
+    place.profctl("report heap.pprof").prints("MiB of inuse_space");
     place.profctl("report cpu.pprof heap.pprof").fails(1, &["cannot be added"]);
     place.profctl("report cpu.pprof -o again.pb.gz").exits(0);
     let edges = |file| {

@@ -39,7 +39,7 @@ pub(super) fn read(
     } else {
         PerfFileReader::parse_file(source)
     };
-    let PerfFileReader { mut perf_file, mut record_iter } = opened.context(DAMAGED)?;
+    let PerfFileReader { mut perf_file, mut record_iter } = opened.ok().context(DAMAGED)?;
 
     // perf adds `dummy` for its records of processes.
     let name = |it: &AttributeDescription| it.name().unwrap_or("events").to_owned();
@@ -48,9 +48,9 @@ pub(super) fn read(
         attributes.iter().map(name).filter(|it| !it.starts_with("dummy")).collect(),
         index,
     )?;
-    let mut recording = Recording::new(&perf_file, binaries).context(DAMAGED)?;
+    let mut recording = Recording::new(&perf_file, binaries).ok().context(DAMAGED)?;
     let mut lost = 0_u64;
-    while let Some(record) = record_iter.next_record(&mut perf_file).context(DAMAGED)? {
+    while let Some(record) = record_iter.next_record(&mut perf_file).ok().context(DAMAGED)? {
         let PerfFileRecord::EventRecord { attr_index, record } = record else { continue };
         match record.parse().context(DAMAGED)? {
             EventRecord::Sample(sample) => {
