@@ -76,9 +76,13 @@ impl Cli {
                 && is_record
                 && !word.starts_with('-')
             {
+                let words: Vec<_> =
+                    std::env::args_os().map(|it| it.to_string_lossy().into_owned()).collect();
+                let command =
+                    shlex::try_join(words.iter().map(String::as_str).skip_while(|it| it != word));
                 let tip = format!(
                     "to record a command, put -- before it: profctl record -- {}",
-                    printable(word)
+                    printable(&command.unwrap_or_default())
                 );
                 error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
             }

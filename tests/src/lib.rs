@@ -8,6 +8,7 @@ mod clickhouse;
 mod daemon;
 mod emulator;
 mod guest;
+mod languages;
 mod load;
 mod measure;
 mod process;
@@ -26,6 +27,7 @@ use std::{
 pub use clickhouse::{ClickHouse, Fleet, free_port, sql_at};
 pub use daemon::{Daemon, Spent};
 pub use guest::Guest;
+pub use languages::Language;
 pub use load::{Load, cpus, installed, is_chosen, pgbench, start_postgres};
 pub use measure::{FREQUENCY, assert_whole, count, has_frame, matches, read_profile, stacks};
 pub use process::{Finished, Running, curl, eventually, run};

@@ -80,7 +80,17 @@ impl World {
 
     /// Runs a bash script inside, which has to succeed.
     pub fn script(&self, script: &str) -> Finished {
-        self.run("bash", &["-euo", "pipefail", "-c", script]).ok()
+        self.start(script).finish().ok()
+    }
+
+    /// Starts a bash script inside. Its `profctl` is that of [`Self::profctl`].
+    pub fn start(&self, script: &str) -> Running {
+        let script = format!(
+            "profctl() {{ PROFCTL_CACHE_DIR='{}' '{}' \"$@\"; }}\n{script}",
+            self.path("cache").display(),
+            built("profctl").display()
+        );
+        self.spawn(Command::new("bash").args(["-euo", "pipefail", "-c", &script]))
     }
 
     /// `profctl`, with its cache in the scratch directory.

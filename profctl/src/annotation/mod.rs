@@ -104,7 +104,8 @@ impl Annotator {
             {
                 binaries.entry(mapping).or_default().insert(address, share);
             }
-            let symbols: BTreeSet<_> = examples.keys().map(|frame| frame.linkage_name).collect();
+            let symbols: BTreeSet<_> =
+                examples.keys().flat_map(|frame| [frame.linkage_name, frame.function]).collect();
             for (mapping, addresses) in binaries {
                 match self.instructions(mapping, &symbols, addresses) {
                     Ok(block) => annotation.binaries.push(block),

@@ -54,8 +54,8 @@ pub(super) fn find(
         ends().into_iter().rev().map(|end| inside(directory, end)).collect::<Vec<_>>()
     };
     let in_project = |root: &Path| USUAL_DIRECTORIES.map(|it| under(&root.join(it))).concat();
-let given = directories.iter().flat_map(|it| in_project(it));
-let mut places = given.chain([path.into()]).chain(in_project(Path::new("")));
+    let given = directories.iter().flat_map(|it| in_project(it));
+    let mut places = given.chain([path.into()]).chain(in_project(Path::new("")));
     let open = |place: PathBuf| {
         let file = as_caller(|| {
             File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(&place)

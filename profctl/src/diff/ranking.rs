@@ -29,7 +29,8 @@ impl<'a> Ranking<'a> {
                 .then_with(|| (a.name, &a.labels).cmp(&(b.name, &b.labels)))
         });
         // On a busy CPU the rest shrinks by as much as a regression grows, and must not hide it.
-        if let Some(grown) = rows.iter().position(|(_, it)| it.is_beyond_noise && it.delta() > 0.0) {
+        if let Some(grown) = rows.iter().position(|(_, it)| it.is_beyond_noise && it.delta() > 0.0)
+        {
             rows[..=grown].rotate_right(1);
         }
         Self { diff, labels, rows }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
-const FROM_V8: &str = r#"convert it: jq -r 'INDEX(.nodes[]; .id) as $n | def f($p): ($p + [.callFrame.functionName]) as $s | "\($s | join(";")) \(.hitCount // 0)", ($n[.children[]? | tostring] | f($s)); .nodes[0] | f([])' FILE > out.folded"#;
+const FROM_V8: &str = r#"convert it: jq -r 'INDEX(.nodes[]; .id) as $n | def f($p): ($p + [.callFrame.functionName | sub("^$"; "(anonymous)")]) as $s | "\($s | join(";")) \(.hitCount // 0)", ($n[.children[]? | tostring] | f($s)); .nodes[0] | f([])' FILE > out.folded"#;
 const FROM_SPEEDSCOPE: &str = r#"convert it: jq -r '.shared.frames as $f | .profiles[].samples[] | (["all"] + map($f[.].name) | join(";")) + " 1"' FILE > out.folded"#;
 const NOT_BACK: &str = "use the .pb.gz or .folded file that it was made from";
 

@@ -128,7 +128,8 @@ fn location(builder: &mut ProfileBuilder, frames: &[Frame<'_>]) -> LocationId {
         path => Some(builder.unread_mapping(path, "")),
     };
     // The address is an offset or not, depending on perf's version and options.
-    let unnamed = format!("[{}]", binary.rsplit('/').next().unwrap_or(binary).trim_matches(['[', ']']));
+    let unnamed =
+        format!("[{}]", binary.rsplit('/').next().unwrap_or(binary).trim_matches(['[', ']']));
     let lines: Vec<_> = if symbol.is_empty() && !binary.is_empty() {
         vec![SourceLine::named(&unnamed)]
     } else {

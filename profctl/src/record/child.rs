@@ -1,7 +1,7 @@
 //! Running COMMAND so that not even its first instruction is missed.
 
 use std::{
-    ffi::OsString,
+    ffi::{CStr, OsString},
     io::{self, Read, Write},
     os::{
         fd::AsRawFd,
@@ -11,9 +11,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
+use profd_profile::{Matcher, Operator};
 use tokio::{process::Child, task::JoinHandle};
 
 use crate::user::User;
+
+/// A held process's `comm`, by which a recording leaves out its wait.
+const NAME: &CStr = c"profctl-held";
 
 /// A process that has been forked and waits before its exec. Dropped, it exits without one.
 pub(super) struct HeldChild {
@@ -48,6 +52,11 @@ impl HeldChild {
             return Err(cannot_run(&program, &spawning.await?.err().unwrap_or(error)));
         }
         Ok(Self { pid: u32::from_ne_bytes(pid), program, gate, spawning })
+    }
+
+    /// Takes the process from its exec on.
+    pub(super) fn once_released() -> Result<Matcher> {
+        Ok(Matcher::new("comm", Operator::NotEqual, vec![NAME.to_str()?.to_owned()])?)
     }
 
     pub(super) async fn release(mut self) -> Result<Child> {
@@ -86,6 +95,8 @@ fn hold(command: &mut Command) -> Result<UnixStream> {
     unsafe {
         command.pre_exec(move || {
             libc::close(inherited);
+            #[cfg(target_os = "linux")]
+            rustix::thread::set_name(NAME)?;
             theirs.write_all(&std::process::id().to_ne_bytes())?;
             if theirs.read_exact(&mut [0]).is_err() {
                 libc::_exit(1);

@@ -131,7 +131,8 @@ impl Record {
         let duration = plan.duration.take();
         let daemon = self.connection.connect_or_embed(&self.cache_dir, plan.frequency).await?;
         warn_of_limit(&daemon).await;
-        let mut recording = daemon.record(&plan).await?;
+        let criteria = plan.criteria.narrowed(&[HeldChild::once_released()?]);
+        let mut recording = daemon.record(&RecordPlan { criteria, ..plan.clone() }).await?;
         recording.warn_if_throttled(&plan);
         let mut interrupts = Interrupts::catch()?;
         let mut child = held.release().await?;

@@ -1,10 +1,12 @@
 //! `profctl` as users run it, against a fake daemon and on saved profiles.
 
+mod annotate;
 mod browser;
 mod diff;
 mod errors;
 mod fake;
 mod history;
+mod other_files;
 mod outside;
 mod real;
 mod record;

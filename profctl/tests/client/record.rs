@@ -204,3 +204,8 @@ fn under_sudo_the_output_is_written_with_the_callers_rights() {
         .exits(0);
     place.shell(&format!("{sudo} report in.folded --format folded -o /dev/stdout")).prints("a;b 1");
 }
+
+#[test]
+fn a_command_without_the_dashes_gets_a_tip() {
+    Place::new().profctl("record make -j2").exits(2).says("profctl record -- make -j2");
+}

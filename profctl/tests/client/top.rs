@@ -168,3 +168,31 @@ fn a_long_wait_shows_progress_and_leaves_no_trace() {
         terminal.shows("before\nerror: lost the connection").lacks("Reading");
     }
 }
+
+#[test]
+fn a_file_is_browsed_by_thread_and_down_to_its_source() {
+    if !has_tool("tmux") {
+        return;
+    }
+    let place = Place::new();
+    place.save("a.pb.gz", ("render", 600));
+    place.write("src/web.c", format!("render()\n{}draw();\n", "\n".repeat(31)));
+    let top = Terminal::open(&place, &format!("{TOP} a.pb.gz"));
+    top.shows("web render")
+        .press("a")
+        .shows("33 draw();")
+        .press("a")
+        .shows("there are no instructions");
+    top.press("Escape 5").shows("TID COMM").shows("750 11 web");
+    top.press("[").shows("A file has no other times").press("q").is_restored();
+}
+
+#[test]
+fn a_key_changes_the_type_and_until_ends_the_range() {
+    with_top(TOP, |top, place, daemon| {
+        top.press("T").shows("THREADS").shows("wait_for_lock").press("T T").shows("CORES");
+        top.press("q").is_restored();
+        place.profctl(&format!("top --since {SPIKE} --until {}", SPIKE + 10)).prints("web parse");
+        assert_eq!(daemon.last_query().range, Some(range(SPIKE, SPIKE + 10)));
+    });
+}

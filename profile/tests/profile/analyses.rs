@@ -53,7 +53,11 @@ proptest! {
         let mut expected = BTreeMap::<_, Weight>::from([(Vec::new(), Weight::default())]);
         for sample in profile.samples() {
             let roots = ["pid", "comm"].map(|key| format!("{} Marker", sample.label(key).unwrap()));
-            let frames = sample.frames().map(|it| format!("{} {}", it.name, if it.is_kernel() { "Kernel" } else { "User" }));
+            let frames = sample.frames().map(|it| match it.mapping {
+                _ if it.is_kernel() => format!("{} Kernel", it.name),
+                Some(_) => format!("{} Library", it.name),
+                None => format!("{} Application", it.name),
+            });
             let path: Vec<_> = roots.into_iter().chain(frames).collect();
             (0..=path.len()).for_each(|depth| *expected.entry(path[..depth].to_vec()).or_default() += sample.weight());
         }

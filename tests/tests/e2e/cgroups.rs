@@ -20,24 +20,26 @@ const HIERARCHIES: [&str; 3] =
     ["/sys/fs/cgroup", "/sys/fs/cgroup/unified", "/sys/fs/cgroup/systemd"];
 
 /// A cgroup of the test's own, which is removed with all that is below it.
-struct Subtree {
-    directory: PathBuf,
+pub(crate) struct Subtree {
+    pub directory: PathBuf,
     /// Its path in the hierarchy.
     path: String,
 }
 
 impl Subtree {
-    fn in_each_hierarchy(world: &World) -> Vec<Self> {
+    pub(crate) fn new(world: &World, mount: &Path) -> Option<Self> {
         let name = world.path("").file_name().unwrap().to_str().unwrap().to_owned();
         // In a cgroup namespace, the mounts do not show the paths that the kernel has.
         let sees_all =
             fs::read_link("/proc/self/ns/cgroup").unwrap() == Path::new("cgroup:[4026531835]");
-        let create = |mount: &Path| {
-            let directory = mount.join(&name);
-            (sees_all && mount.join("cgroup.procs").exists() && fs::create_dir(&directory).is_ok())
-                .then(|| Self { directory, path: format!("/{name}") })
-        };
-        let subtrees: Vec<_> = HIERARCHIES.iter().map(Path::new).filter_map(create).collect();
+        let directory = mount.join(&name);
+        (sees_all && mount.join("cgroup.procs").exists() && fs::create_dir(&directory).is_ok())
+            .then(|| Self { directory, path: format!("/{name}") })
+    }
+
+    fn in_each_hierarchy(world: &World) -> Vec<Self> {
+        let subtrees: Vec<_> =
+            HIERARCHIES.iter().filter_map(|it| Self::new(world, Path::new(it))).collect();
         if subtrees.is_empty() {
             skip::<()>("no cgroup can be made in the host's hierarchies");
         }

@@ -73,6 +73,15 @@ shows_nested
 /overlay.sh $daemon
 records_a_rest walked
 profctl record --off-cpu --timeout 5m -d 1s -o everyone.pb.gz
+waits listens </tmp/go >/dev/null &
+listener=$!
+until profctl dump --timeout 5m -p $listener | grep first_wait; do :; done
+kill $listener
+echo +cpu >/sys/fs/cgroup/cgroup.subtree_control
+echo 20000 >/sys/fs/cgroup/system.slice/cpu.max
+profctl record --off-cpu --timeout 5m -o throttled.pb.gz -- \
+    sh -c 'echo $$ >/sys/fs/cgroup/system.slice/split.service/cgroup.procs; exec split 300' >/dev/null
+echo max >/sys/fs/cgroup/system.slice/cpu.max
 save open
 
 echo 2 >/proc/sys/kernel/kptr_restrict
@@ -118,6 +127,10 @@ fn assert_off_cpu(results: &Path) {
     off_cpu::assert_no_tracing(&off_cpu::assert_rested(results, "walked"));
     let hidden = off_cpu::assert_rested(results, "copied");
     assert!(!hidden.samples().any(|sample| has(&sample, |name| name.starts_with("bpf_prog_"))));
+
+    let throttled = read_profile(results.join("throttled.pb.gz"));
+    let by_quota = off_cpu::time(&throttled, |it| it.label("throttled").is_some());
+    assert!(by_quota > Duration::from_millis(300), "{}", stacks(&throttled, |_| true));
 
     let everyone = read_profile(results.join("everyone.pb.gz"));
     let blocked = |comm| {

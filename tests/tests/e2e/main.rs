@@ -1,5 +1,6 @@
 //! The real sampler on real programs.
 
+mod annotate;
 mod arm64;
 mod cgroups;
 mod clients;
@@ -10,6 +11,7 @@ mod files;
 mod go;
 mod greenlets;
 mod history;
+mod hung;
 mod java;
 mod jit;
 mod kernels;
@@ -22,12 +24,16 @@ mod node;
 mod off_cpu;
 mod old_kernels;
 mod packaging;
+mod perf_files;
 mod pressure;
 mod privileges;
 mod programs;
 mod python;
 mod python_families;
 mod python_tail_calls;
+mod regressions;
 mod shapes;
 mod supervision;
 mod totals;
+mod views;
+mod wait_causes;

@@ -15,7 +15,7 @@ use profd_tests::{
 };
 use rustix::process::Signal;
 
-fn world() -> Option<World> {
+pub(crate) fn world() -> Option<World> {
     let world = World::new(&["gcc"])?;
     world.gcc("waits.c", "waits", &["-pthread"]);
     Some(world)

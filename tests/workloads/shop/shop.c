@@ -1,7 +1,7 @@
 // shop PRODUCTS: serves requests for a second. With many products, `in_stock` is the regression.
 #include "../workload.h"
 
-static volatile unsigned catalog[100000];
+static volatile unsigned catalog[400000];
 
 FRAME unsigned in_stock(unsigned products, unsigned wanted) {
     unsigned found = 0;

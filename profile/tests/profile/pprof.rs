@@ -1,4 +1,4 @@
-//! Small pprof files that stand for huge profiles.
+//! pprof files that are written field by field: as other tools do, and to stand for huge profiles.
 
 use profd_profile::Profile;
 use prost::encoding::{bytes, uint64};
@@ -57,4 +57,20 @@ fn each_way_to_expand_is_refused_with_its_limit() {
 fn many_frames_that_share_their_callers_are_read() {
     let rest = [location(1, 1, 10_000), sample(&[1; 100], 1).repeat(200)];
     assert_eq!(Profile::from_pprof(&file(&rest)).unwrap().total_count(), 200);
+}
+
+#[test]
+fn drop_frames_is_honoured() {
+    let texts = ["", "samples", "count", "keep", "tc_malloc", "inner", "tc_.*"];
+    let function = |id| field(5, &[number(1, id), number(2, id + 2), number(3, id + 2)].concat());
+    let bytes = [
+        field(1, &[number(1, 1), number(2, 2)].concat()),
+        texts.map(|text| field(6, text.as_bytes())).concat(),
+        [1, 2, 3].map(|id| [function(id), location(id, id, 1)].concat()).concat(),
+        sample(&[3, 2, 1], 0),
+        number(7, 6),
+    ];
+    let profile = Profile::from_pprof(&bytes.concat()).unwrap();
+    let names: Vec<_> = profile.samples().flat_map(|it| it.frames()).map(|it| it.name).collect();
+    assert_eq!(names, ["keep"]);
 }
