@@ -17,7 +17,11 @@ top:
 check test:
 	@source scripts/env.sh
 	allow_skips
-	scripts/install-tools $(if $(filter check,$@),debian conda python interpreters npm ebpf arm64 macos)
+	scripts/install-tools debian
+	# The other downloads leave a core free.
+	cargo build --quiet --workspace --all-targets --locked &
+	scripts/install-tools $(if $(filter check,$@),conda python interpreters npm ebpf arm64 macos)
+	wait $$!
 	scripts/lint
 	scripts/run-tests $@
 
@@ -49,7 +53,7 @@ bench: tools
 	cargo build --release --locked
 	cargo_as_root bench --workspace --locked --bench '*'
 
-# The systemd and arm64 guests, which need optimized programs.
+# The systemd and arm64 guests, which need optimized programs, and the other slow tests.
 guests: tools
 	@source scripts/env.sh
 	cargo build --release --locked

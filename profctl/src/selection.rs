@@ -104,7 +104,8 @@ fn likely_mistake(matcher: &Matcher, profile_type: ProfileType) -> Option<String
                 .to_owned(),
         ),
         _ if matcher.tree_roots().next().is_some() => Some(
-            "; --tree needs the label pid_path, which only profd's own samples have".to_owned(),
+            "; check the pid, and note that other tools' files do not say who started a process"
+                .to_owned(),
         ),
         Operator::Regex => Some("; a regular expression must match the whole value".to_owned()),
         _ => None,

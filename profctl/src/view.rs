@@ -135,7 +135,7 @@ pub(crate) fn find_function(profile: &Profile, wanted: &str) -> Result<Function>
     profile.function(wanted).map_err(|error| match error {
         NoFunction::Ambiguous(names) => anyhow!("{wanted} is part of several names: {}; give one in full", some_of(&names)),
         NoFunction::Unknown => anyhow!(
-            "no function in the profile is named {wanted}; --children lists them all, and --frames all adds a runtime's own"
+            "no function in the profile is named {wanted}; `profctl report --children` lists them all, and --frames all adds a runtime's own"
         ),
     })
 }

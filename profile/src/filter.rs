@@ -19,10 +19,12 @@ use crate::{
 pub struct Pattern(Regex);
 
 impl Pattern {
-    /// `^total$` matches `total (cart.py:12)` too.
+    /// `^total$` matches `total (cart.py:12)` too, and so does a name that was copied from a table.
     pub(crate) fn matches(&self, frame: &Frame<'_>) -> bool {
         self.0.is_match(frame.name)
             || frame.function != frame.name && self.0.is_match(frame.function)
+            || self.0.as_str().contains('(')
+                && [frame.name, &frame.function_name()].contains(&self.0.as_str())
     }
 }
 

@@ -241,7 +241,15 @@ impl FromIterator<Matcher> for Selector {
 
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let matchers: Vec<_> = self.matchers.iter().map(Matcher::to_string).collect();
+        let show = |matcher: &Matcher| {
+            let roots: Vec<_> = matcher.tree_roots().map(|root| format!("--tree {root}")).collect();
+            if roots.len() == matcher.values.len() && !roots.is_empty() {
+                roots.join(" ")
+            } else {
+                matcher.to_string()
+            }
+        };
+        let matchers: Vec<_> = self.matchers.iter().map(show).collect();
         write!(f, "{{{}}}", matchers.join(", "))
     }
 }

@@ -70,7 +70,6 @@ fn main() {
     let pprof = world.script("go tool -n pprof").stdout.trim().to_owned() + " -top -symbolize none";
     for (ours, theirs) in [
         ("report SIZE1.pb.gz", "large1.pb.gz"),
-        ("report --children SIZE1.pb.gz", "-cum large1.pb.gz"),
         ("diff SIZE1.pb.gz SIZE2.pb.gz", "-diff_base large1.pb.gz large2.pb.gz"),
     ] {
         let of = |size| format!("{} {}", built("profctl").display(), ours.replace("SIZE", size));

@@ -12,7 +12,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
-use profd_profile::{AddressKind, Frame, Function, Mapping, Profile, Share};
+use profd_profile::{AddressKind, Frame, FrameKind, Function, Mapping, Profile, Share};
 use profd_unwind::LinkAddress;
 
 pub(crate) use self::rows::Row;
@@ -21,6 +21,8 @@ use crate::binary_files::{BinaryFiles, Evidence, Executable, link_address};
 
 /// So many lines are shown before and after each that has samples.
 const CONTEXT: u32 = 3;
+const SAFEPOINTS: &str = "in compiled Java, time goes to the line of the next safepoint, such as a loop's head, \
+    unless the JVM runs with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
 
 pub(crate) struct Annotation {
     pub(crate) share: Share,
@@ -88,6 +90,9 @@ impl Annotator {
             files.entry(file).or_default().insert(line, share);
         }
         let examples = profile.places(holds, |&frame| frame);
+        if share.own.value > 0 && examples.keys().any(|frame| frame.kind == FrameKind::Jvm) {
+            annotation.warnings.push(SAFEPOINTS.to_owned());
+        }
         for (key, lines) in files {
             let frames: Vec<_> = examples.keys().filter(|frame| file_of(frame) == key).collect();
             let block = self.lines(key, &frames, &lines, profile.start(), &mut annotation.warnings);
@@ -137,7 +142,7 @@ impl Annotator {
                 .doubt(&wanted)
                 .map(|doubt| format!("{} may be of another version: {doubt}", file.place)),
             None if path.is_empty() => Some(
-                "some of its samples have no source lines; those need debug information".to_owned(),
+                "there are samples without a source line; those take debug information, and a format that keeps them".to_owned(),
             ),
             None => {
                 Some(format!("cannot read {path}; give --source-dir the directory of its sources"))

@@ -322,7 +322,10 @@ impl Diff {
             DiffError::NoSamples => anyhow!("{error}; select more, or use --normalize none"),
             DiffError::Measures(ref one, ref other) => match input::common_part([one, other]) {
                 Some(hint) => anyhow!("{error}; {hint}"),
-                None => anyhow!("{error}; record both with the same --type"),
+                None if one.profile_type().and(other.profile_type()).is_some() => {
+                    anyhow!("{error}; record both with the same --type")
+                }
+                None => anyhow!("{error}; --sample-index picks another of a file's types"),
             },
         })
     }
@@ -331,8 +334,13 @@ impl Diff {
         let Some(limit) = self.fail_above else { return Ok(()) };
         let regressions = ranking.regressions(limit);
         if !regressions.is_empty() {
+            let hint = if regressions[0].starts_with(ranking::WHOLE) {
+                "; if the load or the machine differed, use --normalize share"
+            } else {
+                ""
+            };
             let names = some_of(regressions);
-            bail!(Regression(format!("regression of more than {limit}% of BEFORE: {names}")));
+            bail!(Regression(format!("regression of more than {limit}% of BEFORE: {names}{hint}")));
         }
         Ok(())
     }

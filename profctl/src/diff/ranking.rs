@@ -7,6 +7,8 @@ use serde_json::{Map, Value, json};
 
 use crate::{summary, table};
 
+pub(super) const WHOLE: &str = "the whole";
+
 pub(super) struct Ranking<'a> {
     diff: &'a Diff,
     labels: &'a [String],
@@ -40,7 +42,7 @@ impl<'a> Ranking<'a> {
     pub(super) fn regressions(&self, limit: f64) -> Vec<String> {
         let whole = self.diff.whole();
         let functions = self.rows.iter().map(|(function, change)| (function.name, *change));
-        (functions.chain([("the whole", whole)]))
+        (functions.chain([(WHOLE, whole)]))
             .filter(|(_, change)| change.is_beyond_noise && change.percent_of(whole.before) > limit)
             .map(|(name, change)| format!("{name} ({:+.1}%)", change.percent_of(whole.before)))
             .collect()

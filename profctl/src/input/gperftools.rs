@@ -6,7 +6,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 use profd_profile::{Columns, Header, Measure, Profile, StackId, Weight, sample_index};
 
 use super::importer::{AddressSpace, Importer, MappedFile};
-use crate::binary_files::{BinaryFiles, Evidence};
+use crate::{
+    binary_files::{BinaryFiles, Evidence},
+    console,
+};
 
 const HEAP_START: &str = "heap profile:";
 /// In the order of pprof's own conversion, whose default is the last.
@@ -92,6 +95,11 @@ pub(super) fn read_heap(
         !samples.contains("\n# runtime.MemStats"),
         "it is Go's heap profile as text; fetch it without debug=1"
     );
+    if maps.is_empty() {
+        console::warn(
+            "the file ends before its MAPPED_LIBRARIES, so it has no names and may lack samples",
+        );
+    }
     let mut lines = samples
         .lines()
         .zip(1..)

@@ -93,7 +93,13 @@ impl List {
             .max((self.cursor + 1).saturating_sub(self.page))
             .min(rows.len().saturating_sub(self.page));
         let shown = &rows[self.first_row..rows.len().min(self.first_row + self.page)];
-        let widths = widths(headings, shown, area.width.into());
+        let longest = shown.iter().flat_map(|row| &row.numbers).map(String::len).max().unwrap_or(0);
+        let number_width = NUMBER_WIDTH.max(longest + 1);
+        let show_numbers = |numbers: &[String; 3]| {
+            numbers.each_ref().map(|it| format!("{it:>number_width$}")).concat()
+        };
+        let widths =
+            widths(headings, shown, usize::from(area.width).saturating_sub(3 * number_width));
         let numbers = std::array::from_fn(|column| {
             format!("{}{}", if column == *sorted_by { "▼" } else { "" }, number_headings[column])
         });
@@ -120,10 +126,6 @@ impl List {
     }
 }
 
-fn show_numbers(numbers: &[String; 3]) -> String {
-    numbers.each_ref().map(|number| format!("{number:>NUMBER_WIDTH$}")).concat()
-}
-
 fn show_cells(cells: &[String], widths: &[usize]) -> String {
     let mut text = String::new();
     for (cell, &width) in cells.iter().zip(widths) {
@@ -135,7 +137,7 @@ fn show_cells(cells: &[String], widths: &[usize]) -> String {
 
 /// The last column gets what the others leave, and at least an equal share.
 fn widths(headings: &[String], rows: &[Row], whole: usize) -> Vec<usize> {
-    let room = whole.saturating_sub(3 * NUMBER_WIDTH + 2 * headings.len());
+    let room = whole.saturating_sub(2 * headings.len());
     let fitted = |column: usize| {
         let cells = rows.iter().filter_map(|row| row.cells.get(column)).chain([&headings[column]]);
         // In steps, so that the table does not jump as rows come and go.

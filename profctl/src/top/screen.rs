@@ -205,7 +205,7 @@ impl Screen {
         match self.saved.clone() {
             Some(whole) if *whole.measure() != Measure::WALL => {
                 self.message = Some(format!(
-                    "The file holds {}; --sample-index picks any other type",
+                    "The file holds {}; one from `record --type wall` has all three types",
                     whole.measure()
                 ));
                 return;

@@ -1,6 +1,9 @@
 //! What other tools write.
 
-use crate::run::{Place, has_tool};
+use crate::{
+    run::{Place, has_tool},
+    terminal::Terminal,
+};
 
 const SCRIPT: &str = "\
 web worker 10/11 [001] 5.000000: 1000000 cpu-clock:
@@ -79,4 +82,19 @@ fn mangled_names_in_a_pprof_file_are_demangled() {
     let place = Place::new();
     place.save("a.pb.gz", ("_ZN4shop4keepEv", 600));
     place.profctl("report a.pb.gz").prints("60.00% web web shop::keep()\n");
+}
+
+#[test]
+fn a_heap_is_shown_in_bytes_and_one_that_is_cut_short_says_so() {
+    let place = Place::new();
+    place.write(
+        "a.heap",
+        "heap profile: 1: 2048 [1: 2048] @ heapprofile\n1: 2048 [1: 2048] @ 0x11\n",
+    );
+    place.profctl("report a.heap").prints("2.0 KiB").says("ends before its MAPPED_LIBRARIES");
+    if has_tool("tmux") {
+        place.write("b.heap", place.read("a.heap").replace("2048", "204800"));
+        Terminal::open(&place, "\"$PROFCTL\" top b.heap").shows("100.00% 100.00% 200.0 KiB");
+    }
+    place.profctl("report a.heap --tree 7").says("no samples match {--tree 7}");
 }

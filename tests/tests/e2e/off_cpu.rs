@@ -178,9 +178,17 @@ fn a_recording_has_the_sleeps_that_outlast_it_and_leaves_nothing_behind() {
     let [never, woken] = ["never", "wakes"].map(|comm| share(&of(comm)));
     assert!((0.999..1.001).contains(&never) && (0.97..1.001).contains(&woken), "{never} {woken}");
     let in_pipe = |it: &Sample| it.frames().any(|frame| frame.name.ends_with("pipe_read"));
-    assert!(profile.samples().filter(of("never")).all(|it| {
-        is(&it, "blocked") && in_pipe(&it) && !has_user_stack(&it) && it.label("exe").is_some()
-    }));
+    let is_right = |it: Sample| {
+        is(&it, "blocked")
+            && in_pipe(&it)
+            && matches(&it, "_start;*;main;first_wait")
+            && it.label("exe").is_some()
+    };
+    assert!(
+        profile.samples().filter(of("never")).all(is_right),
+        "{}",
+        stacks(&profile, of("never"))
+    );
     let second = time(&profile, |it| matches(it, "_start;*;main;second_wait"));
     assert!(second > Duration::from_millis(500), "{second:?}");
     assert_eq!(time(&profile, of("other")), Duration::ZERO);

@@ -33,7 +33,7 @@ fn a_python_function_is_one_row_that_has_the_interpreters_time() {
             "{lines:?}"
         );
         assert!(share(&rows(&world, &format!("{command} --frames all")), planted) < 10.0);
-        assert!(share(&rows(&world, &format!("{command} --focus in_stock")), planted) > 90.0);
+        assert!(share(&rows(&world, &format!("{command} --focus '{planted})'")), planted) > 90.0);
         assert!(
             share(&rows(&world, &format!("{command} --ignore in_stock")), planted) < f64::EPSILON
         );

@@ -23,6 +23,7 @@ GIT_COMMITTER_DATE=$DATE "${commit[@]}" commit --quiet --no-gpg-sign --date "$DA
 "#;
 
 #[test]
+#[ignore = "it compiles every crate again: `make guests` runs it"]
 fn installs_from_git_and_profiles() {
     let Some(world) = World::new(&["gcc", "git"]) else { return };
     let place = Path::new(env!("CARGO_TARGET_TMPDIR")).join("install");
