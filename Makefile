@@ -1,7 +1,7 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .ONESHELL:
-.PHONY: top check test matrix lint tools deb rpm bench guests soak ebpf
+.PHONY: top check test matrix lint tools deb rpm bench guests soak ebpf web
 
 # The versions of CPython that `make test` profiles, beside a free-threaded build and Debian's.
 export PYTHONS ?= 3.9 3.15
@@ -70,3 +70,8 @@ soak:
 ebpf:
 	@scripts/install-tools debian ebpf
 	scripts/build-ebpf
+
+# Rebuilds the committed web page from its source.
+web:
+	@scripts/install-tools npm
+	npm run --silent --prefix web build

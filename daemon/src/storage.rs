@@ -4,8 +4,8 @@ use std::{borrow::Cow, sync::Arc};
 
 use foldhash::HashMap;
 use profd_history::{
-    self as history, History, LateSource, Module, Node, OneFunction, Quality, Row, Samples,
-    SymbolTable,
+    self as history, History, LateSource, Module, Node, Occurrence, OneFunction, Quality, Row,
+    Samples, SymbolTable,
 };
 use profd_profile::{FrameKind, SourceLine, TRUNCATED, UNNAMED_JIT, unnamed_function};
 use profd_runtimes::Function;
@@ -18,7 +18,7 @@ use crate::{
     pipeline::{Profiler, Settings},
     problems::Problems,
     sampler::Sampler,
-    tally::{FrameKey, Marker, Tally, Window},
+    tally::{self, FrameKey, Marker, Tally, Window},
 };
 
 /// Starts sampling into `history`.
@@ -49,6 +49,7 @@ pub(crate) fn window(Window { sequence, start, duration, tally }: Window) -> his
         period: tally.finest_period.unwrap_or(0),
         collected: tally.collected,
         lost: tally.lost,
+        has_times: tally.times.all().is_some(),
         bytes: tally.bytes(),
         samples: Arc::new(move || samples(&tally)),
     }
@@ -68,8 +69,17 @@ fn samples(tally: &Tally) -> Samples {
         Node { caller, module, address }
     };
     let nodes = tally.nodes().map(node).collect();
-    let rows = tally.rows().map(|it| Row { task: it.task, stack: it.stack, weight: it.weight });
-    Samples { modules, nodes, tasks: tally.tasks().map(task).collect(), rows: rows.collect() }
+    let row = |tally::Row { task, weight, stack }| Row { task, stack, weight };
+    let times = tally.times.all().unwrap_or_default().iter();
+    let occurrences =
+        times.map(|it| Occurrence { row: row(it.row), millisecond: it.millisecond }).collect();
+    Samples {
+        modules,
+        nodes,
+        tasks: tally.tasks().map(task).collect(),
+        rows: tally.rows().map(row).collect(),
+        occurrences,
+    }
 }
 
 fn task(task: &Task) -> history::Task {

@@ -55,6 +55,9 @@ pub(crate) struct Config {
     #[arg(long, env = "PROFD_FLEET_LISTEN", value_name = "ADDR", value_delimiter = ',')]
     #[arg(default_value = "127.0.0.1:7979")]
     pub listen: Vec<Address>,
+    /// Serve the web page and its API here: HOST:PORT
+    #[arg(long, env = "PROFD_FLEET_HTTP_LISTEN", value_name = "ADDR")]
+    pub http_listen: Option<Address>,
     /// The certificate of every TCP listener, as PEM; read again for each connection
     #[arg(long, env = "PROFD_FLEET_TLS_CERT", value_name = "FILE")]
     tls_cert: Option<PathBuf>,
@@ -85,7 +88,7 @@ impl Config {
             key: self.tls_key.clone(),
             authorities: self.tls_client_ca.clone(),
         };
-        Protection::new(&files, self.insecure, &self.listen)
+        Protection::new(&files, self.insecure, self.listen.iter().chain(&self.http_listen))
     }
 
     pub(crate) fn dialer(&self, problems: Problems) -> Result<Dialer> {

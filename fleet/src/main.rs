@@ -21,6 +21,7 @@ use profd_rpc::{
     problems::Problems,
     server::{self, Listener, Protocol},
 };
+use profd_web::About;
 use tokio::{
     signal::unix::{SignalKind, signal},
     task::JoinSet,
@@ -78,11 +79,30 @@ async fn run(config: &Config) -> Result<()> {
     for address in &config.listen {
         listeners.push(Listener::bind(address, Protocol::Grpc).await?);
     }
+    let http = match &config.http_listen {
+        Some(address) => Some(Listener::bind(address, Protocol::Http).await?),
+        None => None,
+    };
     let store = Store::open(&config.store).await?;
 
     let mut tasks = JoinSet::new();
     let source = ClickHouse::new(store.clone(), config.query_bytes());
     let fleet = Fleet::new(source, &collector, problems.clone());
+    if let Some(listener) = http {
+        tracing::info!("serving HTTP on {}", listener.address()?);
+        let target = listeners.first().map(Listener::address).transpose()?;
+        let arguments = target.map(|it| format!(" --target {it}")).unwrap_or_default();
+        let page = profd_web::routes(
+            fleet.clone(),
+            About { name: "the fleet".to_owned(), arguments, files: None },
+        );
+        tasks.spawn(listener.serve(
+            page.into(),
+            protection.clone(),
+            problems.clone(),
+            std::future::pending(),
+        ));
+    }
     let routes = server::routes(server::Service::new(fleet, config.query_bytes()))?;
     for listener in listeners {
         tracing::info!("listening on {}", listener.address()?);

@@ -17,6 +17,8 @@ use crate::{
 
 /// More than any rollup of 10 s windows holds, and few enough for one transaction to keep the log short.
 const BATCH: usize = 64;
+/// In a full history, the samples' times may keep this share.
+const SHARES_FOR_TIMES: u64 = 4;
 
 #[derive(Default)]
 pub(crate) struct Compaction {
@@ -56,6 +58,15 @@ impl Compaction {
             }
         }
         let excess = (database.bytes()? + LOG_BYTES).saturating_sub(limits.bytes);
+        if let Some(id) = database.timed("LIMIT 1")?.pop()
+            && (database
+                .headers("id = ?", [id])?
+                .pop()
+                .is_none_or(|it| is_older(&it, limits.times_age))
+                || excess > 0 && database.bytes_of_times()? > limits.bytes / SHARES_FOR_TIMES)
+        {
+            return database.atomically(|| database.delete_times(id)).map(|()| true);
+        }
         let unmerged = "id > ? AND id & 3 = 1 ORDER BY id LIMIT 1";
         if let Some(rollup) = database.headers(unmerged, [self.merged])?.pop()
             && (is_older(&rollup, limits.full_resolution_age)

@@ -42,6 +42,10 @@ impl Counts {
         counts
     }
 
+    pub(crate) fn period(&self) -> u64 {
+        self.period
+    }
+
     pub(crate) fn pack(&self) -> Vec<u8> {
         chunk::pack(self)
     }
@@ -80,13 +84,15 @@ pub(crate) struct Sums(Vec<Weight>);
 
 impl Sums {
     pub(crate) fn add(&mut self, counts: &Counts) {
-        for (id, weight) in counts.rows() {
-            let id = id as usize;
-            if id >= self.0.len() {
-                self.0.resize(id + 1, Weight::default());
-            }
-            self.0[id] += weight;
+        counts.rows().for_each(|(id, weight)| self.add_row(id, weight));
+    }
+
+    pub(crate) fn add_row(&mut self, id: u32, weight: Weight) {
+        let id = id as usize;
+        if id >= self.0.len() {
+            self.0.resize(id + 1, Weight::default());
         }
+        self.0[id] += weight;
     }
 
     /// In ascending order. A wait that began earlier has time, but no sample.

@@ -2,9 +2,9 @@
 
 use std::{fmt, time::SystemTime};
 
-use profd_profile::{Criteria, ProfileType};
+use profd_profile::ProfileType;
 use profd_query::{
-    Answer, LabelFilter, Query, Result, TimeRange, engine,
+    Answer, Query, Result, TimeRange, WatchPlan, engine,
     time::{Interval, Nanos, since_epoch},
 };
 
@@ -107,8 +107,7 @@ impl Snapshot<'_> {
         &self,
         cursor: Cursor,
         settled: Settled,
-        criteria: &Criteria,
-        labels: &LabelFilter,
+        &WatchPlan { ref criteria, ref labels, with_times, .. }: &WatchPlan,
     ) -> Result<(Next, Cursor)> {
         let (since, from) = match cursor.bound {
             Bound::Since(time) => (time, time),
@@ -132,12 +131,13 @@ impl Snapshot<'_> {
             return Ok((expired(header.start), after(header.previous, header.start)));
         }
         let range = TimeRange { start: Some(from), end: Some(header.end()), now: header.end() };
-        let mut query = Query { range, criteria: criteria.clone() };
+        let mut query = Query { range, criteria: criteria.clone(), with_times };
         // So that one stream has all that was collected.
         if criteria.profile_type == ProfileType::Wall && !header.has(ProfileType::Wall) {
             query.criteria.profile_type = ProfileType::CPU;
         }
-        let selection = Selection { windows: vec![header], ..Selection::default() };
+        let timed = if with_times { self.timed()? } else { <_>::default() };
+        let selection = Selection { windows: vec![header], timed, ..Selection::default() };
         let mut scan = HistoryScan::of_one_window(self, &query, selection);
         let mut answer = engine::profile(&mut scan, &query, labels)?;
         if !header.has(query.criteria.profile_type) {

@@ -21,7 +21,8 @@ use crate::{
     window::Quality,
 };
 
-pub(crate) const TABLES: [&str; 5] = ["state", "windows", "counts", "additions", "unnamed"];
+pub(crate) const TABLES: [&str; 6] =
+    ["state", "windows", "counts", "additions", "unnamed", "times"];
 const SCHEMA: &str = "
     CREATE TABLE state (id INTEGER PRIMARY KEY, history, last, wall, age_clock);
     CREATE TABLE windows (id INTEGER PRIMARY KEY, first, previous, volume, start, duration, closed,
@@ -30,6 +31,7 @@ const SCHEMA: &str = "
     CREATE TABLE additions (id INTEGER PRIMARY KEY, chunk);
     CREATE TABLE unnamed (id INTEGER PRIMARY KEY, key, quality);
     CREATE INDEX unnamed_keys ON unnamed (key);";
+const TIMES: &str = "CREATE TABLE IF NOT EXISTS times (id INTEGER PRIMARY KEY, chunk)";
 /// The write-ahead log is emptied at half of this size.
 pub(crate) const LOG_BYTES: u64 = 1 << 20;
 const PAGE_BYTES: u64 = 4096;
@@ -71,7 +73,7 @@ impl Database {
         connection.execute_batch(&format!(
             "PRAGMA page_size = {PAGE_BYTES}; PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = OFF;
              PRAGMA synchronous = OFF; PRAGMA application_id = {APPLICATION_ID};
-             PRAGMA user_version = {VERSION}; {SCHEMA}"
+             PRAGMA user_version = {VERSION}; {SCHEMA} {TIMES}"
         ))?;
         Ok(Self { connection, is_migrated: false.into() })
     }
@@ -125,6 +127,7 @@ impl Database {
             }
             self.connection.execute_batch("ALTER TABLE windows RENAME COLUMN off_cpu TO types")?;
         }
+        self.connection.execute_batch(TIMES)?;
         self.is_migrated.set(true);
         Ok(())
     }
@@ -190,7 +193,7 @@ impl Database {
 
     pub(crate) fn insert(
         &self,
-        EncodedWindow { header, chunks: [tasks, stacks] }: &EncodedWindow,
+        EncodedWindow { header, chunks: [tasks, stacks], times }: &EncodedWindow,
     ) -> Result<()> {
         let (numbers, types) = (numbers(header), types(header));
         let checksum = checksum(&numbers, &types);
@@ -200,12 +203,44 @@ impl Database {
                 numbers.map(Value::from).into_iter().chain([types.into(), checksum.into()]),
             ),
         )?;
+        times.iter().try_for_each(|chunk| {
+            self.run("REPLACE INTO times VALUES (?, ?)", (header.id(), chunk))
+        })?;
         self.run("REPLACE INTO counts VALUES (?, ?, ?)", (header.id(), tasks, stacks))
     }
 
     pub(crate) fn delete(&self, header: &Header) -> Result<()> {
         self.run("DELETE FROM windows WHERE id = ?", [header.id()])?;
+        self.delete_times(header.id())?;
         self.run("DELETE FROM counts WHERE id = ?", [header.id()])
+    }
+
+    /// The ids of the windows that have their samples' times, in order. A file that has not been
+    /// migrated has none.
+    pub(crate) fn timed(&self, limit: &str) -> Result<Vec<i64>> {
+        if self.number("SELECT count(*) FROM sqlite_schema WHERE name = 'times'", [])? == 0 {
+            return Ok(Vec::new());
+        }
+        let mut select =
+            self.connection.prepare_cached(&format!("SELECT id FROM times ORDER BY id {limit}"))?;
+        select.query_map([], |row| row.get(0))?.collect()
+    }
+
+    /// Empty if it is missing.
+    pub(crate) fn times(&self, header: &Header) -> Result<Vec<u8>> {
+        let mut select = self.connection.prepare_cached("SELECT chunk FROM times WHERE id = ?")?;
+        Ok(select
+            .query_row([header.id()], |row| Ok(blob(row, 0).to_vec()))
+            .optional()?
+            .unwrap_or_default())
+    }
+
+    pub(crate) fn bytes_of_times(&self) -> Result<u64> {
+        self.number("SELECT coalesce(sum(length(chunk)), 0) FROM times", []).map(i64::cast_unsigned)
+    }
+
+    pub(crate) fn delete_times(&self, id: i64) -> Result<()> {
+        self.run("DELETE FROM times WHERE id = ?", [id])
     }
 
     /// The id that the next chunk of a dictionary's section gets.

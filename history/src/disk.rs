@@ -19,6 +19,7 @@ use crate::{
     directory::Directory,
     header::Header,
     locks::lock,
+    times::{self, Timed},
 };
 
 /// Someone who steps through old windows needs the same dictionary again and again.
@@ -42,6 +43,7 @@ pub(crate) struct Disk {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Chunk {
     Counts(i64, Section),
+    Times(i64),
     Addition(i64),
 }
 
@@ -97,6 +99,22 @@ impl Disk {
             self.note(Chunk::Counts(header.id(), section), &format!("the window from {start}"));
         }
         Ok(counts)
+    }
+
+    /// `None` if they are damaged.
+    pub(crate) fn times(
+        &self,
+        database: &Database,
+        header: &Header,
+        counts: &Counts,
+    ) -> Result<Option<Vec<Timed>>> {
+        let entries = self
+            .tolerate(database.times(header))?
+            .and_then(|chunk| times::unpack(counts, &chunk).ok());
+        if entries.is_none() {
+            self.note(Chunk::Times(header.id()), "the times of a window's samples");
+        }
+        Ok(entries)
     }
 
     /// A segment's tasks, and for [`Section::Stacks`] the rest too.

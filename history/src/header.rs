@@ -143,11 +143,13 @@ impl Header {
 pub(crate) struct EncodedWindow {
     pub header: Header,
     pub chunks: [Vec<u8>; 2],
+    /// They are deleted long before the rest, and so are not among its bytes.
+    pub times: Option<Vec<u8>>,
 }
 
 impl EncodedWindow {
     pub(crate) fn new(header: Header, chunks: [Vec<u8>; 2]) -> Self {
         let bytes = chunks.iter().map(|chunk| chunk.len() as u64).sum();
-        Self { header: Header { bytes, ..header }, chunks }
+        Self { header: Header { bytes, ..header }, chunks, times: None }
     }
 }

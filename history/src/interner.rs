@@ -10,7 +10,8 @@ use crate::{
         Dictionary, EMPTY_STACK, Frame, LOST, Line, Node, SampleKey, Section, StoredModule,
         StoredTask, Texts, cause_prefix, narrow,
     },
-    window::{Module, Quality, Samples, SymbolTable, Symbols, Task},
+    times::Timed,
+    window::{Module, Occurrence, Quality, Row, Samples, SymbolTable, Symbols, Task},
 };
 
 /// `host`, and the labels that the operator gave.
@@ -81,35 +82,42 @@ impl Interner {
             + 28 * (self.nodes.len() + self.sample_keys.len())
     }
 
-    /// The weights by task or by sample key, in ascending order.
+    /// The weights by task or by sample key, in ascending order. The latter come with their times.
     pub(crate) fn enter(
         &mut self,
         dictionary: &mut Dictionary,
         samples: &Samples,
         host_labels: &HostLabels,
         section: Section,
-    ) -> Vec<(u32, Weight)> {
+    ) -> (Vec<(u32, Weight)>, Vec<Timed>) {
         let tasks: Vec<_> =
             samples.tasks.iter().map(|it| self.task(dictionary, it, host_labels)).collect();
-        let mut rows = samples.rows.clone();
+        let (mut rows, mut times) = (samples.rows.clone(), Vec::new());
         let mut weights: Vec<_> = match section {
             Section::Tasks => rows.iter().map(|row| (tasks[row.task], row.weight)).collect(),
             Section::Stacks => {
                 let stacks = self.stacks(dictionary, samples);
                 // New keys get their ids in this order, which compresses well.
                 rows.sort_unstable_by_key(|row| (row.stack, row.task));
-                let weights = rows.iter().map(|row| {
+                let mut id = |row: &Row| {
                     let stack = row.stack.map_or(EMPTY_STACK, |node| stacks[node as usize]);
                     let key = SampleKey { task: tasks[row.task], stack };
                     let new = || push(&mut dictionary.sample_keys, key);
-                    (*self.sample_keys.entry(key).or_insert_with(new), row.weight)
-                });
-                weights.collect()
+                    *self.sample_keys.entry(key).or_insert_with(new)
+                };
+                let weights = rows.iter().map(|row| (id(row), row.weight)).collect();
+                let entry = |&Occurrence { row, millisecond }| Timed {
+                    id: id(&row),
+                    millisecond,
+                    weight: row.weight,
+                };
+                times = samples.occurrences.iter().map(entry).collect();
+                weights
             }
         };
         weights.sort_unstable_by_key(|&(id, _)| id);
         weights.dedup_by(|later, kept| (later.0 == kept.0).then(|| kept.1 += later.1).is_some());
-        weights
+        (weights, times)
     }
 
     /// Gives the frames in the stored modules with this one's key the symbols that it has now.

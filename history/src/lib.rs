@@ -21,6 +21,7 @@ mod locks;
 mod missing;
 mod repair;
 mod resymbolize;
+mod rows;
 mod scan;
 mod segment;
 mod selection;
@@ -29,6 +30,7 @@ mod stacks;
 mod state;
 #[cfg(test)]
 mod tests;
+mod times;
 mod window;
 mod writer;
 
@@ -41,7 +43,7 @@ pub use scan::HistoryScan;
 pub use snapshot::{Awaited, Budget, Snapshot};
 pub use state::{Limits, Storage};
 pub use window::{
-    Cause, Lack, Module, Node, OneFunction, Quality, Row, Samples, SymbolTable, Symbols, Task,
-    Window,
+    Cause, Lack, Module, Node, Occurrence, OneFunction, Quality, Row, Samples, SymbolTable,
+    Symbols, Task, Window,
 };
 pub use writer::{Now, Writer};

@@ -2,24 +2,29 @@
 
 use std::collections::BTreeSet;
 
-use profd_profile::Criteria;
+use profd_profile::{Criteria, FrameKind};
 use profd_query::{
-    ErrorKind, LabelFilter, LabelKey, Query, Ranking, Result, Scan, Stacks, StepTotals, Windows,
+    Bursts, ErrorKind, LabelFilter, LabelKey, Query, Ranking, Result, Scan, Stacks, StepTotals,
+    Windows, time::Interval,
 };
 
 use crate::{
-    counts::{Counts, Sums},
-    dictionary::Section,
-    header::Header,
+    counts::Sums,
+    dictionary::{Dictionary, Section, StoredModule},
+    rows::Reading,
     selection::Selection,
     snapshot::{Awaited, Snapshot},
     stacks::StackMerger,
 };
 
+/// What one takes on its way into a profile, and there.
+const OCCURRENCE_BYTES: usize = 72;
+
 /// The samples that one query selects.
 pub struct HistoryScan<'a> {
     snapshot: &'a Snapshot<'a>,
     criteria: Criteria,
+    with_times: bool,
     selection: Selection,
     /// One window is bounded, and there is nothing smaller to ask for, so no size is refused.
     is_one_window: bool,
@@ -39,7 +44,13 @@ impl<'a> HistoryScan<'a> {
         query: &Query,
         selection: Selection,
     ) -> Self {
-        Self { snapshot, criteria: query.criteria.clone(), selection, is_one_window: true }
+        Self {
+            snapshot,
+            criteria: query.criteria.clone(),
+            with_times: query.with_times,
+            selection,
+            is_one_window: true,
+        }
     }
 
     pub(crate) fn is_damaged(&self) -> bool {
@@ -63,10 +74,27 @@ impl Scan for HistoryScan<'_> {
         let (snapshot, is_bounded) = (self.snapshot, self.is_one_window);
         let check = |bytes| snapshot.budget.check(if is_bounded { 0 } else { bytes });
         let mut merger = StackMerger::new(&self.criteria, labels);
-        snapshot.segments(&mut self.selection, Section::Stacks, |dictionary, counts| {
-            let mut sums = Sums::default();
-            counts.each(|_| true, |_, counts| sums.add(counts))?;
-            merger.add(dictionary, &sums, check)
+        let reading = Reading { section: Section::Stacks, with_times: self.with_times };
+        snapshot.segments(&mut self.selection, reading, |dictionary, rows| {
+            let (mut sums, mut times, taken) =
+                (Sums::default(), Vec::new(), merger.builder.bytes());
+            let mut is_taken = vec![None; dictionary.tasks.len() + 1];
+            rows.each(
+                |_| true,
+                |id, span| {
+                    sums.add_row(id, span.weight);
+                    if reading.with_times && span.is_exact {
+                        let task = dictionary.sample_key(id).task;
+                        let known = &mut is_taken[dictionary.tasks.len().min(task as usize)];
+                        if *known.get_or_insert_with(|| dictionary.matches(task, &self.criteria)) {
+                            times.push((id, span.time.start, span.weight.value));
+                            check(taken + times.len() * OCCURRENCE_BYTES)?;
+                        }
+                    }
+                    Ok(())
+                },
+            )?;
+            merger.add(dictionary, &sums, &times, check)
         })?;
         let StackMerger { builder, missing_frames, mut unsymbolized, .. } = merger;
         let (windows, mut indexing) = (self.windows()?, snapshot.indexing.take());
@@ -85,27 +113,41 @@ impl Scan for HistoryScan<'_> {
 
     fn by_label(&mut self, key: &LabelKey, ranking: &mut Ranking) -> Result<u64> {
         let mut total = 0_u64;
-        self.snapshot.segments(&mut self.selection, Section::Tasks, |dictionary, counts| {
-            let mut sums = Sums::default();
-            counts.each(|_| true, |_, counts| sums.add(counts))?;
-            for (task, weight) in sums.rows().filter(|it| dictionary.matches(it.0, &self.criteria))
-            {
-                total = total.saturating_add(weight.value);
-                let mut add = |text| ranking.add(text, weight.value);
-                match key {
-                    LabelKey::Names => dictionary.labels(task).try_for_each(|(name, _)| add(name)),
-                    LabelKey::ValueOf(name) => add(dictionary.label(task, name).unwrap_or("")),
-                }?;
-            }
-            Ok(())
-        })?;
+        self.snapshot.segments(
+            &mut self.selection,
+            Reading::sums(Section::Tasks),
+            |dictionary, rows| {
+                let mut sums = Sums::default();
+                rows.each(
+                    |_| true,
+                    |id, span| {
+                        sums.add_row(id, span.weight);
+                        Ok(())
+                    },
+                )?;
+                for (task, weight) in
+                    sums.rows().filter(|it| dictionary.matches(it.0, &self.criteria))
+                {
+                    total = total.saturating_add(weight.value);
+                    let mut add = |text| ranking.add(text, weight.value);
+                    match key {
+                        LabelKey::Names => {
+                            dictionary.labels(task).try_for_each(|(name, _)| add(name))
+                        }
+                        LabelKey::ValueOf(name) => add(dictionary.label(task, name).unwrap_or("")),
+                    }?;
+                }
+                Ok(())
+            },
+        )?;
         Ok(total)
     }
 
     fn by_step(&mut self, totals: &mut StepTotals) -> Result<()> {
         let (steps, filter, labels) = (totals.steps, totals.stacks.clone(), LabelFilter::ALL);
         let section = if filter.is_empty() { Section::Tasks } else { Section::Stacks };
-        self.snapshot.segments(&mut self.selection, section, |dictionary, counts| {
+        let reading = Reading { section, with_times: totals.is_exact };
+        self.snapshot.segments(&mut self.selection, reading, |dictionary, rows| {
             let merger = (!filter.is_empty()).then(|| StackMerger::new(&self.criteria, &labels));
             let mut takes = merger.map(|it| it.into_filter(dictionary, &filter));
             let mut task_of = |id| match &mut takes {
@@ -122,25 +164,70 @@ impl Scan for HistoryScan<'_> {
                 Slot::Total { series: value.and_then(|it| totals.series_of(it.unwrap_or(""))) }
             };
             let mut slots = vec![None; dictionary.tasks.len() + 1];
-            let count = |header: &Header, counts: &Counts| {
-                let step = steps.of(header.start);
-                for (task, weight) in
-                    counts.rows().filter_map(|(id, weight)| Some((task_of(id)?, weight)))
-                {
-                    // The tasks that were in a damaged chunk share the last slot.
-                    let known = &mut slots[dictionary.tasks.len().min(task as usize)];
-                    if let Slot::Total { series } = *known.get_or_insert_with(|| slot(totals, task))
-                    {
-                        totals.add(step, weight.value);
-                        series.inspect(|&series| totals.add_to_series(series, step, weight.value));
-                    }
+            let count = |id, span| {
+                let Some(task) = task_of(id) else { return Ok(()) };
+                // The tasks that were in a damaged chunk share the last slot.
+                let known = &mut slots[dictionary.tasks.len().min(task as usize)];
+                if let Slot::Total { series } = *known.get_or_insert_with(|| slot(totals, task)) {
+                    totals.add_span(&span, series);
                 }
+                Ok(())
             };
-            counts.each(|rollup| steps.of(rollup.start) == steps.of(rollup.end() - 1), count)
+            rows.each(|rollup| steps.of(rollup.start) == steps.of(rollup.end() - 1), count)
         })
+    }
+
+    fn ticks(&mut self, bursts: &mut Bursts) -> Result<Vec<Interval>> {
+        let (mut timed, reading) =
+            (self.selection.only_timed(), Reading { section: Section::Stacks, with_times: true });
+        self.snapshot.segments(&mut timed, reading, |dictionary, rows| {
+            let mut known = vec![None; dictionary.sample_keys.len()];
+            rows.each(
+                |_| false,
+                |id, span| {
+                    let Some(known) = known
+                        .get_mut(id as usize)
+                        .filter(|_| span.is_exact && span.time.is_empty())
+                    else {
+                        return Ok(());
+                    };
+                    if known.is_none() {
+                        let key = dictionary.sample_key(id);
+                        let process = dictionary.label(key.task, "comm").unwrap_or("");
+                        let tracks = || bursts.tracks(process, own_function(dictionary, key.stack));
+                        *known = Some(
+                            dictionary
+                                .matches(key.task, &self.criteria)
+                                .then(tracks)
+                                .transpose()?,
+                        );
+                    }
+                    known
+                        .flatten()
+                        .inspect(|&tracks| bursts.add(tracks, span.time.start, span.weight.value));
+                    Ok(())
+                },
+            )
+        })?;
+        Ok(timed
+            .describe(self.criteria.profile_type, 0)
+            .selected
+            .into_iter()
+            .map(|it| it.time)
+            .collect())
     }
 
     fn memory_limit(&self) -> usize {
         self.snapshot.budget.bytes
     }
+}
+
+/// The innermost function of a language runtime, or else in user space.
+fn own_function(dictionary: &Dictionary, stack: u32) -> &str {
+    let frames = || dictionary.stack(stack).filter_map(|id| dictionary.frames.get(id as usize));
+    let kind = |module: u32| dictionary.modules.get(module as usize).map(StoredModule::kind);
+    let own = (frames().find(|it| kind(it.module).is_some_and(FrameKind::is_runtime)))
+        .or_else(|| frames().find(|it| kind(it.module) != Some(FrameKind::Kernel)));
+    own.and_then(|frame| dictionary.lines(frame).last())
+        .map_or("", |line| dictionary.texts.get(line.name))
 }

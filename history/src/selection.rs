@@ -1,11 +1,11 @@
 //! Which windows a range of time takes.
 
-use std::ops::Range;
+use std::{collections::BTreeSet, ops::Range};
 
 use profd_profile::ProfileType;
 use profd_query::{
     TimeRange, Window, Windows,
-    time::{Interval, Nanos, WINDOW_LENGTHS},
+    time::{Interval, Nanos, WINDOW_LENGTHS, overlap},
 };
 
 use crate::header::{Header, Level};
@@ -20,18 +20,25 @@ pub(crate) struct Selection {
     pub rollups: Vec<Header>,
     /// Time for which there is history that the range does not take.
     pub not_missing: Vec<Interval>,
+    /// The ids of the windows that have their samples' times.
+    pub timed: BTreeSet<i64>,
+    /// What is taken of those. `None` is all.
+    pub range: Option<Interval>,
 }
 
 impl Selection {
     /// `headers` must be in the order of their ids.
-    pub(crate) fn new(range: &TimeRange, headers: &[Header]) -> Self {
-        let mut selection = Self::default();
+    pub(crate) fn new(range: &TimeRange, headers: &[Header], timed: BTreeSet<i64>) -> Self {
+        let mut selection = Self { timed, range: Some(range.exact()), ..Self::default() };
         for (position, header) in headers.iter().enumerate() {
             if header.level == Level::Hour
                 || headers[..position].last().is_some_and(|it| header.holds(it))
             {
                 selection.rollups.push(*header);
-            } else if range.takes(&header.time()) {
+            } else if selection
+                .part(header)
+                .map_or_else(|| range.takes(&header.time()), |it| !it.is_empty())
+            {
                 selection.windows.push(*header);
             } else {
                 selection.not_missing.push(header.time());
@@ -42,9 +49,28 @@ impl Selection {
             let inside = &selection.windows[selection.inside(rollup)];
             inside.len() > 1
                 && inside.iter().map(|header| header.duration).sum::<Nanos>() == rollup.duration
+                && !inside.iter().any(|header| selection.is_cut(header))
         });
         rollups.sort_by_key(|rollup| std::cmp::Reverse(rollup.level));
         Self { rollups, ..selection }
+    }
+
+    /// What is taken of a window, if it has times.
+    pub(crate) fn part(&self, header: &Header) -> Option<Interval> {
+        let part =
+            || self.range.as_ref().map_or(header.time(), |range| overlap(range, &header.time()));
+        self.timed.contains(&header.id()).then(part)
+    }
+
+    pub(crate) fn is_cut(&self, header: &Header) -> bool {
+        self.part(header).is_some_and(|part| part != header.time())
+    }
+
+    /// Without the windows that lack times.
+    pub(crate) fn only_timed(&self) -> Self {
+        let windows =
+            self.windows.iter().filter(|it| self.timed.contains(&it.id())).copied().collect();
+        Self { windows, timed: self.timed.clone(), range: self.range.clone(), ..Self::default() }
     }
 
     /// The positions of the windows that a rollup holds.
@@ -58,7 +84,7 @@ impl Selection {
         let windows = self.windows.iter().enumerate();
         let read = windows.filter(|(position, _)| self.skipped.binary_search(position).is_err());
         let describe = |(_, it): (_, &Header)| Window {
-            time: it.time(),
+            time: self.part(it).unwrap_or(it.time()),
             period: it.period,
             lost: it.losses(profile_type),
         };
@@ -66,6 +92,8 @@ impl Selection {
             selected: read.map(describe).collect(),
             not_missing: self.not_missing.clone(),
             resolution: self.resolution(finest),
+            is_exact: !self.timed.is_empty()
+                && self.windows.iter().all(|it| self.timed.contains(&it.id())),
         }
     }
 

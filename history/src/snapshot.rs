@@ -2,8 +2,7 @@
 
 use std::{
     cell::RefCell,
-    collections::BTreeSet,
-    ops::Range,
+    collections::{BTreeMap, BTreeSet},
     rc::Rc,
     sync::{
         Arc, RwLockReadGuard,
@@ -25,11 +24,14 @@ use crate::{
     locks::{self, lock},
     selection::Selection,
     state::Memory,
+    times::{self, Timed},
     window::{Module, Window},
 };
 
 /// The segment of the windows that the writer has not seen. Each snapshot symbolizes those itself.
 const FRESH: i64 = i64::MAX;
+
+type Entered = (Rc<Counts>, Vec<Timed>);
 
 fn unreadable(error: impl std::fmt::Display) -> Error {
     ErrorKind::Internal.because(format!("cannot read the history: {error}"))
@@ -97,8 +99,8 @@ pub struct Snapshot<'a> {
     stored: Option<Stored<'a>>,
     pub(crate) memory: Memory,
     fresh: Vec<(Header, Window)>,
-    /// The counts of the fresh windows, by id, once they have been symbolized.
-    fresh_counts: RefCell<Vec<(i64, Rc<Counts>)>>,
+    /// The counts of the fresh windows and their times, by id and section, once they have been symbolized.
+    fresh_counts: RefCell<BTreeMap<(i64, Section), Entered>>,
     /// The modules in fresh windows that were pending before any frame was symbolized.
     pub(crate) indexing: RefCell<Vec<Arc<dyn Module>>>,
     pub(crate) awaited: RefCell<Option<Awaited>>,
@@ -196,58 +198,60 @@ impl Snapshot<'_> {
         self.memory.unsaved.iter().map(|encoded| encoded.header)
     }
 
+    /// The ids of the windows that have their samples' times.
+    pub(crate) fn timed(&self) -> Result<BTreeSet<i64>> {
+        let stored = self
+            .stored
+            .iter()
+            .map(|it| it.disk.tolerate(it.database.timed("")).map_err(unreadable));
+        let stored = stored.collect::<Result<Vec<_>>>()?.into_iter().flatten().flatten();
+        let unsaved =
+            self.memory.unsaved.iter().filter(|it| it.times.is_some()).map(|it| it.header.id());
+        let fresh =
+            self.fresh.iter().filter(|(_, window)| window.has_times).map(|(header, _)| header.id());
+        Ok(stored.chain(unsaved).chain(fresh).collect())
+    }
+
     /// Windows that lack the type are left out, and so are gaps.
-    pub(crate) fn select(&self, Query { range, criteria }: &Query) -> Result<Selection> {
+    pub(crate) fn select(&self, Query { range, criteria, .. }: &Query) -> Result<Selection> {
         let earliest = range.start.map_or(0, |start| start - Level::Minutes.length());
         let starts = [earliest, range.end.unwrap_or(Nanos::MAX)];
         let mut headers = self.stored("start >= ? AND start < ? ORDER BY id", starts)?;
         headers.extend(self.unsaved().chain(self.fresh.iter().map(|(header, _)| *header)));
         let has_type = |header: &Header| self.is_recorded || header.has(criteria.profile_type);
         let lacking: Vec<_> = headers.extract_if(.., |header| !has_type(header)).collect();
-        let mut selection = Selection::new(range, &headers);
-        if selection.windows.is_empty() && !Selection::new(range, &lacking).windows.is_empty() {
+        let mut selection = Selection::new(range, &headers, self.timed()?);
+        if selection.windows.is_empty()
+            && !Selection::new(range, &lacking, selection.timed.clone()).windows.is_empty()
+        {
             return Err(ErrorKind::Precondition.because(criteria.profile_type.not_collected()));
         }
         selection.not_missing.extend(self.open.filter(has_type).map(|open| open.start..Nanos::MAX));
         Ok(selection)
     }
 
-    /// Calls `visit` for each segment of a selection, and notes there which windows are damaged.
-    pub(crate) fn segments(
+    /// That of one segment's windows, with all sections up to this one.
+    pub(crate) fn dictionary(
         &self,
-        selection: &mut Selection,
+        windows: &[Header],
         section: Section,
-        mut visit: impl FnMut(&Dictionary, &mut SegmentCounts) -> Result<()>,
-    ) -> Result<()> {
-        let (mut start, mut skipped) = (0, Vec::new());
-        for windows in selection.windows.chunk_by(|one, next| one.segment == next.segment) {
-            self.budget.check(0)?;
-            let dictionary = self.dictionary(windows, section)?;
-            let positions = start..start + windows.len();
-            start = positions.end;
-            let skipped = &mut skipped;
-            let mut counts =
-                SegmentCounts { snapshot: self, selection, section, positions, skipped };
-            visit(&dictionary, &mut counts)?;
-        }
-        selection.skipped = skipped;
-        Ok(())
-    }
-
-    fn dictionary(&self, windows: &[Header], section: Section) -> Result<Arc<Dictionary>> {
+    ) -> Result<Arc<Dictionary>> {
         let segment = windows[0].segment;
         if segment == FRESH {
             let (mut dictionary, mut interner) = (Dictionary::default(), Interner::default());
             let labels = self.history.shared.host_labels();
-            let count = |(header, window): &(Header, Window)| {
+            for (header, window) in self.fresh.iter().filter(|(header, _)| windows.contains(header))
+            {
                 let samples = (window.samples)();
                 let pending = samples.modules.iter().filter(|module| module.is_pending());
                 self.indexing.borrow_mut().extend(pending.cloned());
-                let rows = interner.enter(&mut dictionary, &samples, &labels, section);
-                (header.id(), Counts::new(&rows).into())
-            };
-            let taken = self.fresh.iter().filter(|(header, _)| windows.contains(header));
-            self.fresh_counts.replace(taken.map(count).collect());
+                for section in Section::BOTH.into_iter().filter(|&it| it <= section) {
+                    let (rows, times) = interner.enter(&mut dictionary, &samples, &labels, section);
+                    self.fresh_counts
+                        .borrow_mut()
+                        .insert((header.id(), section), (Counts::new(&rows).into(), times));
+                }
+            }
             return Ok(Arc::new(dictionary));
         }
         match (self.memory.dictionaries.get(&segment), &self.stored) {
@@ -260,7 +264,7 @@ impl Snapshot<'_> {
     }
 
     /// `None` if they are damaged.
-    fn counts(&self, header: &Header, section: Section) -> Result<Option<Rc<Counts>>> {
+    pub(crate) fn counts(&self, header: &Header, section: Section) -> Result<Option<Rc<Counts>>> {
         self.budget.check(0)?;
         if let Some(stored) = self.stored.as_ref().filter(|stored| header.id() < stored.end) {
             let counts =
@@ -270,46 +274,25 @@ impl Snapshot<'_> {
         if let Some(unsaved) = self.memory.unsaved.iter().find(|it| it.header.id() == header.id()) {
             return Ok(Counts::unpack(&unsaved.chunks[section as usize]).ok().map(Rc::new));
         }
-        let fresh = self.fresh_counts.borrow();
-        Ok(fresh.iter().find(|(id, _)| *id == header.id()).map(|(_, counts)| counts.clone()))
+        Ok(self
+            .fresh_counts
+            .borrow()
+            .get(&(header.id(), section))
+            .map(|(counts, _)| counts.clone()))
     }
-}
 
-/// The counts of the selected windows of one segment.
-pub(crate) struct SegmentCounts<'a> {
-    snapshot: &'a Snapshot<'a>,
-    selection: &'a Selection,
-    section: Section,
-    positions: Range<usize>,
-    skipped: &'a mut Vec<usize>,
-}
-
-impl SegmentCounts<'_> {
-    /// Visits each window once: by itself, or inside a rollup that `may_use` allows.
-    pub(crate) fn each(
-        &mut self,
-        may_use: impl Fn(&Header) -> bool,
-        mut visit: impl FnMut(&Header, &Counts),
-    ) -> Result<()> {
-        let Self { snapshot, selection, section, .. } = *self;
-        let segment = selection.windows[self.positions.start].segment;
-        let mut is_done = vec![false; self.positions.end];
-        for rollup in selection.rollups.iter().filter(|it| it.segment == segment && may_use(it)) {
-            let inside = &mut is_done[selection.inside(rollup)];
-            if !inside.contains(&true)
-                && let Some(counts) = snapshot.counts(rollup, section)?
-            {
-                visit(rollup, &counts);
-                inside.fill(true);
-            }
+    /// Those of the counts of [`Section::Stacks`]. `None` if they are damaged.
+    pub(crate) fn times(&self, header: &Header, counts: &Counts) -> Result<Option<Vec<Timed>>> {
+        if let Some(stored) = self.stored.as_ref().filter(|stored| header.id() < stored.end) {
+            return stored.disk.times(&stored.database, header, counts).map_err(unreadable);
         }
-        for position in self.positions.clone().filter(|&position| !is_done[position]) {
-            let header = &selection.windows[position];
-            match snapshot.counts(header, section)? {
-                Some(counts) => visit(header, &counts),
-                None => self.skipped.push(position),
-            }
+        if let Some(unsaved) = self.memory.unsaved.iter().find(|it| it.header.id() == header.id()) {
+            return Ok(unsaved.times.as_ref().and_then(|chunk| times::unpack(counts, chunk).ok()));
         }
-        Ok(())
+        Ok(self
+            .fresh_counts
+            .borrow_mut()
+            .remove(&(header.id(), Section::Stacks))
+            .map(|(_, times)| times))
     }
 }

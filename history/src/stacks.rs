@@ -6,7 +6,10 @@ use profd_profile::{
     Criteria, LocationId, MappingId, ProfileBuilder, SeriesId, StackFilter, StackId, StackMatcher,
     StoredLine, StringId,
 };
-use profd_query::{LabelFilter, MissingFrames, Result};
+use profd_query::{
+    LabelFilter, MissingFrames, Result,
+    time::{Nanos, wall},
+};
 
 use crate::{
     counts::Sums,
@@ -74,16 +77,18 @@ impl<'a> StackMerger<'a> {
         }
     }
 
-    /// `check` is told how much memory the profile takes so far.
+    /// `times` has sample keys, times and values. `check` is told how much memory the profile takes so far.
     pub(crate) fn add(
         &mut self,
         dictionary: &Dictionary,
         sums: &Sums,
+        times: &[(u32, Nanos, u64)],
         check: impl Fn(usize) -> Result<()>,
     ) -> Result<()> {
         let mut translation = Translation::new(dictionary);
         // The tasks that were in a damaged chunk share the last entry.
         let mut tasks = vec![TaskFate::Unseen; dictionary.tasks.len() + 1];
+        let mut samples = vec![None; times.iter().map(|it| it.0 as usize + 1).max().unwrap_or(0)];
         for (number, (key, weight)) in sums.rows().enumerate() {
             let SampleKey { task, stack } = dictionary.sample_key(key);
             let fate = &mut tasks[dictionary.tasks.len().min(task as usize)];
@@ -92,11 +97,18 @@ impl<'a> StackMerger<'a> {
             }
             if let TaskFate::Taken(series) = *fate {
                 let stack = self.stack(&mut translation, stack);
-                self.builder.add(series, stack, weight);
+                let sample = self.builder.add(series, stack, weight);
+                if let Some(known) = samples.get_mut(key as usize) {
+                    *known = sample;
+                }
             }
             if number % ROWS_BETWEEN_CHECKS == 0 {
                 check(self.builder.bytes())?;
             }
+        }
+        for &(key, time, value) in times {
+            samples[key as usize]
+                .inspect(|&sample| self.builder.occurrence(sample, wall(time), value, &[]));
         }
         let taken = (0..).zip(tasks).filter(|(_, fate)| matches!(fate, TaskFate::Taken(_)));
         missing::explain(dictionary, sums, taken.map(|(task, _)| task), &mut self.missing_frames);

@@ -29,6 +29,8 @@ pub struct Limits {
     pub age: Duration,
     /// Older windows are compacted.
     pub full_resolution_age: Duration,
+    /// Older windows lose their samples' times.
+    pub times_age: Duration,
     /// The length of new windows. No answer claims a finer resolution.
     pub window: Duration,
 }
@@ -39,6 +41,7 @@ impl Default for Limits {
             bytes: 1 << 30,
             age: Duration::from_hours(14 * 24),
             full_resolution_age: Duration::from_hours(48),
+            times_age: Duration::from_hours(6),
             window: profd_query::time::duration(profd_query::time::WINDOW),
         }
     }

@@ -23,6 +23,8 @@ pub struct Window {
     pub collected: SampleTypes,
     /// The samples that were dropped.
     pub lost: BySampleType<u64>,
+    /// Whether [`Samples::occurrences`] has every tick, and every wait that was recorded.
+    pub has_times: bool,
     /// An estimate of the memory that `samples` holds.
     pub bytes: usize,
     /// It is called off the sampling thread, and as late as can be, since some labels arrive late.
@@ -40,6 +42,17 @@ pub struct Samples {
     pub tasks: Vec<Task>,
     /// Those with equal tasks and stacks add up.
     pub rows: Vec<Row>,
+    /// The ticks and waits that those add up.
+    pub occurrences: Vec<Occurrence>,
+}
+
+/// One tick, or the part of a wait that lies in the window.
+#[derive(Clone, Copy, Debug)]
+pub struct Occurrence {
+    /// Its task and stack are those of one of [`Samples::rows`], and its weight is its own.
+    pub row: Row,
+    /// Since the millisecond in which the window starts.
+    pub millisecond: u32,
 }
 
 /// A frame, and its callers.

@@ -36,6 +36,7 @@ use crate::{
         Inbox, Limits, MAX_WAITING_BYTES, MAX_WAITING_WINDOWS, Memory, Progress, Settings, Shared,
         Storage,
     },
+    times,
     window::Window,
 };
 
@@ -243,12 +244,20 @@ impl Writer {
         segment.largest_window_bytes = segment.largest_window_bytes.max(window.bytes);
         let dictionary = Arc::make_mut(memory.dictionaries.entry(id).or_default());
         let labels = &self.shared.host_labels();
-        let chunks = Section::BOTH.map(|section| {
-            Counts::new(&segment.interner.enter(dictionary, &samples, labels, section)).pack()
+        let [(tasks, _), (stacks, entries)] = Section::BOTH.map(|section| {
+            let (rows, entries) = segment.interner.enter(dictionary, &samples, labels, section);
+            (Counts::new(&rows), entries)
         });
+        let keeps_times = window.has_times && !self.shared.limits().times_age.is_zero();
+        let (chunks, times) = (
+            [tasks.pack(), stacks.pack()],
+            keeps_times.then(|| times::pack(&stacks, entries)).flatten(),
+        );
         let header =
             Header { segment: id, closed: self.age_offset.saturating_add(now.uptime), ..header };
-        memory.unsaved.push_back(Arc::new(EncodedWindow::new(header, chunks)));
+        memory
+            .unsaved
+            .push_back(Arc::new(EncodedWindow { times, ..EncodedWindow::new(header, chunks) }));
         memory.last = header.last;
         let pending = pending.iter().filter_map(|module| module.key());
         memory.awaited.extend(pending.map(str::to_owned));
@@ -380,7 +389,10 @@ impl Writer {
             let earlier = self.segments.range(..current);
             let bytes =
                 earlier.map(|(id, it)| it.interner.bytes(&dictionaries[id]) as u64).sum::<u64>()
-                    + unsaved.iter().map(|encoded| encoded.header.bytes).sum::<u64>();
+                    + unsaved
+                        .iter()
+                        .map(|it| it.header.bytes + it.times.as_ref().map_or(0, Vec::len) as u64)
+                        .sum::<u64>();
             if unsaved.len() <= MAX_WAITING_WINDOWS && bytes <= MAX_WAITING_BYTES as u64 {
                 return;
             }

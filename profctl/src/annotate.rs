@@ -34,9 +34,8 @@ pub(crate) struct Annotate {
     /// Its short name will do, or a part that no other has
     function: String,
     /// A saved profile [default: profile.pb.gz, which `record` writes]
-    #[arg(conflicts_with = "since")]
     file: Option<PathBuf>,
-    /// Take the daemon's history from then on: 10m (ago), 03:12, "yesterday 03:12"
+    /// Take FILE, or else the daemon's history, from then on: 10m (ago), 03:12, "yesterday 03:12"
     #[arg(long, value_name = "T", allow_hyphen_values = true)]
     since: Option<Moment>,
     /// The end of that [default: now]
@@ -92,11 +91,15 @@ impl Annotate {
 
     async fn load(&self) -> Result<(Profile, Absent)> {
         let criteria = self.selection.criteria()?;
-        let Some(since) = self.since else {
+        let range =
+            self.since.map(|it| Range::new(it, self.until, &ZonedDateTime::now())).transpose()?;
+        let Some(range) = range.filter(|_| self.file.is_none()) else {
             let files = self.input.read_all(self.file.as_slice(), self.selection.profile_type())?;
-            return Ok((self.input.select(files, &criteria.selector).await?, Absent::default()));
+            return Ok((
+                self.input.select(files, &criteria.selector, range).await?,
+                Absent::default(),
+            ));
         };
-        let range = Range::new(since, self.until, &ZonedDateTime::now())?;
         let progress = Progress::start("Reading the history".to_owned());
         let daemon = self.connection.connect().await?;
         let Answer { content, summary } =

@@ -11,8 +11,8 @@ use clap_complete::Shell;
 use profd_profile::printable;
 
 use crate::{
-    annotate, binaries, console, diff, doctor, dump, follow_up, labels, query, record, report,
-    status, timeline, top,
+    annotate, binaries, changes, console, diff, doctor, dump, events, follow_up, labels, query,
+    record, report, status, timeline, top, web,
 };
 
 /// Shows where CPU time goes, as whole stacks with names
@@ -21,8 +21,10 @@ use crate::{
 #[command(after_help = "\
 Examples:
   sudo profctl top                          What is hot right now
+  sudo profctl web                          The same in a browser, with the history
   sudo profctl record -o make.svg -- make   A flame graph of one command
   profctl query --since 10m --comm nginx    What the daemon saw earlier
+  profctl changes --since 1d                The steps and spikes, and their functions
   profctl diff 25h..24h 1h..now             What changed since yesterday
   profctl report profile.pb.gz              Read a saved profile
   profctl annotate parse                    The hot lines of one function
@@ -35,9 +37,12 @@ pub(crate) struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Top(top::Top),
+    Web(web::Web),
     Record(record::Record),
     Query(query::Query),
     Timeline(timeline::Timeline),
+    Changes(changes::Changes),
+    Events(events::Events),
     Labels(labels::Labels),
     Report(report::Report),
     Diff(diff::Diff),
@@ -98,6 +103,13 @@ impl Cli {
             Command::Timeline(timeline) => {
                 block_on(timeline.run(&follow_up::flags(&Self::command().get_matches())))?;
             }
+            Command::Web(web) => {
+                block_on(web.run(follow_up::connection_flags(&Self::command().get_matches())))?;
+            }
+            Command::Changes(changes) => {
+                block_on(changes.run(&follow_up::flags(&Self::command().get_matches())))?;
+            }
+            Command::Events(events) => block_on(events.run())?,
             Command::Labels(labels) => block_on(labels.run())?,
             Command::Diff(diff) => block_on(diff.run())?,
             Command::Annotate(annotate) => block_on(annotate.run())?,

@@ -6,6 +6,7 @@ mod binaries;
 mod binary_files;
 mod cache_dir;
 mod calls;
+mod changes;
 mod cli;
 mod console;
 mod daemon;
@@ -13,6 +14,7 @@ mod debug_info;
 mod diff;
 mod doctor;
 mod dump;
+mod events;
 mod follow_up;
 mod input;
 mod interrupts;
@@ -35,6 +37,7 @@ mod timeline;
 mod top;
 mod user;
 mod view;
+mod web;
 
 use std::process::ExitCode;
 

@@ -36,7 +36,7 @@ pub(crate) struct Query {
     /// Unix seconds
     #[arg(long, value_name = "T", allow_hyphen_values = true, default_value = "10m")]
     since: Moment,
-    /// The end, rounded up to a whole window of history [default: now]
+    /// The end; where the history has no sample times, it is rounded up to a whole window [default: now]
     #[arg(long, value_name = "T", allow_hyphen_values = true)]
     until: Option<Moment>,
     #[command(flatten)]
@@ -85,7 +85,11 @@ impl Query {
             (None, summary)
         } else {
             let labels = outputs.labels(criteria.profile_type);
-            let Answer { mut content, summary } = daemon.profile(range, &criteria, &labels).await?;
+            let Answer { mut content, summary } = if outputs.show_times() {
+                daemon.timed_profile(range, &criteria, &labels).await?
+            } else {
+                daemon.profile(range, &criteria, &labels).await?
+            };
             describe(progress, &daemon, &summary, &content.overview(), asked).await;
             summary.annotate(&mut content, &criteria.selector);
             outputs.save(&content, &daemon.origin(&criteria, &summary).await)?;

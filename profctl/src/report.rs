@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+use jiff::ZonedDateTime;
 use profd_profile::{Key, Profile, Weight, is_standard_label};
 use serde_json::json;
 
@@ -19,6 +20,7 @@ use crate::{
     selection::Selection,
     summary::{self, Column, Layout},
     table,
+    time::{Moment, Range},
     user::User,
     view::ViewOptions,
 };
@@ -42,6 +44,12 @@ pub(crate) struct Report {
     /// The profiles; - is stdin [default: profile.pb.gz, which `record` writes]
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
+    /// Take only a recording's samples from then on: 03:12:05.250, "2026-12-25 14:30"
+    #[arg(long, value_name = "T", allow_hyphen_values = true)]
+    since: Option<Moment>,
+    /// The end of that
+    #[arg(long, value_name = "T", allow_hyphen_values = true, requires = "since")]
+    until: Option<Moment>,
     /// Add the number of samples, or of waits
     #[arg(short = 'n', long)]
     show_nr_samples: bool,
@@ -74,9 +82,11 @@ impl Report {
         }
         let outputs = self.output.prepare(&self.view, None, User::behind_sudo())?;
         let criteria = self.selection.criteria()?;
+        let range =
+            self.since.map(|it| Range::new(it, self.until, &ZonedDateTime::now())).transpose()?;
         let files = self.input.read_all(&self.files, self.selection.profile_type())?;
         let layout = self.layout(&files)?;
-        let mut profile = self.input.select(files, &criteria.selector).await?;
+        let mut profile = self.input.select(files, &criteria.selector, range).await?;
         if self.hide_static {
             let _progress = Progress::start("Reading the binaries".to_owned());
             profile = self.input.binaries()?.hide_static(&profile)?;

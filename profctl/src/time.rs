@@ -8,6 +8,7 @@ use jiff::{
     civil::{Date, DateTime, Time},
     tz::TimeZone,
 };
+use profd_query::{TimeRange, time::Nanos};
 
 use crate::console::{self, UsageError};
 
@@ -125,7 +126,7 @@ impl Moment {
 }
 
 fn clock(text: &str) -> Option<Time> {
-    ["%H:%M:%S", "%H:%M"].into_iter().find_map(|format| Time::strptime(format, text).ok())
+    ["%H:%M:%S%.f", "%H:%M"].into_iter().find_map(|format| Time::strptime(format, text).ok())
 }
 
 /// When the clocks show `time` in the days around `near`, in order. They may do so twice in a
@@ -181,13 +182,34 @@ impl std::fmt::Display for Range {
     }
 }
 
+/// Times before 1970 or after 2262 become those years.
+pub(crate) fn nanos(time: Timestamp) -> Nanos {
+    time.as_nanosecond().max(0).try_into().unwrap_or(Nanos::MAX)
+}
+
+pub(crate) fn time_range(range: Range) -> TimeRange {
+    // One that lies wholly outside those years still has to end after it starts.
+    let start = nanos(range.start).min(Nanos::MAX - 1);
+    TimeRange::new(Some(start), range.end.map(|end| nanos(end).max(start + 1)))
+}
+
 /// To the second, in the client's zone.
 pub(crate) fn show(time: Timestamp) -> String {
     time.to_zoned_datetime(TimeZone::system()).strftime("%F %T").to_string()
 }
 
+/// With its milliseconds, if it has any.
+pub(crate) fn show_exactly(time: Timestamp) -> String {
+    match time.subsec_millisecond() {
+        0 => show(time),
+        milliseconds => format!("{}.{milliseconds:03}", show(time)),
+    }
+}
+
 /// The end has a date only if it lies on another day.
 pub(crate) fn show_range(start: Timestamp, end: Timestamp) -> String {
+    let show =
+        if end.duration_since(start) < SignedDuration::from_secs(5) { show_exactly } else { show };
     let (start, end) = (show(start), show(end));
     let date = start.split_inclusive(' ').next().unwrap_or_default();
     format!("{start} to {}", end.strip_prefix(date).unwrap_or(&end))
@@ -195,8 +217,8 @@ pub(crate) fn show_range(start: Timestamp, end: Timestamp) -> String {
 
 /// The latest multiple of `step` since the Unix epoch that is not after `time`.
 pub(crate) fn floor(time: Timestamp, step: Duration) -> Timestamp {
-    let step = i64::try_from(step.as_secs()).unwrap_or(i64::MAX).max(1);
-    Timestamp::from_second(time.as_second() / step * step).unwrap_or(time)
+    let step = i64::try_from(step.as_millis()).unwrap_or(i64::MAX).max(1);
+    Timestamp::from_millisecond(time.as_millisecond() / step * step).unwrap_or(time)
 }
 
 /// As precisely as a reader cares: `250ms`, `2.5s`, `1h 30m`.

@@ -34,6 +34,7 @@ const GROUPS_IN_A_ROW: usize = 3;
 #[command(after_help = "\
 Examples:
   profctl timeline --since 12h
+  profctl timeline --since 03:12:00 --until 03:12:05 --step 100ms
   profctl timeline --since 1d --focus checkout
   profctl timeline --since 03:00 --until 03:30 --group-by unit
   profctl timeline --since 1h --off-cpu --where state=runnable
@@ -42,10 +43,10 @@ pub(crate) struct Timeline {
     /// The start: 10m (ago), 03:12, "yesterday 03:12", "2026-12-25 14:30"
     #[arg(long, value_name = "T", allow_hyphen_values = true, default_value = "1h")]
     since: Moment,
-    /// The end, rounded up to a whole window of history [default: now]
+    /// The end; where the history has no sample times, it is rounded up to a whole window [default: now]
     #[arg(long, value_name = "T", allow_hyphen_values = true)]
     until: Option<Moment>,
-    /// One row for each such time; the daemon raises it to what its history can tell apart
+    /// One row for each such time, down to 1ms; where the history has no sample times, a multiple of its windows
     #[arg(long, value_name = "D", value_parser = time::parse_duration)]
     step: Option<Duration>,
     /// Say which values of this label were busiest
@@ -86,7 +87,7 @@ impl Timeline {
         if self.step.is_some_and(|step| step < timeline.step) {
             let step = time::show_duration(timeline.step);
             console::warn(format_args!(
-                "the step was raised to {step}, to fit the history's windows"
+                "the step was raised to {step}, to fit the history's windows or the number of steps; a short and recent range allows any"
             ));
         }
         if busiest(&timeline.steps).is_none() && timeline.steps.iter().any(|it| it.covered > 0) {
@@ -115,7 +116,14 @@ impl Timeline {
         let line = |(row, peak): &(Step, f64)| {
             let number = |it: f64| row.load().map_or("-".to_owned(), |_| format!("{it:.2}"));
             let load = row.load().unwrap_or(0.0);
-            let mut cells = vec![time::show(row.start), number(load)];
+            let mut cells = vec![
+                if timeline.step.subsec_nanos() == 0 {
+                    time::show(row.start)
+                } else {
+                    format!("{}.{:03}", time::show(row.start), row.start.subsec_millisecond())
+                },
+                number(load),
+            ];
             cells.extend((joined > 1).then(|| number(peak.max(load))));
             cells.push(match row.covered {
                 0 => "no history".to_owned(),
@@ -138,8 +146,8 @@ impl Timeline {
             spike.load().unwrap_or(0.0),
             time::show_range(spike.start, spike.end),
             printable(&leaders.unwrap_or_default()),
-            time::show(spike.start),
-            time::show(spike.end),
+            time::show_exactly(spike.start),
+            time::show_exactly(spike.end),
         )
     }
 }

@@ -57,7 +57,7 @@ impl<'a> Frame<'a> {
     }
 
     /// How its line reads. That of native code is written as a runtime's is.
-    pub(crate) fn line_name(&self) -> Cow<'a, str> {
+    pub fn line_name(&self) -> Cow<'a, str> {
         if self.kind.is_runtime() || !self.is_code() || self.file.is_empty() {
             return self.name.into();
         }

@@ -109,13 +109,14 @@ impl Runtime {
 }
 
 /// Tells the roles of one profile's frames.
-pub(crate) struct Roles<'a> {
+pub struct Roles<'a> {
     /// By path.
     runtime_binaries: Map<&'a str, &'static Runtime>,
 }
 
 impl<'a> Roles<'a> {
-    pub(crate) fn of(profile: &'a Profile) -> Self {
+    /// It looks for the runtimes' binaries.
+    pub fn of(profile: &'a Profile) -> Self {
         let mut runtime_binaries = Map::default();
         let frames =
             profile.tables.locations.ids().filter_map(|id| profile.frames_at(id).next_back());
@@ -144,7 +145,7 @@ impl<'a> Roles<'a> {
     }
 
     /// `outermost` is the function that `frame` is inlined into, or else itself.
-    pub(crate) fn role(&self, frame: &Frame<'_>, outermost: &Frame<'_>) -> Role {
+    pub fn role(&self, frame: &Frame<'_>, outermost: &Frame<'_>) -> Role {
         let is_library_path = |it: &Runtime| {
             let is_in = |part: &&str| {
                 if part.starts_with('/') {

@@ -88,6 +88,22 @@ impl Profile {
         })
     }
 
+    /// With each stack from its leaf to its root.
+    #[must_use]
+    pub fn inverted(&self) -> Self {
+        let mut parts = Map::<_, Vec<_>>::default();
+        self.derive(|copier, sample| {
+            let mut stack = StackId::EMPTY;
+            for id in sample.locations() {
+                let apart =
+                    || self.frames_at(id).map(|it| copier.to.locations.add_frames(&[it])).collect();
+                let frames = parts.entry(id).or_insert_with(apart);
+                stack = frames.iter().fold(stack, |callee, &it| copier.to.call(callee, it));
+            }
+            Some((copier.series(sample, |_| true), stack))
+        })
+    }
+
     /// With linkage names in place of demangled ones.
     pub(crate) fn with_linkage_names(&self) -> Self {
         self.with_locations(|to, mut frames| {

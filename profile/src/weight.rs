@@ -33,3 +33,14 @@ impl Sum for Weight {
         sum
     }
 }
+
+impl Weight {
+    /// Subtracts as much of `wanted` as there is, and gives that.
+    #[must_use]
+    pub fn take(&mut self, wanted: Self) -> Self {
+        let taken =
+            Self { count: wanted.count.min(self.count), value: wanted.value.min(self.value) };
+        *self = Self { count: self.count - taken.count, value: self.value - taken.value };
+        taken
+    }
+}

@@ -40,6 +40,8 @@ pub struct Coverage {
     pub gaps: Vec<Interval>,
     /// The length of the coarsest windows. `None` for a recording.
     pub resolution: Option<Duration>,
+    /// Whether all of them have their samples' times, so that the range is as it was asked for.
+    pub is_exact: bool,
     /// The samples of any process that were dropped in this time.
     pub lost: Losses,
     /// How many hosts have windows. 0 from a daemon, which is one host.
@@ -59,6 +61,7 @@ impl Coverage {
         self.range = time::hull(self.range.take().into_iter().chain(one.range));
         self.covered = self.covered.max(one.covered);
         self.resolution = self.resolution.max(one.resolution);
+        self.is_exact = one.is_exact && (self.is_exact || self.hosts == 0);
         self.lost = self.lost + one.lost;
         self.hosts = self.hosts.saturating_add(one.hosts.max(1));
         self.failed_hosts.extend(one.failed_hosts);

@@ -1,5 +1,7 @@
 //! The answers, made from any [`Scan`].
 
+use profd_profile::{Span, Weight};
+
 use crate::{
     coverage::Coverage,
     error::Result,
@@ -7,7 +9,7 @@ use crate::{
     request::{LabelFilter, Query, TimeRange},
     scan::{Scan, Stacks, Windows},
     summary::{Answer, Summary},
-    time::{self, Interval},
+    time::{self, Interval, MILLISECOND},
     timeline::{StepTotals, Steps, Timeline, TimelineOptions},
 };
 
@@ -43,6 +45,7 @@ fn overall_coverage(scan: &mut dyn Scan, query: &Query) -> Result<Coverage> {
         covered: windows.covered(),
         gaps: gaps(&windows, &query.range),
         resolution: Some(time::duration(windows.resolution)),
+        is_exact: windows.is_exact,
         lost: windows.selected.iter().map(|window| window.lost).sum(),
         ..Coverage::default()
     })
@@ -67,7 +70,18 @@ pub fn labels(scan: &mut dyn Scan, options: &LabelsOptions) -> Result<Labels> {
 pub fn timeline(scan: &mut dyn Scan, query: &Query, options: &TimelineOptions) -> Result<Timeline> {
     let windows = scan.windows()?;
     let starts = windows.selected.iter().map(|window| window.time.start);
-    let steps = Steps::new(&query.range, &starts, windows.resolution, options.step);
+    let wanted = time::nanos(options.step);
+    // A host without windows so takes the same steps as those that have times.
+    let has_times = windows.is_exact || windows.selected.is_empty();
+    let is_exact = has_times && wanted % windows.resolution != 0;
+    let unit = if is_exact {
+        (wanted - wanted % MILLISECOND).max(MILLISECOND)
+    } else {
+        windows.resolution
+    };
+    let step = if is_exact { time::duration(unit) } else { options.step };
+    let steps =
+        Steps::new(&query.range, &starts, unit, &TimelineOptions { step, ..options.clone() });
     let mut ranking = Ranking::new(scan.memory_limit());
     if !options.stacks.is_empty() {
         // Also without a label, since this waits for symbols.
@@ -83,7 +97,7 @@ pub fn timeline(scan: &mut dyn Scan, query: &Query, options: &TimelineOptions) -
         scan.by_label(&LabelKey::ValueOf(label.clone()), &mut ranking)?;
     }
     let wanted = ranking.finish().into_iter().take(options.limit).map(|(value, _)| value);
-    let mut totals = StepTotals::new(steps, options, wanted.collect());
+    let mut totals = StepTotals::new(steps, is_exact, options, wanted.collect());
     scan.by_step(&mut totals)?;
 
     // Reading may have found some windows damaged.
@@ -91,9 +105,14 @@ pub fn timeline(scan: &mut dyn Scan, query: &Query, options: &TimelineOptions) -
     (timeline.covered, timeline.lost_samples) = (vec![0; steps.count], vec![0; steps.count]);
     for window in &windows.selected {
         let step = steps.of(window.time.start);
-        let (covered, lost) = (&mut timeline.covered[step], &mut timeline.lost_samples[step]);
-        *covered = covered.saturating_add_signed(time::nanos(time::length(&window.time)));
-        *lost = lost.saturating_add(window.lost.total());
+        let Interval { start, end } = window.time;
+        let weight = Weight { count: 0, value: end.saturating_sub(start).try_into().unwrap_or(0) };
+        let whole = Span { time: start..if is_exact { end } else { start }, weight, is_exact };
+        steps.spread(&whole, |step, length| {
+            timeline.covered[step] = timeline.covered[step].saturating_add(length);
+        });
+        timeline.lost_samples[step] =
+            timeline.lost_samples[step].saturating_add(window.lost.total());
         timeline.lost = timeline.lost + window.lost;
     }
     timeline.gaps = gaps(&windows, &query.range);

@@ -4,9 +4,15 @@
 //! and [`Scan`], and gets its answers from [`engine`], so that ranges, gaps, steps and rankings mean
 //! the same everywhere. A remote server, or a set of hosts, implements [`ProfileSource`] itself.
 
+mod bursts;
+mod change;
 mod coverage;
+mod detection;
 pub mod engine;
 mod error;
+mod event;
+mod events;
+mod explanation;
 mod files;
 mod labels;
 mod losses;
@@ -16,10 +22,16 @@ mod source;
 mod summary;
 pub mod time;
 mod timeline;
+mod widening;
 
+pub use bursts::{Bursts, Tracks};
+pub use change::{Change, ChangeKind, rank};
 pub use coverage::{Coverage, HostFailure, HostGaps, hosts_covering_both};
 pub use error::{Error, ErrorKind, Result};
-pub use files::Files;
+pub use event::{Event, EventKind};
+pub use events::{Events, events};
+pub use explanation::explain;
+pub use files::{Files, time_of};
 pub use labels::{LabelKey, Labels, LabelsOptions, MAX_LABEL_ENTRIES, Ranking};
 pub use losses::Losses;
 pub use request::{LabelFilter, ProcessTree, Query, RecordPlan, TimeRange, WatchPlan, WatchStart};
@@ -28,4 +40,7 @@ pub use source::{ProfileSource, Store};
 pub use summary::{
     Answer, MissingFrames, Summary, WatchEvent, saved_losses, saved_range, saved_selector,
 };
-pub use timeline::{MAX_SERIES, StepTotals, Steps, Timeline, TimelineOptions, TimelineSum};
+pub use timeline::{
+    MAX_SERIES, MAX_STEPS, StepTotals, Steps, Timeline, TimelineOptions, TimelineSum,
+};
+pub use widening::{coverage_at, widened};

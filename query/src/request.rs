@@ -2,9 +2,14 @@
 
 use std::time::Duration;
 
-use profd_profile::{Criteria, LONGEST_WAIT, ProfileType, STATE, THROTTLED, is_dropped};
+use profd_profile::{
+    Criteria, LONGEST_WAIT, Matcher, Operator, ProfileType, STATE, THROTTLED, is_dropped,
+};
 
-use crate::time::{self, Interval, Nanos, SECOND};
+use crate::{
+    error::{ErrorKind, Result},
+    time::{self, Interval, MILLISECOND, Nanos, SECOND},
+};
 
 /// What a client meant as the present is at most this old when its request arrives.
 const IN_TRANSIT: Nanos = SECOND;
@@ -36,7 +41,13 @@ impl TimeRange {
         self.end.unwrap_or(Nanos::MAX).min(self.now)
     }
 
-    /// Both ends are rounded down to where a window ends, so adjoining ranges share none, and one
+    /// What it takes of windows that have their samples' times.
+    pub fn exact(&self) -> Interval {
+        let floor = |time: Nanos| time - time % MILLISECOND;
+        self.start.map_or(0, floor)..self.end.map_or(Nanos::MAX, floor)
+    }
+
+    /// For a window without times. Both ends are rounded down to where a window ends, so adjoining ranges share none, and one
     /// that runs up to the present lacks nothing.
     pub fn takes(&self, window: &Interval) -> bool {
         let holds_end = |end| window.end <= end || window.start < end && self.past_end().is_none();
@@ -51,6 +62,23 @@ pub struct Query {
     pub range: TimeRange,
     /// Of which types and threads.
     pub criteria: Criteria,
+    /// Whether a profile has the time of each sample, as far as those are kept.
+    pub with_times: bool,
+}
+
+impl Query {
+    /// The same samples over another time.
+    #[must_use]
+    pub fn during(&self, time: &Interval) -> Self {
+        Self { range: TimeRange::new(Some(time.start), Some(time.end)), ..self.clone() }
+    }
+
+    /// Only those of its samples whose label has one of these values.
+    pub fn narrowed(&self, label: &str, values: Vec<String>) -> Result<Self> {
+        let matcher = Matcher::new(label, Operator::Equal, values)
+            .map_err(|it| ErrorKind::Invalid.because(it.to_string()))?;
+        Ok(Self { criteria: self.criteria.narrowed(&[matcher]), ..self.clone() })
+    }
 }
 
 /// Which labels a profile keeps. Samples that differ only in the others become one.
@@ -102,6 +130,8 @@ pub struct RecordPlan {
     pub criteria: Criteria,
     /// Those that its profiles keep.
     pub labels: LabelFilter,
+    /// As in [`Query`].
+    pub with_times: bool,
     /// Samples a second on each busy CPU, at least. `None`: the daemon's rate.
     pub frequency: Option<u32>,
     /// `None`: until it is stopped.
@@ -130,6 +160,8 @@ pub struct WatchPlan {
     pub criteria: Criteria,
     /// Those that its profiles keep.
     pub labels: LabelFilter,
+    /// As in [`Query`].
+    pub with_times: bool,
 }
 
 /// The first window of a watch.

@@ -8,6 +8,7 @@ use std::{
 use profd_profile::{Aggregation, Profile, ProfileBuilder, SampleType};
 
 use crate::{
+    bursts::Bursts,
     coverage::HostGaps,
     error::Result,
     labels::{LabelKey, Ranking},
@@ -38,8 +39,13 @@ pub trait Scan {
     /// Adds the samples' values to `ranking`, and gives their sum.
     fn by_label(&mut self, key: &LabelKey, ranking: &mut Ranking) -> Result<u64>;
 
-    /// Adds the samples' values to the step in which their window starts.
+    /// Adds the samples' values to their steps. Without their times, that is the one in which their window starts.
     fn by_step(&mut self, totals: &mut StepTotals) -> Result<()>;
+
+    /// Adds the ticks whose times are known, in order, and gives the time that their windows cover.
+    fn ticks(&mut self, _: &mut Bursts) -> Result<Vec<Interval>> {
+        Ok(Vec::new())
+    }
 
     /// The memory that an answer may take.
     fn memory_limit(&self) -> usize;
@@ -75,6 +81,8 @@ pub struct Windows {
     pub not_missing: Vec<Interval>,
     /// The length of the coarsest.
     pub resolution: Nanos,
+    /// Whether all have their samples' times. Then they are cut to the range.
+    pub is_exact: bool,
 }
 
 impl Windows {

@@ -5,8 +5,9 @@ use std::{mem, sync::Arc};
 use profd_profile::{FlameGraph, FlameGraphOptions, Profile, Table, TableOptions, View};
 
 use crate::{
+    change::Change,
     coverage::Coverage,
-    engine,
+    detection, engine,
     error::Result,
     labels::{Labels, LabelsOptions},
     request::{LabelFilter, Query},
@@ -42,6 +43,9 @@ pub trait ProfileSource: Send + Sync {
 
     /// How much of the range has history. It reads no samples.
     fn coverage(&self, query: &Query) -> impl Future<Output = Result<Coverage>> + Send;
+
+    /// The steps and spikes in the range, without their functions. [`explain`](crate::explain) adds those.
+    fn changes(&self, query: &Query) -> impl Future<Output = Result<Answer<Vec<Change>>>> + Send;
 
     /// The samples as one profile.
     fn profile(
@@ -138,5 +142,9 @@ impl<S: Store> ProfileSource for S {
 
     fn coverage(&self, query: &Query) -> impl Future<Output = Result<Coverage>> + Send {
         self.scan(query.clone(), Arc::new(engine::coverage))
+    }
+
+    fn changes(&self, query: &Query) -> impl Future<Output = Result<Answer<Vec<Change>>>> + Send {
+        self.scan(query.clone(), Arc::new(detection::find))
     }
 }

@@ -10,6 +10,8 @@ pub type Nanos = i64;
 /// From its start up to, but not including, its end.
 pub type Interval = Range<Nanos>;
 
+/// How exactly the times of samples are kept.
+pub const MILLISECOND: Nanos = 1_000_000;
 /// One second.
 pub const SECOND: Nanos = 1_000_000_000;
 /// Sampled windows are cut at multiples of this, if not more often.

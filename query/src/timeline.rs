@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, time::Duration};
 
 use foldhash::HashMap;
-use profd_profile::StackFilter;
+use profd_profile::{Span, StackFilter};
 
 use crate::{
     coverage::{HostFailure, HostGaps},
@@ -14,18 +14,22 @@ use crate::{
 
 /// The most series in a [`Timeline`].
 pub const MAX_SERIES: usize = 100;
-const MAX_STEPS: Nanos = 2000;
+/// The most steps that can be asked for, in a timeline without series.
+pub const MAX_STEPS: usize = 40_000;
+const USUAL_STEPS: usize = 2000;
 /// At twice this many series, a sum over hosts drops the smallest.
 const KEPT_SERIES: usize = 1000;
 /// Hosts that answer later may have a step more.
-const MAX_SUMMED_STEPS: usize = 4000;
+const MAX_SUMMED_STEPS: usize = 2 * MAX_STEPS;
 
 /// Which timeline is wanted.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TimelineOptions {
-    /// It is raised to a multiple of the coarsest window, and as far as it takes to need at most
-    /// 2,000 steps.
+    /// It is raised as far as it takes to need few enough steps. If it is zero, or a window lacks its
+    /// samples' times, it becomes a multiple of the coarsest window.
     pub step: Duration,
+    /// How many steps are few enough: 2,000 if this is less, or if there are series.
+    pub max_steps: usize,
     /// One series for each value of this label.
     pub group_by: Option<String>,
     /// The most series; at most [`MAX_SERIES`].
@@ -51,15 +55,17 @@ impl Steps {
         range: &TimeRange,
         starts: &(impl Iterator<Item = Nanos> + Clone),
         resolution: Nanos,
-        wanted: Duration,
+        options: &TimelineOptions,
     ) -> Self {
+        let most = if options.group_by.is_some() { 0 } else { options.max_steps };
+        let most = Nanos::try_from(most.clamp(USUAL_STEPS, MAX_STEPS)).unwrap_or(1);
         let last = starts.clone().max().unwrap_or(0).max(range.until() - 1);
         let first = range.start.or(starts.clone().min()).unwrap_or(last);
         let last = last.max(first);
-        let shortest = nanos(wanted).max((last - first) / MAX_STEPS).max(1);
+        let shortest = nanos(options.step).max((last - first) / most).max(1);
         let mut length = ((shortest - 1) / resolution + 1).saturating_mul(resolution);
-        while last / length - first / length >= MAX_STEPS {
-            length += resolution.max(length / MAX_STEPS / resolution * resolution);
+        while last / length - first / length >= most {
+            length += resolution.max(length / most / resolution * resolution);
         }
         let count = usize::try_from(last / length - first / length + 1).unwrap_or(1);
         Self { start: first - first % length, length, count }
@@ -69,9 +75,27 @@ impl Steps {
     pub fn of(&self, time: Nanos) -> usize {
         usize::try_from((time - self.start) / self.length).unwrap_or(0).min(self.count - 1)
     }
+
+    /// When one is.
+    pub fn time(&self, step: usize) -> Interval {
+        let start =
+            self.start.saturating_add(self.length.saturating_mul(step.try_into().unwrap_or(0)));
+        start..start.saturating_add(self.length)
+    }
+
+    /// Calls `add` with each step that has a part of the span, and the value of that.
+    pub fn spread(&self, span: &Span, mut add: impl FnMut(usize, u64)) {
+        let first = self.of(span.time.start);
+        if span.time.is_empty() {
+            return add(first, span.weight.value);
+        }
+        for step in first..=self.of(span.time.end - 1) {
+            span.within(&self.time(step)).inspect(|part| add(step, part.weight.value));
+        }
+    }
 }
 
-/// Every list of numbers has one for each step. A window counts in the step in which it starts.
+/// Every list of numbers has one for each step. A window without times counts in the step in which it starts.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Timeline {
     /// When each step is.
@@ -98,6 +122,8 @@ pub struct Timeline {
 pub struct StepTotals {
     /// Where to count each window.
     pub steps: Steps,
+    /// Whether the steps cut through windows, and so need the samples' times.
+    pub is_exact: bool,
     /// The label that series are told apart by.
     pub group_by: Option<String>,
     /// Which stacks count.
@@ -108,12 +134,17 @@ pub struct StepTotals {
 }
 
 impl StepTotals {
-    pub(crate) fn new(steps: Steps, options: &TimelineOptions, wanted: Vec<String>) -> Self {
+    pub(crate) fn new(
+        steps: Steps,
+        is_exact: bool,
+        options: &TimelineOptions,
+        wanted: Vec<String>,
+    ) -> Self {
         let TimelineOptions { group_by, stacks, .. } = options.clone();
         let zeros = vec![0; steps.count];
         let positions = wanted.iter().cloned().zip(0..).collect();
         let series = wanted.into_iter().map(|value| (value, zeros.clone())).collect();
-        Self { steps, group_by, stacks, positions, values: zeros, series }
+        Self { steps, is_exact, group_by, stacks, positions, values: zeros, series }
     }
 
     /// The values of the label that have a series.
@@ -135,6 +166,15 @@ impl StepTotals {
     pub fn add_to_series(&mut self, series: usize, step: usize, value: u64) {
         let sum = &mut self.series[series].1[step];
         *sum = sum.saturating_add(value);
+    }
+
+    /// Adds to the totals, and to any series.
+    pub fn add_span(&mut self, span: &Span, series: Option<usize>) {
+        let steps = self.steps;
+        steps.spread(span, |step, value| {
+            self.add(step, value);
+            series.inspect(|&series| self.add_to_series(series, step, value));
+        });
     }
 
     pub(crate) fn finish(self) -> Timeline {

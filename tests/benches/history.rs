@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    process::Command,
     time::{Duration, Instant, SystemTime},
 };
 
@@ -11,7 +12,7 @@ use profd_proto::v1::{
 };
 use profd_symbols::{Cache, CacheOptions, Index, Source};
 use profd_tests::synthetic::Host;
-use profd_tests::{Daemon, World, built};
+use profd_tests::{Daemon, World, built, project_path};
 use tonic::{Streaming, transport::Channel};
 
 const HOUR: Duration = Duration::from_hours(1);
@@ -150,16 +151,40 @@ async fn run(world: &World, host: &Host, length: Duration, calls: &[Call]) -> [f
     [bytes, written.time.as_secs_f64(), whole]
 }
 
+/// On the history that `run` left, whose load is steady.
+fn page_and_changes(world: &World) {
+    let daemon = world.daemon(&["--frequency", "1", "--http-listen", "127.0.0.1:0"]);
+    let url = format!("http://{}/", daemon.process.word_after("serving HTTP on "));
+    let start = (SystemTime::UNIX_EPOCH.elapsed().unwrap().saturating_sub(3 * HOUR)).as_secs();
+    let mut node = Command::new("node");
+    node.arg(project_path("web/tests/speed.js")).args([url, start.to_string()]);
+    print!("{}", profd_tests::run(&mut node).ok().stdout);
+    let began = Instant::now();
+    let changes =
+        world.script("profctl changes --since 2d --where host=made-up --timeout 10m --json").json();
+    println!("changes: {} in {:.1?}", changes["rows"], began.elapsed());
+    let sql = "SELECT sum(length(chunk)) FROM times";
+    let bytes = world.script(&format!("sqlite3 state/history.db '{sql}'")).stdout;
+    println!("the times of the last 6 hours: {} bytes", bytes.trim());
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let Some(world) = World::new(&[]) else { return };
     let index = Some(names(&world));
-    let host =
-        Host { busy_cpus: 32, processes: 500, stacks: 50_000, threads_for_each_stack: 1, index };
+    let host = Host {
+        busy_cpus: 32,
+        processes: 500,
+        stacks: 50_000,
+        threads_for_each_stack: 1,
+        index,
+        has_times: true,
+    };
     let tenth = run(&world, &host, DAY / 10, &[Call::Query]).await;
     let calls =
         [Call::Query, Call::Table, Call::FlameGraph, Call::TimelineByUnit, Call::LabelValues];
     let day = run(&world, &host, DAY, &calls).await;
+    page_and_changes(&world);
     let [size, writing, query] = [0, 1, 2].map(|cost| day[cost] / tenth[cost]);
     println!(
         "Ten times the data: {size:.1}x the size, {writing:.1}x to write, {query:.1}x to query"

@@ -171,6 +171,13 @@ impl ProfilerService for SimulatedHost {
         not_simulated()
     }
 
+    async fn changes(
+        &self,
+        _: Request<v1::ChangesRequest>,
+    ) -> Result<Response<v1::ChangesResponse>> {
+        not_simulated()
+    }
+
     async fn coverage(
         &self,
         _: Request<v1::CoverageRequest>,

@@ -9,13 +9,13 @@ use std::{
 };
 
 use profd_history::{
-    History, HostLabels, Limits, Module, Node, Now, Quality, Row, Samples, SymbolTable, Symbols,
-    Task, Window, Writer,
+    History, HostLabels, Limits, Module, Node, Now, Occurrence, Quality, Row, Samples, SymbolTable,
+    Symbols, Task, Window, Writer,
 };
 use profd_profile::{
     BySampleType, FrameKind, Profile, SampleType, SourceLine, TASK_LABELS, Weight,
 };
-use profd_query::time::since_epoch;
+use profd_query::time::{MILLISECOND, since_epoch};
 use profd_symbols::{Index, demangle};
 use profd_unwind::LinkAddress;
 
@@ -88,6 +88,15 @@ impl Recorder {
                 causes: Vec::new(),
             });
         }
+        let start = since_epoch(profile.start().unwrap());
+        for (position, span) in profile.spans(&(0..0)).into_iter().filter(|it| it.1.is_exact) {
+            let millisecond =
+                (span.time.start / MILLISECOND - start / MILLISECOND).try_into().unwrap();
+            samples.occurrences.push(Occurrence {
+                row: Row { weight: span.weight, ..samples.rows[position] },
+                millisecond,
+            });
+        }
         self.add(Window {
             duration: profile.duration(),
             period: profile.period(),
@@ -107,6 +116,7 @@ fn window(start: SystemTime, samples: Samples) -> Window {
         period: PERIOD,
         collected: SampleType::Cpu.into(),
         lost: BySampleType::default(),
+        has_times: !samples.occurrences.is_empty(),
         // As the daemon estimates it.
         bytes: 48 * (samples.nodes.len() + samples.rows.len() + 4 * samples.tasks.len()),
         samples: Arc::new(move || samples.clone()),
@@ -217,6 +227,8 @@ pub struct Host {
     pub threads_for_each_stack: usize,
     /// Where the frames get their symbols. Without one they have none.
     pub index: Option<Index>,
+    /// Whether its samples have times, which are spread at random.
+    pub has_times: bool,
 }
 
 /// What writing took.
@@ -256,7 +268,15 @@ impl Host {
             };
             let mut drawn: Vec<_> = (0..each).map(draw).collect();
             drawn.sort_unstable();
-            let samples = Samples { modules: modules.clone(), ..self.samples(&drawn, &stacks) };
+            let mut samples = Samples { modules: modules.clone(), ..self.samples(&drawn, &stacks) };
+            for &row in samples.rows.iter().filter(|_| self.has_times) {
+                let (count, row) =
+                    (row.weight.count, Row { weight: Weight { count: 1, value: PERIOD }, ..row });
+                samples.occurrences.extend((0..count).map(|_| Occurrence {
+                    row,
+                    millisecond: random.below(10_000).try_into().unwrap(),
+                }));
+            }
             let began = Instant::now();
             recorder.add(window(start + WINDOW * number, samples));
             time += began.elapsed();

@@ -34,6 +34,10 @@ impl Host {
         Self { profiler, history, workers, started: SystemTime::now(), source_id, export: None }
     }
 
+    pub(crate) fn name(&self) -> String {
+        self.history.host()
+    }
+
     /// Returns once the last window has been saved.
     pub(crate) async fn ended(&self) {
         self.history.ended().await;

@@ -74,8 +74,8 @@ impl server::Recording for Recording {
                 "the recording was dropped because its profiles piled up; read faster, or use a longer interval",
             )
         })?;
-        let RecordPlan { criteria, labels, .. } = self.plan.clone();
-        let query = Query { criteria, ..Query::default() };
+        let RecordPlan { criteria, labels, with_times, .. } = self.plan.clone();
+        let query = Query { criteria, with_times, ..Query::default() };
         let subject = Subject::Recorded(storage::window(window));
         let wait = SymbolWait::Until(Instant::now() + self.symbol_timeout);
         let answer = self.host.read(subject, wait, move |snapshot| {

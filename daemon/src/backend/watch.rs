@@ -44,7 +44,7 @@ impl Watch {
             let (cursor, settled) = (self.cursor, self.host.history.settled());
             let (plan, analysis) = (self.plan.clone(), analysis.clone());
             let next = self.host.read(Subject::Closed, SYMBOL_WAIT, move |snapshot| {
-                let (next, after) = snapshot.next(cursor, settled, &plan.criteria, &plan.labels)?;
+                let (next, after) = snapshot.next(cursor, settled, &plan)?;
                 Ok(match next {
                     Next::Nothing => None,
                     Next::Expired(gone) => Some((WatchEvent::Expired(gone), after)),

@@ -177,6 +177,9 @@ struct Settings {
     /// How long the finest windows are kept before they merge into 5 minutes [default: 48]
     #[arg(long, env = "PROFD_FULL_RESOLUTION_HOURS", value_name = "HOURS")]
     full_resolution_hours: Option<u16>,
+    /// How long the time of each sample is kept, which makes ranges exact [default: 6]
+    #[arg(long, env = "PROFD_SAMPLE_TIME_HOURS", value_name = "HOURS")]
+    sample_time_hours: Option<u16>,
     /// The most memory that the answer to one query may take [default: 256]
     #[arg(long, env = "PROFD_QUERY_MIB", value_name = "MIB", value_parser = parse_number::<Mebibytes>)]
     query_mib: Option<Mebibytes>,
@@ -233,6 +236,29 @@ impl Config {
     }
 }
 
+impl Settings {
+    /// These settings, and else those of the file.
+    fn history(&self, file: &Self) -> Limits {
+        let (usual, hours) = (Limits::default(), |hours: u16| Duration::from_hours(hours.into()));
+        let days = self.history_days.or(file.history_days);
+        let full_resolution = self.full_resolution_hours.or(file.full_resolution_hours);
+        let window = self.window.or(file.window).map_or(LONGEST_WINDOW, |length| length.0);
+        Limits {
+            window,
+            bytes: self
+                .history_mib
+                .or(file.history_mib)
+                .map_or(usual.bytes, |it| it.bytes() as u64),
+            age: days.map_or(usual.age, |days| 24 * hours(days.get())),
+            full_resolution_age: full_resolution.map_or(usual.full_resolution_age, hours),
+            times_age: self
+                .sample_time_hours
+                .or(file.sample_time_hours)
+                .map_or(usual.times_age, hours),
+        }
+    }
+}
+
 impl Flags {
     pub(crate) fn resolve(self) -> Result<Config> {
         let file = match &self.config {
@@ -241,6 +267,7 @@ impl Flags {
             None => Settings::default(),
         };
         let given = self.settings;
+        let history = given.history(&file);
         let listen = given
             .listen
             .or(file.listen)
@@ -265,19 +292,6 @@ impl Flags {
         cache.debug_dirs = given.debug_dirs.or(file.debug_dirs).unwrap_or_default();
         let cache_bytes = given.cache_mib.or(file.cache_mib).map(|mib| u64::from(mib) << 20);
         cache.size_limit = Some(cache_bytes.unwrap_or(DEFAULT_CACHE_LIMIT));
-        let (usual, hours) = (Limits::default(), |hours: u16| Duration::from_hours(hours.into()));
-        let days = given.history_days.or(file.history_days);
-        let full_resolution = given.full_resolution_hours.or(file.full_resolution_hours);
-        let window = given.window.or(file.window).map_or(LONGEST_WINDOW, |length| length.0);
-        let history = Limits {
-            window,
-            bytes: given
-                .history_mib
-                .or(file.history_mib)
-                .map_or(usual.bytes, |it| it.bytes() as u64),
-            age: days.map_or(usual.age, |days| 24 * hours(days.get())),
-            full_resolution_age: full_resolution.map_or(usual.full_resolution_age, hours),
-        };
         let budget = given.cpu_budget_percent.or(file.cpu_budget_percent).unwrap_or(DEFAULT_BUDGET);
         let filter = ProcessFilter::new(
             given.only_units.or(file.only_units).unwrap_or_default(),
@@ -295,10 +309,10 @@ impl Flags {
         }
         let bytes = |kib: BufferKib| kib.0 << 10;
         Ok(Config {
+            window: history.window,
             history,
             filter,
             sample_types,
-            window,
             query_bytes: given.query_mib.or(file.query_mib).map_or(QUERY_BYTES, Mebibytes::bytes),
             listen,
             http_listen,

@@ -1,4 +1,4 @@
-//! The HTTP listener, for tools that do not speak `profd.v1`.
+//! The HTTP listener, for browsers and for tools that do not speak `profd.v1`.
 
 mod metrics;
 
@@ -14,6 +14,7 @@ use axum::{
 use profd_profile::{Criteria, Encoding, Matcher, ProfileType};
 use profd_query::{Error, ErrorKind, RecordPlan};
 use profd_rpc::server::{Backend, Encoder, Recording};
+use profd_web::About;
 use tonic::service::Routes;
 
 use crate::backend::Host;
@@ -32,9 +33,10 @@ pub(crate) fn routes(host: Host) -> Routes {
         .route("/debug/pprof/profile", get(profile))
         .fallback((
             StatusCode::NOT_FOUND,
-            "profd serves /healthz, /metrics and /debug/pprof/profile\n",
+            "profd serves its page at /, and /api/, /healthz, /metrics and /debug/pprof/profile\n",
         ));
-    router.with_state(host).into()
+    let page = profd_web::routes(host.clone(), About { name: host.name(), ..About::default() });
+    router.with_state(host).merge(page).into()
 }
 
 struct Failure(Error);

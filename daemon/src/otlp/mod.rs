@@ -118,6 +118,7 @@ impl Exporter {
             labels: LabelFilter::Except(
                 [NS_PER_SAMPLE, LONGEST_WAIT, PID_PATH, WAKER, THROTTLED].map(str::to_owned).into(),
             ),
+            with_times: true,
         };
         let mut windows = Watch::new(host.clone(), plan)?;
         loop {
@@ -148,7 +149,7 @@ impl Exporter {
         let (lost, whole) = (summary.coverage.lost, window.clone());
         let batches = self.convert(move || requests::batches(&whole)).await;
         // Requests are made as they are needed, since all together can be many times the window's size.
-        let convert = |batch: Vec<usize>| {
+        let convert = |batch: Vec<requests::Entry>| {
             let window = window.clone();
             self.convert(move || requests::of(&window, lost, &batch))
         };

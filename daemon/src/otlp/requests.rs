@@ -9,7 +9,7 @@ use opentelemetry_proto::tonic::{
     profiles::v1development::{self as otlp, ResourceProfiles, ScopeProfiles},
     resource::v1::Resource,
 };
-use profd_profile::{Measure, Profile, ProfileType, Sample};
+use profd_profile::{Measure, Profile, ProfileType, Sample, Span};
 use profd_query::Losses;
 use prost::Message;
 
@@ -18,6 +18,8 @@ use crate::clock::nanoseconds;
 
 /// Of [`Request::expanded_bytes`]. Pyroscope's default rate limit lets 2 MiB through at once.
 const MAX_BYTES: usize = 1 << 20;
+/// A window with more is sent as sums, or the export could not keep up.
+const MAX_TIMES: usize = 50_000;
 /// What a sample, each of its attributes, frames and binaries add to that.
 const SAMPLE_BYTES: usize = 32;
 const ATTRIBUTE_BYTES: usize = 8;
@@ -33,16 +35,45 @@ pub(super) struct Request {
     pub expanded_bytes: usize,
 }
 
-/// The positions of the samples that share a resource and a type, in lists that are not far too long
+/// One sample of a request. Pyroscope refuses one with several values, so each time has its own.
+#[derive(Clone, Copy)]
+pub(super) struct Entry {
+    /// In the window's samples.
+    position: usize,
+    value: u64,
+    time: Option<u64>,
+}
+
+fn entries(window: &Profile) -> Vec<Entry> {
+    if window.occurrences().len() > MAX_TIMES {
+        let sum = |(position, sample): (_, Sample<'_>)| Entry {
+            position,
+            value: sample.value,
+            time: None,
+        };
+        return window.samples().enumerate().map(sum).collect();
+    }
+    let entry = |(position, Span { time, weight, is_exact })| Entry {
+        position,
+        value: weight.value,
+        time: is_exact.then_some(time.start.unsigned_abs()),
+    };
+    let mut entries: Vec<_> = window.spans(&(0..0)).into_iter().map(entry).collect();
+    entries.sort_by_key(|it| it.position);
+    entries
+}
+
+/// Those that share a resource and a type, and all have a time or none, in lists that are not far too long
 /// for one request.
-pub(super) fn batches(window: &Profile) -> Vec<Vec<usize>> {
+pub(super) fn batches(window: &Profile) -> Vec<Vec<Entry>> {
     let (mut profiles, mut keys) = (BTreeMap::<_, Vec<_>>::new(), HashMap::default());
-    for (position, sample) in window.samples().enumerate() {
-        let new = || (sample.sample_type(), attributes::of_resource(&sample));
-        let key = keys.entry(sample.series).or_insert_with(new);
+    for entry in entries(window) {
+        let (sample, has_time) = (window.sample(entry.position), entry.time.is_some());
+        let new = || (sample.sample_type(), attributes::of_resource(&sample), has_time);
+        let key = keys.entry((sample.series, has_time)).or_insert_with(new);
         match profiles.get_mut(key) {
-            Some(positions) => positions.push(position),
-            None => drop(profiles.insert(key.clone(), vec![position])),
+            Some(entries) => entries.push(entry),
+            None => drop(profiles.insert(key.clone(), vec![entry])),
         }
     }
     profiles
@@ -53,25 +84,21 @@ pub(super) fn batches(window: &Profile) -> Vec<Vec<usize>> {
 }
 
 /// For one of the [`batches`].
-pub(super) fn of(window: &Profile, lost: Losses, batch: &[usize]) -> Vec<Request> {
-    let samples: Vec<_> = batch.iter().map(|&position| window.sample(position)).collect();
-    halve_to_fit(window, lost, &samples)
-}
-
-fn halve_to_fit(window: &Profile, lost: Losses, samples: &[Sample<'_>]) -> Vec<Request> {
+pub(super) fn of(window: &Profile, lost: Losses, samples: &[Entry]) -> Vec<Request> {
     let whole = request(window, lost, samples);
     if whole.expanded_bytes <= MAX_BYTES || samples.len() == 1 {
         return vec![whole];
     }
     drop(whole);
     let halves = samples.chunks(samples.len().div_ceil(2));
-    halves.flat_map(|half| halve_to_fit(window, lost, half)).collect()
+    halves.flat_map(|half| of(window, lost, half)).collect()
 }
 
 /// The samples share a resource and a type.
-fn request(window: &Profile, lost: Losses, samples: &[Sample<'_>]) -> Request {
+fn request(window: &Profile, lost: Losses, entries: &[Entry]) -> Request {
+    let first = window.sample(entries[0].position);
     let (mut dictionary, mut repeated_bytes) = (Dictionary::default(), 0);
-    let of_type = ProfileType::Only(samples[0].sample_type());
+    let of_type = ProfileType::Only(first.sample_type());
     let (worth, lost) = (&Measure::Of(of_type), lost.of(of_type).total());
     // Receivers expect CPU time as a count of samples, with their period.
     let (values, period) = if of_type == ProfileType::CPU {
@@ -79,8 +106,10 @@ fn request(window: &Profile, lost: Losses, samples: &[Sample<'_>]) -> Request {
     } else {
         (worth, 1)
     };
-    let resource = attributes::of_resource(&samples[0]);
-    let convert = |sample| {
+    let resource = attributes::of_resource(&first);
+    let mut sums = HashMap::<_, u64>::default();
+    let convert = |&Entry { position, value, time }| {
+        let sample = &window.sample(position);
         let attribute_indices: Vec<_> = attributes::of_sample(sample)
             .map(|(key, value)| dictionary.attribute(key, value))
             .collect();
@@ -90,11 +119,21 @@ fn request(window: &Profile, lost: Losses, samples: &[Sample<'_>]) -> Request {
             + FRAME_BYTES * sample.locations().count()
             + MAPPING_BYTES * mappings;
         // Receivers multiply by the period, so samples at a lower rate count for more.
-        let count = (sample.value + period / 2) / period;
+        // Rounding the sum so far keeps each stack's total.
+        let (sum, rounded) =
+            (sums.entry(position).or_default(), |sum: u64| (sum + period / 2) / period);
+        *sum += value;
+        let count = rounded(*sum) - rounded(*sum - value);
         let values = vec![count.try_into().unwrap_or(i64::MAX)];
-        otlp::Sample { stack_index, attribute_indices, values, ..otlp::Sample::default() }
+        otlp::Sample {
+            stack_index,
+            attribute_indices,
+            values,
+            timestamps_unix_nano: Vec::from_iter(time),
+            ..otlp::Sample::default()
+        }
     };
-    let samples = samples.iter().map(convert).collect();
+    let samples = entries.iter().map(convert).collect();
     let start = window.start().and_then(|start| start.duration_since(UNIX_EPOCH).ok());
     let [sample_type, period_type] = [values, worth]
         .map(Measure::name_and_unit)

@@ -2,6 +2,7 @@
 
 mod longest;
 mod shares;
+mod times;
 
 use std::{
     hash::{BuildHasher, Hasher},
@@ -16,9 +17,10 @@ use profd_profile::{BySampleType, FrameKind, SampleTypes, Weight};
 use profd_unwind::LinkAddress;
 
 use self::shares::SampledWaits;
-pub(crate) use self::{longest::Detail, shares::DrawnWait};
+pub(crate) use self::{longest::Detail, shares::DrawnWait, times::Times};
 use crate::{
     binaries::{Binary, BinaryId, LocalBinary},
+    clock::Timestamp,
     labels::Task,
     sampler::Waker,
 };
@@ -113,6 +115,7 @@ pub(crate) struct Tally {
     sampled_waits: HashMap<Task, SampledWaits>,
     /// The stacks in `sampled_waits`.
     drawn_stacks: usize,
+    pub times: Times,
     /// The period of the highest rate in force.
     pub finest_period: Option<u64>,
     /// The samples that were dropped.
@@ -132,6 +135,7 @@ pub(crate) struct Window {
 }
 
 /// One task's samples with one stack.
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Row {
     /// An index into [`Tally::tasks`].
     pub task: usize,
@@ -140,17 +144,26 @@ pub(crate) struct Row {
 }
 
 impl Tally {
-    pub(crate) fn new(collected: SampleTypes, detail: Detail) -> Self {
-        Self { detail, collected, ..Self::default() }
+    pub(crate) fn new(collected: SampleTypes, detail: Detail, times: Times) -> Self {
+        Self { detail, times, collected, ..Self::default() }
     }
 
     /// Gives the row. If there is no room for one, the samples count as lost.
-    fn add(&mut self, task: &Task, leaf_first: &[Frame], more: Weight) -> Option<(usize, StackId)> {
+    fn add(
+        &mut self,
+        task: &Task,
+        leaf_first: &[Frame],
+        time: Timestamp,
+        more: Weight,
+    ) -> Option<(usize, StackId)> {
         self.collected.insert(task.sample_type);
         let may_grow = self.entries() < MAX_ENTRIES;
         let row = self.row(task, leaf_first, may_grow);
         match row {
-            Some(row) => *self.counts.entry(row).or_default() += more,
+            Some((task, stack)) => {
+                *self.counts.entry((task, stack)).or_default() += more;
+                self.times.add(Row { task, weight: more, stack }, time, self.detail);
+            }
             None => self.lost[task.sample_type] += more.count.max(1),
         }
         row
@@ -161,7 +174,7 @@ impl Tally {
         &mut self,
         task: &Task,
         leaf_first: &[Frame],
-        part: Weight,
+        (start, part): (Timestamp, Weight),
         length: u64,
     ) {
         // Any thread of a pool may wake any other.
@@ -171,7 +184,7 @@ impl Tally {
             }
             _ => task,
         };
-        if let Some(row) = self.add(task, leaf_first, part)
+        if let Some(row) = self.add(task, leaf_first, start, part)
             && self.detail.longest_wait(length).is_some()
         {
             let longest = self.longest_waits.entry(row).or_default();
@@ -179,9 +192,15 @@ impl Tally {
         }
     }
 
-    /// Adds timer ticks, each of which stands for `period` nanoseconds.
-    pub(crate) fn add_ticks(&mut self, task: &Task, leaf_first: &[Frame], count: u64, period: u64) {
-        if self.add(task, leaf_first, Weight { count, value: count * period }).is_some() {
+    /// Adds a timer tick, which stands for `period` nanoseconds.
+    pub(crate) fn add_tick(
+        &mut self,
+        task: &Task,
+        leaf_first: &[Frame],
+        time: Timestamp,
+        period: u64,
+    ) {
+        if self.add(task, leaf_first, time, Weight { count: 1, value: period }).is_some() {
             self.finest_period = Some(period.min(self.finest_period.unwrap_or(u64::MAX)));
         }
     }
@@ -274,13 +293,19 @@ impl Tally {
     /// Labels the longest waits, shares out the sampled ones, and frees what only serves to add more.
     pub(crate) fn close(&mut self) {
         (self.stacks, self.drawn_stacks) = (HashMap::default(), 0);
+        let mut labelled = HashMap::default();
         for (row @ (task, stack), longest) in std::mem::take(&mut self.longest_waits) {
             let task = Task {
                 longest_wait: self.detail.longest_wait(longest),
                 ..self.tasks[task].clone()
             };
             let weight = self.counts.remove(&row).unwrap_or_default();
-            *self.counts.entry((self.tasks.insert_full(task).0, stack)).or_default() += weight;
+            let task = self.tasks.insert_full(task).0;
+            labelled.insert(row, task);
+            *self.counts.entry((task, stack)).or_default() += weight;
+        }
+        for row in self.times.rows_mut() {
+            row.task = labelled.get(&(row.task, row.stack)).copied().unwrap_or(row.task);
         }
         for (task, waits) in std::mem::take(&mut self.sampled_waits) {
             for (stack, weight, each) in waits.shares() {
@@ -301,6 +326,7 @@ impl Tally {
             counts: self.counts.clone(),
             longest_waits: self.longest_waits.clone(),
             sampled_waits: self.sampled_waits.clone(),
+            times: self.times.clone(),
             ..*self
         };
         copy.close();
@@ -309,7 +335,9 @@ impl Tally {
 
     /// An estimate of the memory that it holds once it is closed.
     pub(crate) fn bytes(&self) -> usize {
-        size_of::<Self>() + self.entries() * ENTRY_BYTES
+        size_of::<Self>()
+            + self.entries() * ENTRY_BYTES
+            + size_of_val(self.times.all().unwrap_or_default())
     }
 
     pub(crate) fn tasks(&self) -> impl Iterator<Item = &Task> {
@@ -369,7 +397,7 @@ mod tests {
             for (tid, addresses, period) in samples {
                 let addresses = addresses.into_iter().map(LinkAddress);
                 let frames: Vec<_> = addresses.clone().map(|at| Frame::Code(binary.clone().into(), at)).collect();
-                tally.add_ticks(&task(&image, tid), &frames, 1, period);
+                tally.add_tick(&task(&image, tid), &frames, Timestamp(0), period);
                 let keys: Vec<_> = addresses.map(|at| FrameKey::Code(binary.id, at)).collect();
                 let weight = expected.entry((tid, keys)).or_default();
                 *weight = Weight { count: weight.count + 1, value: weight.value + period };
@@ -388,7 +416,12 @@ mod tests {
         let binaries = ["a", "b"].map(|path| Binary::user(path.into(), Symbols::Unavailable));
         let (mut tally, task) = (Tally::default(), task(&Image::new(1), 1));
         for binary in binaries.iter().cycle().take(6) {
-            tally.add_ticks(&task, &[Frame::Code(binary.clone().into(), LinkAddress(1))], 1, 1);
+            tally.add_tick(
+                &task,
+                &[Frame::Code(binary.clone().into(), LinkAddress(1))],
+                Timestamp(0),
+                1,
+            );
         }
         assert_eq!(tally.rows().map(|row| row.weight.count).collect::<Vec<_>>(), [3, 3]);
     }
@@ -399,9 +432,9 @@ mod tests {
             (Binary::user("a".into(), Symbols::Unavailable), task(&Image::new(1), 1));
         let stack = |leaf: u64| vec![Frame::Code(binary.clone().into(), LinkAddress(leaf)); 1024];
         let mut tally = Tally::default();
-        (0..1100).for_each(|leaf| tally.add_ticks(&task, &stack(leaf), 1, 1));
+        (0..1100).for_each(|leaf| tally.add_tick(&task, &stack(leaf), Timestamp(0), 1));
         let lost = tally.lost[SampleType::Cpu];
-        tally.add_ticks(&task, &stack(0), 1, 1);
+        tally.add_tick(&task, &stack(0), Timestamp(0), 1);
         assert!(
             lost > 0 && tally.lost[SampleType::Cpu] == lost && tally.entries() < MAX_ENTRIES + 1030
         );

@@ -99,8 +99,10 @@ impl server::Watch for Watch {
         }
         let (arrived, slice) = self.next_arrival().await?;
         let range = TimeRange::new(Some(signed(slice * SECOND)), None);
-        let (query, labels) =
-            (Query { range, criteria: self.plan.criteria.clone() }, self.plan.labels.clone());
+        let (query, labels) = (
+            Query { with_times: false, range, criteria: self.plan.criteria.clone() },
+            self.plan.labels.clone(),
+        );
         let narrow = |scope: &mut Scope| {
             (scope.slices, scope.arrived) = (slice..slice + SLICE, Some(arrived..arrived + SLICE));
         };

@@ -70,7 +70,7 @@ impl Values {
 
 impl Scope {
     pub(super) async fn new(store: &Store, query: &Query) -> Result<Self> {
-        let Query { range, criteria: Criteria { profile_type, selector } } = query.clone();
+        let Query { range, criteria: Criteria { profile_type, selector }, .. } = query.clone();
         let second = |time| unsigned(time) / SECOND;
         let first = floor(range.start.map_or(0, second), SLICE).max(store.oldest_kept());
         // A range up to the present also takes the last window of a daemon that has just stopped.

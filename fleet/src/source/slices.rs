@@ -88,6 +88,7 @@ impl Slices {
             None => signed(scope.slices.end * SECOND).min(scope.range.now - ON_ITS_WAY),
         };
         let windows = Windows {
+            is_exact: false,
             selected,
             not_missing: std::iter::once(due_until..time::Nanos::MAX).collect(),
             resolution: if sums.iter().any(is_compacted) { COMPACTED_WINDOW } else { WINDOW },

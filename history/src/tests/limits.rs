@@ -49,7 +49,7 @@ fn a_step_of_the_clock_ages_nothing_but_downtime_does() {
         assert_eq!((rig.all().summary.samples, rig.storage().windows < 160), (samples, is_merged));
     }
     let size = std::fs::metadata(directory.path().join("history.db")).unwrap().len();
-    assert!(size <= 8 * 4096, "{size} bytes are left of nothing");
+    assert!(size <= 9 * 4096, "{size} bytes are left of nothing");
 }
 
 /// Windows that do not compress. With `new_stacks`, neither does the dictionary.

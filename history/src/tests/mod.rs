@@ -9,6 +9,7 @@ mod migration;
 mod ranges;
 mod samples;
 mod symbols;
+mod times;
 mod types;
 
 use std::{
@@ -18,7 +19,7 @@ use std::{
     time::Duration,
 };
 
-use profd_profile::{Criteria, FrameKind, SampleType, Weight};
+use profd_profile::{FrameKind, SampleType, Weight};
 use profd_query::{
     Answer, LabelFilter, LabelKey, Labels, LabelsOptions, Query, Result, TimeRange, Timeline,
     TimelineOptions, engine,
@@ -140,6 +141,7 @@ impl Rig {
             period: samples.iter().map(|sample| sample.2).min().unwrap_or(0),
             collected: SampleType::Cpu.into(),
             lost: <_>::default(),
+            has_times: false,
             bytes: 48 * (all.nodes.len() + all.rows.len()),
             samples: Arc::new(move || all.clone()),
         }
@@ -176,7 +178,7 @@ impl Rig {
 
     /// All CPU time in it.
     fn range(&self, start: Option<Nanos>, end: Option<Nanos>) -> Query {
-        Query { range: TimeRange { start, end, now: self.now.wall }, criteria: Criteria::default() }
+        Query { range: TimeRange { start, end, now: self.now.wall }, ..Query::default() }
     }
 
     fn query(&self, start: Option<Nanos>, end: Option<Nanos>) -> Answer {
@@ -193,10 +195,7 @@ impl Rig {
 
     fn next(&self, cursor: &mut Cursor) -> Next {
         let settled = self.history.settled();
-        let (next, after) = self
-            .read(Vec::new())
-            .next(*cursor, settled, &Criteria::default(), &LabelFilter::ALL)
-            .unwrap();
+        let (next, after) = self.read(Vec::new()).next(*cursor, settled, &<_>::default()).unwrap();
         *cursor = self.history.parse_cursor(&after.to_string()).unwrap();
         next
     }

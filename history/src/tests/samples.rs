@@ -18,7 +18,7 @@ fn every_version_opens_with_the_stacks_that_it_was_made_with() {
         fs::copy(format!("{sample}.db"), directory.path().join("history.db")).unwrap();
         let mut rig = Rig::start_at(Some(directory.path()), merging_after(Duration::ZERO), LATER);
         let selector = ["comm=split", "host=sample"].map(|it| it.parse().unwrap());
-        let criteria = Criteria::default().narrowed(&selector);
+        let criteria = profd_profile::Criteria::default().narrowed(&selector);
         let split = |rig: &Rig| {
             let query = Query { criteria: criteria.clone(), ..rig.range(None, None) };
             rig.read(Vec::new()).profile(&query, &LabelFilter::ALL).unwrap().content

@@ -3,6 +3,9 @@
 use profd_profile::{Measure, ProfileType, STATE};
 use profd_query::{ErrorKind, Losses, saved_losses};
 
+use profd_profile::Criteria;
+use profd_query::WatchPlan;
+
 use super::*;
 
 const ON_CPU: u64 = 7;
@@ -35,7 +38,11 @@ impl Rig {
 const NO_LABELS: LabelFilter = LabelFilter::Only(Vec::new());
 
 fn of_type(profile_type: ProfileType, query: &Query) -> Query {
-    Query { range: query.range, criteria: Criteria { profile_type, ..Criteria::default() } }
+    Query {
+        range: query.range,
+        criteria: Criteria { profile_type, ..Criteria::default() },
+        ..Query::default()
+    }
 }
 
 #[test]
@@ -130,7 +137,15 @@ fn watching_tells_which_windows_lack_off_cpu_time() {
             let settled = rig.history.settled();
             let (next, after) = rig
                 .read(Vec::new())
-                .next(cursor, settled, &Criteria { profile_type, ..<_>::default() }, &NO_LABELS)
+                .next(
+                    cursor,
+                    settled,
+                    &WatchPlan {
+                        criteria: Criteria { profile_type, ..<_>::default() },
+                        labels: NO_LABELS,
+                        ..<_>::default()
+                    },
+                )
                 .unwrap();
             let Next::Window(answer) = next else { panic!("a window is missing") };
             cursor = after;

@@ -51,8 +51,10 @@ fn describe_pending(Summary { pending_binaries: binaries, .. }: &Summary) -> Opt
 /// The time that it really spans, and how finely the history is cut there.
 pub(crate) fn describe_range(coverage: &Coverage) -> Option<String> {
     let (start, end) = ends(coverage.range.as_ref()?);
-    let windows =
-        coverage.resolution.map(|it| format!(", in windows of {}", time::show_duration(it)));
+    let windows = coverage
+        .resolution
+        .filter(|_| !coverage.is_exact)
+        .map(|it| format!(", in windows of {}", time::show_duration(it)));
     let hosts = (coverage.hosts > 1).then(|| format!(", of {} hosts", coverage.hosts));
     let details: String = windows.into_iter().chain(hosts).collect();
     Some(time::show_range(start, end) + &details)

@@ -33,7 +33,8 @@ impl Daemon {
 
 /// Without the selectors, which may choose other hosts on each side.
 async fn coverage(source: &impl ProfileSource, queries: &[Query; 2]) -> Result<[Coverage; 2]> {
-    let [before, after] = queries.clone().map(|Query { range, criteria }| Query {
+    let [before, after] = queries.clone().map(|Query { range, criteria, with_times }| Query {
+        with_times,
         range,
         criteria: Criteria { profile_type: criteria.profile_type, ..Criteria::default() },
     });

@@ -9,10 +9,10 @@ use profd_query::{
 };
 use serde_json::{Value, json};
 
-use super::{Absent, ends, times::nanos};
+use super::{Absent, ends};
 use crate::{
     console::{self, PartialResult, some_of},
-    time::{self, Range},
+    time::{self, Range, nanos},
 };
 
 #[derive(clap::Args)]

@@ -18,8 +18,8 @@ use profd_profile::{
 };
 use profd_proto::v1;
 use profd_query::{
-    Answer, LabelFilter, LabelKey, Labels, LabelsOptions, MAX_LABEL_ENTRIES, MAX_SERIES,
-    ProfileSource, Query, Summary, TimelineOptions,
+    Answer, Change, Events, LabelFilter, LabelKey, Labels, LabelsOptions, MAX_LABEL_ENTRIES,
+    MAX_SERIES, MAX_STEPS, ProfileSource, Query, Summary, TimelineOptions,
 };
 use profd_rpc::client::{Client, Hosts};
 
@@ -58,6 +58,12 @@ pub(crate) enum Reach {
 
 /// Makes a call of [`ProfileSource`] on a [`Daemon`].
 macro_rules! ask {
+    ($daemon:expr, |$source:ident| $answer:expr) => {
+        match &$daemon.reach {
+            $crate::daemon::Reach::One($source) => $answer.await,
+            $crate::daemon::Reach::Many($source) => $answer.await,
+        }
+    };
     ($daemon:expr, $call:ident($($argument:expr),*)) => {
         match &$daemon.reach {
             $crate::daemon::Reach::One(client) => client.$call($($argument),*).await,
@@ -134,8 +140,17 @@ impl Daemon {
         stacks: StackFilter,
     ) -> Result<(Timeline, Option<Range>)> {
         let (daemon, covered) = self.widen_past(range, criteria).await?;
-        let options =
-            TimelineOptions { step: step.unwrap_or_default(), group_by, limit: MAX_SERIES, stacks };
+        let options = TimelineOptions {
+            step: step.unwrap_or_default(),
+            group_by,
+            limit: MAX_SERIES,
+            stacks,
+            max_steps: if step.is_some_and(|it| it < Duration::from_secs(10)) {
+                MAX_STEPS
+            } else {
+                0
+            },
+        };
         let mut timeline =
             ask!(daemon, timeline(&query(covered.unwrap_or(range), criteria), &options))?;
         windows::clip_gaps(range, &mut timeline.gaps, &mut timeline.host_gaps);
@@ -151,6 +166,54 @@ impl Daemon {
     ) -> Result<Answer> {
         let (daemon, query) = self.widened(range, criteria).await?;
         Ok(clipped(range, ask!(daemon, profile(&query, labels))?))
+    }
+
+    /// With the samples' times, unless there are too many.
+    pub(crate) async fn timed_profile(
+        &self,
+        range: Range,
+        criteria: &Criteria,
+        labels: &LabelFilter,
+    ) -> Result<Answer> {
+        let (daemon, query) = self.widened(range, criteria).await?;
+        match ask!(daemon, profile(&Query { with_times: true, ..query.clone() }, labels)) {
+            Err(error) if error.kind == profd_query::ErrorKind::Exhausted => {
+                console::warn(
+                    "there are too many samples to keep their times; ask for a shorter range or fewer processes",
+                );
+                self.profile(range, criteria, labels).await
+            }
+            answer => Ok(clipped(range, answer?)),
+        }
+    }
+
+    pub(crate) async fn events(&self, range: Range, criteria: &Criteria) -> Result<Events> {
+        let (daemon, query) = self.widened(range, criteria).await?;
+        Ok(ask!(daemon, |source| profd_query::events(source, &query))?)
+    }
+
+    /// The first so many, each with its function and any deploy.
+    pub(crate) async fn changes(
+        &self,
+        range: Range,
+        criteria: &Criteria,
+        limit: usize,
+    ) -> Result<Answer<Vec<Change>>> {
+        let (mut daemon, query) = self.widened(range, criteria).await?;
+        let mut answer = clipped(range, ask!(daemon, changes(&query))?);
+        answer.content.truncate(limit);
+        if let Reach::Many(hosts) = &mut daemon.reach {
+            *hosts = hosts.with_failures(answer.summary.coverage.failed_hosts.clone());
+        }
+        let events = if answer.content.is_empty() {
+            Vec::new()
+        } else {
+            daemon.events(range, criteria).await?.list
+        };
+        for change in &mut answer.content {
+            ask!(daemon, |source| profd_query::explain(source, &query, &events, change))?;
+        }
+        Ok(answer)
     }
 
     pub(crate) async fn table(
@@ -182,7 +245,7 @@ impl Daemon {
 }
 
 fn query(range: Range, criteria: &Criteria) -> Query {
-    Query { range: times::time_range(range), criteria: criteria.clone() }
+    Query { range: crate::time::time_range(range), criteria: criteria.clone(), with_times: false }
 }
 
 fn clipped<T>(asked: Range, mut answer: Answer<T>) -> Answer<T> {

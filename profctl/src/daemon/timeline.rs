@@ -78,7 +78,8 @@ impl Step {
 
     /// False for a sliver, such as a window just opened, which can read as any load.
     pub(crate) fn is_settled(&self) -> bool {
-        self.covered >= 1_000_000_000
+        u128::from(self.covered)
+            >= self.end.duration_since(self.start).unsigned_abs().as_nanos().min(1_000_000_000)
     }
 
     pub(crate) fn as_load(&self, time: u64) -> Option<f64> {

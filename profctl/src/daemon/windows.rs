@@ -1,7 +1,4 @@
-//! Widens ranges to whole windows of history.
-//!
-//! A server takes the windows that end in a range, so it leaves out the one in which the range ends.
-//! How long that one is depends on its age and its host, so the servers are asked first.
+//! Widens a command's ranges to whole windows of history, and keeps two of them apart.
 
 use std::time::Duration;
 
@@ -10,15 +7,14 @@ use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use profd_profile::Criteria;
 use profd_query::{
-    Coverage, HostGaps, ProfileSource,
-    time::{COMPACTED_WINDOW, Interval, Nanos, WINDOW, overlap},
+    Coverage, HostGaps, coverage_at,
+    time::{Interval, Nanos, WINDOW, overlap},
 };
 
-use super::{Daemon, Reach, ask, query, times::nanos};
-use crate::time::{self, Range};
+use super::{Daemon, Reach, ask};
+use crate::time::{self, Range, nanos};
 
 const SAMPLED: Duration = Duration::from_nanos(WINDOW.unsigned_abs());
-const COMPACTED: Duration = Duration::from_nanos(COMPACTED_WINDOW.unsigned_abs());
 
 impl Daemon {
     /// Each range with the whole windows at its ends: those of the coarsest host, so that all cover
@@ -32,8 +28,10 @@ impl Daemon {
             .flat_map(|&(it, criteria)| [(Some(it.start), criteria), (it.end, criteria)]);
         let found =
             try_join_all(ends.map(|(time, criteria)| self.coverage_at(time, criteria))).await?;
-        let length =
-            |end: usize| found[end].resolution.unwrap_or(SAMPLED).max(Duration::from_secs(1));
+        let length = |end: usize| match &found[end] {
+            Coverage { is_exact: true, .. } => Duration::from_millis(1),
+            it => it.resolution.unwrap_or(SAMPLED).max(Duration::from_secs(1)),
+        };
         let widened = std::array::from_fn(|side| {
             let Range { start, end } = sides[side].0;
             let end = end.map(|end| ceil(end, length(2 * side + 1)));
@@ -47,17 +45,9 @@ impl Daemon {
         Ok((daemon, widened))
     }
 
-    /// That of the window at `time`. Nobody is asked if windows of all lengths round it alike.
     async fn coverage_at(&self, time: Option<Timestamp>, criteria: &Criteria) -> Result<Coverage> {
-        let Some(start) = time.filter(|&it| it < ceil(it, COMPACTED) && it < Timestamp::now())
-        else {
-            return Ok(Coverage::default());
-        };
-        // Only these choose among a collector's windows.
-        let hosts = criteria.selector.matchers().iter().filter(|matcher| matcher.label() == "host");
-        let criteria = Criteria { selector: hosts.cloned().collect(), ..Criteria::default() };
-        let range = Range { start, end: Some(ceil(start, COMPACTED)) };
-        Ok(ask!(self, coverage(&query(range, &criteria)))?)
+        let Some(time) = time.map(nanos) else { return Ok(Coverage::default()) };
+        Ok(ask!(self, |source| coverage_at(source, time, criteria))?)
     }
 
     /// As [`Self::widen`], but `None` for a range that reaches the present. That needs no further

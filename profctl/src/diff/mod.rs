@@ -241,9 +241,9 @@ impl Diff {
             let origin = daemon.origin(criteria, &answer.summary).await;
             return self.side_of(name, range, answer, origin);
         }
-        let profile = self
-            .input
-            .symbolize(Files::sum(file.into_iter().collect(), &criteria.selector).await?)?;
+        let profile = self.input.symbolize(
+            Files::sum(file.into_iter().collect(), &criteria.selector, <_>::default()).await?,
+        )?;
         Ok(Side {
             origin: Origin::of(&profile).narrowed(&criteria.selector),
             profile,

@@ -27,6 +27,7 @@ use crate::{
     output::{DEFAULT_OUTPUT, Format},
     progress::Progress,
     selection,
+    time::{Range, time_range},
 };
 
 const MAX_BYTES: u64 = 512 << 20;
@@ -85,10 +86,23 @@ impl InputOptions {
         Ok(files)
     }
 
-    /// The sum of the samples in `files` that `selector` matches, with the names from --symfs.
-    pub(crate) async fn select(&self, files: Vec<Profile>, selector: &Selector) -> Result<Profile> {
-        let profile = Files::sum(files, selector).await?;
-        if profile.samples().len() == 0 {
+    /// The sum of the samples in `files` that lie in `range` and that `selector` matches, with the
+    /// names from --symfs.
+    pub(crate) async fn select(
+        &self,
+        files: Vec<Profile>,
+        selector: &Selector,
+        range: Option<Range>,
+    ) -> Result<Profile> {
+        ensure!(
+            range.is_none() || files.iter().all(|it| it.has_times() || it.samples().len() == 0),
+            "a range needs the samples' times, which only files from `profctl record` have; leave out --since and --until"
+        );
+        let profile =
+            Files::sum(files, selector, range.map(time_range).unwrap_or_default()).await?;
+        if let Some(range) = range.filter(|_| profile.samples().len() == 0 && selector.is_empty()) {
+            console::warn(format_args!("there is no sample from {range}"));
+        } else if profile.samples().len() == 0 {
             let profile_type = profile.measure().profile_type().unwrap_or_default();
             console::warn(selection::explain_emptiness(&Criteria {
                 profile_type,

@@ -20,16 +20,19 @@ pub(crate) enum Format {
     Flamegraph,
     /// .json or .json.gz, for the Firefox Profiler
     Firefox,
+    /// .html, the web page with the profile inside it
+    Html,
 }
 
 impl Format {
-    pub(super) const EXTENSIONS: [(&str, Self); 6] = [
+    pub(super) const EXTENSIONS: [(&str, Self); 7] = [
         (".pb.gz", Self::Pprof),
         (".pprof", Self::Pprof),
         (".folded", Self::Folded),
         (".svg", Self::Flamegraph),
         (".json", Self::Firefox),
         (".json.gz", Self::Firefox),
+        (".html", Self::Html),
     ];
 
     pub(crate) fn of(path: &Path) -> Option<Self> {
@@ -47,6 +50,10 @@ impl Format {
             Self::Folded => profile.to_folded().map_err(io::Error::other)?.into_bytes(),
             Self::Flamegraph => profile.to_flamegraph(title).into_bytes(),
             Self::Firefox => profile.to_firefox(&title.trim_end().replace('\n', ", ")),
+            Self::Html => {
+                profd_web::page_with(profile, title.lines().next_back().unwrap_or_default())
+                    .into_bytes()
+            }
         };
         compressed_as(path, plain)
     }
@@ -58,7 +65,7 @@ impl Format {
     /// The labels that it shows. `None` is all of them.
     pub(super) fn labels(self) -> Option<&'static [&'static str]> {
         match self {
-            Self::Pprof => None,
+            Self::Pprof | Self::Html => None,
             Self::Folded | Self::Flamegraph => Some(&["comm"]),
             Self::Firefox => Some(&["comm", "pid", "thread", "tid"]),
         }

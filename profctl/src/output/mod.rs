@@ -33,7 +33,7 @@ pub(crate) const DEFAULT_OUTPUT: &str = "profile.pb.gz";
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
 pub(crate) struct OutputOptions {
-    /// Save the profile as .pb.gz or .pprof, .folded, .svg, .json or .json.gz; - is stdout (repeatable)
+    /// Save the profile as .pb.gz or .pprof, .folded, .svg, .html, .json or .json.gz; - is stdout (repeatable)
     #[arg(short, long, value_name = "FILE")]
     output: Vec<PathBuf>,
     /// The format, whatever the extension; without -o, to stdout
@@ -45,6 +45,9 @@ pub(crate) struct OutputOptions {
     /// Leave this label out of the saved profile (repeatable)
     #[arg(long, value_name = "KEY", value_delimiter = ',')]
     drop_label: Vec<String>,
+    /// Save the stacks from their leaves to their roots
+    #[arg(long)]
+    inverted: bool,
     /// Print the table as JSON
     #[arg(long)]
     pub(crate) json: bool,
@@ -195,6 +198,16 @@ impl Outputs<'_> {
         self.files.iter().map(|&(_, _, format)| format).chain(self.stdout)
     }
 
+    /// Whether one of them has a time axis.
+    pub(crate) fn show_times(&self) -> bool {
+        self.formats().any(|it| matches!(it, Format::Firefox | Format::Html))
+    }
+
+    /// Whether one of them has that, or can be turned into one that has.
+    pub(crate) fn keep_times(&self) -> bool {
+        self.show_times() || self.formats().any(|it| it == Format::Pprof)
+    }
+
     /// Whether there is none, so that a table is all that is needed.
     pub(crate) fn is_empty(&self) -> bool {
         self.formats().next().is_none()
@@ -207,6 +220,7 @@ impl Outputs<'_> {
         let OutputOptions { group_by, drop_label, .. } = self.options;
         (self.formats().all(|it| it == Format::Flamegraph)
             && drop_label.is_empty()
+            && !self.options.inverted
             && self.view.calls().is_none()
             && !self.options.wants_table(self.view))
         .then(|| FlameGraphOptions { group_by: group_by.clone(), ..<_>::default() })
@@ -293,6 +307,9 @@ impl Outputs<'_> {
     fn shape<'p>(&self, profile: &'p Profile) -> Cow<'p, Profile> {
         let OutputOptions { group_by, drop_label, .. } = self.options;
         let mut profile = Cow::Borrowed(profile);
+        if self.options.inverted {
+            profile = Cow::Owned(profile.without_labels(&["comm".to_owned()]).inverted());
+        }
         if !group_by.is_empty() {
             profile = Cow::Owned(profile.grouped_by(group_by));
         }

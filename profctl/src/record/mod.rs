@@ -91,6 +91,7 @@ impl Record {
         let plan = RecordPlan {
             labels: outputs.labels(criteria.profile_type),
             criteria,
+            with_times: outputs.keep_times(),
             frequency: self.frequency,
             duration: self.duration,
             ..RecordPlan::default()
@@ -185,6 +186,11 @@ impl Record {
         let Answer { content: mut profile, summary } = answer;
         daemon.explain_flaws(&summary).await;
         daemon::warn(&summary, &profile.overview(), &plan.criteria, &<_>::default());
+        if plan.with_times && !profile.has_times() && profile.total_count() > 0 {
+            console::warn(
+                "the profile lacks its samples' times, which takes a daemon of this release and at most 2 million samples",
+            );
+        }
         summary.annotate(&mut profile, &plan.criteria.selector);
         outputs.save_or_rescue(&profile, &daemon.origin(&plan.criteria, &summary).await)?;
         if self.output.wants_table(&self.view) {

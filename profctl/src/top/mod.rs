@@ -144,7 +144,7 @@ impl Top {
 
     async fn browse(&self, path: &Path, mut criteria: Criteria) -> Result<()> {
         let files = self.input.read_all(&[path.to_owned()], self.selection.profile_type())?;
-        let profile = self.input.select(files, &criteria.selector).await?;
+        let profile = self.input.select(files, &criteria.selector, None).await?;
         if self.is_once() {
             return results::print(profile, &self.view, &self.layout(), <_>::default());
         }

@@ -229,6 +229,13 @@ impl ProfilerService for Service {
         Ok(respond([v1::FlameGraphResponse { frames, overview }]))
     }
 
+    async fn changes(
+        &self,
+        _: Request<v1::ChangesRequest>,
+    ) -> Result<Response<v1::ChangesResponse>> {
+        Err(tonic::Status::unimplemented(""))
+    }
+
     async fn coverage(
         &self,
         request: Request<v1::CoverageRequest>,

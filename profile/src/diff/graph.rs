@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::{
-    Diff, Normalization,
+    Change, Diff, Normalization,
     noise::{self, Amounts},
 };
 use crate::{
@@ -12,22 +12,42 @@ use crate::{
     index::Set,
     measure::{MICROSECOND, Measure},
     model::Profile,
-    tree::{Node, TreeMerger},
+    tree::{CallTree, Node, TreeMerger},
 };
 
 impl Diff {
-    /// A flame graph in which red got hotter, blue colder, and grey changed within noise. A frame is
+    /// The frames that are wide enough to see, and how many were left out for their number. A frame is
     /// as wide as its two sides together, so that what has vanished is seen too.
-    pub fn to_flamegraph(&self, title: &str) -> String {
+    pub fn call_tree(&self) -> (CallTree<Change>, usize) {
         let (mut merger, with_process) = (TreeMerger::default(), self.shares_a_process());
         for (index, side) in self.sides.iter().enumerate() {
             merger.add(&side.profile, with_process, |sample| self.noise.amounts(index, sample));
         }
         let tree = merger.finish(|_| true);
-        let nodes = tree.nodes().len();
-        let whole = self.whole();
-        let paint = |node: Node<'_, Amounts>| {
-            let change = self.change(node.weight(), nodes);
+        let tests = tree.nodes().len();
+        let width = |Amounts([before, after])| {
+            before.value as f64 / self.sides[0].scale + after.value as f64 / self.sides[1].scale
+        };
+        let (tree, omitted) = flamegraph::prune(tree, width, &FlameGraphOptions::default());
+        let mut changes = CallTree::new(self.change(tree.root().weight(), tests));
+        for node in tree.nodes() {
+            if let Some(parent) = node.parent() {
+                changes.push(
+                    parent.position,
+                    node.name(),
+                    node.role(),
+                    self.change(node.weight(), tests),
+                );
+            }
+        }
+        (changes, omitted)
+    }
+
+    /// A flame graph in which red got hotter, blue colder, and grey changed within noise.
+    pub fn to_flamegraph(&self, title: &str) -> String {
+        let ((tree, omitted), whole) = (self.call_tree(), self.whole());
+        let paint = |node: Node<'_, Change>| {
+            let change = node.weight();
             let strength = (change.delta() / change.before.max(change.after)).abs();
             #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "0 to 1")]
             let pale = 200 - (110.0 * strength) as u8;
@@ -43,11 +63,7 @@ impl Diff {
                 detail: format!("{before} to {after}, {percent:+.2}% of the whole{remark}"),
             }
         };
-        let width = |Amounts([before, after])| {
-            before.value as f64 / self.sides[0].scale + after.value as f64 / self.sides[1].scale
-        };
-        let (tree, omitted) = flamegraph::prune(tree, width, &FlameGraphOptions::default());
-        flamegraph::draw(&tree, (title, omitted), width, paint)
+        flamegraph::draw(&tree, (title, omitted), |it| it.before + it.after, paint)
     }
 
     /// Lines of `stack BEFORE AFTER`, both counted in the samples of the second profile or, for

@@ -69,7 +69,7 @@ struct Side {
 }
 
 /// A normalized amount in both profiles.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Change {
     /// In the first.
     pub before: f64,

@@ -3,7 +3,7 @@
 use std::{
     io::Read,
     ops::Range,
-    time::{Duration, UNIX_EPOCH},
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use flate2::read::MultiGzDecoder;
@@ -42,6 +42,8 @@ pub(super) struct Pprof {
     pub(super) frames: Vec<u32>,
     /// If the header has columns, the values of each sample in turn.
     pub(super) values: Vec<i64>,
+    /// Each with its place in `samples`, and its value.
+    pub(super) times: Vec<(usize, SystemTime, u64)>,
     pub(super) drop_frames: String,
     pub(super) keep_frames: String,
 }
@@ -213,6 +215,10 @@ impl Decoder<'_> {
         self.out.mappings = self.mappings()?;
         let locations = self.locations()?;
         self.samples(&locations, &columns)?;
+        // They are in the unit of the default sample type.
+        if self.out.header.columns.is_none() {
+            self.times()?;
+        }
         if self.expansion.stacks.frames > TREE.0 {
             TREE.check(self.out.tree_size())?;
         }
@@ -255,6 +261,29 @@ impl Decoder<'_> {
         }
         let labels = |set: &Vec<wire::Label>| set.iter().map(|label| self.label(label)).collect();
         self.out.label_sets = label_sets.keys().map(labels).collect::<Result<_, _>>()?;
+        Ok(())
+    }
+
+    fn times(&mut self) -> Result<(), PprofError> {
+        let mut times = wire::Times::default();
+        for bytes in &self.file.times {
+            refill(&mut times, bytes)?;
+            self.expansion.add_entries(times.samples.len())?;
+            let mut time = 0_i64;
+            for ((&sample, &step), &value) in
+                times.samples.iter().zip(&times.milliseconds).zip(&times.values)
+            {
+                time = time.saturating_add(step);
+                let place = Some(sample as usize).filter(|&it| it < self.out.samples.len());
+                let since_epoch =
+                    Duration::from_nanos(time.saturating_mul(1_000_000).try_into().unwrap_or(0));
+                self.out.times.push((
+                    place.ok_or(PprofError::Missing("time's sample"))?,
+                    UNIX_EPOCH + since_epoch,
+                    value,
+                ));
+            }
+        }
         Ok(())
     }
 

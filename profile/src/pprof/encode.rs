@@ -23,6 +23,7 @@ use crate::{
     measure::Measure,
     model::{Profile, Sample},
     sample_type::SampleType,
+    stacks::StackId,
     strings::StringId,
     tables::{SeriesId, Tables},
 };
@@ -65,10 +66,14 @@ pub struct PprofWriter {
     written: Written,
 }
 
+/// Few enough for a reader's limit on one field.
+const TIMES_IN_A_FIELD: usize = 1 << 16;
+
 /// How many entries the earlier parts have in each list.
 #[derive(Clone, Copy, Default)]
 struct Written {
     strings: u32,
+    samples: u32,
     mappings: u64,
     locations: u32,
     functions: u64,
@@ -93,7 +98,9 @@ impl PprofWriter {
             encoder.mapping(Module::Binary(main));
         }
         let (numbering, mut file) = (encoder.number(part), GzipWriter::after(take(&mut self.file)));
-        part.write_samples(&numbering, &mut file);
+        let order = part.write_samples(&numbering, &mut file);
+        part.write_times(&order, self.written.samples, &mut file);
+        self.written.samples += narrow(order.len());
         self.written.functions += encoder.write_locations(&numbering, &mut file);
         encoder.write_the_rest(&mut file);
         self.written.strings += narrow(encoder.strings.len());
@@ -109,8 +116,8 @@ impl Profile {
         PprofWriter::default().finish(self)
     }
 
-    /// Those of one stack are written together, which makes a fleet's file far smaller.
-    fn write_samples(&self, numbering: &Numbering, file: &mut GzipWriter) {
+    /// Those of one stack are written together, which makes a fleet's file far smaller. Gives their order.
+    fn write_samples(&self, numbering: &Numbering, file: &mut GzipWriter) -> Vec<(StackId, u32)> {
         let samples = &self.tables.samples;
         let mut order: Vec<_> = samples.keys().map(|&(_, stack)| stack).zip(0_u32..).collect();
         order.sort_unstable();
@@ -139,6 +146,25 @@ impl Profile {
                 let fields = [&stack[..], &values, labels];
                 put_field(file.buffer(), wire::PROFILE_SAMPLES, &fields);
             }
+        }
+        order
+    }
+
+    /// The first of the samples has the position `first` in the file.
+    fn write_times(&self, order: &[(StackId, u32)], first: u32, file: &mut GzipWriter) {
+        let mut places = vec![0; if self.has_times() { order.len() } else { 0 }];
+        for (&(_, position), place) in order.iter().take(places.len()).zip(first..) {
+            places[position as usize] = place;
+        }
+        for chunk in self.tables.occurrences.chunks(TIMES_IN_A_FIELD) {
+            let (mut times, mut last) = (wire::Times::default(), 0);
+            for occurrence in chunk {
+                let time = occurrence.nanoseconds() / 1_000_000;
+                times.samples.push(places[occurrence.sample.0 as usize]);
+                times.milliseconds.push(time - replace(&mut last, time));
+                times.values.push(occurrence.value);
+            }
+            message::encode(wire::PROFILE_TIMES, &times, file.buffer());
         }
     }
 

@@ -110,6 +110,7 @@ impl Pprof {
         let series: Vec<_> = self.label_sets.iter().map(series).collect();
         let (mut last, mut stack) = (&[][..], <_>::default());
         let width = self.header.columns.as_ref().map_or(0, |it| it.types.len());
+        let mut ids = Vec::new();
         for (position, sample) in self.samples.iter().enumerate() {
             let leaf_first = &self.frames[sample.frames.clone()];
             // Those of one stack are often listed together.
@@ -117,7 +118,14 @@ impl Pprof {
                 stack = tables.add_stack(leaf_first.iter().rev().map(|&it| locations[it as usize]));
             }
             let columns = &self.values[position * width..][..width];
-            tables.add_with_columns((series[sample.labels], stack), sample.weight, columns);
+            let id =
+                tables.add_with_columns((series[sample.labels], stack), sample.weight, columns);
+            ids.extend((!self.times.is_empty()).then_some(id));
+        }
+        for &(place, time, value) in &self.times {
+            if let Some(sample) = ids[place] {
+                tables.add_occurrence(sample, (time, value), &[]);
+            }
         }
         tables
     }

@@ -9,6 +9,7 @@ pub(super) const PROFILE_FUNCTIONS: u32 = 5;
 pub(super) const PROFILE_STRINGS: u32 = 6;
 pub(super) const PROFILE_COMMENTS: u32 = 13;
 pub(super) const LOCATION_LINES: u32 = 4;
+pub(super) const PROFILE_TIMES: u32 = 1000;
 pub(super) const SAMPLE_LOCATION_IDS: u32 = 1;
 pub(super) const SAMPLE_VALUES: u32 = 2;
 
@@ -19,6 +20,9 @@ pub(super) struct Profile {
     /// Each a [`Sample`]. There are so many that they are decoded one at a time.
     #[prost(bytes = "bytes", repeated, tag = "2")]
     pub(super) samples: Vec<Bytes>,
+    /// Each some [`Times`]. This field is profd's own, and other tools skip it.
+    #[prost(bytes = "bytes", repeated, tag = "1000")]
+    pub(super) times: Vec<Bytes>,
     #[prost(message, repeated, tag = "3")]
     pub(super) mappings: Vec<Mapping>,
     /// Each a [`Location`], likewise.
@@ -134,4 +138,17 @@ pub(super) struct Function {
     pub(super) file: u64,
     #[prost(int64, tag = "5")]
     pub(super) start_line: i64,
+}
+
+/// Each list has an entry for each tick or wait.
+#[derive(Message)]
+pub(super) struct Times {
+    /// Positions among the file's samples.
+    #[prost(uint32, repeated, tag = "1")]
+    pub(super) samples: Vec<u32>,
+    /// Each since the one before, and the first since the Unix epoch.
+    #[prost(sint64, repeated, tag = "2")]
+    pub(super) milliseconds: Vec<i64>,
+    #[prost(uint64, repeated, tag = "3")]
+    pub(super) values: Vec<u64>,
 }

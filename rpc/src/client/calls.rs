@@ -5,8 +5,8 @@ use std::{error::Error as _, time::Duration};
 use profd_profile::{Encoding, FlameGraph, FlameGraphOptions, Profile, Table, TableOptions, View};
 use profd_proto::v1::{self, profiler_service_client::ProfilerServiceClient};
 use profd_query::{
-    Answer, Coverage, Error, ErrorKind, LabelFilter, Labels, LabelsOptions, ProfileSource, Query,
-    Result, Summary, Timeline, TimelineOptions,
+    Answer, Change, Coverage, Error, ErrorKind, LabelFilter, Labels, LabelsOptions, ProfileSource,
+    Query, Result, Summary, Timeline, TimelineOptions,
 };
 use prost::Message;
 use tonic::{Code, Response, Streaming, transport::Channel};
@@ -199,5 +199,12 @@ impl ProfileSource for Client {
 
     async fn coverage(&self, query: &Query) -> Result<Coverage> {
         self.call(self.stub().coverage(encode::coverage_request(query))).await.map(decode::coverage)
+    }
+
+    async fn changes(&self, query: &Query) -> Result<Answer<Vec<Change>>> {
+        let v1::CoverageRequest { range, matchers, profile_type } = encode::coverage_request(query);
+        self.call(self.stub().changes(v1::ChangesRequest { range, matchers, profile_type }))
+            .await
+            .map(decode::changes)
     }
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use profd_profile::Profile;
 use profd_query::{
-    Answer, Coverage, ErrorKind, LabelFilter, Labels, LabelsOptions, MAX_LABEL_ENTRIES, MAX_SERIES,
-    ProfileSource, Query, Ranking, Result, Summary, Timeline, TimelineOptions, TimelineSum, time,
+    Answer, Change, Coverage, ErrorKind, LabelFilter, Labels, LabelsOptions, MAX_LABEL_ENTRIES,
+    MAX_SERIES, ProfileSource, Query, Ranking, Result, Summary, Timeline, TimelineOptions,
+    TimelineSum, rank, time,
 };
 
 use super::{
@@ -102,6 +103,29 @@ impl ProfileSource for Hosts {
         }
         let advice = "the hosts do not agree on a step; give a --step that is a multiple of 5m";
         Err(ErrorKind::Precondition.because(advice))
+    }
+
+    /// Each host is judged by itself, where a change stands out most.
+    async fn changes(&self, query: &Query) -> Result<Answer<Vec<Change>>> {
+        let mut sum = Answer::<Vec<_>>::default();
+        sum.summary.profile_type = query.criteria.profile_type;
+        let query = query.clone();
+        let mut replies = self.ask(move |client, status| async move {
+            Ok((client.changes(&query).await?, status.host))
+        });
+        let mut outcomes = Outcomes::default();
+        while let Some(Reply { host, outcome, .. }) = replies.next().await {
+            let Some((Answer { content, summary }, name)) = outcomes.take(&host, outcome) else {
+                continue;
+            };
+            // A collector's are of all its hosts.
+            let name = if summary.coverage.hosts == 0 { name } else { String::new() };
+            sum.content.extend(content.into_iter().map(|it| Change { host: name.clone(), ..it }));
+            sum.summary.add_host(&host, summary);
+            rank(&mut sum.content);
+        }
+        sum.summary.coverage.failed_hosts.extend(outcomes.close()?);
+        Ok(sum)
     }
 
     async fn coverage(&self, query: &Query) -> Result<Coverage> {

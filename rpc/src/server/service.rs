@@ -4,7 +4,7 @@ use profd_profile::{FlameGraph, Table};
 use profd_proto::v1::{
     self, profiler_service_server::ProfilerService, record_response, watch_response,
 };
-use profd_query::{Answer, WatchEvent};
+use profd_query::{Answer, Query, WatchEvent};
 use prost::Message;
 use tonic::{Request, Response, Result, Status};
 
@@ -116,9 +116,10 @@ impl<B: Backend> ProfilerService for Service<B> {
         &self,
         request: Request<v1::QueryRequest>,
     ) -> Result<Response<Self::QueryStream>> {
-        let v1::QueryRequest { range, matchers, labels, profile_type, encoding } =
+        let v1::QueryRequest { range, matchers, labels, profile_type, encoding, sample_times } =
             request.into_inner();
         let query = decode::query(range, profile_type, matchers).map_err(status)?;
+        let query = Query { with_times: sample_times, ..query };
         let (encoding, labels) =
             (decode::encoding(encoding).map_err(status)?, decode::label_filter(labels));
         let encoder = Encoder { encoding, selector: query.criteria.selector.clone() };
@@ -185,6 +186,15 @@ impl<B: Backend> ProfilerService for Service<B> {
         let (query, options) = decode::timeline_request(request.into_inner()).map_err(status)?;
         let timeline = self.backend.timeline(&query, &options).await.map_err(status)?;
         Ok(Response::new(encode::timeline(timeline, query.criteria.profile_type)))
+    }
+
+    async fn changes(
+        &self,
+        request: Request<v1::ChangesRequest>,
+    ) -> Result<Response<v1::ChangesResponse>> {
+        let v1::ChangesRequest { range, matchers, profile_type } = request.into_inner();
+        let query = decode::query(range, profile_type, matchers).map_err(status)?;
+        Ok(Response::new(encode::changes(self.backend.changes(&query).await.map_err(status)?)))
     }
 
     async fn record(

@@ -9,10 +9,10 @@ use profd_profile::{
 };
 use profd_proto::v1::{self, flame_graph_frame, matcher, table_key::Kind, watch_request::Start};
 use profd_query::{
-    Answer, Coverage, Error, ErrorKind, HostFailure, HostGaps, LabelFilter, LabelKey, Labels,
-    LabelsOptions, Losses, MAX_LABEL_ENTRIES, MAX_SERIES, MissingFrames, ProcessTree, Query,
-    RecordPlan, Result, Steps, Summary, TimeRange, Timeline, TimelineOptions, WatchPlan,
-    WatchStart,
+    Answer, Change, ChangeKind, Coverage, Error, ErrorKind, HostFailure, HostGaps, LabelFilter,
+    LabelKey, Labels, LabelsOptions, Losses, MAX_LABEL_ENTRIES, MAX_SERIES, MissingFrames,
+    ProcessTree, Query, RecordPlan, Result, Steps, Summary, TimeRange, Timeline, TimelineOptions,
+    WatchPlan, WatchStart,
     time::{self, Interval, Nanos},
 };
 use tonic::Code;
@@ -120,7 +120,7 @@ pub fn query(
         return Err(invalid("the range must end after it starts"));
     }
     let range = TimeRange::new(start.map(time::since_epoch), end.map(time::since_epoch));
-    Ok(Query { range, criteria: criteria(of_type, matchers)? })
+    Ok(Query { range, criteria: criteria(of_type, matchers)?, with_times: false })
 }
 
 fn patterns(given: Vec<String>) -> Result<Vec<Pattern>> {
@@ -208,6 +208,7 @@ pub fn timeline_request(request: v1::TimelineRequest) -> Result<(Query, Timeline
         group_by: Some(request.group_by).filter(|label| !label.is_empty()),
         limit: limit(request.limit, MAX_SERIES),
         stacks: stack_filter(request.stacks)?,
+        max_steps: request.max_steps as usize,
     };
     Ok((query(request.range, request.profile_type, request.matchers)?, options))
 }
@@ -216,6 +217,7 @@ pub fn record_request(request: v1::RecordRequest) -> Result<RecordPlan> {
     Ok(RecordPlan {
         criteria: criteria(request.profile_type, request.matchers)?,
         labels: label_filter(request.labels),
+        with_times: request.sample_times,
         frequency: Some(request.frequency).filter(|&frequency| frequency > 0),
         interval: at_least(SHORTEST_INTERVAL, "interval", request.interval)?,
         duration: at_least(SHORTEST_DURATION, "duration", request.duration)?,
@@ -230,7 +232,7 @@ pub fn watch_request(request: v1::WatchRequest) -> Result<WatchPlan> {
         Some(Start::Since(time)) => WatchStart::Since(timestamp(time)?),
         Some(Start::Cursor(cursor)) => WatchStart::Cursor(cursor),
     };
-    Ok(WatchPlan { start, criteria, labels: label_filter(request.labels) })
+    Ok(WatchPlan { start, criteria, labels: label_filter(request.labels), with_times: false })
 }
 
 pub fn summary(summary: v1::ProfileSummary) -> Summary {
@@ -251,6 +253,7 @@ pub fn summary(summary: v1::ProfileSummary) -> Summary {
             covered: duration(summary.covered).unwrap_or_default(),
             gaps: intervals(&summary.gaps),
             resolution: duration(summary.resolution),
+            is_exact: summary.exact,
             lost: Losses::new(summary.lost_samples, summary.lost_switches),
             hosts: summary.hosts,
             host_gaps: summary.host_gaps.into_iter().map(gaps).collect(),
@@ -259,6 +262,19 @@ pub fn summary(summary: v1::ProfileSummary) -> Summary {
         },
         pending_binaries: summary.pending_binaries,
         missing_frames: summary.missing_frames.into_iter().map(missing).collect(),
+    }
+}
+
+pub fn changes(response: v1::ChangesResponse) -> Answer<Vec<Change>> {
+    let change = |it: &v1::Change| {
+        let kind =
+            if it.kind() == v1::change::Kind::Step { ChangeKind::Step } else { ChangeKind::Spike };
+        let time = interval(it.range.as_ref()?).filter(|time| !time.is_empty())?;
+        Some(Change::new(kind, time, [it.before, it.after], &it.comm))
+    };
+    Answer {
+        content: response.changes.iter().filter_map(change).collect(),
+        summary: summary(response.summary.unwrap_or_default()),
     }
 }
 
@@ -330,6 +346,7 @@ pub fn coverage(given: v1::CoverageResponse) -> Coverage {
         covered: duration(given.covered).unwrap_or_default(),
         gaps: intervals(&given.gaps),
         resolution: duration(given.resolution),
+        is_exact: given.exact,
         lost: Losses::new(given.lost_samples, given.lost_switches),
         hosts: given.hosts,
         by_host: given.by_host.into_iter().map(host).collect(),

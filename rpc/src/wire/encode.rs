@@ -8,8 +8,9 @@ use profd_profile::{
 };
 use profd_proto::v1::{self, flame_graph_frame, matcher, table_key::Kind, watch_request::Start};
 use profd_query::{
-    Coverage, Error, HostFailure, HostGaps, LabelFilter, LabelKey, Labels, LabelsOptions,
-    MissingFrames, Query, RecordPlan, Summary, Timeline, TimelineOptions, WatchPlan, WatchStart,
+    Answer, Change, ChangeKind, Coverage, Error, HostFailure, HostGaps, LabelFilter, LabelKey,
+    Labels, LabelsOptions, MissingFrames, Query, RecordPlan, Summary, Timeline, TimelineOptions,
+    WatchPlan, WatchStart,
     time::{self, Interval, Nanos},
 };
 use tonic::{Code, Status};
@@ -73,7 +74,7 @@ fn label_filter(filter: &LabelFilter) -> v1::LabelFilter {
 }
 
 /// It has the fields that every request for a range has.
-pub fn coverage_request(Query { range, criteria }: &Query) -> v1::CoverageRequest {
+pub fn coverage_request(Query { range, criteria, .. }: &Query) -> v1::CoverageRequest {
     v1::CoverageRequest {
         range: Some(v1::TimeRange {
             start: range.start.map(timestamp),
@@ -87,7 +88,14 @@ pub fn coverage_request(Query { range, criteria }: &Query) -> v1::CoverageReques
 pub fn query_request(query: &Query, labels: &LabelFilter, wanted: Encoding) -> v1::QueryRequest {
     let v1::CoverageRequest { range, matchers, profile_type } = coverage_request(query);
     let (labels, encoding) = (Some(label_filter(labels)), encoding(wanted));
-    v1::QueryRequest { range, matchers, labels, profile_type, encoding }
+    v1::QueryRequest {
+        range,
+        matchers,
+        labels,
+        profile_type,
+        encoding,
+        sample_times: query.with_times,
+    }
 }
 
 fn patterns(patterns: &[Pattern]) -> Vec<String> {
@@ -160,6 +168,7 @@ pub fn timeline_request(query: &Query, options: &TimelineOptions) -> v1::Timelin
         limit: count(options.limit),
         profile_type,
         stacks: Some(stack_filter(&options.stacks)),
+        max_steps: count(options.max_steps),
     }
 }
 
@@ -173,6 +182,21 @@ pub fn record_request(plan: &RecordPlan, wanted: Encoding) -> v1::RecordRequest 
         labels: Some(label_filter(&plan.labels)),
         profile_type: type_number(plan.criteria.profile_type),
         encoding: encoding(wanted),
+        sample_times: plan.with_times,
+    }
+}
+
+pub fn changes(Answer { content, summary: its }: Answer<Vec<Change>>) -> v1::ChangesResponse {
+    let change = |Change { kind, time, before, after, process, .. }| {
+        let kind = match kind {
+            ChangeKind::Spike => v1::change::Kind::Spike,
+            ChangeKind::Step => v1::change::Kind::Step,
+        };
+        v1::Change { kind: kind.into(), range: Some(interval(&time)), before, after, comm: process }
+    };
+    v1::ChangesResponse {
+        changes: content.into_iter().map(change).collect(),
+        summary: Some(summary(&its)),
     }
 }
 
@@ -204,6 +228,7 @@ pub fn summary(summary: &Summary) -> v1::ProfileSummary {
     v1::ProfileSummary {
         range: coverage.range.as_ref().map(interval),
         covered: duration(coverage.covered),
+        exact: coverage.is_exact,
         samples: summary.samples,
         truncated_samples: summary.truncated_samples,
         lost_samples: coverage.lost.total(),
@@ -277,6 +302,7 @@ pub fn coverage(coverage: Coverage) -> v1::CoverageResponse {
         lost_samples: coverage.lost.total(),
         lost_switches: coverage.lost.known_switches(),
         hosts: coverage.hosts,
+        exact: coverage.is_exact,
         by_host: coverage.by_host.into_iter().map_while(host).collect(),
     }
 }

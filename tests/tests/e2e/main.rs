@@ -34,6 +34,7 @@ mod python_tail_calls;
 mod regressions;
 mod shapes;
 mod supervision;
+mod times;
 mod totals;
 mod views;
 mod wait_causes;

@@ -61,7 +61,7 @@ fn a_wait_has_its_waker_and_a_table_has_the_longest() {
 #[test]
 fn throttling_is_told_apart_from_a_busy_cpu() {
     let Some(world) = world() else { return };
-    let _daemon = world.daemon(&[]);
+    let _daemon = world.daemon(&["--off-cpu"]);
     let (profile, _) = record_wall(&world, "competes");
     assert!(
         time(&profile, |it| it.label("state") == Some("runnable")) > Duration::from_millis(500)
@@ -92,4 +92,9 @@ fn throttling_is_told_apart_from_a_busy_cpu() {
     let ratio = time(&read_profile(world.path("profile.pb.gz")), is_throttled)
         .div_duration_f64(Duration::from_nanos(kernels));
     assert!((0.7..1.3).contains(&ratio), "{ratio} of\n{statistics}");
+
+    let events = world.script("profctl events --json").json();
+    let [event] = &events["rows"].as_array().unwrap()[..] else { panic!("{events}") };
+    let ratio = event["throttled_seconds"].as_f64().unwrap() * 1e9 / kernels as f64;
+    assert!(event["kind"] == "throttled" && (0.7..1.3).contains(&ratio), "{event}\n{statistics}");
 }

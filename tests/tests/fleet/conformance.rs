@@ -111,6 +111,7 @@ fn queries(start: u64) -> Vec<Query> {
     let query = |((from, to), profile_type)| {
         let selector = selectors.next().unwrap().iter().map(|it| it.parse().unwrap()).collect();
         Query {
+            with_times: false,
             range: TimeRange::new(at(from), at(to)),
             criteria: Criteria { profile_type, selector },
         }
@@ -210,6 +211,7 @@ async fn answers(source: &impl ProfileSource, query: &Query) -> Result<BTreeMap<
         (60, Some("pid"), stacks("^main$", "^read$")),
     ] {
         let options = TimelineOptions {
+            max_steps: 0,
             step: Duration::from_secs(seconds),
             group_by: label.map(str::to_owned),
             limit: 3,

@@ -11,3 +11,4 @@ mod ranges;
 mod support;
 mod tls;
 mod upgrade;
+mod web;

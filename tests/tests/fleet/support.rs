@@ -22,7 +22,14 @@ pub(crate) fn time(seconds: u64) -> SystemTime {
 
 /// Gives the world's daemon a past, of 490 samples for each CPU in each window.
 pub(crate) fn make_up_history(world: &World, start: u64, windows: u32, busy_cpus: u64) {
-    let host = Host { busy_cpus, processes: 5, stacks: 30, threads_for_each_stack: 2, index: None };
+    let host = Host {
+        has_times: false,
+        busy_cpus,
+        processes: 5,
+        stacks: 30,
+        threads_for_each_stack: 2,
+        index: None,
+    };
     host.record(&world.path("state"), time(start), windows);
 }
 

@@ -10,7 +10,7 @@ use profd_profile::SampleTypes;
 
 use crate::{
     clock::{SharedClock, Timestamp, nanoseconds},
-    tally::{Detail, Tally, Window},
+    tally::{Detail, Tally, Times, Window},
 };
 
 /// A window follows on from the one before, unless the wall clock has moved by more than this.
@@ -168,7 +168,11 @@ impl WindowSequence {
                 sequence,
                 start: wall,
                 duration,
-                tally: Tally::new(self.collected, self.boundaries.detail()),
+                tally: Tally::new(
+                    self.collected,
+                    self.boundaries.detail(),
+                    Times::new(start, wall),
+                ),
             },
         });
     }

@@ -52,7 +52,7 @@ impl CpuCollector {
     pub(super) fn count(&mut self, sample: &Resolved, period: u64, aggregator: &mut Aggregator) {
         let Resolved { time, task, trees, frames, .. } = sample;
         self.lost +=
-            aggregator.add((task, trees), *time, |it| it.add_ticks(task, frames, 1, period));
+            aggregator.add((task, trees), *time, |it| it.add_tick(task, frames, *time, period));
     }
 
     pub(in crate::pipeline) fn add_lost(

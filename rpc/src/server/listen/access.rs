@@ -71,8 +71,12 @@ async fn serve(State(policy): State<Arc<Policy>>, request: Request, next: Next) 
     if OPEN_PREFIXES.iter().any(|prefix| request.uri().path().starts_with(prefix)) {
         return next.run(request).await;
     }
-    // A page cannot read the answer, but the request alone starts a recording.
-    if request.headers().get("sec-fetch-site").is_some_and(|it| it != "none" && it != "same-origin")
+    // A page cannot read the answer, but the request alone starts a recording. It may link to ours.
+    if request.uri().path() != "/"
+        && request
+            .headers()
+            .get("sec-fetch-site")
+            .is_some_and(|it| it != "none" && it != "same-origin")
     {
         return policy.refuse("another site's page may not ask for profiles".to_owned());
     }

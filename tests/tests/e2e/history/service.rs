@@ -18,7 +18,14 @@ use super::rpc::{Rpc, Watch};
 const MADE_UP: [&str; 2] = ["--where", "host=made-up"];
 
 fn host(busy_cpus: u64, stacks: usize) -> Host {
-    Host { busy_cpus, processes: 40, stacks, threads_for_each_stack: 4, index: None }
+    Host {
+        has_times: false,
+        busy_cpus,
+        processes: 40,
+        stacks,
+        threads_for_each_stack: 4,
+        index: None,
+    }
 }
 
 /// A full hour, about so many hours ago.

@@ -94,6 +94,8 @@ fn every_window_arrives_once_across_an_outage_and_a_restart() {
         own["resource"]["region"] == "north" && own["resource"]["host.name"].is_string(),
         "{own}"
     );
+    let times: u64 = accepted.iter().map(|it| it["times"].as_u64().unwrap()).sum();
+    assert!(times > history.total_count() / 2, "{times}");
     assert!(own["period"] == history.period() && requests[0]["tenant"] == "blue");
     until(&daemon, "/export/error", Value::is_null);
 }

@@ -85,15 +85,16 @@ def read(request):
             is_off_cpu = types == ["off_cpu/nanoseconds"] * 2
             assert is_off_cpu or types == ["samples/count", "cpu/nanoseconds"]
             assert len(profile.profile_id) == 16 and any(profile.profile_id)
-            stacks, seen, builds = Counter(), set(), set()
+            stacks, seen, builds, times = Counter(), set(), set(), []
             for sample in profile.samples:
                 attributes = dictionary.attributes(sample.attribute_indices)
                 assert isinstance(attributes["process.pid"], int)
                 states = ("blocked", "runnable") if is_off_cpu else (None,)
                 assert attributes.get("thread.state") in states
                 identity = (sample.stack_index, tuple(sample.attribute_indices))
-                assert identity not in seen and not sample.timestamps_unix_nano
+                assert sample.timestamps_unix_nano or identity not in seen
                 seen.add(identity)
+                times.extend(sample.timestamps_unix_nano)
                 frames = list(dictionary.frames(sample.stack_index))
                 builds.update(build for _, build in frames)
                 names = [name for name, _ in reversed(frames)]
@@ -101,12 +102,16 @@ def read(request):
                 stacks[";".join([attributes["process.executable.name"], *names])] += (
                     count
                 )
+            assert len(times) in (0, len(profile.samples))
+            offsets = [it - profile.time_unix_nano for it in times]
+            assert all(0 <= it < profile.duration_nano for it in offsets), offsets
             profiles.append(
                 {
                     "id": profile.profile_id.hex(),
                     "type": types[0],
                     "start": profile.time_unix_nano,
                     "period": profile.period,
+                    "times": len(set(times)),
                     "resource": labels,
                     "build_ids": sorted(builds),
                     "stacks": stacks,

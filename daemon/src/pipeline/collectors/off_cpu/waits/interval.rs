@@ -60,7 +60,7 @@ impl Waiter {
             Amount::Whole { is_switch, since, waker } => {
                 let (task, length) =
                     (Task { waker, ..self.task.clone() }, nanoseconds(part.end.since(since)));
-                tally.add_wait(&task, &self.frames, once(is_switch), length);
+                tally.add_wait(&task, &self.frames, (part.start, once(is_switch)), length);
             }
             Amount::Drawn { weight, is_switch, stack_taken_at } => {
                 let overhead = nanoseconds(stack_taken_at.since(part.start));

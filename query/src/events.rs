@@ -1,0 +1,167 @@
+//! Finds events in the labels of samples.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use profd_profile::{Key, ProfileType, THROTTLED, TableOptions, View};
+
+use crate::{
+    error::{ErrorKind, Result},
+    event::{Event, EventKind},
+    request::{Query, TimeRange},
+    source::ProfileSource,
+    summary::Summary,
+    time::{self, Interval, Nanos, SECOND},
+    timeline::{MAX_SERIES, Timeline, TimelineOptions},
+};
+
+/// A build is new if it has no sample in this time before the range.
+const MEMORY: Nanos = 86_400 * SECOND;
+const MOST_BUILDS: usize = 10_000;
+const EXACT_STEP: Duration = Duration::from_millis(100);
+/// Throttling that pauses for no longer than this is one event.
+const LONGEST_PAUSE: Nanos = 30 * SECOND;
+const MOST_EVENTS: usize = 1000;
+
+/// The events in a range.
+#[derive(Clone, Debug, Default)]
+pub struct Events {
+    /// In order of time.
+    pub list: Vec<Event>,
+    /// Builds that were not looked at, and events that were left out, for their number.
+    pub omitted: usize,
+    /// False if the range has no off-CPU time, from which that is known.
+    pub knows_throttling: bool,
+    /// Of the samples in which builds were looked for.
+    pub summary: Summary,
+}
+
+/// The type in `query` does not matter.
+pub async fn events(source: &impl ProfileSource, query: &Query) -> Result<Events> {
+    let mut query = query.clone();
+    query.criteria.profile_type = ProfileType::CPU;
+    let mut events = new_builds(source, &query).await?;
+    query.criteria.profile_type = ProfileType::OFF_CPU;
+    match throttling(source, &query).await {
+        Ok(found) => {
+            events.list.extend(found);
+            events.knows_throttling = true;
+        }
+        Err(error) if error.kind == ErrorKind::Precondition => {}
+        Err(error) => return Err(error),
+    }
+    events.list.sort_by_key(|it| it.time.start);
+    events.omitted += events.list.drain(..events.list.len().saturating_sub(MOST_EVENTS)).count();
+    Ok(events)
+}
+
+struct Build {
+    exe: String,
+    id: String,
+    comm: String,
+    unit: String,
+    container: String,
+}
+
+impl Build {
+    fn file_name(&self) -> Option<&str> {
+        self.exe.rsplit('/').next()
+    }
+
+    /// A release may have a directory of its own.
+    fn is_another_of(&self, other: &Self) -> bool {
+        self.id != other.id
+            && self.container == other.container
+            && (self.exe == other.exe
+                || self.unit == other.unit && self.file_name() == other.file_name())
+    }
+}
+
+fn by_label(label: &str, step: Duration) -> TimelineOptions {
+    TimelineOptions { step, group_by: Some(label.to_owned()), limit: MAX_SERIES, ..<_>::default() }
+}
+
+fn first_step(timeline: &Timeline, value: &str) -> Option<Interval> {
+    let (_, values) = timeline.series.iter().find(|(it, _)| it == value)?;
+    values.iter().position(|&it| it > 0).map(|step| timeline.steps.time(step))
+}
+
+async fn new_builds(source: &impl ProfileSource, query: &Query) -> Result<Events> {
+    let asked = query.range.exact();
+    let range = TimeRange { start: Some((asked.start - MEMORY).max(0)), ..query.range };
+    let keys =
+        ["exe", "build_id", "comm", "unit", "container_name"].map(|it| Key::Label(it.to_owned()));
+    let options = TableOptions { keys: keys.into(), limit: Some(MOST_BUILDS), ..<_>::default() };
+    let table = source.table(&Query { range, ..query.clone() }, &View::default(), &options).await?;
+    let build = |cells: Vec<String>| {
+        let [exe, id, comm, unit, container] = cells.try_into().ok()?;
+        Some(Build { exe, id, comm, unit, container })
+            .filter(|it| !it.exe.is_empty() && !it.id.is_empty())
+    };
+    let builds: Vec<_> =
+        table.content.rows.into_iter().filter_map(|row| build(row.cells)).collect();
+    let others = |of| builds.iter().filter(move |it| it.is_another_of(of));
+    let mut seen = BTreeSet::new();
+    let mut changed: Vec<_> =
+        builds.iter().filter(|it| others(it).next().is_some() && seen.insert(&it.id)).collect();
+    let omitted = table.content.omitted + changed.drain(MAX_SERIES.min(changed.len())..).count();
+    let mut events = Events { omitted, summary: table.summary.clone(), ..Events::default() };
+    let Some(whole) = table.summary.coverage.range.filter(|_| !changed.is_empty()) else {
+        return Ok(events);
+    };
+
+    let query = query.narrowed("build_id", changed.iter().map(|it| it.id.clone()).collect())?;
+    let coarse =
+        source.timeline(&query.during(&whole), &by_label("build_id", Duration::ZERO)).await?;
+    let mut firsts = Vec::new();
+    for build in changed {
+        let Some(mut first) = first_step(&coarse, &build.id) else { continue };
+        if first.end > asked.start {
+            let fine =
+                source.timeline(&query.during(&first), &by_label("build_id", EXACT_STEP)).await?;
+            first = first_step(&fine, &build.id).unwrap_or(first);
+        }
+        firsts.push((first, build));
+    }
+    firsts.sort_by_key(|(first, _)| first.start);
+    for (time, build) in firsts.iter().filter(|(first, _)| !time::overlap(first, &asked).is_empty())
+    {
+        let is_before = |(first, other): &&(Interval, &Build)| {
+            first.start < time.start && others(build).any(|it| it.id == other.id)
+        };
+        if let Some((_, previous)) = firsts.iter().rfind(is_before) {
+            let kind = EventKind::NewBuild {
+                exe: build.exe.clone(),
+                build_id: build.id.clone(),
+                previous_build_id: previous.id.clone(),
+            };
+            events.list.push(Event { time: time.clone(), process: build.comm.clone(), kind });
+        }
+    }
+    Ok(events)
+}
+
+async fn throttling(source: &impl ProfileSource, query: &Query) -> Result<Vec<Event>> {
+    let Some(whole) = source.coverage(query).await?.range else { return Ok(Vec::new()) };
+    let query = query.narrowed(THROTTLED, vec!["true".to_owned()])?.during(&whole);
+    let Timeline { steps, series, .. } =
+        source.timeline(&query, &by_label("cgroup", Duration::ZERO)).await?;
+    let mut events = Vec::new();
+    for (cgroup, values) in series {
+        let throttled: Vec<_> = (0..steps.count).filter(|&step| values[step] > 0).collect();
+        for run in throttled
+            .chunk_by(|&one, &next| steps.time(next).start - steps.time(one).end <= LONGEST_PAUSE)
+        {
+            let time = time::overlap(
+                &(steps.time(run[0]).start..steps.time(run[run.len() - 1]).end),
+                &whole,
+            );
+            let waited = run.iter().map(|&step| Duration::from_nanos(values[step])).sum();
+            events.push(Event {
+                time,
+                process: String::new(),
+                kind: EventKind::Throttled { cgroup: cgroup.clone(), waited },
+            });
+        }
+    }
+    Ok(events)
+}
