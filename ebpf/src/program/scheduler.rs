@@ -51,8 +51,8 @@ fn on_wakeup(context: BtfTracePointContext) {
 fn on_waking(context: BtfTracePointContext) {
     let Some(Thread { waker, .. }) = Thread::of(Task::at(context.arg(0))) else { return };
     // The context lies on the kernel's stack. To the verifier, what has been in a map is a number.
-    let slot = (&raw mut waker.name).cast::<u64>();
-    // SAFETY: the name is aligned, and has room for it.
+    let slot = core::ptr::from_mut(waker).cast::<u64>();
+    // SAFETY: a waker is aligned, and begins with a name that has room for it.
     let stack_address = unsafe {
         slot.write_volatile(context.as_ptr() as u64);
         slot.read_volatile()

@@ -181,6 +181,7 @@ fn read_frames(mut scratch: &mut Scratch) {
     }
 }
 
+#[allow(clippy::mut_mut, reason = "the context of a loop has to be on the stack")]
 extern "C" fn step(_: u64, scratch: &mut &mut Scratch) -> u64 {
     let Scratch { interpreter: sample, interpreted, .. } = scratch;
     u64::from(!sample.has_room() || interpreted.step(sample) == Progress::Done)
