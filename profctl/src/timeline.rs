@@ -246,8 +246,8 @@ mod tests {
     #[test]
     fn a_sliver_of_history_does_not_pass_for_a_spike() {
         let step = |covered, time| {
-            let start = Timestamp::UNIX_EPOCH;
-            Step { start, end: start, covered, time, lost: 0, time_by_group: Vec::new() }
+            let (start, end) = (Timestamp::UNIX_EPOCH, Timestamp::constant(10, 0));
+            Step { start, end, covered, time, lost: 0, time_by_group: Vec::new() }
         };
         let steps = vec![step(10_000_000_000, 10_000_000_000), step(5_000_000, 20_000_000)];
         let timeline = daemon::Timeline {

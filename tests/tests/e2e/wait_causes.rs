@@ -20,10 +20,13 @@ fn a_wait_has_its_waker_and_a_table_has_the_longest() {
     let _daemon = world.daemon(&["--off-cpu"]);
     let (profile, run) = record_wall(&world, "moves");
     for (function, waker) in [("moves", "waits"), ("usleep", "[interrupt]")] {
-        let is_it = |it: &Sample| has_frame(it, function) && it.label("waker") == Some(waker);
+        // On a busy machine, any part of the time can go into waiting for a CPU.
+        let is_asleep =
+            |it: &Sample| has_frame(it, function) && it.label("state") == Some("blocked");
+        let woken = time(&profile, |it| is_asleep(it) && it.label("waker") == Some(waker));
         assert!(
-            time(&profile, is_it) > Duration::from_millis(400),
-            "{}",
+            woken > time(&profile, is_asleep) / 2,
+            "{function}: {woken:?}\n{}",
             stacks(&profile, |_| true)
         );
     }

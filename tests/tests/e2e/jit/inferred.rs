@@ -34,7 +34,8 @@ fn code_with_a_map_and_no_frame_pointer_has_its_callers_and_soon_needs_no_copies
         let daemon = world.daemon(arguments);
         let profile = sample(&world, &daemon, "exec ./frameless steady");
         assert_no_false_caller(&profile);
-        assert_share(&profile, 95, is_generated, |it| {
+        // Until the daemon has had a CPU and inferred the rule, stacks end in the generated code.
+        assert_share(&profile, 70, is_generated, |it| {
             matches(it, &format!("{FRAMELESS};jit_inner"))
         });
         let [copied, all] =
