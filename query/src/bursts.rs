@@ -24,6 +24,8 @@ const TIMES_THE_USUAL: f64 = 2.0;
 /// A function's spike has sharper ends than its process's, which the usual load blurs. So it comes first
 /// unless the process's is this much larger.
 const FUNCTION_FACTOR: f64 = 1.8;
+/// Chance alone gives a short spike in fewer than one of this many ranges.
+const RANGES_FOR_EACH_FALSE_SPIKE: f64 = 100.0;
 const TICK_MARGIN: Nanos = 100 * MILLISECOND;
 /// The time constant of the recent load, in nanoseconds.
 const RECENT: f64 = 30e9;
@@ -37,6 +39,7 @@ struct Burst {
     excess: f64,
     value: f64,
     ticks: u64,
+    is_chance: bool,
 }
 
 /// The bursts of one process, or of one function in it.
@@ -112,6 +115,21 @@ impl Track {
         }
     }
 
+    /// Marks the bursts of ticks that the mean load could give by chance in so many `trials`, by the
+    /// Chernoff bound on a Poisson count.
+    fn mark_chance(&mut self, trials: f64) {
+        self.close();
+        let (load, least) =
+            (self.total / self.covered, (trials * RANGES_FOR_EACH_FALSE_SPIKE).ln());
+        for burst in &mut self.largest {
+            let period = burst.value / burst.ticks as f64;
+            let expected = load * ((burst.time.end - burst.time.start) as f64).max(1e6) / period;
+            // The first tick only says where to look.
+            let seen = (burst.ticks - 1) as f64;
+            burst.is_chance = seen * (seen / expected).ln() - seen + expected < least;
+        }
+    }
+
     /// A burst within `margin` of an end of `whole` may be a step, and is left out.
     pub(crate) fn spikes(mut self, process: &str, whole: &Interval, margin: Nanos) -> Vec<Spike> {
         self.close();
@@ -122,6 +140,7 @@ impl Track {
             .max(LEAST_EXCESS);
         let is_spike = |it: &&Burst| {
             it.excess >= least
+                && !it.is_chance
                 && it.ticks >= LEAST_TICKS
                 // A load that has crept up to the threshold crosses it by chance.
                 && it.value >= threshold(it.before) * (it.time.end - it.time.start) as f64
@@ -156,6 +175,8 @@ pub struct Bursts {
     bytes_left: usize,
     /// They are given twice, since a threshold depends on the mean.
     knows_totals: bool,
+    /// The ticks of all tracks, at each of which a burst can begin.
+    trials: u64,
 }
 
 impl Bursts {
@@ -165,14 +186,15 @@ impl Bursts {
         mut read: impl FnMut(&mut Self) -> Result<Vec<Interval>>,
     ) -> Result<Vec<Spike>> {
         let (positions, tracks) = Default::default();
-        let mut bursts = Self { positions, tracks, bytes_left, knows_totals: false };
+        let mut bursts = Self { positions, tracks, bytes_left, knows_totals: false, trials: 0 };
         let windows = read(&mut bursts)?;
         let covered = windows.iter().map(|it| (it.end - it.start) as f64).sum();
         let Some(whole) = time::hull(windows) else { return Ok(Vec::new()) };
         bursts.tracks.iter_mut().for_each(|track| track.covered = covered);
         bursts.knows_totals = true;
         read(&mut bursts)?;
-        let Self { positions, mut tracks, .. } = bursts;
+        let Self { positions, mut tracks, trials, .. } = bursts;
+        tracks.iter_mut().for_each(|track| track.mark_chance(trials as f64));
         let of_track = |((process, function), position): ((String, Option<_>), usize)| {
             let spikes =
                 std::mem::take(&mut tracks[position]).spikes(&process, &whole, TICK_MARGIN);
@@ -208,6 +230,7 @@ impl Bursts {
                 track.add(time..time, value);
             } else {
                 track.total += value as f64;
+                self.trials += 1;
             }
         }
     }

@@ -163,6 +163,7 @@ fn page_and_changes(world: &World) {
     let changes =
         world.script("profctl changes --since 2d --where host=made-up --timeout 10m --json").json();
     println!("changes: {} in {:.1?}", changes["rows"], began.elapsed());
+    daemon.stop().ok();
     let sql = "SELECT sum(length(chunk)) FROM times";
     let bytes = world.script(&format!("sqlite3 state/history.db '{sql}'")).stdout;
     println!("the times of the last 6 hours: {} bytes", bytes.trim());

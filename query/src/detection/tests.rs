@@ -69,6 +69,15 @@ fn a_steady_load_has_none() {
 }
 
 #[test]
+fn six_ticks_in_a_row_of_an_occasional_function_are_chance() {
+    let found = changes(2 * 3600, |time, random| {
+        let runs = (1234.49..1234.61).contains(&time) || time % 1.5 < 0.01;
+        steady(time, random).into_iter().chain(runs.then_some(("log", "flush"))).collect()
+    });
+    assert_eq!(found, []);
+}
+
+#[test]
 fn a_spike_of_300_ms_in_an_hour_is_found_with_its_exact_time() {
     for (process, function) in [("web", "compact"), ("db", "compact"), ("web", "serve")] {
         let found = changes(3600, |time, random| {
