@@ -25,11 +25,11 @@ check test:
 	scripts/lint
 	scripts/run-tests $@
 
-# Every supported version of CPython, Java and Node.js.
+# Every version of each runtime that can be installed.
 matrix:
 	@source scripts/env.sh
 	allow_skips
-	scripts/install-tools debian python interpreters jdks nodes
+	scripts/install-tools debian python interpreters jdks nodes languages more_languages
 	scripts/run-tests matrix
 
 lint:

@@ -106,11 +106,11 @@ impl Module for Binary {
     }
 
     fn kind(&self) -> FrameKind {
-        self.kind
+        self.frame_kind()
     }
 
     fn path(&self) -> &str {
-        if self.kind.is_runtime() { "" } else { &self.path }
+        if self.frame_kind().is_runtime() { "" } else { &self.path }
     }
 
     fn build_id(&self) -> &str {

@@ -5,10 +5,13 @@
 //! interpreter stack, and that by the metadata of any new code, unless the native stack is whole and
 //! has no frame in code that [may interpret](crate::rules::MAY_INTERPRET).
 //!
-//! Both belong to a *fork group*: the processes that stem from one exec. Metadata is never shared
+//! Only CPython's unwinder is part of the sampling programs. The others are programs of their own, in
+//! `TICK_UNWINDERS` and `SWITCH_UNWINDERS` by their ids, so that a host loads only those that it needs.
+//!
+//! Stacks and metadata belong to a *fork group*: the processes that stem from one exec. Metadata is never shared
 //! beyond it.
 
-use profd_runtimes::interpreter::{Interpreter, UnwinderId};
+use profd_runtimes::interpreter::{Interpreter, JitUnwinder, UnwinderId};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::records::Incarnation;
@@ -62,6 +65,8 @@ pub struct InterpreterStackHeader {
     pub unwinder: UnwinderId,
     /// How many stack pointers follow.
     pub stack_pointers: u32,
+    /// That of its interpreter, for the rest of a walk that has missed.
+    pub jit: JitUnwinder,
 }
 
 /// Followed by the unwinder's bytes.

@@ -8,7 +8,7 @@
 //! its [`chunk_key`], each row's start as 16 bits, then each row's rule. The key shows whether the
 //! words have since been given to another chunk.
 
-use profd_runtimes::Unwinder;
+use profd_runtimes::{Unwinder, interpreter::JitUnwinder};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::records::Incarnation;
@@ -36,6 +36,8 @@ pub const INFERRED_RULES: u32 = MAY_INTERPRET - 2;
 pub const MANAGED: u32 = MAY_INTERPRET - 3;
 /// A bit of [`Mapping::table`], set for a binary that may be an interpreter.
 pub const MAY_INTERPRET: u32 = 1 << 31;
+/// [`Mapping::table`] for the code that [`ProcessEntry::jit`] is for.
+pub const INTERPRETER_JIT: u32 = MAY_INTERPRET;
 
 /// A value of `PROCESSES`.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -51,6 +53,8 @@ pub struct ProcessEntry {
     pub mappings: [Mapping; MAX_MAPPINGS],
     /// All zeros unless the process has a managed runtime.
     pub unwinder: Unwinder,
+    /// All zeros unless it has an interpreter that generates code.
+    pub jit: JitUnwinder,
 }
 
 /// Code in a process, and the table that describes it.

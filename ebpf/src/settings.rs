@@ -23,6 +23,8 @@ pub struct Settings {
     pub daemon_pid: u32,
     /// The entry of `SCRATCH` that belongs to no CPU.
     pub census_scratch: u32,
+    /// 0 if the kernel refuses tail calls in programs that have functions.
+    pub has_tail_calls: u32,
 }
 
 /// The hierarchies of cgroup v1, by the numbers in `/proc/PID/cgroup`.

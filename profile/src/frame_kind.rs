@@ -25,11 +25,23 @@ pub enum FrameKind {
     Jvm = 6,
     /// Code that V8 runs, as in Node.js.
     V8 = 7,
+    /// A Ruby method or block, or a method that is written in C.
+    Ruby = 8,
+    /// A PHP function, or one of its extensions'.
+    Php = 9,
+    /// Code that the .NET runtime runs.
+    Dotnet = 10,
+    /// A Perl subroutine.
+    Perl = 11,
+    /// A function in Erlang or Elixir.
+    Beam = 12,
+    /// A function that LuaJIT runs.
+    Lua = 13,
 }
 
 impl FrameKind {
     /// In the order of their numbers.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 14] = [
         Self::Native,
         Self::Kernel,
         Self::Truncation,
@@ -38,6 +50,12 @@ impl FrameKind {
         Self::Python,
         Self::Jvm,
         Self::V8,
+        Self::Ruby,
+        Self::Php,
+        Self::Dotnet,
+        Self::Perl,
+        Self::Beam,
+        Self::Lua,
     ];
 
     /// A number that a later release has given out is that of another runtime.
@@ -61,6 +79,12 @@ impl FrameKind {
             Self::Python => Some("[python]"),
             Self::Jvm => Some("[jvm]"),
             Self::V8 => Some("[v8]"),
+            Self::Ruby => Some("[ruby]"),
+            Self::Php => Some("[php]"),
+            Self::Dotnet => Some("[dotnet]"),
+            Self::Perl => Some("[perl]"),
+            Self::Beam => Some("[beam]"),
+            Self::Lua => Some("[lua]"),
             _ => self.is_runtime().then_some("[jit]"),
         }
     }

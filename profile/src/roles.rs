@@ -32,7 +32,7 @@ struct Runtime {
     library_paths: &'static [&'static str],
 }
 
-const RUNTIMES: [Runtime; 3] = [
+const RUNTIMES: [Runtime; 9] = [
     Runtime {
         kind: FrameKind::Python,
         binaries: &["python", "libpython"],
@@ -65,6 +65,54 @@ const RUNTIMES: [Runtime; 3] = [
             "v8::internal::IncrementalMarking::Step",
         ],
         library_paths: &["/node_modules/", "node:"],
+    },
+    Runtime {
+        kind: FrameKind::Ruby,
+        binaries: &["ruby", "libruby", "libruby-"],
+        launcher: Some("ruby_run_node"),
+        namespaces: &[],
+        collector: &["garbage_collect", "gc_start", "gc_continue"],
+        library_paths: &["/gems/", "/lib/ruby/", "<internal:"],
+    },
+    Runtime {
+        kind: FrameKind::Php,
+        binaries: &["php", "php-fpm", "php-cgi", "libphp", "opcache.so"],
+        launcher: Some("php_execute_script"),
+        namespaces: &[],
+        collector: &["zend_gc_collect_cycles"],
+        library_paths: &["/vendor/", "/share/php/"],
+    },
+    Runtime {
+        kind: FrameKind::Dotnet,
+        binaries: &["dotnet", "libcoreclr.so", "libhostfxr.so", "libhostpolicy.so"],
+        launcher: None,
+        namespaces: &[],
+        collector: &[],
+        library_paths: &["/_/src/"],
+    },
+    Runtime {
+        kind: FrameKind::Perl,
+        binaries: &["perl", "libperl"],
+        launcher: Some("perl_run"),
+        namespaces: &[],
+        collector: &[],
+        library_paths: &["/lib/perl5/", "/share/perl", "/perl-base/"],
+    },
+    Runtime {
+        kind: FrameKind::Beam,
+        binaries: &["beam.smp"],
+        launcher: None,
+        namespaces: &[],
+        collector: &["erts_garbage_collect_nobump", "erts_gc_after_bif_call_lhf"],
+        library_paths: &["/deps/"],
+    },
+    Runtime {
+        kind: FrameKind::Lua,
+        binaries: &["luajit", "luajit-", "libluajit-"],
+        launcher: None,
+        namespaces: &[],
+        collector: &["lj_gc_step"],
+        library_paths: &["/share/lua/", "/lualib/"],
     },
 ];
 

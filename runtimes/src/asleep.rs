@@ -2,11 +2,12 @@
 
 use std::{collections::HashSet, mem::take};
 
+use profd_unwind::Cursor;
 use zerocopy::FromZeros;
 
 use crate::{
     InterpreterState,
-    interpreter::{CUT_OFF, DESCRIPTION_BYTES, Interpreter, Progress, Sample},
+    interpreter::{CUT_OFF, DESCRIPTION_BYTES, Interpreter, JitFrame, Progress, Sample},
     memory::{Cached, Memory},
 };
 
@@ -31,6 +32,9 @@ pub struct InterpreterReader<'a> {
     interpreter: Interpreter,
     fork_group: u64,
     thread_pointer: u64,
+    leaf: Cursor,
+    /// There has been no native walk.
+    jit_frame: JitFrame,
     described: HashSet<u64>,
     description: Box<[u8; DESCRIPTION_BYTES]>,
     frames: InterpreterFrames,
@@ -41,17 +45,31 @@ impl<'a> InterpreterReader<'a> {
     pub fn new(memory: &'a dyn Memory, interpreter: Interpreter, fork_group: u64) -> Self {
         let (thread_pointer, described, frames) = Default::default();
         let (memory, description) = (Cached::new(memory), Box::new(FromZeros::new_zeroed()));
-        Self { memory, interpreter, fork_group, thread_pointer, described, description, frames }
+        let (leaf, jit_frame) = (Cursor::new_zeroed(), JitFrame::new_zeroed());
+        Self {
+            memory,
+            interpreter,
+            fork_group,
+            thread_pointer,
+            leaf,
+            jit_frame,
+            described,
+            description,
+            frames,
+        }
     }
 
-    /// Those of the thread whose thread-local storage is there.
-    pub fn frames(&mut self, thread_pointer: u64) -> InterpreterFrames {
+    /// Those of the thread that has these registers, and whose thread-local storage is there.
+    pub fn frames(&mut self, leaf: Cursor, thread_pointer: u64) -> InterpreterFrames {
         let mut state = InterpreterState::new_zeroed();
-        (state.interpreter, self.thread_pointer) = (self.interpreter, thread_pointer);
-        state.begin(0, self);
-        (0..MAX_STEPS)
-            .find(|_| self.frames.words.len() >= MAX_WORDS || state.step(self) == Progress::Done);
-        if state.finish().is_none() {
+        (state.interpreter, self.leaf, self.thread_pointer) =
+            (self.interpreter, leaf, thread_pointer);
+        let id = self.interpreter.unwinder;
+        state.begin(id, 0, self);
+        (0..MAX_STEPS).find(|_| {
+            self.frames.words.len() >= MAX_WORDS || state.step(id, self) == Progress::Done
+        });
+        if state.finish(id).is_none() {
             self.push(CUT_OFF, 0);
         }
         take(&mut self.frames)
@@ -69,6 +87,18 @@ impl Sample for InterpreterReader<'_> {
 
     fn fork_group(&self) -> u64 {
         self.fork_group
+    }
+
+    fn process(&self) -> u64 {
+        self.fork_group
+    }
+
+    fn leaf(&self) -> &Cursor {
+        &self.leaf
+    }
+
+    fn jit_frame(&self) -> &JitFrame {
+        &self.jit_frame
     }
 
     fn push(&mut self, first: u64, second: u64) {

@@ -9,12 +9,20 @@
 
 #[cfg(feature = "std")]
 mod asleep;
+mod beam;
 mod cpython;
+pub mod dotnet;
 mod hash;
+#[cfg(all(test, feature = "std", target_os = "linux"))]
+mod headers;
 mod hotspot;
 pub mod interpreter;
+mod luajit;
 #[cfg(feature = "std")]
 mod memory;
+mod perl;
+mod php;
+mod ruby;
 #[cfg(feature = "std")]
 mod runtime;
 mod step;
@@ -31,8 +39,8 @@ pub use self::{
     asleep::{InterpreterFrames, InterpreterReader},
     memory::Memory,
     runtime::{
-        Attachment, Claim, FileOpener, Function, Library, Location, PerfMap, Refusal, Runtime,
-        Symbol, Symbolizer,
+        Assembly, AssemblyOpener, Attachment, Claim, FileOpener, Function, GeneratedCode, Library,
+        Location, PerfMap, Refusal, Runtime, Symbol, Symbolizer,
     },
     walk::{Walked, WalkedFrame, walk},
 };
@@ -43,20 +51,40 @@ pub use self::{
 
 /// Every managed runtime.
 #[cfg(feature = "std")]
-pub static ALL: &[Runtime] = &[hotspot::RUNTIME, v8::RUNTIME];
+pub static ALL: &[Runtime] = &[hotspot::RUNTIME, v8::RUNTIME, dotnet::RUNTIME];
 
 /// Every interpreter.
 #[cfg(feature = "std")]
-pub static LANGUAGES: &[interpreter::Language] = &[cpython::LANGUAGE];
+pub static LANGUAGES: &[interpreter::Language] = &[
+    cpython::LANGUAGE,
+    ruby::LANGUAGE,
+    php::LANGUAGE,
+    perl::LANGUAGE,
+    beam::LANGUAGE,
+    luajit::LANGUAGE,
+];
 
 /// The symbols that tell of an interpreter.
 pub fn interpreter_symbols() -> impl Iterator<Item = &'static str> {
-    cpython::SYMBOLS.into_iter()
+    let all: [&[&str]; _] = [
+        &cpython::SYMBOLS,
+        &ruby::SYMBOLS,
+        &php::SYMBOLS,
+        &perl::SYMBOLS,
+        &beam::SYMBOLS,
+        &luajit::SYMBOLS,
+    ];
+    all.into_iter().flatten().copied()
+}
+
+/// Whether the calls to a marker symbol are looked for too, which takes a pass over all code.
+pub fn wants_callers(name: &str) -> bool {
+    name == beam::EVALUATOR
 }
 
 /// The symbols that are looked for in every binary.
 pub fn marker_symbols() -> impl Iterator<Item = &'static str> {
-    interpreter_symbols().chain(hotspot::SYMBOLS).chain(v8::SYMBOLS)
+    interpreter_symbols().chain(hotspot::SYMBOLS).chain(v8::SYMBOLS).chain(dotnet::SYMBOLS)
 }
 
 /// Working memory for [`step`], since an eBPF program has little stack.
@@ -67,6 +95,7 @@ pub struct State {
     pub frame: FrameId,
     hotspot: hotspot::State,
     v8: v8::State,
+    dotnet: dotnet::State,
 }
 
 /// Identifies the frame at `cursor`, which is in the runtime's code, and moves to its caller.
@@ -79,50 +108,78 @@ pub fn step(
     depth: usize,
     memory: &mut impl SampledMemory,
 ) -> Step {
-    let State { frame, hotspot, v8 } = state;
+    let State { frame, hotspot, v8, dotnet } = state;
     *frame = FrameId::UNKNOWN;
     match unwinder.runtime {
         step::HOTSPOT => {
             hotspot::step(transmute_ref!(&unwinder.layout), hotspot, frame, cursor, memory)
         }
         step::V8 => v8::step(transmute_ref!(&unwinder.layout), v8, frame, cursor, depth, memory),
+        step::DOTNET if cfg!(not(bpf_target_arch = "aarch64")) => {
+            dotnet::step(unwinder.layout[0], dotnet, frame, cursor, memory)
+        }
         _ => Step::End,
     }
 }
 
 /// Reads the stack of `interpreter`, in steps, since an eBPF program has to count them.
+///
+/// Each method takes that interpreter's id, so that a program for one has no other's code.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct InterpreterState {
     /// The caller sets it first.
     pub interpreter: Interpreter,
     cpython: cpython::State,
+    ruby: ruby::State,
+    php: php::State,
+    perl: perl::State,
+    luajit: luajit::State,
+    beam: beam::State,
 }
 
+#[allow(clippy::inline_always, reason = "a constant id has to remove the other arms")]
 impl InterpreterState {
     /// `hint` is what [`Self::finish`] gave for an earlier sample, perhaps of another thread.
-    #[inline]
-    pub fn begin(&mut self, hint: u64, sample: &mut impl Sample) {
-        if self.interpreter.unwinder == UnwinderId::CPYTHON {
-            self.cpython.begin(&self.interpreter, hint, sample);
+    #[inline(always)]
+    pub fn begin(&mut self, id: UnwinderId, hint: u64, sample: &mut impl Sample) {
+        match id {
+            UnwinderId::CPYTHON => self.cpython.begin(&self.interpreter, hint, sample),
+            UnwinderId::RUBY => self.ruby.begin(&self.interpreter, sample),
+            UnwinderId::PHP => self.php.begin(&self.interpreter, sample),
+            UnwinderId::PERL => self.perl.begin(&self.interpreter, sample),
+            UnwinderId::BEAM => self.beam.begin(&self.interpreter, sample),
+            UnwinderId::LUAJIT => self.luajit.begin(&self.interpreter, sample),
+            _ => {}
         }
     }
 
     /// Reads one frame, or looks for the first.
-    #[inline]
-    pub fn step(&mut self, sample: &mut impl Sample) -> Progress {
-        match self.interpreter.unwinder {
+    #[inline(always)]
+    pub fn step(&mut self, id: UnwinderId, sample: &mut impl Sample) -> Progress {
+        match id {
             UnwinderId::CPYTHON => self.cpython.step(sample),
+            UnwinderId::RUBY => self.ruby.step(sample),
+            UnwinderId::PHP => self.php.step(sample),
+            UnwinderId::PERL => self.perl.step(sample),
+            UnwinderId::BEAM => self.beam.step(sample),
+            UnwinderId::LUAJIT => self.luajit.step(sample),
             _ => Progress::Done,
         }
     }
 
     /// The hint for this thread's next sample, or `None` if frames were left unread.
-    #[inline]
-    pub fn finish(&self) -> Option<u64> {
-        match self.interpreter.unwinder {
-            UnwinderId::CPYTHON => self.cpython.finish(),
-            _ => Some(0),
-        }
+    #[inline(always)]
+    pub fn finish(&self, id: UnwinderId) -> Option<u64> {
+        let is_finished = match id {
+            UnwinderId::CPYTHON => return self.cpython.finish(),
+            UnwinderId::RUBY => self.ruby.is_finished(),
+            UnwinderId::PHP => self.php.is_finished(),
+            UnwinderId::PERL => self.perl.is_finished(),
+            UnwinderId::BEAM => self.beam.is_finished(),
+            UnwinderId::LUAJIT => self.luajit.is_finished(),
+            _ => true,
+        };
+        is_finished.then_some(0)
     }
 }

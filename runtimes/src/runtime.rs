@@ -2,6 +2,7 @@
 
 use std::{fs::File, ops::Range, path::Path, sync::Arc};
 
+use iced_x86::{Decoder, DecoderOptions, Instruction};
 use profd_profile::FrameKind;
 use profd_unwind::Machine;
 
@@ -20,8 +21,8 @@ pub struct Runtime {
     pub marker: &'static str,
     /// Whether a file with this name is worth indexing before its first sample.
     pub is_usual_file: fn(&[u8]) -> bool,
-    /// Whether every version's generated code can be left by its frame pointer.
-    pub keeps_frame_pointers: bool,
+    /// How every version's generated code can be left without its unwinder.
+    pub generated_code: GeneratedCode,
     /// If so, an id means something only together with its thread.
     pub has_heap_per_thread: bool,
     /// How it writes one, which names the frames that its symbolizer cannot.
@@ -30,6 +31,17 @@ pub struct Runtime {
     pub copied_code: fn(&[Symbol]) -> Option<Range<u64>>,
     /// Finds out how to read a process.
     pub attach: fn(&dyn Memory, &Library) -> Result<Attachment, Refusal>,
+}
+
+/// How a runtime's generated code can be left without its unwinder.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum GeneratedCode {
+    /// By its frame pointer.
+    KeepsFramePointers,
+    /// By decoding it.
+    Decodable,
+    /// Not at all, unless the process says otherwise.
+    Opaque,
 }
 
 /// What a runtime's perf map is good for.
@@ -50,13 +62,24 @@ pub struct Library {
     pub symbols: Vec<Symbol>,
     /// For the files of the process.
     pub open_file: FileOpener,
+    /// For the .NET assemblies of the process.
+    pub open_assembly: AssemblyOpener,
+}
+
+/// Has the file indexed that a process has mapped at an address.
+pub type AssemblyOpener = Arc<dyn Fn(u64) -> Option<Arc<dyn Assembly>> + Send + Sync>;
+
+/// The index of a .NET assembly.
+pub trait Assembly: Send + Sync {
+    /// With its line, or 0.
+    fn function_at(&self, address: u64) -> Option<(Function, u32)>;
 }
 
 /// Opens a regular file by the path that a process has for it, if that process may read it.
 pub type FileOpener = Arc<dyn Fn(&Path) -> Option<File> + Send + Sync>;
 
 /// One of a library's.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Symbol {
     /// Mangled.
     pub name: String,
@@ -64,17 +87,45 @@ pub struct Symbol {
     pub address: u64,
     /// 0 if the binary does not say.
     pub size: u64,
-    /// The start of a variable, as the file has it.
+    /// Its start, as the file has it.
     pub contents: Vec<u8>,
+    /// Where the compiler has put a function's rare paths.
+    pub cold_parts: Vec<Range<u64>>,
+    /// What a short function calls or jumps to directly, without names. Each `address` is the
+    /// target, and its `size` reaches to the end of the function there.
+    pub callees: Vec<Symbol>,
+    /// The return addresses of the calls to it, if those [are wanted](crate::wants_callers).
+    pub callers: Vec<u64>,
+    /// Of a callee, the start of the function that holds it.
+    pub start: u64,
+    /// The section that it lies in.
+    pub section: Range<u64>,
+}
+
+impl Symbol {
+    /// All of its function's code.
+    pub(crate) fn ranges(&self) -> Vec<Range<u64>> {
+        let own = self.start..self.address.saturating_add(self.size);
+        [own].into_iter().chain(self.cold_parts.iter().cloned()).collect()
+    }
+
+    /// The start of its code, if that is for x86-64.
+    pub(crate) fn instructions(&self) -> impl Iterator<Item = Instruction> {
+        Decoder::with_ip(64, &self.contents, self.address, DecoderOptions::NONE).into_iter()
+    }
+}
+
+pub(crate) fn find<'a>(symbols: &'a [Symbol], name: &str) -> Option<&'a Symbol> {
+    symbols.iter().find(|symbol| symbol.name == name)
 }
 
 impl Library {
     pub(crate) fn symbol(&self, name: &str) -> Option<u64> {
-        self.symbols.iter().find(|symbol| symbol.name == name).map(|symbol| symbol.address)
+        find(&self.symbols, name).map(|symbol| symbol.address)
     }
 
     pub(crate) fn contents(&self, name: &str) -> Option<&[u8]> {
-        self.symbols.iter().find(|symbol| symbol.name == name).map(|symbol| &*symbol.contents)
+        find(&self.symbols, name).map(|symbol| &*symbol.contents)
     }
 }
 

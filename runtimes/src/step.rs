@@ -9,6 +9,7 @@ pub(crate) const LAYOUT_WORDS: usize = 23;
 /// The values of [`Unwinder::runtime`].
 pub(crate) const HOTSPOT: u64 = 1;
 pub(crate) const V8: u64 = 2;
+pub(crate) const DOTNET: u64 = 3;
 
 /// How to unwind one process's frames.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]

@@ -1,7 +1,8 @@
-//! A binary of either format. Only workers run this.
+//! A binary of any format. Only workers run this.
 
 use profd_unwind::TableBuilder;
 
+use crate::assembly::Assembly;
 use crate::elf::Elf;
 use crate::files::{Files, Found};
 use crate::index::{Findings, Reach};
@@ -14,6 +15,7 @@ use crate::part::Part;
 pub(crate) enum Binary<'a> {
     Elf(Elf<'a>),
     MachO(MachO<'a>),
+    Assembly(Assembly<'a>),
 }
 
 impl<'a> Binary<'a> {
@@ -32,6 +34,7 @@ impl<'a> Binary<'a> {
             Part::Architecture(_) => Err("it is not a Mach-O file, so it has no slices".into()),
             Part::Loaded(_) => Err("it is not the Mach-O file that was said to be loaded".into()),
             _ if data.starts_with(&object::elf::ELFMAG) => Elf::parse(data).map(Self::Elf),
+            _ if data.starts_with(b"MZ") => Assembly::parse(data).map(Self::Assembly),
             _ => Err("it is not an ELF file, nor a Mach-O file".into()),
         }
     }
@@ -40,6 +43,7 @@ impl<'a> Binary<'a> {
         match self {
             Self::Elf(binary) => binary.identity(),
             Self::MachO(binary) => binary.identity(),
+            Self::Assembly(binary) => binary.identity(),
         }
     }
 
@@ -47,6 +51,7 @@ impl<'a> Binary<'a> {
         match self {
             Self::Elf(binary) => indexing::elf::unwind_table(binary),
             Self::MachO(binary) => TableBuilder::for_binary(&binary.object).finish(),
+            Self::Assembly(binary) => binary.unwind_table(),
         }
     }
 
@@ -54,6 +59,7 @@ impl<'a> Binary<'a> {
         match self {
             Self::Elf(binary) => indexing::elf::index(binary, files, reach),
             Self::MachO(binary) => indexing::macho::index(binary, files, reach),
+            Self::Assembly(binary) => binary.index(files, reach),
         }
     }
 
@@ -61,6 +67,9 @@ impl<'a> Binary<'a> {
         match self {
             Self::Elf(binary) => inspect::elf(binary),
             Self::MachO(binary) => inspect::macho(binary),
+            Self::Assembly(_) => {
+                Err("it is a .NET assembly; only ELF and Mach-O files are inspected".into())
+            }
         }
     }
 }

@@ -28,7 +28,7 @@ impl Files for Mirror<'_> {
     }
 }
 
-/// An ELF or Mach-O file, or a shared cache: its identity, symbols, stubs and DWARF, `inspect` and `repair`.
+/// An ELF or Mach-O file, an assembly or a shared cache: its identity, symbols, stubs and DWARF, `inspect` and `repair`.
 pub fn binary(data: &[u8]) {
     // Mappings are aligned, and the readers rely on that.
     let data = data.to_vec();
@@ -42,7 +42,7 @@ pub fn binary(data: &[u8]) {
         let _ = binary.inspect();
         match binary {
             Binary::Elf(binary) => _ = binary.repair(),
-            Binary::MachO(_) => _ = binary.unwind_table(),
+            Binary::MachO(_) | Binary::Assembly(_) => _ = binary.unwind_table(),
         }
         return;
     }

@@ -19,6 +19,7 @@
 //! # }
 //! ```
 
+mod assembly;
 mod binary;
 mod bytes;
 mod cache;

@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use profd_runtimes::marker_symbols;
+use profd_runtimes::{Symbol, marker_symbols};
 use profd_unwind::{FileOffset, LinkAddress, Table};
 use serde::{Deserialize, Serialize};
 
@@ -31,41 +31,28 @@ pub struct CodeSegment {
 }
 
 /// A symbol by which a language runtime is recognized.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct MarkerSymbol {
     pub(crate) name: String,
+    /// Of a callee, the target of the call, which may be inside its function.
+    pub(crate) address: u64,
+    /// Its own, and then those of the parts that the compiler moved elsewhere.
     pub(crate) ranges: Vec<Range<u64>>,
+    pub(crate) section: Range<u64>,
     pub(crate) contents: Vec<u8>,
+    pub(crate) callees: Vec<MarkerSymbol>,
+    pub(crate) callers: Vec<u64>,
     pub(crate) is_64_bit: bool,
 }
 
 impl MarkerSymbol {
     pub(crate) const MOST_RANGES: usize = 16;
     pub(crate) const MOST_CONTENTS: usize = 1024;
+    pub(crate) const MOST_CALLS: usize = 6;
 
     /// The symbol's name.
     pub fn name(&self) -> &str {
         &self.name
-    }
-
-    /// Where it starts.
-    pub fn address(&self) -> LinkAddress {
-        LinkAddress(self.ranges[0].start)
-    }
-
-    /// Without the parts that the compiler moved elsewhere.
-    pub fn size(&self) -> u64 {
-        self.ranges[0].end.saturating_sub(self.ranges[0].start)
-    }
-
-    /// Whether `address` is in it, or in a part of a function that the compiler moved elsewhere.
-    pub fn holds(&self, address: LinkAddress) -> bool {
-        self.ranges.iter().any(|range| range.contains(&address.0))
-    }
-
-    /// The first KiB of a variable, as the file has it.
-    pub fn contents(&self) -> &[u8] {
-        &self.contents
     }
 
     /// Whether its binary has 64-bit addresses.
@@ -73,10 +60,36 @@ impl MarkerSymbol {
         self.is_64_bit
     }
 
+    /// As a process has it, in which `bias` turns link addresses into runtime addresses, wrapping.
+    pub fn loaded(&self, bias: u64) -> Symbol {
+        let moved =
+            |range: &Range<u64>| range.start.wrapping_add(bias)..range.end.wrapping_add(bias);
+        Symbol {
+            name: self.name.clone(),
+            address: self.address.wrapping_add(bias),
+            size: self.ranges[0].end.saturating_sub(self.address),
+            contents: self.contents.clone(),
+            cold_parts: self.ranges[1..].iter().map(moved).collect(),
+            callees: self.callees.iter().map(|callee| callee.loaded(bias)).collect(),
+            callers: self.callers.iter().map(|caller| caller.wrapping_add(bias)).collect(),
+            start: self.ranges[0].start.wrapping_add(bias),
+            section: moved(&self.section),
+        }
+    }
+
     fn is_valid(&self) -> bool {
         marker_symbols().any(|name| name == self.name)
-            && (1..=Self::MOST_RANGES).contains(&self.ranges.len())
+            && self.is_bounded()
+            && self
+                .callees
+                .iter()
+                .all(|it| it.is_bounded() && it.callees.is_empty() && it.name.is_empty())
+    }
+
+    fn is_bounded(&self) -> bool {
+        (1..=Self::MOST_RANGES).contains(&self.ranges.len())
             && self.contents.len() <= Self::MOST_CONTENTS
+            && self.callees.len().max(self.callers.len()) <= Self::MOST_CALLS
     }
 }
 
@@ -89,6 +102,7 @@ pub(crate) struct Identity {
     /// File offset, address and size.
     pub(crate) segments: Vec<(u64, u64, u64)>,
     pub(crate) marker_symbols: Vec<MarkerSymbol>,
+    pub(crate) is_assembly: bool,
 }
 
 impl Identity {
@@ -165,6 +179,11 @@ impl ModuleInfo {
     /// Its symbols that tell of a language runtime. Most binaries have none.
     pub fn marker_symbols(&self) -> &[MarkerSymbol] {
         &self.identity().marker_symbols
+    }
+
+    /// Whether its code is .NET's.
+    pub fn is_assembly(&self) -> bool {
+        self.identity().is_assembly
     }
 
     /// The unwind rules, in constant time.

@@ -25,6 +25,8 @@ pub(crate) enum Want {
     Dsym,
     /// The file of a dyld shared cache whose name has this suffix.
     Subcache(String),
+    /// The portable PDB beside a .NET assembly.
+    Pdb,
 }
 
 /// A request and a digest of the files that answered it. While that holds, so does the index.

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
 };
 
-use profd_symbols::{Cache, KernelImage, ModuleInfo};
+use profd_symbols::{Cache, Index, KernelImage, ModuleInfo, Source};
 
 use super::{
     Binary,
@@ -38,6 +38,23 @@ pub(crate) struct Indexer {
     cleanup: WorkerPool<Vec<Unused>>,
 }
 
+/// For threads that may wait for a worker.
+#[derive(Clone)]
+pub(crate) struct BlockingIndexer(Arc<Runner>);
+
+impl BlockingIndexer {
+    /// A failure is reported.
+    pub(crate) fn index(&self, source: &Source) -> Option<Index> {
+        let (path, problems) = (source.path.display(), &self.0.problems);
+        let index = self.0.cache.index_file(source);
+        let index = index
+            .inspect_err(|error| problems.report(format!("{path} has no names: {error}")))
+            .ok()?;
+        index.warnings().iter().for_each(|warning| problems.report(format!("{path}: {warning}")));
+        Some(index)
+    }
+}
+
 impl Indexer {
     /// `on_progress` is called whenever a slot has been filled, or a file system has stalled.
     pub(crate) fn start(
@@ -58,6 +75,10 @@ impl Indexer {
         let is_queued = self.add(file, Stage::ModuleInfo(slot, priority));
         self.runner.counts.pending.fetch_sub((!is_queued).into(), Relaxed);
         is_queued
+    }
+
+    pub(crate) fn blocking(&self) -> BlockingIndexer {
+        BlockingIndexer(self.runner.clone())
     }
 
     /// Has the samples that wait for a file tried again.

@@ -22,7 +22,7 @@ use profd_unwind::LinkAddress;
 
 pub(crate) use self::{
     file::OpenFile,
-    indexer::Indexer,
+    indexer::{BlockingIndexer, Indexer},
     jobs::{Failure, IndexCounts, ModuleSlot, Priority},
     symbols::{LateSymbols, Segments, Symbolizer, Symbols},
 };
@@ -49,6 +49,7 @@ pub(crate) struct Binary {
     key: OnceLock<String>,
     symbols: Mutex<Symbols>,
     revision: AtomicU32,
+    is_assembly: AtomicBool,
     segments: OnceLock<Segments>,
     /// Set for a file on a remote file system.
     is_stalled: OnceLock<Arc<AtomicBool>>,
@@ -119,13 +120,20 @@ impl Binary {
             key: OnceLock::new(),
             symbols: Mutex::new(symbols),
             revision: AtomicU32::new(0),
+            is_assembly: AtomicBool::new(false),
             segments: OnceLock::new(),
             is_stalled: OnceLock::new(),
             original: None,
         }
     }
 
+    /// That of its frames. A file's is known before any frame lies in it.
+    pub(crate) fn frame_kind(&self) -> FrameKind {
+        if self.is_assembly.load(Ordering::SeqCst) { FrameKind::Dotnet } else { self.kind }
+    }
+
     fn describe(&self, module: &ModuleInfo) {
+        self.is_assembly.store(module.is_assembly(), Ordering::SeqCst);
         self.identify(module.build_id(), &module.key().to_string());
         self.segments.get_or_init(|| Segments(module.code_segments().into()));
     }

@@ -136,6 +136,12 @@ fn frame_type(kind: FrameKind) -> &'static str {
         FrameKind::Python => "cpython",
         FrameKind::Jvm => "jvm",
         FrameKind::V8 => "v8js",
+        FrameKind::Ruby => "ruby",
+        FrameKind::Php => "php",
+        FrameKind::Dotnet => "dotnet",
+        FrameKind::Perl => "perl",
+        FrameKind::Beam => "beam",
+        FrameKind::Lua => "luajit",
         FrameKind::Native | FrameKind::Jit | FrameKind::Truncation | FrameKind::Label => "native",
     }
 }

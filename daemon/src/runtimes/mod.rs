@@ -15,7 +15,7 @@ use profd_unwind::RuntimeAddress;
 
 pub(crate) use self::managed::{LateWalk, ManagedProcess, Readiness, Symbolized};
 use crate::{
-    binaries::{Binary, LateSymbols},
+    binaries::{Binary, BlockingIndexer, LateSymbols},
     clock::Timestamp,
     labels::Image,
     problems::Problems,
@@ -27,14 +27,16 @@ use crate::{
 /// Other threads call `on_progress` when pending samples may be able to go on.
 pub(crate) fn all(
     system: &dyn System,
+    indexer: BlockingIndexer,
     problems: &Problems,
     on_progress: impl Fn() + Send + Sync + 'static,
 ) -> (Vec<Box<dyn Runtime>>, Arc<dyn LateSymbols>) {
-    let managed = managed::Managed::new(system, on_progress);
+    let managed = managed::Managed::new(system, indexer, on_progress);
     let jit = jit::Jit::new(problems);
     let late_symbols = jit.late_symbols();
     let mut all: Vec<Box<dyn Runtime>> = vec![Box::new(managed), Box::new(jit)];
-    all.extend(LANGUAGES.iter().map(|it| Box::new(interpreters::Interpreted::new(it)) as _));
+    let interpreted = |language| Box::new(interpreters::Interpreted::new(language, system)) as _;
+    all.extend(LANGUAGES.iter().map(interpreted));
     (all, late_symbols)
 }
 
@@ -145,13 +147,7 @@ pub(crate) struct Loaded<'a> {
 
 impl Loaded<'_> {
     fn symbols(&self) -> Vec<Symbol> {
-        let symbols = self.module.marker_symbols().iter().map(|symbol| Symbol {
-            name: symbol.name().into(),
-            address: symbol.address().0.wrapping_add(self.bias),
-            size: symbol.size(),
-            contents: symbol.contents().into(),
-        });
-        symbols.collect()
+        self.module.marker_symbols().iter().map(|symbol| symbol.loaded(self.bias)).collect()
     }
 }
 

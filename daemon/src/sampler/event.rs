@@ -5,7 +5,7 @@ use std::{borrow::Cow, ops::Range, path::PathBuf, time::Duration};
 use profd_ebpf::{rate_limit::Totals, records::StackHints};
 use profd_profile::SampleType;
 use profd_runtimes::FrameId;
-use profd_runtimes::interpreter::UnwinderId;
+use profd_runtimes::interpreter::{JitUnwinder, UnwinderId};
 use profd_symbols::Part;
 use profd_unwind::{Action, Cursor, FileOffset, Leaf, Register, Rule, RuntimeAddress, Saved, Stop};
 
@@ -189,6 +189,7 @@ pub(crate) struct ForkGroup(pub u64);
 pub(crate) struct InterpreterStack {
     pub fork_group: ForkGroup,
     pub unwinder: UnwinderId,
+    pub jit: JitUnwinder,
     pub words: Vec<u64>,
     /// One for each of the native frames.
     pub stack_pointers: Vec<u64>,
@@ -249,6 +250,8 @@ pub(crate) struct CodeMapping {
     pub range: Range<RuntimeAddress>,
     /// `None` for anonymous memory.
     pub file: Option<FileMapping>,
+    /// Whether other mappings see what is written to it.
+    pub is_shared: bool,
 }
 
 /// The file behind a mapping, as the kernel reports it.

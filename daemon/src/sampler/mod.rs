@@ -201,6 +201,8 @@ pub(crate) enum Rules<'a> {
     Inferred,
     /// By a managed runtime's unwinder, of which a process has one at most.
     Managed,
+    /// By the `JitUnwinder` of the process's interpreter.
+    InterpreterJit,
     None,
 }
 

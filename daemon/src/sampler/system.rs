@@ -50,6 +50,10 @@ pub(crate) trait System {
         |_, _| None
     }
 
+    fn mapped_file_opener(&self) -> MappedFileOpener {
+        |_, _| None
+    }
+
     /// What the kernel remembers of an open file. It asks no disk and no server.
     fn cached_version(&self, _: &File) -> Option<FileVersion> {
         None
@@ -68,6 +72,8 @@ pub(crate) type MemoryOpener = fn(Pid) -> io::Result<File>;
 /// Opens a regular file under a process's root, if the process's user owns it or all may read it.
 /// That may block too.
 pub(crate) type FileOpener = fn(Pid, &std::path::Path) -> Option<File>;
+/// Opens the regular file that a process has mapped at an address, with or without code. It may block.
+pub(crate) type MappedFileOpener = fn(Pid, u64) -> Option<profd_symbols::Source>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Life {

@@ -22,7 +22,10 @@ use profd_ebpf::records::{Counter, SAMPLE};
 
 use crate::{
     maps::count,
-    stack::{SCRATCH, Scratch},
+    stack::{
+        SCRATCH, Scratch, Submission,
+        unwinders::{self, TICK_UNWINDERS},
+    },
     task::{Task, machine},
 };
 
@@ -34,7 +37,9 @@ static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
 #[perf_event]
 #[allow(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
 fn sample(context: PerfEventContext) -> u32 {
-    take_sample::<true>(&context);
+    if let Some(scratch) = take_sample::<true>(&context) {
+        unwinders::call(&TICK_UNWINDERS, &context, scratch);
+    }
     // 0 keeps the kernel from also writing a perf sample.
     0
 }
@@ -54,7 +59,8 @@ fn sample_idle(context: PerfEventContext) -> u32 {
     0
 }
 
-fn take_sample<const HAS_LOOP: bool>(context: &PerfEventContext) -> Option<()> {
+/// Gives the scratch if the sample is [deferred](Submission::Deferred).
+fn take_sample<const HAS_LOOP: bool>(context: &PerfEventContext) -> Option<&'static mut Scratch> {
     let task = Task::current()?;
     // SAFETY: the helpers take no arguments.
     let (cpu, time) = unsafe { (helpers::bpf_get_smp_processor_id(), helpers::bpf_ktime_get_ns()) };
@@ -78,11 +84,12 @@ fn take_sample<const HAS_LOOP: bool>(context: &PerfEventContext) -> Option<()> {
     if interrupted_kernel {
         stack::read_kernel_stack(context.as_ptr(), &mut scratch.record);
     }
-    if stack::submit_with_user_stack::<HAS_LOOP>(task, scratch, true).is_none() {
+    let submission = stack::submit_with_user_stack::<HAS_LOOP>(task, scratch, true);
+    if submission == Submission::Lost {
         count(Counter::Lost, 1);
     }
     scratch.count_time_since(time);
-    Some(())
+    (submission == Submission::Deferred).then_some(scratch)
 }
 
 #[panic_handler]

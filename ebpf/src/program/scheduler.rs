@@ -15,7 +15,10 @@ use zerocopy::IntoBytes;
 use crate::{
     maps::{SWITCH_RATE, count, settings},
     ring::{self, ring_fill},
-    stack::{self, SCRATCH, Scratch},
+    stack::{
+        self, SCRATCH, Scratch, Submission,
+        unwinders::{self, SWITCH_UNWINDERS},
+    },
     task::{Activity, Task, machine},
     thread::{self, Thread},
 };
@@ -23,7 +26,11 @@ use crate::{
 #[btf_tracepoint(function = "sched_switch")]
 #[allow(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
 fn on_switch(context: BtfTracePointContext) {
-    switch::<true>(&context);
+    if switch::<true>(&context)
+        && let Some(scratch) = scratch()
+    {
+        unwinders::call(&SWITCH_UNWINDERS, &context, scratch);
+    }
 }
 
 /// For kernels before 5.17, like `sample_by_copy`.
@@ -83,9 +90,10 @@ fn now() -> u64 {
     unsafe { helpers::bpf_ktime_get_ns() }
 }
 
-/// Only these three arguments are the same in all kernels.
+/// Says whether a sample is [deferred](Submission::Deferred).
 #[inline]
-fn switch<const HAS_LOOP: bool>(context: &BtfTracePointContext) {
+fn switch<const HAS_LOOP: bool>(context: &BtfTracePointContext) -> bool {
+    // Only these three arguments are the same in all kernels.
     let is_preempted = context.arg::<u64>(0) & 1 == 1;
     let (previous, next) = (Task::at(context.arg(1)), Task::at(context.arg(2)));
     let mut time = 0;
@@ -99,14 +107,14 @@ fn switch<const HAS_LOOP: bool>(context: &BtfTracePointContext) {
         }
     }
 
-    let Some(thread) = Thread::of(previous) else { return };
+    let Some(thread) = Thread::of(previous) else { return false };
     let activity = if is_preempted { Activity::Runnable } else { previous.activity() };
     if activity == Activity::Idle {
         thread.began = 0;
         if thread.totals.since != 0 && previous.has_ended() {
             report_exit(previous, thread);
         }
-        return;
+        return false;
     }
     if time == 0 {
         time = now();
@@ -119,10 +127,10 @@ fn switch<const HAS_LOOP: bool>(context: &BtfTracePointContext) {
     if !is_blocked {
         thread.become_runnable(previous, time);
     }
-    if thread.draw.is_recorded() {
-        describe::<HAS_LOOP>(context.as_ptr(), previous, thread, time);
-    }
+    let is_deferred =
+        thread.draw.is_recorded() && describe::<HAS_LOOP>(context.as_ptr(), previous, thread, time);
     thread.begin(time);
+    is_deferred
 }
 
 #[inline]
@@ -135,32 +143,34 @@ fn scratch() -> Option<&'static mut Scratch> {
     Some(unsafe { &mut *entry })
 }
 
-/// Sends the stack with which the running task begins to wait.
+/// Sends the stack with which the running task begins to wait, or says that that is deferred.
 #[inline(never)]
 fn describe<const HAS_LOOP: bool>(
     context: *mut c_void,
     task: Task,
     thread: &mut Thread,
     time: u64,
-) {
-    let Some(scratch) = scratch() else { return };
-    let start = now();
+) -> bool {
+    let Some(scratch) = scratch() else { return false };
+    let (start, mut submission) = (now(), Submission::Lost);
     if thread::begin_sample(task, time, time, scratch).is_some() {
         // The daemon preempts threads, and must not be woken for that in turn.
         let may_ask_for_rules = thread.woken == 0;
         // The rest of the ring is left to ticks, and to the ends of waits.
         let has_room = ring_fill() < u64::from(settings().ring_bytes / 8 * 7);
-        let sent = has_room.then(|| {
+        if has_room {
             stack::read_kernel_stack(context, &mut scratch.record);
-            stack::submit_with_user_stack::<HAS_LOOP>(task, scratch, may_ask_for_rules)
-        });
-        match sent.flatten() {
-            Some(()) => thread.described = time,
-            None => count(Counter::LostSwitches, 1),
+            submission =
+                stack::submit_with_user_stack::<HAS_LOOP>(task, scratch, may_ask_for_rules);
+        }
+        match submission {
+            Submission::Sent | Submission::Deferred => thread.described = time,
+            Submission::Lost => count(Counter::LostSwitches, 1),
         }
     }
     scratch.count_time_since(start);
     thread.overhead = now().wrapping_sub(start);
+    submission == Submission::Deferred
 }
 
 /// Tells the daemon that `task` is about to run again.

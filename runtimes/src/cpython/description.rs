@@ -17,7 +17,12 @@ pub(super) fn decode(bytes: &[u8]) -> Option<Described> {
     // From 3.13 on, this one stands between a class's caller and the real `__init__`.
     let is_trampoline = name == "__init__" && file == name;
     let function = (!is_trampoline).then_some(Function { name, file, first_line });
-    Some(Described { id, function, lines: lines::decode(minor, first_line, rest) })
+    Some(Described {
+        id,
+        function,
+        lines: lines::decode(minor, first_line, rest),
+        definition: None,
+    })
 }
 
 /// Python stores a string as code points of equal width. Lone surrogates stand for undecodable bytes.

@@ -29,7 +29,7 @@ pub(super) fn decode(minor: u32, first: u32, table: &[u8]) -> Lines {
         rows.pop_if(|last| last.1 == line);
         rows.push((end, line));
     }
-    Lines { first, rows: rows.into() }
+    Lines { first, rows: Some(rows.into()) }
 }
 
 /// An entry of the table that 3.11 brought, whose first byte alone has its high bit set.

@@ -30,4 +30,5 @@ pub(crate) const LANGUAGE: crate::interpreter::Language = crate::interpreter::La
     is_usual_file: |name| name.strip_prefix(b"lib").unwrap_or(name).starts_with(b"python"),
     recognize: versions::recognize,
     decode: description::decode,
+    name_from_source: None,
 };

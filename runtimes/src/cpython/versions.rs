@@ -2,7 +2,7 @@
 
 use super::layout::{Offsets, Settings};
 use crate::{
-    interpreter::{Build, Interpreter, UnwinderId},
+    interpreter::{Build, Calls, Interpreter, UnwinderId},
     runtime::Symbol,
 };
 
@@ -12,7 +12,7 @@ type Result<T> = std::result::Result<T, &'static str>;
 const MAX_TAIL_CALLING_EVALUATOR_BYTES: u64 = 4096;
 
 pub(super) fn recognize(symbols: &[Symbol], is_64_bit: bool) -> Option<Build> {
-    let find = |name| symbols.iter().find(|symbol| symbol.name == name);
+    let find = |name| crate::runtime::find(symbols, name);
     let evaluator = ["_PyEval_EvalFrameDefault", "PyEval_EvalFrameEx"]
         .into_iter()
         .find(|&it| find(it).is_some())?;
@@ -34,12 +34,16 @@ pub(super) fn recognize(symbols: &[Symbol], is_64_bit: bool) -> Option<Build> {
         let settings = Settings { runtime: runtime.address, offsets };
         Ok(Interpreter::new(UnwinderId::CPYTHON, zerocopy::transmute!(settings)))
     };
+    let evaluator = find(evaluator)?;
     Some(Build {
         name: minor.map_or("CPython before 3.9".into(), |minor| format!("CPython 3.{minor}")),
-        evaluator,
-        has_tail_calls: minor >= Some(14)
-            && find(evaluator)?.size <= MAX_TAIL_CALLING_EVALUATOR_BYTES,
-        interpreter: interpreter().map_err(str::to_owned),
+        evaluator: evaluator.ranges(),
+        calls: if minor >= Some(14) && evaluator.size <= MAX_TAIL_CALLING_EVALUATOR_BYTES {
+            Calls::WithHandlers
+        } else {
+            Calls::Plain
+        },
+        interpreter: interpreter(),
     })
 }
 

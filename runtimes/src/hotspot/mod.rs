@@ -29,7 +29,7 @@ pub(crate) const RUNTIME: crate::Runtime = crate::Runtime {
     name: "JVM",
     marker: FIELDS_SYMBOL,
     is_usual_file: |name| name == b"libjvm.so",
-    keeps_frame_pointers: false,
+    generated_code: crate::GeneratedCode::Opaque,
     has_heap_per_thread: false,
     perf_map: crate::PerfMap::Snapshot,
     copied_code: |_| None,

@@ -1,5 +1,7 @@
 //! What an interpreter offers the daemon. None of it reads a process.
 
+use std::ops::Range;
+
 use profd_profile::FrameKind;
 
 use super::{Interpreter, UnwinderId};
@@ -17,18 +19,39 @@ pub struct Language {
     pub recognize: fn(&[Symbol], bool) -> Option<Build>,
     /// Decodes what the unwinder has sent.
     pub decode: fn(&[u8]) -> Option<Described>,
+    /// Finds a function's name in the text of its file, if the interpreter keeps no names.
+    pub name_from_source: Option<fn(&Definition, &str) -> Option<String>>,
 }
 
 /// A binary that is an interpreter.
 pub struct Build {
     /// With its version.
     pub name: String,
-    /// The symbol of the native function whose frames the interpreted ones replace.
-    pub evaluator: &'static str,
-    /// Whether that runs each instruction in a function of its own.
-    pub has_tail_calls: bool,
+    /// The code of the native function whose frames the interpreted ones replace.
+    pub evaluator: Vec<Range<u64>>,
+    /// How that appears on the native stack.
+    pub calls: Calls,
     /// Or else why its frames cannot be read, and what to do about it.
-    pub interpreter: Result<Interpreter, String>,
+    pub interpreter: Result<Interpreter, &'static str>,
+}
+
+/// How the calls of an evaluator appear on the native stack.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Calls {
+    /// As one frame each.
+    Plain,
+    /// Each has a callee that runs the instructions for it.
+    WithHandlers,
+    /// As one frame each, but the interpreter's own stack does not show them all.
+    PartlyUnrecorded,
+}
+
+/// Where a function stands in its file, and what has to be there.
+#[derive(Clone, Copy)]
+pub struct Definition {
+    pub(crate) first_line: u32,
+    pub(crate) last_line: u32,
+    pub(crate) parameters: u32,
 }
 
 /// What an id stands for.
@@ -39,29 +62,42 @@ pub struct Described {
     pub function: Option<Function>,
     /// Of its positions.
     pub lines: Lines,
+    /// Set if a better name is to be found in its file.
+    pub definition: Option<Definition>,
 }
 
 /// The line of each position in a function.
 #[derive(Default, PartialEq, Eq)]
 pub struct Lines {
     pub(crate) first: u32,
-    /// The end of each run of positions, and its line.
-    pub(crate) rows: Box<[(u32, u32)]>,
+    /// The end of each run of positions, and its line. Without any, a position is itself a line.
+    pub(crate) rows: Option<Box<[(u32, u32)]>>,
 }
 
 impl Lines {
+    /// From the line of each position in turn.
+    pub(crate) fn of_each(first: u32, lines: impl Iterator<Item = u32>) -> Self {
+        let mut rows = Vec::<(u32, u32)>::new();
+        for (end, line) in (1..).zip(lines) {
+            rows.pop_if(|row| row.1 == line);
+            rows.push((end, line));
+        }
+        Self { first, rows: Some(rows.into()) }
+    }
+
     /// 0 if the table does not reach there.
     pub fn at(&self, position: i32) -> u32 {
         // A frame that has not begun is just before its first instruction.
         if (-2..0).contains(&position) {
             return self.first;
         }
-        let row = self.rows.partition_point(|&(end, _)| end <= position.cast_unsigned());
-        self.rows.get(row).map_or(0, |&(_, line)| line)
+        let Some(rows) = &self.rows else { return position.cast_unsigned() };
+        let row = rows.partition_point(|&(end, _)| end <= position.cast_unsigned());
+        rows.get(row).map_or(0, |&(_, line)| line)
     }
 
     /// The memory that it holds.
     pub fn bytes(&self) -> usize {
-        size_of_val(&*self.rows)
+        self.rows.as_deref().map_or(0, size_of_val)
     }
 }

@@ -53,7 +53,7 @@ pub(crate) const RUNTIME: crate::Runtime = crate::Runtime {
     name: "Node.js",
     marker: MAJOR_SYMBOL,
     is_usual_file: |name| matches!(name, b"node" | b"nodejs") || name.starts_with(b"libnode.so"),
-    keeps_frame_pointers: true,
+    generated_code: crate::GeneratedCode::KeepsFramePointers,
     has_heap_per_thread: true,
     perf_map: crate::PerfMap::Live,
     copied_code: attach::builtins,

@@ -66,14 +66,8 @@ impl<'a> Extents<'a> {
     }
 }
 
-impl Elf<'_> {
-    /// The addresses at which unwind tables say that a function starts, sorted.
-    pub(crate) fn unwound_functions(&self) -> Vec<u64> {
-        unwound_ranges(self).iter().map(|range| range.start).collect()
-    }
-}
-
-fn unwound_ranges(binary: &Elf<'_>) -> Vec<Range<u64>> {
+/// The functions that unwind tables describe, sorted.
+pub(super) fn unwound_ranges(binary: &Elf<'_>) -> Vec<Range<u64>> {
     let (endian, address_size) = (binary.endian(), if binary.object.is_64() { 8 } else { 4 });
     let mut functions = Vec::new();
     if let Some(section) = binary.object.section_by_name(".eh_frame").filter(|it| it.address() != 0)

@@ -29,6 +29,7 @@ impl Elf<'_> {
         }
         let key = Digest::from(&*hasher.update(&self.data[position..]));
         Identity {
+            is_assembly: false,
             key,
             key_covers_dwarf: skipped.is_empty(),
             build_id: claimed_id.unwrap_or_else(|| key.to_string()),

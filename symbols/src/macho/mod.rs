@@ -80,6 +80,7 @@ impl<'a> MachO<'a> {
         }
         let key = Digest::from(&hasher);
         Identity {
+            is_assembly: false,
             marker_symbols: Vec::new(),
             key,
             key_covers_dwarf: matches!(self.place, ImageLocation::AtOffset(_)),

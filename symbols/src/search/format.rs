@@ -16,6 +16,7 @@ pub(super) enum Format {
     Elf,
     MachO,
     SharedCache,
+    PortablePdb,
 }
 
 pub(super) fn open_as(
@@ -30,6 +31,7 @@ pub(super) fn open_as(
         Format::Elf => (start.starts_with(&object::elf::ELFMAG), "an ELF file"),
         Format::MachO => (macho::is_macho(&start), "a Mach-O file"),
         Format::SharedCache => (macho::is_shared_cache(&start), "a dyld shared cache"),
+        Format::PortablePdb => (start.starts_with(b"BSJB"), "a portable PDB"),
     };
     if !(is_read && is_format) {
         return Err(io::Error::other(format!("it is not {name}")));
@@ -42,6 +44,7 @@ impl Want {
         match self {
             Self::Dsym => Format::MachO,
             Self::Subcache(_) => Format::SharedCache,
+            Self::Pdb => Format::PortablePdb,
             _ => Format::Elf,
         }
     }

@@ -159,6 +159,10 @@ impl Search<'_> {
                 [self.by_file_name(&path), self.in_debug_dirs(&path)].concat()
             }
             Want::Dsym => self.in_dsyms(),
+            Want::Pdb => {
+                let path = self.source.path.with_extension("pdb");
+                [vec![(root, path.clone())], self.by_file_name(&path)].concat()
+            }
             Want::Subcache(suffix) if is_file_name(suffix) => {
                 let Part::Image { cache, .. } = &self.source.part else { return Vec::new() };
                 let mut path = cache.clone().into_os_string();

@@ -21,14 +21,14 @@ fn hang(world: &World, command: &str, running: usize) -> Running {
     process
 }
 
-fn dump(world: &World, process: &Running) -> Vec<Value> {
+pub(crate) fn dump(world: &World, process: &Running) -> Vec<Value> {
     let mut dump =
         world.profctl(&["dump", "--json", "--timeout=5m", "-p", &process.inner_pid()]).ok().json();
     serde_json::from_value(dump["threads"].take()).unwrap()
 }
 
 /// How many of the threads are in `state`, and have a frame that `is_wanted` picks.
-fn count(threads: &[Value], state: &str, is_wanted: impl Fn(&Value) -> bool) -> usize {
+pub(crate) fn count(threads: &[Value], state: &str, is_wanted: impl Fn(&Value) -> bool) -> usize {
     let has_it = |thread: &&Value| thread["frames"].as_array().unwrap().iter().any(&is_wanted);
     threads.iter().filter(|it| it["state"] == state).filter(has_it).count()
 }

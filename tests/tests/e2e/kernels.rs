@@ -4,7 +4,8 @@ use std::{fs, path::Path, time::Duration};
 
 use profd_profile::{Profile, Sample};
 use profd_tests::{
-    Guest, World, count, if_installed, matches, project_path, read_json, read_profile, stacks,
+    Guest, World, built, count, if_installed, matches, project_path, read_json, read_profile,
+    stacks,
 };
 
 use crate::{off_cpu, python};
@@ -69,6 +70,7 @@ echo 1 >$cpu
 runs_on_cpu_1 returned
 kill -STOP $daemon; echo 0 >$cpu; echo 1 >$cpu; kill -CONT $daemon
 runs_on_cpu_1 unnoticed
+load_unwinders >unwinders
 shows_nested
 /overlay.sh $daemon
 records_a_rest walked
@@ -165,11 +167,15 @@ fn assert_kernel(series: &str) -> Option<()> {
         guest.install(&world.gcc(&format!("{name}.c"), name, &[]));
     }
     guest.install(Path::new("/usr/bin/python3.11"));
+    guest.install(&built("examples/load_unwinders"));
+    world.script("strip root/bin/load_unwinders");
     let overlay = if_installed(&format!("kernels/overlay-{series}.ko"))?;
     fs::copy(overlay, world.path("root/overlay.ko")).unwrap();
     fs::copy(project_path("tests/workloads/overlay.sh"), world.path("root/overlay.sh")).unwrap();
     let results = guest.run(&(python::prepare_guest(&world, "/usr") + SCRIPT));
     assert_off_cpu(&results);
+    let accepted = fs::read_to_string(results.join("unwinders")).unwrap();
+    assert_eq!(accepted.lines().count(), 10, "{accepted}");
     let profile = read_profile(results.join("open.pb.gz"));
     let status = read_json(results.join("open.json"));
     println!("{} in {}", status["truncation_reasons"], status["truncating_binaries"]);

@@ -46,13 +46,16 @@ pub(crate) fn assert_stack(
         let line = source
             .get((frame.line as usize).wrapping_sub(1))
             .filter(|_| Path::new(frame.file).file_name() == Path::new(path).file_name());
-        match line.and_then(|line| line.rsplit_once("// ")) {
+        let is_comment =
+            |(code, _): &(&str, &str)| ["//", "#", "%", "--"].iter().any(|it| code.ends_with(it));
+        match line.and_then(|line| line.rsplit_once(' ')).filter(is_comment) {
             Some((_, comment)) => format!("{}:{comment};", frame.function),
             None => format!("{};", frame.function),
         }
     };
     // The runtime's own work on the way there, such as linking a lambda, has other stacks.
-    let leaf = expected.rsplit(';').nth(1).and_then(|it| it.split(':').next()).unwrap();
+    let leaf =
+        expected.rsplit(';').nth(1).map(|it| it.rsplit_once(':').map_or(it, |it| it.0)).unwrap();
     assert!(count(profile, |it| has_function(it, leaf)) >= 40, "{}", stacks(profile, |_| true));
     assert_share(profile, 99, |it| {
         let own = || it.frames().filter(is_own).map(text).collect::<String>();
@@ -64,8 +67,13 @@ pub(crate) fn assert_stack(
 #[track_caller]
 pub(crate) fn assert_callers(profile: &Profile, is_own: fn(&Frame) -> bool, order: &[&str]) {
     assert_none(profile, |sample| {
-        let place =
-            |it: Frame| order.iter().position(|&name| it.function.rsplit('.').next() == Some(name));
+        let place = |it: Frame| {
+            let function = it.function.split('/').next().unwrap();
+            order.iter().position(|&name| {
+                function.rsplit(['.', '#', ':', '\\']).next() == Some(name)
+                    && !function.contains(' ')
+            })
+        };
         let places: Vec<_> = sample.frames().filter(is_own).filter_map(place).collect();
         let skips = places.windows(2).any(|pair| pair[0] + 1 != pair[1])
             || !sample.is_truncated() && places.first() > Some(&0);

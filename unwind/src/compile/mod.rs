@@ -38,6 +38,11 @@ impl<'data> TableBuilder<'data> {
         Self { added, ..Self::new(binary) }
     }
 
+    /// For a binary of which only the caller can read any rules.
+    pub fn empty() -> Self {
+        Self::new(None)
+    }
+
     fn new(binary: Option<Binary<'data>>) -> Self {
         Self { binary, added: Vec::new(), traced: Vec::new() }
     }

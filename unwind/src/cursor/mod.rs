@@ -77,6 +77,14 @@ impl Cursor {
         self.known |= 1 << register.index();
     }
 
+    /// Goes to a frame that no rule leads to. Of the other registers, only the frame pointer stays known.
+    #[inline]
+    pub fn move_to(&mut self, pc: CodeAddress, stack_pointer: u64) {
+        self.set_pc(pc);
+        self.known &= 1 << Register::BP.index();
+        self.set(Register::SP, stack_pointer);
+    }
+
     /// Where this frame is executing.
     #[inline]
     pub fn pc(&self) -> CodeAddress {

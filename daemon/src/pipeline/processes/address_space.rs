@@ -37,6 +37,7 @@ const COPY_ALIGNMENT: u64 = 256 << 10;
 pub(in crate::pipeline) struct Mapping {
     /// `None` for anonymous memory.
     pub file: Option<FileMapping>,
+    pub is_shared: bool,
     /// Found at the first sample.
     pub code: RefCell<Option<Rc<CodeFile>>>,
     pub last_hit: Cell<Timestamp>,
@@ -87,7 +88,7 @@ impl AddressSpace {
         runs.filter(|run| is_generated(&run[0])).map(whole).collect()
     }
 
-    pub(super) fn overlapping(&self, range: &Range<RuntimeAddress>) -> &[Region] {
+    pub(in crate::pipeline) fn overlapping(&self, range: &Range<RuntimeAddress>) -> &[Region] {
         &self.0[self.positions(range)]
     }
 
@@ -98,7 +99,7 @@ impl AddressSpace {
 
     /// Unmapping is not reported, so code stays until other code takes its place.
     pub(super) fn insert(&mut self, new: CodeMapping, now: Timestamp) -> SamplerCopy {
-        let CodeMapping { range, file } = new;
+        let CodeMapping { range, file, is_shared } = new;
         let positions = self.positions(&range);
         let covered = &self.0[positions.clone()];
         // A JIT compiler makes the same memory executable again and again.
@@ -114,6 +115,7 @@ impl AddressSpace {
         let mut outdated = !same_kind && covered.iter().any(is_live);
         let mapping = Rc::new(Mapping {
             file,
+            is_shared,
             code: RefCell::default(),
             last_hit: Cell::default(),
             was_uploaded: Cell::new(same_kind && covered.iter().any(is_live)),
@@ -153,7 +155,7 @@ impl AddressSpace {
             let file = mapping.file.as_ref()?;
             let origin = Origin::Offset(file_offset(file, original.start)?);
             let file = Some(FileMapping { range: range.clone(), origin, ..file.clone() });
-            Some(CodeMapping { range: range.clone(), file })
+            Some(CodeMapping { range: range.clone(), file, is_shared: false })
         };
         let copies: Vec<_> = self.0.iter().filter(is_copy).filter_map(as_file).collect();
         let starts: Vec<_> = copies.iter().map(|copy| copy.range.start).collect();
@@ -199,7 +201,7 @@ fn make_room(regions: &mut Vec<Region>, now: Timestamp) -> SamplerCopy {
 pub(super) fn trim(snapshot: &mut Snapshot) {
     let Snapshot { mappings, executable, .. } = snapshot;
     let own = executable.map(|position| mappings[position].range.start);
-    mappings.select_nth_unstable_by_key(KEPT_REGIONS, |CodeMapping { range, file }| {
+    mappings.select_nth_unstable_by_key(KEPT_REGIONS, |CodeMapping { range, file, .. }| {
         Reverse((Some(range.start) == own, file.is_some(), range.end.0 - range.start.0))
     });
     mappings.truncate(KEPT_REGIONS);
@@ -264,7 +266,7 @@ mod tests {
         let name = FileName { inode, ..FileName::default() };
         let origin = Origin::Offset(FileOffset(0));
         let file = FileMapping { name, range: range.clone(), origin, seen: Timestamp(0) };
-        CodeMapping { range, file: (inode != 0).then_some(file) }
+        CodeMapping { range, file: (inode != 0).then_some(file), is_shared: false }
     }
 
     proptest! {

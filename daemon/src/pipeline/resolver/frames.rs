@@ -221,7 +221,10 @@ impl Frames<'_, '_> {
     /// Native until its binary has been indexed. An interpreter's rule is loaded, as a step would do.
     pub(super) fn place_of(&mut self, address: RuntimeAddress) -> Place {
         let Some(Region { mapping, .. }) = self.space.find(address) else { return Place::Native };
-        let Some(file) = &mapping.file else { return Place::Generated };
+        let Some(file) = &mapping.file else {
+            mapping.last_hit.set(self.context.now);
+            return Place::Generated;
+        };
         let code = self.context.code(self.pids, mapping, file, Priority::Normal);
         if let UnwindInfo::Ready(module) = code.unwind_info()
             && let Some(link) = address_space::link_address(file, module, address)

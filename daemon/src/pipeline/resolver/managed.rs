@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use profd_runtimes::{Claim, FrameId, WalkedFrame};
+use profd_runtimes::{Claim, FrameId, GeneratedCode, WalkedFrame};
 use profd_unwind::MAX_FRAMES;
 
 use super::{
@@ -110,7 +110,9 @@ impl ManagedFrames {
             }
             self.late = self.process.walk(miss, code, depth, self.time);
             // Frame pointers still lead to the callers.
-            if self.late.is_none() && self.process.runtime.keeps_frame_pointers {
+            if self.late.is_none()
+                && self.process.runtime.generated_code == GeneratedCode::KeepsFramePointers
+            {
                 return None;
             }
         }

@@ -2,6 +2,7 @@
 
 mod frames;
 mod inference_request;
+mod interpreter_jit;
 mod kernel;
 mod managed;
 mod pending;
@@ -62,8 +63,8 @@ impl StackResolver {
         let indexer = Indexer::start(cache, problems.clone(), on_progress.clone())?;
         Ok(Self {
             kernel: Kernel::start(&indexer, now),
+            runtimes: Runtimes::new(system, indexer.blocking(), problems, on_progress.clone()),
             files: Files::new(indexer, problems.clone()),
-            runtimes: Runtimes::new(system, problems, on_progress.clone()),
             inferrer: Inferrer::new(system.memory_opener(), on_progress),
             pending: PendingSamples::default(),
             missed: HashSet::default(),

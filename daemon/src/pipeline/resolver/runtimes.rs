@@ -6,7 +6,7 @@ use profd_unwind::RuntimeAddress;
 
 use super::frames::Context;
 use crate::{
-    binaries::{LateSymbols, Priority},
+    binaries::{BlockingIndexer, LateSymbols, Priority},
     clock::Timestamp,
     labels::Image,
     pipeline::{
@@ -34,10 +34,11 @@ pub(super) struct Runtimes {
 impl Runtimes {
     pub(super) fn new(
         system: &dyn System,
+        indexer: BlockingIndexer,
         problems: &Problems,
         on_progress: impl Fn() + Send + Sync + 'static,
     ) -> Self {
-        let (all, late_symbols) = runtimes::all(system, problems, on_progress);
+        let (all, late_symbols) = runtimes::all(system, indexer, problems, on_progress);
         Self { all, late_symbols, expected: Vec::new() }
     }
 

@@ -1,6 +1,6 @@
 //! Uploads a process's mappings to the sampler, so that it can walk its stacks by itself.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, ops::Range};
 
 use profd_runtimes::{Attachment, Claim};
 use profd_unwind::{LinkAddress, RuntimeAddress};
@@ -51,6 +51,7 @@ pub(super) fn upload_mappings(
         .collect();
     regions.sort_by_key(|(region, _)| Reverse(region.mapping.last_hit.get()));
 
+    let jit = sampler.interpreter(process.image.pid).filter(|_| managed.is_none()).map(|it| it.jit);
     let mut uploaded = Vec::new();
     for (region, code) in &regions {
         match (&region.mapping.file, code.as_ref().map(|code| code.unwind_info())) {
@@ -66,6 +67,9 @@ pub(super) fn upload_mappings(
             }
             (None, _) => {
                 let rules = match frame_pointers {
+                    _ if jit.is_some_and(|it| it.is_for(region.mapping.is_shared)) => {
+                        Rules::InterpreterJit
+                    }
                     FramePointers::Kept => Rules::FramePointers,
                     FramePointers::InDoubt => continue,
                     FramePointers::Unknown => Rules::Inferred,
@@ -80,8 +84,23 @@ pub(super) fn upload_mappings(
         }
         region.mapping.was_uploaded.set(true);
     }
-    let (claimed, managed) = (claimed.into_iter(), managed.map(|it| &it.unwinder));
-    let place = uploaded.len().min(FIRST_UNCLAIMED);
-    uploaded.splice(place..place, claimed.map(|range| Code { range, rules: Rules::Managed }));
-    sampler.load_mappings(process.image.pid, incarnation, &uploaded, managed);
+    // .NET has more pages of stubs than there is room for, so those without samples come last.
+    let has_samples = |range: &Range<RuntimeAddress>| {
+        process
+            .space
+            .overlapping(range)
+            .iter()
+            .any(|it| it.mapping.last_hit.get() > Timestamp::default())
+    };
+    let (sampled, others): (Vec<_>, _) = claimed.into_iter().partition(has_samples);
+    let (place, code) =
+        (uploaded.len().min(FIRST_UNCLAIMED), |range| Code { range, rules: Rules::Managed });
+    uploaded.splice(place..place, sampled.into_iter().map(code));
+    uploaded.extend(others.into_iter().map(code));
+    sampler.load_mappings(
+        process.image.pid,
+        incarnation,
+        &uploaded,
+        managed.map(|it| &it.unwinder),
+    );
 }

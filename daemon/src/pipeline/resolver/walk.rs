@@ -2,11 +2,13 @@
 
 use std::{rc::Rc, sync::Arc};
 
+use profd_runtimes::interpreter::JitStep;
 use profd_unwind::{Action, Leaf, LeafStep, Register, Rule, RuntimeAddress, Stop};
 
 use super::{
     frames::{Context, Frames, GeneratedFrames, Halt, halt_for},
     inference_request,
+    interpreter_jit::InterpreterJit,
     managed::{self, ManagedFrames},
     quality::Truncation,
 };
@@ -70,6 +72,9 @@ impl Walk {
     /// Has the walk use inferred rules, not frame pointers. Says whether it may meet generated code.
     pub(super) fn infer_rules(&mut self, inferrer: &Inferrer) -> bool {
         let WalkEnd::Missed(miss) = &self.stack.end else { return false };
+        if self.stack.interpreted.as_ref().is_some_and(|it| it.jit.is_for(false)) {
+            return false;
+        }
         let leaf = self.stack.leaf.take().filter(|_| self.stack.frames.is_empty());
         let request = inference_request::build(miss, leaf.as_deref(), &self.space, self.time);
         let slot = request.and_then(|it| inferrer.submit(self.pids[0], self.stack.incarnation, it));
@@ -253,6 +258,9 @@ impl Walk {
             WalkEnd::DepthLimit => Halt::Truncated(Truncation::DepthLimit),
             WalkEnd::Missed(miss) => {
                 let mut previous = None;
+                let interpreted =
+                    self.stack.interpreted.as_deref().filter(|_| self.managed.is_none());
+                let mut jit = interpreted.and_then(InterpreterJit::of);
                 let mut record = |address, stack_pointer| {
                     self.stack.frames.push(address);
                     if let Some(interpreted) = &mut self.stack.interpreted {
@@ -260,7 +268,21 @@ impl Walk {
                     }
                 };
                 loop {
+                    let now = frames.context.now;
+                    let crossed = jit
+                        .as_mut()
+                        .map(|it| it.cross(&mut miss.cursor, &miss.stack, &self.space, now));
                     let (pc, sp) = (miss.cursor.pc().instruction(), miss.cursor.stack_pointer());
+                    match crossed {
+                        Some(JitStep::Root) => break Halt::Root,
+                        Some(JitStep::Lost) => {
+                            break frames.push(pc, None).err().unwrap_or_else(|| {
+                                record(pc, sp);
+                                Halt::Truncated(Truncation::GeneratedCode)
+                            });
+                        }
+                        _ => {}
+                    }
                     let (depth, may_wait) = (frames.list.len(), frames.context.may_wait);
                     let halt = if let Some(managed) = &mut self.managed
                         && let Some(progress) =

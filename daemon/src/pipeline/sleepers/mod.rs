@@ -234,28 +234,31 @@ impl Sleepers {
             (threads.iter().map(|it| it.2.clone()).collect(), self.open_memory);
         self.readers.submit(pid, size_of_val(&*threads), move |()| {
             let memory = open_memory(pid).ok();
-            let mut reader = memory.as_ref().zip(interpreter).map(|(memory, it)| {
-                (InterpreterReader::new(memory, it, fork_group.0), it.unwinder)
-            });
+            let mut reader = memory
+                .as_ref()
+                .zip(interpreter)
+                .map(|(memory, it)| (InterpreterReader::new(memory, it, fork_group.0), it));
             for (cursor, hints, slot) in threads {
                 let read_thread = |memory| {
-                    let found = reader.as_mut().map(|&mut (ref mut reader, unwinder)| {
-                        let frames = reader.frames(hints.thread_pointer);
-                        let metadata = frames.descriptions.into_iter().map(|bytes| CodeMetadata {
-                            fork_group,
-                            unwinder,
-                            bytes,
-                        });
-                        (
-                            InterpreterStack {
-                                fork_group,
-                                unwinder,
-                                words: frames.words,
-                                stack_pointers: Vec::new(),
-                            },
-                            metadata.collect(),
-                        )
-                    });
+                    let found = reader.as_mut().map(
+                        |&mut (ref mut reader, Interpreter { unwinder, jit, .. })| {
+                            let frames = reader.frames(cursor, hints.thread_pointer);
+                            let metadata = frames
+                                .descriptions
+                                .into_iter()
+                                .map(|bytes| CodeMetadata { fork_group, unwinder, bytes });
+                            (
+                                InterpreterStack {
+                                    fork_group,
+                                    unwinder,
+                                    jit,
+                                    words: frames.words,
+                                    stack_pointers: Vec::new(),
+                                },
+                                metadata.collect(),
+                            )
+                        },
+                    );
                     Read {
                         stack: copy_stacks(memory, &cursor, hints),
                         interpreted: found,

@@ -161,7 +161,7 @@ fn mapping(path: &str) -> CodeMapping {
         FileName { path: path.into(), inode: path.bytes().map(u64::from).sum(), ..<_>::default() };
     let origin = Origin::Offset(FileOffset(0));
     let file = FileMapping { name, range: range.clone(), origin, seen: START };
-    CodeMapping { range, file: Some(file) }
+    CodeMapping { range, file: Some(file), is_shared: false }
 }
 
 /// A tick whose stack is one frame at [`CODE`].

@@ -86,7 +86,10 @@ fn generated_code_without_symbols_has_the_kind_of_its_runtime() {
         let range = RuntimeAddress(3 * CODE)..RuntimeAddress(4 * CODE);
         let mut tick = sample(pid, FIRST_PROGRAM);
         tick.user.as_mut().unwrap().frames = vec![range.start];
-        rig.emit(20, EventKind::Mapped(pid, CodeMapping { range, file: None }.into()));
+        rig.emit(
+            20,
+            EventKind::Mapped(pid, CodeMapping { range, file: None, is_shared: false }.into()),
+        );
         rig.emit(30, EventKind::Sample(tick.into()));
     }
     assert_eq!(rig.leaves_by(1100), ["1 Jit(V8) 1", "2 Jit(Jvm) 1", "3 Jit(Jit) 1"]);

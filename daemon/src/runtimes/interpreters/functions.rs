@@ -1,17 +1,18 @@
 //! The functions that the sampler has described lately.
 
-use std::time::Duration;
+use std::{cell::Cell, time::Duration};
 
 use foldhash::HashMap;
 use profd_ebpf::interpreter::METADATA_AGE_BITS;
 use profd_profile::FrameKind;
-use profd_runtimes::interpreter::{Described, Lines};
+use profd_runtimes::interpreter::{Definition, Described, Lines};
 use profd_unwind::LinkAddress;
 
+use super::sources::Sources;
 use crate::{
     binaries::{Binary, LocalBinary, Symbols},
     clock::Timestamp,
-    sampler::ForkGroup,
+    sampler::{ForkGroup, Pid},
     tally::Frame,
 };
 
@@ -33,6 +34,8 @@ pub(super) struct Function {
     /// `None` for the interpreter's own trampolines.
     binary: Option<LocalBinary>,
     lines: Lines,
+    /// Until its name has been looked for.
+    definition: Cell<Option<Definition>>,
     bytes: usize,
     described: Timestamp,
 }
@@ -44,13 +47,26 @@ impl Function {
         Some(Frame::Code(self.binary.clone()?, LinkAddress(line.into())))
     }
 
-    fn new(kind: FrameKind, Described { function, lines, .. }: Described, now: Timestamp) -> Self {
+    /// `pid` is a process that has run it.
+    pub(super) fn look_for_name(&self, sources: &Sources, pid: Pid) {
+        if let Some((binary, definition)) = self.binary.as_ref().zip(self.definition.get())
+            && sources.name(pid, binary, definition)
+        {
+            self.definition.set(None);
+        }
+    }
+
+    fn new(
+        kind: FrameKind,
+        Described { function, lines, definition, .. }: Described,
+        now: Timestamp,
+    ) -> Self {
         let texts = function.as_ref().map_or(0, |it| it.name.len() + it.file.len());
         let (bytes, module) =
             (BYTES_OF_EACH + texts + lines.bytes(), kind.module().unwrap_or_default());
         let binary =
             function.map(|it| Binary::runtime(kind, module, Symbols::Script(it.into())).into());
-        Self { binary, lines, bytes, described: now }
+        Self { binary, lines, definition: definition.into(), bytes, described: now }
     }
 }
 
@@ -121,7 +137,7 @@ mod tests {
     fn described(id: u64, name_bytes: usize) -> Described {
         let function =
             profd_runtimes::Function { name: "f".repeat(name_bytes), ..Default::default() };
-        Described { id, function: Some(function), lines: Lines::default() }
+        Described { id, function: Some(function), lines: Lines::default(), definition: None }
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Puts interpreted frames in place of the native frames that evaluate them.
 
 use profd_profile::FrameKind;
+use profd_runtimes::interpreter::Calls;
 
 use crate::{
     runtimes::Stack,
@@ -21,10 +22,17 @@ pub(super) struct Call {
 pub(super) fn interleave(
     stack: &mut Stack,
     stack_pointers: &[u64],
-    calls: Vec<Call>,
+    mut calls: Vec<Call>,
+    kind: Calls,
     is_evaluator: impl Fn(&Frame) -> bool,
 ) -> bool {
-    let hosts = hosts(stack, stack_pointers, &calls, is_evaluator);
+    let is_counted = calls.iter().all(|call| call.anchor.is_none() && !call.is_cut_off);
+    let first = if is_counted && stack.is_whole {
+        align(stack.frames, &mut calls, kind, &is_evaluator)
+    } else {
+        0
+    };
+    let hosts = hosts(&stack.frames[..], first, stack_pointers, &calls, is_evaluator);
     let are_placed = hosts.len() == calls.len();
     let is_cut_off = calls.last().is_some_and(|call| call.is_cut_off);
     // The two stacks disagree, or nothing was read. The native one is right by itself.
@@ -53,19 +61,44 @@ pub(super) fn interleave(
     are_placed && !is_cut_off
 }
 
+/// Makes the calls as many as the evaluators from the position that it gives. Both stacks are whole.
+fn align(
+    native: &mut Vec<Frame>,
+    calls: &mut Vec<Call>,
+    kind: Calls,
+    is_evaluator: impl Fn(&Frame) -> bool,
+) -> usize {
+    let evaluators: Vec<_> = (0..native.len()).filter(|&at| is_evaluator(&native[at])).collect();
+    match (&evaluators[..], &calls[..]) {
+        _ if evaluators.len() == calls.len() => {}
+        // A call's first frame is pushed before its evaluator starts, and popped before that returns.
+        (_, [Call { frames, .. }, outer @ ..])
+            if outer.len() == evaluators.len() && frames.len() <= 1 =>
+        {
+            calls.remove(0);
+        }
+        // Nothing tells which calls the native frames in between belong to, so those are left out.
+        (&[first, .., last], [_, _, ..]) if kind == Calls::PartlyUnrecorded => {
+            native.drain(first..last);
+            let frames = calls.drain(..).flat_map(|call| call.frames).collect();
+            calls.push(Call { frames, anchor: None, is_cut_off: false });
+        }
+        ([_, outer @ ..], _) if outer.len() == calls.len() => return evaluators[0] + 1,
+        (&[.., last], [_]) if kind == Calls::PartlyUnrecorded => return last,
+        _ => {}
+    }
+    0
+}
+
 /// The position of each call's native frame, up to the first that has none.
 fn hosts(
-    stack: &Stack,
+    native: &[Frame],
+    first: usize,
     stack_pointers: &[u64],
     calls: &[Call],
     is_evaluator: impl Fn(&Frame) -> bool,
 ) -> Vec<usize> {
-    let native = &*stack.frames;
-    // An evaluator has no frame yet in its first instructions, and none any more in its last.
-    let leaf_is_idle = calls.iter().all(|call| call.anchor.is_none())
-        && native.first().is_some_and(&is_evaluator)
-        && native.iter().filter(|frame| is_evaluator(frame)).count() == calls.len() + 1;
-    let mut candidates = usize::from(leaf_is_idle)..native.len();
+    let mut candidates = first..native.len();
     let host = |call: &Call| {
         candidates.find(|&at| match (call.anchor, stack_pointers.get(at..at + 2)) {
             (Some(anchor), Some(&[low, high])) => (low..high).contains(&anchor),
@@ -90,6 +123,10 @@ mod tests {
     /// Frames are letters, leaf first, and `E` evaluates. The n-th has its stack at 10 n. A call
     /// that ends in `!` is cut off, and so is the result. `?` is a gap.
     fn merge(native: &str, calls: &[(&str, Option<u64>)]) -> String {
+        merge_as(Calls::Plain, native, calls)
+    }
+
+    fn merge_as(kind: Calls, native: &str, calls: &[(&str, Option<u64>)]) -> String {
         let binary = Binary::user(String::new(), Symbols::Unavailable);
         let frames = |text: &str| -> Vec<_> {
             let letters = text.bytes().filter(|&letter| letter != b'!');
@@ -118,7 +155,7 @@ mod tests {
             are_managed_named: None,
             is_whole: !native.ends_with('!'),
         };
-        interleave(&mut stack, &stack_pointers, calls.iter().map(call).collect(), |it| {
+        interleave(&mut stack, &stack_pointers, calls.iter().map(call).collect(), kind, |it| {
             letter(it) == 'E'
         });
         stack.frames.iter().map(letter).chain((!stack.is_whole).then_some('!')).collect()
@@ -135,12 +172,22 @@ mod tests {
     fn without_anchors_evaluators_are_counted() {
         assert_eq!(merge("AEBEC", &[("f", None), ("m", None)]), "AfBmC");
         assert_eq!(merge("EBEC", &[("m", None)]), "EBmC");
+        assert_eq!(merge("AEBEC", &[("m", None)]), "AEBmC");
+        assert_eq!(merge("AEC", &[("f", None), ("m", None)]), "AmC");
+    }
+
+    #[test]
+    fn native_frames_between_calls_that_cannot_be_paired_are_left_out() {
+        let merge = |native, calls| merge_as(Calls::PartlyUnrecorded, native, calls);
+        assert_eq!(merge("AEBEC", &[("f", None), ("m", None)]), "AfBmC");
+        assert_eq!(merge("AEBEDEC", &[("f", None), ("m", None)]), "AfmC");
+        assert_eq!(merge("AEBEDEC", &[("m", None)]), "AEBEDmC");
     }
 
     #[test]
     fn stacks_that_disagree_leave_the_native_one() {
         assert_eq!(merge("AEBEC", &[("f", Some(35)), ("m", Some(999))]), "AEBEC");
-        assert_eq!(merge("AEC", &[("f", None), ("m", None)]), "AEC");
+        assert_eq!(merge("AEC", &[("gf", None), ("m", None)]), "AEC");
         assert_eq!(merge("AEC", &[("!", None)]), "AEC");
     }
 

@@ -1,21 +1,22 @@
 //! The frames of a [`Language`], which the sampler reads out of its interpreter at each sample.
 
 mod functions;
+mod handlers;
 mod interleave;
-mod tail_calls;
+mod sources;
 
 use std::{
     borrow::Cow,
+    ops::Range,
     os::unix::ffi::OsStrExt,
     sync::{Arc, Weak},
 };
 
 use foldhash::{HashMap, HashSet};
 use profd_history::Lack;
-use profd_runtimes::interpreter::{CUT_OFF, END_OF_CALL, Language};
-use profd_symbols::MarkerSymbol;
+use profd_runtimes::interpreter::{CUT_OFF, Calls, END_OF_CALL, Language, WITHOUT_CALL};
 
-use self::{functions::Functions, interleave::Call};
+use self::{functions::Functions, interleave::Call, sources::Sources};
 use super::{Interest, Loaded, Runtime, RuntimeStatus, Stack};
 use crate::{
     binaries::{Binary, BinaryId},
@@ -36,14 +37,16 @@ pub(super) struct Interpreted {
     /// One for each binary that is in use, so they are bounded as those are.
     installations: HashMap<BinaryId, Installation>,
     functions: Functions,
+    sources: Option<Sources>,
     forgotten: HashSet<Pid>,
 }
 
 /// An executable or library that is an interpreter.
 struct Installation {
     binary: Weak<Binary>,
-    evaluator: MarkerSymbol,
-    has_tail_calls: bool,
+    /// Link addresses.
+    evaluator: Vec<Range<u64>>,
+    calls: Calls,
     /// Earlier samples cannot have its frames.
     known_since: Timestamp,
     status: RuntimeStatus,
@@ -52,7 +55,8 @@ struct Installation {
 impl Installation {
     fn evaluates_in(&self, frame: &Frame) -> bool {
         let Frame::Code(binary, address) = frame else { return false };
-        std::ptr::eq(self.binary.as_ptr(), Arc::as_ptr(binary)) && self.evaluator.holds(*address)
+        std::ptr::eq(self.binary.as_ptr(), Arc::as_ptr(binary))
+            && self.evaluator.iter().any(|it| it.contains(&address.0))
     }
 
     /// Keeps the reason for a process's missing frames up to date, at one of its samples.
@@ -94,14 +98,16 @@ impl Runtime for Interpreted {
         let recognize = |loaded: &Loaded| {
             let symbols = loaded.module.marker_symbols();
             let build = (self.language.recognize)(&loaded.symbols(), symbols.first()?.is_64_bit())?;
-            let evaluator = symbols.iter().find(|symbol| symbol.name() == build.evaluator)?;
-            Some((loaded.binary.clone(), evaluator.clone(), build))
+            let linked = |it: &Range<u64>| {
+                it.start.wrapping_sub(loaded.bias)..it.end.wrapping_sub(loaded.bias)
+            };
+            Some((loaded.binary.clone(), build.evaluator.iter().map(linked).collect(), build))
         };
         let Some((binary, evaluator, build)) = binaries.iter().find_map(recognize) else { return };
         let installation = self.installations.entry(binary.id).or_insert_with(|| Installation {
             binary: Arc::downgrade(&binary),
             evaluator,
-            has_tail_calls: build.has_tail_calls,
+            calls: build.calls,
             known_since: Timestamp::now(),
             status: RuntimeStatus {
                 name: build.name,
@@ -126,9 +132,14 @@ impl Runtime for Interpreted {
     }
 
     fn refine(&mut self, _: &dyn System, stack: &mut Stack) {
+        if self.installations.is_empty() {
+            return;
+        }
         let interpreted =
             stack.interpreted.filter(|interpreted| interpreted.unwinder == self.language.unwinder);
-        let calls = interpreted.map(|interpreted| self.calls(interpreted)).unwrap_or_default();
+        let calls = interpreted
+            .map(|interpreted| self.calls(interpreted, stack.image.pid))
+            .unwrap_or_default();
         let mut installation = self.installation_in(stack.frames);
         let is_evaluator =
             |frame: &Frame| installation.as_ref().is_some_and(|it| it.evaluates_in(frame));
@@ -138,10 +149,12 @@ impl Runtime for Interpreted {
                     |call: &Call| call.frames.iter().all(|it| matches!(it, Frame::Code(..)));
                 let are_named = calls.iter().all(is_named);
                 let mut stack_pointers = Cow::from(&interpreted.stack_pointers);
-                if installation.as_ref().is_some_and(|it| it.has_tail_calls) {
-                    tail_calls::fold(stack.frames, stack_pointers.to_mut(), is_evaluator);
+                let kind = installation.as_ref().map_or(Calls::Plain, |it| it.calls);
+                if kind == Calls::WithHandlers {
+                    handlers::fold(stack.frames, stack_pointers.to_mut(), is_evaluator);
                 }
-                interleave::interleave(stack, &stack_pointers, calls, is_evaluator) && are_named
+                interleave::interleave(stack, &stack_pointers, calls, kind, is_evaluator)
+                    && are_named
             }
             _ if installation.is_some() && stack.frames.iter().any(is_evaluator) => false,
             _ => return,
@@ -164,6 +177,7 @@ impl Runtime for Interpreted {
     fn sweep(&mut self, _: &dyn System, now: Timestamp) {
         self.installations.retain(|_, installation| installation.binary.strong_count() > 0);
         self.functions.sweep(now);
+        self.sources.iter().for_each(|sources| sources.sweep(now));
     }
 
     fn status(&self) -> Vec<RuntimeStatus> {
@@ -177,23 +191,23 @@ impl Runtime for Interpreted {
 }
 
 impl Interpreted {
-    pub(super) fn new(language: &'static Language) -> Self {
+    pub(super) fn new(language: &'static Language, system: &dyn System) -> Self {
         let (installations, functions, forgotten) = Default::default();
-        Self { language, installations, functions, forgotten }
+        let sources = language.name_from_source.map(|it| Sources::new(it, system));
+        Self { language, installations, functions, sources, forgotten }
     }
 
     fn installation_in(&mut self, frames: &[Frame]) -> Option<&mut Installation> {
         let mut previous = None;
-        let id =
-            frames.iter().take_while(|_| !self.installations.is_empty()).find_map(|frame| {
-                let Frame::Code(binary, _) = frame else { return None };
-                let is_new = previous.replace(binary.id) != Some(binary.id);
-                (is_new && self.installations.contains_key(&binary.id)).then_some(binary.id)
-            })?;
+        let id = frames.iter().find_map(|frame| {
+            let Frame::Code(binary, _) = frame else { return None };
+            let is_new = previous.replace(binary.id) != Some(binary.id);
+            (is_new && self.installations.contains_key(&binary.id)).then_some(binary.id)
+        })?;
         self.installations.get_mut(&id)
     }
 
-    fn calls(&self, interpreted: &InterpreterStack) -> Vec<Call> {
+    fn calls(&self, interpreted: &InterpreterStack, pid: Pid) -> Vec<Call> {
         let (mut calls, mut frames) = (Vec::new(), Vec::new());
         for &[id, value] in interpreted.words.as_chunks().0 {
             match id {
@@ -202,8 +216,12 @@ impl Interpreted {
                     anchor: Some(value).filter(|&address| address != 0),
                     is_cut_off: id == CUT_OFF,
                 }),
+                WITHOUT_CALL => frames.clear(),
                 _ => match self.functions.get(interpreted.fork_group, id) {
-                    Some(function) => frames.extend(function.frame(value)),
+                    Some(function) => {
+                        self.sources.iter().for_each(|it| function.look_for_name(it, pid));
+                        frames.extend(function.frame(value));
+                    }
                     None => frames.push(Frame::Marker(Marker::Unknown(self.language.kind))),
                 },
             }

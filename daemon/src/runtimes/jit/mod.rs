@@ -23,7 +23,7 @@ use std::{os::unix::ffi::OsStrExt, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use profd_profile::FrameKind;
-use profd_runtimes::PerfMap;
+use profd_runtimes::{GeneratedCode, PerfMap};
 
 use self::{
     follower::Follower,
@@ -79,12 +79,12 @@ impl Kind {
     }
 
     fn frame_pointers(self) -> FramePointers {
-        match self.0 {
-            Some(runtime) if runtime.keeps_frame_pointers => FramePointers::Kept,
-            Some(_) => FramePointers::Omitted,
+        match self.0.map(|runtime| runtime.generated_code) {
+            Some(GeneratedCode::KeepsFramePointers) => FramePointers::Kept,
+            Some(GeneratedCode::Opaque) => FramePointers::Omitted,
             // Its ABI demands them, and its sampler follows nothing else.
-            None if cfg!(target_os = "macos") => FramePointers::Kept,
-            None => FramePointers::Unknown,
+            _ if cfg!(target_os = "macos") => FramePointers::Kept,
+            _ => FramePointers::Unknown,
         }
     }
 }

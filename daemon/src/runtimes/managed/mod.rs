@@ -2,6 +2,7 @@
 //!
 //! All that reads a process runs on [`Readers`], and the samples that need it wait.
 
+mod assemblies;
 mod locations;
 mod process;
 mod session;
@@ -26,10 +27,13 @@ pub(crate) use self::{
 };
 use super::{FramePointers, Interest, Loaded, Runtime, RuntimeStatus, Stack};
 use crate::{
+    binaries::BlockingIndexer,
     clock::Timestamp,
     labels::Image,
     readers::Readers,
-    sampler::{CodeMapping, FileOpener, Incarnation, MemoryOpener, Pid, Sampler, System},
+    sampler::{
+        CodeMapping, FileOpener, Incarnation, MappedFileOpener, MemoryOpener, Pid, Sampler, System,
+    },
 };
 
 /// Each holds a descriptor. Further ones are treated as any other generated code.
@@ -47,6 +51,8 @@ pub(super) struct Managed {
     readers: Rc<Readers<usize>>,
     open_memory: MemoryOpener,
     open_file: FileOpener,
+    open_mapped_file: MappedFileOpener,
+    indexer: BlockingIndexer,
 }
 
 struct Entry {
@@ -65,12 +71,18 @@ fn key(image: &Arc<Image>) -> usize {
 }
 
 impl Managed {
-    pub(super) fn new(system: &dyn System, on_progress: impl Fn() + Send + Sync + 'static) -> Self {
+    pub(super) fn new(
+        system: &dyn System,
+        indexer: BlockingIndexer,
+        on_progress: impl Fn() + Send + Sync + 'static,
+    ) -> Self {
         Self {
             processes: HashMap::default(),
             readers: Readers::new(on_progress).into(),
             open_memory: system.memory_opener(),
             open_file: system.file_opener(),
+            open_mapped_file: system.mapped_file_opener(),
+            indexer,
         }
     }
 
@@ -135,6 +147,7 @@ impl Runtime for Managed {
         binaries: &[Loaded],
     ) {
         let (open_file, pid) = (self.open_file, image.pid);
+        let open_assembly = assemblies::opener(pid, self.open_mapped_file, self.indexer.clone());
         for loaded @ Loaded { binary, module, .. } in binaries {
             let symbols = module.marker_symbols();
             let found = ALL.iter().find_map(|runtime| {
@@ -152,7 +165,12 @@ impl Runtime for Managed {
                 };
                 let open_file = Arc::new(move |path: &Path| open_file(pid, path));
                 entry.path.clone_from(&binary.path);
-                entry.process.attach(Library { machine, symbols: loaded.symbols(), open_file });
+                entry.process.attach(Library {
+                    machine,
+                    symbols: loaded.symbols(),
+                    open_file,
+                    open_assembly: open_assembly.clone(),
+                });
             }
         }
     }

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use profd_runtimes::{FrameId, Library, Refusal, Runtime};
+use profd_runtimes::{FrameId, GeneratedCode, Library, Refusal, Runtime};
 
 use super::{
     locations::{Locations, Symbolized},
@@ -189,7 +189,12 @@ impl ManagedProcess {
 
     pub(super) fn frame_pointers(&self) -> FramePointers {
         let are_kept = match &*self.phase() {
-            _ if self.runtime.keeps_frame_pointers => true,
+            _ if self.runtime.generated_code == GeneratedCode::KeepsFramePointers => true,
+            Phase::Refused { .. } | Phase::Unrecognized
+                if self.runtime.generated_code == GeneratedCode::Decodable =>
+            {
+                return FramePointers::Unknown;
+            }
             Phase::Expected { .. } | Phase::Attaching(..) | Phase::Starting(..) => {
                 return FramePointers::InDoubt;
             }

@@ -71,6 +71,7 @@ impl InterpreterStacks {
             let interpreted = InterpreterStack {
                 fork_group,
                 unwinder,
+                jit: header.jit,
                 words: words.into(),
                 stack_pointers: stack_pointers.into(),
             };

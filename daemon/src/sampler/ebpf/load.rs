@@ -13,7 +13,7 @@ use procfs::process::Process;
 use profd_ebpf::settings::{INITIAL_PID_NAMESPACE, Settings};
 use zerocopy::IntoBytes;
 
-use super::{btf, perf::online_cpus, timers::TickPrograms};
+use super::{btf, perf::online_cpus, timers::TickPrograms, unwinders};
 use crate::sampler::{KernelSupport, linux};
 
 const IDLE_PROGRAM: &str = "sample_idle";
@@ -76,6 +76,7 @@ pub(super) fn load(
         spare_address_bits,
         daemon_pid,
         census_scratch,
+        has_tail_calls: unwinders::has_tail_calls().into(),
     };
     let mut ebpf = EbpfLoader::new()
         // Task storage, which only the programs touch.
@@ -114,6 +115,13 @@ fn with_cause(refusal: anyhow::Error) -> anyhow::Error {
     } else {
         refusal
     }
+}
+
+pub(super) fn named<'a, Kind>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut Kind>
+where
+    &'a mut Kind: TryFrom<&'a mut aya::programs::Program, Error = aya::programs::ProgramError>,
+{
+    Ok(ebpf.program_mut(name).with_context(|| format!("no eBPF program {name}"))?.try_into()?)
 }
 
 pub(super) fn take_map<Typed>(ebpf: &mut Ebpf, name: &str) -> Result<Typed>

@@ -19,17 +19,19 @@ mod scheduler;
 mod sideband;
 mod throttling;
 mod timers;
+mod unwinders;
 mod wakeups;
 mod weights;
 
 use std::{
     os::fd::{AsFd, BorrowedFd},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
 use anyhow::{Context, Result};
 use aya::programs::ProgramInfo;
-use profd_runtimes::interpreter::Interpreter;
+use profd_runtimes::interpreter::{Interpreter, JitUnwinder};
 use profd_symbols::ModuleInfo;
 use profd_unwind::{Inference, LinkAddress};
 use rustix::event::epoll;
@@ -37,7 +39,7 @@ use rustix::event::epoll;
 use self::{
     cpus::Cpus, filter::KernelFilter, interpreters::Interpreters, load::Program, ring::Ring,
     rule_cache::RuleCache, scheduler::Tracepoints, throttling::Throttling, timers::Timers,
-    wakeups::Wakeups,
+    unwinders::Unwinders, wakeups::Wakeups,
 };
 use super::{
     Code, Drained, Event, EventKind, Incarnation, Options, Pid, ProcessFilter, Sampler,
@@ -60,6 +62,7 @@ pub(super) struct EbpfSampler {
     wakeups: Wakeups,
     filter: KernelFilter,
     interpreters: Interpreters,
+    unwinders: Arc<Unwinders>,
     /// `None` if the program walks no stack.
     rules: Option<RuleCache>,
     system: Linux,
@@ -87,7 +90,9 @@ impl EbpfSampler {
         // Edge-triggered: a busy ring is never empty, and only its explicit wakeups should count.
         let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
         epoll::add(&cpus.epoll, ring.descriptor(), epoll::EventData::new_u64(0), flags)?;
-        let tracepoints = Tracepoints::new(ebpf, program)?;
+        let ebpf = Arc::new(Mutex::new(ebpf));
+        let unwinders = Unwinders::take(ebpf.clone())?;
+        let tracepoints = Tracepoints::new(ebpf, unwinders.clone(), program)?;
         Ok(Self {
             cpus,
             throttling: Throttling::open(),
@@ -99,6 +104,7 @@ impl EbpfSampler {
             wakeups: Wakeups::new(),
             filter,
             interpreters,
+            unwinders,
             rules,
             system,
         })
@@ -215,7 +221,8 @@ impl Sampler for EbpfSampler {
         unwinder: Option<&profd_runtimes::Unwinder>,
     ) {
         if let Some(rules) = &mut self.rules {
-            rules.load_mappings(pid, incarnation, code, unwinder);
+            let jit = self.interpreters.get(pid).map_or(JitUnwinder::NONE, |it| it.jit);
+            rules.load_mappings(pid, incarnation, code, unwinder, jit);
         }
     }
 
@@ -236,6 +243,7 @@ impl Sampler for EbpfSampler {
             self.rules.is_some(),
             "this kernel lacks bpf_loop; use Linux 5.17 or later"
         );
+        self.unwinders.require(interpreter.unwinder)?;
         self.interpreters.add(&self.system, pid, incarnation, interpreter)
     }
 

@@ -11,11 +11,11 @@ use foldhash::HashMap;
 use profd_ebpf::{
     records,
     rules::{
-        CHUNK_BYTES, Chunk, FRAME_POINTERS, INFERRED_RULES, MANAGED, MAX_MAPPINGS, MAX_PROCESSES,
-        MAY_INTERPRET, Mapping, NO_TABLE, ProcessEntry,
+        CHUNK_BYTES, Chunk, FRAME_POINTERS, INFERRED_RULES, INTERPRETER_JIT, MANAGED, MAX_MAPPINGS,
+        MAX_PROCESSES, MAY_INTERPRET, Mapping, NO_TABLE, ProcessEntry,
     },
 };
-use profd_runtimes::{Unwinder, interpreter_symbols};
+use profd_runtimes::{Unwinder, interpreter::JitUnwinder, interpreter_symbols};
 use profd_symbols::{BuildKey, ModuleInfo};
 use profd_unwind::{LinkAddress, Table};
 use zerocopy::{FromZeros, transmute};
@@ -85,8 +85,9 @@ impl RuleCache {
         incarnation: Incarnation,
         code: &[Code],
         unwinder: Option<&Unwinder>,
+        jit: JitUnwinder,
     ) {
-        let mut entry = ProcessEntry::new_zeroed();
+        let mut entry = ProcessEntry { jit, ..ProcessEntry::new_zeroed() };
         for (slot, code) in entry.mappings.iter_mut().zip(code) {
             *slot = self.mapping(code);
             entry.count += 1;
@@ -116,6 +117,9 @@ impl RuleCache {
             }
             Rules::Inferred => return Mapping { start, length, table: INFERRED_RULES, offset: 0 },
             Rules::Managed => return Mapping { start, length, table: MANAGED, offset: 0 },
+            Rules::InterpreterJit => {
+                return Mapping { start, length, table: INTERPRETER_JIT, offset: 0 };
+            }
             _ => return Mapping { start, length, table: NO_TABLE, offset: 0 },
         };
         let table = module.unwind_table();

@@ -14,8 +14,9 @@ use aya::{
 use zerocopy::IntoBytes;
 
 use super::{
-    load::{Program, take_map},
+    load::{Program, named, take_map},
     ring,
+    unwinders::Unwinders,
 };
 use crate::{
     locks::lock,
@@ -27,8 +28,9 @@ pub(super) const CENSUS: &str = "census";
 const FORGET: u32 = 0;
 
 pub(super) struct Tracepoints {
-    /// Locked for long only while they are being loaded, which is before any other use.
+    /// Locked for long only while a program is being loaded.
     ebpf: Arc<Mutex<Ebpf>>,
+    unwinders: Arc<Unwinders>,
     program: Program,
     rate: Array<MapData, u64>,
     links: Vec<BtfTracePointLink>,
@@ -49,9 +51,13 @@ pub(super) fn hooks(program: Program) -> [(&'static str, &'static str); 4] {
 }
 
 impl Tracepoints {
-    pub(super) fn new(mut ebpf: Ebpf, program: Program) -> Result<Self> {
-        let rate = take_map(&mut ebpf, "SWITCH_RATE")?;
-        Ok(Self { ebpf: Arc::new(ebpf.into()), program, rate, links: Vec::new() })
+    pub(super) fn new(
+        ebpf: Arc<Mutex<Ebpf>>,
+        unwinders: Arc<Unwinders>,
+        program: Program,
+    ) -> Result<Self> {
+        let rate = take_map(&mut lock(&ebpf), "SWITCH_RATE")?;
+        Ok(Self { ebpf, unwinders, program, rate, links: Vec::new() })
     }
 
     /// All of the object's programs, unless some are being loaded.
@@ -70,10 +76,12 @@ impl Tracepoints {
 
 impl Scheduler for Tracepoints {
     fn preparation(&self) -> Preparation {
-        let (ebpf, program) = (self.ebpf.clone(), self.program);
+        let (ebpf, unwinders, program) = (self.ebpf.clone(), self.unwinders.clone(), self.program);
         Arc::new(move || {
             load(&mut lock(&ebpf), program)
-                .context("the kernel refused the eBPF programs for its scheduler")
+                .context("the kernel refused the eBPF programs for its scheduler")?;
+            unwinders.follow_switches();
+            Ok(())
         })
     }
 
@@ -108,13 +116,6 @@ impl Scheduler for Tracepoints {
         self.set_rate(FORGET)?;
         self.visit_threads().map(drop)
     }
-}
-
-fn named<'a, Kind>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut Kind>
-where
-    &'a mut Kind: TryFrom<&'a mut aya::programs::Program, Error = aya::programs::ProgramError>,
-{
-    Ok(ebpf.program_mut(name).with_context(|| format!("no eBPF program {name}"))?.try_into()?)
 }
 
 /// The census comes last, so once that is loaded, all are.

@@ -87,8 +87,11 @@ impl Process {
 
     pub(super) fn snapshot(&self, mut images: Vec<FileMapping>) -> Snapshot {
         images.sort_by_key(|image| image.range.start);
-        let mapping =
-            |file: FileMapping| CodeMapping { range: file.range.clone(), file: Some(file) };
+        let mapping = |file: FileMapping| CodeMapping {
+            range: file.range.clone(),
+            file: Some(file),
+            is_shared: false,
+        };
         Snapshot {
             parent: self.parent,
             name: self.name.text().into(),

@@ -12,6 +12,7 @@ use procfs::{
     FromBufRead,
     process::{MMPermissions, MemoryMap, MemoryMaps},
 };
+use profd_symbols::Source;
 use profd_unwind::{FileOffset, RuntimeAddress};
 
 use crate::{
@@ -55,7 +56,7 @@ pub(crate) fn code_mapping(
         offset = FileOffset(0);
     }
     let file = FileMapping { name, range: range.clone(), origin: Origin::Offset(offset), seen };
-    Some(CodeMapping { range, file: (is_file || is_vdso).then_some(file) })
+    Some(CodeMapping { range, file: (is_file || is_vdso).then_some(file), is_shared })
 }
 
 pub(super) fn snapshot(tid: Pid) -> Option<Snapshot> {
@@ -96,6 +97,24 @@ pub(super) fn own_file_at(address: u64) -> io::Result<Option<FileName>> {
     let (text, start) = (fs::read("/proc/self/maps")?, format!("{address:08x}-"));
     let line = text.split(|&byte| byte == b'\n').find(|line| line.starts_with(start.as_bytes()));
     Ok(line.and_then(parse_line).map(|(_, name)| name))
+}
+
+pub(super) fn open_file_at(pid: Pid, address: u64) -> Option<Source> {
+    let (thread, mut text) = (super::live_thread(pid)?, Vec::new());
+    super::process(thread)?
+        .open_relative("maps")
+        .ok()?
+        .take(MAX_MAPS_BYTES)
+        .read_to_end(&mut text)
+        .ok()?;
+    let mut maps = text.split(|&byte| byte == b'\n').filter_map(parse_line);
+    let (map, FileName { path, part, .. }) =
+        maps.find(|(map, _)| range(map).contains(&RuntimeAddress(address)))?;
+    let link = format!("/proc/{thread}/map_files/{:x}-{:x}", map.address.0, map.address.1);
+    let Source { file, .. } = Source::open(link.as_ref()).ok()?;
+    let bytes = path.as_os_str().as_bytes();
+    let path = OsStr::from_bytes(bytes.strip_suffix(DELETED).unwrap_or(bytes)).into();
+    Some(Source { file, path, root: Some(super::root_of_thread(thread)?), part })
 }
 
 /// Parsing a line costs far more, and a database can have a million that are not.

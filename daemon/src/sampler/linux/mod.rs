@@ -149,6 +149,10 @@ impl System for Linux {
         process_tmp::open_file
     }
 
+    fn mapped_file_opener(&self) -> crate::sampler::MappedFileOpener {
+        maps::open_file_at
+    }
+
     fn cached_version(&self, file: &fs::File) -> Option<FileVersion> {
         cached_version(file).ok()
     }

@@ -46,7 +46,9 @@ pub(super) fn process_tmp(pid: Pid) -> Option<ProcessTmp> {
 }
 
 pub(super) fn open_file(pid: Pid, path: &Path) -> Option<File> {
-    let root = root_of_thread(live_thread(pid)?)?;
+    let thread = live_thread(pid)?;
+    let root = root_of_thread(thread)?;
+    let path = if path.is_relative() { &process(thread)?.cwd().ok()?.join(path) } else { path };
     let descriptor = rustix::fs::openat2(&root, path, PIN, Mode::empty(), CONFINED).ok()?;
     let stat =
         rustix::fs::statx(&descriptor, "", AtFlags::EMPTY_PATH, StatxFlags::BASIC_STATS).ok()?;

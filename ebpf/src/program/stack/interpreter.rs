@@ -10,8 +10,11 @@ use profd_ebpf::{
     },
     records::Outcome,
 };
-use profd_runtimes::interpreter::{CUT_OFF, DESCRIPTION_BYTES, Progress, Sample};
-use profd_unwind::{MAX_FRAMES, Stop, WordSize};
+use profd_runtimes::{
+    interpreter::{CUT_OFF, DESCRIPTION_BYTES, JitFrame, Progress, Sample, UnwinderId},
+    mix,
+};
+use profd_unwind::{Cursor, MAX_FRAMES, Stop, WordSize};
 use zerocopy::{Immutable, IntoBytes};
 
 use super::{Scratch, fork_group};
@@ -41,6 +44,9 @@ const WORD_SLOTS: usize = MAX_FRAMES + MAX_WORDS;
 pub(crate) struct State {
     fork_group: fork_group::Search,
     thread_pointer: u64,
+    process: u64,
+    leaf: Cursor,
+    jit_frame: JitFrame,
     length: usize,
     header: InterpreterStackHeader,
     words: [u64; WORD_SLOTS],
@@ -98,6 +104,21 @@ impl Sample for State {
     }
 
     #[inline]
+    fn process(&self) -> u64 {
+        self.process
+    }
+
+    #[inline]
+    fn leaf(&self) -> &Cursor {
+        &self.leaf
+    }
+
+    #[inline]
+    fn jit_frame(&self) -> &JitFrame {
+        &self.jit_frame
+    }
+
+    #[inline]
     fn push(&mut self, first: u64, second: u64) {
         self.push_word(first);
         self.push_word(second);
@@ -134,30 +155,59 @@ impl Sample for State {
     }
 }
 
-/// Comes after the native walk.
+/// Comes after the native walk. Says whether the process has an unwinder that is a program of its own.
 #[inline]
-pub(crate) fn unwind(task: Task, scratch: &mut Scratch) {
-    let is_whole = scratch.record.header.outcome == Outcome::Stopped(Stop::Root).pack();
-    if !is_whole || scratch.walk.may_have_met_an_interpreter() {
-        core::hint::cold_path();
-        read_and_submit(task, scratch);
+pub(crate) fn unwind(task: Task, scratch: &mut Scratch) -> bool {
+    if is_whole(scratch) && !scratch.walk.may_have_met_an_interpreter() {
+        return false;
     }
+    core::hint::cold_path();
+    find_and_read(task, scratch)
+}
+
+#[inline]
+fn is_whole(scratch: &Scratch) -> bool {
+    scratch.record.header.outcome == Outcome::Stopped(Stop::Root).pack()
 }
 
 #[inline(never)]
-fn read_and_submit(task: Task, scratch: &mut Scratch) {
+fn find_and_read(task: Task, scratch: &mut Scratch) -> bool {
     let (state, sample) = (&mut scratch.interpreter, &scratch.record.header);
     let exec_count = sample.incarnation.exec_count;
-    let Some((fork_group, interpreter)) = state.fork_group.find(task, exec_count) else { return };
+    let Some((fork_group, interpreter)) = state.fork_group.find(task, exec_count) else {
+        return false;
+    };
     (scratch.interpreted.interpreter, state.header.fork_group) = (*interpreter, fork_group);
-    let unwinder = scratch.interpreted.interpreter.unwinder;
+    let interpreter = &scratch.interpreted.interpreter;
     let header = &mut state.header;
     (header.kind, header.cpu, header.time) = (INTERPRETER_STACK, sample.cpu, sample.time);
-    (header.unwinder, header.stack_pointers) = (unwinder, sample.user_frames);
-    state.length = sample.user_frames as usize;
+    (header.unwinder, header.jit) = (interpreter.unwinder, interpreter.jit);
+    (header.stack_pointers, state.length) = (sample.user_frames, sample.user_frames as usize);
     state.thread_pointer = machine::thread_pointer(task, WordSize::Eight);
-    read_frames(scratch);
+    if interpreter.unwinder != UnwinderId::CPYTHON {
+        return true;
+    }
+    read_and_submit::<{ UnwinderId::CPYTHON.0 }>(scratch);
+    false
+}
 
+/// What an unwinder's own program does, after [`unwind`].
+#[inline]
+pub(crate) fn go_on<const ID: u32>(task: Task, scratch: &mut Scratch) {
+    let is_final = is_whole(scratch).into();
+    let (state, sample) = (&mut scratch.interpreter, &scratch.record.header);
+    state.process = [sample.incarnation.start_time, sample.pid.into()]
+        .into_iter()
+        .fold(state.header.fork_group, mix);
+    state.jit_frame = scratch.walk.jit.frame;
+    state.jit_frame.is_final = is_final;
+    machine::place_cursor(task.saved_registers(), &mut state.leaf);
+    read_and_submit::<ID>(scratch);
+}
+
+#[inline]
+fn read_and_submit<const ID: u32>(scratch: &mut Scratch) {
+    read_frames::<ID>(scratch);
     let state = &scratch.interpreter;
     let length = size_of::<InterpreterStackHeader>() + state.length % WORD_SLOTS * size_of::<u64>();
     let start = (&raw const *state).cast::<u8>().wrapping_add(offset_of!(State, header));
@@ -166,14 +216,15 @@ fn read_and_submit(task: Task, scratch: &mut Scratch) {
 }
 
 #[inline]
-fn read_frames(mut scratch: &mut Scratch) {
+fn read_frames<const ID: u32>(mut scratch: &mut Scratch) {
     let Some(hint) = THREAD_HINTS.get_ptr_mut(scratch.record.header.tid % HINT_SLOTS) else {
         return;
     };
     // SAFETY: map memory stays valid. The hint is only a guess, which the unwinder checks.
-    scratch.interpreted.begin(unsafe { hint.read_volatile() }, &mut scratch.interpreter);
-    repeat(MAX_STEPS, step, &mut scratch);
-    let next_hint = scratch.interpreted.finish();
+    let guess = unsafe { hint.read_volatile() };
+    scratch.interpreted.begin(UnwinderId(ID), guess, &mut scratch.interpreter);
+    repeat(MAX_STEPS, step::<ID>, &mut scratch);
+    let next_hint = scratch.interpreted.finish(UnwinderId(ID));
     // SAFETY: map memory stays valid.
     unsafe { hint.write_volatile(next_hint.unwrap_or(0)) };
     if next_hint.is_none() {
@@ -182,7 +233,7 @@ fn read_frames(mut scratch: &mut Scratch) {
 }
 
 #[allow(clippy::mut_mut, reason = "the context of a loop has to be on the stack")]
-extern "C" fn step(_: u64, scratch: &mut &mut Scratch) -> u64 {
+extern "C" fn step<const ID: u32>(_: u64, scratch: &mut &mut Scratch) -> u64 {
     let Scratch { interpreter: sample, interpreted, .. } = scratch;
-    u64::from(!sample.has_room() || interpreted.step(sample) == Progress::Done)
+    u64::from(!sample.has_room() || interpreted.step(UnwinderId(ID), sample) == Progress::Done)
 }

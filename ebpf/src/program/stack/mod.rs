@@ -5,6 +5,7 @@ mod fork_group;
 mod interpreter;
 mod recent;
 mod scratch;
+pub(crate) mod unwinders;
 mod walk;
 
 use core::{ffi::c_void, mem::size_of};
@@ -59,22 +60,32 @@ pub(crate) fn with_saved_registers(task: Task, record: &mut Record) -> &[u8] {
     record.bytes_with_handover()
 }
 
-/// Adds the user stack to a record that has all else, and submits it. `None` if the ring is full.
+/// What has become of a record.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Submission {
+    Sent,
+    /// The ring is full.
+    Lost,
+    /// The program has to end with [`unwinders::call`].
+    Deferred,
+}
+
+/// Adds the user stack to a record that has all else, and submits it.
 #[inline]
 pub(crate) fn submit_with_user_stack<const HAS_LOOP: bool>(
     task: Task,
     scratch: &mut Scratch,
     may_wake: bool,
-) -> Option<()> {
+) -> Submission {
     let has_user_stack = task.read_user_state(&mut scratch.record).is_some();
     let outcome = if has_user_stack { Outcome::Missed } else { Outcome::NoUserStack };
     scratch.record.header.outcome = outcome.pack();
     scratch.record.handover.leaf.clear();
     scratch.record.handover.collections = 0;
-    if has_user_stack && HAS_LOOP {
+    let is_deferred = has_user_stack && HAS_LOOP && {
         walk::walk(task, scratch);
-        interpreter::unwind(task, scratch);
-    }
+        interpreter::unwind(task, scratch)
+    };
     let missed = scratch.record.header.outcome == Outcome::Missed.pack();
     if missed {
         core::hint::cold_path();
@@ -87,6 +98,18 @@ pub(crate) fn submit_with_user_stack<const HAS_LOOP: bool>(
     // The daemon has rules to load, or names to read while the process still has them.
     let has_work = missed || record.header.managed_frames != 0;
     let is_urgent = has_work && HAS_LOOP && may_wake && POLLING.get(0) == Some(&0);
-    let is_finished = !missed && !record.handover.leaf.is_taken();
+    if is_deferred {
+        core::hint::cold_path();
+        scratch.is_urgent = is_urgent.into();
+        return Submission::Deferred;
+    }
+    submit_record(record, is_urgent).map_or(Submission::Lost, |()| Submission::Sent)
+}
+
+#[inline]
+fn submit_record(record: &mut Record, is_urgent: bool) -> Option<()> {
+    let is_finished = record.header.outcome != Outcome::Missed.pack()
+        && record.header.outcome != Outcome::MissedOverBudget.pack()
+        && !record.handover.leaf.is_taken();
     submit(if is_finished { record.bytes() } else { record.bytes_with_handover() }, is_urgent)
 }

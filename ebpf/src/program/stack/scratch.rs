@@ -19,11 +19,13 @@ pub(crate) struct Scratch {
     uncounted_nanoseconds: u64,
     pub record: Record,
     pub filter: filter::State,
+    /// For the program that submits the record in the end.
+    pub is_urgent: u64,
     pub interpreter: interpreter::State,
-    pub interpreted: profd_runtimes::InterpreterState,
     /// When the timer for idle CPUs last fired on this one.
     pub idle_tick_at: u64,
     pub recent: RecentRules,
+    pub interpreted: profd_runtimes::InterpreterState,
 }
 
 impl Scratch {

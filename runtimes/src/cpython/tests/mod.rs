@@ -1,15 +1,12 @@
 //! Offsets and line tables, against real interpreters.
 
 use std::{
-    env,
     path::{Path, PathBuf},
     process::Command,
 };
 
 use super::{layout::Offsets, lines, versions};
-
-#[path = "../../../../tests/src/skipped.rs"]
-mod skipped;
+use crate::headers::{installed, output};
 
 const VERSIONS: [(&str, u8); 8] = [
     ("3.9", 9),
@@ -25,22 +22,9 @@ const VERSIONS: [(&str, u8); 8] = [
 /// A code object's first line and table, and the lines of some of its instructions.
 type Code = (u32, Vec<u8>, Vec<(i32, u32)>);
 
-fn output(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
-
 /// Where that version is installed, the start of its `_PyRuntime`, and some code objects.
 fn describe(version: &str) -> Option<(PathBuf, Vec<u8>, Vec<Code>)> {
-    let tools = PathBuf::from(env::var_os("PROFD_TOOLS").unwrap_or_default());
-    let prefix = tools.join(format!("python-{version}"));
-    if !prefix.exists() {
-        skipped::skip(&format!(
-            "Python {version} is not under $PROFD_TOOLS; `make test` installs it"
-        ));
-        return None;
-    }
+    let prefix = installed(&format!("python-{version}"))?;
     let json =
         output(Command::new(prefix.join("bin/python")).args(["-c", include_str!("describe.py")]));
     let (runtime, code) = serde_json::from_str(&json).unwrap();

@@ -4,11 +4,13 @@ use core::hint::black_box;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::memory::{Fields, word};
 use crate::{
     cpython::layout::{Description, Offsets, TextShape},
     hash::mix,
-    interpreter::{Sample, UNREADABLE},
+    interpreter::{
+        Sample, UNREADABLE,
+        memory::{Fields, word},
+    },
 };
 
 /// The most that is sent of a name, and of a line table. Each is a power of two, for masking.

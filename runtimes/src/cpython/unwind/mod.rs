@@ -1,13 +1,14 @@
 //! Finds the running thread's state, and reads its frames.
 
 mod code;
-mod memory;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use self::memory::{Fields, word};
 use super::layout::Settings;
-use crate::interpreter::{END_OF_CALL, Interpreter, Progress, Sample};
+use crate::interpreter::{
+    END_OF_CALL, Interpreter, Progress, Sample,
+    memory::{Fields, word},
+};
 
 /// libc keeps what `pthread_self` points at just below the thread pointer, or at it.
 const THREAD_RECORD_BYTES: u64 = 4096;

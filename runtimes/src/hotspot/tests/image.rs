@@ -88,9 +88,14 @@ impl Image {
 
     pub(super) fn library() -> Library {
         let symbol =
-            |name: &str, address| Symbol { name: name.into(), address, size: 0, contents: vec![] };
+            |name: &str, address| Symbol { name: name.into(), address, ..Symbol::default() };
         let symbols = vec![symbol(FIELDS_SYMBOL, TABLES), symbol(TYPES_SYMBOL, TABLES + 8)];
-        Library { machine: Machine::X86_64, symbols, open_file: std::sync::Arc::new(|_| None) }
+        Library {
+            machine: Machine::X86_64,
+            symbols,
+            open_file: std::sync::Arc::new(|_| None),
+            open_assembly: std::sync::Arc::new(|_| None),
+        }
     }
 
     pub(super) fn write(&mut self, address: u64, bytes: &[u8]) {

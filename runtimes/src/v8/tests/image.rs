@@ -159,10 +159,15 @@ impl Image {
         ];
         let symbol = |(name, value): (&str, u64)| Symbol {
             name: name.into(),
-            address: 0,
             size: 4,
             contents: value.to_le_bytes().into(),
+            ..Symbol::default()
         };
-        Library { machine, symbols: values.map(symbol).into(), open_file: Arc::new(|_| None) }
+        Library {
+            machine,
+            symbols: values.map(symbol).into(),
+            open_file: Arc::new(|_| None),
+            open_assembly: Arc::new(|_| None),
+        }
     }
 }

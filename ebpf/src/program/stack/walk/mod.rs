@@ -8,11 +8,13 @@ use profd_ebpf::{
     inferred::Key,
     records::{Handover, Outcome},
     rules::{
-        self, BLOCK_WORDS, FRAME_POINTERS, INFERRED_RULES, MANAGED, MAX_MAPPINGS, MAY_INTERPRET,
-        Mapping, NO_TABLE, ProcessEntry, at_most,
+        self, BLOCK_WORDS, FRAME_POINTERS, INFERRED_RULES, INTERPRETER_JIT, MANAGED, MAX_MAPPINGS,
+        MAY_INTERPRET, Mapping, NO_TABLE, ProcessEntry, at_most,
     },
 };
-use profd_unwind::{Cursor, MAX_FRAMES, Rule, WordSize};
+use profd_runtimes::interpreter::{JitState, JitStep};
+use profd_unwind::{Cursor, MAX_FRAMES, Rule, Stop, WordSize};
+use zerocopy::FromZeros;
 
 use super::{Scratch, recent::RecentRules};
 use crate::{
@@ -37,6 +39,7 @@ pub(crate) struct State {
     tables: u32,
     /// 1 if the walk missed for want of an inferred rule.
     lacks_inferred_rule: u32,
+    pub jit: JitState,
     inferred: inferred::State,
     managed: profd_runtimes::State,
 }
@@ -71,7 +74,7 @@ struct Walk<'a> {
 #[inline]
 pub(crate) fn walk(task: Task, scratch: &mut Scratch) {
     let Record { handover, header, .. } = &mut scratch.record;
-    scratch.walk.lacks_inferred_rule = 0;
+    (scratch.walk.lacks_inferred_rule, scratch.walk.jit) = (0, JitState::new_zeroed());
     let Some(process) = PROCESSES.get_ptr(header.pid) else { return };
     // SAFETY: map memory stays valid while the program runs. That the entry was not given to
     // another process meanwhile is checked below.
@@ -111,10 +114,27 @@ pub(crate) fn take_leaf(handover: &mut Handover) {
 
 extern "C" fn step(_: u64, walk: &mut Walk) -> u64 {
     let Scratch { walk: state, record, interpreter, recent, .. } = walk.scratch;
-    let cursor = &record.handover.cursor;
+    let cursor = &mut record.handover.cursor;
     let pc = cursor.pc();
     interpreter.record_native_frame(record.header.user_frames, cursor.stack_pointer());
     let is_mapped = enter_mapping(walk.process, &mut state.mapping, pc.instruction().0);
+    if !is_mapped || state.mapping.table & MAY_INTERPRET != 0 {
+        core::hint::cold_path();
+        let is_generated = is_mapped && state.mapping.table == INTERPRETER_JIT;
+        match cross_jit(walk.process, state, cursor, is_generated) {
+            JitStep::Again => return 0,
+            JitStep::Native => {}
+            JitStep::Root => {
+                record.header.outcome = Outcome::Stopped(Stop::Root).pack();
+                return 1;
+            }
+            JitStep::Lost => {
+                record.push_user_frame(pc.instruction().0);
+                record.header.outcome = Outcome::Stopped(Stop::NoRule).pack();
+                return 1;
+            }
+        }
+    }
     let is_claimed = is_mapped && state.mapping.table == MANAGED;
     let rule = is_mapped.then(|| find_rule(state, recent, cursor, record.header.pid));
     let Some(Some(rule)) = rule else {
@@ -142,6 +162,16 @@ extern "C" fn step(_: u64, walk: &mut Walk) -> u64 {
             1
         }
     }
+}
+
+#[inline(never)]
+fn cross_jit(
+    process: &ProcessEntry,
+    state: &mut State,
+    cursor: &mut Cursor,
+    is_generated: bool,
+) -> JitStep {
+    process.jit.step(&mut state.jit, cursor, is_generated, &mut state.stack, None)
 }
 
 /// Makes `mapping` that of `address`, and says whether there is one.

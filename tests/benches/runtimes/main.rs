@@ -1,4 +1,6 @@
-//! What the frames of Java and Node.js cost beside native ones, and what they lose while sampled.
+//! What each runtime's frames cost beside native ones, and what Java and Node.js lose while sampled.
+
+mod chains;
 
 use std::{process::Command, thread::sleep, time::Duration};
 
@@ -32,10 +34,11 @@ fn main() {
 
 fn costs(world: &World) {
     println!("\nA sample of 35 frames at 97 Hz, in µs");
-    let commands = [None].into_iter().chain(WORKLOADS.map(|it| Some(it.1)));
+    let workloads = WORKLOADS.into_iter().chain(chains::WORKLOADS);
+    let commands = [None].into_iter().chain(workloads.clone().map(|it| Some(it.1)));
     let round = || commands.clone().map(|it| cost(world, it)).collect::<Vec<_>>();
     let rounds: Vec<_> = (0..ROUNDS).map(|_| round()).collect();
-    for (column, name) in ["native"].into_iter().chain(WORKLOADS.map(|it| it.0)).enumerate() {
+    for (column, name) in ["native"].into_iter().chain(workloads.map(|it| it.0)).enumerate() {
         let [ebpf, daemon] =
             [0, 1].map(|part| Spread::of(rounds.iter().map(|it| it[column][part])));
         let ratio = Spread::of(rounds.iter().map(|it| it[column][0] / it[0][0]));
@@ -50,6 +53,7 @@ fn world() -> World {
     world.script(&format!(
         "javac -d . '{workloads}'/java/Chain.java; cp '{workloads}'/node/chain.js ."
     ));
+    chains::build(&world);
     // Indexing them beside busy CPUs would take longer than the measurement.
     world.script(&format!(
         r"'{}' cache warm --cache-dir cache $(realpath $(command -v node) \

@@ -1,7 +1,5 @@
-//! A tail-calling interpreter, in which each bytecode has a function of its own.
-//!
-//! The evaluator calls the first of these handlers, and each jumps to the next. So one of them
-//! stands between the evaluator and its callees. Stripping takes their names.
+//! An evaluator that leaves the instructions to a callee: Ruby's `vm_exec_core`, or in a tail-calling
+//! CPython a handler for each bytecode, which jumps to the next. Stripping takes their names.
 
 use std::sync::Arc;
 
