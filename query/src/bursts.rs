@@ -194,7 +194,9 @@ impl Bursts {
         bursts.knows_totals = true;
         read(&mut bursts)?;
         let Self { positions, mut tracks, trials, .. } = bursts;
-        tracks.iter_mut().for_each(|track| track.mark_chance(trials as f64));
+        for track in &mut tracks {
+            track.mark_chance(trials as f64);
+        }
         let of_track = |((process, function), position): ((String, Option<_>), usize)| {
             let spikes =
                 std::mem::take(&mut tracks[position]).spikes(&process, &whole, TICK_MARGIN);

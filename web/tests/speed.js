@@ -1,4 +1,4 @@
-// For tests/benches/web.rs: how long the page takes to draw an hour, and then to zoom and to search.
+// For tests/benches/history.rs: how long the page takes to draw an hour, and then to zoom and to search.
 import { gzipSync } from "node:zlib";
 
 import { start, url, withPage } from "./browser.js";

@@ -25,6 +25,7 @@ pub(super) struct CodeMap {
     end: u64,
     base: u64,
     map: u64,
+    words_left: usize,
     words: [u32; MAP_WORDS],
 }
 
@@ -72,6 +73,20 @@ impl CodeMap {
         (self.start..self.end).contains(&address).then_some(())
     }
 
+    /// Leaves out the zeros at the end of `count` words. The verifier does not follow a number that is
+    /// kept here, and so checks what comes next only once.
+    #[inline(never)]
+    fn find_last_word(&mut self, count: usize) {
+        self.words_left = count;
+        for _ in 0..black_box(MAP_WORDS) {
+            let left = black_box(&*self).words_left;
+            if left == 0 || self.words[left.wrapping_sub(1) % MAP_WORDS] != 0 {
+                return;
+            }
+            self.words_left = left - 1;
+        }
+    }
+
     /// In the heap that was entered last. 0 if it is not found.
     #[inline(never)]
     pub(super) fn method_start(&mut self, memory: &mut impl SampledMemory, address: u64) -> u64 {
@@ -85,12 +100,12 @@ impl CodeMap {
             nibbles &= u64::MAX << shift << (4 * u64::from(is_later));
         }
         if nibbles == 0 {
-            let count = black_box(index.min(MAP_WORDS as u64 - 1) & 0xff) as usize % MAP_WORDS;
+            let count = (black_box(index.min(MAP_WORDS as u64 - 1)) & 0xff) as usize % MAP_WORDS;
             let first = index - count as u64;
             memory.read(self.map.wrapping_add(4 * first), self.words[..count].as_mut_bytes());
-            let earlier = (0..count).rev().find(|&at| self.words[at % MAP_WORDS] != 0);
-            let Some(at) = earlier else { return 0 };
-            (index, nibbles) = (first + at as u64, self.words[at % MAP_WORDS].into());
+            self.find_last_word(count);
+            let Some(at) = self.words_left.checked_sub(1) else { return 0 };
+            (index, nibbles) = (first + at as u64, self.words[black_box(at) % MAP_WORDS].into());
         }
         if is_pointer(nibbles) {
             return self.base.wrapping_add(nibbles & !0xf).wrapping_add(((nibbles & 0xf) - 9) << 2);

@@ -87,7 +87,7 @@ impl Frame {
             || next & 0xfff0 == 0xff40 && next >> 19 & 7 == 4;
         let mut shape = Self::new_zeroed();
         // Only an epilogue pops.
-        for _ in 0..core::hint::black_box(6) {
+        for _ in 0..core::hint::black_box(6_usize) {
             let bits = match next {
                 _ if next & 0xf8 == 0x58 => 8,
                 _ if next & 0xf8ff == 0x5841 => 16,

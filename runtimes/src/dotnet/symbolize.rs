@@ -42,9 +42,11 @@ pub(super) struct Build {
 pub(super) struct DotnetSymbolizer {
     build: Build,
     open: AssemblyOpener,
-    /// By the address and the text of a module's name.
-    assemblies: Mutex<HashMap<(u64, String), Option<Arc<dyn Assembly>>>>,
+    assemblies: Mutex<HashMap<ModuleName, Option<Arc<dyn Assembly>>>>,
 }
+
+/// Its address, and its text.
+type ModuleName = (u64, String);
 
 impl Symbolizer for DotnetSymbolizer {
     fn symbolize(&self, memory: &dyn Memory, frame: FrameId) -> Option<Location> {

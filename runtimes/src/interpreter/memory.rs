@@ -67,7 +67,7 @@ pub(crate) fn search<const STRIDE: u64, const MASK: u64>(
     key: u64,
 ) -> u64 {
     let mut index = 0_u64;
-    for _ in 0..black_box(16) {
+    for _ in 0..black_box(16_usize) {
         if count <= 1 {
             break;
         }

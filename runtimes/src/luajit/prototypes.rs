@@ -47,7 +47,7 @@ impl Prototypes {
     pub(super) fn read_function(&mut self, sample: &mut impl Sample, slot: u64) -> Option<()> {
         (slot.cast_signed() >> 47 == FUNCTION_TAG).then_some(())?;
         self.fields.read(sample, slot << 17 >> 17, FUNCTION_INSTRUCTIONS)?;
-        (self.fields.at(FUNCTION_BUILTIN) & 0xff == 0).then_some(())?;
+        (self.fields.at(FUNCTION_BUILTIN).to_le_bytes()[0] == 0).then_some(())?;
         self.read(sample, self.fields.at(FUNCTION_INSTRUCTIONS).wrapping_sub(PROTOTYPE_BYTES))
     }
 
@@ -55,7 +55,9 @@ impl Prototypes {
     #[inline(never)]
     pub(super) fn search(&mut self, sample: &mut impl Sample, start: u64, pc: u64) -> Option<()> {
         self.window.read(sample, start, 8 * (WINDOW_WORDS - 1))?;
-        let offsets = (0..core::hint::black_box(WINDOW_WORDS)).rev().map(|index| 8 * index);
+        let offsets = (0..core::hint::black_box(u64::from(WINDOW_WORDS)))
+            .rev()
+            .map(|index| 8 * (index & 0xff) as u16);
         let is_field = |&offset: &u16| {
             start.wrapping_add(offset.into()) < pc
                 && self.window.at(offset).wrapping_sub(pc) < MOST_PROTOTYPE_BYTES

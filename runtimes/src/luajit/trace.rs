@@ -84,8 +84,9 @@ impl Trace {
             let (free, size) = (fields.half(at + 8), fields.half(at + 12));
             free != 0 && free.max(number) <= size && size <= 0xffff && is_pointer(fields.at(at))
         };
-        let array =
-            fields.at((0..core::hint::black_box(31_u16)).map(|index| 8 * index).find(is_array)?);
+        let array = fields.at((0..core::hint::black_box(31_u64))
+            .map(|index| 8 * (index & 0xff) as u16)
+            .find(is_array)?);
         let trace = element(sample, array, number);
         self.fields.read(sample, trace, NUMBER)?;
         (self.fields.at(OBJECT_TYPE) & 0xff == TRACE && self.fields.at(NUMBER) & 0xffff == number)

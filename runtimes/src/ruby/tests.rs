@@ -23,7 +23,7 @@ fn assert_version(version: &str, offsets: Offsets) -> Option<()> {
         ("RUBY_FL_SINGLETON", offsets.singleton.into()),
         ("tLAST_OP_ID", offsets.last_operator.into()),
     ];
-    assert_values(&format!("#include {header:?}"), &[], &values);
+    assert_values(&format!("#include \"{}\"", header.display()), &[], &values);
     Some(())
 }
 

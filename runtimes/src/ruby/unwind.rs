@@ -137,7 +137,7 @@ impl State {
                 SPECIAL_VARIABLES => self.environment[0] = self.method[1],
                 _ if flags & LOCAL != 0 => break,
                 _ => {
-                    _ = sample.read((outer & !3).wrapping_sub(16), self.environment.as_mut_bytes())
+                    _ = sample.read((outer & !3).wrapping_sub(16), self.environment.as_mut_bytes());
                 }
             }
         }

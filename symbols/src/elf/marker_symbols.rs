@@ -28,7 +28,7 @@ impl Elf<'_> {
             let mut marker = MarkerSymbol {
                 name: name.into(),
                 address,
-                ranges: [address..address.saturating_add(size)].into(),
+                ranges: std::iter::once(address..address.saturating_add(size)).collect(),
                 section: section.map_or(0..0, |(start, size)| start..start.saturating_add(size)),
                 contents: self.bytes_at(&(address..address.saturating_add(length))).into(),
                 is_64_bit: self.object.is_64(),
@@ -60,7 +60,7 @@ impl Elf<'_> {
         .filter(|it| {
             caller.section.contains(it) && !caller.ranges[0].contains(it) && seen.insert(*it)
         });
-        let callee = |address: u64| {
+        let function_at = |address: u64| {
             let own = functions[..functions.partition_point(|it| it.start <= address)].last()?;
             own.contains(&address).then(|| MarkerSymbol {
                 address,
@@ -74,7 +74,7 @@ impl Elf<'_> {
                 ..MarkerSymbol::default()
             })
         };
-        targets.filter_map(callee).take(MarkerSymbol::MOST_CALLS).collect()
+        targets.filter_map(function_at).take(MarkerSymbol::MOST_CALLS).collect()
     }
 
     /// The addresses behind the bytes that look like a call to it.

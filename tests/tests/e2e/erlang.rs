@@ -15,11 +15,16 @@ fn assert_version(version: &str) -> Option<()> {
         if version == "debian" { "debian/usr".into() } else { format!("erlang-{version}") };
     let root = if_installed(&format!("{folder}/lib/erlang"))?.display().to_string();
     let world = known::world(&format!("{root}/erts-*/bin/beam.smp"))?;
-    let erl = format!("ERL_ROOTDIR={root} {root}/bin/erl {FLAGS} -noshell");
+    // Debian's script `erl` does this with fixed paths.
+    let bin = world.script(&format!("printf %s {root}/erts-*/bin")).stdout;
+    let erl =
+        format!("ROOTDIR={root} BINDIR={bin} EMU=beam PROGNAME=erl {bin}/erlexec {FLAGS} -noshell");
     world.script(&format!("cd known; {erl} -eval '{{ok, _}} = compile:file(known), halt().'"));
     let known = Known::new(&world, "known.erl", format!("{erl} FLAGS -run known main"));
     // The second keeps frame pointers on the Erlang stack.
-    for flags in ["", "+JPperf fp"] {
+    for flags in
+        ["", if matches!(version, "25" | "debian") { "+JPperf true" } else { "+JPperf fp" }]
+    {
         let profile = known.sample(flags, "plain");
         known.assert_stack(&profile, &format!("{RUN}{LEAF}"));
         assert!(count(&profile, |it| matches(it, "*;start_thread;*;init:do_boot/3")) >= 40);

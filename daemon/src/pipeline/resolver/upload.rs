@@ -92,10 +92,10 @@ pub(super) fn upload_mappings(
             .iter()
             .any(|it| it.mapping.last_hit.get() > Timestamp::default())
     };
-    let (sampled, others): (Vec<_>, _) = claimed.into_iter().partition(has_samples);
+    let (hot, others): (Vec<_>, _) = claimed.into_iter().partition(has_samples);
     let (place, code) =
         (uploaded.len().min(FIRST_UNCLAIMED), |range| Code { range, rules: Rules::Managed });
-    uploaded.splice(place..place, sampled.into_iter().map(code));
+    uploaded.splice(place..place, hot.into_iter().map(code));
     uploaded.extend(others.into_iter().map(code));
     sampler.load_mappings(
         process.image.pid,
