@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use clap::{CommandFactory, Parser};
 use profd_history::History;
+use profd_profile::SampleTypes;
 use profd_rpc::server::{self, Listener, Protocol, Service};
 use profd_symbols::Cache;
 use tokio::{
@@ -72,7 +73,8 @@ async fn run(flags: &Flags) -> Result<()> {
     let mut sampler = sampler::open(&config.sampler)?;
     sampler.set_filter(config.filter.clone()).context("cannot limit the sampling")?;
     // Now, so that the first window has all of their samples.
-    Preparations::of(&mut *sampler).run(config.sample_types).context(NOT_COLLECTED)?;
+    let required = config.sample_types.iter().filter(|&it| !SampleTypes::MEMORY.contains(it));
+    Preparations::of(&mut *sampler).run(required.collect()).context(NOT_COLLECTED)?;
     let mut listeners = Vec::new();
     for address in &config.listen {
         listeners.push(Listener::bind(address, Protocol::Grpc).await?);
@@ -92,13 +94,15 @@ async fn run(flags: &Flags) -> Result<()> {
         config.labels.clone(),
         storage::reporter(&problems),
     )?;
-    let settings = Settings { rate: config.rate, window: config.window };
+    let settings =
+        Settings { rate: config.rate, window: config.window, app_keys: config.app_keys.clone() };
     let profiler = storage::start_profiler(sampler, settings, cache, &history, problems.clone())?;
     profiler.set_always_on(config.sample_types).await?.context(NOT_COLLECTED)?;
     let mut host = Host::new(profiler.clone(), history.clone(), config.query_bytes);
     let mut servers = JoinSet::new();
     if let Some(receiver) = &config.otlp {
-        let exporter = Exporter::new(receiver, &config.state_dir, problems.clone())?;
+        let exporter =
+            Exporter::new(receiver, &config.state_dir, config.app_keys.clone(), problems.clone())?;
         host.export = Some(exporter.progress());
         servers.spawn(exporter.run(host.clone()));
     }

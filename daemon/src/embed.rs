@@ -40,7 +40,11 @@ pub(crate) async fn serve(
     let problems = Problems::default();
     let history =
         History::start(None, Limits::default(), BTreeMap::new(), storage::reporter(&problems))?;
-    let settings = Settings { rate: Rate::Fixed(frequency.max(1)), window: LONGEST_WINDOW };
+    let settings = Settings {
+        rate: Rate::Fixed(frequency.max(1)),
+        window: LONGEST_WINDOW,
+        app_keys: <_>::default(),
+    };
     let profiler = storage::start_profiler(sampler, settings, cache, &history, problems)?;
     // Its first status is to say what the running processes' files and flags lack.
     profiler.status().await?;

@@ -71,14 +71,16 @@ fn samples(tally: &Tally) -> Samples {
     let nodes = tally.nodes().map(node).collect();
     let row = |tally::Row { task, weight, stack }| Row { task, stack, weight };
     let times = tally.times.all().unwrap_or_default().iter();
-    let occurrences =
-        times.map(|it| Occurrence { row: row(it.row), millisecond: it.millisecond }).collect();
+    let occurrences = times
+        .map(|it| Occurrence { row: row(it.row), millisecond: it.millisecond, span_id: it.span_id })
+        .collect();
     Samples {
         modules,
         nodes,
         tasks: tally.tasks().map(task).collect(),
         rows: tally.rows().map(row).collect(),
         occurrences,
+        span_ids: tally.times.span_ids().collect(),
     }
 }
 
@@ -86,6 +88,7 @@ fn task(task: &Task) -> history::Task {
     history::Task {
         sample_type: task.sample_type,
         labels: TASK_LABELS.map(|name| (name, task.label(name).into_owned())).into(),
+        app_labels: task.app_labels.all().into(),
         causes: task.image.missing.causes(),
     }
 }

@@ -56,8 +56,14 @@ impl<Read: Fn(u64) -> u64> Reader<Read> {
     /// That of the goroutine which the thread runs.
     #[inline]
     pub fn goroutine_stack(&self, thread: u64) -> Stack {
+        self.stack(self.goroutine(thread).unwrap_or(0))
+    }
+
+    /// The `g` of that goroutine, also while the thread is on its own stack.
+    #[inline]
+    pub fn goroutine(&self, thread: u64) -> Option<u64> {
         let mut candidates = RUNNING_G.into_iter().map(|offset| self.field(thread, offset));
-        self.stack(candidates.find(|&g| self.field(g, THREAD) == thread).unwrap_or(0))
+        candidates.find(|&g| self.field(g, THREAD) == thread)
     }
 
     #[inline]

@@ -6,7 +6,7 @@
 //! has no frame in code that [may interpret](crate::rules::MAY_INTERPRET).
 //!
 //! Only CPython's unwinder is part of the sampling programs. The others are programs of their own, in
-//! `TICK_UNWINDERS` and `SWITCH_UNWINDERS` by their ids, so that a host loads only those that it needs.
+//! `TICK_UNWINDERS` and the like by their ids, so that a host loads only those that it needs.
 //!
 //! Stacks and metadata belong to a *fork group*: the processes that stem from one exec. Metadata is never shared
 //! beyond it.

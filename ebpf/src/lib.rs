@@ -4,10 +4,13 @@
 
 #![no_std]
 
+pub mod byte_sampler;
+pub mod context;
 pub mod filter;
 pub mod go;
 pub mod inferred;
 pub mod interpreter;
+pub mod memory;
 pub mod rate_limit;
 pub mod records;
 pub mod rules;

@@ -25,8 +25,18 @@ pub const UNCOUNTED_NANOSECONDS: u64 = 250_000;
 /// The highest byte of a frame that a [`FrameId`](profd_runtimes::FrameId) follows. No address has it.
 pub const MANAGED_FRAME: u64 = 0x80 << 56;
 
-/// The first field of a [`SampleHeader`].
+/// The first field of a [`SampleHeader`] of a tick or a wait.
 pub const SAMPLE: u32 = 1;
+/// That of one of memory that became resident.
+pub const GROWTH: u32 = 8;
+/// That of a block from an allocator.
+pub const ALLOCATION: u32 = 9;
+/// That of a Java object.
+pub const JAVA_OBJECT: u32 = 10;
+/// That of a process's resident size.
+pub const RESIDENT: u32 = 11;
+/// That of the size at which the OOM killer has chosen a process.
+pub const OOM_KILL: u32 = 12;
 /// The first field of a [`StackPage`].
 pub const STACK_PAGE: u32 = 2;
 /// The first field of a [`Handover`].
@@ -104,19 +114,21 @@ impl Waker {
     pub const OUTSIDE: u32 = 3;
 }
 
-/// One tick that hit a task, or the task and stack of a wait.
+/// One tick that hit a task, or the task and stack of a wait or of some memory.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct SampleHeader {
-    /// [`SAMPLE`].
+    /// [`SAMPLE`], or what memory it is of.
     pub kind: u32,
-    /// The CPU that ticked.
+    /// The entry of `SCRATCH` that it was made in. For a tick, that is its CPU.
     pub cpu: u32,
     /// `CLOCK_MONOTONIC`, in nanoseconds.
     pub time: u64,
-    /// From the timer for idle CPUs, the nanoseconds since its previous tick. Otherwise 0.
-    pub period: u64,
-    /// Its `thread` is 0 for a tick.
+    /// The bytes of memory. From the timer for idle CPUs, the nanoseconds since its previous tick. Otherwise 0.
+    pub weight: u64,
+    /// That of a block, or of a Java object's class.
+    pub address: u64,
+    /// Its `thread` is 0 for all but a wait.
     pub wait: WaitId,
     /// The task's cgroup, as [`V1Hierarchies::cgroup_id`](crate::settings::V1Hierarchies::cgroup_id) has it.
     pub cgroup_id: u64,
@@ -239,9 +251,17 @@ pub enum Counter {
     Nanoseconds,
     /// Stacks and ends of waits for which the ring had no room.
     LostSwitches,
+    /// Samples of growth for which the ring had no room, and whose bytes could not wait for the next.
+    LostGrowth,
+    /// Sampled allocations for which the ring or the scratch had no room.
+    LostAllocations,
+    /// Those for which `BLOCKS` had none.
+    LostBlocks,
+    /// Like `LostAllocations`.
+    LostKills,
 }
 
 impl Counter {
     /// How many there are.
-    pub const COUNT: u32 = 5;
+    pub const COUNT: u32 = 9;
 }

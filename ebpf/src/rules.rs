@@ -8,7 +8,7 @@
 //! its [`chunk_key`], each row's start as 16 bits, then each row's rule. The key shows whether the
 //! words have since been given to another chunk.
 
-use profd_runtimes::{Unwinder, interpreter::JitUnwinder};
+use profd_runtimes::{Unwinder, context::ContextSource, interpreter::JitUnwinder};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::records::Incarnation;
@@ -49,6 +49,8 @@ pub struct ProcessEntry {
     pub count: u32,
     /// The entry holds for this one only.
     pub incarnation: Incarnation,
+    /// It lies here, in a cache line that every sample reads anyway.
+    pub context: ContextSource,
     /// Sorted by address.
     pub mappings: [Mapping; MAX_MAPPINGS],
     /// All zeros unless the process has a managed runtime.

@@ -21,8 +21,10 @@ pub struct Settings {
     pub spare_address_bits: u32,
     /// As its own namespace numbers it.
     pub daemon_pid: u32,
-    /// The entry of `SCRATCH` that belongs to no CPU.
+    /// The entry of `SCRATCH` that belongs to no CPU. Before it are those for ticks, and after it those for memory.
     pub census_scratch: u32,
+    /// A page has 2 to the power of this many bytes.
+    pub page_bits: u32,
     /// 0 if the kernel refuses tail calls in programs that have functions.
     pub has_tail_calls: u32,
 }
@@ -93,6 +95,10 @@ pub struct KernelOffsets {
     pub task_tls_array: u32,
     pub mm_exe_file: u32,
     pub mm_start_stack: u32,
+    /// Three of the counts in `rss_stat`. All are 0 if its layout is not known.
+    pub mm_file_pages: u32,
+    pub mm_anonymous_pages: u32,
+    pub mm_shared_pages: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,
     pub pid_namespace_inum: u32,

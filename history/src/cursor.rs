@@ -133,9 +133,13 @@ impl Snapshot<'_> {
         let range = TimeRange { start: Some(from), end: Some(header.end()), now: header.end() };
         let mut query = Query { range, criteria: criteria.clone(), with_times };
         // So that one stream has all that was collected.
-        if criteria.profile_type == ProfileType::Wall && !header.has(ProfileType::Wall) {
-            query.criteria.profile_type = ProfileType::CPU;
-        }
+        query.criteria.profile_type = match criteria.profile_type {
+            ProfileType::Wall if !header.has(ProfileType::Wall) => ProfileType::CPU,
+            ProfileType::Several(wanted) => ProfileType::Several(
+                wanted.iter().filter(|&it| header.collected.contains(it)).collect(),
+            ),
+            wanted => wanted,
+        };
         let timed = if with_times { self.timed()? } else { <_>::default() };
         let selection = Selection { windows: vec![header], timed, ..Selection::default() };
         let mut scan = HistoryScan::of_one_window(self, &query, selection);

@@ -19,7 +19,7 @@ use crate::{
     directory::Directory,
     header::Header,
     locks::lock,
-    times::{self, Timed},
+    times::{self, Times},
 };
 
 /// Someone who steps through old windows needs the same dictionary again and again.
@@ -107,7 +107,7 @@ impl Disk {
         database: &Database,
         header: &Header,
         counts: &Counts,
-    ) -> Result<Option<Vec<Timed>>> {
+    ) -> Result<Option<Times>> {
         let entries = self
             .tolerate(database.times(header))?
             .and_then(|chunk| times::unpack(counts, &chunk).ok());

@@ -10,7 +10,7 @@ use crate::{
         Dictionary, EMPTY_STACK, Frame, LOST, Line, Node, SampleKey, Section, StoredModule,
         StoredTask, Texts, cause_prefix, narrow,
     },
-    times::Timed,
+    times::{Timed, Times},
     window::{Module, Occurrence, Quality, Row, Samples, SymbolTable, Symbols, Task},
 };
 
@@ -89,10 +89,10 @@ impl Interner {
         samples: &Samples,
         host_labels: &HostLabels,
         section: Section,
-    ) -> (Vec<(u32, Weight)>, Vec<Timed>) {
+    ) -> (Vec<(u32, Weight)>, Times) {
         let tasks: Vec<_> =
             samples.tasks.iter().map(|it| self.task(dictionary, it, host_labels)).collect();
-        let (mut rows, mut times) = (samples.rows.clone(), Vec::new());
+        let (mut rows, mut times) = (samples.rows.clone(), Times::default());
         let mut weights: Vec<_> = match section {
             Section::Tasks => rows.iter().map(|row| (tasks[row.task], row.weight)).collect(),
             Section::Stacks => {
@@ -106,12 +106,16 @@ impl Interner {
                     *self.sample_keys.entry(key).or_insert_with(new)
                 };
                 let weights = rows.iter().map(|row| (id(row), row.weight)).collect();
-                let entry = |&Occurrence { row, millisecond }| Timed {
+                let entry = |&Occurrence { row, millisecond, span_id }| Timed {
+                    span_id,
                     id: id(&row),
                     millisecond,
                     weight: row.weight,
                 };
-                times = samples.occurrences.iter().map(entry).collect();
+                times = Times {
+                    entries: samples.occurrences.iter().map(entry).collect(),
+                    span_ids: samples.span_ids.clone(),
+                };
                 weights
             }
         };
@@ -144,6 +148,9 @@ impl Interner {
 
     fn task(&mut self, dictionary: &mut Dictionary, task: &Task, host_labels: &HostLabels) -> u32 {
         let own = task.labels.iter().map(|(name, value)| [*name, value]);
+        let admitted =
+            task.app_labels.iter().filter(|(name, _)| !host_labels.contains_key(&**name));
+        let own = own.chain(admitted.map(|(name, value)| [&**name, &**value]));
         let shared = host_labels.iter().map(|(name, value)| [name.as_str(), value]);
         let keys = task.causes.iter().map(|it| cause_prefix(it.lack).to_owned() + &it.runtime);
         let keys: Vec<_> = keys.collect();

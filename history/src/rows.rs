@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use profd_profile::Span;
+use profd_profile::{Span, SpanId};
 use profd_query::Result;
 
 use crate::{
@@ -29,7 +29,11 @@ impl Reading {
     }
 
     fn needs_times(self, selection: &Selection, header: &Header) -> bool {
-        if self.with_times { selection.part(header).is_some() } else { selection.is_cut(header) }
+        if self.with_times || !selection.span_ids.is_empty() {
+            selection.part(header).is_some()
+        } else {
+            selection.is_cut(header)
+        }
     }
 }
 
@@ -84,7 +88,7 @@ impl SegmentRows<'_> {
     pub(crate) fn each(
         &mut self,
         may_use: impl Fn(&Header) -> bool,
-        mut visit: impl FnMut(u32, Span) -> Result<()>,
+        mut visit: impl FnMut(u32, Span, SpanId) -> Result<()>,
     ) -> Result<()> {
         let Self { snapshot, selection, reading, .. } = *self;
         let segment = selection.windows[self.positions.start].segment;
@@ -113,7 +117,7 @@ impl SegmentRows<'_> {
     fn window(
         &self,
         header: &Header,
-        visit: &mut impl FnMut(u32, Span) -> Result<()>,
+        visit: &mut impl FnMut(u32, Span, SpanId) -> Result<()>,
     ) -> Result<Option<()>> {
         let Self { snapshot, selection, dictionary, reading, .. } = *self;
         let needs_times = reading.needs_times(selection, header);
@@ -126,13 +130,16 @@ impl SegmentRows<'_> {
         let task = |id| dictionary.sample_key(id).task;
         let is_wait = |id| dictionary.sample_type(task(id)).definition().is_wait;
         let range = selection.range.clone().unwrap_or(0..i64::MAX);
-        for (id, span) in times::spans(&header.time(), &counts, entries, is_wait) {
+        for (id, span, ids) in times::spans(&header.time(), &counts, entries, is_wait) {
+            if !selection.span_ids.iter().all(|it| it.matches(&ids.label(it.label()))) {
+                continue;
+            }
             let id = match reading.section {
                 // A task that was in a damaged chunk has no id of its own.
                 Section::Tasks => task(id).min(crate::dictionary::narrow(dictionary.tasks.len())),
                 Section::Stacks => id,
             };
-            span.within(&range).map_or(Ok(()), |part| visit(id, part))?;
+            span.within(&range).map_or(Ok(()), |part| visit(id, part, ids))?;
         }
         Ok(Some(()))
     }
@@ -141,9 +148,9 @@ impl SegmentRows<'_> {
 fn sums(
     header: &Header,
     counts: &Counts,
-    visit: &mut impl FnMut(u32, Span) -> Result<()>,
+    visit: &mut impl FnMut(u32, Span, SpanId) -> Result<()>,
 ) -> Result<()> {
     counts.rows().try_for_each(|(id, weight)| {
-        visit(id, Span { time: header.start..header.start, weight, is_exact: false })
+        visit(id, Span { time: header.start..header.start, weight, is_exact: false }, SpanId::NONE)
     })
 }

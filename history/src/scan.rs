@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use profd_profile::{Criteria, FrameKind};
+use profd_profile::{Criteria, FrameKind, Matcher, SPAN_ID, SpanId, TRACE_ID};
 use profd_query::{
     Bursts, ErrorKind, LabelFilter, LabelKey, Query, Ranking, Result, Scan, Stacks, StepTotals,
     Windows, time::Interval,
@@ -14,11 +14,11 @@ use crate::{
     rows::Reading,
     selection::Selection,
     snapshot::{Awaited, Snapshot},
-    stacks::StackMerger,
+    stacks::{Single, StackMerger},
 };
 
 /// What one takes on its way into a profile, and there.
-const OCCURRENCE_BYTES: usize = 72;
+const OCCURRENCE_BYTES: usize = 112;
 
 /// The samples that one query selects.
 pub struct HistoryScan<'a> {
@@ -34,7 +34,11 @@ impl<'a> Snapshot<'a> {
     /// Fails if the range has history, but none of the type.
     pub fn scan(&'a self, query: &Query) -> Result<HistoryScan<'a>> {
         let scan = HistoryScan::of_one_window(self, query, self.select(query)?);
-        Ok(HistoryScan { is_one_window: self.is_recorded, ..scan })
+        let mut scan = HistoryScan { is_one_window: self.is_recorded, ..scan };
+        if !scan.selection.span_ids.is_empty() {
+            scan.require_span_ids()?;
+        }
+        Ok(scan)
     }
 }
 
@@ -44,13 +48,49 @@ impl<'a> HistoryScan<'a> {
         query: &Query,
         selection: Selection,
     ) -> Self {
+        let matchers = query.criteria.selector.matchers().iter().cloned();
+        let (span_ids, of_series): (Vec<Matcher>, Vec<_>) =
+            matchers.partition(|it| SpanId::is_label(it.label()));
+        let selection = Selection { span_ids, ..selection };
         Self {
             snapshot,
-            criteria: query.criteria.clone(),
+            criteria: Criteria { selector: of_series.into_iter().collect(), ..query.criteria },
             with_times: query.with_times,
             selection,
             is_one_window: true,
         }
+    }
+
+    /// Leaves out the windows that no longer have them, which so become gaps.
+    fn require_span_ids(&mut self) -> Result<()> {
+        let timed = self.selection.only_timed();
+        if timed.windows.is_empty() && !self.selection.windows.is_empty() {
+            return Err(ErrorKind::Precondition.because(
+                "trace and span ids are kept with the samples' times, which this range lacks; raise sample_time_hours, or ask for a later or less busy one",
+            ));
+        }
+        self.selection = timed;
+        Ok(())
+    }
+
+    fn by_span_id(&mut self, name: &str, ranking: &mut Ranking) -> Result<u64> {
+        self.require_span_ids()?;
+        let (mut total, reading) = (0_u64, Reading { section: Section::Tasks, with_times: true });
+        self.snapshot.segments(&mut self.selection, reading, |dictionary, rows| {
+            let mut is_taken = vec![None; dictionary.tasks.len() + 1];
+            rows.each(
+                |_| false,
+                |task, span, ids| {
+                    let known = &mut is_taken[dictionary.tasks.len().min(task as usize)];
+                    if *known.get_or_insert_with(|| dictionary.matches(task, &self.criteria)) {
+                        total = total.saturating_add(span.weight.value);
+                        ranking.add(&ids.label(name), span.weight.value)?;
+                    }
+                    Ok(())
+                },
+            )
+        })?;
+        Ok(total)
     }
 
     pub(crate) fn is_damaged(&self) -> bool {
@@ -73,21 +113,41 @@ impl Scan for HistoryScan<'_> {
     fn stacks(&mut self, labels: &LabelFilter) -> Result<Stacks> {
         let (snapshot, is_bounded) = (self.snapshot, self.is_one_window);
         let check = |bytes| snapshot.budget.check(if is_bounded { 0 } else { bytes });
+        if labels.names(SpanId::is_label) && !snapshot.is_recorded {
+            self.require_span_ids()?;
+        }
+        // A recording is small enough to have a series for each span, and is saved for later questions.
+        let has_id_labels = labels.names(SpanId::is_label)
+            || snapshot.is_recorded
+                && [TRACE_ID, SPAN_ID]
+                    .iter()
+                    .any(|it| labels.keeps(self.criteria.profile_type, it));
         let mut merger = StackMerger::new(&self.criteria, labels);
-        let reading = Reading { section: Section::Stacks, with_times: self.with_times };
+        let reading =
+            Reading { section: Section::Stacks, with_times: self.with_times || has_id_labels };
         snapshot.segments(&mut self.selection, reading, |dictionary, rows| {
             let (mut sums, mut times, taken) =
                 (Sums::default(), Vec::new(), merger.builder.bytes());
             let mut is_taken = vec![None; dictionary.tasks.len() + 1];
             rows.each(
                 |_| true,
-                |id, span| {
-                    sums.add_row(id, span.weight);
-                    if reading.with_times && span.is_exact {
+                |id, span, ids| {
+                    let is_own_series = has_id_labels && ids != SpanId::NONE;
+                    if !is_own_series {
+                        sums.add_row(id, span.weight);
+                    }
+                    if is_own_series || self.with_times && span.is_exact {
                         let task = dictionary.sample_key(id).task;
                         let known = &mut is_taken[dictionary.tasks.len().min(task as usize)];
                         if *known.get_or_insert_with(|| dictionary.matches(task, &self.criteria)) {
-                            times.push((id, span.time.start, span.weight.value));
+                            let time = self.with_times.then_some(span.time.start);
+                            times.push(Single {
+                                key: id,
+                                time,
+                                weight: span.weight,
+                                ids,
+                                is_own_series,
+                            });
                             check(taken + times.len() * OCCURRENCE_BYTES)?;
                         }
                     }
@@ -112,6 +172,11 @@ impl Scan for HistoryScan<'_> {
     }
 
     fn by_label(&mut self, key: &LabelKey, ranking: &mut Ranking) -> Result<u64> {
+        if let LabelKey::ValueOf(name) = key
+            && SpanId::is_label(name)
+        {
+            return self.by_span_id(name, ranking);
+        }
         let mut total = 0_u64;
         self.snapshot.segments(
             &mut self.selection,
@@ -120,7 +185,7 @@ impl Scan for HistoryScan<'_> {
                 let mut sums = Sums::default();
                 rows.each(
                     |_| true,
-                    |id, span| {
+                    |id, span, _| {
                         sums.add_row(id, span.weight);
                         Ok(())
                     },
@@ -146,7 +211,8 @@ impl Scan for HistoryScan<'_> {
     fn by_step(&mut self, totals: &mut StepTotals) -> Result<()> {
         let (steps, filter, labels) = (totals.steps, totals.stacks.clone(), LabelFilter::ALL);
         let section = if filter.is_empty() { Section::Tasks } else { Section::Stacks };
-        let reading = Reading { section, with_times: totals.is_exact };
+        let by_id = totals.group_by.clone().filter(|it| SpanId::is_label(it));
+        let reading = Reading { section, with_times: totals.is_exact || by_id.is_some() };
         self.snapshot.segments(&mut self.selection, reading, |dictionary, rows| {
             let merger = (!filter.is_empty()).then(|| StackMerger::new(&self.criteria, &labels));
             let mut takes = merger.map(|it| it.into_filter(dictionary, &filter));
@@ -164,11 +230,13 @@ impl Scan for HistoryScan<'_> {
                 Slot::Total { series: value.and_then(|it| totals.series_of(it.unwrap_or(""))) }
             };
             let mut slots = vec![None; dictionary.tasks.len() + 1];
-            let count = |id, span| {
+            let count = |id, span, ids: SpanId| {
                 let Some(task) = task_of(id) else { return Ok(()) };
                 // The tasks that were in a damaged chunk share the last slot.
                 let known = &mut slots[dictionary.tasks.len().min(task as usize)];
                 if let Slot::Total { series } = *known.get_or_insert_with(|| slot(totals, task)) {
+                    let series =
+                        by_id.as_ref().map_or(series, |name| totals.series_of(&ids.label(name)));
                     totals.add_span(&span, series);
                 }
                 Ok(())
@@ -184,7 +252,7 @@ impl Scan for HistoryScan<'_> {
             let mut known = vec![None; dictionary.sample_keys.len()];
             rows.each(
                 |_| false,
-                |id, span| {
+                |id, span, _| {
                     let Some(known) = known
                         .get_mut(id as usize)
                         .filter(|_| span.is_exact && span.time.is_empty())

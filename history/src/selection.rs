@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, ops::Range};
 
-use profd_profile::ProfileType;
+use profd_profile::{Matcher, ProfileType};
 use profd_query::{
     TimeRange, Window, Windows,
     time::{Interval, Nanos, WINDOW_LENGTHS, overlap},
@@ -24,6 +24,8 @@ pub(crate) struct Selection {
     pub timed: BTreeSet<i64>,
     /// What is taken of those. `None` is all.
     pub range: Option<Interval>,
+    /// The conditions on the ids of traces and spans, which are stored with the times.
+    pub span_ids: Vec<Matcher>,
 }
 
 impl Selection {
@@ -70,7 +72,16 @@ impl Selection {
     pub(crate) fn only_timed(&self) -> Self {
         let windows =
             self.windows.iter().filter(|it| self.timed.contains(&it.id())).copied().collect();
-        Self { windows, timed: self.timed.clone(), range: self.range.clone(), ..Self::default() }
+        let (timed, range, span_ids) =
+            (self.timed.clone(), self.range.clone(), self.span_ids.clone());
+        Self {
+            windows,
+            timed,
+            range,
+            span_ids,
+            not_missing: self.not_missing.clone(),
+            ..Self::default()
+        }
     }
 
     /// The positions of the windows that a rollup holds.

@@ -24,14 +24,14 @@ use crate::{
     locks::{self, lock},
     selection::Selection,
     state::Memory,
-    times::{self, Timed},
+    times::{self, Times},
     window::{Module, Window},
 };
 
 /// The segment of the windows that the writer has not seen. Each snapshot symbolizes those itself.
 const FRESH: i64 = i64::MAX;
 
-type Entered = (Rc<Counts>, Vec<Timed>);
+type Entered = (Rc<Counts>, Times);
 
 fn unreadable(error: impl std::fmt::Display) -> Error {
     ErrorKind::Internal.because(format!("cannot read the history: {error}"))
@@ -282,7 +282,7 @@ impl Snapshot<'_> {
     }
 
     /// Those of the counts of [`Section::Stacks`]. `None` if they are damaged.
-    pub(crate) fn times(&self, header: &Header, counts: &Counts) -> Result<Option<Vec<Timed>>> {
+    pub(crate) fn times(&self, header: &Header, counts: &Counts) -> Result<Option<Times>> {
         if let Some(stored) = self.stored.as_ref().filter(|stored| header.id() < stored.end) {
             return stored.disk.times(&stored.database, header, counts).map_err(unreadable);
         }

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use profd_profile::{
-    Criteria, LocationId, MappingId, ProfileBuilder, SeriesId, StackFilter, StackId, StackMatcher,
-    StoredLine, StringId,
+    Criteria, LocationId, MappingId, ProfileBuilder, SPAN_ID, SeriesId, SpanId, StackFilter,
+    StackId, StackMatcher, StoredLine, StringId, TRACE_ID, Weight,
 };
 use profd_query::{
     LabelFilter, MissingFrames, Result,
@@ -20,6 +20,16 @@ use crate::{
 
 /// The budget is checked after this many rows.
 const ROWS_BETWEEN_CHECKS: usize = 64;
+
+/// One sample, with its time or its ids.
+pub(crate) struct Single {
+    pub key: u32,
+    pub time: Option<Nanos>,
+    pub weight: Weight,
+    pub ids: SpanId,
+    /// Its ids are labels, and so it is no part of the sums.
+    pub is_own_series: bool,
+}
 
 /// Collects the samples of any number of segments.
 pub(crate) struct StackMerger<'a> {
@@ -77,23 +87,25 @@ impl<'a> StackMerger<'a> {
         }
     }
 
-    /// `times` has sample keys, times and values. `check` is told how much memory the profile takes so far.
+    /// `check` is told how much memory the profile takes so far.
     pub(crate) fn add(
         &mut self,
         dictionary: &Dictionary,
         sums: &Sums,
-        times: &[(u32, Nanos, u64)],
+        singles: &[Single],
         check: impl Fn(usize) -> Result<()>,
     ) -> Result<()> {
         let mut translation = Translation::new(dictionary);
         // The tasks that were in a damaged chunk share the last entry.
         let mut tasks = vec![TaskFate::Unseen; dictionary.tasks.len() + 1];
-        let mut samples = vec![None; times.iter().map(|it| it.0 as usize + 1).max().unwrap_or(0)];
+        let mut samples =
+            vec![None; singles.iter().map(|it| it.key as usize + 1).max().unwrap_or(0)];
         for (number, (key, weight)) in sums.rows().enumerate() {
             let SampleKey { task, stack } = dictionary.sample_key(key);
             let fate = &mut tasks[dictionary.tasks.len().min(task as usize)];
             if *fate == TaskFate::Unseen {
-                *fate = self.series(dictionary, task).map_or(TaskFate::Skipped, TaskFate::Taken);
+                *fate =
+                    self.series(dictionary, task, &[]).map_or(TaskFate::Skipped, TaskFate::Taken);
             }
             if let TaskFate::Taken(series) = *fate {
                 let stack = self.stack(&mut translation, stack);
@@ -106,9 +118,24 @@ impl<'a> StackMerger<'a> {
                 check(self.builder.bytes())?;
             }
         }
-        for &(key, time, value) in times {
-            samples[key as usize]
-                .inspect(|&sample| self.builder.occurrence(sample, wall(time), value, &[]));
+        for (number, &Single { key, time, weight, ids, is_own_series }) in
+            singles.iter().enumerate()
+        {
+            let ids = [TRACE_ID, SPAN_ID].map(|name| (name, ids.label(name)));
+            let ids = ids.each_ref().map(|(name, id)| (*name, id.as_str()));
+            let mut sample = samples[key as usize];
+            if is_own_series {
+                let SampleKey { task, stack } = dictionary.sample_key(key);
+                let (series, stack) =
+                    (self.series(dictionary, task, &ids), self.stack(&mut translation, stack));
+                sample = series.and_then(|series| self.builder.add(series, stack, weight));
+            }
+            if let Some((sample, time)) = sample.zip(time) {
+                self.builder.occurrence(sample, wall(time), weight.value, &ids);
+            }
+            if number % ROWS_BETWEEN_CHECKS == 0 {
+                check(self.builder.bytes())?;
+            }
         }
         let taken = (0..).zip(tasks).filter(|(_, fate)| matches!(fate, TaskFate::Taken(_)));
         missing::explain(dictionary, sums, taken.map(|(task, _)| task), &mut self.missing_frames);
@@ -130,9 +157,14 @@ impl<'a> StackMerger<'a> {
     }
 
     /// `None` if the profile does not take the task.
-    fn series(&mut self, dictionary: &Dictionary, task: u32) -> Option<SeriesId> {
+    fn series(
+        &mut self,
+        dictionary: &Dictionary,
+        task: u32,
+        more: &[(&str, &str)],
+    ) -> Option<SeriesId> {
         dictionary.matches(task, self.criteria).then(|| {
-            let mut labels: Vec<_> = dictionary.labels(task).collect();
+            let mut labels: Vec<_> = dictionary.labels(task).chain(more.iter().copied()).collect();
             labels.retain(|(label, _)| self.labels.keeps(self.criteria.profile_type, label));
             self.builder.series(dictionary.sample_type(task), &labels)
         })

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use profd_profile::{Span, Weight};
+use profd_profile::{Span, SpanId, Weight};
 use profd_query::time::{Interval, MILLISECOND};
 
 use crate::{
@@ -18,6 +18,15 @@ pub(crate) struct Timed {
     /// Since the one in which the window starts.
     pub millisecond: u32,
     pub weight: Weight,
+    /// One more than a position in [`Times::span_ids`], or 0.
+    pub span_id: u32,
+}
+
+/// Those of one window.
+#[derive(Debug, Default)]
+pub(crate) struct Times {
+    pub entries: Vec<Timed>,
+    pub span_ids: Vec<SpanId>,
 }
 
 /// The entries of each row of a window's [`Counts`] in turn, in order of time.
@@ -40,10 +49,16 @@ struct Stored {
     /// The positions of the entries that count no sample, as steps.
     #[prost(sint32, repeated, tag = 6)]
     uncounted: Vec<i32>,
+    /// For each entry, as in [`Timed`]. Empty if all are 0.
+    #[prost(uint32, repeated, tag = 7)]
+    span_numbers: Vec<u32>,
+    /// A trace's id and a span's, for each of those.
+    #[prost(bytes, tag = 8)]
+    span_ids: Vec<u8>,
 }
 
 /// `None` for a window of over a minute.
-pub(crate) fn pack(counts: &Counts, mut entries: Vec<Timed>) -> Option<Vec<u8>> {
+pub(crate) fn pack(counts: &Counts, Times { mut entries, span_ids }: Times) -> Option<Vec<u8>> {
     entries.sort_unstable_by_key(|it| (it.id, it.millisecond));
     let mut stored = Stored { usual: counts.period(), ..Stored::default() };
     let mut rest = &entries[..];
@@ -61,6 +76,11 @@ pub(crate) fn pack(counts: &Counts, mut entries: Vec<Timed>) -> Option<Vec<u8>> 
     }
     stored.uncounted =
         chunk::steps((0..).zip(&entries).filter(|(_, it)| it.weight.count == 0).map(|it| it.0));
+    if !span_ids.is_empty() {
+        stored.span_numbers = entries.iter().map(|it| it.span_id).collect();
+        stored.span_ids =
+            span_ids.iter().flat_map(|it| it.trace.into_iter().chain(it.span)).collect();
+    }
     for column in [&mut stored.extra, &mut stored.remainders] {
         if column.iter().all(|&it| it == 0) {
             column.clear();
@@ -69,7 +89,7 @@ pub(crate) fn pack(counts: &Counts, mut entries: Vec<Timed>) -> Option<Vec<u8>> 
     Some(chunk::pack(&stored))
 }
 
-pub(crate) fn unpack(counts: &Counts, chunk: &[u8]) -> Result<Vec<Timed>, Damaged> {
+pub(crate) fn unpack(counts: &Counts, chunk: &[u8]) -> Result<Times, Damaged> {
     let stored: Stored = chunk::unpack(chunk)?;
     let (mut entries, mut steps) =
         (Vec::with_capacity(stored.low.len()), stored.low.iter().zip(&stored.high));
@@ -81,13 +101,20 @@ pub(crate) fn unpack(counts: &Counts, chunk: &[u8]) -> Result<Vec<Timed>, Damage
             let value = stored
                 .usual
                 .wrapping_add_signed(stored.remainders.get(entries.len()).copied().unwrap_or(0));
-            entries.push(Timed { id, millisecond, weight: Weight { count: 1, value } });
+            let span_id = stored.span_numbers.get(entries.len()).copied().unwrap_or(0);
+            entries.push(Timed { id, millisecond, span_id, weight: Weight { count: 1, value } });
         }
     }
     for position in chunk::walk(&stored.uncounted) {
         entries.get_mut(position as usize).ok_or(Damaged)?.weight.count = 0;
     }
-    Ok(entries)
+    let span_id = |bytes: &[u8; 24]| {
+        Some(SpanId { trace: *bytes.first_chunk()?, span: *bytes.last_chunk()? })
+    };
+    Ok(Times {
+        entries,
+        span_ids: stored.span_ids.as_chunks().0.iter().filter_map(span_id).collect(),
+    })
 }
 
 /// All that a window counted, by sample key: first the entries in order of time, and then what they
@@ -95,9 +122,9 @@ pub(crate) fn unpack(counts: &Counts, chunk: &[u8]) -> Result<Vec<Timed>, Damage
 pub(crate) fn spans(
     window: &Interval,
     counts: &Counts,
-    mut entries: Vec<Timed>,
+    Times { mut entries, span_ids }: Times,
     is_wait: impl Fn(u32) -> bool,
-) -> impl Iterator<Item = (u32, Span)> {
+) -> impl Iterator<Item = (u32, Span, SpanId)> {
     let mut rest = BTreeMap::new();
     entries.sort_by_key(|it| it.id);
     let mut later = &mut entries[..];
@@ -111,11 +138,13 @@ pub(crate) fn spans(
     }
     entries.sort_unstable_by_key(|it| it.millisecond);
     let first = window.start - window.start % MILLISECOND;
-    let exact = move |Timed { id, millisecond, weight }| {
+    let exact = move |Timed { id, millisecond, weight, span_id }| {
         let start =
             (first + i64::from(millisecond) * MILLISECOND).min(window.end - 1).max(window.start);
-        (id, Span::exact(start, weight, is_wait(id)))
+        let ids = span_ids.get((span_id as usize).wrapping_sub(1));
+        (id, Span::exact(start, weight, is_wait(id)), ids.copied().unwrap_or_default())
     };
-    let spread = |(id, weight)| (id, Span { time: window.clone(), weight, is_exact: false });
+    let spread =
+        |(id, weight)| (id, Span { time: window.clone(), weight, is_exact: false }, SpanId::NONE);
     entries.into_iter().map(exact).chain(rest.into_iter().map(spread))
 }

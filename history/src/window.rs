@@ -6,7 +6,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use profd_profile::{BySampleType, FrameKind, SampleType, SampleTypes, SourceLine, Weight};
+use profd_profile::{BySampleType, FrameKind, SampleType, SampleTypes, SourceLine, SpanId, Weight};
 
 /// What was counted in a stretch of time.
 #[derive(Clone)]
@@ -44,6 +44,8 @@ pub struct Samples {
     pub rows: Vec<Row>,
     /// The ticks and waits that those add up.
     pub occurrences: Vec<Occurrence>,
+    /// Those that `occurrences` refer to.
+    pub span_ids: Vec<SpanId>,
 }
 
 /// One tick, or the part of a wait that lies in the window.
@@ -53,6 +55,8 @@ pub struct Occurrence {
     pub row: Row,
     /// Since the millisecond in which the window starts.
     pub millisecond: u32,
+    /// One more than a position in [`Samples::span_ids`], or 0.
+    pub span_id: u32,
 }
 
 /// A frame, and its callers.
@@ -84,6 +88,8 @@ pub struct Task {
     pub sample_type: SampleType,
     /// An empty value is the same as none.
     pub labels: Vec<(&'static str, String)>,
+    /// The application's own. The host's labels take precedence.
+    pub app_labels: Vec<(Arc<str>, Arc<str>)>,
     /// Why its stacks lack something.
     pub causes: Vec<Cause>,
 }

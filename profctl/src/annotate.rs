@@ -113,7 +113,7 @@ impl Annotate {
 fn to_text(
     name: &str,
     annotation: &Annotation,
-    Overview { total: whole, measure, .. }: &Overview,
+    Overview { total: whole, measure, duration, .. }: &Overview,
 ) -> String {
     let Share { own, total } = annotation.share;
     let mut text = format!(
@@ -121,7 +121,7 @@ fn to_text(
         printable(name),
         summary::share(own, *whole),
         summary::share(total, *whole),
-        summary::show_amount(total, measure),
+        summary::show_amount(total, measure, *duration),
     );
     let cell = |part: Weight| {
         if part == Weight::default() { String::new() } else { summary::share(part, total) }

@@ -57,7 +57,7 @@ pub(crate) fn print(
     let header = ["SHARE", "TOTAL", size.heading(measure), "BINARY", heading];
     let table = table::render(&header, 3, rows);
     let (name, share) = (printable(&function.name), summary::share(total, whole));
-    let total = summary::show_amount(total, measure);
+    let total = summary::show_amount(total, measure, overview.duration);
     console::print(format!(
         "{name}: {share} of the profile, {total}\n\n{table}{}",
         summary::footer(omitted)

@@ -109,7 +109,9 @@ impl Cli {
             Command::Changes(changes) => {
                 block_on(changes.run(&follow_up::flags(&Self::command().get_matches())))?;
             }
-            Command::Events(events) => block_on(events.run())?,
+            Command::Events(events) => {
+                block_on(events.run(&follow_up::connection_flags(&Self::command().get_matches())))?;
+            }
             Command::Labels(labels) => block_on(labels.run())?,
             Command::Diff(diff) => block_on(diff.run())?,
             Command::Annotate(annotate) => block_on(annotate.run())?,

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use jiff::ZonedDateTime;
+use profd_profile::printable;
 use profd_query::{Event, EventKind, time::length};
 use serde_json::{Value, json};
 
@@ -14,7 +15,7 @@ use crate::{
     time::{self, Moment, Range},
 };
 
-/// List new builds of executables, and CPU throttling
+/// List OOM kills, new builds of executables, and CPU throttling
 ///
 /// A build is new when it first has a sample, if another ran in its place in the day before.
 /// Throttling is known only from while `off_cpu = true` was set in profd.toml.
@@ -40,7 +41,8 @@ pub(crate) struct Events {
 }
 
 impl Events {
-    pub(crate) async fn run(self) -> Result<()> {
+    /// `query_flags` are repeated in the command that it suggests.
+    pub(crate) async fn run(self, query_flags: &str) -> Result<()> {
         let range = Range::new(self.since, self.until, &ZonedDateTime::now())?;
         let criteria = self.selection.criteria()?;
         let progress = Progress::start("Reading the history".to_owned());
@@ -74,20 +76,43 @@ impl Events {
                 &json!({ "rows": rows, "knows_throttling": events.knows_throttling, "failed_hosts": failed_hosts }),
             )
         } else {
-            console::print(table::render(
+            let table = table::render(
                 &["TIME", "EVENT"].map(str::to_owned),
                 0,
                 events.list.iter().map(line),
-            ))
+            );
+            let growth = events.list.iter().rev().find_map(growth_options);
+            let hint = growth.map(|it| {
+                format!(
+                    "\nThe stacks that grew the last victim:\n  profctl query{query_flags} {it}\n"
+                )
+            });
+            console::print(table + &hint.unwrap_or_default())
         };
         absent.check().and(printed)
     }
+}
+
+/// Those with which `query` shows what a victim has grown by. A process cannot choose any of them.
+fn growth_options(event: &Event) -> Option<String> {
+    let EventKind::OomKill { host, pid, .. } = &event.kind else { return None };
+    let (start, end) = daemon::ends(&event.before());
+    let (start, end) = (time::show_exactly(start), time::show_exactly(end));
+    let (host, pid) = (shlex::try_quote(host).ok()?, pid.parse::<u32>().ok()?);
+    Some(format!(
+        "--type memory --where host={} --where pid={pid} --since '{start}' --until '{end}'",
+        printable(&host)
+    ))
 }
 
 pub(crate) fn to_json(event: &Event) -> Value {
     let mut row = match &event.kind {
         EventKind::NewBuild { exe, build_id, previous_build_id } => {
             json!({ "comm": event.process, "exe": exe, "build_id": build_id, "previous_build_id": previous_build_id })
+        }
+        EventKind::OomKill { host, pid, comm, cgroup, bytes, .. } => {
+            let query = growth_options(event).map(|it| format!("profctl query {it}"));
+            json!({ "host": host, "pid": pid.parse::<u32>().ok(), "comm": comm, "cgroup": cgroup, "resident_bytes": bytes, "query": query })
         }
         EventKind::Throttled { cgroup, waited } => {
             json!({ "cgroup": cgroup, "throttled_seconds": waited.as_secs_f64() })

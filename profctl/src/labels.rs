@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::ZonedDateTime;
-use profd_profile::ProfileType;
+use profd_profile::{Measure, ProfileType};
 use profd_query::LabelKey;
 use serde_json::json;
 
@@ -78,22 +78,26 @@ impl Labels {
 
     fn print(&self, list: &profd_query::Labels, profile_type: ProfileType) -> Result<()> {
         let key = self.key.as_deref();
-        let entries = list
-            .entries
-            .iter()
-            .map(|(text, spent)| (text, Duration::from_nanos(*spent), percent(*spent, list.total)));
+        let entries =
+            list.entries.iter().map(|(text, spent)| (text, *spent, percent(*spent, list.total)));
         if self.json {
             let (plural, singular) =
                 if key.is_some() { ("values", "value") } else { ("labels", "name") };
             let rows = entries.map(|(text, spent, share)| {
-                json!({ singular: text, summary::seconds_key(profile_type): spent.as_secs_f64(), "percent": share })
+                let (key, amount) = summary::json_amount(profile_type, spent);
+                json!({ singular: text, key: amount, "percent": share })
             });
             return console::print_json(
                 &json!({ "type": profile_type.name(), plural: rows.collect::<Vec<_>>(), "omitted": list.omitted }),
             );
         }
         let rows = entries.map(|(text, spent, share)| {
-            vec![format!("{share:.2}%"), time::show_duration(spent), text.clone()]
+            let amount = if profile_type.is_time() {
+                time::show_duration(Duration::from_nanos(spent))
+            } else {
+                Measure::Of(profile_type).show(spent as f64)
+            };
+            vec![format!("{share:.2}%"), amount, text.clone()]
         });
         let header =
             ["SHARE", &profile_type.to_string(), key.unwrap_or("label")].map(str::to_uppercase);

@@ -60,7 +60,8 @@ impl Query {
         let daemon = self.connection.connect().await?;
         let (view, layout) = (
             self.view.shown(),
-            Layout::summary(&self.view, &self.output.group_by, self.output.json),
+            Layout::summary(&self.view, &self.output.group_by, self.output.json)
+                .suited_to(criteria.profile_type),
         );
         let asked = (&criteria, &view.stacks);
         let is_printed = |summary: &Summary| {

@@ -12,7 +12,7 @@ const LONGEST_COMM: usize = 15;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Selecting")]
 pub(crate) struct Selection {
-    /// Which part of the threads' time [default: cpu, or what a file holds]
+    /// What is measured [default: cpu, or what a file holds]
     #[arg(long = "type", value_name = "TYPE", value_parser = type_parser(), ignore_case = true)]
     profile_type: Option<ProfileType>,
     /// Short for --type off-cpu
@@ -85,7 +85,7 @@ fn likely_mistake(matcher: &Matcher, profile_type: ProfileType) -> Option<String
     let is_too_long = matcher.values().iter().any(|value| value.len() > LONGEST_COMM);
     match matcher.operator() {
         _ if !is_standard_label(label) => Some(format!(
-            "; {label} is none of the standard labels (host, {})",
+            "; {label} is none of the standard labels (host, {}), and an application's own needs --app-label",
             TASK_LABELS.join(", ")
         )),
         _ if label == STATE && !profile_type.has_waits() => {

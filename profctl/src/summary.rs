@@ -34,16 +34,12 @@ pub(crate) enum Column {
 impl Column {
     /// The one that best says how much there is.
     pub(crate) fn amount(measure: &Measure) -> Self {
-        if measure.has_waits() || matches!(measure, Measure::Other { .. }) {
-            Self::Value
-        } else {
-            Self::Samples
-        }
+        if measure.has_own_values() { Self::Value } else { Self::Samples }
     }
 
     /// [`Self::Load`], if the profile has one.
     pub(crate) fn load(Overview { measure, duration, .. }: &Overview) -> Self {
-        if measure.profile_type().is_some() && !duration.is_zero() {
+        if measure.profile_type().is_some_and(ProfileType::has_load) && !duration.is_zero() {
             Self::Load
         } else {
             Self::amount(measure)
@@ -54,13 +50,17 @@ impl Column {
         match self {
             Self::SelfShare => "SELF",
             Self::Total => "TOTAL",
-            Self::Value if measure.profile_type().is_some() => "TIME",
+            Self::Value if measure.is_time() => "TIME",
+            Self::Value if measure.profile_type().is_some() => "SIZE",
             Self::Value => "VALUE",
             Self::LongestWait => "LONGEST",
             Self::Samples if *measure == Measure::OFF_CPU => "WAITS",
             Self::Samples if *measure == Measure::WALL => "COUNT",
             Self::Samples => "SAMPLES",
             Self::Load if measure.has_waits() => "THREADS",
+            Self::Load if let Some(own) = measure.profile_type().filter(|it| !it.is_time()) => {
+                own.load_unit()
+            }
             Self::Load => "CORES",
         }
     }
@@ -75,11 +75,11 @@ impl Column {
             Self::SelfShare => share(own, whole),
             Self::Total => share(total, whole),
             Self::Samples => own.count.to_string(),
-            Self::Value if measure.profile_type().is_some() => show_time(own.value),
-            Self::Value => measure.show(own.value as f64),
+            Self::Value if measure.is_time() => show_time(own.value),
+            Self::Value => measure.show_over(own.value, duration),
             Self::LongestWait if longest_wait == 0 => "-".to_owned(),
             Self::LongestWait => show_time(longest_wait),
-            Self::Load => match load(own, duration) {
+            Self::Load => match load(measure.profile_type().unwrap_or_default(), own, duration) {
                 // A fleet has more threads than a column has room for.
                 many @ 1000.0.. => format!("{many:.0}"),
                 few => format!("{few:.3}"),
@@ -101,9 +101,15 @@ pub(crate) fn share(part: Weight, whole: Weight) -> String {
     format!("{:.2}%", percent(part.value, whole.value))
 }
 
-/// How many CPUs this much CPU time keeps busy, or how many threads spend this much other time.
-pub(crate) fn load(spent: Weight, duration: Duration) -> f64 {
-    if duration.is_zero() { 0.0 } else { spent.value as f64 / duration.as_nanos() as f64 }
+/// In the type's unit of load, such as busy CPUs.
+fn load(profile_type: ProfileType, spent: Weight, duration: Duration) -> f64 {
+    profile_type.load(spent.value as f64, duration.as_nanos() as f64)
+}
+
+/// With its unit, if the measure has one.
+pub(crate) fn show_load(spent: Weight, measure: &Measure, duration: Duration) -> Option<String> {
+    let own = measure.profile_type().filter(|it| it.has_load() && !duration.is_zero())?;
+    Some(format!("{:.2} {}", load(own, spent, duration), own.load_unit()))
 }
 
 /// Most waits are far shorter than a millisecond.
@@ -117,19 +123,27 @@ fn show_time(nanoseconds: u64) -> String {
 }
 
 /// So many samples or, where their number says little, so much time or memory.
-pub(crate) fn show_amount(amount: Weight, measure: &Measure) -> String {
+pub(crate) fn show_amount(amount: Weight, measure: &Measure, duration: Duration) -> String {
     match measure {
         Measure::Other { name, .. } => {
             format!("{} of {}", measure.show(amount.value as f64), printable(name))
         }
         _ if measure.has_waits() => format!("{} of {measure}", show_time(amount.value)),
+        _ if measure.has_own_values() => {
+            format!("{} of {measure}", measure.show_over(amount.value, duration))
+        }
         _ => format!("{} samples", amount.count),
     }
 }
 
-/// What JSON calls time of this type, such as `cpu_seconds`.
-pub(crate) fn seconds_key(profile_type: ProfileType) -> String {
-    format!("{}_seconds", profile_type.name())
+/// A value as a field of JSON, such as `cpu_seconds` or `memory_bytes`.
+pub(crate) fn json_amount(profile_type: ProfileType, value: u64) -> (String, Value) {
+    let (unit, value) = if profile_type.is_time() {
+        ("seconds", json!(value as f64 / 1e9))
+    } else {
+        (profile_type.unit().name(), json!(value))
+    };
+    (format!("{}_{unit}", profile_type.name()), value)
 }
 
 pub(crate) fn heading(key: &Key) -> String {
@@ -166,6 +180,18 @@ impl Layout {
             limit: view.limit.or((!json).then_some(SUMMARY_ROWS)),
             json,
         }
+    }
+
+    /// Samples without stacks are shown by process, unless the options say otherwise.
+    pub(crate) fn suited_to(mut self, profile_type: ProfileType) -> Self {
+        let functions = Key::functions_by(&[]);
+        if !profile_type.has_stacks() && self.keys.ends_with(&functions) {
+            self.keys.truncate(self.keys.len() - functions.len());
+            if self.keys.is_empty() {
+                self.keys = ["pid", "comm"].map(|it| Key::Label(it.to_owned())).into();
+            }
+        }
+        self
     }
 
     pub(crate) fn options(&self) -> TableOptions {
@@ -270,14 +296,14 @@ pub(crate) fn headline(overview: &Overview) -> String {
             let time = time::show_duration(Duration::from_nanos(total.value));
             format!("{} samples, {time} of CPU", total.count)
         }
-        Measure::Of(_) | Measure::Samples | Measure::Other { .. } => show_amount(total, measure),
+        Measure::Of(_) | Measure::Samples | Measure::Other { .. } => {
+            show_amount(total, measure, duration)
+        }
         Measure::Fractions => format!("{} samples", total.value as f64 / 1e6),
     };
     if !duration.is_zero() {
         let _ = write!(line, " in {}", time::show_duration(duration));
-        if let Some(profile_type) = measure.profile_type() {
-            let _ = write!(line, " ({:.2} {})", load(total, duration), profile_type.load_unit());
-        }
+        line.extend(show_load(total, measure, duration).map(|load| format!(" ({load})")));
     }
     if let Some(start) = start(overview) {
         let _ = write!(line, " from {}", time::show(start));

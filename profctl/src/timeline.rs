@@ -25,7 +25,7 @@ const MOST_STEPS: u32 = 1990;
 const BAR_WIDTH: u32 = 20;
 const GROUPS_IN_A_ROW: usize = 3;
 
-/// Show CPU use, or waiting, over time, and find the spike
+/// Show CPU use, waiting or memory over time, and find the spike
 ///
 /// CORES is the mean number of busy CPUs; for off-CPU and wall time, THREADS is that of threads.
 /// Where a row joins several steps, PEAK is the busiest of them, and the light part of the bar
@@ -38,6 +38,7 @@ Examples:
   profctl timeline --since 1d --focus checkout
   profctl timeline --since 03:00 --until 03:30 --group-by unit
   profctl timeline --since 1h --off-cpu --where state=runnable
+  profctl timeline --since 1d --type resident --group-by comm
   profctl timeline --since 1d --step 1h --comm nginx --json")]
 pub(crate) struct Timeline {
     /// The start: 10m (ago), 03:12, "yesterday 03:12", "2026-12-25 14:30"
@@ -133,7 +134,10 @@ impl Timeline {
             cells.extend(self.group_by.as_ref().map(|_| leaders(timeline, row)));
             cells
         };
-        let mut header = vec!["TIME".to_owned(), unit.to_uppercase()];
+        let mut header = vec![
+            "TIME".to_owned(),
+            if profile_type.is_time() { unit.to_uppercase() } else { unit.to_owned() },
+        ];
         header.extend((joined > 1).then(|| "PEAK".to_owned()));
         let numeric = header.len();
         header.push(String::new());
@@ -207,12 +211,13 @@ fn to_json(timeline: &daemon::Timeline) -> Value {
     let step = |step: &Step| {
         let groups = timeline.groups.iter().zip(&step.time_by_group).filter(|&(_, &time)| time > 0);
         let groups = groups.map(|(name, &time)| (name.clone(), json!(step.as_load(time))));
+        let (key, amount) = summary::json_amount(timeline.profile_type, step.time);
         json!({
             "start": step.start.to_string(),
             "end": step.end.to_string(),
             "covered_seconds": step.covered as f64 / 1e9,
-            summary::seconds_key(timeline.profile_type): step.time as f64 / 1e9,
-            timeline.profile_type.load_unit(): step.load(),
+            key: amount,
+            timeline.profile_type.load_unit().to_lowercase().replace("/s", "_per_second"): step.load(),
             "lost_samples": step.lost,
             "groups": groups.collect::<Map<_, _>>(),
         })
@@ -247,7 +252,15 @@ mod tests {
     fn a_sliver_of_history_does_not_pass_for_a_spike() {
         let step = |covered, time| {
             let (start, end) = (Timestamp::UNIX_EPOCH, Timestamp::constant(10, 0));
-            Step { start, end, covered, time, lost: 0, time_by_group: Vec::new() }
+            Step {
+                profile_type: <_>::default(),
+                start,
+                end,
+                covered,
+                time,
+                lost: 0,
+                time_by_group: Vec::new(),
+            }
         };
         let steps = vec![step(10_000_000_000, 10_000_000_000), step(5_000_000, 20_000_000)];
         let timeline = daemon::Timeline {

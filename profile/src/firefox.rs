@@ -27,14 +27,14 @@ impl Profile {
     #[expect(clippy::missing_panics_doc, reason = "writing to memory cannot fail")]
     pub fn to_firefox(&self, title: &str) -> Vec<u8> {
         let mut unit = self.folded_unit();
-        if self.measure().has_waits() {
+        if self.measure().has_own_values() {
             // A weight has 31 bits, which in microseconds is 35 minutes.
             let longest = self.samples().map(|sample| sample.value).max().unwrap_or(0);
             while longest / unit >= 1 << 31 {
                 unit *= 10;
             }
         }
-        let is_time = self.measure().profile_type().is_some() && unit > 0;
+        let is_time = self.measure().is_time() && unit > 0;
         let interval = if is_time { unit } else { 1_000_000 };
         let start = self.start().unwrap_or(UNIX_EPOCH);
         let mut document =

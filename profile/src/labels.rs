@@ -1,5 +1,7 @@
 //! The labels that the daemon gives samples by itself.
 
+use crate::span_id::SpanId;
+
 /// The label of time off a CPU: `blocked` or `runnable`. Time on a CPU lacks it.
 pub const STATE: &str = "state";
 
@@ -22,8 +24,11 @@ pub const LONGEST_WAIT: &str = "longest_wait_ns";
 /// A process's ancestors and then itself, such as `1/812/815`.
 pub const PID_PATH: &str = "pid_path";
 
+/// The `service.name` that a process states in its OpenTelemetry process context.
+pub const OTEL_SERVICE: &str = "otel_service";
+
 /// Those that come from the thread. The operator's own labels cannot have these names.
-pub const TASK_LABELS: [&str; 19] = [
+pub const TASK_LABELS: [&str; 20] = [
     "pid",
     "tid",
     "comm",
@@ -43,11 +48,12 @@ pub const TASK_LABELS: [&str; 19] = [
     WAKER_TID,
     LONGEST_WAIT,
     PID_PATH,
+    OTEL_SERVICE,
 ];
 
-/// Whether it is `host`, or one of [`TASK_LABELS`].
+/// Whether it is `host`, the id of a trace or a span, or one of [`TASK_LABELS`].
 pub fn is_standard_label(name: &str) -> bool {
-    name == "host" || TASK_LABELS.contains(&name)
+    name == "host" || SpanId::is_label(name) || TASK_LABELS.contains(&name)
 }
 
 /// Whether leaving out the labels `dropped` leaves out `label`. One that holds an id goes with that id.

@@ -44,6 +44,7 @@ mod rewrite;
 mod roles;
 mod sample_type;
 mod selector;
+mod span_id;
 mod stacks;
 mod strings;
 mod table;
@@ -67,8 +68,8 @@ pub use frame::{AddressKind, Frame, Mapping, SourceLine, unnamed_function};
 pub use frame_kind::{FrameKind, TRUNCATED, UNNAMED_JIT};
 pub use function::{Function, NoFunction};
 pub use labels::{
-    LONGEST_WAIT, NS_PER_SAMPLE, PID_PATH, STATE, TASK_LABELS, THROTTLED, WAKER, WAKER_TID,
-    is_dropped, is_standard_label,
+    LONGEST_WAIT, NS_PER_SAMPLE, OTEL_SERVICE, PID_PATH, STATE, TASK_LABELS, THROTTLED, WAKER,
+    WAKER_TID, is_dropped, is_standard_label,
 };
 pub use limits::TooLarge;
 pub use locations::{LocationId, MappingId, StoredLine};
@@ -83,6 +84,7 @@ pub use rewrite::Reach;
 pub use roles::{Role, Roles};
 pub use sample_type::{Aggregation, BySampleType, Definition, SampleType, SampleTypes, Unit};
 pub use selector::{Matcher, Operator, Selector, SelectorError};
+pub use span_id::{SPAN_ID, SpanId, TRACE_ID};
 pub use stacks::StackId;
 pub use strings::StringId;
 pub use table::{Key, Order, Row, Table, TableOptions};

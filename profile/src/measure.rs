@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use crate::{
     profile_type::ProfileType,
-    sample_type::{Aggregation, SampleType},
+    sample_type::{Aggregation, SampleType, Unit},
     text::{printable, show_bytes},
 };
 
@@ -66,6 +66,26 @@ impl Measure {
         self.profile_type().is_some_and(ProfileType::has_waits)
     }
 
+    /// Whether it is one of profd's own types of time.
+    pub fn is_time(&self) -> bool {
+        self.profile_type().is_some_and(ProfileType::is_time)
+    }
+
+    /// Whether it says more than a count of samples does.
+    pub fn has_own_values(&self) -> bool {
+        !matches!(*self, Self::CPU | Self::Samples | Self::Fractions)
+    }
+
+    /// An amount in a profile of this duration: like [`Self::show`], but of a size over time, the mean size.
+    pub fn show_over(&self, value: u64, duration: Duration) -> String {
+        match self.profile_type().map(ProfileType::unit) {
+            Some(Unit::KibibyteSeconds) if !duration.is_zero() => {
+                show_bytes(1024.0 * value as f64 / duration.as_secs_f64())
+            }
+            _ => self.show(value as f64),
+        }
+    }
+
     /// How its values combine over time.
     pub fn aggregation(&self) -> Aggregation {
         match self {
@@ -77,7 +97,7 @@ impl Measure {
         }
     }
 
-    /// An amount of another tool's sample type, with its unit unless that is a plain count.
+    /// An amount, with its unit unless that is a plain count.
     pub fn show(&self, value: f64) -> String {
         let seconds =
             |scale: f64| Duration::try_from_secs_f64(value / scale).unwrap_or(Duration::MAX);

@@ -15,11 +15,13 @@ pub enum ProfileType {
     Only(SampleType),
     /// Threads' time on a CPU and off it.
     Wall,
+    /// Types whose values cannot be added, on their way to a collector or an export. No user chooses it.
+    Several(SampleTypes),
 }
 
 /// A name that no [`ProfileType`] has.
 #[derive(Debug, thiserror::Error)]
-#[error("expected {} or {}", SampleType::ALL.map(|it| ProfileType::Only(it).to_string()).join(", "), ProfileType::Wall)]
+#[error("expected one of {}", ProfileType::all().map(|it| it.to_string()).collect::<Vec<_>>().join(", "))]
 pub struct UnknownType;
 
 impl Default for ProfileType {
@@ -34,9 +36,14 @@ impl ProfileType {
     /// Time blocked, or waiting for a CPU.
     pub const OFF_CPU: Self = Self::Only(SampleType::OffCpu);
 
-    /// Each of them.
+    /// All that the history has.
+    pub const STORED: Self = Self::Several(SampleTypes::STORED);
+
+    /// Each that a user can choose.
     pub fn all() -> impl Iterator<Item = Self> {
-        SampleType::ALL.into_iter().map(Self::Only).chain([Self::Wall])
+        let (times, others) = SampleType::ALL.split_at(2);
+        let only = |types: &'static [SampleType]| types.iter().copied().map(Self::Only);
+        only(times).chain([Self::Wall]).chain(only(others))
     }
 
     /// The sample types that it adds up.
@@ -44,6 +51,7 @@ impl ProfileType {
         match self {
             Self::Only(only) => only.into(),
             Self::Wall => SampleTypes::of(&[SampleType::Cpu, SampleType::OffCpu]),
+            Self::Several(parts) => parts,
         }
     }
 
@@ -87,20 +95,60 @@ impl ProfileType {
         self.parts().iter().last().unwrap_or_default().definition().not_collected
     }
 
-    /// What time divided by a profile's duration is a number of.
+    /// Whether its values are time.
+    pub fn is_time(self) -> bool {
+        self.unit() == Unit::Nanoseconds
+    }
+
+    /// Whether its samples have stacks, and not only the labels of a process.
+    pub fn has_stacks(self) -> bool {
+        !matches!(self, Self::Only(SampleType::Resident | SampleType::OomKill))
+    }
+
+    /// Whether a [load](Self::load) means anything.
+    pub fn has_load(self) -> bool {
+        self.aggregation() == Aggregation::Sum && self != Self::Only(SampleType::OomKill)
+    }
+
+    /// A value that took so long, in [`Self::load_unit`].
+    pub fn load(self, value: f64, nanoseconds: f64) -> f64 {
+        let scale = match self.unit() {
+            Unit::Nanoseconds => 1.0,
+            Unit::Bytes => 1e9 / f64::from(1 << 20),
+            Unit::KibibyteSeconds => 1e9 / 1024.0,
+        };
+        if nanoseconds > 0.0 { scale * value / nanoseconds } else { 0.0 }
+    }
+
+    /// What a load is a number of.
     pub fn load_unit(self) -> &'static str {
-        if self.has_waits() { "threads" } else { "cores" }
+        match self.unit() {
+            Unit::Nanoseconds if self.has_waits() => "threads",
+            Unit::Nanoseconds => "cores",
+            Unit::Bytes => "MiB/s",
+            Unit::KibibyteSeconds => "MiB",
+        }
+    }
+
+    /// Those of its parts that are time.
+    #[must_use]
+    pub fn time_part(self) -> Self {
+        match self {
+            Self::Several(parts) if parts.contains(SampleType::OffCpu) => Self::Wall,
+            Self::Several(_) => Self::CPU,
+            _ => self,
+        }
     }
 
     /// Whether such a profile cannot do without a label. In pprof, only [`STATE`] tells the parts of
     /// wall time apart.
     pub fn always_keeps(self, label: &str) -> bool {
-        self == Self::Wall && label == STATE
+        self.time_part() == Self::Wall && label == STATE
     }
 
-    /// The period of such a profile. Waits are timed, not sampled, and so have none.
+    /// The period of such a profile. Only ticks have one.
     pub(crate) fn period(self, of_the_sampler: u64) -> u64 {
-        if self.first_part().definition().is_wait { 0 } else { of_the_sampler }
+        if self.first_part() == SampleType::Cpu { of_the_sampler } else { 0 }
     }
 }
 

@@ -182,7 +182,11 @@ impl<'a> Roles<'a> {
     /// The runtime to whose machinery a function belongs. What is inlined into it does so too.
     pub(crate) fn machinery(&self, outermost: &Frame<'_>) -> Option<FrameKind> {
         let Frame { kind, function, file, mapping, is_named, .. } = *outermost;
-        if kind == FrameKind::Jvm && file.is_empty() && !function.contains(['.', '[']) {
+        if kind == FrameKind::Jvm
+            && file.is_empty()
+            && !function.contains(['.', '['])
+            && !function.starts_with("new ")
+        {
             // One of HotSpot's stubs.
             return Some(kind);
         }

@@ -10,6 +10,16 @@ pub enum SampleType {
     Cpu = 0,
     /// Time blocked, or waiting for a CPU.
     OffCpu = 1,
+    /// Memory that became resident.
+    Memory = 2,
+    /// A process's resident size, times how long it had that.
+    Resident = 3,
+    /// A process that the OOM killer chose, with its size.
+    OomKill = 4,
+    /// Memory that was allocated.
+    Alloc = 5,
+    /// Allocations that are live.
+    Heap = 6,
 }
 
 /// All that the rest of the code knows about a sample type.
@@ -38,6 +48,8 @@ pub enum Unit {
     Nanoseconds,
     /// Memory.
     Bytes,
+    /// A size over time. Unlike a gauge it adds up, and divided by the time it is the mean size.
+    KibibyteSeconds,
 }
 
 /// How the values of successive windows combine. Those of threads and hosts always add up.
@@ -49,9 +61,19 @@ pub enum Aggregation {
     Gauge,
 }
 
+const NO_MEMORY: &str = "memory was not followed then, which takes Linux and the setting `memory`; `profctl status` names any other cause";
+
 impl SampleType {
     /// In the order of their numbers.
-    pub const ALL: [Self; 2] = [Self::Cpu, Self::OffCpu];
+    pub const ALL: [Self; 7] = [
+        Self::Cpu,
+        Self::OffCpu,
+        Self::Memory,
+        Self::Resident,
+        Self::OomKill,
+        Self::Alloc,
+        Self::Heap,
+    ];
 
     /// Its properties.
     pub const fn definition(self) -> &'static Definition {
@@ -74,6 +96,51 @@ impl SampleType {
                 is_wait: true,
                 not_collected: "off-CPU time was not collected then; set `off_cpu = true` in profd.toml to keep it from now on, or use `profctl record --off-cpu`",
             },
+            Self::Memory => &Definition {
+                name: "memory",
+                title: "memory growth",
+                help: "Memory that became resident, by the stack that touched it",
+                unit: Unit::Bytes,
+                aggregation: Aggregation::Sum,
+                is_wait: false,
+                not_collected: NO_MEMORY,
+            },
+            Self::Resident => &Definition {
+                name: "resident",
+                title: "resident memory",
+                help: "The mean resident size of each process",
+                unit: Unit::KibibyteSeconds,
+                aggregation: Aggregation::Sum,
+                is_wait: false,
+                not_collected: NO_MEMORY,
+            },
+            Self::OomKill => &Definition {
+                name: "oom_kill",
+                title: "OOM kills",
+                help: "Processes that the OOM killer chose, by their size",
+                unit: Unit::Bytes,
+                aggregation: Aggregation::Sum,
+                is_wait: false,
+                not_collected: NO_MEMORY,
+            },
+            Self::Alloc => &Definition {
+                name: "alloc",
+                title: "allocations",
+                help: "Memory that was allocated; only in a recording",
+                unit: Unit::Bytes,
+                aggregation: Aggregation::Sum,
+                is_wait: false,
+                not_collected: "the history has no allocations; use `profctl record --type alloc -p PID`, or --type memory",
+            },
+            Self::Heap => &Definition {
+                name: "heap",
+                title: "live heap",
+                help: "Allocations that are still live at the end; only in a recording",
+                unit: Unit::Bytes,
+                aggregation: Aggregation::Gauge,
+                is_wait: false,
+                not_collected: "the history has no live heap; use `profctl record --type heap -p PID`, or --type memory",
+            },
         }
     }
 
@@ -89,6 +156,7 @@ impl Unit {
         match self {
             Self::Nanoseconds => "nanoseconds",
             Self::Bytes => "bytes",
+            Self::KibibyteSeconds => "kibibyte_seconds",
         }
     }
 }
@@ -98,6 +166,15 @@ impl Unit {
 pub struct SampleTypes(u32);
 
 impl SampleTypes {
+    /// Those that the setting `memory` keeps in the history.
+    pub const MEMORY: Self =
+        Self::of(&[SampleType::Memory, SampleType::Resident, SampleType::OomKill]);
+    /// Those that take probes in the process, and so are only recorded.
+    pub const PROBED: Self = Self::of(&[SampleType::Alloc, SampleType::Heap]);
+    /// Those that the history can have.
+    pub const STORED: Self =
+        Self(Self::of(&[SampleType::Cpu, SampleType::OffCpu]).0 | Self::MEMORY.0);
+
     /// The set of these.
     pub const fn of(types: &[SampleType]) -> Self {
         match types {
@@ -107,13 +184,18 @@ impl SampleTypes {
     }
 
     /// Whether it has this type.
-    pub fn contains(self, sample_type: SampleType) -> bool {
-        self.contains_all(sample_type.into())
+    pub const fn contains(self, sample_type: SampleType) -> bool {
+        self.0 >> sample_type as u32 & 1 == 1
     }
 
     /// Whether it has all of these.
     pub fn contains_all(self, other: Self) -> bool {
         self.0 & other.0 == other.0
+    }
+
+    /// Whether it has any of these.
+    pub fn intersects(self, other: Self) -> bool {
+        self.0 & other.0 != 0
     }
 
     /// Adds a type.

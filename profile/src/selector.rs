@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use regex::{RegexBuilder, RegexSet, RegexSetBuilder};
 
-use crate::labels::PID_PATH;
+use crate::{labels::PID_PATH, span_id::SpanId};
 
 /// Selectors come from clients of a privileged daemon, so what they may cost is capped.
 const MAX_PATTERN_BYTES: usize = 16 << 10;
@@ -87,7 +87,7 @@ impl Matcher {
     pub fn new(
         label: &str,
         operator: Operator,
-        values: Vec<String>,
+        mut values: Vec<String>,
     ) -> Result<Self, SelectorError> {
         if label.is_empty() || !label.chars().all(|c| c.is_alphanumeric() || "_.-/:".contains(c)) {
             return Err(SelectorError::Label(label.to_owned()));
@@ -96,6 +96,9 @@ impl Matcher {
             return Err(SelectorError::NoValue(label.to_owned()));
         }
         let is_regex = matches!(operator, Operator::Regex | Operator::NotRegex);
+        if SpanId::is_label(label) && !is_regex {
+            values.iter_mut().for_each(|value| value.make_ascii_lowercase());
+        }
         let patterns = is_regex.then(|| anchored(&values)).transpose()?;
         Ok(Self { label: label.to_owned(), operator, values, patterns })
     }

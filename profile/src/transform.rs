@@ -138,12 +138,13 @@ impl Profile {
         let name_and_unit = (wanted.name(), wanted.unit().name());
         match self.measure() {
             has if has.name_and_unit() == name_and_unit => return Ok(self),
-            Measure::Samples | Measure::Fractions if !wanted.has_waits() => return Ok(self),
+            Measure::Samples | Measure::Fractions if wanted == ProfileType::CPU => return Ok(self),
             Measure::Samples | Measure::Fractions => {
-                let unit = self.folded_unit();
+                let (unit, each) =
+                    (self.folded_unit(), if wanted.is_time() { MICROSECOND } else { 1 });
                 self.drop_columns();
                 for weight in self.tables.samples.values_mut() {
-                    let value = weight.value.saturating_mul(MICROSECOND) / unit;
+                    let value = weight.value.saturating_mul(each) / unit;
                     *weight = Weight { count: 0, value };
                 }
                 let series = std::mem::take(&mut self.tables.series).into_iter();

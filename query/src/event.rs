@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::time::Interval;
+use profd_profile::{Measure, ProfileType, SampleType};
+
+use crate::time::{Interval, Nanos};
 
 /// Something that happened.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,6 +17,14 @@ pub struct Event {
     pub kind: EventKind,
 }
 
+impl Event {
+    /// The time that has led up to it, and its own.
+    pub fn before(&self) -> Interval {
+        let EventKind::OomKill { grew_since, .. } = self.kind else { return self.time.clone() };
+        grew_since..self.time.end
+    }
+}
+
 /// What an [`Event`] is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the fields are labels")]
@@ -23,6 +33,15 @@ pub enum EventKind {
     NewBuild { exe: String, build_id: String, previous_build_id: String },
     /// The threads of a cgroup waited for its CPU quota, for so long in all.
     Throttled { cgroup: String, waited: Duration },
+    /// The OOM killer chose a process, which had so many resident bytes. Its samples of growth begin at `grew_since`.
+    OomKill {
+        host: String,
+        pid: String,
+        comm: String,
+        cgroup: String,
+        bytes: u64,
+        grew_since: Nanos,
+    },
 }
 
 impl EventKind {
@@ -31,6 +50,7 @@ impl EventKind {
         match self {
             Self::NewBuild { .. } => "new_build",
             Self::Throttled { .. } => "throttled",
+            Self::OomKill { .. } => "oom_kill",
         }
     }
 }
@@ -40,6 +60,11 @@ impl std::fmt::Display for EventKind {
         match self {
             Self::NewBuild { exe, build_id, previous_build_id } => {
                 write!(f, "new build of {exe}: {previous_build_id:.8} to {build_id:.8}")
+            }
+            Self::OomKill { pid, comm, cgroup, bytes, .. } => {
+                let size = Measure::Of(ProfileType::Only(SampleType::OomKill)).show(*bytes as f64);
+                write!(f, "OOM kill of {comm} (pid {pid}) at {size}")?;
+                if cgroup.is_empty() { Ok(()) } else { write!(f, " in {cgroup}") }
             }
             Self::Throttled { cgroup, waited } => {
                 write!(f, "{cgroup} was throttled for {waited:.1?}")

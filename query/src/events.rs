@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use profd_profile::{Key, ProfileType, THROTTLED, TableOptions, View};
+use profd_profile::{Key, ProfileType, SampleType, THROTTLED, TableOptions, View};
 
 use crate::{
     error::{ErrorKind, Result},
     event::{Event, EventKind},
-    request::{Query, TimeRange},
+    request::{LabelFilter, Query, TimeRange},
     source::ProfileSource,
     summary::Summary,
     time::{self, Interval, Nanos, SECOND},
@@ -21,6 +21,9 @@ const EXACT_STEP: Duration = Duration::from_millis(100);
 /// Throttling that pauses for no longer than this is one event.
 const LONGEST_PAUSE: Nanos = 30 * SECOND;
 const MOST_EVENTS: usize = 1000;
+const LONGEST_GROWTH: Nanos = 14 * 86_400 * SECOND;
+/// Finding the times of each takes four timelines.
+const MOST_KILLS: usize = 100;
 
 /// The events in a range.
 #[derive(Clone, Debug, Default)]
@@ -45,6 +48,15 @@ pub async fn events(source: &impl ProfileSource, query: &Query) -> Result<Events
         Ok(found) => {
             events.list.extend(found);
             events.knows_throttling = true;
+        }
+        Err(error) if error.kind == ErrorKind::Precondition => {}
+        Err(error) => return Err(error),
+    }
+    query.criteria.profile_type = ProfileType::Only(SampleType::OomKill);
+    match oom_kills(source, &query).await {
+        Ok((found, omitted)) => {
+            events.list.extend(found);
+            events.omitted += omitted;
         }
         Err(error) if error.kind == ErrorKind::Precondition => {}
         Err(error) => return Err(error),
@@ -138,6 +150,54 @@ async fn new_builds(source: &impl ProfileSource, query: &Query) -> Result<Events
         }
     }
     Ok(events)
+}
+
+/// Also gives how many were left out.
+async fn oom_kills(source: &impl ProfileSource, query: &Query) -> Result<(Vec<Event>, usize)> {
+    let labels = LabelFilter::Only(["host", "pid", "comm", "cgroup"].map(str::to_owned).into());
+    let kills = source.profile(query, &labels).await?;
+    let Some(whole) = kills.summary.coverage.range else { return Ok((Vec::new(), 0)) };
+    let mut events = Vec::new();
+    for kill in kills.content.samples().take(MOST_KILLS) {
+        let [host, pid, comm, cgroup] = ["host", "pid", "comm", "cgroup"]
+            .map(|it| kill.label(it).unwrap_or_default().to_owned());
+        let own = query
+            .narrowed("pid", vec![pid.clone()])?
+            .narrowed("host", vec![host.clone()])?
+            .narrowed("comm", vec![comm.clone()])?;
+        let Some(time) = first_sample(source, &own, &whole).await? else { continue };
+        let mut growth = own;
+        growth.criteria.profile_type = ProfileType::Only(SampleType::Memory);
+        let first =
+            first_sample(source, &growth, &((time.end - LONGEST_GROWTH).max(0)..time.end)).await;
+        let grew_since = first.ok().flatten().map_or(time.start, |first| first.start);
+        let kind = EventKind::OomKill {
+            grew_since,
+            host,
+            pid,
+            comm: comm.clone(),
+            cgroup,
+            bytes: kill.value / kill.count.max(1),
+        };
+        events.push(Event { time, process: comm, kind });
+    }
+    Ok((events, kills.content.samples().skip(MOST_KILLS).count()))
+}
+
+/// The step that holds it, as short as the source can tell.
+async fn first_sample(
+    source: &impl ProfileSource,
+    query: &Query,
+    whole: &Interval,
+) -> Result<Option<Interval>> {
+    let mut found = None;
+    for step in [Duration::ZERO, EXACT_STEP] {
+        let options = TimelineOptions { step, ..<_>::default() };
+        let Timeline { steps, values, .. } =
+            source.timeline(&query.during(found.as_ref().unwrap_or(whole)), &options).await?;
+        found = values.iter().position(|&it| it > 0).map(|step| steps.time(step)).or(found);
+    }
+    Ok(found)
 }
 
 async fn throttling(source: &impl ProfileSource, query: &Query) -> Result<Vec<Event>> {

@@ -7,7 +7,7 @@ use profd_profile::{BySampleType, ProfileType, SampleType};
 /// Samples that found no room in the ring buffer, a table or a window.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Losses {
-    /// Samples of running threads.
+    /// Samples of running threads, or of memory.
     pub ticks: u64,
     /// Stacks and ends of waits.
     pub switches: u64,
@@ -30,12 +30,15 @@ impl Losses {
             let count = counts[sample_type];
             Self::new(count, Some(if sample_type.definition().is_wait { count } else { 0 }))
         };
-        profile_type.parts().iter().map(part).sum()
+        profile_type.time_part().parts().iter().map(part).sum()
     }
 
-    /// Those that a profile of this type may lack.
+    /// Those among the losses of time that a profile of this type may lack.
     #[must_use]
     pub fn of(self, profile_type: ProfileType) -> Self {
+        if !profile_type.is_time() {
+            return Self::default();
+        }
         let has = |waits| profile_type.parts().iter().any(|it| it.definition().is_wait == waits);
         let [ticks, switches] = [(self.ticks, false), (self.switches, true)]
             .map(|(count, are_waits)| if has(are_waits) { count } else { 0 });

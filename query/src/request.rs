@@ -113,6 +113,11 @@ impl LabelFilter {
         )
     }
 
+    /// Whether it asks for a label by name.
+    pub fn names(&self, is_it: impl Fn(&str) -> bool) -> bool {
+        matches!(self, Self::Only(names) if names.iter().any(|name| is_it(name)))
+    }
+
     /// Whether a profile of this type keeps the label.
     pub fn keeps(&self, profile_type: ProfileType, label: &str) -> bool {
         profile_type.always_keeps(label)
@@ -140,6 +145,8 @@ pub struct RecordPlan {
     pub interval: Option<Duration>,
     /// Only this process and its descendants.
     pub tree: Option<ProcessTree>,
+    /// The application's own labels that it has, besides those that the daemon admits.
+    pub app_labels: Vec<String>,
 }
 
 /// A process, and all that it starts from now on.

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use profd_profile::{Aggregation, Profile, ProfileBuilder, SampleType};
+use profd_profile::{Aggregation, Profile, ProfileBuilder, SampleType, SampleTypes};
 
 use crate::{
     bursts::Bursts,
@@ -22,8 +22,11 @@ use crate::{
 const _: () = {
     let mut next = 0;
     while next < SampleType::ALL.len() {
-        let aggregation = SampleType::ALL[next].definition().aggregation;
-        assert!(matches!(aggregation, Aggregation::Sum), "scans and rollups add windows up");
+        let is_sum = matches!(SampleType::ALL[next].definition().aggregation, Aggregation::Sum);
+        assert!(
+            is_sum || !SampleTypes::STORED.contains(SampleType::ALL[next]),
+            "scans and rollups add windows up"
+        );
         next += 1;
     }
 };

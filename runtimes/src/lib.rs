@@ -7,9 +7,11 @@
 
 #![cfg_attr(not(feature = "std"), no_std)]
 
+pub mod allocator;
 #[cfg(feature = "std")]
 mod asleep;
 mod beam;
+pub mod context;
 mod cpython;
 pub mod dotnet;
 mod hash;
@@ -46,6 +48,7 @@ pub use self::{
 };
 pub use self::{
     hash::mix,
+    hotspot::{FIELDS_SYMBOL as JVM_SYMBOL, class_frame},
     step::{FrameId, SampledMemory, Step, Unwinder},
 };
 

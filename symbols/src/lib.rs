@@ -39,6 +39,7 @@ mod go;
 mod index;
 mod indexing;
 pub mod inspect;
+mod internals;
 mod kernel;
 mod kernel_cache;
 mod machine_code;
@@ -76,3 +77,4 @@ pub fn run_worker_if_asked() {
     };
     std::process::exit(served.inspect_err(|error| eprintln!("{error}")).is_err().into());
 }
+pub use internals::{GoRuntime, Internals};

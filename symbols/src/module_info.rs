@@ -7,7 +7,7 @@ use profd_unwind::{FileOffset, LinkAddress, Table};
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
-use crate::store::Body;
+use crate::{internals::Internals, store::Body};
 
 /// Tells builds apart by their contents. A build-id alone is only the file's claim.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -103,6 +103,7 @@ pub(crate) struct Identity {
     pub(crate) segments: Vec<(u64, u64, u64)>,
     pub(crate) marker_symbols: Vec<MarkerSymbol>,
     pub(crate) is_assembly: bool,
+    pub(crate) internals: Internals,
 }
 
 impl Identity {
@@ -122,6 +123,7 @@ impl Identity {
             && self.build_id.bytes().all(|byte| byte.is_ascii_graphic())
             && self.segments.len() <= Self::MOST_SEGMENTS
             && self.segments.iter().all(fits)
+            && self.internals.is_valid()
             && self.marker_symbols.len() <= marker_symbols().count()
             && self.marker_symbols.iter().all(MarkerSymbol::is_valid)
     }
@@ -179,6 +181,11 @@ impl ModuleInfo {
     /// Its symbols that tell of a language runtime. Most binaries have none.
     pub fn marker_symbols(&self) -> &[MarkerSymbol] {
         &self.identity().marker_symbols
+    }
+
+    /// Its allocator, and where its threads keep their context.
+    pub fn internals(&self) -> &Internals {
+        &self.identity().internals
     }
 
     /// Whether its code is .NET's.

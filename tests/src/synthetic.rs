@@ -85,7 +85,7 @@ impl Recorder {
             samples.tasks.push(Task {
                 sample_type: sample.sample_type(),
                 labels: labels.into(),
-                causes: Vec::new(),
+                ..Task::default()
             });
         }
         let start = since_epoch(profile.start().unwrap());
@@ -93,6 +93,7 @@ impl Recorder {
             let millisecond =
                 (span.time.start / MILLISECOND - start / MILLISECOND).try_into().unwrap();
             samples.occurrences.push(Occurrence {
+                span_id: 0,
                 row: Row { weight: span.weight, ..samples.rows[position] },
                 millisecond,
             });
@@ -273,6 +274,7 @@ impl Host {
                 let (count, row) =
                     (row.weight.count, Row { weight: Weight { count: 1, value: PERIOD }, ..row });
                 samples.occurrences.extend((0..count).map(|_| Occurrence {
+                    span_id: 0,
                     row,
                     millisecond: random.below(10_000).try_into().unwrap(),
                 }));

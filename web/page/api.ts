@@ -73,6 +73,8 @@ export interface Summarized {
 export interface Timeline extends Absences {
   start: number;
   step: number;
+  /** What turns a value over its nanoseconds into a load. */
+  scale: number;
   covered: number[];
   values: number[];
   lost: number[];
@@ -102,6 +104,8 @@ export interface Event {
   range: Range;
   kind: string;
   text: string;
+  /** Of an OOM kill, with the time in which it grew. */
+  victim?: { host: string; pid: string; growth: Range };
 }
 
 export interface LoadChange {

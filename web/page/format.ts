@@ -22,17 +22,29 @@ export function duration(milliseconds: number): string {
   return `${short(milliseconds / length)} ${unit}`;
 }
 
-export function amount(value: number, unit: string): string {
+export function amount(value: number, unit: string, seconds: number): string {
+  if (unit === "kibibyte_seconds") return amount((1024 * value) / (seconds || 1), "bytes", seconds);
   if (unit === "nanoseconds") return duration(value / 1e6);
   if (unit !== "bytes") return Math.round(value).toLocaleString("en");
   const power = Math.min(Math.floor(Math.log2(Math.max(value, 1)) / 10), 4);
   return `${short(value / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
 }
 
-export const loadUnit = (type: string): string => (type === "cpu" ? "cores" : "threads");
+const TIMES: Record<string, string> = { cpu: "CPU", off_cpu: "Off-CPU", wall: "Wall" };
+export const TYPE_TITLES: Record<string, string> = {
+  ...TIMES,
+  memory: "Memory growth",
+  resident: "Resident size",
+  alloc: "Allocations",
+  heap: "Live heap",
+};
+
+export const loadScale = (unit: string): number =>
+  ({ bytes: 1e9 / 2 ** 20, kibibyte_seconds: 1e9 / 1024 })[unit] ?? 1;
+export const loadUnit = (type: string): string =>
+  ({ cpu: "cores", resident: "MiB" })[type] ?? (type in TIMES ? "threads" : "MiB/s");
 export const load = (value: number): string => value.toFixed(value < 0.095 ? 3 : 2);
 export const signed = (value: number): string => (value < 0 ? "−" : "+") + load(Math.abs(value));
-export const TYPE_TITLES: Record<string, string> = { cpu: "CPU", off_cpu: "Off-CPU", wall: "Wall" };
 
 export const verdict = ([before, after, isReal]: Change): string =>
   isReal ? (after > before ? "hotter" : "colder") : "noise";
@@ -54,9 +66,10 @@ export function times([start, end]: Range): string {
 }
 
 export function headline({ value, unit, measure, samples, seconds }: Summary): string {
-  const title = TYPE_TITLES[measure];
+  const [title, all] = [TIMES[measure], amount(value, unit, seconds)];
+  if (measure === "resident") return `${all} resident on average`;
   if (title === undefined)
-    return `${amount(value, unit)}${unit === "bytes" || unit === "nanoseconds" ? " of" : ""} ${printable(measure)}`;
+    return `${all}${unit === "bytes" || unit === "nanoseconds" ? " of" : ""} ${TYPE_TITLES[measure]?.toLowerCase() ?? printable(measure)}`;
   const mean = seconds > 0 ? `, ${load(value / 1e9 / seconds)} ${loadUnit(measure)}` : "";
-  return `${amount(value, unit)} of ${title} time in ${samples.toLocaleString("en")} samples${mean}`;
+  return `${all} of ${title} time in ${samples.toLocaleString("en")} samples${mean}`;
 }

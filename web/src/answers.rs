@@ -3,7 +3,8 @@
 use std::mem::take;
 
 use profd_profile::{
-    Diff, Direction, FlameGraphOptions, Function, NS_PER_SAMPLE, NoFunction, Profile, Reach, View,
+    Diff, Direction, FlameGraphOptions, Function, NS_PER_SAMPLE, NoFunction, Normalization,
+    Profile, ProfileType, Reach, View,
 };
 use profd_query::{ErrorKind, LabelFilter, ProfileSource, Query, Result, Summary, widened};
 use serde_json::Value;
@@ -117,7 +118,17 @@ pub(crate) async fn of_two<T: Send + 'static>(
         let failed = |error| {
             ErrorKind::Precondition.because(format!("{error}; select ranges that have samples"))
         };
-        Ok((answer(&Diff::new(before, after, None).map_err(failed)?), summaries))
+        // Two selections differ in length.
+        let is_rate = after.measure().profile_type().is_some_and(ProfileType::has_load)
+            && !before.duration().is_zero()
+            && !after.duration().is_zero();
+        Ok((
+            answer(
+                &Diff::new(before, after, is_rate.then_some(Normalization::Time))
+                    .map_err(failed)?,
+            ),
+            summaries,
+        ))
     };
     tokio::task::spawn_blocking(compare)
         .await

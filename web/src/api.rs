@@ -7,7 +7,8 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use profd_profile::{
-    Diff, Frames, Key, Naming, Order, Profile, ProfileType, StackFilter, TableOptions, View,
+    Diff, Frames, Key, Naming, Order, Profile, ProfileType, SampleTypes, StackFilter, TableOptions,
+    View,
 };
 use profd_query::{
     Answer, Error, ErrorKind, LabelFilter, LabelKey, LabelsOptions, ProfileSource, Query, Result,
@@ -93,7 +94,10 @@ impl Call {
                     limit: MAX_SERIES,
                     stacks: parameters.stacks()?,
                 };
-                encode::timeline(&source.timeline(query, &options).await?)
+                encode::timeline(
+                    &source.timeline(query, &options).await?,
+                    query.criteria.profile_type,
+                )
             }
             Self::FlameGraph => flame_graph(source, query, parameters).await?,
             Self::Matched => {
@@ -114,7 +118,7 @@ impl Call {
 
 fn describe(About { name, arguments, files }: &About) -> Value {
     let is_held = |it: &ProfileType| match files.as_ref().map(|files| files.profile_type) {
-        None => true,
+        None => it.has_load() && SampleTypes::STORED.contains_all(it.parts()),
         Some(held) => held.unwrap_or_default().parts().contains_all(it.parts()),
     };
     let usual = files.as_ref().and_then(|it| it.profile_type).unwrap_or_default();
@@ -212,7 +216,12 @@ async fn lines(
 }
 
 async fn changes(source: &impl ProfileSource, query: &Query) -> Result<Value> {
-    let Answer { content: mut changes, summary } = source.changes(query).await?;
+    let (mut changes, coverage) = if query.criteria.profile_type.is_time() {
+        let Answer { content, summary } = source.changes(query).await?;
+        (content, summary.coverage)
+    } else {
+        (Vec::new(), source.coverage(query).await?)
+    };
     let events = events(source, query).await?.list;
     changes.truncate(MAX_CHANGES);
     for change in &mut changes {
@@ -221,7 +230,7 @@ async fn changes(source: &impl ProfileSource, query: &Query) -> Result<Value> {
     Ok(json!({
         "changes": changes.iter().map(encode::load_change).collect::<Value>(),
         "events": events.iter().map(encode::event).collect::<Value>(),
-        "coverage": encode::coverage(&summary.coverage),
+        "coverage": encode::coverage(&coverage),
     }))
 }
 

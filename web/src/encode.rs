@@ -6,9 +6,9 @@ use axum::{
 };
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
-use profd_profile::{CallTree, Change, Diff, Node, Overview, Role, Table};
+use profd_profile::{CallTree, Change, Diff, Node, Overview, ProfileType, Role, Table};
 use profd_query::{
-    Coverage, Event, HostFailure, HostGaps, Summary, Timeline,
+    Coverage, Event, EventKind, HostFailure, HostGaps, Summary, Timeline,
     time::{Interval, MILLISECOND},
 };
 use serde_json::{Value, json};
@@ -63,10 +63,11 @@ pub(crate) fn summary(summary: &Summary, overview: &Overview) -> Value {
     all
 }
 
-pub(crate) fn timeline(it: &Timeline) -> Value {
+pub(crate) fn timeline(it: &Timeline, profile_type: ProfileType) -> Value {
     let mut all = absences(&it.gaps, &it.host_gaps, &it.failed_hosts, it.lost.total());
     all["start"] = (it.steps.start as f64 / 1e6).into();
     all["step"] = (it.steps.length as f64 / 1e6).into();
+    all["scale"] = profile_type.load(1.0, 1.0).into();
     all["covered"] = json!(it.covered);
     all["values"] = json!(it.values);
     all["lost"] = json!(it.lost_samples);
@@ -103,14 +104,16 @@ pub(crate) fn tree<W: Copy>(
     })
 }
 
-fn change(it: Change) -> Value {
-    json!([it.before, it.after, it.is_beyond_noise])
+/// As loads. Time is that already.
+fn change(diff: &Diff, it: Change) -> Value {
+    let scale = diff.profile_type().filter(|it| !it.is_time()).map_or(1.0, |it| it.load(1.0, 1e9));
+    json!([scale * it.before, scale * it.after, it.is_beyond_noise])
 }
 
 pub(crate) fn diff_tree(diff: &Diff) -> Value {
     let (changes, omitted) = diff.call_tree();
     let mut all = tree(&changes, omitted, |it| (it.before + it.after).into());
-    all["change"] = changes.nodes().map(|it| change(it.weight())).collect();
+    all["change"] = changes.nodes().map(|it| change(diff, it.weight())).collect();
     all
 }
 
@@ -133,12 +136,17 @@ pub(crate) fn diff_table(diff: &Diff, by_total: bool, limit: usize) -> Value {
             .then(other.delta().abs().total_cmp(&one.delta().abs()))
     });
     let omitted = rows.len().saturating_sub(limit);
-    let row = |(name, it)| json!({ "cells": [name], "change": change(it) });
+    let row = |(name, it)| json!({ "cells": [name], "change": change(diff, it) });
     json!({ "rows": rows.into_iter().take(limit).map(row).collect::<Value>(), "omitted": omitted })
 }
 
 pub(crate) fn event(it: &Event) -> Value {
-    json!({ "range": interval(&it.time), "kind": it.kind.name(), "text": it.kind.to_string() })
+    let mut event =
+        json!({ "range": interval(&it.time), "kind": it.kind.name(), "text": it.kind.to_string() });
+    if let EventKind::OomKill { host, pid, .. } = &it.kind {
+        event["victim"] = json!({ "host": host, "pid": pid, "growth": interval(&it.before()) });
+    }
+    event
 }
 
 pub(crate) fn load_change(it: &profd_query::Change) -> Value {

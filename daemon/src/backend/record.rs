@@ -11,6 +11,7 @@ use super::{
     scans::{Subject, SymbolWait},
 };
 use crate::{
+    labels::AppKeys,
     pipeline::{Delivery, MAX_FREQUENCY, Plan, Refusal, Started},
     sampler::Pid,
     storage,
@@ -43,6 +44,8 @@ impl Host {
             frequency: plan.frequency.unwrap_or(0),
             selector: plan.criteria.selector.clone(),
             tree: plan.tree.map(tree_root).transpose()?,
+            app_keys: AppKeys::new(plan.app_labels.clone())
+                .map_err(|it| ErrorKind::Invalid.because(it))?,
             sample_types: plan.criteria.profile_type.parts(),
         };
         let started = self.profiler.record(sampling).await?.map_err(|refusal| {
@@ -69,7 +72,7 @@ impl server::Recording for Recording {
     }
 
     async fn next(&mut self, encoder: Encoder) -> Result<(Answer<Vec<u8>>, bool)> {
-        let Delivery { window, is_last } = self.started.deliveries.recv().await.ok_or_else(|| {
+        let Delivery { window, is_last, problems } = self.started.deliveries.recv().await.ok_or_else(|| {
             ErrorKind::Exhausted.because(
                 "the recording was dropped because its profiles piled up; read faster, or use a longer interval",
             )
@@ -81,6 +84,9 @@ impl server::Recording for Recording {
         let answer = self.host.read(subject, wait, move |snapshot| {
             let mut answer = engine::profile(&mut snapshot.scan(&query)?, &query, &labels)?;
             answer.summary.coverage.resolution = None;
+            for problem in problems.iter().cloned() {
+                problem.add_to(&mut answer.summary.missing_frames);
+            }
             Ok(answer.analyzed(|profile, summary| encoder.encode(profile, summary)))
         });
         Ok((answer.await?, is_last))

@@ -30,6 +30,7 @@ use self::values::{
     parse_label, parse_number, parse_percent, parse_text,
 };
 use crate::{
+    labels::AppKeys,
     otlp,
     paths::{CACHE_DIR, STATE_DIR},
     pipeline::Rate,
@@ -130,6 +131,15 @@ struct Settings {
     #[arg(long, env = "PROFD_OFF_CPU", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     off_cpu: Option<bool>,
+    /// Keep the growth of memory, the sizes of processes, and OOM kills [default: true on Linux]
+    #[arg(long, env = "PROFD_MEMORY", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    memory: Option<bool>,
+    /// Admit this one of the applications' own labels: Go's pprof labels, or OpenTelemetry's thread attributes
+    #[arg(long = "app-label", env = "PROFD_APP_LABEL", value_name = "KEY", value_delimiter = ',')]
+    #[arg(alias = "app-labels")]
+    #[allow(clippy::doc_markdown, reason = "it is the help text")]
+    app_labels: Option<Vec<String>>,
     /// Sample only this systemd unit, and what the other --only flags choose; may end in *
     #[arg(long = "only-unit", env = "PROFD_ONLY_UNIT", value_name = "UNIT", value_delimiter = ',', value_parser = parse_text::<Unit>)]
     #[arg(alias = "only-units")]
@@ -202,6 +212,7 @@ pub(crate) struct Config {
     pub filter: ProcessFilter,
     /// Those that are always on.
     pub sample_types: SampleTypes,
+    pub app_keys: AppKeys,
     pub window: Duration,
     pub sampler: sampler::Options,
     pub labels: BTreeMap<String, String>,
@@ -220,6 +231,7 @@ impl Config {
             ("insecure", self.is_insecure != new.is_insecure),
             ("otlp_endpoint or otlp_headers", self.otlp != new.otlp),
             ("state_dir", self.state_dir != new.state_dir),
+            ("app_labels", self.app_keys != new.app_keys),
             ("window", self.window != new.window),
             ("query_mib", self.query_bytes != new.query_bytes),
             ("cache_dir", self.cache.directory != new.cache.directory),
@@ -307,12 +319,18 @@ impl Flags {
         if given.off_cpu.or(file.off_cpu) == Some(true) {
             sample_types.insert(SampleType::OffCpu);
         }
+        if given.memory.or(file.memory).unwrap_or(cfg!(target_os = "linux")) {
+            sample_types = sample_types | SampleTypes::MEMORY;
+        }
+        let app_keys = AppKeys::new(given.app_labels.or(file.app_labels).unwrap_or_default())
+            .map_err(|it| anyhow!(it))?;
         let bytes = |kib: BufferKib| kib.0 << 10;
         Ok(Config {
             window: history.window,
             history,
             filter,
             sample_types,
+            app_keys,
             query_bytes: given.query_mib.or(file.query_mib).map_or(QUERY_BYTES, Mebibytes::bytes),
             listen,
             http_listen,

@@ -1,5 +1,6 @@
 //! Who was running when a sample was taken.
 
+mod application;
 mod cgroup;
 mod missing;
 mod node;
@@ -9,15 +10,20 @@ use std::{
     hash::{Hash, Hasher},
     num::NonZero,
     slice::from_ref,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, atomic::AtomicBool},
 };
 
 pub(crate) use profd_profile::TASK_LABELS;
 use profd_profile::{
-    LONGEST_WAIT, NS_PER_SAMPLE, PID_PATH, SampleType, THROTTLED, WAKER, WAKER_TID,
+    LONGEST_WAIT, NS_PER_SAMPLE, OTEL_SERVICE, PID_PATH, SampleType, THROTTLED, WAKER, WAKER_TID,
 };
 
-pub(crate) use self::{cgroup::Cgroup, missing::Missing, node::Node};
+pub(crate) use self::{
+    application::{AppKeys, AppLabels},
+    cgroup::Cgroup,
+    missing::Missing,
+    node::Node,
+};
 use crate::{
     binaries::Binary,
     sampler::{Pid, TaskName, Waker},
@@ -67,6 +73,10 @@ pub(crate) struct Image {
     pub missing: Missing,
     /// Its ancestors, and then itself.
     pub pid_path: OnceLock<Arc<[Pid]>>,
+    /// From its OpenTelemetry process context.
+    pub service: OnceLock<String>,
+    /// Whether the OOM killer has chosen it.
+    pub was_killed: AtomicBool,
 }
 
 impl Image {
@@ -104,6 +114,7 @@ pub(crate) struct Task {
     pub waker: Option<Waker>,
     /// In nanoseconds. It is set when a tally is closed.
     pub longest_wait: Option<NonZero<u64>>,
+    pub app_labels: AppLabels,
 }
 
 impl Task {
@@ -127,6 +138,7 @@ impl Task {
             }
             "pod" => pod.map_or("", |pod| &pod.name).into(),
             "namespace" => pod.map_or("", |pod| &pod.namespace).into(),
+            OTEL_SERVICE => self.image.service.get().map_or("", String::as_str).into(),
             "state" => self.state.label().into(),
             NS_PER_SAMPLE if let Some(each) = self.ns_per_sample => {
                 (1_u64 << each.0).to_string().into()
@@ -161,6 +173,7 @@ impl Task {
                     | "container_name"
                     | "pod"
                     | "namespace"
+                    | OTEL_SERVICE
                     | NS_PER_SAMPLE
                     | LONGEST_WAIT
                     | THROTTLED

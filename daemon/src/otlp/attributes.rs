@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use opentelemetry_proto::tonic::common::v1::{AnyValue, any_value::Value};
-use profd_profile::Sample;
+use profd_profile::{OTEL_SERVICE, Sample};
+
+use crate::labels::AppKeys;
 
 pub(super) const BUILD_ID: &str = "process.executable.build_id.gnu";
 /// What the whole window lost of a profile's type.
@@ -37,8 +39,10 @@ fn renamed(names: &[(&str, &'static str)], label: &str) -> Option<&'static str> 
 /// Each key once.
 pub(super) type Resource<'a> = BTreeMap<&'a str, &'a str>;
 
-pub(super) fn of_resource<'a>(sample: &Sample<'a>) -> Resource<'a> {
-    let labels = sample.labels().filter(|(label, _)| renamed(&OF_A_SAMPLE, label).is_none());
+pub(super) fn of_resource<'a>(sample: &Sample<'a>, app_keys: &AppKeys) -> Resource<'a> {
+    let labels = sample
+        .labels()
+        .filter(|(label, _)| renamed(&OF_A_SAMPLE, label).is_none() && !app_keys.contains(label));
     let rename = |(label, value)| (renamed(&OF_A_RESOURCE, label).unwrap_or(label), value);
     let mut resource: Resource = labels.map(rename).collect();
     if let Some(name) = sample.label("pod").and(sample.label("container_name")) {
@@ -52,6 +56,9 @@ pub(super) fn of_resource<'a>(sample: &Sample<'a>) -> Resource<'a> {
         .or_else(|| sample.label("unit")?.strip_suffix(".service"))
         .or_else(|| sample.label("exe").and(sample.label("comm")));
     resource.entry("service.name").or_insert(service.unwrap_or("kernel"));
+    if let Some(own) = resource.remove(OTEL_SERVICE) {
+        resource.insert("service.name", own);
+    }
     resource
 }
 
@@ -73,11 +80,17 @@ fn workload(pod: &str) -> &str {
     }
 }
 
-pub(super) fn of_sample(sample: &Sample<'_>) -> impl Iterator<Item = (&'static str, AnyValue)> {
+pub(super) fn of_sample<'a>(
+    sample: &Sample<'a>,
+    app_keys: &AppKeys,
+) -> impl Iterator<Item = (&'a str, AnyValue)> {
     sample.labels().filter_map(|(label, value)| {
         let number = value.parse().ok().filter(|_| matches!(label, "pid" | "tid"));
         let number = number.map(|number| AnyValue { value: Some(Value::IntValue(number)) });
-        Some((renamed(&OF_A_SAMPLE, label)?, number.unwrap_or_else(|| text(value))))
+        Some((
+            renamed(&OF_A_SAMPLE, label).or(app_keys.contains(label).then_some(label))?,
+            number.unwrap_or_else(|| text(value)),
+        ))
     })
 }
 

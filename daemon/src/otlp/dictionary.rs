@@ -8,7 +8,7 @@ use opentelemetry_proto::tonic::{
         ValueType,
     },
 };
-use profd_profile::{Frame, FrameKind, LocationId, Profile, Sample};
+use profd_profile::{Frame, FrameKind, LocationId, Profile, Sample, SpanId};
 use prost::Message;
 
 use super::attributes::{BUILD_ID, text};
@@ -46,6 +46,7 @@ pub(super) struct Dictionary {
     strings: Table<String>,
     attributes: Table<KeyValueAndUnit>,
     stacks: Table<Stack>,
+    links: Table<Link>,
     known_locations: HashMap<LocationId, i32>,
 }
 
@@ -61,6 +62,14 @@ impl Dictionary {
     pub(super) fn attribute(&mut self, key: &str, value: AnyValue) -> i32 {
         let key_strindex = self.string(key);
         self.attributes.add(KeyValueAndUnit { key_strindex, value: Some(value), unit_strindex: 0 })
+    }
+
+    /// A link has both ids.
+    pub(super) fn link(&mut self, ids: SpanId) -> i32 {
+        if ids.trace == SpanId::NONE.trace || ids.span == SpanId::NONE.span {
+            return 0;
+        }
+        self.links.add(Link { trace_id: ids.trace.into(), span_id: ids.span.into() })
     }
 
     /// Its index, and the number of binaries in it.
@@ -121,7 +130,7 @@ impl Dictionary {
             mapping_table: self.mappings.entries,
             location_table: self.locations.entries,
             function_table: self.functions.entries,
-            link_table: vec![Link::default()],
+            link_table: self.links.entries,
             string_table: self.strings.entries,
             attribute_table: self.attributes.entries,
             stack_table: self.stacks.entries,

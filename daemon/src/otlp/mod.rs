@@ -22,7 +22,8 @@ use std::{
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
 use profd_profile::{
-    Criteria, LONGEST_WAIT, NS_PER_SAMPLE, PID_PATH, Profile, ProfileType, THROTTLED, WAKER,
+    Criteria, LONGEST_WAIT, NS_PER_SAMPLE, PID_PATH, Profile, ProfileType, SampleType, SampleTypes,
+    THROTTLED, WAKER,
 };
 use profd_proto::v1::Export;
 use profd_query::{
@@ -40,6 +41,7 @@ pub(crate) use self::client::{Header, Receiver, Url};
 use self::{client::Connection, position::Position, requests::Request, retry::Backoff};
 use crate::{
     backend::{Host, Watch},
+    labels::AppKeys,
     problems::Problems,
 };
 
@@ -56,6 +58,7 @@ const DROPPED: &str = "the OTLP export dropped profiles";
 pub(crate) struct Exporter {
     connection: Connection,
     position: Position,
+    app_keys: AppKeys,
     /// How long after its end a window is sent.
     delay: Duration,
     /// When the rate limit allows the next request.
@@ -67,10 +70,16 @@ pub(crate) struct Exporter {
 }
 
 impl Exporter {
-    pub(crate) fn new(receiver: &Receiver, state_dir: &Path, problems: Problems) -> Result<Self> {
+    pub(crate) fn new(
+        receiver: &Receiver,
+        state_dir: &Path,
+        app_keys: AppKeys,
+        problems: Problems,
+    ) -> Result<Self> {
         let progress = Export { endpoint: receiver.url.to_string(), ..Export::default() };
         Ok(Self {
             connection: Connection::new(receiver)?,
+            app_keys,
             position: Position::load(state_dir)?,
             delay: LONGEST_DELAY.mul_f64(fastrand::f64()),
             next_send: Instant::now().into(),
@@ -113,7 +122,14 @@ impl Exporter {
     async fn follow(&mut self, host: &Host) -> profd_query::Result<Infallible> {
         let plan = WatchPlan {
             start: self.position.cursor.clone().map_or(WatchStart::Now, WatchStart::Cursor),
-            criteria: Criteria { profile_type: ProfileType::Wall, ..Criteria::default() },
+            criteria: Criteria {
+                profile_type: ProfileType::Several(SampleTypes::of(&[
+                    SampleType::Cpu,
+                    SampleType::OffCpu,
+                    SampleType::Memory,
+                ])),
+                ..Criteria::default()
+            },
             // A receiver would make a series of each value.
             labels: LabelFilter::Except(
                 [NS_PER_SAMPLE, LONGEST_WAIT, PID_PATH, WAKER, THROTTLED].map(str::to_owned).into(),
@@ -147,11 +163,13 @@ impl Exporter {
     async fn export(&self, Answer { content: window, summary }: Answer<Arc<Profile>>) {
         self.has_reported_a_drop.store(false, Relaxed);
         let (lost, whole) = (summary.coverage.lost, window.clone());
-        let batches = self.convert(move || requests::batches(&whole)).await;
+        let app_keys = self.app_keys.clone();
+        let batches = self.convert(move || requests::batches(&whole, &app_keys)).await;
         // Requests are made as they are needed, since all together can be many times the window's size.
         let convert = |batch: Vec<requests::Entry>| {
             let window = window.clone();
-            self.convert(move || requests::of(&window, lost, &batch))
+            let app_keys = self.app_keys.clone();
+            self.convert(move || requests::of((&window, &app_keys), lost, &batch))
         };
         let requests = stream::iter(batches).then(convert).flat_map(stream::iter).boxed();
         let mut unsent = requests.filter(|it| ready(!self.position.was_sent(&it.id))).boxed();

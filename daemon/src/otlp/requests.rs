@@ -9,12 +9,12 @@ use opentelemetry_proto::tonic::{
     profiles::v1development::{self as otlp, ResourceProfiles, ScopeProfiles},
     resource::v1::Resource,
 };
-use profd_profile::{Measure, Profile, ProfileType, Sample, Span};
+use profd_profile::{Measure, Profile, ProfileType, Sample, Span, SpanId};
 use profd_query::Losses;
 use prost::Message;
 
 use super::{attributes, dictionary::Dictionary, position::ProfileId};
-use crate::clock::nanoseconds;
+use crate::{clock::nanoseconds, labels::AppKeys};
 
 /// Of [`Request::expanded_bytes`]. Pyroscope's default rate limit lets 2 MiB through at once.
 const MAX_BYTES: usize = 1 << 20;
@@ -42,6 +42,7 @@ pub(super) struct Entry {
     position: usize,
     value: u64,
     time: Option<u64>,
+    ids: SpanId,
 }
 
 fn entries(window: &Profile) -> Vec<Entry> {
@@ -50,26 +51,38 @@ fn entries(window: &Profile) -> Vec<Entry> {
             position,
             value: sample.value,
             time: None,
+            ids: SpanId::NONE,
         };
         return window.samples().enumerate().map(sum).collect();
     }
-    let entry = |(position, Span { time, weight, is_exact })| Entry {
+    let ids = window.occurrences().map(|occurrence| {
+        let mut ids = SpanId::NONE;
+        occurrence.context().for_each(|(name, id)| ids.set_label(name, id.as_bytes()));
+        ids
+    });
+    let entry = |((position, Span { time, weight, is_exact }), ids)| Entry {
+        ids,
         position,
         value: weight.value,
         time: is_exact.then_some(time.start.unsigned_abs()),
     };
-    let mut entries: Vec<_> = window.spans(&(0..0)).into_iter().map(entry).collect();
+    let mut entries: Vec<_> = window
+        .spans(&(0..0))
+        .into_iter()
+        .zip(ids.chain(std::iter::repeat(SpanId::NONE)))
+        .map(entry)
+        .collect();
     entries.sort_by_key(|it| it.position);
     entries
 }
 
 /// Those that share a resource and a type, and all have a time or none, in lists that are not far too long
 /// for one request.
-pub(super) fn batches(window: &Profile) -> Vec<Vec<Entry>> {
+pub(super) fn batches(window: &Profile, app_keys: &AppKeys) -> Vec<Vec<Entry>> {
     let (mut profiles, mut keys) = (BTreeMap::<_, Vec<_>>::new(), HashMap::default());
     for entry in entries(window) {
         let (sample, has_time) = (window.sample(entry.position), entry.time.is_some());
-        let new = || (sample.sample_type(), attributes::of_resource(&sample), has_time);
+        let new = || (sample.sample_type(), attributes::of_resource(&sample, app_keys), has_time);
         let key = keys.entry((sample.series, has_time)).or_insert_with(new);
         match profiles.get_mut(key) {
             Some(entries) => entries.push(entry),
@@ -84,7 +97,7 @@ pub(super) fn batches(window: &Profile) -> Vec<Vec<Entry>> {
 }
 
 /// For one of the [`batches`].
-pub(super) fn of(window: &Profile, lost: Losses, samples: &[Entry]) -> Vec<Request> {
+pub(super) fn of(window: (&Profile, &AppKeys), lost: Losses, samples: &[Entry]) -> Vec<Request> {
     let whole = request(window, lost, samples);
     if whole.expanded_bytes <= MAX_BYTES || samples.len() == 1 {
         return vec![whole];
@@ -95,7 +108,7 @@ pub(super) fn of(window: &Profile, lost: Losses, samples: &[Entry]) -> Vec<Reque
 }
 
 /// The samples share a resource and a type.
-fn request(window: &Profile, lost: Losses, entries: &[Entry]) -> Request {
+fn request((window, app_keys): (&Profile, &AppKeys), lost: Losses, entries: &[Entry]) -> Request {
     let first = window.sample(entries[0].position);
     let (mut dictionary, mut repeated_bytes) = (Dictionary::default(), 0);
     let of_type = ProfileType::Only(first.sample_type());
@@ -106,11 +119,11 @@ fn request(window: &Profile, lost: Losses, entries: &[Entry]) -> Request {
     } else {
         (worth, 1)
     };
-    let resource = attributes::of_resource(&first);
+    let resource = attributes::of_resource(&first, app_keys);
     let mut sums = HashMap::<_, u64>::default();
-    let convert = |&Entry { position, value, time }| {
+    let convert = |&Entry { position, value, time, ids }| {
         let sample = &window.sample(position);
-        let attribute_indices: Vec<_> = attributes::of_sample(sample)
+        let attribute_indices: Vec<_> = attributes::of_sample(sample, app_keys)
             .map(|(key, value)| dictionary.attribute(key, value))
             .collect();
         let (stack_index, mappings) = dictionary.stack(window, sample);
@@ -130,7 +143,7 @@ fn request(window: &Profile, lost: Losses, entries: &[Entry]) -> Request {
             attribute_indices,
             values,
             timestamps_unix_nano: Vec::from_iter(time),
-            ..otlp::Sample::default()
+            link_index: dictionary.link(ids),
         }
     };
     let samples = entries.iter().map(convert).collect();
@@ -195,7 +208,9 @@ mod tests {
     const MAX_SAMPLES: usize = 16_000;
 
     fn of(window: &Profile, lost: Losses) -> Vec<ExportProfilesServiceRequest> {
-        let requests = batches(window).into_iter().flat_map(|it| super::of(window, lost, &it));
+        let keys = &AppKeys::default();
+        let requests =
+            batches(window, keys).into_iter().flat_map(|it| super::of((window, keys), lost, &it));
         requests.map(|request| request.message).collect()
     }
 

@@ -36,6 +36,7 @@ pub(crate) struct Profiler {
     /// Closes when the thread ends.
     alive: watch::Receiver<()>,
     preparations: Preparations,
+    problems: Problems,
     late_symbols: Arc<dyn LateSymbols>,
 }
 
@@ -61,6 +62,7 @@ impl Profiler {
         let (inbox, requests) = Inbox::new()?;
         let (waker, for_workers) = (inbox.waker.clone(), inbox.waker.clone());
         let on_progress = move || for_workers.report_progress();
+        let own_problems = problems.clone();
         let (still_alive, alive) = watch::channel(());
         let (report, started) = std::sync::mpsc::sync_channel(1);
         thread::Builder::new().name("sampling".into()).spawn(move || {
@@ -77,7 +79,7 @@ impl Profiler {
             }
         })?;
         let late_symbols = started.recv().context("the sampling thread crashed")??;
-        Ok(Self { requests, waker, alive, preparations, late_symbols })
+        Ok(Self { requests, waker, alive, preparations, problems: own_problems, late_symbols })
     }
 
     /// Whoever symbolizes windows should have this catch up first.
@@ -105,14 +107,23 @@ impl Profiler {
         self.request(|reply| Request::SetFilter(filter, reply)).await
     }
 
-    /// Chooses the sample types of the always-on windows. CPU time is always among them.
+    /// Chooses the sample types of the always-on windows. CPU time is always among them. Those of
+    /// memory are on by default, so a kernel that lacks one is only a problem to report.
     pub(crate) async fn set_always_on(
         &self,
         types: SampleTypes,
     ) -> Result<anyhow::Result<()>, Stopped> {
-        if let Err(error) = self.prepare(types).await {
-            return Ok(Err(error));
+        let mut possible = SampleTypes::default();
+        for sample_type in types.iter() {
+            match self.prepare(sample_type.into()).await {
+                Ok(()) => possible.insert(sample_type),
+                Err(error) if SampleTypes::MEMORY.contains(sample_type) => {
+                    self.problems.report(format!("{error:#}"))
+                }
+                Err(error) => return Ok(Err(error)),
+            }
         }
+        let types = possible;
         self.request(|reply| Request::SetAlwaysOn(types, reply)).await
     }
 

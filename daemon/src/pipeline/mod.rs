@@ -6,9 +6,11 @@
 
 mod aggregator;
 mod collectors;
+mod context;
 mod files;
 mod handle;
 mod inbox;
+mod probes;
 mod processes;
 mod queue;
 mod requests;
@@ -22,13 +24,16 @@ mod tests;
 use std::{ops::ControlFlow, time::Duration};
 
 use foldhash::HashSet;
+use profd_profile::SampleType;
 use profd_symbols::Cache;
 
 pub use self::collectors::COMMAND_FREQUENCY;
 use self::{
     aggregator::{Aggregator, WindowSink},
-    collectors::Collectors,
+    collectors::{Collectors, memory},
+    context::Contexts,
     inbox::Messages,
+    probes::Probes,
     processes::{MANY_MAPPINGS, ProcessTable},
     queue::{Entry, EventQueue, IN_FLIGHT},
     resolver::{PendingSample, StackResolver},
@@ -44,6 +49,7 @@ pub(crate) use self::{
 };
 use crate::{
     clock::{SharedClock, Timestamp},
+    labels::AppKeys,
     problems::Problems,
     sampler::{CodeMapping, Drained, EventKind, Pid, Sample, Sampler, Snapshot},
 };
@@ -54,11 +60,13 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// How often freed memory is handed back to the system.
 const TRIM_INTERVAL: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct Settings {
     pub rate: Rate,
     /// The length of the always-on windows, which are aligned to the wall clock.
     pub window: Duration,
+    /// Those of the applications' labels that they keep.
+    pub app_keys: AppKeys,
 }
 
 struct Pipeline {
@@ -68,6 +76,8 @@ struct Pipeline {
     processes: ProcessTable,
     resolver: StackResolver,
     sleepers: Sleepers,
+    contexts: Contexts,
+    probes: Probes<requests::RecordReply>,
     collectors: Collectors,
     aggregator: Aggregator,
     problems: Problems,
@@ -90,6 +100,7 @@ impl Pipeline {
     ) -> anyhow::Result<Self> {
         let system = sampler.system();
         let sleepers = Sleepers::new(system.memory_opener(), on_progress.clone());
+        let probes = Probes::new(on_progress.clone());
         let resolver = StackResolver::start(system, cache, on_progress, &problems, clock.now())?;
         let mut queue = EventQueue::default();
         // Processes without samples matter too: their children inherit their mappings.
@@ -99,11 +110,20 @@ impl Pipeline {
                 queue.push(time, Entry::Snapshot(pid, snapshot.into()));
             }
         }
-        let now = clock.now();
+        let (now, mut contexts) = (clock.now(), Contexts::new(problems.clone()));
+        contexts.admit(settings.app_keys.clone(), &mut *sampler)?;
         Ok(Self {
+            contexts,
+            probes,
             collectors: Collectors::start(&mut *sampler, settings.rate, &*clock)?,
             processes: ProcessTable::start(clock.clone(), problems.clone())?,
-            aggregator: Aggregator::new(clock.clone(), now, settings.window, on_window),
+            aggregator: Aggregator::new(
+                clock.clone(),
+                now,
+                settings.window,
+                settings.app_keys,
+                on_window,
+            ),
             sampler,
             clock,
             queue,
@@ -131,11 +151,15 @@ impl Pipeline {
             requests::answer(self, request);
         }
         self.advance_sleepers();
+        self.advance_probes();
         if messages.should_stop {
             self.stop();
             return ControlFlow::Break(());
         }
         self.sweep();
+        if memory::are_sizes_due(&self.aggregator, self.now) {
+            self.count_sizes();
+        }
         self.close_windows((self.now - IN_FLIGHT).min(self.sampler.oldest_withheld()));
         let (collectors, mut context) = self.collectors();
         for error in collectors.adjust(&mut context) {
@@ -154,7 +178,10 @@ impl Pipeline {
         let deadlines = self.aggregator.deadlines().chain(self.collectors.deadline()).chain(names);
         // One that has passed waits for a binary, whose indexer will wake the thread.
         let coming = deadlines.map(|it| it + IN_FLIGHT).filter(|&deadline| deadline > self.now);
-        coming.fold(self.next_sweep.min(self.sleepers.deadline(self.now)), Timestamp::min)
+        coming.fold(
+            self.next_sweep.min(self.sleepers.deadline(self.now)).min(self.probes.deadline()),
+            Timestamp::min,
+        )
     }
 
     /// An event's cause is reported before it, so all that precede `now` can be put in order.
@@ -185,9 +212,13 @@ impl Pipeline {
             EventKind::Wait(progress) => {
                 self.collectors.off_cpu.advance(&progress, time, &mut self.aggregator);
             }
-            EventKind::Fork { parent, child } => self.processes.fork(parent, child, time),
+            EventKind::Fork { parent, child } => {
+                self.processes.fork(parent, child, time);
+                self.probes.changed(parent);
+            }
             EventKind::Exec(pid) => {
                 self.processes.exec(pid, time);
+                self.probes.changed(pid);
                 self.sampler.forget(pid);
             }
             EventKind::Exit(pid) => {
@@ -211,6 +242,7 @@ impl Pipeline {
 
     fn map(&mut self, pid: Pid, mapping: &CodeMapping, time: Timestamp) {
         let began = self.clock.now();
+        self.probes.mapped(pid);
         let process = self.processes.map(&mut *self.sampler, pid, mapping.clone(), time);
         self.resolver.mapped(&mut *self.sampler, process, mapping, time, self.now);
         if process.space.regions().len() > MANY_MAPPINGS {
@@ -220,6 +252,7 @@ impl Pipeline {
 
     fn apply(&mut self, pid: Pid, snapshot: Snapshot, time: Timestamp) {
         let began = self.clock.now();
+        self.probes.mapped(pid);
         let (process, mappings) = self.processes.apply(&mut *self.sampler, pid, snapshot, time);
         self.resolver.found(&mut *self.sampler, process, &mappings, time, self.now);
         if mappings.len() > MANY_MAPPINGS {
@@ -258,8 +291,42 @@ impl Pipeline {
         }
     }
 
-    fn unwind(&mut self, sample: Attributed) {
+    fn advance_probes(&mut self) {
+        let Self { sampler, processes, resolver, probes, collectors, aggregator, now, .. } = self;
+        let mut context = probes::Context {
+            sampler: &mut **sampler,
+            processes,
+            resolver,
+            collectors,
+            aggregator,
+            now: *now,
+        };
+        for (plan, reply, verdict) in probes.advance(&mut context) {
+            _ = reply
+                .send(verdict.map_err(Refusal::Unavailable).map(|()| requests::begin(self, plan)));
+        }
+    }
+
+    fn count_sizes(&mut self) {
+        let sizes = self.sampler.memory().and_then(|it| it.residents());
+        let sizes = sizes.inspect_err(|error| {
+            self.problems.report(format!("cannot read the sizes of processes: {error:#}"))
+        });
+        let attribute = |sample: Sample| {
+            let began = self.processes.get(sample.pid).map(|it| it.since).unwrap_or_default();
+            (self.processes.attribute(self.sampler.system(), sample, self.now), began)
+        };
+        let large = sizes.into_iter().flatten().filter(|it| memory::is_large_enough(it.cause));
+        memory::count_sizes(large.map(attribute), self.now, &mut self.aggregator);
+    }
+
+    fn unwind(&mut self, mut sample: Attributed) {
         let process = self.processes.entry(sample.task.image.pid, sample.time);
+        self.contexts.apply(&mut sample, process, &mut *self.sampler, |sampler, process| {
+            let (_, is_complete) = self.resolver.binaries(sampler, process, self.now);
+            self.resolver.upload(sampler, process, self.now);
+            is_complete
+        });
         let sample = self.resolver.begin(&mut *self.sampler, process, sample, self.now);
         self.resolve(sample, true);
     }
@@ -294,11 +361,15 @@ impl Pipeline {
 
     /// Every sample from before `drained` has been counted, but for those that are queued or pending.
     fn close_windows(&mut self, drained: Timestamp) {
-        self.collectors.settle(drained, &mut self.aggregator);
+        let polled = if drained == Timestamp::NEVER { drained } else { self.probes.watermark() };
+        self.collectors.settle([drained, polled], &mut *self.sampler, &mut self.aggregator);
         let unlabelled = self.processes.oldest_unlabelled(self.now).unwrap_or(Timestamp::NEVER);
         let drained = drained.min(self.queue.oldest_deferred()).min(unlabelled);
-        self.aggregator
-            .close_windows(drained, &self.resolver.unresolved().chain(self.sleepers.unresolved()));
+        self.aggregator.close_windows(
+            drained,
+            &self.resolver.unresolved().chain(self.sleepers.unresolved()),
+            &self.collectors.heap.live(),
+        );
     }
 
     fn sweep(&mut self) {
@@ -306,6 +377,13 @@ impl Pipeline {
             self.next_sweep = self.now + SWEEP_INTERVAL;
             self.processes.sweep(self.sampler.system(), self.now);
             self.resolver.sweep(&mut *self.sampler, &self.processes, self.now);
+            self.contexts.sweep(&self.processes, self.now);
+            if self.probes.waiting() == 0
+                && let Err(error) =
+                    self.contexts.admit(self.aggregator.app_keys(), &mut *self.sampler)
+            {
+                self.problems.report(format!("cannot change the labels that are read: {error:#}"));
+            }
             self.sleepers.sweep(&self.collectors, self.now);
             self.collectors.budget.exempt(self.processes.take_exempt_time());
             self.collectors.sweep(&mut *self.sampler, &*self.clock, &self.problems);
@@ -339,6 +417,9 @@ impl Pipeline {
         }
         while self.processes.oldest_unlabelled(self.clock.now()).is_some() {
             std::thread::sleep(Duration::from_millis(1));
+        }
+        if self.aggregator.is_wanted(SampleType::Resident) {
+            self.count_sizes();
         }
         self.aggregator.end_at(end);
         self.close_windows(Timestamp::NEVER);

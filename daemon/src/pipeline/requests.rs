@@ -6,6 +6,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::{
     Delivery, Pipeline, Plan, Rate, RecordingId,
     aggregator::MAX_RECORDINGS,
+    probes,
     status::{Status, status},
 };
 use crate::{
@@ -15,6 +16,8 @@ use crate::{
 
 pub(super) type Reply<T> = oneshot::Sender<T>;
 
+pub(super) type RecordReply = Reply<Result<Started, Refusal>>;
+
 pub(super) enum Request {
     Status(Reply<Status>),
     IsSampling(Reply<bool>),
@@ -23,7 +26,7 @@ pub(super) enum Request {
     SetAlwaysOn(SampleTypes, Reply<anyhow::Result<()>>),
     Flush(Reply<()>),
     OpenWindows(Reply<Vec<Window>>),
-    Record(Plan, Reply<Result<Started, Refusal>>),
+    Record(Plan, RecordReply),
     StopRecording(RecordingId, Reply<bool>),
 }
 
@@ -62,7 +65,12 @@ pub(super) fn answer(pipeline: &mut Pipeline, request: Request) {
         Request::SetAlwaysOn(types, reply) => _ = reply.send(set_always_on(pipeline, types)),
         Request::Flush(reply) => aggregator.flush(*now, reply),
         Request::OpenWindows(reply) => _ = reply.send(aggregator.open_windows(*now)),
-        Request::Record(plan, reply) => _ = reply.send(record(pipeline, plan)),
+        Request::Record(mut plan, reply) => match enable(pipeline, &mut plan) {
+            Ok(()) if plan.sample_types.intersects(SampleTypes::PROBED) => {
+                pipeline.probes.prepare(plan, reply, pipeline.now)
+            }
+            outcome => _ = reply.send(outcome.map(|()| begin(pipeline, plan))),
+        },
         Request::StopRecording(id, reply) => {
             _ = reply.send(aggregator.recordings.stop(|it| it == id, *now));
         }
@@ -77,8 +85,9 @@ fn set_always_on(pipeline: &mut Pipeline, types: SampleTypes) -> anyhow::Result<
     Ok(())
 }
 
-fn record(pipeline: &mut Pipeline, plan: Plan) -> Result<Started, Refusal> {
-    if pipeline.aggregator.recordings.len() >= MAX_RECORDINGS {
+/// Starts the sources that a recording needs.
+fn enable(pipeline: &mut Pipeline, plan: &mut Plan) -> Result<(), Refusal> {
+    if pipeline.aggregator.recordings.len() + pipeline.probes.waiting() >= MAX_RECORDINGS {
         return Err(Refusal::TooMany(MAX_RECORDINGS));
     }
     let is_pid = |it: &&Matcher| it.label() == "pid" && it.operator() == Operator::Equal;
@@ -94,6 +103,19 @@ fn record(pipeline: &mut Pipeline, plan: Plan) -> Result<Started, Refusal> {
     let (collectors, mut context) = pipeline.collectors();
     collectors.enable(plan.sample_types, &mut context).map_err(Refusal::Unavailable)?;
     collectors.raise_frequency(plan.frequency, &mut context).map_err(Refusal::Sampler)?;
+    if plan.sample_types.intersects(SampleTypes::PROBED) {
+        probes::require_a_choice(plan).map_err(Refusal::Unavailable)?;
+        // A live block's sample is one of an allocation until it has its frames.
+        plan.sample_types.insert(SampleType::Alloc);
+    }
+    let Pipeline { sampler, contexts, aggregator, .. } = pipeline;
+    plan.app_keys = plan.app_keys.union(aggregator.always_on_keys());
+    contexts
+        .admit(aggregator.app_keys().union(&plan.app_keys), &mut **sampler)
+        .map_err(Refusal::Unavailable)
+}
+
+pub(super) fn begin(pipeline: &mut Pipeline, plan: Plan) -> Started {
     let Pipeline { processes, sleepers, collectors, aggregator, clock, now, .. } = pipeline;
     sleepers.reconsider(*now);
     let tree = plan.tree;
@@ -103,6 +125,7 @@ fn record(pipeline: &mut Pipeline, plan: Plan) -> Result<Started, Refusal> {
         trees.retain(|&earlier| aggregator.recordings.is_active(earlier));
         trees.push(id);
         collectors.join_tree(pid, trees);
+        pipeline.probes.changed(pid);
     }
-    Ok(Started { id, frequency: collectors.cpu.frequency(), deliveries })
+    Started { id, frequency: collectors.cpu.frequency(), deliveries }
 }

@@ -1,5 +1,6 @@
 //! The forms in which a sample passes from one part of the pipeline to the next.
 
+use profd_profile::SpanId;
 use profd_unwind::RuntimeAddress;
 
 use crate::{
@@ -19,6 +20,7 @@ pub(super) struct Attributed {
     pub task: Task,
     /// The recordings of a process tree that its process belongs to.
     pub trees: Vec<RecordingId>,
+    pub ids: SpanId,
     pub kernel_frames: Vec<RuntimeAddress>,
     pub user: Option<UserStack>,
     /// If not, the process table's mappings may be those of another program.
@@ -39,10 +41,19 @@ pub(super) struct Resolved {
     pub cause: Cause,
     pub task: Task,
     pub trees: Vec<RecordingId>,
+    pub ids: SpanId,
     /// Leaf first.
     pub frames: Vec<Frame>,
     /// Whether its stack ends at an address in none of its process's known mappings.
     pub has_unknown_code: bool,
+}
+
+/// An allocation that has not been freed.
+pub(super) struct Live {
+    pub sample: Resolved,
+    pub bytes: u64,
+    /// Whether its runtime has said so. Then it counts whenever it was allocated.
+    pub is_stated: bool,
 }
 
 /// A sample that is still to be counted, and so holds up its windows.

@@ -2,8 +2,8 @@
 
 use std::{borrow::Cow, ops::Range, path::PathBuf, time::Duration};
 
-use profd_ebpf::{rate_limit::Totals, records::StackHints};
-use profd_profile::SampleType;
+use profd_ebpf::{memory::Block, rate_limit::Totals, records::StackHints};
+use profd_profile::{SampleType, SpanId};
 use profd_runtimes::FrameId;
 use profd_runtimes::interpreter::{JitUnwinder, UnwinderId};
 use profd_symbols::Part;
@@ -80,6 +80,14 @@ pub(crate) enum Cause {
     Tick { period_nanoseconds: u64 },
     /// The time that is going to be reported for this wait.
     Wait(WaitId),
+    /// This much memory that became resident.
+    Growth { bytes: u64 },
+    /// This much that was allocated. Only a `block` can be freed.
+    Allocation { bytes: u64, block: Option<Block> },
+    /// Its process has this much resident.
+    Resident { bytes: u64 },
+    /// The OOM killer has chosen its process at this size.
+    OomKill { bytes: u64 },
 }
 
 impl Cause {
@@ -87,6 +95,10 @@ impl Cause {
         match self {
             Self::Tick { .. } => SampleType::Cpu,
             Self::Wait(_) => SampleType::OffCpu,
+            Self::Growth { .. } => SampleType::Memory,
+            Self::Allocation { .. } => SampleType::Alloc,
+            Self::Resident { .. } => SampleType::Resident,
+            Self::OomKill { .. } => SampleType::OomKill,
         }
     }
 }
@@ -172,6 +184,22 @@ pub(crate) struct UserStack {
     pub leaf: Option<Box<Leaf>>,
     pub end: WalkEnd,
     pub interpreted: Option<Box<InterpreterStack>>,
+    pub context: Option<Box<AppContext>>,
+}
+
+/// What the application says that a thread is doing.
+#[derive(Default)]
+pub(crate) struct AppContext {
+    pub ids: SpanId,
+    /// Of those with one key, the last holds.
+    pub labels: Vec<(AppKey, String)>,
+}
+
+#[cfg_attr(target_os = "macos", allow(dead_code, reason = "only eBPF reports it"))]
+pub(crate) enum AppKey {
+    Name(String),
+    /// Its place in the list of OpenTelemetry's process context.
+    Number(u8),
 }
 
 impl UserStack {

@@ -12,14 +12,14 @@ mod jitter;
 mod kperf;
 #[cfg(target_os = "linux")]
 mod linux;
+mod memory;
 mod stack_copy;
 mod system;
 mod wait;
 
 use std::{ops::Range, os::fd::BorrowedFd, path::PathBuf, sync::Arc, time::Duration};
 
-use profd_runtimes::Unwinder;
-use profd_runtimes::interpreter::Interpreter;
+use profd_runtimes::{Unwinder, context::ContextSource, interpreter::Interpreter};
 use profd_symbols::ModuleInfo;
 use profd_unwind::{Inference, LinkAddress, RuntimeAddress};
 
@@ -27,7 +27,12 @@ pub use self::features::KernelSupport;
 #[cfg(target_os = "macos")]
 pub(crate) use self::kperf::run_guardian_if_asked;
 pub(crate) use self::{
-    cpu_list::CpuList, event::*, filter::ProcessFilter, stack_copy::StackCopy, system::*,
+    cpu_list::CpuList,
+    event::*,
+    filter::ProcessFilter,
+    memory::{MemorySources, Prober},
+    stack_copy::StackCopy,
+    system::*,
     wait::Woken,
 };
 use crate::clock::Timestamp;
@@ -89,6 +94,16 @@ pub(crate) trait Sampler: Send {
         anyhow::bail!("that needs Linux; on macOS only CPU time can be profiled")
     }
 
+    /// What reports memory, or why nothing can.
+    fn memory(&mut self) -> anyhow::Result<&mut dyn MemorySources> {
+        anyhow::bail!("that needs Linux; on macOS only CPU time can be profiled")
+    }
+
+    /// Gives samples the applications' own labels that have these keys, from now on.
+    fn admit_labels(&mut self, _: &[&str]) -> anyhow::Result<()> {
+        anyhow::bail!("an application's own labels need Linux; leave out --app-label")
+    }
+
     /// How many stacks and ends of waits have been dropped so far.
     fn lost_switches(&self) -> u64 {
         0
@@ -131,6 +146,7 @@ pub(crate) trait Sampler: Send {
         incarnation: Incarnation,
         code: &[Code],
         unwinder: Option<&Unwinder>,
+        context: ContextSource,
     );
 
     /// Removes a process's mappings.

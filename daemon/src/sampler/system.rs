@@ -54,6 +54,10 @@ pub(crate) trait System {
         |_, _| None
     }
 
+    fn mapping_finder(&self) -> MappingFinder {
+        |_, _| None
+    }
+
     /// What the kernel remembers of an open file. It asks no disk and no server.
     fn cached_version(&self, _: &File) -> Option<FileVersion> {
         None
@@ -68,6 +72,9 @@ pub(crate) trait System {
 
 /// Opens a process's memory for reading. That may block, so it is left to another thread.
 pub(crate) type MemoryOpener = fn(Pid) -> io::Result<File>;
+
+/// The start of a process's first mapping whose name begins with one of these. That may block too.
+pub(crate) type MappingFinder = fn(Pid, &[&str]) -> Option<u64>;
 
 /// Opens a regular file under a process's root, if the process's user owns it or all may read it.
 /// That may block too.

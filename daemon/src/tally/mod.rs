@@ -13,7 +13,7 @@ use std::{
 use foldhash::{HashMap, fast::RandomState};
 use indexmap::IndexSet;
 use profd_ebpf::rate_limit::Sum;
-use profd_profile::{BySampleType, FrameKind, SampleTypes, Weight};
+use profd_profile::{BySampleType, FrameKind, SampleTypes, SpanId, Weight};
 use profd_unwind::LinkAddress;
 
 use self::shares::SampledWaits;
@@ -21,7 +21,7 @@ pub(crate) use self::{longest::Detail, shares::DrawnWait, times::Times};
 use crate::{
     binaries::{Binary, BinaryId, LocalBinary},
     clock::Timestamp,
-    labels::Task,
+    labels::{AppKeys, Task},
     sampler::Waker,
 };
 
@@ -111,6 +111,8 @@ pub(crate) struct Tally {
     /// For some of `counts`, in nanoseconds.
     longest_waits: HashMap<(usize, StackId), u64>,
     detail: Detail,
+    /// Those of the applications' labels that it keeps.
+    app_keys: AppKeys,
     /// They become counts when the tally is closed.
     sampled_waits: HashMap<Task, SampledWaits>,
     /// The stacks in `sampled_waits`.
@@ -144,8 +146,13 @@ pub(crate) struct Row {
 }
 
 impl Tally {
-    pub(crate) fn new(collected: SampleTypes, detail: Detail, times: Times) -> Self {
-        Self { detail, times, collected, ..Self::default() }
+    pub(crate) fn new(
+        collected: SampleTypes,
+        detail: Detail,
+        times: Times,
+        app_keys: AppKeys,
+    ) -> Self {
+        Self { detail, app_keys, times, collected, ..Self::default() }
     }
 
     /// Gives the row. If there is no room for one, the samples count as lost.
@@ -153,16 +160,23 @@ impl Tally {
         &mut self,
         task: &Task,
         leaf_first: &[Frame],
-        time: Timestamp,
+        occurrence: Option<(Timestamp, SpanId)>,
         more: Weight,
     ) -> Option<(usize, StackId)> {
         self.collected.insert(task.sample_type);
         let may_grow = self.entries() < MAX_ENTRIES;
-        let row = self.row(task, leaf_first, may_grow);
+        let row = match task.app_labels.restricted_to(&self.app_keys) {
+            Some(app_labels) => {
+                self.row(&Task { app_labels, ..task.clone() }, leaf_first, may_grow)
+            }
+            None => self.row(task, leaf_first, may_grow),
+        };
         match row {
             Some((task, stack)) => {
                 *self.counts.entry((task, stack)).or_default() += more;
-                self.times.add(Row { task, weight: more, stack }, time, self.detail);
+                if let Some(occurrence) = occurrence {
+                    self.times.add(Row { task, weight: more, stack }, occurrence, self.detail);
+                }
             }
             None => self.lost[task.sample_type] += more.count.max(1),
         }
@@ -184,7 +198,7 @@ impl Tally {
             }
             _ => task,
         };
-        if let Some(row) = self.add(task, leaf_first, start, part)
+        if let Some(row) = self.add(task, leaf_first, Some((start, SpanId::NONE)), part)
             && self.detail.longest_wait(length).is_some()
         {
             let longest = self.longest_waits.entry(row).or_default();
@@ -197,12 +211,30 @@ impl Tally {
         &mut self,
         task: &Task,
         leaf_first: &[Frame],
-        time: Timestamp,
+        occurrence: (Timestamp, SpanId),
         period: u64,
     ) {
-        if self.add(task, leaf_first, time, Weight { count: 1, value: period }).is_some() {
+        if self
+            .add(task, leaf_first, Some(occurrence), Weight { count: 1, value: period })
+            .is_some()
+        {
             self.finest_period = Some(period.min(self.finest_period.unwrap_or(u64::MAX)));
         }
+    }
+
+    pub(crate) fn add_bytes(
+        &mut self,
+        task: &Task,
+        leaf_first: &[Frame],
+        occurrence: (Timestamp, SpanId),
+        bytes: u64,
+    ) {
+        self.add(task, leaf_first, Some(occurrence), Weight { count: 1, value: bytes });
+    }
+
+    /// Adds what has no stack, and lies evenly over the window.
+    pub(crate) fn add_untimed(&mut self, task: &Task, weight: Weight) {
+        self.add(task, &[], None, weight);
     }
 
     /// Adds the exact time of some of a task's sampled waits, drawn or not.
@@ -327,6 +359,7 @@ impl Tally {
             longest_waits: self.longest_waits.clone(),
             sampled_waits: self.sampled_waits.clone(),
             times: self.times.clone(),
+            app_keys: self.app_keys.clone(),
             ..*self
         };
         copy.close();
@@ -337,6 +370,7 @@ impl Tally {
     pub(crate) fn bytes(&self) -> usize {
         size_of::<Self>()
             + self.entries() * ENTRY_BYTES
+            + self.times.span_ids().len() * 2 * size_of::<SpanId>()
             + size_of_val(self.times.all().unwrap_or_default())
     }
 
@@ -383,6 +417,7 @@ mod tests {
             ns_per_sample: None,
             waker: None,
             longest_wait: None,
+            app_labels: <_>::default(),
         }
     }
 
@@ -397,7 +432,7 @@ mod tests {
             for (tid, addresses, period) in samples {
                 let addresses = addresses.into_iter().map(LinkAddress);
                 let frames: Vec<_> = addresses.clone().map(|at| Frame::Code(binary.clone().into(), at)).collect();
-                tally.add_tick(&task(&image, tid), &frames, Timestamp(0), period);
+                tally.add_tick(&task(&image, tid), &frames, <_>::default(), period);
                 let keys: Vec<_> = addresses.map(|at| FrameKey::Code(binary.id, at)).collect();
                 let weight = expected.entry((tid, keys)).or_default();
                 *weight = Weight { count: weight.count + 1, value: weight.value + period };
@@ -419,7 +454,7 @@ mod tests {
             tally.add_tick(
                 &task,
                 &[Frame::Code(binary.clone().into(), LinkAddress(1))],
-                Timestamp(0),
+                <_>::default(),
                 1,
             );
         }
@@ -432,9 +467,9 @@ mod tests {
             (Binary::user("a".into(), Symbols::Unavailable), task(&Image::new(1), 1));
         let stack = |leaf: u64| vec![Frame::Code(binary.clone().into(), LinkAddress(leaf)); 1024];
         let mut tally = Tally::default();
-        (0..1100).for_each(|leaf| tally.add_tick(&task, &stack(leaf), Timestamp(0), 1));
+        (0..1100).for_each(|leaf| tally.add_tick(&task, &stack(leaf), <_>::default(), 1));
         let lost = tally.lost[SampleType::Cpu];
-        tally.add_tick(&task, &stack(0), Timestamp(0), 1);
+        tally.add_tick(&task, &stack(0), <_>::default(), 1);
         assert!(
             lost > 0 && tally.lost[SampleType::Cpu] == lost && tally.entries() < MAX_ENTRIES + 1030
         );

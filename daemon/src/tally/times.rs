@@ -2,6 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
+use profd_profile::SpanId;
+
 use super::{Detail, Row};
 use crate::clock::Timestamp;
 
@@ -11,6 +15,8 @@ pub(crate) struct Occurrence {
     pub row: Row,
     /// Since the one in which the window starts.
     pub millisecond: u32,
+    /// One more than a position in [`Times::span_ids`], or 0.
+    pub span_id: u32,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -19,6 +25,7 @@ pub(crate) struct Times {
     start: (Timestamp, Duration),
     /// `None` once there have been too many. Some would give a wrong picture of the rest.
     all: Option<Vec<Occurrence>>,
+    span_ids: IndexSet<SpanId, RandomState>,
 }
 
 impl Times {
@@ -28,23 +35,30 @@ impl Times {
         Self {
             start: (start, Duration::from_nanos((nanoseconds % 1_000_000).into())),
             all: Some(Vec::new()),
+            span_ids: IndexSet::default(),
         }
     }
 
-    pub(super) fn add(&mut self, row: Row, time: Timestamp, detail: Detail) {
-        // 10 and 80 MiB.
+    pub(super) fn add(&mut self, row: Row, (time, ids): (Timestamp, SpanId), detail: Detail) {
+        // 10 and 80 MiB, and twice that with a span for each.
         let most = if detail == Detail::Stored { 1 << 18 } else { 1 << 21 };
         let millisecond = (time.since(self.start.0) + self.start.1).as_millis().try_into();
         match (&mut self.all, millisecond) {
             (Some(all), Ok(millisecond)) if all.len() < most => {
-                all.push(Occurrence { row, millisecond });
+                let span_id =
+                    if ids == SpanId::NONE { 0 } else { self.span_ids.insert_full(ids).0 + 1 };
+                all.push(Occurrence { row, millisecond, span_id: span_id.try_into().unwrap_or(0) });
             }
-            _ => self.all = None,
+            _ => (self.all, self.span_ids) = (None, IndexSet::default()),
         }
     }
 
     pub(crate) fn all(&self) -> Option<&[Occurrence]> {
         self.all.as_deref()
+    }
+
+    pub(crate) fn span_ids(&self) -> impl ExactSizeIterator<Item = SpanId> {
+        self.span_ids.iter().copied()
     }
 
     pub(super) fn rows_mut(&mut self) -> impl Iterator<Item = &mut Row> {

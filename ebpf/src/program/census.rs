@@ -19,18 +19,30 @@ use crate::{
 
 /// `struct bpf_iter__task`. Its `bpf_iter_meta` begins with the output.
 #[repr(C)]
-struct Visit {
+pub(crate) struct Visit {
     meta: *const *mut seq_file,
     /// Null after the last.
     task: *mut task_struct,
 }
 
+impl Visit {
+    #[inline]
+    pub(crate) fn task(&self) -> Option<Task> {
+        (!self.task.is_null()).then(|| Task::at(self.task))
+    }
+
+    #[inline]
+    pub(crate) fn output(&self) -> *mut seq_file {
+        // SAFETY: the kernel gives every visit its `meta`.
+        unsafe { *self.meta }
+    }
+}
+
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
 extern "C" fn census(visit: &Visit) -> u32 {
-    if !visit.task.is_null() {
-        // SAFETY: the kernel gives every visit its `meta`.
-        report(Task::at(visit.task), unsafe { *visit.meta });
+    if let Some(task) = visit.task() {
+        report(task, visit.output());
     }
     0
 }
@@ -64,7 +76,7 @@ fn report(task: Task, output: *mut seq_file) -> Option<()> {
     if wait.woken != 0 {
         wait.throttled = if task.is_throttled() { u64::MAX } else { thread.throttled() };
     }
-    // SAFETY: this entry is for the census alone, and the daemon takes one at a time.
+    // SAFETY: this entry is for the iterators alone, and the daemon reads one at a time.
     let scratch = unsafe { &mut *SCRATCH.get_ptr_mut(settings().census_scratch)? };
     if !filter::admits(task, time, &mut scratch.filter) {
         thread.described = 0;
@@ -97,7 +109,7 @@ fn report(task: Task, output: *mut seq_file) -> Option<()> {
 
 #[inline]
 #[allow(clippy::cast_possible_truncation, reason = "records are short")]
-fn write(output: *mut seq_file, record: &[u8]) -> Option<()> {
+pub(crate) fn write(output: *mut seq_file, record: &[u8]) -> Option<()> {
     // SAFETY: the helper reads `record`, and no further.
     let failed =
         unsafe { helpers::bpf_seq_write(output, record.as_ptr().cast(), record.len() as u32) };

@@ -33,7 +33,7 @@ pub(crate) fn take_sample(context: &PerfEventContext) -> Option<()> {
     task.identify(header)?;
     header.process_name = *b"swapper\0\0\0\0\0\0\0\0\0";
     (header.kind, header.cpu, header.time, header.wait.thread) = (SAMPLE, cpu, time, 0);
-    (header.period, header.cgroup_id) = (gap, task.cgroup_id());
+    (header.weight, header.cgroup_id) = (gap, task.cgroup_id());
     (header.user_frames, header.managed_frames, header.outcome) =
         (0, 0, Outcome::NoUserStack.pack());
     stack::read_kernel_stack(context.as_ptr(), &mut scratch.record);

@@ -1,16 +1,23 @@
-//! The program that runs on each tick of a CPU's timers. `scheduler` has those for time off a CPU.
+//! The program that runs on each tick of a CPU's timers. `scheduler` and `memory` have the others.
 
 #![no_std]
 #![no_main]
+#![feature(core_intrinsics)]
+#![allow(
+    internal_features,
+    reason = "the target has atomic instructions, but `core` does not offer them"
+)]
 #![allow(unsafe_code, reason = "kernel helpers and map values are reached through raw pointers")]
 
 mod census;
 mod filter;
 mod idle;
 mod maps;
+mod memory;
 mod ring;
 mod scheduler;
 mod stack;
+mod storage;
 mod task;
 mod thread;
 mod user;
@@ -65,7 +72,9 @@ fn take_sample<const HAS_LOOP: bool>(context: &PerfEventContext) -> Option<&'sta
     // SAFETY: the helpers take no arguments.
     let (cpu, time) = unsafe { (helpers::bpf_get_smp_processor_id(), helpers::bpf_ktime_get_ns()) };
     // SAFETY: each CPU has its own entry, and the kernel never nests perf programs on one CPU.
-    let scratch: &mut Scratch = unsafe { &mut *SCRATCH.get_ptr_mut(cpu)? };
+    let scratch: &mut Scratch = unsafe {
+        &mut *SCRATCH.get_ptr_mut(cpu).filter(|_| cpu < maps::settings().census_scratch)?
+    };
     if !filter::admits(task, time, &mut scratch.filter) {
         count(Counter::Skipped, 1);
         scratch.count_time_since(time);
@@ -80,7 +89,7 @@ fn take_sample<const HAS_LOOP: bool>(context: &PerfEventContext) -> Option<&'sta
     // SAFETY: the context is valid while the program runs.
     let interrupted_kernel = machine::interrupted_kernel(unsafe { &*context.ctx });
     (header.kind, header.cpu, header.time, header.wait.thread) = (SAMPLE, cpu, time, 0);
-    (header.period, header.kernel_frames, header.user_frames, header.managed_frames) = (0, 0, 0, 0);
+    (header.weight, header.kernel_frames, header.user_frames, header.managed_frames) = (0, 0, 0, 0);
     if interrupted_kernel {
         stack::read_kernel_stack(context.as_ptr(), &mut scratch.record);
     }

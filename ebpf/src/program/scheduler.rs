@@ -138,7 +138,7 @@ fn scratch() -> Option<&'static mut Scratch> {
     // SAFETY: the helper takes no arguments.
     let cpu = unsafe { helpers::bpf_get_smp_processor_id() };
     // One that was added long after the start has none.
-    let entry = SCRATCH.get_ptr_mut(cpu).filter(|_| cpu != settings().census_scratch)?;
+    let entry = SCRATCH.get_ptr_mut(cpu).filter(|_| cpu < settings().census_scratch)?;
     // SAFETY: each CPU has its own entry, and nothing else runs on it during a switch.
     Some(unsafe { &mut *entry })
 }

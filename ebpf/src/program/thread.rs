@@ -1,14 +1,6 @@
 //! What is kept for each thread while the scheduler is followed. It lives and dies with its task.
 
-use core::{ffi::c_void, ptr};
-
-use aya_ebpf::{
-    bindings::{
-        BPF_F_NO_PREALLOC, BPF_LOCAL_STORAGE_GET_F_CREATE, bpf_map_type::BPF_MAP_TYPE_TASK_STORAGE,
-    },
-    helpers::generated as helpers,
-    macros::btf_map,
-};
+use aya_ebpf::{helpers::generated as helpers, macros::btf_map};
 use profd_ebpf::{
     rate_limit::{Draw, RateLimiter, Totals},
     records::{SAMPLE, WAIT, Wait, WaitId, Waker},
@@ -19,33 +11,12 @@ use crate::{
     filter,
     maps::settings,
     stack::Scratch,
+    storage::TaskStorage,
     task::{Task, read},
 };
 
-/// A map's definition as BTF has it: each number is the length of an array.
-#[repr(C)]
-struct TaskStorage {
-    r#type: *const [i32; BPF_MAP_TYPE_TASK_STORAGE as usize],
-    key: *const i32,
-    value: *const Thread,
-    map_flags: *const [i32; BPF_F_NO_PREALLOC as usize],
-}
-
-// SAFETY: only the types of its fields matter, and nothing reads them.
-unsafe impl Sync for TaskStorage {}
-
 #[btf_map]
-static THREADS: TaskStorage = TaskStorage {
-    r#type: ptr::null(),
-    key: ptr::null(),
-    value: ptr::null(),
-    map_flags: ptr::null(),
-};
-
-#[inline]
-fn map() -> *mut c_void {
-    (&raw const THREADS).cast_mut().cast()
-}
+static THREADS: TaskStorage<Thread> = TaskStorage::new();
 
 #[repr(C)]
 pub(crate) struct Thread {
@@ -72,11 +43,7 @@ pub(crate) struct Thread {
 impl Thread {
     #[inline]
     pub(crate) fn of(task: Task) -> Option<&'static mut Self> {
-        // SAFETY: the value stays valid while the program runs.
-        unsafe {
-            let found = helpers::bpf_task_storage_get(map(), task.as_ptr(), ptr::null_mut(), 0);
-            found.cast::<Self>().as_mut()
-        }
+        THREADS.get(task)
     }
 
     /// Starts to follow a task that has been waiting since `began`, unless it is outside the
@@ -99,19 +66,12 @@ impl Thread {
             run_queue: 0,
             throttled_before: 0,
         };
-        let (value, flags) = ((&raw mut new).cast(), BPF_LOCAL_STORAGE_GET_F_CREATE.into());
-        // SAFETY: the helper copies `new`, and its copy stays valid while the program runs.
-        unsafe {
-            helpers::bpf_task_storage_get(map(), task.as_ptr(), value, flags)
-                .cast::<Self>()
-                .as_mut()
-        }
+        THREADS.get_or_insert(task, Some(&mut new))
     }
 
     #[inline]
     pub(crate) fn forget(task: Task) {
-        // SAFETY: the helper frees the value only once no program can be using it.
-        unsafe { helpers::bpf_task_storage_delete(map(), task.as_ptr()) };
+        THREADS.remove(task);
     }
 
     /// This is written last and read first, since a census may be looking on from another CPU.
@@ -180,7 +140,7 @@ pub(crate) fn begin_sample(task: Task, began: u64, time: u64, scratch: &mut Scra
     task.identify(header)?;
     // SAFETY: the helper takes no arguments.
     header.cpu = unsafe { helpers::bpf_get_smp_processor_id() };
-    (header.kind, header.time, header.period) = (SAMPLE, time, 0);
+    (header.kind, header.time, header.weight) = (SAMPLE, time, 0);
     header.wait = WaitId { thread: task.as_ptr() as u64, began };
     header.cgroup_id = task.cgroup_id();
     (header.kernel_frames, header.user_frames, header.managed_frames) = (0, 0, 0);

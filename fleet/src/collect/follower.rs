@@ -83,8 +83,7 @@ impl Follower {
         }
         let since = signed(checkpoint.end.max(self.shared.store.oldest_kept() * SECOND));
         let start = checkpoint.cursor.clone().map_or(WatchStart::Since(since), WatchStart::Cursor);
-        // That is all that a window has: one without off-CPU time comes as CPU time.
-        let criteria = Criteria { profile_type: ProfileType::Wall, ..Criteria::default() };
+        let criteria = Criteria { profile_type: ProfileType::STORED, ..Criteria::default() };
         match client.watch(&WatchPlan { start, criteria, ..WatchPlan::default() }).await {
             Ok(watch) => self.receive(watch, &status.host).await,
             // Its history has been put back to an earlier state.

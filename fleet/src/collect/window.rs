@@ -46,7 +46,7 @@ impl Window {
         let sum = |of: SampleType| -> Weight {
             profile.samples().filter(|it| it.sample_type() == of).map(|it| it.weight()).sum()
         };
-        let (on_cpu, off_cpu) = (sum(SampleType::Cpu), sum(SampleType::OffCpu));
+        let [on_cpu, off_cpu, memory, resident, kills, ..] = SampleType::ALL.map(sum);
         let (lost, of_losses) = rows::lost(summary.coverage.lost);
         let row = rows::Window {
             source: origin.source.history,
@@ -69,6 +69,12 @@ impl Window {
             nanoseconds: on_cpu.value,
             off_cpu_samples: off_cpu.count,
             off_cpu_nanoseconds: off_cpu.value,
+            memory_samples: memory.count,
+            memory_value: memory.value,
+            resident_samples: resident.count,
+            resident_value: resident.value,
+            oom_kill_samples: kills.count,
+            oom_kill_value: kills.value,
             lost,
             sequence: origin.sequence,
             cursor: origin.cursor,

@@ -5,8 +5,8 @@
 
 use std::ops::Range;
 
-use profd_profile::{Criteria, Matcher, Operator, ProfileType, Selector};
-use profd_query::{Query, TimeRange};
+use profd_profile::{Criteria, Matcher, Operator, ProfileType, Selector, SpanId};
+use profd_query::{ErrorKind, Query, TimeRange};
 
 use crate::{
     store::{
@@ -71,6 +71,14 @@ impl Values {
 impl Scope {
     pub(super) async fn new(store: &Store, query: &Query) -> Result<Self> {
         let Query { range, criteria: Criteria { profile_type, selector }, .. } = query.clone();
+        if selector.matchers().iter().any(|it| SpanId::is_label(it.label())) {
+            return Err(ErrorKind::Precondition.because("a collector keeps no trace or span ids; ask the hosts themselves, with --target or --targets-file").into());
+        }
+        if profile_type == ProfileType::STORED {
+            return Err(ErrorKind::Invalid
+                .because("all_types is for a daemon; watch each type by itself")
+                .into());
+        }
         let second = |time| unsigned(time) / SECOND;
         let first = floor(range.start.map_or(0, second), SLICE).max(store.oldest_kept());
         // A range up to the present also takes the last window of a daemon that has just stopped.

@@ -84,9 +84,9 @@ impl StackReader<'_> {
             if scope.takes_every_series() { expected.saturating_sub(samples) } else { 0 };
         let lost = match scope.profile_type {
             only @ ProfileType::Only(_) => {
-                Losses { ticks: vanished, switches: vanished, either: 0 }.of(only)
+                Losses::new(vanished, Some(if only.has_waits() { vanished } else { 0 }))
             }
-            ProfileType::Wall => Losses::new(vanished, None),
+            ProfileType::Wall | ProfileType::Several(_) => Losses::new(vanished, None),
         };
         Ok(Stacks { samples, truncated_samples: truncated, lost, ..profile.into() })
     }

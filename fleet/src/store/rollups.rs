@@ -84,7 +84,7 @@ impl Store {
         let (windows, slices) = (self.name(Table::Windows), sql::in_slices(slices));
         let sql = format!(
             "SELECT slice, sum({}) FROM {windows} FINAL WHERE {slices} GROUP BY slice",
-            sql::of_window("nanoseconds", ProfileType::Wall)
+            sql::of_window("nanoseconds", ProfileType::STORED)
         );
         let totals = self.server().all::<(Seconds, u64)>(&sql).await?;
         Ok(totals.into_iter().filter(|&(_, time)| time > 0).collect())

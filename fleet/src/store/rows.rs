@@ -28,6 +28,10 @@ pub(crate) fn types(types: impl IntoIterator<Item = ProfileType>) -> u8 {
         ProfileType::Only(SampleType::Cpu) => 1,
         ProfileType::Only(SampleType::OffCpu) => 2,
         ProfileType::Wall => 4,
+        ProfileType::Only(SampleType::Memory) => 16,
+        ProfileType::Only(SampleType::Resident) => 32,
+        ProfileType::Only(SampleType::OomKill) => 64,
+        ProfileType::Only(SampleType::Alloc | SampleType::Heap) | ProfileType::Several(_) => 0,
     };
     types.into_iter().map(bit).sum()
 }
@@ -161,6 +165,12 @@ pub(crate) struct Window {
     pub nanoseconds: Nanos,
     pub off_cpu_samples: u64,
     pub off_cpu_nanoseconds: Nanos,
+    pub memory_samples: u64,
+    pub memory_value: u64,
+    pub resident_samples: u64,
+    pub resident_value: u64,
+    pub oom_kill_samples: u64,
+    pub oom_kill_value: u64,
     pub lost: u64,
     pub sequence: u64,
     pub cursor: String,

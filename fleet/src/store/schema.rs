@@ -6,9 +6,17 @@ use anyhow::{Context, ensure};
 
 use super::{Result, Server, Store, sql};
 
-const VERSION: u64 = 2;
+const VERSION: u64 = 3;
 /// The columns that tables of schema 1 lack. Adding one rewrites no data, and older rows read as 0.
-const ADDED_COLUMNS: [(Table, &str, &str); 1] = [(Table::Frames, "kind", "UInt8")];
+const ADDED_COLUMNS: [(Table, &str, &str); 7] = [
+    (Table::Frames, "kind", "UInt8"),
+    (Table::Windows, "memory_samples", "UInt64"),
+    (Table::Windows, "memory_value", "UInt64"),
+    (Table::Windows, "resident_samples", "UInt64"),
+    (Table::Windows, "resident_value", "UInt64"),
+    (Table::Windows, "oom_kill_samples", "UInt64"),
+    (Table::Windows, "oom_kill_value", "UInt64"),
+];
 
 #[derive(Clone, Copy)]
 pub(crate) enum Table {
@@ -86,7 +94,9 @@ impl Table {
                     start_ns UInt64, end_ns UInt64, types UInt8, period UInt64, samples UInt64,
                     nanoseconds UInt64, off_cpu_samples UInt64, off_cpu_nanoseconds UInt64,
                     lost UInt64, sequence UInt64, cursor String,
-                    arrived UInt64 DEFAULT toUInt64(now()), earliness UInt64 DEFAULT bitNot(arrived)",
+                    arrived UInt64 DEFAULT toUInt64(now()), earliness UInt64 DEFAULT bitNot(arrived),
+                    memory_samples UInt64, memory_value UInt64, resident_samples UInt64,
+                    resident_value UInt64, oom_kill_samples UInt64, oom_kill_value UInt64",
                     "(source, slice, id) SETTINGS index_granularity = 256",
                     "source",
                 )

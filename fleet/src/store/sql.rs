@@ -46,7 +46,11 @@ pub(crate) fn has_type(profile_type: ProfileType) -> String {
 pub(crate) fn of_window(column: &str, profile_type: ProfileType) -> String {
     let of_part = |part: SampleType| match part {
         SampleType::Cpu => column.to_owned(),
-        other @ SampleType::OffCpu => format!("{}_{column}", other.definition().name),
+        SampleType::Alloc | SampleType::Heap => "toUInt64(0)".to_owned(),
+        other if other == SampleType::OffCpu || column == "samples" => {
+            format!("{}_{column}", other.definition().name)
+        }
+        other => format!("{}_value", other.definition().name),
     };
     profile_type.parts().iter().map(of_part).collect::<Vec<_>>().join(" + ")
 }

@@ -21,7 +21,7 @@ impl Rig {
             .rows
             .iter()
             .zip(ticks)
-            .map(|(&row, tick)| Occurrence { row, millisecond: tick.2 })
+            .map(|(&row, tick)| Occurrence { row, millisecond: tick.2, span_id: 0 })
             .collect();
         Window { has_times: true, samples: Arc::new(move || all.clone()), ..window }
     }

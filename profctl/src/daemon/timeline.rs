@@ -25,6 +25,7 @@ pub(crate) struct Timeline {
 /// Times are in nanoseconds.
 #[derive(Clone)]
 pub(crate) struct Step {
+    pub(crate) profile_type: ProfileType,
     pub(crate) start: Timestamp,
     pub(crate) end: Timestamp,
     /// How much of the step has history.
@@ -43,6 +44,7 @@ impl Timeline {
         for index in 0..given.steps.count {
             let start = steps.last().map_or(instant(given.steps.start), |last| last.end);
             steps.push(Step {
+                profile_type,
                 start,
                 end: start.checked_add(step).ok()?,
                 covered: given.covered[index],
@@ -71,7 +73,7 @@ impl Timeline {
 }
 
 impl Step {
-    /// How many CPUs were busy or, for the other types, how many threads there were. `None` is a gap.
+    /// Such as how many CPUs were busy. `None` is a gap.
     pub(crate) fn load(&self) -> Option<f64> {
         self.as_load(self.time)
     }
@@ -83,7 +85,7 @@ impl Step {
     }
 
     pub(crate) fn as_load(&self, time: u64) -> Option<f64> {
-        (self.covered > 0).then(|| time as f64 / self.covered as f64)
+        (self.covered > 0).then(|| self.profile_type.load(time as f64, self.covered as f64))
     }
 
     /// This step and the one after it, as one.

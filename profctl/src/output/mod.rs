@@ -278,9 +278,9 @@ impl Outputs<'_> {
                 Ok(destination.write(&contents, self.owner.as_ref()).map(|()| overview)?)
             };
             match encode(*format, path).and_then(write) {
-                Ok(Overview { total, measure, .. }) => console::note(format_args!(
+                Ok(Overview { total, measure, duration, .. }) => console::note(format_args!(
                     "Saved {} to {}",
-                    summary::show_amount(total, &measure),
+                    summary::show_amount(total, &measure, duration),
                     path.display()
                 )),
                 Err(cause) => failures.push(format!("cannot write {}: {cause}", path.display())),

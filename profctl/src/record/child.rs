@@ -108,7 +108,7 @@ fn hold(command: &mut Command) -> Result<UnixStream> {
 }
 
 #[expect(unsafe_code, reason = "`Command` cannot set supplementary groups")]
-fn become_user(command: &mut Command, user: &User) -> Result<()> {
+pub(super) fn become_user(command: &mut Command, user: &User) -> Result<()> {
     let (uid, gid, groups) = (user.uid, user.gid, user.groups()?);
     #[allow(clippy::useless_conversion, reason = "the type differs between systems")]
     let count = groups.len().try_into()?;

@@ -1,5 +1,6 @@
 //! `profctl record`.
 
+mod binaries;
 mod child;
 
 use std::{
@@ -13,7 +14,7 @@ use std::{
 
 use anyhow::{Result, bail};
 use profd::COMMAND_FREQUENCY;
-use profd_profile::{Criteria, Matcher, ProfileType};
+use profd_profile::{Criteria, Matcher, ProfileType, SampleType, SampleTypes, printable};
 use profd_query::{Answer, LabelKey, Labels, ProcessTree, RecordPlan};
 use rustix::process::{Pid, Signal};
 use tokio::process::Child;
@@ -51,6 +52,8 @@ Examples:
   sudo profctl record --tree 1234 -d 10s
   sudo profctl record -- make -j8
   sudo profctl record --off-cpu -d 10s --comm nginx
+  sudo profctl record --type heap -d 5m -p 1234
+  sudo profctl record --app-label endpoint --group-by endpoint -d 10s --comm shop
   sudo profctl record --type wall -o build.svg -- make")]
 pub(crate) struct Record {
     /// Stop after this long, such as 500ms, 30s or 1h30m; a COMMAND that still runs gets SIGTERM
@@ -62,6 +65,9 @@ pub(crate) struct Record {
     /// Who runs COMMAND and owns the output [default: whoever called sudo]
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
+    /// Admit this one of the application's own labels: Go's pprof labels, or OpenTelemetry's thread attributes
+    #[arg(long = "app-label", value_name = "KEY", value_delimiter = ',')]
+    app_labels: Vec<String>,
     #[command(flatten)]
     cache_dir: CacheDir,
     /// Run this, profile it and its descendants until it exits, and exit with its status
@@ -94,8 +100,14 @@ impl Record {
             with_times: outputs.keep_times(),
             frequency: self.frequency,
             duration: self.duration,
+            app_labels: self.app_labels.clone(),
             ..RecordPlan::default()
         };
+        if plan.criteria.profile_type.parts().intersects(SampleTypes::PROBED) {
+            console::note(
+                "note: while it is recorded, each call to the process's allocator takes a few microseconds longer",
+            );
+        }
         if self.command.is_empty() {
             self.record_machine(&plan, &outputs).await.map(|()| ExitCode::SUCCESS)
         } else {
@@ -121,11 +133,14 @@ impl Record {
         outputs: &Outputs<'_>,
         user: Option<&User>,
     ) -> Result<ExitCode> {
+        let is_probed = plan.criteria.profile_type.parts().intersects(SampleTypes::PROBED);
+        let binaries = if is_probed { binaries::map(&self.command[0], user) } else { Vec::new() };
         let held = HeldChild::fork(&self.command, user, self.output.takes_stdout()).await?;
+        drop(binaries);
         let pid_namespace =
             fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino());
         plan.tree = Some(ProcessTree { pid: held.pid, pid_namespace });
-        if plan.criteria.profile_type != ProfileType::OFF_CPU {
+        if plan.criteria.profile_type.parts().contains(SampleType::Cpu) {
             plan.frequency.get_or_insert(COMMAND_FREQUENCY);
         }
         // The daemon also ends a recording when it shuts down, which is no reason to end COMMAND.
@@ -184,6 +199,15 @@ impl Record {
         outputs: &Outputs<'_>,
     ) -> Result<()> {
         let Answer { content: mut profile, summary } = answer;
+        if let Some(cause) = summary.missing_frames.first()
+            && profile.total_count() == 0
+        {
+            bail!(
+                "the allocations of {} could not be recorded: {}",
+                printable(&cause.programs.join(", ")),
+                cause.reason
+            );
+        }
         daemon.explain_flaws(&summary).await;
         daemon::warn(&summary, &profile.overview(), &plan.criteria, &<_>::default());
         if plan.with_times && !profile.has_times() && profile.total_count() > 0 {
@@ -194,7 +218,8 @@ impl Record {
         summary.annotate(&mut profile, &plan.criteria.selector);
         outputs.save_or_rescue(&profile, &daemon.origin(&plan.criteria, &summary).await)?;
         if self.output.wants_table(&self.view) {
-            let layout = Layout::summary(&self.view, &self.output.group_by, self.output.json);
+            let layout = Layout::summary(&self.view, &self.output.group_by, self.output.json)
+                .suited_to(plan.criteria.profile_type);
             results::print(profile, &self.view, &layout, daemon::to_json(&summary))?;
         }
         Ok(())
@@ -226,7 +251,7 @@ pub(crate) async fn until_interrupted(
     console::note(match plan.criteria.profile_type {
         ProfileType::CPU => format!("Recording at {frequency} Hz {end}..."),
         ProfileType::Only(other) => format!("Recording {} {end}...", other.definition().title),
-        ProfileType::Wall => {
+        ProfileType::Wall | ProfileType::Several(_) => {
             format!("Recording off-CPU time, and CPU time at {frequency} Hz, {end}...")
         }
     });

@@ -99,12 +99,16 @@ impl Screen {
             None if self.past_failure.is_some() => String::new(),
             None if range.is_some() => "reading...".to_owned(),
             None => "waiting for samples...".to_owned(),
-            Some(_) => format!(
-                "{:.2} {}, {}{length}",
-                summary::load(self.amount, self.duration()),
-                self.criteria.profile_type.load_unit(),
-                summary::show_amount(self.amount, &Measure::Of(self.criteria.profile_type)),
-            ),
+            Some(_) => {
+                let (measure, duration) =
+                    (&Measure::Of(self.criteria.profile_type), self.duration());
+                let load = summary::show_load(self.amount, measure, duration).map(|it| it + ", ");
+                format!(
+                    "{}{}{length}",
+                    load.unwrap_or_default(),
+                    summary::show_amount(self.amount, measure, duration)
+                )
+            }
         };
         let style = self.theme.badge(self.when == When::Live && self.live_failure.is_none());
         let range = range.map(|range| range + "  ").unwrap_or_default();

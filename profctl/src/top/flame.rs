@@ -121,12 +121,8 @@ impl Flame {
     pub(super) fn caption(&self) -> String {
         let trail = self.trail();
         let here = trail[trail.len() - 1];
-        let amount = match self.measure.profile_type().filter(|_| !self.duration.is_zero()) {
-            Some(it) => {
-                format!("{:.2} {}", summary::load(here.weight(), self.duration), it.load_unit())
-            }
-            None => summary::show_amount(here.weight(), &self.measure),
-        };
+        let amount = summary::show_load(here.weight(), &self.measure, self.duration)
+            .unwrap_or_else(|| summary::show_amount(here.weight(), &self.measure, self.duration));
         format!(
             "{:.2}%  {amount}  {}",
             percent(here.weight().value, trail[0].weight().value),

@@ -235,7 +235,7 @@ impl Screen {
             &origin.narrowed(&self.whole_criteria().selector),
         )
         .with_context(|| format!("Cannot save {}", path.display()))?;
-        let amount = summary::show_amount(saved.total, &saved.measure);
+        let amount = summary::show_amount(saved.total, &saved.measure, saved.duration);
         Ok(format!("Saved {amount} to {}", path.display()))
     }
 }

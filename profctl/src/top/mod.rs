@@ -134,6 +134,7 @@ impl Top {
         Layout {
             columns: COLUMNS.to_vec(),
             ..Layout::summary(&self.view, &self.group_by, self.json)
+                .suited_to(self.selection.profile_type().unwrap_or_default())
         }
     }
 

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use profd_profile::{Criteria, Measure, NS_PER_SAMPLE, Order, Profile, ProfileType, Weight};
+use profd_profile::{
+    Criteria, Measure, NS_PER_SAMPLE, Order, Profile, ProfileType, SampleTypes, Weight,
+};
 use profd_query::{Answer, LabelFilter};
 
 use super::{
@@ -199,9 +201,19 @@ impl Screen {
 
     /// Goes on to the next profile type. Of a file, that has to be a part.
     pub(super) fn change_type(&mut self) {
+        // Probes are not to be set by a stray key.
+        let is_offered = |it: &ProfileType| {
+            it.is_time()
+                || self.saved.is_none()
+                    && it.has_load()
+                    && SampleTypes::STORED.contains_all(it.parts())
+        };
         let types = || ProfileType::all().chain(ProfileType::all());
-        let next =
-            types().skip_while(|&it| it != self.criteria.profile_type).nth(1).unwrap_or_default();
+        let next = types()
+            .skip_while(|&it| it != self.criteria.profile_type)
+            .skip(1)
+            .find(is_offered)
+            .unwrap_or_default();
         match self.saved.clone() {
             Some(whole) if *whole.measure() != Measure::WALL => {
                 self.message = Some(format!(
@@ -250,6 +262,7 @@ impl Screen {
                 order: self.order,
                 limit: self.view.limit,
                 ..Layout::summary(&self.view, &self.group_by, false)
+                    .suited_to(self.criteria.profile_type)
             };
             self.doubt = self.page.fill(&profile, &self.group_by, &layout, &mut self.annotator);
         }

@@ -10,8 +10,10 @@ use crate::{
     flamegraph::{self, FlameGraphOptions, Paint},
     folded::{FoldedTooLarge, sum_by_line},
     index::Set,
-    measure::{MICROSECOND, Measure},
+    measure::MICROSECOND,
     model::Profile,
+    sample_type::Unit,
+    text::show_bytes,
     tree::{CallTree, Node, TreeMerger},
 };
 
@@ -77,8 +79,8 @@ impl Diff {
         let lines = sum_by_line(stacks)?;
         let [before, after] = &self.sides;
         let unit = match after.profile.measure() {
-            Measure::Other { .. } => 1.0,
             measure if measure.has_waits() => MICROSECOND as f64,
+            measure if measure.has_own_values() => 1.0,
             _ => noise::tick(&after.profile),
         };
         Ok(lines.iter().fold(String::new(), |mut text, (stack, Amounts(values))| {
@@ -91,10 +93,15 @@ impl Diff {
 
     /// One side of a [`super::Change`], with its unit.
     pub fn show(&self, amount: f64) -> String {
-        let is_foreign = matches!(self.measure(), Measure::Other { .. });
-        match (self.normalization, self.profile_type()) {
+        let is_foreign = self.measure().has_own_values();
+        match (self.normalization, self.profile_type().filter(|it| it.is_time())) {
             (Normalization::Share, _) => format!("{:.2}%", 100.0 * amount),
             (Normalization::Time, Some(it)) => format!("{amount:.3} {}", it.load_unit()),
+            (Normalization::Time, None)
+                if self.profile_type().is_some_and(|it| it.unit() == Unit::KibibyteSeconds) =>
+            {
+                show_bytes(1024.0 * amount)
+            }
             (Normalization::Time, None) if is_foreign => {
                 format!("{}/s", self.measure().show(amount))
             }

@@ -12,7 +12,7 @@ use crate::{
     measure::Measure,
     model::Profile,
     profile_type::ProfileType,
-    sample_type::Aggregation,
+    sample_type::{Aggregation, Unit},
 };
 
 /// What makes two profiles comparable.
@@ -31,6 +31,8 @@ impl Normalization {
     fn usual(measure: &Measure, is_timed: bool) -> Self {
         match measure {
             _ if measure.aggregation() == Aggregation::Gauge => Self::None,
+            // Two runs of one job are compared by what they took, however long that was.
+            Measure::Of(own) if own.unit() == Unit::Bytes => Self::None,
             _ if is_timed => Self::Time,
             // Bytes and objects are worth the same in both, which is not known of samples.
             Measure::Other { .. } => Self::None,
@@ -216,11 +218,7 @@ struct Values {
 
 impl Side {
     fn new(profile: Profile, normalization: Normalization) -> Self {
-        let unit = if profile.measure().profile_type().is_some() {
-            1e9
-        } else {
-            profile.folded_unit() as f64
-        };
+        let unit = if profile.measure().is_time() { 1e9 } else { profile.folded_unit() as f64 };
         let scale = match normalization {
             Normalization::Time => unit * profile.duration().as_secs_f64(),
             Normalization::Share => profile.total_value() as f64,

@@ -79,7 +79,7 @@ impl FlameGraph {
                 }
                 Measure::Fractions => format!("{} samples", fraction(value)),
                 &Measure::CPU | Measure::Samples => format!("{count} samples"),
-                other => other.show(value as f64),
+                other => other.show_over(value, self.overview.duration),
             };
             let detail = format!("{amount}, {:.2}%", 100.0 * value as f64 / whole);
             Paint { colour: node.role().colour(node.name()), detail }

@@ -13,7 +13,7 @@ use crate::{
     bursts::{Bursts, Spike, Track},
     change::{Change, rank},
     engine,
-    error::Result,
+    error::{ErrorKind, Result},
     request::Query,
     scan::Scan,
     summary::{Answer, Summary},
@@ -25,6 +25,9 @@ use crate::{
 const SHORT_RANGE: Duration = Duration::from_mins(30);
 
 pub(crate) fn find(scan: &mut dyn Scan, query: &Query) -> Result<Answer<Vec<Change>>> {
+    if !query.criteria.profile_type.is_time() {
+        return Err(ErrorKind::Invalid.because("changes are found only in time; `profctl timeline --type resident --group-by comm` shows memory"));
+    }
     let coverage = engine::coverage(scan, query)?;
     let summary =
         Summary { profile_type: query.criteria.profile_type, coverage, ..Summary::default() };

@@ -218,6 +218,7 @@ pub fn record_request(request: v1::RecordRequest) -> Result<RecordPlan> {
         criteria: criteria(request.profile_type, request.matchers)?,
         labels: label_filter(request.labels),
         with_times: request.sample_times,
+        app_labels: request.app_labels,
         frequency: Some(request.frequency).filter(|&frequency| frequency > 0),
         interval: at_least(SHORTEST_INTERVAL, "interval", request.interval)?,
         duration: at_least(SHORTEST_DURATION, "duration", request.duration)?,
@@ -226,7 +227,15 @@ pub fn record_request(request: v1::RecordRequest) -> Result<RecordPlan> {
 }
 
 pub fn watch_request(request: v1::WatchRequest) -> Result<WatchPlan> {
-    let criteria = criteria(request.profile_type, request.matchers)?;
+    let mut criteria = criteria(request.profile_type, request.matchers)?;
+    if request.all_types {
+        if encoding(request.encoding)? != Encoding::Packed {
+            return Err(invalid(
+                "all_types needs ENCODING_PACKED; watch each type by itself".to_owned(),
+            ));
+        }
+        criteria.profile_type = ProfileType::STORED;
+    }
     let start = match request.start {
         None => WatchStart::Now,
         Some(Start::Since(time)) => WatchStart::Since(timestamp(time)?),
@@ -244,8 +253,12 @@ pub fn summary(summary: v1::ProfileSummary) -> Summary {
         programs,
         hosts,
     };
+    let parts = summary.parts.iter().filter_map(|&it| profile_type(it).ok());
+    let parts = (!summary.parts.is_empty())
+        .then(|| ProfileType::Several(parts.map(ProfileType::first_part).collect()));
     Summary {
-        profile_type: profile_type(summary.profile_type).unwrap_or_default(),
+        profile_type: parts
+            .unwrap_or_else(|| profile_type(summary.profile_type).unwrap_or_default()),
         samples: summary.samples,
         truncated_samples: summary.truncated_samples,
         coverage: Coverage {

@@ -183,6 +183,7 @@ pub fn record_request(plan: &RecordPlan, wanted: Encoding) -> v1::RecordRequest 
         profile_type: type_number(plan.criteria.profile_type),
         encoding: encoding(wanted),
         sample_times: plan.with_times,
+        app_labels: plan.app_labels.clone(),
     }
 }
 
@@ -211,6 +212,7 @@ pub fn watch_request(plan: &WatchPlan, wanted: Encoding) -> v1::WatchRequest {
         labels: Some(label_filter(&plan.labels)),
         profile_type: type_number(plan.criteria.profile_type),
         encoding: encoding(wanted),
+        all_types: plan.criteria.profile_type == ProfileType::STORED,
     }
 }
 
@@ -240,6 +242,12 @@ pub fn summary(summary: &Summary) -> v1::ProfileSummary {
         failed_hosts: coverage.failed_hosts.iter().take(MAX_FAILED_HOSTS).map(failure).collect(),
         host_gaps: coverage.host_gaps.iter().map(gaps).collect(),
         profile_type: type_number(summary.profile_type),
+        parts: match summary.profile_type {
+            ProfileType::Several(parts) => {
+                parts.iter().map(ProfileType::Only).map(type_number).collect()
+            }
+            _ => Vec::new(),
+        },
         missing_frames: summary.missing_frames.iter().cloned().map(missing).collect(),
     }
 }

@@ -21,6 +21,7 @@ const CODES: [(ErrorKind, Code); 7] = [
 fn type_number(profile_type: ProfileType) -> i32 {
     match profile_type {
         ProfileType::Wall => 3,
+        ProfileType::Several(_) => type_number(profile_type.time_part()),
         ProfileType::Only(only) => only as i32 + if only <= SampleType::OffCpu { 1 } else { 2 },
     }
 }

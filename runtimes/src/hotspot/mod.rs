@@ -15,9 +15,11 @@ mod tables;
 mod tests;
 mod unwind;
 
+pub use self::id::class_frame;
 pub(crate) use self::unwind::{State, step};
 
-const FIELDS_SYMBOL: &str = "gHotSpotVMStructs";
+/// Every JVM exports it.
+pub const FIELDS_SYMBOL: &str = "gHotSpotVMStructs";
 const TYPES_SYMBOL: &str = "gHotSpotVMTypes";
 /// `StubCodeDesc::_list`, which a fully stripped library lacks.
 const STUBS_SYMBOL: &str = "_ZN12StubCodeDesc5_listE";

@@ -102,6 +102,7 @@ impl<'a> Assembly<'a> {
             segments: Identity::usable_segments(self.segments()),
             marker_symbols: Vec::new(),
             is_assembly: true,
+            internals: <_>::default(),
         }
     }
 

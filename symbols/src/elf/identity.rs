@@ -30,6 +30,7 @@ impl Elf<'_> {
         let key = Digest::from(&*hasher.update(&self.data[position..]));
         Identity {
             is_assembly: false,
+            internals: self.internals(),
             key,
             key_covers_dwarf: skipped.is_empty(),
             build_id: claimed_id.unwrap_or_else(|| key.to_string()),
@@ -76,7 +77,7 @@ impl Elf<'_> {
         ranges
     }
 
-    fn code_segments(&self) -> Vec<(u64, u64, u64)> {
+    pub(super) fn code_segments(&self) -> Vec<(u64, u64, u64)> {
         let mut segments = self.stated_segments();
         if segments.is_empty() || self.segments_contradict_sections() {
             segments = self.section_segments().collect();

@@ -106,7 +106,7 @@ impl Elf<'_> {
     }
 
     /// Empty unless one section has them all.
-    fn bytes_at(&self, addresses: &Range<u64>) -> &[u8] {
+    pub(super) fn bytes_at(&self, addresses: &Range<u64>) -> &[u8] {
         let length = addresses.end - addresses.start;
         let mut loaded = self.object.sections().filter(|section| section.address() != 0);
         loaded.find_map(|it| it.data_range(addresses.start, length).ok()?).unwrap_or_default()

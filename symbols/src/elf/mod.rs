@@ -2,6 +2,7 @@
 
 mod extents;
 mod identity;
+mod internals;
 mod marker_symbols;
 mod repair;
 mod sections;

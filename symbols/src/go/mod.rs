@@ -6,6 +6,7 @@
 mod locate;
 mod names;
 mod rules;
+mod runtime;
 mod table;
 #[cfg(all(test, target_os = "linux", target_arch = "x86_64"))]
 mod tests;

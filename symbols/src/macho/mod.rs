@@ -81,6 +81,7 @@ impl<'a> MachO<'a> {
         let key = Digest::from(&hasher);
         Identity {
             is_assembly: false,
+            internals: <_>::default(),
             marker_symbols: Vec::new(),
             key,
             key_covers_dwarf: matches!(self.place, ImageLocation::AtOffset(_)),

@@ -1,10 +1,12 @@
 //! The real sampler on real programs.
 
+mod allocations;
 mod annotate;
 mod arm64;
 mod cgroups;
 mod clients;
 mod containers;
+mod context;
 mod dotnet;
 mod erlang;
 mod errors;
@@ -22,6 +24,7 @@ mod life;
 mod lua;
 mod managed;
 mod many_cpus;
+mod memory;
 mod missing_frames;
 mod mounts;
 mod node;

@@ -107,7 +107,9 @@ fn queries(start: u64) -> Vec<Query> {
     let selectors =
         [&[][..], &["comm=app"], &["unit=", "pid!=3"], &["state=~run.*|"], &["comm=none"]];
     let mut selectors = selectors.into_iter().cycle();
-    let asked = ranges.into_iter().flat_map(|range| ProfileType::all().map(move |of| (range, of)));
+    let asked = ranges
+        .into_iter()
+        .flat_map(|range| ProfileType::all().filter(|it| it.is_time()).map(move |of| (range, of)));
     let query = |((from, to), profile_type)| {
         let selector = selectors.next().unwrap().iter().map(|it| it.parse().unwrap()).collect();
         Query {

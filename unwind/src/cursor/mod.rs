@@ -85,6 +85,12 @@ impl Cursor {
         self.set(Register::SP, stack_pointer);
     }
 
+    /// For a frame whose callee has just returned, so that it counts for the line of the call.
+    #[inline]
+    pub fn mark_as_returned(&mut self) {
+        self.pc_is_return = 1;
+    }
+
     /// Where this frame is executing.
     #[inline]
     pub fn pc(&self) -> CodeAddress {

@@ -152,7 +152,7 @@ export function FlameGraph({ tree }: { tree: Tree }): JSX.Element {
     const change = tree.change?.[node];
     const value = change
       ? `${load(change[0])} to ${load(change[1])} ${loadUnit(typeOf(session))}, ${verdict(change)}`
-      : `${percent(at(tree.value, node), at(tree.value, 0))}, ${amount(at(tree.value, node), tree.summary.unit)}`;
+      : `${percent(at(tree.value, node), at(tree.value, 0))}, ${amount(at(tree.value, node), tree.summary.unit, tree.summary.seconds)}`;
     return `${value} · ${printable(layout.name(node))}`;
   };
 

@@ -46,8 +46,8 @@ export function Table({ table }: { table: Answers["table"] }): JSX.Element {
       <>
         <Share part={self} whole={summary.value} />
         <Share part={total} whole={summary.value} />
-        <td class="number">{amount(isTotal ? total : self, summary.unit)}</td>
-        {hasWaits && <td class="number">{longest_wait ? amount(longest_wait, summary.unit) : ""}</td>}
+        <td class="number">{amount(isTotal ? total : self, summary.unit, summary.seconds)}</td>
+        {hasWaits && <td class="number">{longest_wait ? amount(longest_wait, summary.unit, summary.seconds) : ""}</td>}
       </>
     );
   return (
@@ -131,7 +131,7 @@ export function Lines({ found }: { found: Answers["lines"] }): JSX.Element {
             <tr key={index}>
               <Share part={it.self} whole={whole} />
               <Share part={it.total} whole={whole} />
-              <td class="number">{amount(it.total, summary.unit)}</td>
+              <td class="number">{amount(it.total, summary.unit, summary.seconds)}</td>
               <td class="number">{it.line || ""}</td>
               <td class="name">{printable(it.file) || "No source line: that takes debug information"}</td>
             </tr>

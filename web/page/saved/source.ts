@@ -10,6 +10,7 @@ import {
   type Summary,
   type Tree,
 } from "../api";
+import { loadScale } from "../format";
 import { at, entry, sum } from "../lists";
 import type { Data, Frame } from "./data";
 import { anyOf, label, ownFrame, type Sample, spans, sums } from "./select";
@@ -55,7 +56,7 @@ function compare(all: Side[], values: number[], tests: number): Change {
     return {
       count: at(values, index) / period,
       exposure: summary.seconds / period,
-      load: at(values, index) / summary.seconds / 1e9,
+      load: (loadScale(summary.unit) * at(values, index)) / summary.seconds / 1e9,
     };
   });
   const rate = sum(parts.map((it) => it.count)) / sum(parts.map((it) => it.exposure));
@@ -197,6 +198,7 @@ function timeline(data: Data, request: Request): Answers["timeline"] {
     ...data.summary,
     start,
     step,
+    scale: loadScale(data.summary.unit),
     covered,
     values,
     lost: zeros(),

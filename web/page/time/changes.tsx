@@ -2,10 +2,16 @@
 
 import type { JSX } from "preact";
 
-import type { Answers, LoadChange } from "../api";
+import type { Answers, Event, LoadChange } from "../api";
 import { clock, duration, loadUnit, printable, signed } from "../format";
 import { typeOf, useSession } from "../session";
 import type { Mark } from "./plot";
+
+const EVENT_TITLES: Record<string, string> = {
+  new_build: "New build",
+  throttled: "Throttling",
+  oom_kill: "OOM kill",
+};
 
 const kind = ({ kind, range }: LoadChange): string =>
   kind === "spike" ? `spike of ${duration(range[1] - range[0])}` : "step";
@@ -30,6 +36,18 @@ export function Changes({ found }: { found: Answers["changes"] | undefined }): J
       baseline: kind === "step" ? [2 * start - end, start] : undefined,
       zoom: "",
     });
+  const explain = ({ range: [start, end], victim }: Event) =>
+    session.update(
+      victim
+        ? {
+            type: "memory",
+            where: [`host=${victim.host}`, `pid=${victim.pid}`],
+            selection: victim.growth,
+            baseline: undefined,
+            zoom: "",
+          }
+        : { selection: [start, Math.max(end, start + 60e3)], baseline: [start - 60e3, start], zoom: "" },
+    );
   const isEmpty = marksOf(found).length === 0;
   if (isEmpty && !session.about.is_history) return null;
   return (
@@ -50,16 +68,10 @@ export function Changes({ found }: { found: Answers["changes"] | undefined }): J
         <li key={`event ${index}`}>
           <button
             title={printable(it.text)}
-            onClick={() =>
-              session.update({
-                selection: [it.range[0], Math.max(it.range[1], it.range[0] + 60e3)],
-                baseline: [it.range[0] - 60e3, it.range[0]],
-                zoom: "",
-              })
-            }
+            onClick={() => explain(it)}
           >
             <span>
-              <b class="alert">◆</b> {it.kind === "new_build" ? "New build" : "Throttling"}{" "}
+              <b class="alert">◆</b> {EVENT_TITLES[it.kind]}{" "}
               <span class="faint">{clock(it.range[0])}</span>
             </span>
             <span class="name">{printable(it.text)}</span>

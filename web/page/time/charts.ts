@@ -33,8 +33,8 @@ export const timeOf = ({ start, step }: Timeline, index: number): Range => [
 ];
 
 /** A sliver of a step could read as any load. */
-export const loadOf = ({ covered, step }: Timeline, values: number[], index: number): number =>
-  at(values, index) / Math.max(at(covered, index), (step * 1e6) / 2);
+export const loadOf = ({ covered, step, scale }: Timeline, values: number[], index: number): number =>
+  (scale * at(values, index)) / Math.max(at(covered, index), (step * 1e6) / 2);
 
 function axis(context: CanvasRenderingContext2D, chart: Chart, isDark: boolean): void {
   const { start, step, values } = chart.timeline;

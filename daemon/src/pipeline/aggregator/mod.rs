@@ -17,10 +17,10 @@ use self::{
     recordings::Recordings,
     windows::{Boundaries, WindowSequence},
 };
-use super::sample::{RecordingId, Unresolved};
+use super::sample::{Live, RecordingId, Unresolved};
 use crate::{
     clock::{SharedClock, Timestamp},
-    labels::Task,
+    labels::{AppKeys, Task},
     tally::{Tally, Window},
 };
 
@@ -45,11 +45,18 @@ impl Aggregator {
         clock: SharedClock,
         start: Timestamp,
         length: Duration,
+        app_keys: AppKeys,
         sink: WindowSink,
     ) -> Self {
         let (time, boundaries) = (start..Timestamp::NEVER, Boundaries::Aligned(length));
         let mut aggregator = Self {
-            windows: WindowSequence::new(clock.clone(), time, boundaries, SampleType::Cpu.into()),
+            windows: WindowSequence::new(
+                clock.clone(),
+                time,
+                boundaries,
+                SampleType::Cpu.into(),
+                app_keys,
+            ),
             clock,
             recordings: Recordings::default(),
             always_on: BySampleType::default(),
@@ -89,6 +96,22 @@ impl Aggregator {
 
     pub(super) fn is_recording(&self, sample_type: SampleType) -> bool {
         self.recordings.next_closes().any(|(_, types)| types.contains(sample_type))
+    }
+
+    /// Whether a window is open for the type, or is going to be.
+    pub(super) fn is_wanted(&self, sample_type: SampleType) -> bool {
+        self.awaits(sample_type) || self.is_recording(sample_type)
+    }
+
+    /// Those of the applications' labels that any window keeps.
+    pub(super) fn app_keys(&self) -> AppKeys {
+        self.recordings
+            .plans()
+            .fold(self.windows.app_keys.clone(), |all, (_, plan)| all.union(&plan.app_keys))
+    }
+
+    pub(super) fn always_on_keys(&self) -> &AppKeys {
+        &self.windows.app_keys
     }
 
     /// Whether any window may take a task's samples from now on.
@@ -186,6 +209,7 @@ impl Aggregator {
         &mut self,
         drained: Timestamp,
         unresolved: &(impl Iterator<Item = Unresolved<'a>> + Clone),
+        heap: &(impl Iterator<Item = &'a Live> + Clone),
     ) {
         let awaited = SampleType::ALL.into_iter().filter(|&it| self.awaits(it));
         let held_up =
@@ -197,7 +221,7 @@ impl Aggregator {
         for (_, reply) in self.flushes.extract_if(.., |(asked, _)| *asked <= complete) {
             reply.send(()).ok();
         }
-        self.recordings.deliver(drained, &self.watermarks, unresolved);
+        self.recordings.deliver(drained, &self.watermarks, unresolved, heap);
     }
 
     pub(super) fn end_at(&mut self, time: Timestamp) {

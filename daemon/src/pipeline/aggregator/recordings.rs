@@ -1,15 +1,16 @@
 //! Recordings: windows counted for one client, beside the always-on ones.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use profd_profile::{BySampleType, Matcher, SampleType, SampleTypes, Selector};
+use profd_query::MissingFrames;
 use tokio::sync::mpsc;
 
 use super::windows::{Boundaries, WindowSequence};
 use crate::{
     clock::{SharedClock, Timestamp},
-    labels::Task,
-    pipeline::sample::{RecordingId, Unresolved},
+    labels::{AppKeys, Task},
+    pipeline::sample::{Live, RecordingId, Unresolved},
     sampler::Pid,
     tally::Window,
 };
@@ -17,6 +18,7 @@ use crate::{
 pub(in crate::pipeline) const MAX_RECORDINGS: usize = 32;
 /// A client that falls this many windows behind loses its recording.
 const UNSENT_WINDOWS: usize = 32;
+const MAX_PROBLEMS: usize = 32;
 
 /// What to record.
 pub(crate) struct Plan {
@@ -28,12 +30,15 @@ pub(crate) struct Plan {
     pub tree: Option<Pid>,
     /// Their collectors run for as long as the recording lasts.
     pub sample_types: SampleTypes,
+    pub app_keys: AppKeys,
 }
 
 /// A recording's window. If the channel closes before the last, the client was too slow.
 pub(crate) struct Delivery {
     pub window: Window,
     pub is_last: bool,
+    /// Whose allocations it lacks, and why.
+    pub problems: Vec<MissingFrames>,
 }
 
 struct Recording {
@@ -41,9 +46,28 @@ struct Recording {
     plan: Plan,
     windows: WindowSequence,
     deliveries: mpsc::Sender<Delivery>,
+    problems: BTreeMap<Pid, MissingFrames>,
 }
 
 impl Recording {
+    /// Adds what is live to the window that is about to close.
+    fn take_heap<'a>(&mut self, heap: impl Iterator<Item = &'a Live>) {
+        let (start, close) = (self.windows.start(), self.windows.next_close());
+        for Live { sample, bytes, is_stated } in heap {
+            if (*is_stated || (start..close).contains(&sample.time))
+                && self.takes(&sample.task, &sample.trees, Task::knows_at_once)
+                && let Some(tally) = self.windows.tally(close - Duration::from_nanos(1))
+            {
+                tally.add_bytes(
+                    &sample.task,
+                    &sample.frames,
+                    (sample.time.min(close), sample.ids),
+                    *bytes,
+                );
+            }
+        }
+    }
+
     /// Only the matchers that `is_known` passes are checked here, and the rest in the closed window.
     fn takes(&self, task: &Task, trees: &[RecordingId], is_known: fn(&str) -> bool) -> bool {
         let matches = |it: &Matcher| !is_known(it.label()) || it.matches(&task.label(it.label()));
@@ -89,6 +113,35 @@ impl Recordings {
         self.active.iter().any(|recording| recording.id == id)
     }
 
+    pub(in crate::pipeline) fn plans(&self) -> impl Iterator<Item = (RecordingId, &Plan)> {
+        self.active.iter().map(|recording| (recording.id, &recording.plan))
+    }
+
+    /// Replaces what each says of a process's allocations: which it lacks, and why.
+    pub(in crate::pipeline) fn note_problem(
+        &mut self,
+        task: &Task,
+        find: impl Fn(RecordingId, &Plan) -> Option<(&'static str, String)>,
+    ) {
+        for Recording { id, plan, problems, .. } in &mut self.active {
+            problems.remove(&task.image.pid);
+            if let Some((runtime, reason)) =
+                find(*id, plan).filter(|_| problems.len() < MAX_PROBLEMS)
+            {
+                let programs = vec![task.label("exe").into_owned()];
+                problems.insert(
+                    task.image.pid,
+                    MissingFrames {
+                        runtime: runtime.to_owned(),
+                        reason,
+                        programs,
+                        hosts: Vec::new(),
+                    },
+                );
+            }
+        }
+    }
+
     pub(super) fn follows_a_tree(&self) -> bool {
         self.active.iter().any(|recording| recording.plan.tree.is_some())
     }
@@ -113,9 +166,15 @@ impl Recordings {
         let id = RecordingId(self.last_id);
         let end = plan.duration.map_or(Timestamp::NEVER, |duration| now + duration);
         let boundaries = Boundaries::Every(plan.interval.unwrap_or(Duration::MAX));
-        let windows = WindowSequence::new(clock, now..end, boundaries, plan.sample_types);
+        let windows = WindowSequence::new(
+            clock,
+            now..end,
+            boundaries,
+            plan.sample_types,
+            plan.app_keys.clone(),
+        );
         let (deliveries, receiver) = mpsc::channel(UNSENT_WINDOWS);
-        self.active.push(Recording { id, plan, windows, deliveries });
+        self.active.push(Recording { id, plan, windows, deliveries, problems: BTreeMap::new() });
         (id, receiver)
     }
 
@@ -157,15 +216,20 @@ impl Recordings {
         drained: Timestamp,
         watermarks: &BySampleType<Timestamp>,
         unresolved: &(impl Iterator<Item = Unresolved<'a>> + Clone),
+        heap: &(impl Iterator<Item = &'a Live> + Clone),
     ) {
         self.active.retain_mut(|recording| {
             let watermarks = recording.plan.sample_types.iter().map(|it| watermarks[it]);
             let complete = watermarks.fold(drained, Timestamp::min);
             while recording.windows.next_close() <= complete
                 && !recording.is_held_up(unresolved.clone(), drained)
-                && let Some(window) = recording.windows.close(drained)
             {
-                let delivery = Delivery { window, is_last: recording.windows.is_over() };
+                if recording.plan.sample_types.contains(SampleType::Heap) {
+                    recording.take_heap(heap.clone());
+                }
+                let Some(window) = recording.windows.close(drained) else { break };
+                let problems = recording.problems.values().cloned().collect();
+                let delivery = Delivery { window, is_last: recording.windows.is_over(), problems };
                 if recording.deliveries.try_send(delivery).is_err() {
                     return false;
                 }

@@ -10,6 +10,7 @@ use profd_profile::SampleTypes;
 
 use crate::{
     clock::{SharedClock, Timestamp, nanoseconds},
+    labels::AppKeys,
     tally::{Detail, Tally, Times, Window},
 };
 
@@ -33,6 +34,7 @@ pub(in crate::pipeline) struct WindowSequence {
     clock: SharedClock,
     /// The types that every window has collected.
     collected: SampleTypes,
+    pub app_keys: AppKeys,
     boundaries: Boundaries,
     open: VecDeque<Open>,
     /// Where the next window starts: its time on both clocks, and its number.
@@ -53,10 +55,19 @@ impl WindowSequence {
         Range { start, end }: Range<Timestamp>,
         boundaries: Boundaries,
         collected: SampleTypes,
+        app_keys: AppKeys,
     ) -> Self {
         let next = (start, clock.wall(start), 0);
-        let mut windows =
-            Self { clock, collected, boundaries, open: VecDeque::new(), next, start, end };
+        let mut windows = Self {
+            clock,
+            collected,
+            app_keys,
+            boundaries,
+            open: VecDeque::new(),
+            next,
+            start,
+            end,
+        };
         windows.open_next();
         windows
     }
@@ -172,6 +183,7 @@ impl WindowSequence {
                     self.collected,
                     self.boundaries.detail(),
                     Times::new(start, wall),
+                    self.app_keys.clone(),
                 ),
             },
         });
@@ -189,7 +201,13 @@ mod tests {
     use crate::clock::SystemClock;
 
     fn sequence(time: Range<Timestamp>, boundaries: Boundaries) -> WindowSequence {
-        WindowSequence::new(Arc::new(SystemClock), time, boundaries, SampleTypes::default())
+        WindowSequence::new(
+            Arc::new(SystemClock),
+            time,
+            boundaries,
+            SampleTypes::default(),
+            AppKeys::default(),
+        )
     }
 
     proptest! {

@@ -50,9 +50,9 @@ impl CpuCollector {
     }
 
     pub(super) fn count(&mut self, sample: &Resolved, period: u64, aggregator: &mut Aggregator) {
-        let Resolved { time, task, trees, frames, .. } = sample;
-        self.lost +=
-            aggregator.add((task, trees), *time, |it| it.add_tick(task, frames, *time, period));
+        let Resolved { time, task, trees, frames, ids, .. } = sample;
+        self.lost += aggregator
+            .add((task, trees), *time, |it| it.add_tick(task, frames, (*time, *ids), period));
     }
 
     pub(in crate::pipeline) fn add_lost(

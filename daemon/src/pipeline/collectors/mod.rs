@@ -4,13 +4,18 @@
 
 mod budget;
 mod cpu;
+mod heap;
+pub(super) mod memory;
 mod off_cpu;
 
 use anyhow::{Context as _, Result};
 use profd_profile::{BySampleType, SampleType, SampleTypes};
 
 pub use self::cpu::COMMAND_FREQUENCY;
-use self::{budget::Budget, cpu::CpuCollector, off_cpu::OffCpuCollector};
+use self::{
+    budget::Budget, cpu::CpuCollector, heap::HeapCollector, memory::MemoryCollector,
+    off_cpu::OffCpuCollector,
+};
 pub(crate) use self::{budget::Rate, cpu::MAX_FREQUENCY};
 use super::{
     aggregator::Aggregator,
@@ -45,6 +50,7 @@ impl Preparations {
             all[sample_type] = match sample_type {
                 SampleType::Cpu => None,
                 SampleType::OffCpu => sampler.scheduler().ok().map(|it| it.preparation()),
+                _ => sampler.memory().ok().map(|it| it.preparation(sample_type)),
             };
         }
         Self(all)
@@ -72,13 +78,18 @@ pub(super) struct Collectors {
     pub budget: Budget,
     pub cpu: CpuCollector,
     pub off_cpu: OffCpuCollector,
+    memory: MemoryCollector,
+    pub heap: HeapCollector,
+    /// What the sampler had dropped of the types of memory when it was last asked.
+    lost: BySampleType<u64>,
 }
 
 impl Collectors {
     pub(super) fn start(sampler: &mut dyn Sampler, rate: Rate, clock: &dyn Clock) -> Result<Self> {
         let budget = Budget::new(rate, clock.now(), clock.thread_cpu_time());
         let cpu = CpuCollector::start(sampler, &budget)?;
-        Ok(Self { budget, cpu, off_cpu: OffCpuCollector::default() })
+        let (off_cpu, memory, heap, lost) = Default::default();
+        Ok(Self { budget, cpu, off_cpu, memory, heap, lost })
     }
 
     /// They are collected from when this returns, until the aggregator no longer wants them.
@@ -87,6 +98,7 @@ impl Collectors {
             let outcome = match sample_type {
                 SampleType::Cpu => Ok(()),
                 SampleType::OffCpu => self.off_cpu.attach(context),
+                _ => self.memory.enable(sample_type, context),
             };
             outcome.with_context(|| cannot_collect(sample_type))
         })
@@ -99,16 +111,15 @@ impl Collectors {
     /// Whether a sample that has just come is worth resolving.
     pub(super) fn accepts(&mut self, cause: Cause, time: Timestamp) -> bool {
         match cause {
-            Cause::Tick { .. } => true,
             Cause::Wait(id) => self.off_cpu.open(id, time),
+            _ => true,
         }
     }
 
     /// Sees an accepted sample before it has its frames, which can take seconds.
     pub(super) fn identify(&mut self, sample: &Attributed) {
-        match sample.cause {
-            Cause::Tick { .. } => {}
-            Cause::Wait(id) => self.off_cpu.identify(id, sample),
+        if let Cause::Wait(id) = sample.cause {
+            self.off_cpu.identify(id, sample);
         }
     }
 
@@ -118,6 +129,12 @@ impl Collectors {
                 self.cpu.count(&sample, period_nanoseconds, aggregator);
             }
             Cause::Wait(id) => self.off_cpu.set_stack(id, sample, aggregator),
+            Cause::Growth { bytes } | Cause::OomKill { bytes } => {
+                memory::count(&sample, bytes, aggregator)
+            }
+            Cause::Allocation { bytes, block } => self.heap.count(sample, bytes, block, aggregator),
+            // Those come from a census, and have no stacks to resolve.
+            Cause::Resident { .. } => {}
         }
     }
 
@@ -126,9 +143,38 @@ impl Collectors {
         self.off_cpu.join_tree(pid, trees);
     }
 
-    /// Advances the watermarks, given that all events before `drained` have been handled.
-    pub(super) fn settle(&mut self, drained: Timestamp, aggregator: &mut Aggregator) {
+    /// Advances the watermarks, given that all events before `drained` have been handled, and Go's
+    /// allocations before `polled`.
+    pub(super) fn settle(
+        &mut self,
+        [drained, polled]: [Timestamp; 2],
+        sampler: &mut dyn Sampler,
+        aggregator: &mut Aggregator,
+    ) {
         self.off_cpu.settle(drained, aggregator);
+        let Ok(sources) = sampler.memory() else { return };
+        for sample_type in
+            [SampleType::Memory, SampleType::OomKill, SampleType::Alloc, SampleType::Heap]
+        {
+            let since = aggregator.watermark(sample_type);
+            let reported = if SampleTypes::PROBED.contains(sample_type) {
+                drained.min(polled)
+            } else {
+                drained
+            };
+            if aggregator.deadlines_for(sample_type).any(|deadline| deadline <= reported) {
+                let lost = sources.lost(sample_type);
+                aggregator.add_lost(
+                    sample_type,
+                    since,
+                    lost - std::mem::replace(&mut self.lost[sample_type], lost),
+                );
+            }
+            aggregator.advance_watermark(sample_type, reported.max(since));
+        }
+        if HeapCollector::is_due(aggregator, drained) {
+            self.heap.drop_freed(sources);
+        }
     }
 
     /// Once all events before this time have been handled, a watermark can advance.
@@ -141,6 +187,7 @@ impl Collectors {
         let outcomes = [
             self.raise_frequency(0, context).context("cannot change the sampling rate"),
             self.off_cpu.adjust(&mut self.budget, context).context("cannot follow the scheduler"),
+            self.memory.adjust(context).context("cannot follow the growth of memory"),
         ];
         outcomes.into_iter().filter_map(Result::err).collect()
     }
@@ -152,6 +199,9 @@ impl Collectors {
         problems: &Problems,
     ) {
         cpu::follow_cpus(sampler, problems);
+        if let Ok(sources) = sampler.memory() {
+            self.heap.drop_freed(sources);
+        }
         let spent = clock.thread_cpu_time() + sampler.time_in_kernel();
         self.budget.review(clock.now(), spent, sampler.cpus());
     }

@@ -21,7 +21,7 @@ use crate::{
     clock::{SharedClock, Timestamp},
     labels::{Image, State, Task},
     problems::Problems,
-    sampler::{CodeMapping, Life, Pid, Sample, Sampler, Snapshot, System},
+    sampler::{Cause, CodeMapping, Life, Pid, Sample, Sampler, Snapshot, System},
 };
 
 const MAX_PROCESSES: usize = 1 << 18;
@@ -312,7 +312,10 @@ impl ProcessTable {
         let unknown = self.get(pid).filter(|it| it.pid_path.is_none() && it.parent != 0);
         let found = unknown.map(|process| self.pid_path(process.parent, pid));
         let process = self.table.entry(pid).or_insert_with(|| Process::new(pid));
-        (process.has_samples, process.pid_path) = (true, process.pid_path.take().or(found));
+        (process.has_samples, process.pid_path) = (
+            process.has_samples || !matches!(cause, Cause::Resident { .. }),
+            process.pid_path.take().or(found),
+        );
         let task = Task {
             sample_type: cause.sample_type(),
             image: if has_mappings { process.image.clone() } else { Image::new(pid) },
@@ -324,12 +327,22 @@ impl ProcessTable {
             ns_per_sample: None,
             waker: None,
             longest_wait: None,
+            app_labels: <_>::default(),
         };
         if let Some(path) = &process.pid_path {
             task.image.pid_path.get_or_init(|| path.clone());
         }
         let trees = process.recordings.clone();
-        Attributed { time, cause, task, trees, kernel_frames, user, has_mappings }
+        Attributed {
+            time,
+            cause,
+            task,
+            trees,
+            ids: <_>::default(),
+            kernel_frames,
+            user,
+            has_mappings,
+        }
     }
 
     /// Forgets the processes that have ended.

@@ -1,5 +1,6 @@
 //! Turns a sample's addresses into frames, and finishes the stacks that the sampler could not.
 
+mod binaries;
 mod frames;
 mod inference_request;
 mod interpreter_jit;
@@ -17,7 +18,7 @@ use foldhash::HashSet;
 use profd_symbols::Cache;
 use profd_unwind::RuntimeAddress;
 
-pub(super) use self::pending::PendingSample;
+pub(super) use self::{binaries::MappedBinary, pending::PendingSample};
 use self::{
     frames::{Context, Halt},
     kernel::Kernel,
@@ -131,7 +132,8 @@ impl StackResolver {
         sample: Attributed,
         now: Timestamp,
     ) -> PendingSample {
-        let Attributed { time, cause, task, trees, kernel_frames, user, has_mappings } = sample;
+        let Attributed { time, cause, task, trees, ids, kernel_frames, user, has_mappings } =
+            sample;
         let user = match user {
             None => UserPart::Absent,
             Some(_) if !has_mappings => UserPart::Unmapped,
@@ -161,7 +163,7 @@ impl StackResolver {
         let mut context = Context { sampler, files: &mut self.files, now, may_wait: true };
         identify_executable(&mut context, process);
         let kernel = KernelPart::Addresses(kernel_frames);
-        PendingSample { time, task, trees, cause, kernel, user }
+        PendingSample { time, task, trees, cause, ids, kernel, user }
     }
 
     /// `None` if it `may_wait` and has to. It then comes back from [`Self::take_pending`].
@@ -189,8 +191,8 @@ impl StackResolver {
     ) -> Halt {
         if let KernelPart::Addresses(addresses) = &sample.kernel {
             let addresses = match sample.cause {
-                Cause::Tick { .. } => addresses,
                 Cause::Wait(_) => self.kernel.without_tracing(addresses),
+                _ => addresses,
             };
             let frames = self.kernel.frames(addresses, &self.files.indexer, may_wait, now);
             let Some(frames) = frames else { return Halt::Waiting };
@@ -206,7 +208,7 @@ impl StackResolver {
     }
 
     fn finish(&mut self, system: &dyn System, sample: PendingSample, mut halt: Halt) -> Resolved {
-        let PendingSample { time, task, trees, cause, kernel, user } = sample;
+        let PendingSample { time, task, trees, cause, ids, kernel, user } = sample;
         let mut frames = if let KernelPart::Frames(frames) = kernel { frames } else { Vec::new() };
         self.quality.total += 1;
         match user {
@@ -231,7 +233,7 @@ impl StackResolver {
             frames.push(Frame::Marker(Marker::Truncated));
         }
         let has_unknown_code = halt == Halt::Truncated(Truncation::UnknownCode);
-        Resolved { time, cause, task, trees, frames, has_unknown_code }
+        Resolved { time, cause, task, trees, ids, frames, has_unknown_code }
     }
 
     /// Attaches the runtimes to a process that may have had no sample yet. Says whether its binaries
@@ -256,6 +258,18 @@ impl StackResolver {
             self.runtimes.attach(sampler, process);
         }
         is_known
+    }
+
+    /// Has all of a process's binaries indexed. Gives those that are, and whether none is still to come.
+    pub(super) fn binaries(
+        &mut self,
+        sampler: &mut dyn Sampler,
+        process: &Process,
+        now: Timestamp,
+    ) -> (Vec<MappedBinary>, bool) {
+        let mut context = Context { sampler, files: &mut self.files, now, may_wait: true };
+        let is_complete = binaries::index_all(&mut context, process);
+        (binaries::indexed(process, |_| true).collect(), is_complete)
     }
 
     /// The memory that a process's pending samples hold.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use foldhash::HashMap;
+use profd_profile::SpanId;
 use profd_unwind::RuntimeAddress;
 
 use super::walk::Walk;
@@ -24,6 +25,7 @@ pub(in crate::pipeline) struct PendingSample {
     pub task: Task,
     pub trees: Vec<RecordingId>,
     pub cause: Cause,
+    pub(super) ids: SpanId,
     pub(super) kernel: KernelPart,
     pub(super) user: UserPart,
 }

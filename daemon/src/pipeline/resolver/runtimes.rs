@@ -4,17 +4,14 @@ use std::{rc::Rc, sync::Arc};
 
 use profd_unwind::RuntimeAddress;
 
-use super::frames::Context;
+use super::{binaries, frames::Context};
 use crate::{
     binaries::{BlockingIndexer, LateSymbols, Priority},
     clock::Timestamp,
     labels::Image,
     pipeline::{
         files::{CodeFile, UnwindInfo},
-        processes::{
-            Process,
-            address_space::{self, SamplerCopy},
-        },
+        processes::{Process, address_space::SamplerCopy},
     },
     problems::Problems,
     runtimes::{self, Interest, Loaded, ManagedProcess, Runtime},
@@ -110,21 +107,11 @@ impl Runtimes {
 
     /// Shows the runtimes those of a process's binaries that have their marker symbols.
     pub(super) fn attach(&mut self, sampler: &mut dyn Sampler, process: &Process) {
-        let others = process.space.regions().iter().map(|region| &region.mapping);
-        let marked: Vec<_> = (process.executable.iter().chain(others))
-            .filter_map(|mapping| {
-                let code = mapping.code.borrow();
-                let UnwindInfo::Ready(module) = code.as_ref()?.unwind_info() else { return None };
-                module.marker_symbols().first()?;
-                let (range, first) =
-                    address_space::segments(mapping.file.as_ref()?, module).next()?;
-                let bias = range.start.0.wrapping_sub(first.0);
-                Some((code.as_ref()?.binary.shared(), module.clone(), bias))
-            })
-            .collect();
+        let marked: Vec<_> =
+            binaries::indexed(process, |it| !it.marker_symbols().is_empty()).collect();
         let loaded: Vec<_> = marked
             .iter()
-            .map(|(binary, module, bias)| Loaded { binary, module, bias: *bias })
+            .map(|it| Loaded { binary: &it.binary, module: &it.module, bias: it.bias })
             .collect();
         if !loaded.is_empty() {
             for runtime in &mut self.all {

@@ -5,6 +5,7 @@ use std::{cmp::Reverse, ops::Range};
 use profd_runtimes::{Attachment, Claim};
 use profd_unwind::{LinkAddress, RuntimeAddress};
 
+use super::binaries;
 use crate::{
     clock::Timestamp,
     pipeline::{
@@ -97,10 +98,13 @@ pub(super) fn upload_mappings(
         (uploaded.len().min(FIRST_UNCLAIMED), |range| Code { range, rules: Rules::Managed });
     uploaded.splice(place..place, hot.into_iter().map(code));
     uploaded.extend(others.into_iter().map(code));
+    let context = binaries::indexed(process, |it| it.internals().context_source(0).is_some())
+        .find_map(|it| it.module.internals().context_source(it.bias));
     sampler.load_mappings(
         process.image.pid,
         incarnation,
         &uploaded,
         managed.map(|it| &it.unwinder),
+        context.unwrap_or_default(),
     );
 }

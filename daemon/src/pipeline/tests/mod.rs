@@ -38,6 +38,7 @@ use crate::{
     tally::{FrameKey, Window},
 };
 
+const TIMES: [SampleType; 2] = [SampleType::Cpu, SampleType::OffCpu];
 const START: Timestamp = Timestamp(1_000_000_000_000);
 /// Where every test maps its code.
 const CODE: u64 = 0x1000_0000;
@@ -71,8 +72,11 @@ impl Rig {
         let (machine, directory) = (Scripted::default(), tempfile::tempdir().unwrap());
         machine.script().now = START;
         machine.script().boot_time = Duration::from_hours(1);
-        let settings =
-            Settings { rate: Rate::Fixed(50), window: Duration::from_secs(window_seconds) };
+        let settings = Settings {
+            rate: Rate::Fixed(50),
+            window: Duration::from_secs(window_seconds),
+            app_keys: <_>::default(),
+        };
         let ((closed, windows), (progressed, progress)) = (mpsc::channel(), mpsc::channel());
         let pipeline = Pipeline::start(
             Box::new(machine.clone()),
@@ -151,6 +155,7 @@ fn plan(sample_type: SampleType, milliseconds: u64) -> Plan {
         selector: Selector::default(),
         tree: None,
         sample_types: sample_type.into(),
+        app_keys: <_>::default(),
     }
 }
 
@@ -178,6 +183,7 @@ fn sample(pid: Pid, incarnation: Incarnation) -> Sample {
             incarnation,
             frames: vec![RuntimeAddress(CODE)],
             managed: Vec::new(),
+            context: None,
             leaf_caller: None,
             leaf: None,
             end: WalkEnd::Stopped(Stop::Root),

@@ -5,7 +5,7 @@ use profd_profile::SampleTypes;
 use super::*;
 use crate::sampler::{Progress, WaitId, Weighting};
 
-const BOTH: SampleTypes = SampleTypes::of(&SampleType::ALL);
+const BOTH: SampleTypes = SampleTypes::of(&TIMES);
 
 /// Process 7 has a tick, and then blocks for good at `time`.
 fn block(rig: &Rig, time: u64) {
@@ -29,7 +29,7 @@ fn block(rig: &Rig, time: u64) {
 /// The milliseconds of each type, or `None` if it was not collected.
 fn times(Window { tally, .. }: &Window) -> [Option<u64>; 2] {
     let tasks: Vec<_> = tally.tasks().collect();
-    SampleType::ALL.map(|sample_type| {
+    TIMES.map(|sample_type| {
         let rows = tally.rows().filter(|row| tasks[row.task].sample_type == sample_type);
         let time = rows.map(|row| row.weight.value).sum::<u64>() / 1_000_000;
         assert!(time == 0 || tally.collected.contains(sample_type));

@@ -126,6 +126,7 @@ impl Sampler for Scripted {
         _: Incarnation,
         code: &[Code],
         _: Option<&profd_runtimes::Unwinder>,
+        _: profd_runtimes::context::ContextSource,
     ) {
         self.script().uploaded.insert(pid, code.len());
     }

@@ -64,10 +64,10 @@ fn an_open_window_can_be_read_without_closing_it() {
 #[test]
 fn lost_ticks_count_in_their_window_and_in_recordings_of_cpu_time() {
     let mut rig = Rig::new(1);
-    let recordings = SampleType::ALL.map(|it| rig.record(plan(it, 2000)));
+    let recordings = TIMES.map(|it| rig.record(plan(it, 2000)));
     rig.emit(1500, EventKind::LostSamples(9));
     rig.run_until(2100);
-    let lost = |window: &Window| SampleType::ALL.map(|it| window.tally.lost[it]);
+    let lost = |window: &Window| TIMES.map(|it| window.tally.lost[it]);
     assert_eq!(rig.closed().iter().map(lost).collect::<Vec<_>>(), [[0, 0], [9, 0]]);
     let recorded = recordings.map(|mut it| lost(&it.deliveries.try_recv().unwrap().window));
     assert_eq!(recorded, [[9, 0], [0, 0]]);

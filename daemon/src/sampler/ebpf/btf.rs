@@ -9,6 +9,7 @@ use zerocopy::{FromBytes, Immutable, KnownLayout, Unaligned, native_endian::U32}
 
 pub(super) const PATH: &str = "/sys/kernel/btf/vmlinux";
 const MAGIC: u16 = 0xeb9f;
+const ARRAY: u32 = 3;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
 
@@ -40,7 +41,23 @@ pub(super) fn kernel_offsets() -> Result<KernelOffsets> {
         ])
     };
     let [task_run_queue, queue_throttle_count, queue_throttled_time] = quotas().unwrap_or_default();
+    // An array of counters for each CPU from 6.2 on, and before that of plain ones.
+    let (count, last) = (bytes("percpu_counter", "count"), bytes("percpu_counter", "counters"));
+    let pages = |counter: u32| match bytes("mm_struct", "rss_stat.count") {
+        Ok(first) => Some(first + 8 * counter),
+        Err(_) if types.has_array_of("mm_struct", "rss_stat", "percpu_counter") => Some(
+            bytes("mm_struct", "rss_stat").ok()?
+                + counter * (last.as_ref().ok()? + 8)
+                + count.as_ref().ok()?,
+        ),
+        Err(_) => None,
+    };
+    let [mm_file_pages, mm_anonymous_pages, mm_shared_pages] =
+        [0, 1, 3].map(|it| pages(it).unwrap_or(0));
     Ok(KernelOffsets {
+        mm_file_pages,
+        mm_anonymous_pages,
+        mm_shared_pages,
         task_run_queue,
         queue_throttle_count,
         queue_throttled_time,
@@ -127,6 +144,8 @@ struct Composite<'a> {
 
 struct Types<'a> {
     composites: Vec<Composite<'a>>,
+    /// The id of each array, and that of its elements.
+    arrays: Vec<(u32, u32)>,
     strings: &'a [u8],
 }
 
@@ -138,7 +157,7 @@ impl<'a> Types<'a> {
             body.get(start.get() as usize..)?.get(..length.get() as usize)
         };
         let mut rest = section(header.types).filter(|_| header.magic == MAGIC.to_ne_bytes())?;
-        let mut composites = Vec::new();
+        let (mut composites, mut arrays) = (Vec::new(), Vec::new());
         for id in 1.. {
             let Ok((head, tail)) = Type::ref_from_prefix(rest) else { break };
             let info = head.info.get();
@@ -148,10 +167,12 @@ impl<'a> Types<'a> {
                 let members = <[Member]>::ref_from_bytes(tail).ok()?;
                 let (name, has_bit_fields) = (head.name.get(), info >> 31 == 1);
                 composites.push(Composite { id, name, has_bit_fields, members });
+            } else if kind == ARRAY {
+                arrays.push((id, u32::from_ne_bytes(*tail.first_chunk()?)));
             }
             rest = next;
         }
-        Some(Self { composites, strings: section(header.strings)? })
+        Some(Self { composites, arrays, strings: section(header.strings)? })
     }
 
     /// The offset of a dotted `path` of fields.
@@ -163,6 +184,14 @@ impl<'a> Types<'a> {
             (total, id) = (total + offset, type_id);
         }
         Some(total)
+    }
+
+    fn has_array_of(&self, structure: &str, field: &str, element: &str) -> bool {
+        let id = |name| {
+            self.composites.iter().find(|found| self.is_named(found.name, name)).map(|it| it.id)
+        };
+        let array = id(structure).and_then(|it| self.member(it, field)).map(|(_, array)| array);
+        array.zip(id(element)).is_some_and(|it| self.arrays.contains(&it))
     }
 
     /// A member's offset and type. Members of anonymous members count.

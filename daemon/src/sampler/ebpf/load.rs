@@ -1,12 +1,12 @@
 //! Loads the program, and says what to do when the kernel refuses.
 
-use std::fs;
+use std::{fs, io::Read};
 
 use anyhow::{Context, Result, anyhow};
 use aya::{
     Ebpf, EbpfLoader,
     maps::Map,
-    programs::{PerfEvent, ProgramFd, ProgramType},
+    programs::{Iter, PerfEvent, ProgramFd, ProgramType},
     sys::{BpfHelper, is_helper_supported},
 };
 use procfs::process::Process;
@@ -62,7 +62,7 @@ pub(super) fn load(
     ring_bytes: u32,
     cpus: u32,
     pid_namespace: u32,
-) -> Result<(Ebpf, TickPrograms)> {
+) -> Result<(Ebpf, TickPrograms, Settings)> {
     // The main stack is at the top of the address space.
     let own = Process::myself().and_then(|own| own.stat()).context("cannot read /proc/self")?;
     let spare_address_bits = own.startstack.leading_zeros();
@@ -76,6 +76,7 @@ pub(super) fn load(
         spare_address_bits,
         daemon_pid,
         census_scratch,
+        page_bits: rustix::param::page_size().ilog2(),
         has_tail_calls: unwinders::has_tail_calls().into(),
     };
     let mut ebpf = EbpfLoader::new()
@@ -83,14 +84,14 @@ pub(super) fn load(
         .allow_unsupported_maps()
         .override_global("SETTINGS", settings.as_bytes(), true)
         .map_max_entries("RING", ring_bytes)
-        .map_max_entries("SCRATCH", census_scratch + 1)
+        .map_max_entries("SCRATCH", 2 * cpus + 1)
         .load(profd_ebpf::OBJECT)
         .context("the kernel refused the eBPF maps; a container needs to be privileged")
         .map_err(with_cause)?;
     let busy = load_tick_program(&mut ebpf, program.name())?;
     let sees_idle_task = pid_namespace == INITIAL_PID_NAMESPACE;
     let idle = sees_idle_task.then(|| load_tick_program(&mut ebpf, IDLE_PROGRAM)).transpose()?;
-    Ok((ebpf, TickPrograms { busy, idle }))
+    Ok((ebpf, TickPrograms { busy, idle }, settings))
 }
 
 fn load_tick_program(ebpf: &mut Ebpf, name: &str) -> Result<ProgramFd> {
@@ -124,6 +125,14 @@ where
     Ok(ebpf.program_mut(name).with_context(|| format!("no eBPF program {name}"))?.try_into()?)
 }
 
+/// All that an iterator writes.
+pub(super) fn iterate(ebpf: &mut Ebpf, name: &str) -> Result<Vec<u64>> {
+    let iterator: &mut Iter = named(ebpf, name)?;
+    let (link, mut bytes) = (iterator.attach()?, Vec::new());
+    iterator.take_link(link)?.into_file()?.read_to_end(&mut bytes)?;
+    Ok(bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect())
+}
+
 pub(super) fn take_map<Typed>(ebpf: &mut Ebpf, name: &str) -> Result<Typed>
 where
     Typed: TryFrom<Map, Error = aya::maps::MapError>,
@@ -133,7 +142,10 @@ where
 
 #[cfg(test)]
 mod tests {
-    use super::{super::scheduler, *};
+    use super::{
+        super::{memory, scheduler},
+        *,
+    };
 
     const CALL: u8 = 0x85;
 
@@ -143,7 +155,14 @@ mod tests {
         let code = object.functions.keys().map(|&(section, _)| section).collect();
         object.relocate_calls(&code).unwrap();
         let names = scheduler::hooks(program).map(|(name, _)| name);
-        let names = names.into_iter().chain([program.name(), IDLE_PROGRAM, scheduler::CENSUS]);
+        let names = names.into_iter().chain([
+            program.name(),
+            IDLE_PROGRAM,
+            scheduler::CENSUS,
+            memory::on_resize(program),
+            memory::RESIDENTS,
+            memory::ON_KILL,
+        ]);
         let linked = names.map(|name| &object.functions[&object.programs[name].function_key()]);
         let calls = linked
             .flat_map(|it| &it.instructions)

@@ -1,12 +1,14 @@
 //! The Linux sampler: an eBPF program on every CPU's timers, and perf's side-band records.
 
 mod btf;
+mod context;
 mod cpus;
 mod filter;
 mod hazard;
 mod inferred;
 mod interpreters;
 mod load;
+mod memory;
 mod notifier;
 mod perf;
 mod pool;
@@ -31,19 +33,32 @@ use std::{
 
 use anyhow::{Context, Result};
 use aya::programs::ProgramInfo;
-use profd_runtimes::interpreter::{Interpreter, JitUnwinder};
+use profd_runtimes::{
+    context::ContextSource,
+    interpreter::{Interpreter, JitUnwinder},
+};
 use profd_symbols::ModuleInfo;
 use profd_unwind::{Inference, LinkAddress};
 use rustix::event::epoll;
 
 use self::{
-    cpus::Cpus, filter::KernelFilter, interpreters::Interpreters, load::Program, ring::Ring,
-    rule_cache::RuleCache, scheduler::Tracepoints, throttling::Throttling, timers::Timers,
-    unwinders::Unwinders, wakeups::Wakeups,
+    context::LabelKeys,
+    cpus::Cpus,
+    filter::KernelFilter,
+    interpreters::Interpreters,
+    load::Program,
+    memory::{Memory, uprobes::Maps},
+    ring::Ring,
+    rule_cache::RuleCache,
+    scheduler::Tracepoints,
+    throttling::Throttling,
+    timers::Timers,
+    unwinders::Unwinders,
+    wakeups::Wakeups,
 };
 use super::{
-    Code, Drained, Event, EventKind, Incarnation, Options, Pid, ProcessFilter, Sampler,
-    SamplerStatus, Scheduler, System, Waker, Woken,
+    Code, Drained, Event, EventKind, Incarnation, MemorySources, Options, Pid, ProcessFilter,
+    Sampler, SamplerStatus, Scheduler, System, Waker, Woken,
     linux::{self, Linux},
     wait::wait_for,
 };
@@ -55,6 +70,8 @@ pub(super) struct EbpfSampler {
     /// The rate in force, and the stall after each tick that its timers make up for.
     rate: Option<(u32, Duration)>,
     tracepoints: Tracepoints,
+    memory: Memory,
+    label_keys: LabelKeys,
     program: Program,
     /// Whether it was asked to, rather than left no choice by the kernel.
     copies_stacks: bool,
@@ -80,7 +97,10 @@ impl EbpfSampler {
         let page_bytes = u32::try_from(rustix::param::page_size())?;
         let ring_bytes = options.sample_buffer_bytes.unwrap_or(usual_bytes).max(page_bytes);
         let capacity = load::cpu_capacity()?;
-        let (mut ebpf, ticks) = load::load(program, ring_bytes, capacity, system.pid_namespace())?;
+        let (mut ebpf, ticks, settings) =
+            load::load(program, ring_bytes, capacity, system.pid_namespace())?;
+        let maps = Maps::of(&ebpf)?;
+        let label_keys = LabelKeys::take(&mut ebpf)?;
         let ring = Ring::take(&mut ebpf, ring_bytes)?;
         let filter = KernelFilter::take(&mut ebpf)?;
         let interpreters = Interpreters::take(&mut ebpf)?;
@@ -91,13 +111,23 @@ impl EbpfSampler {
         let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
         epoll::add(&cpus.epoll, ring.descriptor(), epoll::EventData::new_u64(0), flags)?;
         let ebpf = Arc::new(Mutex::new(ebpf));
-        let unwinders = Unwinders::take(ebpf.clone())?;
+        let unwinders = Unwinders::new(ebpf.clone(), maps);
+        let has_counts = settings.offsets.mm_anonymous_pages != 0;
+        let memory = Memory::take(
+            ebpf.clone(),
+            unwinders.clone(),
+            ring.counters.clone(),
+            program,
+            has_counts,
+        )?;
         let tracepoints = Tracepoints::new(ebpf, unwinders.clone(), program)?;
         Ok(Self {
             cpus,
             throttling: Throttling::open(),
             rate: None,
             tracepoints,
+            memory,
+            label_keys,
             program,
             copies_stacks: options.copies_stacks,
             ring,
@@ -150,6 +180,18 @@ impl Sampler for EbpfSampler {
 
     fn scheduler(&mut self) -> Result<&mut dyn Scheduler> {
         Ok(&mut self.tracepoints)
+    }
+
+    fn memory(&mut self) -> Result<&mut dyn MemorySources> {
+        Ok(&mut self.memory)
+    }
+
+    fn admit_labels(&mut self, keys: &[&str]) -> Result<()> {
+        anyhow::ensure!(
+            keys.is_empty() || self.rules.is_some(),
+            "an application's own labels need Linux 5.17 or later, and copy_stacks off"
+        );
+        self.label_keys.set(keys)
     }
 
     fn lost_switches(&self) -> u64 {
@@ -219,10 +261,11 @@ impl Sampler for EbpfSampler {
         incarnation: Incarnation,
         code: &[Code],
         unwinder: Option<&profd_runtimes::Unwinder>,
+        context: ContextSource,
     ) {
         if let Some(rules) = &mut self.rules {
             let jit = self.interpreters.get(pid).map_or(JitUnwinder::NONE, |it| it.jit);
-            rules.load_mappings(pid, incarnation, code, unwinder, jit);
+            rules.load_mappings(pid, incarnation, code, unwinder, (jit, context));
         }
     }
 

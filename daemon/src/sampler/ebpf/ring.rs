@@ -2,6 +2,7 @@
 
 use std::{
     os::fd::{AsFd, BorrowedFd},
+    sync::Arc,
     time::Duration,
 };
 
@@ -17,9 +18,8 @@ use profd_ebpf::records::{
 use zerocopy::FromBytes;
 
 use super::{
-    interpreters::InterpreterStacks,
     load::take_map,
-    sample::{Copies, SampleRecord},
+    sample::{Preceding, SampleRecord},
     weights::Weights,
 };
 use crate::{
@@ -39,7 +39,7 @@ pub(super) fn default_bytes(cpus: usize) -> u32 {
 pub(super) struct Ring {
     records: RingBuf<MapData>,
     capacity: usize,
-    counters: PerCpuArray<MapData, u64>,
+    pub counters: Arc<Counters>,
     reported_lost: u64,
     /// When the last drain began.
     drained_at: Timestamp,
@@ -49,11 +49,18 @@ pub(super) struct Ring {
     is_polling: bool,
     /// Set by each urgent sample that is drained.
     pub has_urgent: bool,
-    copies: Copies,
-    interpreter_stacks: InterpreterStacks,
+    preceding: Preceding,
     pub weights: Weights,
     /// The CPUs whose timers have given samples.
     pub ticked: HashSet<u32>,
+}
+
+pub(super) struct Counters(PerCpuArray<MapData, u64>);
+
+impl Counters {
+    pub(super) fn get(&self, counter: Counter) -> u64 {
+        self.0.get(&(counter as u32), 0).map_or(0, |per_cpu| per_cpu.iter().sum())
+    }
 }
 
 struct Drain {
@@ -67,15 +74,14 @@ impl Ring {
         Ok(Self {
             records: take_map(ebpf, "RING")?,
             capacity: bytes as usize,
-            counters: take_map(ebpf, "COUNTERS")?,
+            counters: Counters(take_map(ebpf, "COUNTERS")?).into(),
             reported_lost: 0,
             drained_at: Timestamp::now(),
             unfinished: None,
             polling: take_map(ebpf, "POLLING")?,
             is_polling: false,
             has_urgent: false,
-            copies: Copies::default(),
-            interpreter_stacks: InterpreterStacks::default(),
+            preceding: Preceding::default(),
             weights: Weights::default(),
             ticked: HashSet::default(),
         })
@@ -93,23 +99,19 @@ impl Ring {
     }
 
     pub(super) fn outside_namespace(&self) -> u64 {
-        self.count(Counter::OutsideNamespace)
+        self.counters.get(Counter::OutsideNamespace)
     }
 
     pub(super) fn skipped(&self) -> u64 {
-        self.count(Counter::Skipped)
+        self.counters.get(Counter::Skipped)
     }
 
     pub(super) fn lost_switches(&self) -> u64 {
-        self.count(Counter::LostSwitches)
+        self.counters.get(Counter::LostSwitches)
     }
 
     pub(super) fn time_in_kernel(&self) -> Duration {
-        Duration::from_nanos(self.count(Counter::Nanoseconds))
-    }
-
-    fn count(&self, counter: Counter) -> u64 {
-        self.counters.get(&(counter as u32), 0).map_or(0, |per_cpu| per_cpu.iter().sum())
+        Duration::from_nanos(self.counters.get(Counter::Nanoseconds))
     }
 
     pub(super) fn is_half_drained(&self) -> bool {
@@ -129,16 +131,13 @@ impl Ring {
         {
             drain.bytes += record.len();
             match StackPage::ref_from_bytes(&record) {
-                Ok(page) if page.kind == STACK_PAGE => self.copies.add(page),
+                Ok(page) if page.kind == STACK_PAGE => self.preceding.copies.add(page),
                 _ if let Some((wait, _)) = decode_wait(&record) => events.push(wait),
-                _ if self.interpreter_stacks.receive(&record, events) => {}
+                _ if self.preceding.interpreter_stacks.receive(&record, events) => {}
+                _ if self.preceding.contexts.receive(&record) => {}
                 _ if let Some(sample) = SampleRecord::parse(&record) => {
                     self.ticked.extend(sample.is_tick().then_some(sample.header.cpu));
-                    events.extend(sample.decode(
-                        &mut self.copies,
-                        &mut self.interpreter_stacks,
-                        &self.weights,
-                    ));
+                    events.extend(sample.decode(&mut self.preceding, &self.weights));
                 }
                 _ => {}
             }
@@ -150,7 +149,7 @@ impl Ring {
         }
         // Only a ring that was nearly full can have refused a sample.
         if drain.bytes + size_of::<(Handover, SampleHeader)>() + (16 << 10) >= self.capacity / 2 {
-            let lost = self.count(Counter::Lost).saturating_sub(self.reported_lost);
+            let lost = self.counters.get(Counter::Lost).saturating_sub(self.reported_lost);
             self.reported_lost += lost;
             let event = || Event { time: drain.since, kind: EventKind::LostSamples(lost) };
             events.extend((lost > 0).then(event));
@@ -168,8 +167,7 @@ pub(super) fn decode_census(mut records: &[u8], events: &mut Vec<Event>) -> Opti
     while !records.is_empty() {
         let (event, rest) = decode_wait(records).or_else(|| {
             let (sample, rest) = SampleRecord::parse_first(records)?;
-            let (mut copies, mut interpreter_stacks, weights) = Default::default();
-            Some((sample.decode(&mut copies, &mut interpreter_stacks, &weights)?, rest))
+            Some((sample.decode(&mut Preceding::default(), &Weights::default())?, rest))
         })?;
         events.push(event);
         records = rest;

@@ -15,7 +15,9 @@ use profd_ebpf::{
         MAX_PROCESSES, MAY_INTERPRET, Mapping, NO_TABLE, ProcessEntry,
     },
 };
-use profd_runtimes::{Unwinder, interpreter::JitUnwinder, interpreter_symbols};
+use profd_runtimes::{
+    Unwinder, context::ContextSource, interpreter::JitUnwinder, interpreter_symbols,
+};
 use profd_symbols::{BuildKey, ModuleInfo};
 use profd_unwind::{LinkAddress, Table};
 use zerocopy::{FromZeros, transmute};
@@ -85,9 +87,9 @@ impl RuleCache {
         incarnation: Incarnation,
         code: &[Code],
         unwinder: Option<&Unwinder>,
-        jit: JitUnwinder,
+        (jit, context): (JitUnwinder, ContextSource),
     ) {
-        let mut entry = ProcessEntry { jit, ..ProcessEntry::new_zeroed() };
+        let mut entry = ProcessEntry { context, jit, ..ProcessEntry::new_zeroed() };
         for (slot, code) in entry.mappings.iter_mut().zip(code) {
             *slot = self.mapping(code);
             entry.count += 1;

@@ -1,14 +1,16 @@
 //! Decodes the record of one sample, and joins it to the records that went before it.
 
 use foldhash::HashMap;
+use profd_ebpf::memory::Block;
 use profd_ebpf::records::{
-    self, HANDOVER, Handover, MANAGED_FRAME, MAX_KERNEL_FRAMES, Outcome, SampleHeader, StackPage,
+    self, ALLOCATION, GROWTH, HANDOVER, Handover, JAVA_OBJECT, MANAGED_FRAME, MAX_KERNEL_FRAMES,
+    OOM_KILL, Outcome, RESIDENT, SAMPLE, SampleHeader, StackPage,
 };
 use profd_runtimes::FrameId;
 use profd_unwind::{CodeAddress, RuntimeAddress};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::{interpreters::InterpreterStacks, weights::Weights};
+use super::{context::Contexts, interpreters::InterpreterStacks, weights::Weights};
 use crate::{
     clock::Timestamp,
     sampler::{
@@ -39,6 +41,14 @@ impl Copies {
     }
 }
 
+/// The records that have come ahead of their samples.
+#[derive(Default)]
+pub(super) struct Preceding {
+    pub copies: Copies,
+    pub interpreter_stacks: InterpreterStacks,
+    pub contexts: Contexts,
+}
+
 pub(super) struct SampleRecord<'a> {
     handover: Option<&'a Handover>,
     pub header: &'a SampleHeader,
@@ -65,13 +75,12 @@ impl<'a> SampleRecord<'a> {
     }
 
     pub(super) fn is_tick(&self) -> bool {
-        self.header.wait.thread == 0
+        self.header.kind == SAMPLE && self.header.wait.thread == 0
     }
 
     pub(super) fn decode(
         &self,
-        copies: &mut Copies,
-        interpreter_stacks: &mut InterpreterStacks,
+        Preceding { copies, interpreter_stacks, contexts }: &mut Preceding,
         weights: &Weights,
     ) -> Option<Event> {
         let header = self.header;
@@ -88,20 +97,23 @@ impl<'a> SampleRecord<'a> {
                 Some(WalkEnd::Missed(Box::new(Miss { cursor, stack, collections, asleep })))
             }
         };
-        let period_nanoseconds = weights.of(Timestamp(header.time), header.period);
-        let tick = Cause::Tick { period_nanoseconds };
         let records::Incarnation { start_time, exec_count } = header.incarnation;
-        let (frames, managed) = self.user_frames();
+        let (frames, mut managed) = self.user_frames();
+        if header.kind == JAVA_OBJECT {
+            // It takes the place of the probed function.
+            managed.insert(0, (0, profd_runtimes::class_frame(header.address, header.time)));
+        }
         let sample = Sample {
             pid: header.pid,
             tid: header.tid,
             process_name: TaskName(header.process_name),
             thread_name: TaskName(header.thread_name),
             cgroup_id: header.cgroup_id,
-            cause: if self.is_tick() { tick } else { Cause::Wait(header.wait.into()) },
+            cause: self.cause(weights)?,
             kernel_frames: self.kernel_frames(),
             user: end.map(|end| UserStack {
                 leaf_caller: None,
+                context: contexts.take(header.cpu, header.time),
                 interpreted: interpreter_stacks.take(header.cpu, header.time),
                 leaf: self.handover.filter(|it| it.leaf.is_taken()).map(|it| it.leaf.into()),
                 incarnation: Incarnation { start_time, exec_count },
@@ -111,6 +123,26 @@ impl<'a> SampleRecord<'a> {
             }),
         };
         Some(Event { time: Timestamp(header.time), kind: EventKind::Sample(Box::new(sample)) })
+    }
+
+    fn cause(&self, weights: &Weights) -> Option<Cause> {
+        let &SampleHeader { kind, time, weight: bytes, address, wait, incarnation, .. } =
+            self.header;
+        Some(match kind {
+            SAMPLE if self.is_tick() => {
+                Cause::Tick { period_nanoseconds: weights.of(Timestamp(time), self.header.weight) }
+            }
+            SAMPLE => Cause::Wait(wait.into()),
+            GROWTH => Cause::Growth { bytes },
+            ALLOCATION => Cause::Allocation {
+                bytes,
+                block: Some(Block { process: incarnation.start_time, address }),
+            },
+            JAVA_OBJECT => Cause::Allocation { bytes, block: None },
+            RESIDENT => Cause::Resident { bytes },
+            OOM_KILL => Cause::OomKill { bytes },
+            _ => return None,
+        })
     }
 
     fn user_frames(&self) -> (Vec<RuntimeAddress>, Vec<(usize, FrameId)>) {

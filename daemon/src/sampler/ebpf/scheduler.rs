@@ -1,22 +1,19 @@
 //! The programs that follow threads off their CPUs. They are loaded when they are first wanted.
 
-use std::{
-    io::Read,
-    sync::{Arc, Mutex, MutexGuard},
-};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result};
 use aya::{
-    Btf, Ebpf,
+    Ebpf,
     maps::{Array, MapData},
     programs::{BtfTracePoint, Iter, tp_btf::BtfTracePointLink},
 };
 use zerocopy::IntoBytes;
 
 use super::{
-    load::{Program, named, take_map},
+    load::{Program, iterate, named, take_map},
     ring,
-    unwinders::Unwinders,
+    unwinders::{Trigger, Unwinders},
 };
 use crate::{
     locks::lock,
@@ -65,12 +62,8 @@ impl Tracepoints {
         self.ebpf.try_lock().ok()
     }
 
-    fn visit_threads(&self) -> Result<Vec<u8>> {
-        let mut ebpf = lock(&self.ebpf);
-        let census: &mut Iter = named(&mut ebpf, CENSUS)?;
-        let (link, mut records) = (census.attach()?, Vec::new());
-        census.take_link(link)?.into_file()?.read_to_end(&mut records)?;
-        Ok(records)
+    fn visit_threads(&self) -> Result<Vec<u64>> {
+        iterate(&mut lock(&self.ebpf), CENSUS)
     }
 }
 
@@ -78,9 +71,9 @@ impl Scheduler for Tracepoints {
     fn preparation(&self) -> Preparation {
         let (ebpf, unwinders, program) = (self.ebpf.clone(), self.unwinders.clone(), self.program);
         Arc::new(move || {
-            load(&mut lock(&ebpf), program)
+            load(&mut lock(&ebpf), program, &unwinders)
                 .context("the kernel refused the eBPF programs for its scheduler")?;
-            unwinders.follow_switches();
+            unwinders.follow(Trigger::Switch);
             Ok(())
         })
     }
@@ -105,10 +98,8 @@ impl Scheduler for Tracepoints {
     }
 
     fn take_census(&mut self, events: &mut Vec<Event>) -> Result<()> {
-        let bytes = self.visit_threads()?;
-        let mut aligned = vec![0_u64; bytes.len().div_ceil(size_of::<u64>())];
-        aligned.as_mut_bytes()[..bytes.len()].copy_from_slice(&bytes);
-        ring::decode_census(aligned.as_bytes(), events).context("the census is not well formed")
+        ring::decode_census(self.visit_threads()?.as_bytes(), events)
+            .context("the census is not well formed")
     }
 
     fn detach(&mut self) -> Result<()> {
@@ -119,11 +110,11 @@ impl Scheduler for Tracepoints {
 }
 
 /// The census comes last, so once that is loaded, all are.
-fn load(ebpf: &mut Ebpf, program: Program) -> Result<()> {
+fn load(ebpf: &mut Ebpf, program: Program, unwinders: &Unwinders) -> Result<()> {
     if named::<Iter>(ebpf, CENSUS)?.fd().is_ok() {
         return Ok(());
     }
-    let types = Btf::from_sys_fs()?;
+    let types = unwinders.kernel_types()?;
     for (name, tracepoint) in hooks(program) {
         let hook: &mut BtfTracePoint = named(ebpf, name)?;
         if hook.fd().is_err() {

@@ -1,8 +1,9 @@
 //! Loads each interpreter's unwinder when a process first needs it, off the sampling thread.
 
 use std::{
+    os::fd::AsFd,
     sync::{
-        Arc, Mutex, OnceLock,
+        Arc, Mutex, OnceLock, Weak,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
     thread,
@@ -11,27 +12,44 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use aya::{
     Btf, Ebpf,
-    maps::{MapData, ProgramArray},
     programs::{BtfTracePoint, PerfEvent},
     util::KernelVersion,
 };
 use profd_runtimes::interpreter::UnwinderId;
 
-use super::load::{named, take_map};
+use super::{load::named, memory::uprobes::Maps};
 use crate::locks::lock;
 
 pub(super) struct Unwinders {
     ebpf: Arc<Mutex<Ebpf>>,
-    /// For ticks and for switches. The kernel empties each when it is closed.
-    arrays: Mutex<[ProgramArray<MapData>; 2]>,
+    pub maps: Maps,
     /// By id.
     states: [State; UnwinderId::LIMIT as usize],
-    follows_switches: AtomicBool,
+    is_followed: [AtomicBool; Trigger::ALL.len()],
+    kernel_types: Mutex<Weak<Btf>>,
+}
+
+/// What causes a sample. A tail call has to go to a program for the same.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Trigger {
+    Tick,
+    Switch,
+    Growth,
+    Allocation,
+}
+
+impl Trigger {
+    const ALL: [Self; 4] = [Self::Tick, Self::Switch, Self::Growth, Self::Allocation];
+
+    fn name(self) -> &'static str {
+        ["tick", "switch", "growth", "allocation"][self as usize]
+    }
 }
 
 #[derive(Default)]
 struct State {
     is_wanted: AtomicBool,
+    is_loaded: Mutex<[bool; Trigger::ALL.len()]>,
     refusal: OnceLock<String>,
 }
 
@@ -42,11 +60,9 @@ pub(super) fn has_tail_calls() -> bool {
 }
 
 impl Unwinders {
-    pub(super) fn take(ebpf: Arc<Mutex<Ebpf>>) -> Result<Arc<Self>> {
-        let take = |name| take_map(&mut lock(&ebpf), name);
-        let arrays = [take("TICK_UNWINDERS")?, take("SWITCH_UNWINDERS")?].into();
-        let (states, follows_switches) = Default::default();
-        Ok(Arc::new(Self { ebpf, arrays, states, follows_switches }))
+    pub(super) fn new(ebpf: Arc<Mutex<Ebpf>>, maps: Maps) -> Arc<Self> {
+        let (states, is_followed, kernel_types) = Default::default();
+        Arc::new(Self { ebpf, maps, states, is_followed, kernel_types })
     }
 
     /// An error says why an earlier attempt has failed.
@@ -67,43 +83,61 @@ impl Unwinders {
         Ok(())
     }
 
-    /// From now on, each is loaded for switches too. This may take long.
-    pub(super) fn follow_switches(&self) {
-        self.follows_switches.store(true, SeqCst);
-        for (id, _) in (0..).zip(&self.states).filter(|(_, state)| state.is_wanted.load(SeqCst)) {
-            self.load(id);
+    /// From now on, each is loaded for these samples too. This may take long.
+    pub(super) fn follow(&self, trigger: Trigger) {
+        if !self.is_followed[trigger as usize].swap(true, SeqCst) {
+            for (id, _) in (0..).zip(&self.states).filter(|(_, state)| state.is_wanted.load(SeqCst))
+            {
+                self.load(id);
+            }
         }
+    }
+
+    /// Parsing them takes longer than most loads do, and holding them takes megabytes. So they last for as
+    /// long as anyone has them.
+    pub(super) fn kernel_types(&self) -> Result<Arc<Btf>> {
+        let mut known = lock(&self.kernel_types);
+        let types = known.upgrade().map_or_else(|| Btf::from_sys_fs().map(Arc::new), Ok)?;
+        *known = Arc::downgrade(&types);
+        Ok(types)
     }
 
     fn load(&self, id: u32) {
-        if let Err(error) = self.load_for_ticks(id).and_then(|()| self.load_for_switches(id)) {
-            tracing::error!("the kernel refused an interpreter's unwinder: {error:#}");
-            self.states[id as usize].refusal.get_or_init(|| error.root_cause().to_string());
+        let state = &self.states[id as usize];
+        let mut is_loaded = lock(&state.is_loaded);
+        for trigger in Trigger::ALL {
+            if (trigger == Trigger::Tick || self.is_followed[trigger as usize].load(SeqCst))
+                && !std::mem::replace(&mut is_loaded[trigger as usize], true)
+                && let Err(error) = self.load_for(trigger, id)
+            {
+                tracing::error!("the kernel refused an interpreter's unwinder: {error:#}");
+                state.refusal.get_or_init(|| error.root_cause().to_string());
+            }
         }
     }
 
-    fn load_for_ticks(&self, id: u32) -> Result<()> {
-        let mut ebpf = lock(&self.ebpf);
-        let program: &mut PerfEvent = named(&mut ebpf, &format!("unwind_tick_{id}"))?;
-        if program.fd().is_err() {
-            program.load()?;
-            lock(&self.arrays)[0].set(id, program.fd()?, 0)?;
-        }
-        Ok(())
-    }
-
-    fn load_for_switches(&self, id: u32) -> Result<()> {
-        let name = format!("unwind_switch_{id}");
-        let is_loaded = |ebpf: &Ebpf| ebpf.program(&name).is_some_and(|it| it.fd().is_ok());
-        if !self.follows_switches.load(SeqCst) || is_loaded(&lock(&self.ebpf)) {
-            return Ok(());
-        }
-        let (types, mut ebpf) = (Btf::from_sys_fs()?, lock(&self.ebpf));
-        if !is_loaded(&ebpf) {
+    fn load_for(&self, trigger: Trigger, id: u32) -> Result<()> {
+        let (name, array) = (
+            format!("unwind_{}_{id}", trigger.name()),
+            format!("{}_UNWINDERS", trigger.name().to_uppercase()),
+        );
+        let tracepoint = |tracepoint| {
+            let (types, mut ebpf) = (self.kernel_types()?, lock(&self.ebpf));
             let program: &mut BtfTracePoint = named(&mut ebpf, &name)?;
-            program.load("sched_switch", &types).context(name)?;
-            lock(&self.arrays)[1].set(id, program.fd()?, 0)?;
-        }
-        Ok(())
+            program.load(tracepoint, &types)?;
+            anyhow::Ok(program.fd()?.as_fd().try_clone_to_owned()?)
+        };
+        let program = match trigger {
+            Trigger::Tick => {
+                let mut ebpf = lock(&self.ebpf);
+                let program: &mut PerfEvent = named(&mut ebpf, &name)?;
+                program.load()?;
+                program.fd()?.as_fd().try_clone_to_owned()?
+            }
+            Trigger::Switch => tracepoint("sched_switch")?,
+            Trigger::Growth => tracepoint("rss_stat")?,
+            Trigger::Allocation => self.maps.load(&name)?,
+        };
+        self.maps.set_program(&array, id, &program).context(name)
     }
 }

@@ -221,6 +221,7 @@ impl Sampler for KperfSampler {
         _: Incarnation,
         _: &[Code],
         _: Option<&profd_runtimes::Unwinder>,
+        _: profd_runtimes::context::ContextSource,
     ) {
     }
 

@@ -10,6 +10,7 @@ mod process_tmp;
 
 use std::{
     fs,
+    io::{BufRead, BufReader},
     os::{fd::OwnedFd, unix::fs::MetadataExt},
     sync::Arc,
     time::Duration,
@@ -25,8 +26,8 @@ use rustix::{
 use self::cgroup::Cgroups;
 pub(super) use self::{cgroup_v1::v1_hierarchies, maps::code_mapping, pin::cached_version};
 use super::{
-    FileMapping, FileOpener, FileVersion, Life, MemoryOpener, Pid, PinError, PinnedFile,
-    ProcessTmp, RemoteMount, Snapshot, System, Usage,
+    FileMapping, FileOpener, FileVersion, Life, MappingFinder, MemoryOpener, Pid, PinError,
+    PinnedFile, ProcessTmp, RemoteMount, Snapshot, System, Usage,
 };
 
 pub(super) struct Linux {
@@ -139,6 +140,18 @@ impl System for Linux {
 
     fn process_tmp(&self, pid: Pid) -> Option<ProcessTmp> {
         process_tmp::process_tmp(pid)
+    }
+
+    fn mapping_finder(&self) -> MappingFinder {
+        |pid, names| {
+            let maps = BufReader::new(std::fs::File::open(format!("/proc/{pid}/maps")).ok()?);
+            maps.split(b'\n').map_while(Result::ok).find_map(|line| {
+                let mut fields = str::from_utf8(&line).ok()?.split_ascii_whitespace();
+                let (start, _) = fields.next()?.split_once('-')?;
+                fields.nth(4).filter(|name| names.iter().any(|it| name.starts_with(it)))?;
+                u64::from_str_radix(start, 16).ok()
+            })
+        }
     }
 
     fn memory_opener(&self) -> MemoryOpener {

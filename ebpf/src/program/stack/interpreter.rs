@@ -43,7 +43,7 @@ const WORD_SLOTS: usize = MAX_FRAMES + MAX_WORDS;
 #[repr(C)]
 pub(crate) struct State {
     fork_group: fork_group::Search,
-    thread_pointer: u64,
+    pub thread_pointer: u64,
     process: u64,
     leaf: Cursor,
     jit_frame: JitFrame,

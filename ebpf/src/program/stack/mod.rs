@@ -1,5 +1,6 @@
 //! Takes the running task's stacks and submits them, whatever it was that interrupted the task.
 
+mod context;
 mod copy;
 mod fork_group;
 mod interpreter;
@@ -11,7 +12,7 @@ mod walk;
 use core::{ffi::c_void, mem::size_of};
 
 use aya_ebpf::helpers::generated as helpers;
-use profd_ebpf::records::{MAX_KERNEL_FRAMES, Outcome, StackHints};
+use profd_ebpf::records::{ALLOCATION, MAX_KERNEL_FRAMES, Outcome, StackHints};
 
 pub(crate) use self::scratch::{SCRATCH, Scratch};
 use crate::{
@@ -80,10 +81,17 @@ pub(crate) fn submit_with_user_stack<const HAS_LOOP: bool>(
     let has_user_stack = task.read_user_state(&mut scratch.record).is_some();
     let outcome = if has_user_stack { Outcome::Missed } else { Outcome::NoUserStack };
     scratch.record.header.outcome = outcome.pack();
+    if scratch.record.header.kind == ALLOCATION {
+        scratch.record.handover.cursor.mark_as_returned();
+    }
     scratch.record.handover.leaf.clear();
     scratch.record.handover.collections = 0;
     let is_deferred = has_user_stack && HAS_LOOP && {
         walk::walk(task, scratch);
+        if scratch.walk.context.kind != 0 && scratch.record.header.wait.thread == 0 {
+            core::hint::cold_path();
+            context::submit(task, scratch);
+        }
         interpreter::unwind(task, scratch)
     };
     let missed = scratch.record.header.outcome == Outcome::Missed.pack();

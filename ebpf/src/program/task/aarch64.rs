@@ -75,3 +75,20 @@ pub(crate) fn go_register(saved: &Registers) -> u64 {
 pub(crate) fn call_site(saved: &Registers) -> u64 {
     saved.user.pc ^ saved.user.sp << 16
 }
+
+/// The first three, at a function's entry.
+#[inline]
+pub(crate) fn arguments(saved: &Registers) -> [u64; 3] {
+    [saved.user.regs[0], saved.user.regs[1], saved.user.regs[2]]
+}
+
+/// What a function has just returned.
+#[inline]
+pub(crate) fn result(saved: &Registers) -> u64 {
+    saved.user.regs[0]
+}
+
+#[inline]
+pub(crate) fn stack_pointer(saved: &Registers) -> u64 {
+    saved.user.sp
+}

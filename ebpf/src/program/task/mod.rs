@@ -32,6 +32,37 @@ const UPID_NAMESPACE: u32 = 8;
 #[derive(Clone, Copy)]
 pub(crate) struct Task(*mut task_struct);
 
+/// An `mm_struct`.
+#[derive(Clone, Copy)]
+pub(crate) struct AddressSpace(*const u8);
+
+impl AddressSpace {
+    /// `pointer` comes from the program's context.
+    #[inline]
+    pub(crate) fn at(pointer: *const u8) -> Self {
+        Self(pointer)
+    }
+
+    #[inline]
+    pub(crate) fn address(self) -> u64 {
+        self.0 as u64
+    }
+
+    /// The resident pages that are anonymous or shared memory, which no file can take back. It may be off by
+    /// a batch for each CPU, and so below 0.
+    #[inline]
+    pub(crate) fn own_pages(self) -> i64 {
+        let offsets = &settings().offsets;
+        load::<i64>(self.0, offsets.mm_anonymous_pages)
+            .wrapping_add(load(self.0, offsets.mm_shared_pages))
+    }
+
+    #[inline]
+    pub(crate) fn file_pages(self) -> i64 {
+        load(self.0, settings().offsets.mm_file_pages)
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Activity {
     Runnable,
@@ -84,6 +115,37 @@ impl Task {
     #[inline]
     pub(crate) fn as_ptr(self) -> *mut task_struct {
         self.0
+    }
+
+    /// Its process's main thread.
+    #[inline]
+    pub(crate) fn leader(self) -> Self {
+        Self(self.load(settings().offsets.task_group_leader))
+    }
+
+    #[inline]
+    pub(crate) fn is_leader(self) -> bool {
+        let offsets = &settings().offsets;
+        self.load::<u32>(offsets.task_pid) == self.load(offsets.task_tgid)
+    }
+
+    #[inline]
+    pub(crate) fn start_time(self) -> u64 {
+        self.load(settings().offsets.task_start_time)
+    }
+
+    #[inline]
+    pub(crate) fn is_exiting(self) -> bool {
+        self.load::<u32>(settings().offsets.task_flags) & PF_EXITING != 0
+    }
+
+    /// `None` for a kernel thread, which may have borrowed one.
+    #[inline]
+    pub(crate) fn address_space(self) -> Option<AddressSpace> {
+        let offsets = &settings().offsets;
+        let space: *const u8 = self.load(offsets.task_mm);
+        (!space.is_null() && self.load::<u32>(offsets.task_flags) & PF_KTHREAD == 0)
+            .then_some(AddressSpace(space))
     }
 
     /// Its process and thread, unless it is outside the daemon's PID namespace.
@@ -176,11 +238,10 @@ impl Task {
     #[inline]
     pub(crate) fn identify(self, header: &mut SampleHeader) -> Option<()> {
         (header.pid, header.tid) = self.ids()?;
-        let offsets = &settings().offsets;
-        let leader = Self(self.load(offsets.task_group_leader));
+        let leader = self.leader();
         leader.read_name(&mut header.process_name);
         self.read_name(&mut header.thread_name);
-        header.incarnation.start_time = leader.load(offsets.task_start_time);
+        header.incarnation.start_time = leader.start_time();
         Some(())
     }
 

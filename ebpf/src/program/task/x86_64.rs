@@ -83,3 +83,20 @@ pub(crate) fn go_register(saved: &Registers) -> u64 {
 pub(crate) fn call_site(saved: &Registers) -> u64 {
     saved.rip ^ saved.rsp << 16
 }
+
+/// The first three, at a function's entry.
+#[inline]
+pub(crate) fn arguments(saved: &Registers) -> [u64; 3] {
+    [saved.rdi, saved.rsi, saved.rdx]
+}
+
+/// What a function has just returned.
+#[inline]
+pub(crate) fn result(saved: &Registers) -> u64 {
+    saved.rax
+}
+
+#[inline]
+pub(crate) fn stack_pointer(saved: &Registers) -> u64 {
+    saved.rsp
+}

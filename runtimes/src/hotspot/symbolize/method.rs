@@ -117,6 +117,13 @@ impl Methods {
         Some(method)
     }
 
+    /// A class, as a frame.
+    pub(super) fn class(&self, memory: &dyn Memory, address: u64) -> Option<Function> {
+        let name =
+            self.symbol(memory, memory.word(address, self.layout.method.class_name.into())?)?;
+        Some(Function { name: names::class_name(&name), file: String::new(), first_line: 0 })
+    }
+
     fn describe(&self, memory: &dyn Memory, chain: &MethodChain) -> Option<Method> {
         let pool = chain.header.get(self.layout.method.constants);
         let constant = |index: u64| {

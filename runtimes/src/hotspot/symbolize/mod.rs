@@ -13,7 +13,7 @@ use zerocopy::FromZeros;
 
 use self::{method::Methods, nmethod::Nmethods, stream::Encoding, stub::Stubs};
 use super::{
-    id::{COMPILED, INTERPRETED, KIND_BITS, STUB, TRANSITION},
+    id::{CLASS, COMPILED, INTERPRETED, KIND_BITS, STUB, TRANSITION},
     layout::{Header, Layout},
     tables::{Result, Tables},
 };
@@ -94,6 +94,10 @@ impl Symbolizer for HotSpotSymbolizer {
             STUB => {
                 let name = memory.c_string(self.blob(memory, frame)?.get(self.layout.blob.name))?;
                 Some(self.stubs.locate(memory, address, &name, position))
+            }
+            CLASS => {
+                let frames = vec![(self.methods.class(memory, address)?, 0)];
+                Some(Location { positions: 0..1, frames, hides_callers: false })
             }
             TRANSITION => {
                 Some(Location { positions: 0..1, frames: Vec::new(), hides_callers: false })

@@ -16,7 +16,30 @@ static RUN_DETAIL: LazyLock<Regex> = LazyLock::new(|| {
 
 /// `class` is in the JVM's own form, such as `java/util/Map$Entry`.
 pub(super) fn method_name(class: &str, method: &str) -> String {
-    format!("{}.{method}", RUN_DETAIL.replace_all(class, "$1$2").replace('/', "."))
+    format!("{}.{method}", dotted(class))
+}
+
+fn dotted(class: &str) -> String {
+    RUN_DETAIL.replace_all(class, "$1$2").replace('/', ".")
+}
+
+/// Such as `new byte[]`. An array's own name is a bracket for each dimension, and then a descriptor.
+pub(super) fn class_name(class: &str) -> String {
+    let element = class.trim_start_matches('[');
+    let dimensions = class.len() - element.len();
+    let element = match element {
+        _ if dimensions == 0 => element,
+        "B" => "byte",
+        "C" => "char",
+        "D" => "double",
+        "F" => "float",
+        "I" => "int",
+        "J" => "long",
+        "S" => "short",
+        "Z" => "boolean",
+        _ => element.strip_prefix('L').unwrap_or(element).trim_end_matches(';'),
+    };
+    format!("new {}{}", dotted(element), "[]".repeat(dimensions))
 }
 
 /// A class file names only the last part. By convention, the folders are those of its package.

@@ -32,13 +32,29 @@ const MUSL_KEY_VALUES: u16 = 0x80;
 /// Where each thread has its own value of a pointer. All zeros stand for none.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub(crate) struct ThreadLocal {
+pub struct ThreadLocal {
     model: u32,
     offset: i32,
     address: u64,
 }
 
+/// How a binary reaches a variable, as its relocations tell.
+#[derive(Clone, Copy, Debug)]
+#[repr(u32)]
+#[allow(missing_docs, reason = "they are the ABI's terms")]
+pub enum Model {
+    LocalExec = LOCAL_EXEC,
+    InitialExec = INITIAL_EXEC,
+    Dynamic = DYNAMIC,
+    Descriptor = DESCRIPTOR,
+}
+
 impl ThreadLocal {
+    /// `model` is the number of a [`Model`], and `address` that of the entry in the global offset table.
+    pub fn new(model: u32, address: u64, offset: i32) -> Self {
+        Self { model, offset, address }
+    }
+
     #[inline]
     pub(crate) fn exists(&self) -> bool {
         self.model != 0
@@ -46,7 +62,7 @@ impl ThreadLocal {
 
     /// 0 if the thread has no value.
     #[inline(never)]
-    pub(crate) fn read(&self, sample: &mut impl Sample) -> u64 {
+    pub fn read(&self, sample: &mut impl Sample) -> u64 {
         let thread = sample.thread_pointer();
         let argument = if self.model == DESCRIPTOR { word(sample, self.address, 8) } else { 0 };
         let base = match self.model {

@@ -3,6 +3,7 @@
 mod answers;
 mod exactly_once;
 mod faults;
+mod memory;
 mod runtimes;
 mod types;
 

@@ -30,7 +30,7 @@ fn window(host: &str, profile_type: ProfileType, rows: &[(&str, u64, u64)]) -> P
 
 /// Each of `sent` was sent for every window of `range`.
 fn check(fleet: &Fleet, range: &str, sent: &[&Profile], dropped: &str) {
-    for profile_type in ProfileType::all() {
+    for profile_type in ProfileType::all().filter(|it| it.is_time()) {
         let keys: Vec<_> = dropped.split(',').map(str::to_owned).collect();
         let parts =
             sent.iter().filter_map(|it| it.without_labels(&keys).into_type(profile_type).ok());
@@ -228,7 +228,7 @@ fn a_real_daemons_waits_are_collected_once_and_recorded_through_the_collector() 
         let whole = own(profile_type).total_value();
         eventually("the windows", || (stored(profile_type).total_value() >= whole).then_some(()));
     }
-    for profile_type in ProfileType::all() {
+    for profile_type in ProfileType::all().filter(|it| it.is_time()) {
         assert_sum(&stored(profile_type), [&own(profile_type)]);
     }
     let live = profctl(&fleet.address, "top -d 200ms --off-cpu --json").ok().json();

@@ -48,6 +48,7 @@ fn every_window_arrives_once_across_an_outage_and_a_restart() {
         "--label=region=north",
         "--frequency=199",
         "--window=1s",
+        "--memory=false",
     ];
     let daemon = world.daemon(&flags);
     world.run("./split", &["300"]).ok();
@@ -204,4 +205,35 @@ fn windows_that_are_too_large_for_an_answer_arrive_whole_and_once_under_a_rate_l
         &eventually("the windows", || Some(collected()).filter(|it| is_all(it.total_count()))),
         [&whole],
     );
+}
+
+#[test]
+fn growth_links_and_the_applications_own_names_arrive() {
+    let Some(world) = World::new(&["gcc", "python3"]) else { return };
+    world.gcc(
+        "context/writer.c",
+        "writer",
+        &[project_path("tests/workloads/context/variable.c").to_str().unwrap()],
+    );
+    world.gcc("memory/known.c", "known", &[]);
+    let port = free_port();
+    let (receiver, endpoint) =
+        (receive(port, &[]), format!("--otlp-endpoint=http://127.0.0.1:{port}"));
+    let _daemon =
+        world.daemon(&[&endpoint, "--app-label=endpoint", "--window=1s", "--frequency=199"]);
+    let _writer = world.start("./known blocks; exec ./writer 1000000");
+    let link = Value::from(format!("/heavy {:0<32} {:0<16}", "ab", "ab"));
+    eventually("both profiles", || {
+        let requests = requests(&receiver);
+        let has = |is_it: &dyn Fn(&Value) -> bool| requests.iter().flat_map(profiles).any(is_it);
+        let is_linked = |it: &Value| {
+            it["resource"]["service.name"] == "shop"
+                && it["links"].as_array().unwrap().contains(&link)
+        };
+        let is_growth = |it: &Value| {
+            it["type"] == "memory/bytes" && it["stacks"].to_string().contains(";main;large;touch")
+        };
+        assert!(!has(&|it| it["resource"].get("endpoint").is_some()));
+        (has(&is_linked) && has(&is_growth)).then_some(())
+    });
 }

@@ -83,9 +83,13 @@ def read(request):
                 for it in (profile.sample_type, profile.period_type)
             ]
             is_off_cpu = types == ["off_cpu/nanoseconds"] * 2
-            assert is_off_cpu or types == ["samples/count", "cpu/nanoseconds"]
+            assert is_off_cpu or types in (
+                ["samples/count", "cpu/nanoseconds"],
+                ["memory/bytes"] * 2,
+            )
             assert len(profile.profile_id) == 16 and any(profile.profile_id)
             stacks, seen, builds, times = Counter(), set(), set(), []
+            links = set()
             for sample in profile.samples:
                 attributes = dictionary.attributes(sample.attribute_indices)
                 assert isinstance(attributes["process.pid"], int)
@@ -94,6 +98,9 @@ def read(request):
                 identity = (sample.stack_index, tuple(sample.attribute_indices))
                 assert sample.timestamps_unix_nano or identity not in seen
                 seen.add(identity)
+                if (link := dictionary.get("link", sample.link_index)).trace_id:
+                    ids = f"{link.trace_id.hex()} {link.span_id.hex()}"
+                    links.add(f"{attributes.get('endpoint')} {ids}")
                 times.extend(sample.timestamps_unix_nano)
                 frames = list(dictionary.frames(sample.stack_index))
                 builds.update(build for _, build in frames)
@@ -115,6 +122,7 @@ def read(request):
                     "resource": labels,
                     "build_ids": sorted(builds),
                     "stacks": stacks,
+                    "links": sorted(links),
                 }
             )
     dictionary.check()

@@ -12,7 +12,10 @@ use profd_ebpf::{
         MAY_INTERPRET, Mapping, NO_TABLE, ProcessEntry, at_most,
     },
 };
-use profd_runtimes::interpreter::{JitState, JitStep};
+use profd_runtimes::{
+    context::ContextSource,
+    interpreter::{JitState, JitStep},
+};
 use profd_unwind::{Cursor, MAX_FRAMES, Rule, Stop, WordSize};
 use zerocopy::FromZeros;
 
@@ -39,6 +42,7 @@ pub(crate) struct State {
     tables: u32,
     /// 1 if the walk missed for want of an inferred rule.
     lacks_inferred_rule: u32,
+    pub context: ContextSource,
     pub jit: JitState,
     inferred: inferred::State,
     managed: profd_runtimes::State,
@@ -75,6 +79,7 @@ struct Walk<'a> {
 pub(crate) fn walk(task: Task, scratch: &mut Scratch) {
     let Record { handover, header, .. } = &mut scratch.record;
     (scratch.walk.lacks_inferred_rule, scratch.walk.jit) = (0, JitState::new_zeroed());
+    scratch.walk.context.kind = 0;
     let Some(process) = PROCESSES.get_ptr(header.pid) else { return };
     // SAFETY: map memory stays valid while the program runs. That the entry was not given to
     // another process meanwhile is checked below.
@@ -84,7 +89,7 @@ pub(crate) fn walk(task: Task, scratch: &mut Scratch) {
         return;
     }
     header.outcome = Outcome::DepthLimit.pack();
-    scratch.walk.stack.starts = [NO_WINDOW; 2];
+    (scratch.walk.stack.starts, scratch.walk.context) = ([NO_WINDOW; 2], process.context);
     let leaf = handover.cursor.pc().instruction().0;
     scratch.walk.mapping = *nearest_mapping(process, leaf);
     scratch.walk.tables = 0;
@@ -99,7 +104,7 @@ pub(crate) fn walk(task: Task, scratch: &mut Scratch) {
         let header = &mut scratch.record.header;
         (header.user_frames, header.managed_frames, header.outcome) =
             (0, 0, Outcome::Missed.pack());
-        scratch.walk.lacks_inferred_rule = 0;
+        (scratch.walk.lacks_inferred_rule, scratch.walk.context.kind) = (0, 0);
         task.read_user_state(&mut scratch.record);
     } else if scratch.record.header.outcome == Outcome::Missed.pack() {
         managed::note_collections(&process.unwinder, &mut scratch.record.handover);

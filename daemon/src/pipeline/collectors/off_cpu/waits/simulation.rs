@@ -66,6 +66,7 @@ impl Thread {
                 Timestamp(SECOND)..Timestamp::NEVER,
                 boundaries,
                 <_>::default(),
+                <_>::default(),
             ),
         }
     }

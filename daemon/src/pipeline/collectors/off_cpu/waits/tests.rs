@@ -19,6 +19,7 @@ pub(super) fn waiter() -> Waiter {
         ns_per_sample: None,
         waker: None,
         longest_wait: None,
+        app_labels: <_>::default(),
     };
     Waiter { task, trees: Vec::new(), frames: vec![Frame::Marker(Marker::Kernel)] }
 }

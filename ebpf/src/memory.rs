@@ -1,0 +1,20 @@
+//! What the programs that sample memory share with the daemon.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+/// The entry of `BUDGETS` for growth, which each CPU has for itself.
+pub const GROWTH_BUDGET: u32 = 0;
+/// That for allocations, which each thread has.
+pub const ALLOCATION_BUDGET: u32 = 1;
+/// The most entries in `BLOCKS`.
+pub const MAX_BLOCKS: u32 = 65_536;
+
+/// An allocation. `BLOCKS` has the time of each one's sample, until it is freed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Block {
+    /// When its process started.
+    pub process: u64,
+    /// Where it lies.
+    pub address: u64,
+}

@@ -1,0 +1,152 @@
+//! Samples the calls to an allocator, from uprobes at its functions' entries and returns.
+//!
+//! A stack is taken at the return, when the block's address is known, and the allocator's own frames are gone.
+
+use aya_ebpf::{
+    EbpfContext,
+    bindings::BPF_F_NO_PREALLOC,
+    helpers::generated as helpers,
+    macros::{btf_map, map, uprobe},
+    maps::HashMap,
+    programs::ProbeContext,
+};
+use profd_ebpf::{
+    byte_sampler::ByteSampler,
+    memory::{ALLOCATION_BUDGET, Block, MAX_BLOCKS},
+    records::{ALLOCATION, Counter, JAVA_OBJECT},
+};
+use profd_runtimes::allocator::Signature;
+
+use super::{BUDGETS, begin_sample, now, random, submit};
+use crate::{
+    maps::count,
+    stack::{
+        Scratch, Submission,
+        unwinders::{self, ALLOCATION_UNWINDERS},
+    },
+    storage::TaskStorage,
+    task::{Task, machine},
+    user,
+};
+
+#[map]
+static BLOCKS: HashMap<Block, u64> = HashMap::with_max_entries(MAX_BLOCKS, BPF_F_NO_PREALLOC);
+#[btf_map]
+static ALLOCATING: TaskStorage<Thread> = TaskStorage::new();
+
+#[repr(C)]
+struct Thread {
+    epoch: u64,
+    /// The stack pointer at the entry of the call that is under way, or 0. What that calls is not counted.
+    outermost: u64,
+    /// What that call's sample stands for, or 0.
+    weight: u64,
+    /// Where it is going to store the block's address, or 0 if it returns that.
+    result: u64,
+    sampler: ByteSampler,
+}
+
+/// The two kinds of probe share it, since each copy of the walk takes the verifier long.
+#[uprobe]
+#[allow(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
+fn on_allocator(context: ProbeContext) -> u32 {
+    // SAFETY: the context is valid while the program runs.
+    let cookie = unsafe { helpers::bpf_get_attach_cookie(context.as_ptr()) };
+    let Some(task) = Task::current() else { return 0 };
+    let mut sample = Sample { kind: ALLOCATION, weight: 0, address: 0 };
+    match Signature::from_number(cookie) {
+        Some(signature) => enter(task, signature, &mut sample),
+        None => leave(task, &mut sample),
+    };
+    if core::hint::black_box(&sample).weight != 0
+        && take_stack(task, &sample)
+        && let Some(scratch) = Scratch::for_memory()
+    {
+        unwinders::call(&ALLOCATION_UNWINDERS, &context, scratch);
+    }
+    0
+}
+
+struct Sample {
+    kind: u32,
+    weight: u64,
+    address: u64,
+}
+
+#[inline]
+fn block(task: Task, address: u64) -> Block {
+    Block { process: task.leader().start_time(), address }
+}
+
+#[inline(never)]
+fn enter(task: Task, signature: Signature, sample: &mut Sample) -> Option<()> {
+    let registers = task.saved_registers();
+    let [first, second, third] = machine::arguments(registers);
+    if matches!(signature, Signature::Free | Signature::Reallocate) {
+        let freed = block(task, first);
+        // Few blocks are there, and removing takes a lock.
+        if BLOCKS.get_ptr(freed).is_some() {
+            BLOCKS.remove(freed).ok();
+        }
+    }
+    let bytes = match signature {
+        Signature::Free => return None,
+        Signature::Allocate => first,
+        Signature::AllocateArray => first.wrapping_mul(second),
+        Signature::AllocateAligned | Signature::Reallocate => second,
+        Signature::AllocateInto | Signature::JavaObject => third,
+    };
+    let (thread, budget) = (ALLOCATING.get_or_insert(task, None)?, BUDGETS.get(ALLOCATION_BUDGET)?);
+    let stack_pointer = machine::stack_pointer(registers);
+    (thread.epoch != budget.epoch || stack_pointer > thread.outermost).then_some(())?;
+    let weight = thread.sampler.add(bytes, now(), budget, random);
+    (thread.epoch, thread.outermost) = (budget.epoch, 0);
+    if signature == Signature::JavaObject {
+        *sample = Sample { kind: JAVA_OBJECT, weight, address: first };
+    } else {
+        (thread.outermost, thread.weight) = (stack_pointer, weight);
+        thread.result = if signature == Signature::AllocateInto { first } else { 0 };
+    }
+    Some(())
+}
+
+#[inline(never)]
+fn leave(task: Task, sample: &mut Sample) -> Option<()> {
+    let (thread, registers) = (ALLOCATING.get(task)?, task.saved_registers());
+    (thread.outermost != 0 && machine::stack_pointer(registers) >= thread.outermost)
+        .then_some(())?;
+    thread.outermost = 0;
+    (thread.weight != 0).then_some(())?;
+    sample.address = match (thread.result, machine::result(registers)) {
+        (0, address) => address,
+        (result, error) if error.trailing_zeros() >= 32 => user::word(result),
+        _ => 0,
+    };
+    sample.weight = if sample.address == 0 { 0 } else { thread.weight };
+    Some(())
+}
+
+/// Says whether the sample is deferred.
+#[inline(never)]
+fn take_stack(task: Task, sample: &Sample) -> bool {
+    let Some(scratch) = Scratch::claim_for_memory() else {
+        count(Counter::LostAllocations, 1);
+        return false;
+    };
+    if begin_sample(task, sample.kind, sample.weight, scratch).is_none() {
+        scratch.release();
+        return false;
+    }
+    let header = &mut scratch.record.header;
+    header.address = sample.address;
+    if sample.kind == ALLOCATION
+        && BLOCKS.insert(block(task, sample.address), header.time, 0).is_err()
+    {
+        count(Counter::LostBlocks, 1);
+    }
+    let submission = submit::<true>(task, scratch);
+    if submission == Submission::Lost {
+        count(Counter::LostAllocations, 1);
+    }
+    submission == Submission::Deferred
+}
