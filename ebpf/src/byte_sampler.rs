@@ -86,7 +86,7 @@ mod tests {
 
     /// Two callers take turns. Gives the bytes of each, and the number of samples.
     fn sample(sizes: [u64; 2], turns: u64, nanoseconds_each: u64) -> ([u64; 2], u64) {
-        let (seed, mut sampler) = (Cell::new(1), ByteSampler::default());
+        let (seed, mut stream) = (Cell::new(1), ByteSampler::default());
         let random = || {
             seed.set(profd_runtimes::mix(seed.get(), 1));
             (seed.get() >> 32) as u32
@@ -94,7 +94,7 @@ mod tests {
         let (mut bytes, mut samples) = ([0; 2], 0);
         for turn in 0..turns {
             for (sum, size) in bytes.iter_mut().zip(sizes) {
-                let weight = sampler.add(size, turn * nanoseconds_each, &BUDGET, random);
+                let weight = stream.add(size, turn * nanoseconds_each, &BUDGET, random);
                 (*sum, samples) = (*sum + weight, samples + u64::from(weight != 0));
             }
         }

@@ -97,7 +97,7 @@ impl Matcher {
         }
         let is_regex = matches!(operator, Operator::Regex | Operator::NotRegex);
         if SpanId::is_label(label) && !is_regex {
-            values.iter_mut().for_each(|value| value.make_ascii_lowercase());
+            values = values.iter().map(|value| value.to_ascii_lowercase()).collect();
         }
         let patterns = is_regex.then(|| anchored(&values)).transpose()?;
         Ok(Self { label: label.to_owned(), operator, values, patterns })

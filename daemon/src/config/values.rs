@@ -113,7 +113,7 @@ impl TryFrom<String> for LabelName {
                 "{name:?} is not a valid label name; use letters, digits, `_`, `.` and `-`"
             ));
         }
-        if TASK_LABELS.contains(&name.as_str()) {
+        if TASK_LABELS.contains(&name.as_str()) || profd_profile::SpanId::is_label(&name) {
             return Err(format!("each sample has its own {name} label; choose another name"));
         }
         Ok(Self(name))

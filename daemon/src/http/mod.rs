@@ -11,7 +11,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
-use profd_profile::{Criteria, Encoding, Matcher, ProfileType};
+use profd_profile::{Criteria, Encoding, Matcher, ProfileType, SampleTypes};
 use profd_query::{Error, ErrorKind, RecordPlan};
 use profd_rpc::server::{Backend, Encoder, Recording};
 use profd_web::About;
@@ -106,6 +106,9 @@ fn plan(parameters: &[(String, String)]) -> Result<RecordPlan, Error> {
             "type" => profile_type = value.parse().map_err(|it| invalid(&it))?,
             _ => {}
         }
+    }
+    if profile_type.parts().intersects(SampleTypes::PROBED) {
+        return Err(ErrorKind::Invalid.because(format!("type: {profile_type} changes the processes, which a GET request may not; use profctl record")));
     }
     let criteria = Criteria { profile_type, selector: matchers.into_iter().collect() };
     let duration = Some(Duration::from_secs(seconds.into()));

@@ -118,7 +118,7 @@ impl Profiler {
             match self.prepare(sample_type.into()).await {
                 Ok(()) => possible.insert(sample_type),
                 Err(error) if SampleTypes::MEMORY.contains(sample_type) => {
-                    self.problems.report(format!("{error:#}"))
+                    self.problems.report(format!("{error:#}"));
                 }
                 Err(error) => return Ok(Err(error)),
             }

@@ -51,7 +51,7 @@ use crate::{
     clock::{SharedClock, Timestamp},
     labels::AppKeys,
     problems::Problems,
-    sampler::{CodeMapping, Drained, EventKind, Pid, Sample, Sampler, Snapshot},
+    sampler::{CodeMapping, Drained, EventKind, MemorySources, Pid, Sample, Sampler, Snapshot},
 };
 
 /// How long pending samples are worked on before new ones are drained.
@@ -308,9 +308,9 @@ impl Pipeline {
     }
 
     fn count_sizes(&mut self) {
-        let sizes = self.sampler.memory().and_then(|it| it.residents());
+        let sizes = self.sampler.memory().and_then(MemorySources::residents);
         let sizes = sizes.inspect_err(|error| {
-            self.problems.report(format!("cannot read the sizes of processes: {error:#}"))
+            self.problems.report(format!("cannot read the sizes of processes: {error:#}"));
         });
         let attribute = |sample: Sample| {
             let began = self.processes.get(sample.pid).map(|it| it.since).unwrap_or_default();

@@ -67,7 +67,7 @@ pub(super) fn answer(pipeline: &mut Pipeline, request: Request) {
         Request::OpenWindows(reply) => _ = reply.send(aggregator.open_windows(*now)),
         Request::Record(mut plan, reply) => match enable(pipeline, &mut plan) {
             Ok(()) if plan.sample_types.intersects(SampleTypes::PROBED) => {
-                pipeline.probes.prepare(plan, reply, pipeline.now)
+                pipeline.probes.prepare(plan, reply, pipeline.now);
             }
             outcome => _ = reply.send(outcome.map(|()| begin(pipeline, plan))),
         },

@@ -98,7 +98,7 @@ impl Elf<'_> {
         let mut dynamic =
             headers.iter().filter_map(|it| it.dynamic(endian, self.data).ok()?).flatten();
         let is_pie = dynamic.any(|it| {
-            it.tag32(endian).map(i64::from) == Some(elf::DT_FLAGS_1.into())
+            it.tag32(endian).map(i64::from) == Some(elf::DT_FLAGS_1)
                 && it.d_val(endian) & u64::from(elf::DF_1_PIE) != 0
         });
         (is_pie || self.object.kind() == object::ObjectKind::Executable).then_some(())?;

@@ -112,19 +112,12 @@ fn a_running_process_is_probed_only_while_it_is_recorded_however_that_ends() {
         (world.start("exec ./known asked 600 <>go"), world.start("exec sleep 600"));
     process.wait_for("ready");
     let (pid, daemon) = (process.inner_pid(), world.daemon(&[]));
-    let outer = |it: &profd_tests::Running| {
-        fs::read_to_string(format!("/proc/{0}/task/{0}/children", it.id()))
-            .unwrap()
-            .trim()
-            .parse()
-            .unwrap()
-    };
     let start = || {
         let mut command =
             world.profctl_command(&["record", "--type=heap", "--timeout=5m", "-p", &pid]);
         let recording = world.spawn(command.stdin(Stdio::null()));
         assert!(recording.wait_for("Recording live heap").contains("microseconds longer"));
-        assert!(is_patched(outer(&process)) && !is_patched(outer(&other)));
+        assert!(is_patched(process.id()) && !is_patched(other.id()));
         recording
     };
     let recording = start();
@@ -136,7 +129,7 @@ fn a_running_process_is_probed_only_while_it_is_recorded_however_that_ends() {
     assert_sizes(&profile, &KEPT);
     assert_sizes(&profile, &[("churn", 0.0), ("freed", 0.0)]);
     let await_removal =
-        || eventually("the probes' end", || (!is_patched(outer(&process))).then_some(()));
+        || eventually("the probes' end", || (!is_patched(process.id())).then_some(()));
     await_removal();
 
     start().signal(Signal::KILL);
@@ -243,6 +236,4 @@ fn go_says_so_where_the_linker_has_switched_sampling_off() {
     world
         .profctl(&[&record[..], &["./program"]].concat())
         .fails(1, &["the linker switches that off"]);
-    let profile = memory::record(&world, "heap", "env GODEBUG=memprofilerate=65536 ./program");
-    assert_sizes(&profile, &[("main.large", 300.0)]);
 }

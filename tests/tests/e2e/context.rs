@@ -44,6 +44,9 @@ fn assert_only_heavy(profile: &Profile, prefix: &str) {
 fn assert_go(version: Option<&str>) {
     let Some(world) = allocations::build_go(version, "context/go", "") else { return };
     let daemon = world.daemon(&["--app-label=endpoint"]);
+    // Labels are read once the program is indexed, which at first waits for the daemon's own binaries.
+    world.script("ln program first; profctl record --timeout 5m -- ./first");
+    daemon.profile(&[]);
     world.script("profctl record --timeout 5m --app-label request -- ./program");
     let recorded = read_profile(world.path("profile.pb.gz"));
     assert_endpoints(&recorded, "main.");
@@ -68,7 +71,7 @@ fn assert_go(version: Option<&str>) {
     let one = daemon.profile(&["--where", &trace]);
     assert_only_heavy(&one, "main.");
     let table =
-        world.script("profctl query --since 1h --comm program --sort trace_id --json").json();
+        world.script("profctl query --since 1h --where trace_id!= --sort trace_id --json").json();
     assert_eq!(
         (&table["rows"][0]["labels"]["trace_id"], &table["rows"][0]["self_samples"]),
         (&format!("{:0>32}", "ab").into(), &one.total_count().into())
@@ -99,7 +102,7 @@ versions!(version_1_21: "1.21", version_1_22: "1.22", version_1_23: "1.23", vers
 fn the_thread_context_is_read_under_each_model_of_thread_local_storage() {
     let Some(world) = World::new(&["gcc"]) else { return };
     let variable = project_path("tests/workloads/context/variable.c").display().to_string();
-    let _daemon = world.daemon(&[]);
+    let daemon = world.daemon(&[]);
     let check = |command: &str| {
         println!("{command}");
         world.script(&format!("profctl record --timeout 5m --app-label endpoint -- {command}"));
@@ -112,7 +115,7 @@ fn the_thread_context_is_read_under_each_model_of_thread_local_storage() {
         assert!(
             profile
                 .samples()
-                .all(|it| it.label("exe").is_none() || it.label("otel_service") == Some("shop"))
+                .all(|it| !has_frame(&it, "serve") || it.label("otel_service") == Some("shop"))
         );
         world.script(&format!(
             "profctl report profile.pb.gz --where span_id={:0<16} -o one.pb.gz",
@@ -123,7 +126,9 @@ fn the_thread_context_is_read_under_each_model_of_thread_local_storage() {
     world.gcc("context/writer.c", "alone", &[&variable]);
     world.gcc("context/writer.c", "writer", &[]);
     world.script(r"profctl cache warm alone writer $(ldd writer | grep -o '/\S*')");
-    check("./alone 2000");
+    world.script("profctl record --timeout 5m -- ./alone 100");
+    daemon.profile(&[]);
+    check("./alone 8000");
     for (name, flags) in [
         ("initial_exec", "-ftls-model=initial-exec"),
         ("global_dynamic", "-mtls-dialect=gnu"),
@@ -131,10 +136,10 @@ fn the_thread_context_is_read_under_each_model_of_thread_local_storage() {
         ("descriptor", "-mtls-dialect=gnu2"),
     ] {
         world.gcc("context/variable.c", &format!("{name}.so"), &["-shared", "-fPIC", flags]);
-        check(&format!("./writer 2000 ./{name}.so"));
+        check(&format!("./writer 8000 ./{name}.so"));
     }
     // At the start, a descriptor has a place in static storage.
-    check("env LD_PRELOAD=./descriptor.so ./writer 2000");
+    check("env LD_PRELOAD=./descriptor.so ./writer 8000");
 }
 
 #[test]
@@ -145,6 +150,6 @@ fn a_key_that_cannot_be_a_label_is_refused() {
         ("a b", "not a label name"),
         ("a,b,c,d,e,f,g,h,i", "the limit is 8"),
     ] {
-        world.profctl(&["record", "-d1s", "--app-label", keys]).fails(1, &[reason]);
+        world.profctl(&["record", "-d1s", "--app-label", keys]).fails(2, &[reason]);
     }
 }

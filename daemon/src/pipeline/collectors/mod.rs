@@ -130,7 +130,7 @@ impl Collectors {
             }
             Cause::Wait(id) => self.off_cpu.set_stack(id, sample, aggregator),
             Cause::Growth { bytes } | Cause::OomKill { bytes } => {
-                memory::count(&sample, bytes, aggregator)
+                memory::count(&sample, bytes, aggregator);
             }
             Cause::Allocation { bytes, block } => self.heap.count(sample, bytes, block, aggregator),
             // Those come from a census, and have no stacks to resolve.

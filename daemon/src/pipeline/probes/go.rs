@@ -73,7 +73,7 @@ impl Heap {
         let Some(rate) = variable(rate) else { return Ok(Vec::new()) };
         if rate == 0 {
             return Err(
-                "it samples no allocations, since the linker switches that off in a program that never reads its heap profile; import net/http/pprof, or set GODEBUG=memprofilerate=524288, or use --type memory",
+                "it samples no allocations, since the linker switches that off in a program that never reads its heap profile; import net/http/pprof in it, or use --type memory",
             );
         }
         let Symbols::Indexed(index) = self.binary.symbols() else {

@@ -220,7 +220,7 @@ impl<Reply> Probes<Reply> {
             }
             if let Some(go) = &mut target.go {
                 go.finish(&target.process, |sample, bucket, bytes| {
-                    collectors.heap.count_stated(sample, bucket, bytes, aggregator)
+                    collectors.heap.count_stated(sample, bucket, bytes, aggregator);
                 });
                 go.start_if_due(pid, &self.readers, sampler.system().memory_opener(), *now);
             }

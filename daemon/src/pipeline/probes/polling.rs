@@ -91,8 +91,11 @@ impl Polling {
         let Some(slot) = self.reading.take_if(|it| it.get().is_some()) else { return };
         let Some(Reading { began, cost, changes }) = slot.get() else { return };
         let since = self.reported.replace(*began);
-        (self.next, self.problem) =
-            (*began + SHORTEST_PAUSE.max(BACKOFF * *cost), changes.as_ref().err().copied());
+        self.next = *began + SHORTEST_PAUSE.max(BACKOFF * *cost);
+        // A process that has ended has no changes, which mends nothing.
+        if !changes.as_ref().is_ok_and(Vec::is_empty) {
+            self.problem = changes.as_ref().err().copied();
+        }
         let time = since.map_or(*began, |since| since + began.since(since) / 2);
         for Change { bucket, stack, is_truncated, allocated, live } in changes.iter().flatten() {
             let frames = stack.iter().map(|&address| Frame::Code(self.binary.clone(), address));
