@@ -1,5 +1,10 @@
 //! Reads what the application says that the running thread is doing.
 
+#![allow(
+    clippy::needless_borrows_for_generic_args,
+    reason = "a copy of a key would take up the stack"
+)]
+
 use core::hint::black_box;
 
 use aya_ebpf::{macros::map, maps::HashMap};
