@@ -41,7 +41,7 @@ impl Internals {
     pub(crate) const MOST_FUNCTIONS: usize = 128;
     pub(crate) const MOST_VARIABLES: usize = 32;
 
-    /// The file offsets of the functions that allocate and free.
+    /// The file offsets at which to probe the functions that allocate and free.
     pub fn allocator(&self) -> impl Iterator<Item = (u64, Signature)> {
         self.allocator
             .iter()

@@ -9,7 +9,7 @@ use std::{
 use aya::sys::{Stats, enable_stats};
 use profd_tests::{Daemon, Load, Spread, World, is_chosen, project_path, tool};
 
-const ROUNDS: usize = 15;
+const ROUNDS: usize = 101;
 
 fn main() {
     let world = World::new(&["gcc"]).expect("it needs root and gcc");
@@ -17,7 +17,7 @@ fn main() {
     println!("Median (least to most)");
     if is_chosen("Faults") {
         println!("\nTime that following growth adds, in percent");
-        slowdown(&world, "page faults", "exec ./loops faults");
+        slowdown(&world, "page faults", "exec taskset -c 0 ./loops faults");
         under_reclaim(&world);
     }
     if is_chosen("Steady") {
@@ -36,14 +36,16 @@ fn seconds(world: &World, script: &str) -> f64 {
     world.script(script).stdout.lines().find_map(|it| it.parse().ok()).unwrap()
 }
 
-/// Each run with growth lies between two without it, whose difference is the noise.
+/// Each run with growth lies between two without it, whose difference is the noise. The machine's speed drifts, so
+/// they are short and many.
 fn slowdown(world: &World, name: &str, script: &str) {
-    let run = |flag: &str| {
-        let _daemon = world.daemon(&["--frequency=49", flag]);
+    fs::write(world.path("profd.toml"), "").unwrap();
+    let daemon = world.daemon(&["--frequency=49", "--config=profd.toml"]);
+    let run = |is_on: bool| {
+        daemon.reload(&format!("memory = {is_on}"), |status| status["memory"] == is_on);
         seconds(world, script)
     };
-    let rounds: Vec<_> =
-        (0..ROUNDS).map(|_| ["--memory=false", "--memory", "--memory=false"].map(run)).collect();
+    let rounds: Vec<_> = (0..ROUNDS).map(|_| [false, true, false].map(run)).collect();
     let added = Spread::of(
         rounds.iter().map(|[before, with, after]| 200.0 * with / (before + after) - 100.0),
     );
@@ -64,12 +66,11 @@ fn under_reclaim(world: &World) {
     slowdown(
         world,
         "under reclaim",
-        &format!("echo 0 >{cgroup}/cgroup.procs; exec ./loops reclaim"),
+        &format!("echo 0 >{cgroup}/cgroup.procs; exec taskset -c 0 ./loops reclaim"),
     );
     fs::remove_dir(cgroup).unwrap();
 }
 
-/// The programs for memory count their own time, which the kernel's statistics for the tick's program lack.
 fn steady(world: &World) {
     let _counting = enable_stats(Stats::RunTime).expect("eBPF statistics need root");
     let _busy = Load::Chain.start(world);

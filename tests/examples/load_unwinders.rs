@@ -13,7 +13,11 @@ fn main() {
         let began = Instant::now();
         match program {
             Program::PerfEvent(program) => program.load().unwrap(),
+            Program::BtfTracePoint(program) if name.contains("growth") => {
+                program.load("rss_stat", &types).unwrap()
+            }
             Program::BtfTracePoint(program) => program.load("sched_switch", &types).unwrap(),
+            Program::UProbe(program) => program.load().unwrap(),
             _ => unreachable!(),
         }
         let instructions = program.info().unwrap().verified_instruction_count().unwrap();

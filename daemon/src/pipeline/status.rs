@@ -31,6 +31,7 @@ pub(super) fn status(pipeline: &mut Pipeline) -> Status {
             }),
         },
         off_cpu: Some(off_cpu(pipeline)),
+        memory: aggregator.is_always_on(SampleType::Memory),
         limit: filter(&sampler.filter, &sampler.excluded_cpus),
         cpus: pipeline.sampler.cpus(),
         processes: narrow(processes.len()),

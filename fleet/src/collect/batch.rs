@@ -88,7 +88,8 @@ impl Batch {
         let mut totals = HashMap::default();
         for (sample, &ids) in profile.samples().zip(&samples) {
             let rows::Sample { slice, host_id, series, kind, stack, types, nanoseconds, .. } = ids;
-            let total = totals.entry(series).or_insert_with(|| {
+            // A thread has the same labels for its CPU time and its memory.
+            let total = totals.entry((series, types)).or_insert_with(|| {
                 self.add_series(known, (series, day), sample.labels());
                 self.add_series(known, (kind, day), labels_of_kind(&sample));
                 rows::Total { slice, host_id, copy, series, types, nanoseconds: 0 }

@@ -45,6 +45,7 @@ pub(super) fn to_json(status: &StatusResponse) -> Value {
             "passed_over": off_cpu.passed_over,
             "lost": off_cpu.lost,
         })),
+        "memory": status.memory,
         "cpus": status.cpus,
         "processes": status.processes,
         "recordings": status.recordings,

@@ -57,6 +57,7 @@ fn health(status: &StatusResponse, uptime: Option<Duration>) -> Vec<Section> {
         ("Daemon", vec![identity("profd", status, uptime)]),
         ("Sampling", vec![format!("{sampling}; {processes} processes, {recordings} recordings")]),
         ("Off-CPU", status.off_cpu.into_iter().flat_map(off_cpu).collect()),
+        ("Memory growth", Vec::from_iter(status.memory.then(|| "always on".to_owned()))),
         ("Limited to", limits(status)),
         ("History", vec![history(status), storage]),
         ("OTLP export", status.export.iter().flat_map(export).collect()),

@@ -12,7 +12,7 @@ use profd_runtimes::{
     context::{Model, THREAD_VARIABLE},
 };
 
-use super::Elf;
+use super::{Elf, probe_site};
 use crate::{
     go::Program,
     internals::{Internals, ThreadVariable},
@@ -38,7 +38,7 @@ impl Elf<'_> {
         for symbol in self.object.dynamic_symbols().chain(self.object.symbols()) {
             let is_function = symbol.kind() == SymbolKind::Text && symbol.is_definition();
             let Some(name) = is_function.then(|| symbol.name().ok()).flatten() else { continue };
-            let at = |signature| Some((offset_of(symbol.address())?, signature));
+            let at = |signature| Some((offset_of(self.probe_site(&symbol, signature))?, signature));
             functions.extend(Signature::of_function(name).and_then(at));
             operators.extend(Signature::of_operator(name).and_then(at));
         }
@@ -54,6 +54,17 @@ impl Elf<'_> {
             .take(Internals::MOST_FUNCTIONS)
             .map(|(offset, it)| (offset, it as u8))
             .collect()
+    }
+
+    fn probe_site(&self, function: &object::Symbol, signature: Signature) -> u64 {
+        let start = function.address();
+        if self.object.architecture() != Architecture::X86_64 {
+            return start;
+        }
+        start.saturating_add(probe_site::offset(
+            self.bytes_at(&(start..start.saturating_add(probe_site::MOST_BYTES))),
+            signature,
+        ))
     }
 
     /// By the entry in the global offset table through which the binary's own code reaches it.

@@ -4,6 +4,7 @@ mod extents;
 mod identity;
 mod internals;
 mod marker_symbols;
+mod probe_site;
 mod repair;
 mod sections;
 

@@ -8,7 +8,7 @@ use profd_tests::{
     stacks,
 };
 
-use crate::{off_cpu, python};
+use crate::{memory, off_cpu, python};
 
 /// Emulation is slow, so each step goes on until the daemon has caught up with it. Meanwhile
 /// the ring has to hold many seconds of stack copies.
@@ -84,6 +84,13 @@ echo 20000 >/sys/fs/cgroup/system.slice/cpu.max
 profctl record --off-cpu --timeout 5m -o throttled.pb.gz -- \
     sh -c 'echo $$ >/sys/fs/cgroup/system.slice/split.service/cgroup.procs; exec split 300' >/dev/null
 echo max >/sys/fs/cgroup/system.slice/cpu.max
+echo +memory >/sys/fs/cgroup/cgroup.subtree_control
+echo 50M >/sys/fs/cgroup/system.slice/memory.max
+sh -c 'echo $$ >/sys/fs/cgroup/system.slice/split.service/cgroup.procs; exec known leak' || :
+profctl events --timeout 5m --json >events.json
+echo max >/sys/fs/cgroup/system.slice/memory.max
+profctl query --since 1h --timeout 5m --type memory --comm known -o grown.pb.gz
+profctl record --timeout 5m --type heap -o heap.pb.gz -- known large 2>heap.log || :
 save open
 
 echo 2 >/proc/sys/kernel/kptr_restrict
@@ -144,6 +151,20 @@ fn assert_off_cpu(results: &Path) {
     assert_eq!(["init", "kthreadd"].map(blocked), [everyone.duration(), Duration::ZERO]);
 }
 
+fn assert_memory(results: &Path, series: &str) {
+    let kill = &read_json(results.join("events.json"))["rows"][0];
+    assert!(kill["comm"] == "known" && kill["cgroup"] == "/system.slice/split.service", "{kill}");
+    let grown = memory::mebibytes(&read_profile(results.join("grown.pb.gz")), "leak");
+    assert!((40.0..55.0).contains(&grown), "{grown}");
+    let log = fs::read_to_string(results.join("heap.log")).unwrap();
+    if series == "6.1" {
+        assert!(log.contains("lacks uprobes of the kind that came with Linux 6.6"), "{log}");
+    } else {
+        assert!(log.contains("Saved"), "{log}");
+        memory::assert_sizes(&read_profile(results.join("heap.pb.gz")), &[("large", 100.0)]);
+    }
+}
+
 fn assert_overlay(profile: &Profile) {
     let runs = |sample: &Sample, file: &str| {
         sample.frames().any(|frame| frame.mapping.is_some_and(|it| it.path.ends_with(file)))
@@ -172,10 +193,12 @@ fn assert_kernel(series: &str) -> Option<()> {
     let overlay = if_installed(&format!("kernels/overlay-{series}.ko"))?;
     fs::copy(overlay, world.path("root/overlay.ko")).unwrap();
     fs::copy(project_path("tests/workloads/overlay.sh"), world.path("root/overlay.sh")).unwrap();
+    guest.install(&world.gcc("memory/known.c", "known", &[]));
     let results = guest.run(&(python::prepare_guest(&world, "/usr") + SCRIPT));
     assert_off_cpu(&results);
+    assert_memory(&results, series);
     let accepted = fs::read_to_string(results.join("unwinders")).unwrap();
-    assert_eq!(accepted.lines().count(), 10, "{accepted}");
+    assert_eq!(accepted.lines().count(), 20, "{accepted}");
     let profile = read_profile(results.join("open.pb.gz"));
     let status = read_json(results.join("open.json"));
     println!("{} in {}", status["truncation_reasons"], status["truncating_binaries"]);

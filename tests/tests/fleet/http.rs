@@ -31,7 +31,10 @@ fn pprof_and_prometheus_read_it() {
     assert!(pprof(&format!("{profile}?seconds=1&where=comm")).stderr.contains("LABEL=VALUE"));
     let waits = pprof(&format!("{profile}?seconds=1&type=off-cpu")).ok().stdout;
     assert!(waits.contains("Type: off_cpu") && waits.contains("schedule"), "{waits}");
-    assert!(pprof(&format!("{profile}?type=heap")).stderr.contains("cpu, off-cpu or wall"));
+    assert!(pprof(&format!("{profile}?type=block")).stderr.contains("cpu, off-cpu, wall"));
+    assert!(
+        pprof(&format!("{profile}?type=heap&where=pid%3D1")).stderr.contains("use profctl record")
+    );
     let file = world.path("scraped.pb.gz");
     curl(&[
         "-o",

@@ -104,7 +104,12 @@ fn a_migration_that_stops_at_any_statement_is_finished_by_the_next_start() {
     let Some((world, clickhouse)) = World::new(&["python3", "zcat"]).zip(restored_cluster()) else {
         return;
     };
-    let steps = ["frames ADD COLUMN", "frames_all ADD COLUMN", "schema_version SELECT"];
+    let steps = [
+        "frames ADD COLUMN",
+        "frames_all ADD COLUMN",
+        "ADD COLUMN resident_value",
+        "schema_version SELECT",
+    ];
     for (shard, step) in (0..2).flat_map(|shard| steps.map(|step| (shard, step))) {
         let (_proxy, url) = front(&world.path(""), &["deny", &clickhouse.url(shard), step]);
         let mut urls = [0, 1].map(|it| clickhouse.url(it));
@@ -116,7 +121,7 @@ fn a_migration_that_stops_at_any_statement_is_finished_by_the_next_start() {
     let fleet = Fleet::start(&[&clickhouse.arguments()[..], &[KEEP.to_owned()]].concat());
     assert_answers_as(&fleet.address, "collected");
     let ids = "SELECT uniqExact(store_id), max(version) FROM profd.schema_version";
-    assert_eq!([0, 1].map(|shard| clickhouse.sql(shard, ids)), ["1\t2"; 2]);
+    assert_eq!([0, 1].map(|shard| clickhouse.sql(shard, ids)), ["1\t3"; 2]);
 }
 
 #[test]

@@ -2,7 +2,9 @@
 
 use std::{process::Command, time::Duration};
 
-use profd_profile::{Profile, ProfileBuilder, SourceLine, Weight};
+use profd_profile::{
+    Profile, ProfileBuilder, ProfileType, SampleType, SampleTypes, SourceLine, Weight,
+};
 use profd_tests::{
     ClickHouse, Fleet, Running, World, built, curl, eventually, project_path, run, skip,
     synthetic::Recorder,
@@ -91,6 +93,39 @@ fn a_spike_of_300_ms_in_an_hour_is_the_only_change() {
     let profile = query(&daemon.target(), &format!("--since={since} --until={until}"));
     let count = |name| profd_tests::count(&profile, |it| profd_tests::has_frame(it, name));
     assert_eq!(["compact", "sort"].map(count), [15, 15]);
+}
+
+#[test]
+fn one_click_on_an_oom_kill_shows_what_grew_its_victim() {
+    let Some(world) = world_with_a_browser() else { return };
+    let start = minutes_ago(6);
+    let mut recorder = Recorder::new(&world.path("state"), "made-up", time(start));
+    for number in 0..6 {
+        let mut builder =
+            ProfileBuilder::of(ProfileType::Several(SampleTypes::MEMORY | SampleType::Cpu.into()));
+        let mut add = |sample_type, (comm, pid), function: &str, value| {
+            let series = builder.series(sample_type, &[("comm", comm), ("pid", pid)]);
+            let leaf = (!function.is_empty())
+                .then(|| builder.location(None, 0, &[SourceLine::named(function)]));
+            builder.sample(series, leaf.as_slice(), 1, value);
+        };
+        add(SampleType::Memory, ("shop", "7"), "hoard", 10 << 20);
+        add(SampleType::Memory, ("db", "8"), "sort", 50 << 20);
+        add(SampleType::Resident, ("shop", "7"), "", 10 * (100 << 10));
+        if number == 5 {
+            add(SampleType::OomKill, ("shop", "7"), "", 100 << 20);
+        }
+        recorder.add_profile(
+            &builder.finish(time(start + 10 * number), Duration::from_secs(10), 0),
+            <_>::default(),
+        );
+    }
+    drop(recorder);
+    let daemon = world.daemon(&["--frequency=1"]);
+    let web = Running::spawn(
+        Command::new(built("profctl")).arg("web").env("PROFCTL_TARGET", daemon.target()),
+    );
+    browse(&world, "memory.js", &format!("http://{}", web.word_after("http://")), start);
 }
 
 #[test]

@@ -79,6 +79,8 @@ int main(int count, char **arguments) {
     if (strcmp(arguments[1], "leak") == 0) leak();
     if (strcmp(arguments[1], "pages") == 0) {
         huge(), populated(), shared(), alternate();
+    } else if (strcmp(arguments[1], "large") == 0) {
+        large();
     } else {
         pthread_t thread;
         pthread_create(&thread, NULL, small, NULL), pthread_join(thread, NULL);

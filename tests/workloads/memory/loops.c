@@ -40,7 +40,7 @@ int main(int count, char **arguments) {
     void (*pass)(void) = strcmp(arguments[1], "faults") == 0 ? faults : strcmp(arguments[1], "reclaim") == 0 ? reclaim : allocate;
     double times[1000], began = now();
     int passes = 0;
-    for (double start = began; passes < 1000 && start < began + 1; start += times[passes++]) pass(), times[passes] = now() - start;
+    for (double start = began; passes < 1000 && start < began + 0.1; start += times[passes++]) pass(), times[passes] = now() - start;
     qsort(times, passes, sizeof *times, compare);
     printf("%f\n", times[passes / 2]);
 }

@@ -30,6 +30,13 @@ fn a_collector_has_what_the_daemon_has_but_for_ids() {
         await_samples(&fleet, &selection, own.total_count());
         assert_sum(&query(&fleet.address, &selection), [&own]);
     }
+    // The totals are a table of their own.
+    for profile_type in ["cpu", "memory"] {
+        let asked = format!("labels comm --since=1h --comm=known --type={profile_type} --json");
+        let [own, collected] =
+            [&daemon.target(), &fleet.address].map(|it| profctl(it, &asked).ok().json());
+        assert_eq!(own, collected);
+    }
     profctl(&fleet.address, "query --since=1h --where=trace_id=ab")
         .fails(1, &["keeps no trace or span ids"]);
 }
