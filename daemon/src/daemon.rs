@@ -73,7 +73,7 @@ async fn run(flags: &Flags) -> Result<()> {
     let mut sampler = sampler::open(&config.sampler)?;
     sampler.set_filter(config.filter.clone()).context("cannot limit the sampling")?;
     // Now, so that the first window has all of their samples.
-    let required = config.sample_types.iter().filter(|&it| !SampleTypes::MEMORY.contains(it));
+    let required = config.sample_types.iter().filter(|&it| !SampleTypes::OF_PROCESSES.contains(it));
     Preparations::of(&mut *sampler).run(required.collect()).context(NOT_COLLECTED)?;
     let mut listeners = Vec::new();
     for address in &config.listen {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use jiff::ZonedDateTime;
 use profd_profile::printable;
-use profd_query::{Event, EventKind, time::length};
+use profd_query::{Event, EventKind, PAGE_FAULT, time::length};
 use serde_json::{Value, json};
 
 use crate::{
@@ -55,6 +55,15 @@ impl Events {
                 "note: throttling is known only from while `off_cpu = true` was set in profd.toml",
             );
         }
+        if events
+            .list
+            .iter()
+            .any(|it| matches!(it.kind, EventKind::OomKill { has_growth: false, .. }))
+        {
+            console::note(
+                "note: a victim's growth is estimated from its CPU time in page faults; set `memory = true` in profd.toml for its bytes",
+            );
+        }
         if events.omitted > 0 {
             console::warn(format_args!(
                 "{} builds or events were left out; select fewer processes, or a shorter range",
@@ -95,12 +104,17 @@ impl Events {
 
 /// Those with which `query` shows what a victim has grown by. A process cannot choose any of them.
 fn growth_options(event: &Event) -> Option<String> {
-    let EventKind::OomKill { host, pid, .. } = &event.kind else { return None };
+    let EventKind::OomKill { host, pid, has_growth, .. } = &event.kind else { return None };
     let (start, end) = daemon::ends(&event.before());
     let (start, end) = (time::show_exactly(start), time::show_exactly(end));
     let (host, pid) = (shlex::try_quote(host).ok()?, pid.parse::<u32>().ok()?);
+    let samples = if *has_growth {
+        "--type memory".to_owned()
+    } else {
+        format!("--focus {PAGE_FAULT} --hide-kernel")
+    };
     Some(format!(
-        "--type memory --where host={} --where pid={pid} --since '{start}' --until '{end}'",
+        "{samples} --where host={} --where pid={pid} --since '{start}' --until '{end}'",
         printable(&host)
     ))
 }

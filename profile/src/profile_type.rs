@@ -102,7 +102,7 @@ impl ProfileType {
 
     /// Whether its samples have stacks, and not only the labels of a process.
     pub fn has_stacks(self) -> bool {
-        !matches!(self, Self::Only(SampleType::Resident | SampleType::OomKill))
+        !SampleTypes::OF_PROCESSES.contains_all(self.parts())
     }
 
     /// Whether a [load](Self::load) means anything.

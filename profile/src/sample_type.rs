@@ -61,7 +61,7 @@ pub enum Aggregation {
     Gauge,
 }
 
-const NO_MEMORY: &str = "memory was not followed then, which takes Linux and the setting `memory`; `profctl status` names any other cause";
+const NO_SIZES: &str = "the sizes of processes were not collected then, which takes Linux; `profctl status` names any other cause";
 
 impl SampleType {
     /// In the order of their numbers.
@@ -103,7 +103,7 @@ impl SampleType {
                 unit: Unit::Bytes,
                 aggregation: Aggregation::Sum,
                 is_wait: false,
-                not_collected: NO_MEMORY,
+                not_collected: "the growth of memory was not collected then; set `memory = true` in profd.toml to keep it from now on, or use `profctl record --type memory`",
             },
             Self::Resident => &Definition {
                 name: "resident",
@@ -112,7 +112,7 @@ impl SampleType {
                 unit: Unit::KibibyteSeconds,
                 aggregation: Aggregation::Sum,
                 is_wait: false,
-                not_collected: NO_MEMORY,
+                not_collected: NO_SIZES,
             },
             Self::OomKill => &Definition {
                 name: "oom_kill",
@@ -121,7 +121,7 @@ impl SampleType {
                 unit: Unit::Bytes,
                 aggregation: Aggregation::Sum,
                 is_wait: false,
-                not_collected: NO_MEMORY,
+                not_collected: NO_SIZES,
             },
             Self::Alloc => &Definition {
                 name: "alloc",
@@ -166,14 +166,15 @@ impl Unit {
 pub struct SampleTypes(u32);
 
 impl SampleTypes {
-    /// Those that the setting `memory` keeps in the history.
-    pub const MEMORY: Self =
-        Self::of(&[SampleType::Memory, SampleType::Resident, SampleType::OomKill]);
+    /// Those that have no stacks. They cost next to nothing, and so need no setting.
+    pub const OF_PROCESSES: Self = Self::of(&[SampleType::Resident, SampleType::OomKill]);
     /// Those that take probes in the process, and so are only recorded.
     pub const PROBED: Self = Self::of(&[SampleType::Alloc, SampleType::Heap]);
     /// Those that the history can have.
-    pub const STORED: Self =
-        Self(Self::of(&[SampleType::Cpu, SampleType::OffCpu]).0 | Self::MEMORY.0);
+    pub const STORED: Self = Self(
+        Self::of(&[SampleType::Cpu, SampleType::OffCpu, SampleType::Memory]).0
+            | Self::OF_PROCESSES.0,
+    );
 
     /// The set of these.
     pub const fn of(types: &[SampleType]) -> Self {

@@ -6,6 +6,9 @@ use profd_profile::{Measure, ProfileType, SampleType};
 
 use crate::time::{Interval, Nanos};
 
+/// The kernel's function that makes a page resident, of whatever size.
+pub const PAGE_FAULT: &str = "handle_mm_fault";
+
 /// Something that happened.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
@@ -33,7 +36,8 @@ pub enum EventKind {
     NewBuild { exe: String, build_id: String, previous_build_id: String },
     /// The threads of a cgroup waited for its CPU quota, for so long in all.
     Throttled { cgroup: String, waited: Duration },
-    /// The OOM killer chose a process, which had so many resident bytes. Its samples of growth begin at `grew_since`.
+    /// The OOM killer chose a process, which had so many resident bytes. Its samples begin at `grew_since`.
+    /// Unless it `has_growth`, the CPU time that it spent under [`PAGE_FAULT`] shows what grew it.
     OomKill {
         host: String,
         pid: String,
@@ -41,6 +45,7 @@ pub enum EventKind {
         cgroup: String,
         bytes: u64,
         grew_since: Nanos,
+        has_growth: bool,
     },
 }
 

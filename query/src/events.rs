@@ -22,7 +22,7 @@ const EXACT_STEP: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Nanos = 30 * SECOND;
 const MOST_EVENTS: usize = 1000;
 const LONGEST_GROWTH: Nanos = 14 * 86_400 * SECOND;
-/// Finding the times of each takes four timelines.
+/// Finding the times of each takes a few timelines.
 const MOST_KILLS: usize = 100;
 
 /// The events in a range.
@@ -166,13 +166,19 @@ async fn oom_kills(source: &impl ProfileSource, query: &Query) -> Result<(Vec<Ev
             .narrowed("host", vec![host.clone()])?
             .narrowed("comm", vec![comm.clone()])?;
         let Some(time) = first_sample(source, &own, &whole).await? else { continue };
-        let mut growth = own;
-        growth.criteria.profile_type = ProfileType::Only(SampleType::Memory);
-        let first =
-            first_sample(source, &growth, &((time.end - LONGEST_GROWTH).max(0)..time.end)).await;
-        let grew_since = first.ok().flatten().map_or(time.start, |first| first.start);
+        let before = (time.end - LONGEST_GROWTH).max(0)..time.end;
+        let first_of = async |sample_type| {
+            let mut own = own.clone();
+            own.criteria.profile_type = ProfileType::Only(sample_type);
+            first_sample(source, &own, &before).await.ok().flatten()
+        };
+        let growth = first_of(SampleType::Memory).await;
+        let has_growth = growth.is_some();
+        let first = if has_growth { growth } else { first_of(SampleType::Cpu).await };
+        let grew_since = first.map_or(time.start, |first| first.start);
         let kind = EventKind::OomKill {
             grew_since,
+            has_growth,
             host,
             pid,
             comm: comm.clone(),

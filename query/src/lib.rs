@@ -28,7 +28,7 @@ pub use bursts::{Bursts, Tracks};
 pub use change::{Change, ChangeKind, rank};
 pub use coverage::{Coverage, HostFailure, HostGaps, hosts_covering_both};
 pub use error::{Error, ErrorKind, Result};
-pub use event::{Event, EventKind};
+pub use event::{Event, EventKind, PAGE_FAULT};
 pub use events::{Events, events};
 pub use explanation::explain;
 pub use files::{Files, time_of};

@@ -14,7 +14,7 @@ fn main() {
         match program {
             Program::PerfEvent(program) => program.load().unwrap(),
             Program::BtfTracePoint(program) if name.contains("growth") => {
-                program.load("rss_stat", &types).unwrap()
+                program.load("rss_stat", &types).unwrap();
             }
             Program::BtfTracePoint(program) => program.load("sched_switch", &types).unwrap(),
             Program::UProbe(program) => program.load().unwrap(),

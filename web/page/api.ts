@@ -104,8 +104,8 @@ export interface Event {
   range: Range;
   kind: string;
   text: string;
-  /** Of an OOM kill, with the time in which it grew. */
-  victim?: { host: string; pid: string; growth: Range };
+  /** Of an OOM kill, with the time in which it grew. Without samples of that, `focus` picks the CPU time that shows it. */
+  victim?: { host: string; pid: string; growth: Range; focus: string | null };
 }
 
 export interface LoadChange {

@@ -8,7 +8,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use profd_profile::{CallTree, Change, Diff, Node, Overview, ProfileType, Role, Table};
 use profd_query::{
-    Coverage, Event, EventKind, HostFailure, HostGaps, Summary, Timeline,
+    Coverage, Event, EventKind, HostFailure, HostGaps, PAGE_FAULT, Summary, Timeline,
     time::{Interval, MILLISECOND},
 };
 use serde_json::{Value, json};
@@ -143,8 +143,8 @@ pub(crate) fn diff_table(diff: &Diff, by_total: bool, limit: usize) -> Value {
 pub(crate) fn event(it: &Event) -> Value {
     let mut event =
         json!({ "range": interval(&it.time), "kind": it.kind.name(), "text": it.kind.to_string() });
-    if let EventKind::OomKill { host, pid, .. } = &it.kind {
-        event["victim"] = json!({ "host": host, "pid": pid, "growth": interval(&it.before()) });
+    if let EventKind::OomKill { host, pid, has_growth, .. } = &it.kind {
+        event["victim"] = json!({ "host": host, "pid": pid, "growth": interval(&it.before()), "focus": (!has_growth).then_some(PAGE_FAULT) });
     }
     event
 }

@@ -131,7 +131,7 @@ struct Settings {
     #[arg(long, env = "PROFD_OFF_CPU", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     off_cpu: Option<bool>,
-    /// Keep the growth of memory, the sizes of processes, and OOM kills [default: true on Linux]
+    /// Also keep the growth of memory by stack, which slows each page fault by a few percent
     #[arg(long, env = "PROFD_MEMORY", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     memory: Option<bool>,
@@ -319,8 +319,11 @@ impl Flags {
         if given.off_cpu.or(file.off_cpu) == Some(true) {
             sample_types.insert(SampleType::OffCpu);
         }
-        if given.memory.or(file.memory).unwrap_or(cfg!(target_os = "linux")) {
-            sample_types = sample_types | SampleTypes::MEMORY;
+        if given.memory.or(file.memory) == Some(true) {
+            sample_types.insert(SampleType::Memory);
+        }
+        if cfg!(target_os = "linux") {
+            sample_types = sample_types | SampleTypes::OF_PROCESSES;
         }
         let app_keys = AppKeys::new(given.app_labels.or(file.app_labels).unwrap_or_default())
             .map_err(|it| anyhow!(it))?;

@@ -107,8 +107,8 @@ impl Profiler {
         self.request(|reply| Request::SetFilter(filter, reply)).await
     }
 
-    /// Chooses the sample types of the always-on windows. CPU time is always among them. Those of
-    /// memory are on by default, so a kernel that lacks one is only a problem to report.
+    /// Chooses the sample types of the always-on windows. CPU time is always among them. Sizes
+    /// and kills have no setting, so a kernel that lacks one is only a problem to report.
     pub(crate) async fn set_always_on(
         &self,
         types: SampleTypes,
@@ -117,7 +117,7 @@ impl Profiler {
         for sample_type in types.iter() {
             match self.prepare(sample_type.into()).await {
                 Ok(()) => possible.insert(sample_type),
-                Err(error) if SampleTypes::MEMORY.contains(sample_type) => {
+                Err(error) if SampleTypes::OF_PROCESSES.contains(sample_type) => {
                     self.problems.report(format!("{error:#}"));
                 }
                 Err(error) => return Ok(Err(error)),

@@ -48,7 +48,7 @@ kernel_code filter early_filter </tmp/go >loaded &
 early=$!
 exec 3>/tmp/go
 until [ -s loaded ]; do sleep 1; done
-start 1
+start 1 --memory
 runs_on_cpu_1 warm
 until life enters_kernel && shows life do_syscall_64; do :; done
 mkdir -p /sys/fs/cgroup/system.slice/split.service

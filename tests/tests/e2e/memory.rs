@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use profd_profile::Profile;
-use profd_tests::{World, has_frame, project_path, read_profile, skip, stacks};
+use profd_tests::{World, count, has_frame, project_path, read_profile, skip, stacks};
 
 use crate::cgroups::Subtree;
 
@@ -85,10 +85,10 @@ fn growth_has_the_frames_of_interpreters() {
 }
 
 #[test]
-fn the_history_has_growth_and_sizes_unless_that_is_switched_off() {
+fn the_history_has_sizes_and_with_its_setting_growth() {
     let Some(world) = World::new(&["gcc"]) else { return };
     world.gcc("memory/known.c", "known", &[]);
-    let daemon = world.daemon(&["--window=1s"]);
+    let daemon = world.daemon(&["--window=1s", "--memory"]);
     let process = world.start("exec ./known pages 600");
     process.wait_for("done");
     assert_sizes(&daemon.profile(&["--type", "memory", "--comm", "known"]), &[("main", 592.0)]);
@@ -106,13 +106,13 @@ fn the_history_has_growth_and_sizes_unless_that_is_switched_off() {
     world.profctl(&["query", "--since=1h", "--type=heap"]).fails(1, &["record --type heap"]);
     daemon.stop().ok();
 
-    let _daemon = world.daemon(&["--memory=false", "--state-dir=other"]);
-    world.profctl(&["query", "--since=1h", "--type=memory"]).fails(1, &["the setting `memory`"]);
+    let _daemon = world.daemon(&["--state-dir=other"]);
+    world.profctl(&["query", "--since=1h", "--type=memory"]).fails(1, &["`memory = true`"]);
     assert_sizes(&record(&world, "memory", "./known blocks"), &[("large", 100.0)]);
 }
 
 /// Has the kernel kill `./known`, which leaks, in a cgroup of 100 MiB.
-pub(crate) fn kill_a_leak(world: &World) -> Option<()> {
+fn kill_a_leak(world: &World) -> Option<()> {
     let limit = |(mount, file): (&str, &str)| {
         let cgroup = Subtree::new(world, Path::new(mount))?;
         fs::OpenOptions::new().write(true).open(cgroup.directory.join(file)).ok()?;
@@ -132,12 +132,12 @@ pub(crate) fn kill_a_leak(world: &World) -> Option<()> {
     Some(())
 }
 
-#[test]
-fn an_oom_kill_is_explained_after_a_restart() {
-    let Some(world) = World::new(&["gcc"]) else { return };
-    let daemon = world.daemon(&[]);
-    let Some(()) = kill_a_leak(&world) else { return };
-    daemon.profile(&["--type", "memory"]);
+/// Gives the victim's MiB, and the profile from the command that `events` suggests after a restart.
+fn explain_a_kill(flags: &[&str]) -> Option<(f64, Profile)> {
+    let world = World::new(&["gcc"])?;
+    let daemon = world.daemon(flags);
+    kill_a_leak(&world)?;
+    daemon.profile(&[]);
     daemon.stop().ok();
 
     let _daemon = world.daemon(&[]);
@@ -152,7 +152,18 @@ fn an_oom_kill_is_explained_after_a_restart() {
     let text = world.script("profctl events").stdout;
     assert!(text.contains("OOM kill of known (pid "), "{text}");
     world.script(&format!("{} -o grown.pb.gz", text.lines().last().unwrap()));
-    let profile = read_profile(world.path("grown.pb.gz"));
-    assert_sizes(&profile, &[("leak", size)]);
-    assert!(profile.samples().any(|it| has_frame(&it, "touch")));
+    Some((size, read_profile(world.path("grown.pb.gz"))))
+}
+
+#[test]
+fn an_oom_kill_is_explained_in_bytes() {
+    explain_a_kill(&["--memory"])
+        .inspect(|(size, profile)| assert_sizes(profile, &[("leak", *size)]));
+}
+
+#[test]
+fn an_oom_kill_is_explained_with_nothing_prepared() {
+    let Some((_, profile)) = explain_a_kill(&[]) else { return };
+    let in_leak = count(&profile, |it| has_frame(it, "leak"));
+    assert!(in_leak >= 5 && 2 * in_leak > profile.total_count(), "{}", stacks(&profile, |_| true));
 }

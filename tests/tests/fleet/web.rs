@@ -2,9 +2,7 @@
 
 use std::{process::Command, time::Duration};
 
-use profd_profile::{
-    Profile, ProfileBuilder, ProfileType, SampleType, SampleTypes, SourceLine, Weight,
-};
+use profd_profile::{Profile, ProfileBuilder, ProfileType, SampleType, SourceLine, Weight};
 use profd_tests::{
     ClickHouse, Fleet, Running, World, built, curl, eventually, project_path, run, skip,
     synthetic::Recorder,
@@ -101,8 +99,7 @@ fn one_click_on_an_oom_kill_shows_what_grew_its_victim() {
     let start = minutes_ago(6);
     let mut recorder = Recorder::new(&world.path("state"), "made-up", time(start));
     for number in 0..6 {
-        let mut builder =
-            ProfileBuilder::of(ProfileType::Several(SampleTypes::MEMORY | SampleType::Cpu.into()));
+        let mut builder = ProfileBuilder::of(ProfileType::STORED);
         let mut add = |sample_type, (comm, pid), function: &str, value| {
             let series = builder.series(sample_type, &[("comm", comm), ("pid", pid)]);
             let leaf = (!function.is_empty())

@@ -47,7 +47,9 @@ export function Table({ table }: { table: Answers["table"] }): JSX.Element {
         <Share part={self} whole={summary.value} />
         <Share part={total} whole={summary.value} />
         <td class="number">{amount(isTotal ? total : self, summary.unit, summary.seconds)}</td>
-        {hasWaits && <td class="number">{longest_wait ? amount(longest_wait, summary.unit, summary.seconds) : ""}</td>}
+        {hasWaits && (
+          <td class="number">{longest_wait ? amount(longest_wait, summary.unit, summary.seconds) : ""}</td>
+        )}
       </>
     );
   return (

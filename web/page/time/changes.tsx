@@ -40,7 +40,9 @@ export function Changes({ found }: { found: Answers["changes"] | undefined }): J
     session.update(
       victim
         ? {
-            type: "memory",
+            type: victim.focus ? "cpu" : "memory",
+            focus: victim.focus ? [victim.focus] : [],
+            hide_kernel: true,
             where: [`host=${victim.host}`, `pid=${victim.pid}`],
             selection: victim.growth,
             baseline: undefined,
@@ -66,13 +68,9 @@ export function Changes({ found }: { found: Answers["changes"] | undefined }): J
       ))}
       {found?.events.slice(-20).map((it, index) => (
         <li key={`event ${index}`}>
-          <button
-            title={printable(it.text)}
-            onClick={() => explain(it)}
-          >
+          <button title={printable(it.text)} onClick={() => explain(it)}>
             <span>
-              <b class="alert">◆</b> {EVENT_TITLES[it.kind]}{" "}
-              <span class="faint">{clock(it.range[0])}</span>
+              <b class="alert">◆</b> {EVENT_TITLES[it.kind]} <span class="faint">{clock(it.range[0])}</span>
             </span>
             <span class="name">{printable(it.text)}</span>
           </button>

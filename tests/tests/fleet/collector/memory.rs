@@ -15,7 +15,8 @@ fn a_collector_has_what_the_daemon_has_but_for_ids() {
         "writer",
         &[project_path("tests/workloads/context/variable.c").to_str().unwrap()],
     );
-    let daemon = world.daemon(&["--window=1s", "--frequency=199", "--app-label=endpoint"]);
+    let daemon =
+        world.daemon(&["--memory", "--window=1s", "--frequency=199", "--app-label=endpoint"]);
     world.script("./known blocks 2; ./writer 2000");
     daemon.profile(&[]);
     let mut flags = Vec::from(clickhouse.arguments());

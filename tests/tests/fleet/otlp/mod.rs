@@ -48,7 +48,6 @@ fn every_window_arrives_once_across_an_outage_and_a_restart() {
         "--label=region=north",
         "--frequency=199",
         "--window=1s",
-        "--memory=false",
     ];
     let daemon = world.daemon(&flags);
     world.run("./split", &["300"]).ok();
@@ -219,8 +218,13 @@ fn growth_links_and_the_applications_own_names_arrive() {
     let port = free_port();
     let (receiver, endpoint) =
         (receive(port, &[]), format!("--otlp-endpoint=http://127.0.0.1:{port}"));
-    let _daemon =
-        world.daemon(&[&endpoint, "--app-label=endpoint", "--window=1s", "--frequency=199"]);
+    let _daemon = world.daemon(&[
+        &endpoint,
+        "--memory",
+        "--app-label=endpoint",
+        "--window=1s",
+        "--frequency=199",
+    ]);
     let _writer = world.start("./known blocks; exec ./writer 1000000");
     let link = Value::from(format!("/heavy {:0<32} {:0<16}", "ab", "ab"));
     eventually("both profiles", || {

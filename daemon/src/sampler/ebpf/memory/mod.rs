@@ -100,16 +100,16 @@ impl Shared {
         match sample_type {
             SampleType::Cpu | SampleType::OffCpu => Ok(()),
             SampleType::Memory => {
-                if !self.is_loaded(on_resize(self.program)) {
-                    // The other two are small, and mostly wanted next. They say for themselves if they fail.
-                    let _types = self.unwinders.kernel_types()?;
-                    self.load_tracepoint(on_resize(self.program), "rss_stat")?;
-                    _ = (self.prepare(SampleType::Resident), self.prepare(SampleType::OomKill));
-                }
+                self.load_tracepoint(on_resize(self.program), "rss_stat")?;
                 self.unwinders.follow(Trigger::Growth);
                 Ok(())
             }
-            SampleType::Resident => self.load_iterator(),
+            SampleType::Resident => {
+                // The two are mostly wanted together, and share the parsing. A failure shows when kills are.
+                let _types = (!self.is_loaded(RESIDENTS)).then(|| self.unwinders.kernel_types());
+                self.prepare(SampleType::OomKill).ok();
+                self.load_iterator()
+            }
             SampleType::OomKill => (self.load_tracepoint(ON_KILL, "mark_victim"))
                 .ok().context("this kernel's tracepoint mark_victim does not give the task; upgrade to Linux 6.9, or to a current release of an older series"),
             SampleType::Alloc | SampleType::Heap => self.load_iterator().and_then(|()| self.load_uprobes()),
