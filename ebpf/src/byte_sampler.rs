@@ -1,19 +1,19 @@
 //! Chooses the samples in a stream of bytes, such as allocations.
 //!
 //! The stream is cut into intervals, and a random byte of each stands for all of it. So the total is exact
-//! to an interval, and no periodic pattern is favoured. Past a budget of samples, the intervals grow.
+//! to an interval, and no periodic pattern is favoured. Past a budget, only a random part of the samples is kept.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-/// An interval doubles with each such number of samples that are over the budget.
+/// What a sample stands for doubles with each such number of samples that are over the budget.
 const SAMPLES_FOR_A_DOUBLING: u64 = 32;
-const MOST_DOUBLINGS: u64 = 14;
+const MOST_DOUBLINGS: u64 = 12;
 
 /// How often to sample.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Budget {
-    /// The shortest interval, in bytes. A power of two.
+    /// In bytes. A power of two, up to 1 MiB.
     pub interval: u64,
     /// The mean time between samples in the long run, in nanoseconds.
     pub spacing: u64,
@@ -27,33 +27,26 @@ pub struct Budget {
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct ByteSampler {
-    interval: u64,
     /// The bytes up to the chosen one, and those of its interval that follow it.
     before: i64,
     after: i64,
-    /// When the budget has paid for all samples so far.
-    paid_at: u64,
+    /// The samples that the budget had not paid for at the time `paid_until`.
+    unpaid: u64,
+    paid_until: u64,
 }
 
 impl ByteSampler {
     /// What a sample here stands for, or 0 for no sample.
     #[inline]
     pub fn add(&mut self, bytes: u64, now: u64, budget: &Budget, random: impl Fn() -> u32) -> u64 {
-        let unpaid = self.paid_at.saturating_sub(now) / budget.spacing.max(1);
-        let doublings = unpaid.saturating_sub(budget.burst) / SAMPLES_FOR_A_DOUBLING;
-        let interval = budget.interval << doublings.min(MOST_DOUBLINGS);
-        let weight = if bytes >= interval { bytes } else { self.advance(bytes, interval, random) };
-        if weight != 0 {
-            self.paid_at = self.paid_at.max(now).wrapping_add(budget.spacing);
-        }
-        weight
+        let interval = budget.interval;
+        let weight = if bytes >= interval { bytes } else { self.advance(bytes, interval, &random) };
+        if weight == 0 { 0 } else { self.thin(weight, now, budget, random()) }
     }
 
     #[inline]
     fn advance(&mut self, bytes: u64, interval: u64, random: impl Fn() -> u32) -> u64 {
-        // A long interval would outlast the burst that called for it.
-        if self.interval == 0 || interval < self.interval {
-            (self.before, self.after) = (0, 0);
+        if self.before == 0 {
             self.choose_next(interval, random());
         }
         self.before = self.before.wrapping_sub(bytes.cast_signed());
@@ -61,7 +54,7 @@ impl ByteSampler {
         // The bytes may hold the chosen ones of two intervals.
         for _ in 0..2 {
             if self.before <= 0 {
-                weight = weight.wrapping_add(self.interval);
+                weight = weight.wrapping_add(interval);
                 self.choose_next(interval, random());
             }
         }
@@ -72,7 +65,20 @@ impl ByteSampler {
     fn choose_next(&mut self, interval: u64, random: u32) {
         let offset = (u64::from(random) & interval.wrapping_sub(1)).cast_signed();
         self.before = self.before.wrapping_add(self.after).wrapping_add(offset + 1);
-        (self.interval, self.after) = (interval, interval.cast_signed().wrapping_sub(offset + 1));
+        self.after = interval.cast_signed().wrapping_sub(offset + 1);
+    }
+
+    /// Each draw is independent, so the expected sum stays right however the odds change.
+    #[inline]
+    fn thin(&mut self, weight: u64, now: u64, budget: &Budget, random: u32) -> u64 {
+        let paid = now.saturating_sub(self.paid_until) / budget.spacing.max(1);
+        self.paid_until = self.paid_until.wrapping_add(paid.wrapping_mul(budget.spacing));
+        self.unpaid = self.unpaid.saturating_sub(paid);
+        let doublings = self.unpaid.saturating_sub(budget.burst) / SAMPLES_FOR_A_DOUBLING;
+        let least = budget.interval << doublings.min(MOST_DOUBLINGS);
+        let is_kept = u64::from(random) & least.wrapping_sub(1) < weight;
+        self.unpaid = self.unpaid.wrapping_add(is_kept.into());
+        if is_kept { weight.max(least) } else { 0 }
     }
 }
 
@@ -119,6 +125,15 @@ mod tests {
         assert!(samples < 12_000, "{samples}");
         for (found, expected) in bytes.into_iter().zip([1_000_000 << 14, 3_000_000 << 14]) {
             assert!(found.abs_diff(expected) < expected / 10, "{bytes:?}");
+        }
+    }
+
+    #[test]
+    fn a_larger_budget_does_not_turn_what_is_owed_into_a_pause() {
+        let (mut stream, small) = (ByteSampler::default(), Budget { spacing: 100_000, ..BUDGET });
+        for (budget, now) in [(small, 1), (BUDGET, 2)] {
+            let add = |_| stream.add(BUDGET.interval, now, &budget, || u32::MAX);
+            assert_eq!((0..400).map(add).sum::<u64>(), 400 * BUDGET.interval);
         }
     }
 }

@@ -137,8 +137,13 @@ impl Dump {
                 &json!({ "pid": self.pid, "comm": name, "threads": threads.iter().map(to_json).collect::<Value>() }),
             )
         } else {
-            let heading =
-                format!("Process {} ({}), {} threads\n", self.pid, printable(name), chosen.len());
+            let heading = format!(
+                "Process {} ({}), {} thread{}\n",
+                self.pid,
+                printable(name),
+                chosen.len(),
+                if chosen.len() == 1 { "" } else { "s" }
+            );
             console::print(threads.iter().fold(heading, add_text))
         }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::ZonedDateTime;
-use profd_profile::{Measure, ProfileType};
+use profd_profile::{Measure, ProfileType, Unit};
 use profd_query::LabelKey;
 use serde_json::json;
 
@@ -55,6 +55,11 @@ impl Labels {
         let daemon = self.connection.connect().await?;
         let by = self.key.clone().map_or(LabelKey::Names, LabelKey::ValueOf);
         let (list, covered) = daemon.labels(range, &criteria, by).await?;
+        // A mean size takes the time that it is of.
+        let length = match criteria.profile_type.unit() {
+            Unit::KibibyteSeconds => daemon.covered(covered, &criteria).await?,
+            _ => Duration::ZERO,
+        };
         let absent = Absent { failed: list.failed_hosts.clone(), gaps: Vec::new() };
         drop(progress);
         absent.warn_of_failures();
@@ -64,7 +69,8 @@ impl Labels {
             }
             _ if list.total >= MOST_NANOSECONDS => console::warn(TOO_MUCH_TIME),
             Some(key) if list.entries.is_empty() => console::warn(format_args!(
-                "no sample has the label {key}; `profctl labels` lists those that exist"
+                "{}; `profctl labels` lists those that exist",
+                selection::explain_absence(key)
             )),
             _ if list.omitted > 0 => console::warn(format_args!(
                 "{} more are left out; narrow the list with --where or --since",
@@ -72,11 +78,16 @@ impl Labels {
             )),
             _ => {}
         }
-        let printed = self.print(&list, criteria.profile_type);
+        let printed = self.print(&list, criteria.profile_type, length);
         absent.check().and(printed.inspect(|()| console::note(format_args!("Covering {covered}"))))
     }
 
-    fn print(&self, list: &profd_query::Labels, profile_type: ProfileType) -> Result<()> {
+    fn print(
+        &self,
+        list: &profd_query::Labels,
+        profile_type: ProfileType,
+        length: Duration,
+    ) -> Result<()> {
         let key = self.key.as_deref();
         let entries =
             list.entries.iter().map(|(text, spent)| (text, *spent, percent(*spent, list.total)));
@@ -95,7 +106,7 @@ impl Labels {
             let amount = if profile_type.is_time() {
                 time::show_duration(Duration::from_nanos(spent))
             } else {
-                Measure::Of(profile_type).show(spent as f64)
+                Measure::Of(profile_type).show_over(spent, length)
             };
             vec![format!("{share:.2}%"), amount, text.clone()]
         });

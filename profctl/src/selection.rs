@@ -3,7 +3,8 @@
 use anyhow::Result;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use profd_profile::{
-    Criteria, Matcher, Operator, ProfileType, STATE, StackFilter, TASK_LABELS, is_standard_label,
+    Criteria, Matcher, Operator, ProfileType, STATE, SpanId, StackFilter, TASK_LABELS,
+    is_standard_label,
 };
 
 /// The kernel cuts the names of processes and threads to this many bytes.
@@ -80,14 +81,24 @@ pub(crate) fn explain_no_stacks(criteria: &Criteria, stacks: &StackFilter) -> St
     }
 }
 
+/// What to say of a label that no sample has.
+pub(crate) fn explain_absence(label: &str) -> String {
+    let hint =
+        if is_standard_label(label) { "" } else { "; an application's own needs --app-label" };
+    format!("no sample has the label {label}{hint}")
+}
+
 fn likely_mistake(matcher: &Matcher, profile_type: ProfileType) -> Option<String> {
     let label = matcher.label();
     let is_too_long = matcher.values().iter().any(|value| value.len() > LONGEST_COMM);
     match matcher.operator() {
         _ if !is_standard_label(label) => Some(format!(
-            "; {label} is none of the standard labels (host, {}), and an application's own needs --app-label",
+            "; {label} is none of the standard labels (host, {}, trace_id, span_id), and an application's own needs --app-label",
             TASK_LABELS.join(", ")
         )),
+        _ if SpanId::is_label(label) => {
+            Some("; a trace_id has 32 hexadecimal digits, and a span_id has 16".to_owned())
+        }
         _ if label == STATE && !profile_type.has_waits() => {
             Some("; only time off a CPU has a state, so use --off-cpu or --type wall".to_owned())
         }

@@ -94,7 +94,7 @@ impl Timeline {
         if busiest(&timeline.steps).is_none() && timeline.steps.iter().any(|it| it.covered > 0) {
             console::warn(selection::explain_no_stacks(&criteria, &self.stacks.filter()));
         } else if let Some(key) = group_by.filter(|_| timeline.groups == [""]) {
-            console::warn(format_args!("no sample has the label {key}"));
+            console::warn(selection::explain_absence(key));
         }
         let printed = if self.json {
             console::print_json(&to_json(&timeline))

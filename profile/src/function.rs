@@ -119,6 +119,8 @@ impl Fit {
                 _ if name == wanted => Self::Whole,
                 _ if !is_end(after) || is_open(['(', ')']) || is_open(['<', '>']) => Self::Part,
                 "" => Self::Qualified,
+                // A closure: `block in Cart#total`.
+                _ if before.contains(" in ") => Self::Part,
                 _ if before.ends_with(['.', ':', '#', '/', ' ']) => Self::Short,
                 _ => Self::Part,
             }

@@ -27,12 +27,7 @@ pub async fn explain(
     change: &mut Change,
 ) -> Result<()> {
     let (start, length) = (change.time.start, change.time.end - change.time.start);
-    let is_beside = |it: &&Event| {
-        matches!(it.kind, EventKind::NewBuild { .. })
-            && (start - BESIDE..start + length.min(BESIDE)).contains(&it.time.start)
-    };
-    let distance = |it: &&Event| (it.process != change.process, it.time.start.abs_diff(start));
-    change.deploy = events.iter().filter(is_beside).min_by_key(distance).cloned();
+    change.deploy = deploy_beside(change, events).cloned();
 
     let mut query = query.narrowed("comm", vec![change.process.clone()])?;
     if !change.host.is_empty() {
@@ -60,4 +55,33 @@ pub async fn explain(
         .map(|it| it.0)
         .unwrap_or_default();
     Ok(())
+}
+
+fn deploy_beside<'a>(change: &Change, events: &'a [Event]) -> Option<&'a Event> {
+    let (start, length) = (change.time.start, change.time.end - change.time.start);
+    // A step's range is that of its new level, and its start is known to a third of that at worst.
+    let later = if change.kind == ChangeKind::Spike { length } else { length / 3 };
+    let is_beside = |it: &&Event| {
+        matches!(it.kind, EventKind::NewBuild { .. })
+            && (start - BESIDE..start + later.min(BESIDE)).contains(&it.time.start)
+    };
+    let distance = |it: &&Event| (it.process != change.process, it.time.start.abs_diff(start));
+    events.iter().filter(is_beside).min_by_key(distance)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_deploy_that_follows_a_step_is_not_beside_it() {
+        let step = Change::new(ChangeKind::Step, 600 * SECOND..660 * SECOND, [0.1, 0.5], "web");
+        for (second, is_beside) in [(200, false), (590, true), (601, true), (630, false)] {
+            let [exe, build_id, previous_build_id] = <[String; 3]>::default();
+            let kind = EventKind::NewBuild { exe, build_id, previous_build_id };
+            let time = second * SECOND..second * SECOND;
+            let events = [Event { time, process: "web".to_owned(), kind }];
+            assert_eq!(deploy_beside(&step, &events).is_some(), is_beside, "{second}");
+        }
+    }
 }

@@ -54,6 +54,8 @@ pub(super) struct Live {
     pub bytes: u64,
     /// Whether its runtime has said so. Then it counts whenever it was allocated.
     pub is_stated: bool,
+    /// A window that ended before this time may still be open.
+    pub freed: Option<Timestamp>,
 }
 
 /// A sample that is still to be counted, and so holds up its windows.

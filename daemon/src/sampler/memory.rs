@@ -3,7 +3,7 @@
 use std::{os::fd::OwnedFd, sync::Arc};
 
 use anyhow::Result;
-use profd_ebpf::memory::Block;
+use profd_ebpf::memory::SampledBlock;
 use profd_profile::SampleType;
 use profd_runtimes::allocator::Signature;
 
@@ -28,8 +28,8 @@ pub(crate) trait MemorySources {
 
     fn prober(&self) -> Prober;
 
-    /// Whether the block that was sampled at `time` has not been freed.
-    fn is_live(&self, block: Block, time: Timestamp) -> bool;
+    /// `None` while it is live. The time of a free that lies long back is 0.
+    fn freed(&self, sampled: SampledBlock) -> Option<Timestamp>;
 
     /// The samples that have been dropped so far.
     fn lost(&self, sample_type: SampleType) -> u64;

@@ -119,7 +119,7 @@ impl SourceFile {
             .split(['(', ' '])
             .next()
             .filter(|_| !frame.function.contains(['<', '{', '$', '[']))?;
-        let name = qualified.rsplit(['.', ':']).next()?;
+        let name = qualified.rsplit(['.', ':', '#', '\\']).next()?.split('/').next()?;
         // Not a closure of Go's, nor a compiler's copy such as `parse.isra.0`.
         let is_generated = frame.kind == FrameKind::Native
             && (name.starts_with("func")

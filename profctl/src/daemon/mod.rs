@@ -130,6 +130,11 @@ impl Daemon {
         Ok((ask!(daemon, labels(&query(covered, criteria), &options))?, covered))
     }
 
+    /// How much of the range has history.
+    pub(crate) async fn covered(&self, range: Range, criteria: &Criteria) -> Result<Duration> {
+        Ok(ask!(self, coverage(&query(range, criteria)))?.covered)
+    }
+
     /// Also gives the time that it covers, unless it reaches the present.
     pub(crate) async fn timeline(
         &self,

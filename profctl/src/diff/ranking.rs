@@ -53,7 +53,10 @@ impl<'a> Ranking<'a> {
         let profile_type = self.diff.profile_type().unwrap_or_default();
         let verdict = |change: &Change| verdict(change, self.diff.measure());
         let number = |amount| {
-            self.diff.show(amount).trim_end_matches(profile_type.load_unit()).trim_end().to_owned()
+            let shown = self.diff.show(amount);
+            // Sizes have several units.
+            let unit = if profile_type.is_time() { profile_type.load_unit() } else { "" };
+            shown.trim_end_matches(unit).trim_end().to_owned()
         };
         let line = |(function, change): &(FunctionChange<'_>, Change)| {
             let sign = if change.delta() < 0.0 { '-' } else { '+' };

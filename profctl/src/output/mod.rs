@@ -230,7 +230,7 @@ impl Outputs<'_> {
     pub(crate) fn check_labels(&self, overview: &Overview) {
         for key in self.expected_labels() {
             if !overview.is_empty() && !overview.labels.contains(key) {
-                console::warn(format_args!("no sample has the label {key}"));
+                console::warn(crate::selection::explain_absence(key));
             }
         }
         if overview.measure == Measure::WALL

@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::{Result, bail};
 use profd::COMMAND_FREQUENCY;
-use profd_profile::{Criteria, Matcher, ProfileType, SampleType, SampleTypes, printable};
+use profd_profile::{Criteria, Matcher, ProfileType, SampleType, SampleTypes, Unit, printable};
 use profd_query::{Answer, LabelKey, Labels, ProcessTree, RecordPlan};
 use rustix::process::{Pid, Signal};
 use tokio::process::Child;
@@ -105,7 +105,7 @@ impl Record {
         };
         if plan.criteria.profile_type.parts().intersects(SampleTypes::PROBED) {
             console::note(
-                "note: while it is recorded, each call to the process's allocator takes a few microseconds longer",
+                "note: while it is recorded, each call to the process's malloc or free takes a few microseconds longer",
             );
         }
         if self.command.is_empty() {
@@ -210,7 +210,8 @@ impl Record {
         }
         daemon.explain_flaws(&summary).await;
         daemon::warn(&summary, &profile.overview(), &plan.criteria, &<_>::default());
-        if plan.with_times && !profile.has_times() && profile.total_count() > 0 {
+        let has_instants = plan.criteria.profile_type.unit() != Unit::KibibyteSeconds;
+        if plan.with_times && has_instants && !profile.has_times() && profile.total_count() > 0 {
             console::warn(
                 "the profile lacks its samples' times, which takes a daemon of this release and at most 2 million samples",
             );

@@ -125,7 +125,7 @@ impl Script {
         let (start, duration) = (cpu.start().unwrap(), cpu.duration());
         let whole = match criteria.profile_type {
             ProfileType::CPU => cpu,
-            other => workload::waiting(1, start, duration).into_type(other).unwrap(),
+            other => workload::waiting(1, start, duration).into_type(other).unwrap_or_default(),
         };
         let selected = whole.selected(&criteria.selector);
         let mut content =

@@ -190,7 +190,8 @@ fn a_file_is_browsed_by_thread_and_down_to_its_source() {
 #[test]
 fn a_key_changes_the_type_and_until_ends_the_range() {
     with_top(TOP, |top, place, daemon| {
-        top.press("T").shows("THREADS").shows("wait_for_lock").press("T T").shows("CORES");
+        top.press("T").shows("THREADS").shows("wait_for_lock");
+        top.press("T T T T").shows("CORES");
         top.press("q").is_restored();
         place.profctl(&format!("top --since {SPIKE} --until {}", SPIKE + 10)).prints("web parse");
         assert_eq!(daemon.last_query().range, Some(range(SPIKE, SPIKE + 10)));

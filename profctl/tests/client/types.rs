@@ -56,7 +56,7 @@ fn every_command_asks_for_the_type() {
 
     place.profctl("query --since 1m --where state=blocked").says("use --off-cpu");
     place.profctl("query --since 1m --off-cpu --where state=asleep").says("blocked and runnable");
-    place.profctl("query --since 1m --type heap").exits(2).says("cpu, off-cpu, wall");
+    place.profctl("query --since 1m --type disk").exits(2).says("cpu, off-cpu, wall");
     place.profctl("query --since 1m --type wall --off-cpu").exits(2);
 }
 

@@ -10,6 +10,7 @@ use crate::{
     index::Map,
     labels::NS_PER_SAMPLE,
     model::{Profile, Sample},
+    sample_type::SampleTypes,
     tables::SeriesId,
 };
 
@@ -18,6 +19,8 @@ const FALSE_ALARMS: f64 = 0.05;
 /// No two runs wait alike, and waits differ too much in length for their number to say how sure a
 /// sum is. So even those that are timed are judged as if a sample had been taken this often.
 const WAIT_PERIOD: f64 = 1e6;
+/// A sample of allocations that is larger than this is a whole block, or a sum of Go's. Neither is luck.
+const ALLOCATION_PERIOD: f64 = 524_288.0;
 
 /// Some samples of one profile, added up.
 #[derive(Clone, Copy, Debug, Default)]
@@ -225,7 +228,11 @@ pub(super) fn tick(profile: &Profile) -> f64 {
         .fold((0.0, 0.0), |(count, value), it| (count + it.count as f64, value + it.value as f64));
     let mean =
         if count > 0.0 && value > 0.0 { value / count } else { profile.period().max(1) as f64 };
-    if profile.measure().has_waits() { mean.max(WAIT_PERIOD) } else { mean }
+    match profile.measure().profile_type() {
+        Some(it) if it.has_waits() => mean.max(WAIT_PERIOD),
+        Some(it) if it.parts().intersects(SampleTypes::PROBED) => mean.min(ALLOCATION_PERIOD),
+        _ => mean,
+    }
 }
 
 /// How much of `rest` may really belong to `part`. Their sum is exact, so that takes too few draws of

@@ -27,7 +27,7 @@ proptest! {
         rows in vec((select(&["", "blocked", "runnable"][..]), select(&["a", "b"][..]), 0..3_u64, 1..1_u64 << 40), 0..9),
     ) {
         let saved = build(ProfileType::Wall, &rows).without_labels(&[STATE.to_owned()]).to_pprof();
-        for wanted in ProfileType::all() {
+        for wanted in ProfileType::all().filter(|it| it.is_time()) {
             let is_wanted = |row: &&Row| wanted == ProfileType::Wall || wanted.has_waits() != row.0.is_empty();
             let expected = build(wanted, rows.iter().filter(is_wanted));
             let part = Profile::from_pprof(&saved).unwrap().into_type(wanted).unwrap();
@@ -36,6 +36,18 @@ proptest! {
             prop_assert_eq!(contents(&part), contents(&expected));
         }
     }
+}
+
+#[test]
+fn a_heap_that_has_grown_is_no_noise_though_it_is_one_sample() {
+    let [before, after] = [20 << 20, 120 << 20].map(|bytes| {
+        let mut builder = ProfileBuilder::of(ProfileType::Only(SampleType::Heap));
+        let stack = [builder.location(None, 0, &[SourceLine::named("leak")])];
+        let labels = builder.series(SampleType::Heap, &[]);
+        builder.sample(labels, &stack, 1, bytes);
+        builder.finish(UNIX_EPOCH, Duration::from_secs(1), PERIOD)
+    });
+    assert!(crate::diff::compare(&before, &after, None).unwrap().whole().is_beyond_noise);
 }
 
 #[test]

@@ -68,14 +68,16 @@ fn a_function_reads_the_same_in_every_line_tier_directory_and_build() {
 
 #[test]
 fn a_short_name_picks_the_function_that_it_fits_best() {
-    let profile =
-        with_stack("Shop.cart;cart_total;app:db::sort(cart*);app:a::load();app:b::load()");
+    let profile = with_stack(
+        "Shop.cart;cart_total;app:db::sort(cart*);app:a::load();app:b::load();Bag#add;block in Bag#add",
+    );
     let name = |wanted| profile.function(wanted).map(|it| it.name);
     for (wanted, found) in [
         ("cart", "Shop.cart (a.py)"),
         ("sort", "db::sort(cart*)"),
         ("_tot", "cart_total (a.py)"),
         ("a::load", "a::load()"),
+        ("add", "Bag#add (a.py)"),
     ] {
         assert_eq!(name(wanted), Ok(found.to_owned()));
     }

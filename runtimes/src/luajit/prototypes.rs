@@ -51,6 +51,15 @@ impl Prototypes {
         self.read(sample, self.fields.at(FUNCTION_INSTRUCTIONS).wrapping_sub(PROTOTYPE_BYTES))
     }
 
+    /// Whether a stack slot has a builtin function that `pc` is in. Each has one instruction.
+    #[inline(never)]
+    pub(super) fn is_builtin_at(&mut self, sample: &mut impl Sample, slot: u64, pc: u64) -> bool {
+        slot.cast_signed() >> 47 == FUNCTION_TAG
+            && self.fields.read(sample, slot << 17 >> 17, FUNCTION_INSTRUCTIONS).is_some()
+            && self.fields.at(FUNCTION_BUILTIN).to_le_bytes()[0] != 0
+            && self.fields.at(FUNCTION_INSTRUCTIONS).wrapping_add(4) == pc
+    }
+
     /// Reads the one that holds `pc`, if its fields end in the window at `start`.
     #[inline(never)]
     pub(super) fn search(&mut self, sample: &mut impl Sample, start: u64, pc: u64) -> Option<()> {

@@ -179,7 +179,10 @@ impl State {
     #[inline(never)]
     fn runs_pc(&mut self, sample: &mut impl Sample, base: u64) -> bool {
         let function = word(sample, base.wrapping_sub(16), 0);
-        self.prototypes.read_function(sample, function).is_some() && self.prototypes.holds(self.pc)
+        match self.prototypes.read_function(sample, function) {
+            Some(()) => self.prototypes.holds(self.pc),
+            None => self.prototypes.is_builtin_at(sample, function, self.pc),
+        }
     }
 
     /// A snapshot need not have the function, but a prototype's fields lie before its instructions.

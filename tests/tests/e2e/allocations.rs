@@ -95,6 +95,14 @@ fn a_descendant_is_followed() {
     assert_sizes(&record(&world, "heap", "sh -c 'sleep 1 | ./known asked; :'"), &KEPT);
 }
 
+#[test]
+fn a_block_stays_live_through_reallocations_and_one_that_fails() {
+    let Some(world) = World::new(&["gcc"]) else { return };
+    world.gcc("memory/known.c", "known", &["-fno-builtin"]);
+    let profile = record(&world, "heap -d 2s", "./known reallocate || :");
+    assert_sizes(&profile, &[("moved", 8.0), ("unmoved", 4.0)]);
+}
+
 /// Whether it has a copy of its own of a page of libc's code.
 fn is_patched(pid: u32) -> bool {
     let maps = fs::read_to_string(format!("/proc/{pid}/smaps")).unwrap();

@@ -105,6 +105,18 @@ impl<'a> Known<'a> {
         managed::assert_callers(&profile, is_own, &["run", "calls", "sum", "area", "leaf"]);
     }
 
+    /// `annotate` finds a method of the last profile by its short name, and does not doubt its source.
+    #[track_caller]
+    pub(crate) fn assert_annotated(&self) {
+        let ran = self.world.script("profctl annotate spin started.pb.gz --source-dir known");
+        assert!(
+            ran.stdout.contains(" spin") && ran.stderr.is_empty(),
+            "{}{}",
+            ran.stdout,
+            ran.stderr
+        );
+    }
+
     /// `even` and `odd` run code with `Even` and `Oddd` in its name, at the same addresses.
     #[track_caller]
     pub(crate) fn assert_churn(&self, flags: &str) {

@@ -29,6 +29,8 @@ fn assert_version(version: &str) -> Option<()> {
             &known.sample(flags, "ffi"),
             &format!("{RUN}modes.ffi:ffi;search:search;"),
         );
+        known
+            .assert_stack(&known.sample(flags, "builtin"), &format!("{RUN}modes.builtin:builtin;"));
         known.assert_calls(flags);
     }
     known.assert_stack(

@@ -103,6 +103,8 @@ fn the_history_has_sizes_and_with_its_setting_growth() {
         table.contains(" MiB ") && table.contains("COMM") && table.contains("known"),
         "{table}"
     );
+    let sizes = world.script("profctl labels comm --type resident --comm known").stdout;
+    assert!(sizes.contains(" MiB  known"), "{sizes}");
     world.profctl(&["query", "--since=1h", "--type=heap"]).fails(1, &["record --type heap"]);
     daemon.stop().ok();
 

@@ -31,6 +31,7 @@ fn assert_version(version: &str) -> Option<()> {
     // A build without YJIT ignores the variable.
     for flags in ["", "RUBY_YJIT_ENABLE=1", &format!("RUBY_YJIT_ENABLE=1 {stripped}")] {
         known.assert_interleaved(flags, &native, "Array#each_index");
+        known.assert_annotated();
         known.assert_calls(flags);
     }
     let deep = format!("{main}Object#deep:deep;{}{LEAF}", "Object#recurse:recurse;".repeat(301));

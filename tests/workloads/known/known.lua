@@ -22,6 +22,10 @@ function modes.deep() return recurse(300) + 1 end -- deep
 local function replace(...) return pcall(modes.plain, ...) and "" end -- replace
 function modes.native() return ("a"):gsub("a", replace) .. "" end -- native
 
+local text = ("a"):rep(10000)
+local function shout(word) return word:upper() end
+function modes.builtin() return text:gsub("a+", shout) .. text:upper() end -- builtin
+
 local zeros = ffi.new("char[?]", 100000)
 local function search()
     for _ = 1, 1000 do ffi.C.memchr(zeros, 1, 100000) end -- search

@@ -74,8 +74,17 @@ OWN static void leak(void) {
     for (;; usleep(5000)) touch(malloc(MIB), MIB);
 }
 
+// 8 MiB, which is reallocated all the time, and 4 MiB whose reallocation fails.
+OWN static void moved(size_t more) { blocks[0] = realloc(blocks[0], 8 * MIB + more); }
+OWN static void unmoved(void) { blocks[1] = realloc(malloc(4 * MIB), (size_t)1 << 60); }
+static void reallocate(void) {
+    unmoved();
+    for (size_t turn = 0; turn < 100000; turn++) moved(turn % 2 * PAGE), usleep(1000);
+}
+
 int main(int count, char **arguments) {
     if (strcmp(arguments[1], "asked") == 0) puts("ready"), fflush(stdout), getchar();
+    if (strcmp(arguments[1], "reallocate") == 0) reallocate();
     if (strcmp(arguments[1], "leak") == 0) leak();
     if (strcmp(arguments[1], "pages") == 0) {
         huge(), populated(), shared(), alternate();

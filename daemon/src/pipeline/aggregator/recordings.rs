@@ -53,8 +53,9 @@ impl Recording {
     /// Adds what is live to the window that is about to close.
     fn take_heap<'a>(&mut self, heap: impl Iterator<Item = &'a Live>) {
         let (start, close) = (self.windows.start(), self.windows.next_close());
-        for Live { sample, bytes, is_stated } in heap {
+        for Live { sample, bytes, is_stated, freed } in heap {
             if (*is_stated || (start..close).contains(&sample.time))
+                && freed.is_none_or(|it| it >= close)
                 && self.takes(&sample.task, &sample.trees, Task::knows_at_once)
                 && let Some(tally) = self.windows.tally(close - Duration::from_nanos(1))
             {

@@ -1,7 +1,9 @@
 //! The collector of allocations, which also keeps those that may still be live.
 
+use std::time::Duration;
+
 use foldhash::HashMap;
-use profd_ebpf::memory::Block;
+use profd_ebpf::memory::{Block, SampledBlock};
 use profd_profile::SampleType;
 
 use super::memory;
@@ -17,11 +19,14 @@ use crate::{
 /// About 100 MiB. Each block counts for a few besides its own.
 const MAX_FRAMES: usize = 4 << 20;
 const BLOCK_FRAMES: usize = 12;
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(in crate::pipeline) struct HeapCollector {
-    blocks: HashMap<Block, Live>,
+    /// What a runtime states has the time 0, and so replaces what it stated before.
+    blocks: HashMap<SampledBlock, Live>,
     frames: usize,
+    checked: Timestamp,
 }
 
 fn frames(live: &Live) -> usize {
@@ -39,7 +44,8 @@ impl HeapCollector {
     ) {
         memory::count(&sample, bytes, aggregator);
         if let Some(block) = block {
-            self.keep(block, Live { sample, bytes, is_stated: false }, aggregator);
+            let block = SampledBlock { block, time: sample.time.0 };
+            self.keep(block, Live { sample, bytes, is_stated: false, freed: None }, aggregator);
         }
     }
 
@@ -54,14 +60,11 @@ impl HeapCollector {
         if allocated > 0 {
             memory::count(&sample, allocated, aggregator);
         }
-        self.keep(bucket, Live { sample, bytes: live, is_stated: true }, aggregator);
+        let block = SampledBlock { block: bucket, time: 0 };
+        self.keep(block, Live { sample, bytes: live, is_stated: true, freed: None }, aggregator);
     }
 
-    fn keep(&mut self, block: Block, mut live: Live, aggregator: &mut Aggregator) {
-        // Samples get their frames out of order.
-        if self.blocks.get(&block).is_some_and(|later| later.sample.time > live.sample.time) {
-            return;
-        }
+    fn keep(&mut self, block: SampledBlock, mut live: Live, aggregator: &mut Aggregator) {
         self.frames -= self.blocks.remove(&block).as_ref().map_or(0, frames);
         if live.bytes == 0 || !(live.is_stated || aggregator.is_recording(SampleType::Heap)) {
             return;
@@ -75,9 +78,20 @@ impl HeapCollector {
     }
 
     /// Asking the kernel, unlike being told, can lose no `free`.
-    pub(super) fn drop_freed(&mut self, sources: &dyn MemorySources) {
-        self.blocks
-            .retain(|&block, live| live.is_stated || sources.is_live(block, live.sample.time));
+    pub(super) fn drop_freed(
+        &mut self,
+        sources: &dyn MemorySources,
+        aggregator: &Aggregator,
+        drained: Timestamp,
+    ) {
+        let next_close = aggregator.deadlines_for(SampleType::Heap).fold(drained, Timestamp::min);
+        self.checked = drained;
+        self.blocks.retain(|&block, live| {
+            if !live.is_stated && live.freed.is_none() {
+                live.freed = sources.freed(block);
+            }
+            live.freed.is_none_or(|it| it >= next_close)
+        });
         self.frames = self.blocks.values().map(frames).sum();
     }
 
@@ -85,8 +99,9 @@ impl HeapCollector {
         self.blocks.values()
     }
 
-    /// Whether a recording's live heap is about to be taken.
-    pub(super) fn is_due(aggregator: &Aggregator, drained: Timestamp) -> bool {
-        aggregator.deadlines_for(SampleType::Heap).any(|deadline| deadline <= drained)
+    /// Whether it is time to drop what was freed, as it is when a recording's live heap is about to be taken.
+    pub(super) fn is_due(&self, aggregator: &Aggregator, drained: Timestamp) -> bool {
+        self.checked + CHECK_INTERVAL <= drained
+            || aggregator.deadlines_for(SampleType::Heap).any(|deadline| deadline <= drained)
     }
 }

@@ -172,8 +172,8 @@ impl Collectors {
             }
             aggregator.advance_watermark(sample_type, reported.max(since));
         }
-        if HeapCollector::is_due(aggregator, drained) {
-            self.heap.drop_freed(sources);
+        if self.heap.is_due(aggregator, drained) {
+            self.heap.drop_freed(sources, aggregator, drained);
         }
     }
 
@@ -199,9 +199,6 @@ impl Collectors {
         problems: &Problems,
     ) {
         cpu::follow_cpus(sampler, problems);
-        if let Ok(sources) = sampler.memory() {
-            self.heap.drop_freed(sources);
-        }
         let spent = clock.thread_cpu_time() + sampler.time_in_kernel();
         self.budget.review(clock.now(), spent, sampler.cpus());
     }

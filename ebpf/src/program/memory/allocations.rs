@@ -7,12 +7,12 @@ use aya_ebpf::{
     bindings::BPF_F_NO_PREALLOC,
     helpers::generated as helpers,
     macros::{btf_map, map, uprobe},
-    maps::HashMap,
+    maps::{HashMap, LruHashMap},
     programs::ProbeContext,
 };
 use profd_ebpf::{
     byte_sampler::ByteSampler,
-    memory::{ALLOCATION_BUDGET, Block, MAX_BLOCKS},
+    memory::{ALLOCATION_BUDGET, Block, MAX_BLOCKS, MAX_FREED, REALLOCATING, SampledBlock},
     records::{ALLOCATION, Counter, JAVA_OBJECT},
 };
 use profd_runtimes::allocator::Signature;
@@ -31,6 +31,8 @@ use crate::{
 
 #[map]
 static BLOCKS: HashMap<Block, u64> = HashMap::with_max_entries(MAX_BLOCKS, BPF_F_NO_PREALLOC);
+#[map]
+static FREED: LruHashMap<SampledBlock, u64> = LruHashMap::with_max_entries(MAX_FREED, 0);
 #[btf_map]
 static ALLOCATING: TaskStorage<Thread> = TaskStorage::new();
 
@@ -43,6 +45,8 @@ struct Thread {
     weight: u64,
     /// Where it is going to store the block's address, or 0 if it returns that.
     result: u64,
+    /// What it reallocates. The time is 0 unless that was sampled.
+    moved: SampledBlock,
     sampler: ByteSampler,
 }
 
@@ -82,12 +86,10 @@ fn block(task: Task, address: u64) -> Block {
 fn enter(task: Task, signature: Signature, sample: &mut Sample) -> Option<()> {
     let registers = task.saved_registers();
     let [first, second, third] = machine::arguments(registers);
+    let mut freed = SampledBlock { block: block(task, first), time: 0 };
+    // Another thread may get the address before this call returns.
     if matches!(signature, Signature::Free | Signature::Reallocate) {
-        let freed = block(task, first);
-        // Few blocks are there, and removing takes a lock.
-        if BLOCKS.get_ptr(freed).is_some() {
-            BLOCKS.remove(freed).ok();
-        }
+        remove(&mut freed);
     }
     let bytes = match signature {
         Signature::Free => return None,
@@ -106,8 +108,21 @@ fn enter(task: Task, signature: Signature, sample: &mut Sample) -> Option<()> {
     } else {
         (thread.outermost, thread.weight) = (stack_pointer, weight);
         thread.result = if signature == Signature::AllocateInto { first } else { 0 };
+        thread.moved = SampledBlock { time: if bytes == 0 { 0 } else { freed.time }, ..freed };
+        if thread.moved.time != 0 {
+            FREED.insert(thread.moved, REALLOCATING, 0).ok();
+        }
     }
     Some(())
+}
+
+/// Fills in the time, if the block was sampled.
+#[inline(never)]
+fn remove(freed: &mut SampledBlock) -> Option<()> {
+    // SAFETY: the kernel keeps an entry's memory while a program runs.
+    freed.time = unsafe { *BLOCKS.get(freed.block)? };
+    FREED.insert(&*freed, now(), 0).ok();
+    BLOCKS.remove(freed.block).ok()
 }
 
 #[inline(never)]
@@ -116,6 +131,13 @@ fn leave(task: Task, sample: &mut Sample) -> Option<()> {
     (thread.outermost != 0 && machine::stack_pointer(registers) >= thread.outermost)
         .then_some(())?;
     thread.outermost = 0;
+    if thread.moved.time != 0 {
+        // One that fails leaves the block.
+        if machine::result(registers) == 0 {
+            BLOCKS.insert(thread.moved.block, thread.moved.time, 0).ok();
+        }
+        FREED.insert(thread.moved, now(), 0).ok();
+    }
     (thread.weight != 0).then_some(())?;
     sample.address = match (thread.result, machine::result(registers)) {
         (0, address) => address,

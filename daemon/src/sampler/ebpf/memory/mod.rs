@@ -15,7 +15,7 @@ use aya::{
 };
 use profd_ebpf::{
     byte_sampler::Budget,
-    memory::{ALLOCATION_BUDGET, Block, GROWTH_BUDGET, MAX_BLOCKS},
+    memory::{ALLOCATION_BUDGET, GROWTH_BUDGET, MAX_BLOCKS, REALLOCATING, SampledBlock},
     records::Counter,
 };
 use profd_profile::SampleType;
@@ -43,6 +43,7 @@ pub(super) struct Memory {
     shared: Arc<Shared>,
     budgets: Array<MapData, [u64; 4]>,
     blocks: HashMap<MapData, [u64; 2], u64>,
+    freed: HashMap<MapData, [u64; 3], u64>,
     counters: Arc<Counters>,
     /// That of growth while it is followed.
     epoch: u64,
@@ -76,9 +77,10 @@ impl Memory {
     ) -> Result<Self> {
         let budgets = take_map(&mut lock(&ebpf), "BUDGETS")?;
         let blocks = take_map(&mut lock(&ebpf), "BLOCKS")?;
+        let freed = take_map(&mut lock(&ebpf), "FREED")?;
         let shared =
             Shared { ebpf, unwinders, program, has_counts, on_allocator: OnceLock::new() }.into();
-        Ok(Self { shared, budgets, blocks, counters, epoch: 0, growth: None, kills: None })
+        Ok(Self { shared, budgets, blocks, freed, counters, epoch: 0, growth: None, kills: None })
     }
 
     fn attach(&self, name: &str) -> Result<BtfTracePointLink> {
@@ -214,8 +216,11 @@ impl MemorySources for Memory {
         })
     }
 
-    fn is_live(&self, block: Block, time: Timestamp) -> bool {
-        self.blocks.get(&transmute!(block), 0).is_ok_and(|sampled| sampled == time.0)
+    fn freed(&self, sampled: SampledBlock) -> Option<Timestamp> {
+        let is_live = || self.blocks.get(&transmute!(sampled.block), 0).ok() == Some(sampled.time);
+        let freed = (!is_live()).then(|| self.freed.get(&transmute!(sampled), 0).unwrap_or(0))?;
+        // A `realloc` may have failed meanwhile.
+        (freed != REALLOCATING && !is_live()).then_some(Timestamp(freed))
     }
 
     fn lost(&self, sample_type: SampleType) -> u64 {
