@@ -187,6 +187,8 @@ fn java_has_classes_and_its_stacks() {
     );
     let table = world.script("profctl report profile.pb.gz --callers 'new Known$Item'").stdout;
     assert!(table.contains("Known.objects") && !table.contains("MemAllocator"), "{table}");
+    let first_tier = record(&world, "alloc", "java -Xmx64m -XX:TieredStopAtLevel=1 -cp . Known");
+    assert_sizes(&first_tier, &[("Known.main", 400.0)]);
     assert_sizes(
         &record(&world, "memory", "java -Xmn1g -cp . Known"),
         &[("Known.arrays", 300.0), ("Known.objects", 100.0)],

@@ -6,12 +6,19 @@ public class Known {
         long a, b, c, d, e, f;
     }
 
-    static void arrays() {
-        for (int i = 0; i < 300 * 1024; i++) last = new byte[1024 - 16];
+    /** A stack in code that is new to the sampler is truncated if a collection follows at once. */
+    static void pace(int kibibytes) throws InterruptedException {
+        if (kibibytes % 1024 == 0) Thread.sleep(10);
     }
 
-    static void objects() {
-        for (int i = 0; i < 100 * 1024 * 1024 / 64; i++) last = new Item();
+    static void arrays() throws InterruptedException {
+        for (int i = 0; i < 300 * 1024; pace(i++)) last = new byte[1024 - 16];
+    }
+
+    static void objects() throws InterruptedException {
+        for (int i = 0; i < 100 * 1024; pace(i++)) {
+            for (int item = 0; item < 1024 / 64; item++) last = new Item();
+        }
     }
 
     public static void main(String[] arguments) throws InterruptedException {

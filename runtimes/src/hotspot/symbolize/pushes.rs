@@ -12,12 +12,13 @@ use profd_unwind::Machine;
 #[derive(Clone, Copy)]
 enum Effect {
     Add(i64),
+    Call,
     /// What follows it begins with the plain frame.
     Return,
 }
 
 /// The stretch of `code` around `offset` that is all alike, and whether the stack is deeper there.
-/// The code begins with the plain frame.
+/// The code lies between two safepoints, and so begins with the plain frame.
 pub(super) fn around(machine: Machine, code: &[u8], offset: usize) -> (Range<usize>, bool) {
     let instructions: Box<dyn Iterator<Item = (usize, Effect)>> = if machine == Machine::Arm64 {
         Box::new(code.as_chunks().0.iter().map(|bytes| (4, arm64(u32::from_le_bytes(*bytes)))))
@@ -28,8 +29,13 @@ pub(super) fn around(machine: Machine, code: &[u8], offset: usize) -> (Range<usi
     };
     let (mut start, mut end, mut depth) = (0, 0, 0_i64);
     for (length, effect) in instructions {
+        // So has the call at its end, though the prologue of an entry for OSR may lie before it.
+        if matches!(effect, Effect::Call) && depth > 0 && end + length == code.len() {
+            return if offset < end { (start..end, true) } else { (end..code.len(), false) };
+        }
         end += length;
         let next = match effect {
+            Effect::Call => depth,
             Effect::Add(bytes) => depth.saturating_sub(bytes).max(0),
             Effect::Return => 0,
         };
@@ -49,7 +55,7 @@ fn x86(instruction: &Instruction) -> Effect {
     let immediate = instruction.try_immediate(1).map_or(0, u64::cast_signed);
     match instruction.mnemonic() {
         Mnemonic::Ret => Effect::Return,
-        Mnemonic::Call => Effect::Add(0),
+        Mnemonic::Call => Effect::Call,
         Mnemonic::Add if is_on_rsp => Effect::Add(immediate),
         Mnemonic::Sub if is_on_rsp => Effect::Add(immediate.saturating_neg()),
         _ => Effect::Add(instruction.stack_pointer_increment().into()),
@@ -63,6 +69,9 @@ fn arm64(instruction: u32) -> Effect {
     let immediate = i64::from(instruction >> 10 & 0xfff) << (12 * (instruction >> 22 & 1));
     match instruction {
         0xd65f_03c0 => Effect::Return,
+        _ if instruction >> 26 == 0b10_0101 || instruction & 0xffff_fc1f == 0xd63f_0000 => {
+            Effect::Call
+        }
         _ if instruction & 0xff80_03ff == 0x9100_03ff => Effect::Add(immediate),
         _ if instruction & 0xff80_03ff == 0xd100_03ff => Effect::Add(-immediate),
         // A pair of 64-bit registers, or one, with write-back to sp.
@@ -75,6 +84,13 @@ fn arm64(instruction: u32) -> Effect {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_call_of_a_safepoint_has_the_plain_frame_whatever_lies_before_it() {
+        // push rbp; jmp back; call rax
+        let found = [1, 4].map(|offset| around(Machine::X86_64, b"\x55\xeb\x80\xff\xd0", offset));
+        assert_eq!(found, [(1..3, true), (3..5, false)]);
+    }
 
     #[test]
     fn only_the_code_between_a_push_and_its_pop_is_deeper() {
