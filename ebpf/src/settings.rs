@@ -99,6 +99,8 @@ pub struct KernelOffsets {
     pub mm_file_pages: u32,
     pub mm_anonymous_pages: u32,
     pub mm_shared_pages: u32,
+    /// 1 if those are an array of atomics, as before 6.2, in which the verifier allows no direct load.
+    pub mm_pages_are_atomics: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,
     pub pid_namespace_inum: u32,

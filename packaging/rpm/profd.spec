@@ -40,8 +40,4 @@ fi
 
 %files -f %{profd_files}
 %dir /etc/profd
-%dir /usr/share/doc/profd
-%dir /usr/share/doc/profd/internals
-%dir /usr/share/doc/profd/manual
-%dir /usr/share/doc/profd/reference
 %dir /usr/share/licenses/profd

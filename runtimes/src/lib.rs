@@ -35,7 +35,9 @@ mod walk;
 use profd_unwind::Cursor;
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute_ref};
 
-use self::interpreter::{Interpreter, Progress, Sample, UnwinderId};
+use self::interpreter::{
+    Interpreter, JitState, JitStep, JitUnwinder, Progress, Sample, UnwinderId,
+};
 #[cfg(feature = "std")]
 pub use self::{
     asleep::{InterpreterFrames, InterpreterReader},
@@ -88,6 +90,31 @@ pub fn wants_callers(name: &str) -> bool {
 /// The symbols that are looked for in every binary.
 pub fn marker_symbols() -> impl Iterator<Item = &'static str> {
     interpreter_symbols().chain(hotspot::SYMBOLS).chain(v8::SYMBOLS).chain(dotnet::SYMBOLS)
+}
+
+/// One step across an interpreter's generated code. `is_generated` says whether the cursor is in a mapping that
+/// `jit` [is for](JitUnwinder::is_for). After the sample, the process cannot be asked, and the `anchors` of its calls stand in.
+#[inline]
+pub fn step_jit(
+    jit: &JitUnwinder,
+    state: &mut JitState,
+    cursor: &mut Cursor,
+    is_generated: bool,
+    memory: &mut impl SampledMemory,
+    anchors: Option<&[u64]>,
+) -> JitStep {
+    match jit.unwinder {
+        _ if cfg!(bpf_target_arch = "aarch64") => JitStep::Native,
+        UnwinderId::LUAJIT => {
+            luajit::leave_trace(jit, state, cursor, is_generated, memory, anchors)
+        }
+        UnwinderId::RUBY if !is_generated => ruby::find_root(jit, state, cursor),
+        _ if !is_generated => JitStep::Native,
+        UnwinderId::RUBY => ruby::leave_jit(jit, state, cursor, memory),
+        UnwinderId::PHP => php::leave_jit(jit, cursor),
+        UnwinderId::BEAM => beam::leave_jit(jit, state, cursor, memory),
+        _ => JitStep::Lost,
+    }
 }
 
 /// Working memory for [`step`], since an eBPF program has little stack.

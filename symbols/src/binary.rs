@@ -5,6 +5,7 @@ use profd_unwind::TableBuilder;
 use crate::assembly::Assembly;
 use crate::elf::Elf;
 use crate::files::{Files, Found};
+use crate::go;
 use crate::index::{Findings, Reach};
 use crate::indexing;
 use crate::inspect::{self, Inspection};
@@ -41,7 +42,7 @@ impl<'a> Binary<'a> {
 
     pub(crate) fn identity(&self) -> Identity {
         match self {
-            Self::Elf(binary) => binary.identity(),
+            Self::Elf(binary) => binary.identity(go::runtime(binary)),
             Self::MachO(binary) => binary.identity(),
             Self::Assembly(binary) => binary.identity(),
         }

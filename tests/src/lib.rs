@@ -4,6 +4,7 @@
 
 #![allow(clippy::missing_panics_doc, reason = "a panic is how a test fails")]
 
+pub mod chains;
 mod clickhouse;
 mod daemon;
 mod emulator;

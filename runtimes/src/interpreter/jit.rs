@@ -5,13 +5,12 @@ use profd_unwind::{Cursor, Register};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::UnwinderId;
-use crate::{beam, luajit, php, ruby, step::SampledMemory};
 
 /// How to leave one interpreter's generated code.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct JitUnwinder {
-    unwinder: UnwinderId,
+    pub(crate) unwinder: UnwinderId,
     length: u32,
     /// These two are addresses of native code, as the interpreter's module defines them.
     pub(crate) start: u64,
@@ -72,31 +71,6 @@ impl JitUnwinder {
     #[inline]
     pub(crate) fn holds(&self, address: u64) -> bool {
         address.wrapping_sub(self.start) < self.length.into()
-    }
-
-    /// `is_generated` says whether the cursor is in a mapping that this [is for](Self::is_for).
-    /// After the sample, the process cannot be asked, and the `anchors` of its calls stand in.
-    #[inline]
-    pub fn step(
-        &self,
-        state: &mut JitState,
-        cursor: &mut Cursor,
-        is_generated: bool,
-        memory: &mut impl SampledMemory,
-        anchors: Option<&[u64]>,
-    ) -> JitStep {
-        match self.unwinder {
-            _ if cfg!(bpf_target_arch = "aarch64") => JitStep::Native,
-            UnwinderId::LUAJIT => {
-                luajit::leave_trace(self, state, cursor, is_generated, memory, anchors)
-            }
-            UnwinderId::RUBY if !is_generated => ruby::find_root(self, state, cursor),
-            _ if !is_generated => JitStep::Native,
-            UnwinderId::RUBY => ruby::leave_jit(self, state, cursor, memory),
-            UnwinderId::PHP => php::leave_jit(self, cursor),
-            UnwinderId::BEAM => beam::leave_jit(self, state, cursor, memory),
-            _ => JitStep::Lost,
-        }
     }
 }
 

@@ -6,13 +6,14 @@ use object::{Object, ObjectSection};
 
 use super::Elf;
 use crate::digest::Digest;
+use crate::internals::GoRuntime;
 use crate::module_info::Identity;
 
 /// With more DWARF than this, reading it would keep samples waiting, so the key leaves it out.
 const MOST_DWARF_TO_HASH: usize = 64 << 20;
 
 impl Elf<'_> {
-    pub(crate) fn identity(&self) -> Identity {
+    pub(crate) fn identity(&self, go: Option<GoRuntime>) -> Identity {
         let claimed_id = self.claimed_id();
         let mut skipped = self.dwarf_ranges();
         if claimed_id.is_none()
@@ -30,7 +31,7 @@ impl Elf<'_> {
         let key = Digest::from(&*hasher.update(&self.data[position..]));
         Identity {
             is_assembly: false,
-            internals: self.internals(),
+            internals: self.internals(go),
             key,
             key_covers_dwarf: skipped.is_empty(),
             build_id: claimed_id.unwrap_or_else(|| key.to_string()),

@@ -13,17 +13,13 @@ use profd_runtimes::{
 };
 
 use super::{Elf, probe_site};
-use crate::{
-    go::Program,
-    internals::{Internals, ThreadVariable},
-};
+use crate::internals::{GoRuntime, Internals, ThreadVariable};
 
 impl Elf<'_> {
-    pub(super) fn internals(&self) -> Internals {
+    pub(super) fn internals(&self, go: Option<GoRuntime>) -> Internals {
         if !self.object.is_64() {
             return Internals::default();
         }
-        let go = Program::find(self).ok().flatten().and_then(|program| program.runtime(self));
         Internals { allocator: self.allocator(), go, thread_variable: self.thread_variable() }
     }
 

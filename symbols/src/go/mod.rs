@@ -11,9 +11,16 @@ mod table;
 #[cfg(all(test, target_os = "linux", target_arch = "x86_64"))]
 mod tests;
 
+use object::Object;
+
 pub(crate) use self::names::add_names;
 use self::{locate::Image, table::Table};
-use crate::elf::Elf;
+use crate::{elf::Elf, internals::GoRuntime};
+
+/// Where a 64-bit program's runtime keeps its labels and its heap profile.
+pub(crate) fn runtime(binary: &Elf<'_>) -> Option<GoRuntime> {
+    binary.object.is_64().then(|| Program::find(binary).ok()??.runtime(binary))?
+}
 
 /// The Go part of a binary.
 pub(crate) struct Program<'a> {

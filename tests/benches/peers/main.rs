@@ -1,7 +1,8 @@
 //! profd beside other profilers, in turn on the same loads. Arguments choose among the loads, and
-//! `Minute` is the long run.
+//! `Minute` is the long run. `OpenTelemetry` chooses the runs beside that project's profiler.
 
 mod meter;
+mod opentelemetry;
 mod profilers;
 
 use std::time::Duration;
@@ -28,6 +29,9 @@ struct Run {
 
 fn main() {
     let _counting = enable_stats(Stats::RunTime).expect("eBPF statistics need root");
+    if is_chosen("OpenTelemetry") {
+        opentelemetry::compare_all();
+    }
     println!("{} CPUs at {HERTZ} Hz, caches warm: median (least to most) of {ROUNDS} runs", cpus());
     for load in Load::ALL.into_iter().filter(|load| is_chosen(&format!("{load:?}"))) {
         compare(load, SHORT, &Profiler::ALL);

@@ -71,11 +71,11 @@ pub(crate) fn measure(directory: &Path, script: &str) -> Cost {
     }
 }
 
-fn is_on_the_clock(program: &ProgramInfo) -> bool {
+pub(crate) fn is_on_the_clock(program: &ProgramInfo) -> bool {
     program.program_type() == aya::programs::ProgramType::PerfEvent.into()
 }
 
-fn bytes(map: &MapInfo) -> Option<u64> {
+pub(crate) fn bytes(map: &MapInfo) -> Option<u64> {
     let descriptor = map.fd().ok()?;
     let path = format!("/proc/self/fdinfo/{}", descriptor.as_fd().as_raw_fd());
     let info = fs::read_to_string(path).ok()?;

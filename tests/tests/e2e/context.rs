@@ -136,6 +136,8 @@ fn the_thread_context_is_read_under_each_model_of_thread_local_storage() {
         ("descriptor", "-mtls-dialect=gnu2"),
     ] {
         world.gcc("context/variable.c", &format!("{name}.so"), &["-shared", "-fPIC", flags]);
+        // The variable is found once its library is indexed.
+        world.script(&format!("profctl cache warm {name}.so"));
         check(&format!("./writer 8000 ./{name}.so"));
     }
     // At the start, a descriptor has a place in static storage.

@@ -55,7 +55,8 @@ impl InterpreterJit {
             let generated =
                 mapping.filter(|it| it.file.is_none() && self.unwinder.is_for(it.is_shared));
             generated.inspect(|mapping| mapping.last_hit.set(now));
-            match self.unwinder.step(
+            match profd_runtimes::step_jit(
+                &self.unwinder,
                 &mut self.state,
                 cursor,
                 generated.is_some(),

@@ -58,6 +58,7 @@ pub(super) fn kernel_offsets() -> Result<KernelOffsets> {
         mm_file_pages,
         mm_anonymous_pages,
         mm_shared_pages,
+        mm_pages_are_atomics: bytes("mm_struct", "rss_stat.count").is_ok().into(),
         task_run_queue,
         queue_throttle_count,
         queue_throttled_time,

@@ -53,13 +53,21 @@ impl AddressSpace {
     #[inline]
     pub(crate) fn own_pages(self) -> i64 {
         let offsets = &settings().offsets;
-        load::<i64>(self.0, offsets.mm_anonymous_pages)
-            .wrapping_add(load(self.0, offsets.mm_shared_pages))
+        self.pages(offsets.mm_anonymous_pages).wrapping_add(self.pages(offsets.mm_shared_pages))
     }
 
     #[inline]
     pub(crate) fn file_pages(self) -> i64 {
-        load(self.0, settings().offsets.mm_file_pages)
+        self.pages(settings().offsets.mm_file_pages)
+    }
+
+    #[inline]
+    fn pages(self, offset: u32) -> i64 {
+        if settings().offsets.mm_pages_are_atomics == 0 {
+            load(self.0, offset)
+        } else {
+            read(self.address(), offset)
+        }
     }
 }
 

@@ -39,6 +39,18 @@ fn the_packaged_programs_profile_and_keep_their_own_names() {
 }
 
 #[test]
+fn the_manuals_links_lead_to_packaged_files() {
+    let Some(world) = world(&[]) else { return };
+    unpack_deb(&world);
+    let links = world
+        .script(r"grep -roP --include='*.md' '\]\(\K[^):#]+(?=[)#])' deb/usr/share/doc")
+        .stdout;
+    for (page, target) in links.lines().map(|it| it.split_once(':').unwrap()) {
+        assert!(world.path(page).with_file_name(target).exists(), "{page} links to {target}");
+    }
+}
+
+#[test]
 fn both_formats_hold_the_same_files() {
     let Some(world) = world(&["rpm", "rpm2cpio", "cpio"]) else { return };
     unpack_deb(&world);

@@ -162,6 +162,6 @@ fn settings_that_would_hide_data_are_refused() {
     refused(&[&cluster, &first, &format!("{first}/")], "the same shard");
     refused(&[&first], "spread over a cluster");
     refused(&[&cluster, &both, &"--listen=0.0.0.0:0".to_owned()], "--insecure");
-    clickhouse.sql(1, "INSERT INTO profd.schema_version VALUES (3, 0)");
-    refused(&[&cluster, &both], "has schema 3");
+    clickhouse.sql(1, "INSERT INTO profd.schema_version VALUES (99, 0)");
+    refused(&[&cluster, &both], "has schema 99");
 }

@@ -176,7 +176,14 @@ fn cross_jit(
     cursor: &mut Cursor,
     is_generated: bool,
 ) -> JitStep {
-    process.jit.step(&mut state.jit, cursor, is_generated, &mut state.stack, None)
+    profd_runtimes::step_jit(
+        &process.jit,
+        &mut state.jit,
+        cursor,
+        is_generated,
+        &mut state.stack,
+        None,
+    )
 }
 
 /// Makes `mapping` that of `address`, and says whether there is one.

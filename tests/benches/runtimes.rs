@@ -1,21 +1,16 @@
 //! What each runtime's frames cost beside native ones, and what Java and Node.js lose while sampled.
 
-mod chains;
-
-use std::{process::Command, thread::sleep, time::Duration};
+use std::{thread::sleep, time::Duration};
 
 use aya::sys::{Stats, enable_stats};
-use profd_tests::{Load, Running, Spread, World, built, cpus, is_chosen, project_path};
+use profd_tests::{
+    Load, Spread, World,
+    chains::{WORKLOADS, start, world},
+    is_chosen,
+};
 
 const ROUNDS: usize = 5;
 const ROUND: Duration = Duration::from_secs(5);
-/// Each with its command. The compiled ones come first.
-const WORKLOADS: [(&str, &str); 4] = [
-    ("Java", "java -XX:-Inline -cp . Chain"),
-    ("Node.js", "node --no-turbo-inlining chain.js"),
-    ("Java, interpreted", "java -Xint -cp . Chain"),
-    ("Node.js, interpreted", "node --jitless chain.js"),
-];
 
 fn main() {
     let _counting = enable_stats(Stats::RunTime).expect("eBPF statistics need root");
@@ -34,7 +29,7 @@ fn main() {
 
 fn costs(world: &World) {
     println!("\nA sample of 35 frames at 97 Hz, in µs");
-    let workloads = WORKLOADS.into_iter().chain(chains::WORKLOADS);
+    let workloads = WORKLOADS.into_iter();
     let commands = [None].into_iter().chain(workloads.clone().map(|it| Some(it.1)));
     let round = || commands.clone().map(|it| cost(world, it)).collect::<Vec<_>>();
     let rounds: Vec<_> = (0..ROUNDS).map(|_| round()).collect();
@@ -44,29 +39,6 @@ fn costs(world: &World) {
         let ratio = Spread::of(rounds.iter().map(|it| it[column][0] / it[0][0]));
         println!("  {name:22}eBPF {ebpf:.1}, against native {ratio:.2}; daemon {daemon:.1}");
     }
-}
-
-fn world() -> World {
-    let world =
-        World::new(&["gcc", "java", "javac", "node"]).expect("it needs root, a JDK and Node.js");
-    let workloads = project_path("tests/workloads").display().to_string();
-    world.script(&format!(
-        "javac -d . '{workloads}'/java/Chain.java; cp '{workloads}'/node/chain.js ."
-    ));
-    chains::build(&world);
-    // Indexing them beside busy CPUs would take longer than the measurement.
-    world.script(&format!(
-        r"'{}' cache warm --cache-dir cache $(realpath $(command -v node) \
-            $(ldd $(command -v node) | grep -o '/\S*libnode\S*') \
-            $(dirname $(realpath $(command -v java)))/../lib/server/libjvm.so)",
-        built("profctl").display()
-    ));
-    world
-}
-
-fn start(world: &World, command: &str, seconds: u32) -> Vec<Running> {
-    let script = format!("exec {command} {seconds}");
-    (0..cpus()).map(|_| world.spawn(Command::new("sh").args(["-c", &script]))).collect()
 }
 
 /// In eBPF and in the daemon. Without a command, that of native code.

@@ -1,8 +1,8 @@
 //! Endless programs in which each function calls the next, so many that with the runtime's own they are 35.
 
-use std::fs;
+use std::{fs, process::Command};
 
-use profd_tests::{World, if_installed};
+use crate::{Running, World, cpus, if_installed, project_path};
 
 struct Chain {
     file: &'static str,
@@ -61,8 +61,12 @@ const CHAINS: [Chain; 6] = [
     },
 ];
 
-/// Each with its command, in which `tools` is a link to `$PROFD_TOOLS`.
-pub(crate) const WORKLOADS: [(&str, &str); 9] = [
+/// Each with its command, which takes a number of seconds. `tools` is a link to `$PROFD_TOOLS`.
+pub const WORKLOADS: [(&str, &str); 13] = [
+    ("Java", "java -XX:-Inline -cp . Chain"),
+    ("Node.js", "node --no-turbo-inlining chain.js"),
+    ("Java, interpreted", "java -Xint -cp . Chain"),
+    ("Node.js, interpreted", "node --jitless chain.js"),
     ("Ruby", "tools/ruby-4.0/bin/ruby chain.rb"),
     ("Ruby, YJIT", "tools/ruby-4.0/bin/ruby --yjit chain.rb"),
     ("PHP", "tools/php-8.5/bin/php -n chain.php"),
@@ -77,7 +81,31 @@ pub(crate) const WORKLOADS: [(&str, &str); 9] = [
     ("LuaJIT, interpreted", "tools/luajit/bin/luajit -joff chain.lua"),
 ];
 
-pub(crate) fn build(world: &World) {
+/// One in which they are built, and their runtimes indexed.
+pub fn world() -> World {
+    let world =
+        World::new(&["gcc", "java", "javac", "node"]).expect("it needs root, a JDK and Node.js");
+    let workloads = project_path("tests/workloads").display().to_string();
+    world.script(&format!(
+        "javac -d . '{workloads}'/java/Chain.java; cp '{workloads}'/node/chain.js ."
+    ));
+    build(&world);
+    // Indexing them beside busy CPUs would take longer than the measurement.
+    world.script(
+        r"profctl cache warm $(realpath $(command -v node) \
+            $(ldd $(command -v node) | grep -o '/\S*libnode\S*') \
+            $(dirname $(realpath $(command -v java)))/../lib/server/libjvm.so)",
+    );
+    world
+}
+
+/// Runs a workload's command once for each CPU.
+pub fn start(world: &World, command: &str, seconds: u32) -> Vec<Running> {
+    let script = format!("exec {command} {seconds}");
+    (0..cpus()).map(|_| world.spawn(Command::new("sh").args(["-c", &script]))).collect()
+}
+
+fn build(world: &World) {
     for Chain { file, functions, link, program } in CHAINS {
         let link = |at: usize| {
             link.replace("THIS", &format!("f{at}")).replace("NEXT", &format!("f{}", at + 1))
