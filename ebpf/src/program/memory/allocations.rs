@@ -118,6 +118,7 @@ fn enter(task: Task, signature: Signature, sample: &mut Sample) -> Option<()> {
 
 /// Fills in the time, if the block was sampled.
 #[inline(never)]
+#[allow(clippy::needless_borrows_for_generic_args, reason = "a copy would take up the stack")]
 fn remove(freed: &mut SampledBlock) -> Option<()> {
     // SAFETY: the kernel keeps an entry's memory while a program runs.
     freed.time = unsafe { *BLOCKS.get(freed.block)? };
