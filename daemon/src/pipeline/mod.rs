@@ -56,6 +56,9 @@ use crate::{
 
 /// How long pending samples are worked on before new ones are drained.
 const LONGEST_BACKLOG_SLICE: Duration = Duration::from_millis(10);
+/// Whole samples wake nobody, and it takes a few rounds of them to find a process's thread context. A recorded
+/// command may be over in a second.
+const RECORDING_INTERVAL: Duration = Duration::from_millis(50);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// How often freed memory is handed back to the system.
 const TRIM_INTERVAL: Duration = Duration::from_secs(10);
@@ -175,7 +178,10 @@ impl Pipeline {
         }
         // Nothing wakes the thread when a container's names have been found.
         let names = self.processes.oldest_unlabelled(self.now).map(|_| self.now);
-        let deadlines = self.aggregator.deadlines().chain(self.collectors.deadline()).chain(names);
+        let poll =
+            self.aggregator.is_recording(SampleType::Cpu).then(|| self.now + RECORDING_INTERVAL);
+        let deadlines =
+            self.aggregator.deadlines().chain(self.collectors.deadline()).chain(names).chain(poll);
         // One that has passed waits for a binary, whose indexer will wake the thread.
         let coming = deadlines.map(|it| it + IN_FLIGHT).filter(|&deadline| deadline > self.now);
         coming.fold(
