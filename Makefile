@@ -61,7 +61,7 @@ guests: tools
 	cargo_as_root test --release --locked -p profd-tests --test e2e -- --ignored
 
 # Half an hour of overload. `make test` runs a short form.
-soak:
+soak: tools
 	@source scripts/env.sh
 	cargo build --release --locked
 	cargo_as_root test --release --locked -p profd-tests --test soak -- --ignored --nocapture

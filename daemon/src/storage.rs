@@ -153,6 +153,13 @@ struct Indexed {
     by_offset: Option<Segments>,
 }
 
+/// It lasts for one window, and only new addresses are looked up.
+impl Drop for Indexed {
+    fn drop(&mut self) {
+        self.index.release_pages();
+    }
+}
+
 impl SymbolTable for Indexed {
     fn lookup(&self, address: u64, found: &mut dyn FnMut(SourceLine<'_>)) {
         let address = match &self.by_offset {

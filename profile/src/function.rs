@@ -45,7 +45,9 @@ impl<'a> Frame<'a> {
         if self.kind.is_runtime() && !self.file.is_empty() {
             return runtime_name(self.function, self.file, 0).into();
         }
-        let may_have_position = self.function.contains(':');
+        // This spares most names the pattern.
+        let may_have_position = self.function.starts_with("py::")
+            || self.function.trim_end_matches(')').ends_with(|it: char| it.is_ascii_digit());
         match may_have_position.then(|| WITH_POSITION.captures(self.function)).flatten() {
             Some(found) => {
                 let (_, [function, file]) = found.extract();

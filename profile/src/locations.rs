@@ -1,6 +1,6 @@
 //! Interned locations: addresses with their inlined frames.
 
-use std::{borrow::Cow, ops::Range};
+use std::{borrow::Cow, hash::Hash, ops::Range};
 
 use crate::{
     frame::{AddressKind, Frame, Mapping, SourceLine, address_name, runtime_name, unnamed_start},
@@ -33,6 +33,14 @@ pub(crate) struct StoredFrame {
     /// [`Frame::name`].
     pub text: StringId,
     pub source: StoredLine,
+}
+
+impl StoredFrame {
+    /// Equal for frames of one function. It has all that [`Frame::function_name`] depends on.
+    pub(crate) fn function(&self, position: Position) -> impl Hash + Eq + use<> {
+        let file = if position.kind.is_runtime() { self.source.file } else { StringId::EMPTY };
+        (self.source.name, file, position.kind, position.is_named)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -172,17 +180,23 @@ impl Locations {
         self.intern_last(Position { kind, mapping, address, is_named }, first)
     }
 
-    /// Changes how frames read, and nothing else. `name` is asked once for each function and line.
-    pub(crate) fn rename(&mut self, name: impl for<'a> Fn(&Frame<'a>) -> Cow<'a, str>) {
+    /// Changes how frames read, and nothing else. `name` is asked once for the frames that `identity` does not
+    /// tell apart.
+    pub(crate) fn rename<Identity: Hash + Eq>(
+        &mut self,
+        identity: impl Fn(Position, &StoredFrame) -> Identity,
+        name: impl for<'a> Fn(&Frame<'a>) -> Cow<'a, str>,
+    ) {
         let mut known = Map::default();
         for id in self.ids() {
             let (position, range) = self.entries[id.0 as usize].clone();
             for (depth, at) in (range.start as usize..range.end as usize).enumerate() {
-                let key = (self.frames[at], position.kind, position.mapping);
-                self.frames[at].text = *known.entry(key).or_insert_with(|| {
-                    let text = name(&self.frame(id, depth)).into_owned();
-                    self.strings.add(&text)
-                });
+                let frame = self.frames[at];
+                self.frames[at].text =
+                    *known.entry(identity(position, &frame)).or_insert_with(|| {
+                        let text = name(&self.frame(id, depth)).into_owned();
+                        self.strings.add(&text)
+                    });
             }
         }
     }
@@ -217,7 +231,8 @@ impl Locations {
         (0..self.stored_frames(id).len()).map(move |depth| self.frame(id, depth))
     }
 
-    fn frame(&self, id: LocationId, depth: usize) -> Frame<'_> {
+    /// Depth 0 is the innermost.
+    pub(crate) fn frame(&self, id: LocationId, depth: usize) -> Frame<'_> {
         let (Position { kind, mapping, address, is_named }, frames) =
             (self.position(id), self.stored_frames(id));
         let StoredFrame { text, source } = frames[depth];

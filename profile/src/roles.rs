@@ -1,6 +1,11 @@
 //! Whose code a frame is in: the application's, a library's, a language runtime's own, or the kernel's.
 
-use crate::{frame::Frame, frame_kind::FrameKind, index::Map, model::Profile};
+use crate::{
+    frame::{Frame, base_name},
+    frame_kind::FrameKind,
+    index::Map,
+    model::Profile,
+};
 
 /// What a name in a stack stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -149,6 +154,11 @@ impl Runtime {
         })
     }
 
+    fn is_launcher(&self, function: &str) -> bool {
+        self.launcher
+            .is_some_and(|it| function.starts_with(it) && without_parameters(function) == it)
+    }
+
     fn has_namespace_of(&self, function: &str) -> bool {
         // A template's name begins with its return type.
         let name = function.split(['(', '<']).next().unwrap_or(function);
@@ -165,17 +175,17 @@ pub struct Roles<'a> {
 impl<'a> Roles<'a> {
     /// It looks for the runtimes' binaries.
     pub fn of(profile: &'a Profile) -> Self {
-        let mut runtime_binaries = Map::default();
-        let frames =
-            profile.tables.locations.ids().filter_map(|id| profile.frames_at(id).next_back());
-        for frame in frames.filter(|frame| frame.kind == FrameKind::Native) {
-            let Some(mapping) = frame.mapping else { continue };
-            let is_its = |it: &&Runtime| {
-                it.is_named(mapping.file_name())
-                    || it.launcher == Some(without_parameters(frame.function))
-            };
-            runtime_binaries.extend(RUNTIMES.iter().find(is_its).map(|it| (mapping.path, it)));
-        }
+        let locations = &profile.tables.locations;
+        let by_name = locations.mappings.iter().filter_map(|mapping| {
+            let path = locations.strings.get(mapping.path);
+            Some((path, RUNTIMES.iter().find(|it| it.is_named(base_name(path)))?))
+        });
+        let by_launcher = locations.ids().filter_map(|id| {
+            let function = locations.strings.get(locations.stored_frames(id).last()?.source.name);
+            let runtime = RUNTIMES.iter().find(|it| it.is_launcher(function))?;
+            Some((locations.mapping(locations.position(id).mapping?).path, runtime))
+        });
+        let runtime_binaries = by_launcher.chain(by_name).collect();
         Self { runtime_binaries }
     }
 

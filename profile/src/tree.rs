@@ -59,15 +59,18 @@ impl<'a, W: Copy + Default + AddAssign> TreeMerger<'a, W> {
             let samples = positions.into_iter().map(|position| profile.sample(position));
             let stacks = samples.map(|sample| (sample.stack, weight(&sample)));
             let root = builder.add_tree(&mut self.forest, stacks, process, |location, keys| {
-                let mut outermost = None;
-                let frames = locations
-                    .frames(location)
-                    .rev()
-                    .zip(locations.stored_frames(location).iter().rev());
-                keys.extend(frames.map(|(frame, stored)| {
-                    let role = roles.role(&frame, outermost.get_or_insert(frame));
-                    let name = || narrow(self.names.insert_full((frame.name, role)).0);
-                    *known.entry((stored.text, role)).or_insert_with(name)
+                let (at, frames) =
+                    (locations.position(location), locations.stored_frames(location));
+                let outermost = locations.frame(location, frames.len() - 1);
+                let is_machinery = roles.machinery(&outermost).is_some();
+                keys.extend(frames.iter().enumerate().rev().map(|(depth, stored)| {
+                    let identity = (stored.text, stored.function(at), at.mapping, is_machinery);
+                    *known.entry(identity).or_insert_with(|| {
+                        let frame = locations.frame(location, depth);
+                        narrow(
+                            self.names.insert_full((frame.name, roles.role(&frame, &outermost))).0,
+                        )
+                    })
                 }));
             });
             self.roots.push(root);

@@ -51,6 +51,10 @@ pub enum Naming {
 
 impl View {
     /// Copies the profile only if it has to.
+    #[expect(
+        clippy::redundant_closure_for_method_calls,
+        reason = "a method takes frames of one lifetime only"
+    )]
     pub fn apply<'a>(&self, mut profile: Cow<'a, Profile>) -> Cow<'a, Profile> {
         if !self.stacks.is_empty() {
             profile = Cow::Owned(profile.focused(&self.stacks));
@@ -71,15 +75,24 @@ impl View {
                 profile.without_frames(|it| self.hide_kernel && it.is_kernel() || is_excluded(it)),
             );
         }
-        let name: for<'f> fn(&Frame<'f>) -> Cow<'f, str> = match self.naming {
-            Naming::Functions => |frame| frame.function_name(),
-            Naming::Lines => |frame| frame.line_name(),
-            Naming::Binaries => |frame| {
-                Some(frame.module()).filter(|it| !it.is_empty()).unwrap_or(frame.name).into()
-            },
-            Naming::Recorded | Naming::Linkage => return profile,
-        };
-        profile.to_mut().tables.locations.rename(name);
+        if matches!(self.naming, Naming::Recorded | Naming::Linkage) {
+            return profile;
+        }
+        let locations = &mut profile.to_mut().tables.locations;
+        match self.naming {
+            Naming::Functions => {
+                locations.rename(|at, it| it.function(at), |frame| frame.function_name());
+            }
+            Naming::Lines => {
+                locations.rename(|at, it| (it.function(at), *it), |frame| frame.line_name());
+            }
+            _ => locations.rename(
+                |at, it| (at.kind, at.mapping, it.text),
+                |frame| {
+                    Some(frame.module()).filter(|it| !it.is_empty()).unwrap_or(frame.name).into()
+                },
+            ),
+        }
         profile
     }
 }

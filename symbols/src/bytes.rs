@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Deref;
 use std::path::Path;
 
-use memmap2::{Mmap, MmapOptions};
+use memmap2::{Mmap, MmapOptions, UncheckedAdvice};
 
 pub(crate) enum Bytes {
     Mapped(Mmap),
@@ -20,6 +20,15 @@ impl Bytes {
         // SAFETY: a file with a name may change, so only a worker maps one, and its output is not
         // trusted. Any other process maps only files that nobody else can open.
         unsafe { MmapOptions::new().len(length).map_copy_read_only(file) }.map(Self::Mapped)
+    }
+
+    /// Leaves the pages that have been read to the page cache, where they count for no process.
+    #[expect(unsafe_code, reason = "unmapping pages")]
+    pub(crate) fn release_pages(&self) {
+        if let Self::Mapped(map) = self {
+            // SAFETY: the mapping is never written to, so its pages come back with the same contents.
+            unsafe { map.unchecked_advise(UncheckedAdvice::DontNeed) }.ok();
+        }
     }
 }
 

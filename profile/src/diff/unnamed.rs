@@ -44,14 +44,17 @@ pub(super) fn match_up(mut sides: [&mut Profile; 2]) {
         .map(|(&name, _)| name.to_owned())
         .collect();
     for side in &mut sides {
-        side.tables.locations.rename(|frame| {
-            // Folded text has such names too, and no binaries.
-            let is_kept = !frame.is_code() || comparable.contains(frame.module());
-            let is_offset =
-                |(_, offset): &(_, &str)| !is_kept && u64::from_str_radix(offset, 16).is_ok();
-            Cow::Borrowed(
-                frame.name.rsplit_once("+0x").filter(is_offset).map_or(frame.name, |it| it.0),
-            )
-        });
+        side.tables.locations.rename(
+            |at, it| (at.kind, at.mapping, *it),
+            |frame| {
+                // Folded text has such names too, and no binaries.
+                let is_kept = !frame.is_code() || comparable.contains(frame.module());
+                let is_offset =
+                    |(_, offset): &(_, &str)| !is_kept && u64::from_str_radix(offset, 16).is_ok();
+                Cow::Borrowed(
+                    frame.name.rsplit_once("+0x").filter(is_offset).map_or(frame.name, |it| it.0),
+                )
+            },
+        );
     }
 }

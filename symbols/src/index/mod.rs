@@ -183,6 +183,12 @@ impl Index {
         ranges.filter(|(_, frames)| !frames.is_empty())
     }
 
+    /// Takes it out of this process's resident memory, until the next lookup. The kernel maps whole folios, so a
+    /// few lookups make megabytes resident.
+    pub fn release_pages(&self) {
+        self.0.entry.body.release_pages();
+    }
+
     /// Where its last function ends.
     pub(crate) fn end(&self) -> Option<LinkAddress> {
         let view = self.view();

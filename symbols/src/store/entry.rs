@@ -56,6 +56,12 @@ pub(crate) struct Body {
     range: Range<usize>,
 }
 
+impl Body {
+    pub(crate) fn release_pages(&self) {
+        self.bytes.release_pages();
+    }
+}
+
 impl From<Vec<u8>> for Body {
     fn from(bytes: Vec<u8>) -> Self {
         Self { range: 0..bytes.len(), bytes: Bytes::Owned(bytes) }

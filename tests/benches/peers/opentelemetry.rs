@@ -17,10 +17,13 @@ use aya::{
 };
 use profd_profile::Sample;
 use profd_tests::{
-    Daemon, Load, Running, Spread, World, chains, count, eventually, free_port, project_path,
+    Load, Running, Spread, World, chains, count, eventually, free_port, project_path,
 };
 
-use crate::meter::{bytes, is_on_the_clock};
+use crate::{
+    meter::{bytes, is_on_the_clock},
+    profilers,
+};
 
 const HERTZ: &str = "49";
 const ROUNDS: usize = 3;
@@ -35,6 +38,7 @@ pub(crate) fn compare_all() {
     };
     println!("At {HERTZ} Hz: profd / OpenTelemetry, and the ratio in {ROUNDS} rounds");
     let world = chains::world();
+    profilers::prepare(&world);
     let chosen = env::var("OTEL_LOADS").ok();
     let run = |name: &str, round: Duration, start: &dyn Fn() -> Vec<Running>| {
         if chosen.as_ref().is_none_or(|it| it.split(';').any(|it| it == name)) {
@@ -118,7 +122,8 @@ fn compare(world: &World, path: &str, round: Duration, start_load: &dyn Fn() -> 
     let (old_programs, old_maps) = (program_ids(), map_ids());
     let peer = start_peer(world, path, port);
     let peers_programs = &program_ids() - &old_programs;
-    let daemon = world.daemon(&["--frequency", HERTZ]);
+    let daemon =
+        world.daemon_from(Command::new(world.path("bin/profd")).args(["--frequency", HERTZ]));
     let _load = start_load();
     sleep(ROUND);
     daemon.profile(&[]);
@@ -142,7 +147,7 @@ fn compare(world: &World, path: &str, round: Duration, start_load: &dyn Fn() -> 
     let (began, reported) = (Instant::now(), receiver.wait_for("").len());
     let measure = |_| {
         // Queries count for the memory, and not for the steady CPU time.
-        query(world, &daemon);
+        query(world);
         let before = usage();
         sleep(round);
         let after = usage();
@@ -172,14 +177,13 @@ fn compare(world: &World, path: &str, round: Duration, start_load: &dyn Fn() -> 
     eventually("the programs' end", || program_ids().is_subset(&old_programs).then_some(()));
 }
 
-fn query(world: &World, daemon: &Daemon<'_>) {
-    daemon.profile(&[]);
-    world.script("profctl query --since 1h; profctl timeline --group-by comm; profctl changes");
+fn query(world: &World) {
+    world.script("for command in query changes 'timeline --group-by comm'; do bin/profctl $command --since 1h; done");
 }
 
 /// All samples, the whole ones, and those with frames of a language runtime.
 fn own_counts(world: &World, time: Duration) -> [u64; 3] {
-    world.script(&format!("profctl query --since {}s -o last.pb.gz", time.as_secs()));
+    world.script(&format!("bin/profctl query --since {}s -o last.pb.gz", time.as_secs()));
     let profile = profd_tests::read_profile(world.path("last.pb.gz"));
     let is_managed = |sample: &Sample| sample.frames().any(|it| it.kind.is_runtime());
     let all = profile.total_count();

@@ -147,3 +147,16 @@ fn under_throttling_and_on_an_idle_cpu() {
     let refusal = fs::read_to_string(results.join("lockdown")).unwrap();
     assert!(refusal.contains("boot with lockdown=integrity"), "{refusal}");
 }
+
+#[test]
+fn status_counts_each_map_once() {
+    let Some(world) = World::new(&[]) else { return };
+    let [small, large] = ["4096", "16384"].map(|kib| {
+        let daemon = world.daemon(&["--sample-buffer-kib", kib]);
+        let bytes = daemon.counter("/overhead/ebpf_map_bytes");
+        daemon.stop().ok();
+        bytes
+    });
+    // Some kernels count no memory for a ring.
+    assert!(small > 1 << 20 && large.abs_diff(small) < 13 << 20, "{small} and {large} bytes");
+}

@@ -9,7 +9,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use profd_tests::{Daemon, FREQUENCY, Running, World, assert_whole, eventually};
+use profd_tests::{
+    Daemon, FREQUENCY, Running, World, assert_whole, chains, eventually, project_path,
+};
 
 use self::clients::Clients;
 
@@ -55,27 +57,51 @@ fn descriptors(daemon: &Daemon) -> u64 {
     fs::read_dir(format!("/proc/{}/fd", daemon.process.id())).unwrap().count() as u64
 }
 
+/// What is sampled beside the overload.
+#[derive(Clone, Copy, PartialEq)]
+enum Scope {
+    NativeCpu,
+    EveryRuntimeAndType,
+}
+
+/// Runs each runtime in turn, and records allocations again and again.
+fn start_runtimes_and_recordings(world: &World) -> [Running; 2] {
+    world.gcc("memory/loops.c", "loops", &["-fno-builtin"]);
+    let python =
+        format!("python3 '{}' 33", project_path("tests/workloads/python/nested.py").display());
+    let commands = chains::WORKLOADS.iter().map(|it| it.1).chain([python.as_str()]);
+    let turns: Vec<_> = commands.map(|it| format!("timeout -s KILL 10 {it} 1000 || :")).collect();
+    let recordings = "for type in heap alloc; do
+        profctl record --type $type --timeout 5m -- timeout 5 ./loops allocate || :; sleep 20; done";
+    [&turns.join("\n"), recordings].map(|it| world.start(&format!("while :; do {it}; done")))
+}
+
 /// Gives the usage in each third of the run.
-fn soak(length: Duration, binaries: u64) -> Option<[Usage; 3]> {
-    let world = World::new(&["gcc"])?;
+fn soak(world: &World, scope: Scope, length: Duration, binaries: u64) -> [Usage; 3] {
+    let is_wide = scope == Scope::EveryRuntimeAndType;
     world.gcc("overload.c", "overload", &[]);
     world.gcc("work.c", "work", &[]);
-    let daemon = world
-        .daemon(&[&format!("--history-mib={HISTORY_MIB}"), &format!("--cache-mib={CACHE_MIB}")]);
+    let daemon = world.daemon(&[
+        &format!("--history-mib={HISTORY_MIB}"),
+        &format!("--cache-mib={CACHE_MIB}"),
+        &format!("--off-cpu={is_wide}"),
+        &format!("--memory={is_wide}"),
+    ]);
     let mut idle = Usage::default();
-    idle.raise(&world, &daemon);
+    idle.raise(world, &daemon);
 
     let loads = [("sleepers", PROCESSES), ("forks", 0), ("binaries", binaries), ("stacks", 40)]
         .map(|(way, count)| {
             world.spawn(Command::new("./overload").arg(way).arg(count.to_string()))
         });
     loads[0].wait_for("loaded");
+    let others = is_wide.then(|| start_runtimes_and_recordings(world));
     let clients = Clients::start(&daemon, CLIENTS);
     let thirds = [(); 3].map(|()| {
         let (start, mut usage) = (Instant::now(), Usage::default());
         while start.elapsed() < length / 3 {
             sleep(Duration::from_secs(2));
-            usage.raise(&world, &daemon);
+            usage.raise(world, &daemon);
         }
         println!("{usage:?}");
         usage
@@ -84,13 +110,23 @@ fn soak(length: Duration, binaries: u64) -> Option<[Usage; 3]> {
     assert!(daemon.counter("/processes") >= PROCESSES);
     let worth = f64::from(FREQUENCY)
         * loads.iter().chain([&daemon.process]).map(Running::cpu_seconds).sum::<f64>();
-    drop(loads);
+    drop((loads, others));
     let calls = clients.finish();
 
     let status = daemon.status();
     println!("{calls:?}");
-    for part in ["samples", "truncation_reasons", "binaries", "overhead", "storage"] {
+    for part in
+        ["samples", "truncation_reasons", "binaries", "runtimes", "problems", "overhead", "storage"]
+    {
         println!("{part}: {}", status[part]);
+    }
+    if is_wide {
+        let runtimes = status["runtimes"].as_array().unwrap();
+        for name in ["Python", "HotSpot", "Node", "Ruby", "PHP", ".NET", "Perl", "Erlang", "LuaJIT"]
+        {
+            let mut its = runtimes.iter().filter(|it| it["name"].as_str().unwrap().contains(name));
+            assert!(its.any(|it| it["samples"].as_u64() > Some(0)), "{name} has no samples");
+        }
     }
     assert!(calls.answered.iter().all(|&answered| answered > 0), "{calls:?}");
     let number = |pointer| status.pointer(pointer).unwrap().as_u64().unwrap();
@@ -107,8 +143,8 @@ fn soak(length: Duration, binaries: u64) -> Option<[Usage; 3]> {
         assert!(usage.history_mib <= HISTORY_MIB + 8, "{usage:?}");
         assert!(usage.cache_mib <= CACHE_MIB + 1, "{usage:?}");
     }
-    assert_recovers(&world, daemon, idle);
-    Some(thirds)
+    assert_recovers(world, daemon, idle);
+    thirds
 }
 
 fn assert_recovers(world: &World, daemon: Daemon, idle: Usage) {
@@ -125,13 +161,15 @@ fn assert_recovers(world: &World, daemon: Daemon, idle: Usage) {
 
 #[test]
 fn a_short_overload_stays_within_the_bounds() {
-    soak(Duration::from_secs(30), 300);
+    let Some(world) = World::new(&["gcc"]) else { return };
+    soak(&world, Scope::NativeCpu, Duration::from_secs(30), 300);
 }
 
 #[test]
 #[ignore = "takes half an hour: `make soak` runs it"]
 fn a_long_overload_levels_off() {
-    let Some([first, middle, last]) = soak(Duration::from_mins(30), 5000) else { return };
+    let [first, middle, last] =
+        soak(&chains::world(), Scope::EveryRuntimeAndType, Duration::from_mins(30), 5000);
     // The peaks depend on which answers happen to be built together.
     assert!(last.memory_mib <= first.memory_mib.max(middle.memory_mib) + 64);
     assert!(last.descriptors <= first.descriptors.max(middle.descriptors) + 32);

@@ -9,6 +9,7 @@ mod pin;
 mod process_tmp;
 
 use std::{
+    collections::BTreeMap,
     fs,
     io::{BufRead, BufReader},
     os::{fd::OwnedFd, unix::fs::MetadataExt},
@@ -61,9 +62,18 @@ impl Linux {
 pub(super) fn locked_bytes() -> u64 {
     let locked = |entry: fs::DirEntry| {
         let info = fs::read_to_string(entry.path()).ok()?;
-        info.lines().find_map(|line| line.strip_prefix("memlock:")?.trim().parse::<u64>().ok())
+        let line = |name: &str| info.lines().find(|line| line.starts_with(name));
+        let bytes = line("memlock:")?.split_whitespace().last()?.parse::<u64>().ok()?;
+        Some((line("map_id:").or(line("prog_id:"))?.to_owned(), bytes))
     };
-    fs::read_dir("/proc/self/fdinfo").into_iter().flatten().flatten().filter_map(locked).sum()
+    // Several descriptors may lead to one.
+    let by_id: BTreeMap<_, _> = fs::read_dir("/proc/self/fdinfo")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(locked)
+        .collect();
+    by_id.values().sum()
 }
 
 /// Most that are asked about have gone, and `/proc` takes many times as long to say so.
