@@ -5,7 +5,10 @@ use std::{fs, process::Command};
 use profd_tests::{Daemon, World, assert_whole, built, count, has_frame};
 use rustix::thread::CapabilitySet;
 
-use crate::off_cpu::{assert_adds_up, record_wall};
+use crate::{
+    memory::{assert_sizes, record},
+    off_cpu::{assert_adds_up, record_wall},
+};
 
 const AS_NOBODY: [&str; 2] = ["--reuid=65534", "--regid=65534"];
 const NEEDED: &str = "+bpf,+perfmon,+sys_ptrace,+dac_read_search,+checkpoint_restore,+syslog";
@@ -63,6 +66,8 @@ fn it_profiles_other_users_without_being_root() {
     world.gcc("waits.c", "waits", &["-pthread"]);
     let (profile, run) = record_wall(&world, "rests");
     assert_adds_up(&profile, &run, "_start;*;main;rests");
+    world.gcc("memory/known.c", "known", &["-fno-builtin"]);
+    assert_sizes(&record(&world, "heap", "./known blocks"), &[("large", 100.0)]);
     assert!(of_each_thread(&daemon, "CapAmb:").iter().all(|&held| held == 0));
 }
 

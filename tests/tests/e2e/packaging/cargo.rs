@@ -11,14 +11,17 @@ use profd_tests::{World, built, project_path};
 
 use super::assert_profiles;
 
-/// Commits the work tree as it is. A fixed place and date let cargo recognize an unchanged one.
+/// Commits the work tree as it is. Cargo reuses what it has built from a URL, even at another commit, so the URL
+/// has the commit's id. A fixed date lets an unchanged tree keep that.
 const INSTALL: &str = r#"
 rm -rf "$PLACE"
 git init --quiet --bare "$PLACE/source"
 commit=(git --git-dir "$PLACE/source" --work-tree . -c user.name=test -c user.email=test@example.org)
 "${commit[@]}" add --all
 GIT_COMMITTER_DATE=$DATE "${commit[@]}" commit --quiet --no-gpg-sign --date "$DATE" --message source
-"$CARGO" install --locked --debug --git "file://$PLACE/source" profd profctl \
+source=$PLACE/$("${commit[@]}" rev-parse HEAD)
+mv "$PLACE/source" "$source"
+"$CARGO" install --locked --debug --git "file://$source" profd profctl \
     --root "$PLACE" --target-dir "$PLACE/target"
 "#;
 
