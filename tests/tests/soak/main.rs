@@ -21,6 +21,8 @@ const CLIENTS: usize = 100;
 const HISTORY_MIB: u64 = 16;
 const CACHE_MIB: u64 = 16;
 const MIB: u64 = 1 << 20;
+const RUNTIMES: [&str; 9] =
+    ["CPython", "HotSpot", "Node.js", "Ruby", "PHP", ".NET", "Perl", "Erlang", "LuaJIT"];
 
 /// The most that the daemon has held of each.
 #[derive(Clone, Copy, Debug, Default)]
@@ -55,6 +57,13 @@ impl Usage {
 
 fn descriptors(daemon: &Daemon) -> u64 {
     fs::read_dir(format!("/proc/{}/fd", daemon.process.id())).unwrap().count() as u64
+}
+
+fn has_samples(status: &serde_json::Value, runtime: &str) -> bool {
+    let mut all = status["runtimes"].as_array().unwrap().iter();
+    all.any(|it| {
+        it["name"].as_str().unwrap().starts_with(runtime) && it["samples"].as_u64() > Some(0)
+    })
 }
 
 /// What is sampled beside the overload.
@@ -97,11 +106,15 @@ fn soak(world: &World, scope: Scope, length: Duration, binaries: u64) -> [Usage;
     loads[0].wait_for("loaded");
     let others = is_wide.then(|| start_runtimes_and_recordings(world));
     let clients = Clients::start(&daemon, CLIENTS);
+    let mut unseen = if is_wide { RUNTIMES.to_vec() } else { Vec::new() };
     let thirds = [(); 3].map(|()| {
         let (start, mut usage) = (Instant::now(), Usage::default());
         while start.elapsed() < length / 3 {
             sleep(Duration::from_secs(2));
             usage.raise(world, &daemon);
+            // The status forgets a runtime some time after its last process.
+            let status = daemon.status();
+            unseen.retain(|name| !has_samples(&status, name));
         }
         println!("{usage:?}");
         usage
@@ -115,19 +128,10 @@ fn soak(world: &World, scope: Scope, length: Duration, binaries: u64) -> [Usage;
 
     let status = daemon.status();
     println!("{calls:?}");
-    for part in
-        ["samples", "truncation_reasons", "binaries", "runtimes", "problems", "overhead", "storage"]
-    {
+    for part in ["samples", "truncation_reasons", "binaries", "problems", "overhead", "storage"] {
         println!("{part}: {}", status[part]);
     }
-    if is_wide {
-        let runtimes = status["runtimes"].as_array().unwrap();
-        for name in ["Python", "HotSpot", "Node", "Ruby", "PHP", ".NET", "Perl", "Erlang", "LuaJIT"]
-        {
-            let mut its = runtimes.iter().filter(|it| it["name"].as_str().unwrap().contains(name));
-            assert!(its.any(|it| it["samples"].as_u64() > Some(0)), "{name} has no samples");
-        }
-    }
+    assert!(unseen.is_empty(), "{unseen:?} have had no samples");
     assert!(calls.answered.iter().all(|&answered| answered > 0), "{calls:?}");
     let number = |pointer| status.pointer(pointer).unwrap().as_u64().unwrap();
     let counted = number("/samples/total") + number("/samples/lost");
