@@ -178,8 +178,7 @@ impl Pipeline {
         }
         // Nothing wakes the thread when a container's names have been found.
         let names = self.processes.oldest_unlabelled(self.now).map(|_| self.now);
-        let poll =
-            self.aggregator.is_recording(SampleType::Cpu).then(|| self.now + RECORDING_INTERVAL);
+        let poll = self.aggregator.follows_a_tree().then(|| self.now + RECORDING_INTERVAL);
         let deadlines =
             self.aggregator.deadlines().chain(self.collectors.deadline()).chain(names).chain(poll);
         // One that has passed waits for a binary, whose indexer will wake the thread.

@@ -77,13 +77,13 @@ pub(crate) fn assert_no_tracing(profile: &Profile) {
     assert_eq!(count(profile, is_wrong), 0, "{}", stacks(profile, is_wrong));
 }
 
-/// The tracepoints that the kernel says the daemon is attached to.
+/// The tracepoints that the kernel says the daemon is attached to, but for that of OOM kills, which is always on.
 fn tracepoints(daemon: &Daemon) -> Vec<String> {
     let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", daemon.process.id())).unwrap();
     let infos = descriptors.filter_map(|it| fs::read_to_string(it.ok()?.path()).ok());
     let name =
         |info: String| Some(info.split_once("tp_name:")?.1.split_whitespace().next()?.into());
-    infos.filter_map(name).collect()
+    infos.filter_map(name).filter(|it| it != "mark_victim").collect()
 }
 
 /// A process in its `first_wait`, and its input, of which each byte ends a wait.
