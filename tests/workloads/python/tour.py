@@ -4,6 +4,7 @@ While it does, the thread is called `steady`.
 """
 
 import asyncio
+import gc
 import os
 import random
 import sys
@@ -119,6 +120,9 @@ def made_and_freed():
         addresses.add(id(names[f"made_{number:03}"].__code__))
         names[f"made_{number:03}"]()
         names.clear()
+        # A free-threaded build frees code only in a collection.
+        if "t" in sys.abiflags and number % 25 == 24:
+            gc.collect()
     print("made 100 at", len(addresses))
 
 
