@@ -75,6 +75,10 @@ ip link set lo up
 echo 0 >/proc/sys/net/ipv4/tcp_tso_rtt_log
 packets &
 sender=$!
+# A frame outside the kernel's own code has the daemon read /proc/kallsyms again, which leaves this CPU no idle time.
+record warm -F 499 -d 11s
+idle() { awk '/^cpu0/ { print $5 }' /proc/stat; }
+until before=$(idle); sleep 1; [ $(($(idle) - before)) -gt 20 ]; do :; done
 profctl record --timeout 5m -o packets.pb.gz -F 499 2>packets.err &
 until grep Recording packets.err; do sleep 0.1; done
 note_softirq_time; sleep 8; note_softirq_time
