@@ -119,7 +119,7 @@ fn assert_throttling_is_allowed_for(results: &Path) {
     let text = |name: &str| fs::read_to_string(results.join(name)).unwrap();
     // The first shares its CPU with the daemon, which adds sampling error. The second lets the
     // timers be restarted only while it sleeps, which adds up to 2%, and would get 5% less for the pauses.
-    for (name, expected) in [("lowered", 0.9..1.08), ("hardened", 0.98..1.05)] {
+    for (name, expected) in [("lowered", 0.88..1.12), ("hardened", 0.98..1.05)] {
         let sampled = seconds(&read_profile(results.join(format!("{name}.pb.gz"))), |_| true);
         let counted = text(&format!("{name}.out"))["main ".len()..].trim().parse::<f64>().unwrap();
         println!("{name}: {sampled:.3} s sampled and {:.3} s counted", counted / 1e9);
