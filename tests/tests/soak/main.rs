@@ -12,6 +12,7 @@ use std::{
 use profd_tests::{
     Daemon, FREQUENCY, Running, World, assert_whole, chains, eventually, project_path,
 };
+use serde_json::Value;
 
 use self::clients::Clients;
 
@@ -35,8 +36,7 @@ struct Usage {
 }
 
 impl Usage {
-    fn raise(&mut self, world: &World, daemon: &Daemon) {
-        let status = daemon.status();
+    fn raise(&mut self, world: &World, daemon: &Daemon, status: &Value) {
         let mib = |pointer| status.pointer(pointer).unwrap().as_u64().unwrap().div_ceil(MIB);
         let on_disk = |directory| {
             let files = fs::read_dir(world.path(directory)).unwrap();
@@ -59,7 +59,7 @@ fn descriptors(daemon: &Daemon) -> u64 {
     fs::read_dir(format!("/proc/{}/fd", daemon.process.id())).unwrap().count() as u64
 }
 
-fn has_samples(status: &serde_json::Value, runtime: &str) -> bool {
+fn has_samples(status: &Value, runtime: &str) -> bool {
     let mut all = status["runtimes"].as_array().unwrap().iter();
     all.any(|it| {
         it["name"].as_str().unwrap().starts_with(runtime) && it["samples"].as_u64() > Some(0)
@@ -97,7 +97,7 @@ fn soak(world: &World, scope: Scope, length: Duration, binaries: u64) -> [Usage;
         &format!("--memory={is_wide}"),
     ]);
     let mut idle = Usage::default();
-    idle.raise(world, &daemon);
+    idle.raise(world, &daemon, &daemon.status());
 
     let loads = [("sleepers", PROCESSES), ("forks", 0), ("binaries", binaries), ("stacks", 40)]
         .map(|(way, count)| {
@@ -111,9 +111,9 @@ fn soak(world: &World, scope: Scope, length: Duration, binaries: u64) -> [Usage;
         let (start, mut usage) = (Instant::now(), Usage::default());
         while start.elapsed() < length / 3 {
             sleep(Duration::from_secs(2));
-            usage.raise(world, &daemon);
-            // The status forgets a runtime some time after its last process.
             let status = daemon.status();
+            usage.raise(world, &daemon, &status);
+            // The status forgets a runtime some time after its last process.
             unseen.retain(|name| !has_samples(&status, name));
         }
         println!("{usage:?}");
