@@ -1,6 +1,10 @@
 //! Allocations and the live heap, in recordings.
 
-use std::{fs, process::Stdio};
+use std::{
+    fs::{self, File},
+    os::unix::fs::FileExt,
+    process::Stdio,
+};
 
 use profd_tests::{
     World, count, eventually, if_installed, matches, project_path, read_profile, stacks,
@@ -103,12 +107,19 @@ fn a_block_stays_live_through_reallocations_and_one_that_fails() {
     assert_sizes(&profile, &[("moved", 8.0), ("unmoved", 4.0)]);
 }
 
-/// Whether it has a copy of its own of a page of libc's code.
+/// Whether its copy of libc's code differs from the file. A private page proves nothing: after the last probe
+/// has gone, the kernel may keep one with the original bytes.
 fn is_patched(pid: u32) -> bool {
-    let maps = fs::read_to_string(format!("/proc/{pid}/smaps")).unwrap();
-    let code = maps.split_once("libc.so.6").unwrap().1.split_once(" r-xp ").unwrap().1;
-    let anonymous = code.lines().find(|it| it.starts_with("Anonymous:")).unwrap();
-    anonymous.split_whitespace().nth(1) != Some("0")
+    let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+    let line = maps.lines().find(|it| it.contains(" r-xp ") && it.ends_with("libc.so.6")).unwrap();
+    let fields: Vec<_> = line.split([' ', '-']).collect();
+    let [start, end, offset] = [0, 1, 4].map(|it| u64::from_str_radix(fields[it], 16).unwrap());
+    let read = |path: &str, at| {
+        let mut code = vec![0; usize::try_from(end - start).unwrap()];
+        File::open(path).unwrap().read_exact_at(&mut code, at).unwrap();
+        code
+    };
+    read(&format!("/proc/{pid}/mem"), start) != read(line.rsplit(' ').next().unwrap(), offset)
 }
 
 #[test]
