@@ -16,7 +16,7 @@ use crate::{
     window::Window,
 };
 
-/// What may wait for the writer, and again what may wait for the disk: an hour, or this much.
+/// What may wait for the writer, and again what may wait for the disk: an hour of the usual windows, or this much.
 pub(crate) const MAX_WAITING_WINDOWS: usize = 360;
 pub(crate) const MAX_WAITING_BYTES: usize = 64 << 20;
 

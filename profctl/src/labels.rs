@@ -35,7 +35,7 @@ pub(crate) struct Labels {
     /// The start: 10m (ago), 03:12, "yesterday 03:12", "2026-12-25 14:30"
     #[arg(long, value_name = "T", allow_hyphen_values = true, default_value = "1h")]
     since: Moment,
-    /// The end, rounded up to a whole window of history [default: now]
+    /// The end; where the history has no sample times, it is rounded up to a whole window [default: now]
     #[arg(long, value_name = "T", allow_hyphen_values = true)]
     until: Option<Moment>,
     /// Print JSON

@@ -80,6 +80,9 @@ impl Web {
     /// `connection_flags` are repeated in the commands that the page shows.
     pub(crate) async fn run(self, connection_flags: String) -> Result<()> {
         let (address, state) = (Address::Tcp(self.listen), self.state()?);
+        if self.view.limit.is_some() {
+            console::note("note: --limit applies to printed tables, and not to the page");
+        }
         let tls = TlsFiles {
             certificate: self.listen_tls_cert.clone(),
             key: self.listen_tls_key.clone(),

@@ -64,7 +64,7 @@ impl<'a> Frame<'a> {
     }
 
     /// The label's key, if stacks are grouped by this frame.
-    pub fn label_key(&self) -> Option<&'a str> {
+    pub(crate) fn label_key(&self) -> Option<&'a str> {
         (self.kind == FrameKind::Label).then_some(self.file)
     }
 

@@ -138,7 +138,7 @@ impl Profile {
     }
 
     /// Removes all free text.
-    pub fn clear_comments(&mut self) {
+    pub(crate) fn clear_comments(&mut self) {
         self.header.comments.clear();
     }
 

@@ -39,6 +39,7 @@ pub(crate) struct Node {
 pub(crate) struct Stacks {
     /// Stack `n + 1` has node `n` as its leaf.
     pub nodes: Vec<Node>,
+    /// Stacks are added from the root on, so most nodes directly follow their callers. This has only the others.
     index: Index,
 }
 
@@ -54,12 +55,18 @@ impl Stacks {
         caller: StackId,
         location: LocationId,
     ) -> StackId {
-        let next = self.nodes.len();
+        let (next, following) = (self.nodes.len(), caller.0 as usize);
         let is_at =
             |at: usize| (self.nodes[at].caller, self.nodes[at].location) == (caller, location);
-        let key = u64::from(caller.0) << 32 | u64::from(location.0);
-        if let Some(known) = self.index.find_or_add(key, next, is_at) {
-            return StackId(known + 1);
+        // The newest stack has no callees yet.
+        if following < next {
+            if is_at(following) {
+                return StackId(caller.0 + 1);
+            }
+            let key = u64::from(caller.0) << 32 | u64::from(location.0);
+            if let Some(known) = self.index.find_or_add(key, next, is_at) {
+                return StackId(known + 1);
+            }
         }
         let root = match self.root(caller) {
             Root::Labels { has_comm } => match locations.position(location).kind {

@@ -75,18 +75,13 @@ impl View {
                 profile.without_frames(|it| self.hide_kernel && it.is_kernel() || is_excluded(it)),
             );
         }
-        if matches!(self.naming, Naming::Recorded | Naming::Linkage) {
-            return profile;
-        }
-        let locations = &mut profile.to_mut().tables.locations;
         match self.naming {
-            Naming::Functions => {
-                locations.rename(|at, it| it.function(at), |frame| frame.function_name());
-            }
-            Naming::Lines => {
-                locations.rename(|at, it| (it.function(at), *it), |frame| frame.line_name());
-            }
-            _ => locations.rename(
+            Naming::Recorded | Naming::Linkage => {}
+            Naming::Functions => (profile.to_mut().tables.locations)
+                .rename(|at, it| it.function(at), |frame| frame.function_name()),
+            Naming::Lines => (profile.to_mut().tables.locations)
+                .rename(|at, it| (it.function(at), *it), |frame| frame.line_name()),
+            Naming::Binaries => profile.to_mut().tables.locations.rename(
                 |at, it| (at.kind, at.mapping, it.text),
                 |frame| {
                     Some(frame.module()).filter(|it| !it.is_empty()).unwrap_or(frame.name).into()

@@ -52,7 +52,7 @@ pub fn length(interval: &Interval) -> Duration {
 }
 
 /// What two have in common, which may be empty.
-pub fn overlap(one: &Interval, other: &Interval) -> Interval {
+pub fn overlap<T: Ord + Copy>(one: &Range<T>, other: &Range<T>) -> Range<T> {
     one.start.max(other.start)..one.end.min(other.end)
 }
 

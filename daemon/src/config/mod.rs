@@ -88,7 +88,7 @@ struct Settings {
     #[arg(help = format!("unix:PATH, or HOST:PORT [default: the socket {LOCAL_SOCKET}]"))]
     #[arg(long, env = "PROFD_LISTEN", value_name = "ADDR", value_delimiter = ',')]
     listen: Option<Vec<Address>>,
-    /// Serve /metrics, /healthz and /debug/pprof/profile here
+    /// Serve the web page, its API, /metrics, /healthz and /debug/pprof/profile here
     #[arg(long, env = "PROFD_HTTP_LISTEN", value_name = "HOST:PORT")]
     http_listen: Option<Address>,
     /// The certificate of every TCP listener, as PEM; read again for each connection

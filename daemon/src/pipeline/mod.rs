@@ -327,18 +327,11 @@ impl Pipeline {
 
     fn unwind(&mut self, mut sample: Attributed) {
         let process = self.processes.entry(sample.task.image.pid, sample.time);
-        let is_recording = self.aggregator.is_recording(sample.task.sample_type);
-        self.contexts.apply(
-            &mut sample,
-            process,
-            is_recording,
-            &mut *self.sampler,
-            |sampler, process| {
-                let (_, is_complete) = self.resolver.binaries(sampler, process, self.now);
-                self.resolver.upload(sampler, process, self.now);
-                is_complete
-            },
-        );
+        self.contexts.apply(&mut sample, process, &mut *self.sampler, |sampler, process| {
+            let (_, is_complete) = self.resolver.binaries(sampler, process, self.now);
+            self.resolver.upload(sampler, process, self.now);
+            is_complete
+        });
         let sample = self.resolver.begin(&mut *self.sampler, process, sample, self.now);
         self.resolve(sample, true);
     }

@@ -9,6 +9,7 @@ pub(super) mod windows;
 use std::{ops::Range, time::Duration};
 
 use profd_profile::{BySampleType, SampleType, SampleTypes};
+use profd_query::time::overlap;
 use tokio::sync::oneshot;
 
 pub(super) use self::recordings::MAX_RECORDINGS;
@@ -228,10 +229,6 @@ impl Aggregator {
         self.windows.end_at(time);
         self.recordings.stop(|_| true, time);
     }
-}
-
-fn overlap(one: &Range<Timestamp>, other: &Range<Timestamp>) -> Range<Timestamp> {
-    one.start.max(other.start)..one.end.min(other.end)
 }
 
 fn newly_lost(tally: &mut Tally, sample_type: SampleType, add: impl FnOnce(&mut Tally)) -> u64 {

@@ -3,7 +3,7 @@
 mod process;
 mod values;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::Result;
 use foldhash::HashMap;
@@ -28,9 +28,6 @@ use crate::{
 /// that hardly runs costs nothing.
 const FIRST_LOOK: u64 = 4;
 const LONGEST_GAP: u64 = 4096;
-/// Outside recordings, the samples of a younger process do not count towards a look, or each compiler of a build
-/// would get one.
-const LEAST_AGE: Duration = Duration::from_secs(1);
 
 pub(super) struct Contexts {
     /// Those that anyone has named.
@@ -71,19 +68,16 @@ impl Contexts {
         &mut self,
         sample: &mut Attributed,
         process: &mut Process,
-        is_recording: bool,
         sampler: &mut dyn Sampler,
         find_variable: impl FnOnce(&mut dyn Sampler, &mut Process) -> bool,
     ) {
         let Some(stack) = sample.user.as_mut().filter(|_| sample.has_mappings) else { return };
         let (pid, context) = (process.image.pid, stack.context.take());
-        let counts = is_recording || sample.time >= process.since + LEAST_AGE;
-        process.stacks += u64::from(counts);
+        process.stacks += 1;
         let count = process.stacks;
-        let is_power_of_four = count.is_power_of_two() && count.ilog2().is_multiple_of(2);
-        let mut is_due = counts
-            && count >= FIRST_LOOK
-            && (is_power_of_four || count.is_multiple_of(LONGEST_GAP));
+        let mut is_due =
+            count >= FIRST_LOOK && count.is_power_of_two() && count.ilog2().is_multiple_of(2)
+                || count.is_multiple_of(LONGEST_GAP);
         let mut published =
             self.published.get_mut(&pid).filter(|it| Arc::ptr_eq(&it.image, &process.image));
         if let Some(published) = &mut published {

@@ -37,7 +37,7 @@ pub(in crate::pipeline) struct Process {
     /// A snapshot failed or took long, and none is tried before this time.
     pub(super) unreadable_until: Timestamp,
     pub has_samples: bool,
-    /// How many of them have counted towards a look for its process context.
+    /// How many of them had a user stack.
     pub stacks: u64,
     /// The recordings of a process tree that it belongs to.
     pub recordings: Vec<RecordingId>,

@@ -149,9 +149,7 @@ impl<'a> SampleRecord<'a> {
         if self.header.managed_frames == 0 {
             return (self.user.iter().copied().map(RuntimeAddress).collect(), Vec::new());
         }
-        // A runtime's frame takes three words.
-        let (mut frames, mut rest) = (Vec::with_capacity(self.user.len()), self.user);
-        let mut managed = Vec::with_capacity(self.user.len() / 3);
+        let (mut frames, mut managed, mut rest) = (Vec::new(), Vec::new(), self.user);
         while let Some(&(mut address)) = rest.split_off_first() {
             if address >> 56 << 56 == MANAGED_FRAME
                 && let Some((&id, after)) = rest.split_first_chunk::<2>()
