@@ -97,7 +97,7 @@ impl Bench<'_> {
             println!("  {ADDRESSES} addresses, {name}: {time:.3} s");
         }
         let fastest = times[1..].iter().copied().fold(f64::MAX, f64::min);
-        self.judge("speed against the fastest other tool", fastest / times[0], 5.0..);
+        self.judge("speed against the fastest other tool", fastest / times[0], 10.0..);
 
         self.sh(&format!(
             "for _ in $(seq {}); do cat addresses; done > trace",

@@ -10,7 +10,7 @@ use profd_symbols::demangle;
 pub(super) struct Names<'a> {
     demangles: bool,
     /// By where the index keeps a name, which is cheaper to hash than a long name.
-    known: HashMap<(*const u8, usize), Cow<'a, str>>,
+    known: HashMap<(*const u8, usize), &'a str>,
 }
 
 impl<'a> Names<'a> {
@@ -18,12 +18,17 @@ impl<'a> Names<'a> {
         Self { demangles, known: HashMap::default() }
     }
 
-    pub(super) fn printable(&mut self, name: &'a str) -> &str {
+    pub(super) fn printable(&mut self, name: &'a str) -> &'a str {
         self.known.entry((name.as_ptr(), name.len())).or_insert_with(|| {
-            if self.demangles {
+            let shown = if self.demangles {
                 printable(&demangle(name)).into_owned().into()
             } else {
                 printable(name)
+            };
+            match shown {
+                Cow::Borrowed(same) => same,
+                // It is needed until the command ends.
+                Cow::Owned(changed) => changed.leak(),
             }
         })
     }

@@ -1,9 +1,12 @@
 //! `profctl symbolize`: GNU addr2line's flags, input and output.
 
-use std::io::{self, BufReader, Write};
+use std::{
+    io::{self, BufReader, Write},
+    ops::Range,
+};
 
 use anyhow::Result;
-use profd_symbols::{Frame, Index};
+use profd_symbols::Index;
 use profd_unwind::LinkAddress;
 
 use super::address::{self, Line};
@@ -45,6 +48,9 @@ pub(crate) struct Args {
     inputs: Vec<String>,
 }
 
+/// Addresses that have arrived together are looked up in ascending order, which spares cache misses.
+const BATCH: usize = 16_384;
+
 pub(super) fn run(args: &Args) -> Result<()> {
     let index = args.executable.index()?;
     let mut printer = Printer {
@@ -53,22 +59,26 @@ pub(super) fn run(args: &Args) -> Result<()> {
         names: Names::new(args.demangle),
         files: Names::new(false),
         has_warned: false,
+        batch: Vec::new(),
+        frames: Vec::new(),
         out: stdout(),
     };
-    for input in &args.inputs {
-        printer.answer(input.as_bytes())?;
-    }
-    if args.inputs.is_empty() {
-        address::for_each_line(
-            BufReader::with_capacity(64 << 10, io::stdin()),
-            |line, _, is_more| {
-                printer.answer(line)?;
-                // The program that feeds us may be waiting for this answer.
-                if is_more { Ok(()) } else { printer.out.flush() }
-            },
-        )?;
-    }
-    Ok(printer.out.flush()?)
+    let read = if args.inputs.is_empty() {
+        let input = BufReader::with_capacity(128 << 10, io::stdin());
+        // With no more at hand, the program that feeds us may be waiting for this answer.
+        address::for_each_line(input, |line, _, is_more| printer.ask(line, is_more))
+    } else {
+        args.inputs.iter().try_for_each(|input| printer.ask(input.as_bytes(), true))
+    };
+    Ok(read.and(printer.answer_batch())?)
+}
+
+/// A frame as it is printed.
+#[derive(Clone, Copy)]
+struct Shown<'a> {
+    name: &'a str,
+    file: &'a str,
+    line: u32,
 }
 
 struct Printer<'a, W> {
@@ -77,13 +87,16 @@ struct Printer<'a, W> {
     names: Names<'a>,
     files: Names<'a>,
     has_warned: bool,
+    /// The lines that have yet to be answered. `None` for one that is no address.
+    batch: Vec<Option<u64>>,
+    frames: Vec<Shown<'a>>,
     out: W,
 }
 
-impl<'a, W: Write> Printer<'a, W> {
+impl<W: Write> Printer<'_, W> {
     /// Every line gets an answer: perf, for one, sends a comma to find where the answer before it ends.
-    fn answer(&mut self, line: &[u8]) -> io::Result<()> {
-        let address = match address::parse(line) {
+    fn ask(&mut self, line: &[u8], may_wait: bool) -> io::Result<()> {
+        self.batch.push(match address::parse(line) {
             Line::Address(address) => Some(address),
             Line::Invalid
                 if line.trim_ascii() != b"," && !std::mem::replace(&mut self.has_warned, true) =>
@@ -95,13 +108,51 @@ impl<'a, W: Write> Printer<'a, W> {
                 None
             }
             _ => None,
-        };
+        });
+        if may_wait && self.batch.len() < BATCH { Ok(()) } else { self.answer_batch() }
+    }
+
+    fn answer_batch(&mut self) -> io::Result<()> {
+        let batch = std::mem::take(&mut self.batch);
+        let mut ascending: Vec<_> =
+            batch.iter().enumerate().filter_map(|(at, &address)| Some((address?, at))).collect();
+        ascending.sort_unstable();
+        let mut found = vec![0..0; batch.len()];
+        self.frames.clear();
+        for (address, at) in ascending {
+            found[at] = self.look_up(address);
+        }
+        batch
+            .into_iter()
+            .zip(found)
+            .try_for_each(|(address, frames)| self.answer(address, frames))?;
+        self.out.flush()
+    }
+
+    /// Gives the positions of its frames.
+    fn look_up(&mut self, address: u64) -> Range<usize> {
+        let (first, args) = (self.frames.len(), self.args);
+        let depth = if args.inlines { usize::MAX } else { 1 };
+        for frame in self.index.lookup(LinkAddress(address)).take(depth) {
+            let file = match frame.file {
+                "" => "??",
+                path if args.basenames => path.rsplit('/').next().unwrap_or(path),
+                path => path,
+            };
+            self.frames.push(Shown {
+                name: if args.functions { self.names.printable(frame.name) } else { "" },
+                file: self.files.printable(file),
+                line: frame.line,
+            });
+        }
+        first..self.frames.len()
+    }
+
+    fn answer(&mut self, address: Option<u64>, mut frames: Range<usize>) -> io::Result<()> {
         let is_pretty = self.args.pretty_print;
         if self.args.addresses {
             self.address(address.unwrap_or(0))?;
         }
-        let index = self.index;
-        let mut frames = address.into_iter().flat_map(|address| index.lookup(LinkAddress(address)));
         let Some(innermost) = frames.next() else {
             let function = if !self.args.functions {
                 ""
@@ -112,12 +163,10 @@ impl<'a, W: Write> Printer<'a, W> {
             };
             return writeln!(self.out, "{function}??:0");
         };
-        self.frame(innermost)?;
-        if self.args.inlines {
-            for frame in frames {
-                self.out.write_all(if is_pretty { b" (inlined by) " } else { b"" })?;
-                self.frame(frame)?;
-            }
+        self.frame(self.frames[innermost])?;
+        for outer in frames {
+            self.out.write_all(if is_pretty { b" (inlined by) " } else { b"" })?;
+            self.frame(self.frames[outer])?;
         }
         Ok(())
     }
@@ -133,17 +182,12 @@ impl<'a, W: Write> Printer<'a, W> {
         self.out.write_all(if self.args.pretty_print { b": " } else { b"\n" })
     }
 
-    fn frame(&mut self, frame: Frame<'a>) -> io::Result<()> {
+    fn frame(&mut self, frame: Shown<'_>) -> io::Result<()> {
         if self.args.functions {
-            self.out.write_all(self.names.printable(frame.name).as_bytes())?;
+            self.out.write_all(frame.name.as_bytes())?;
             self.out.write_all(if self.args.pretty_print { b" at " } else { b"\n" })?;
         }
-        let file = match frame.file.rsplit_once('/') {
-            _ if frame.file.is_empty() => "??",
-            Some((_, name)) if self.args.basenames => name,
-            _ => frame.file,
-        };
-        self.out.write_all(self.files.printable(file).as_bytes())?;
+        self.out.write_all(frame.file.as_bytes())?;
         if frame.line == 0 {
             self.out.write_all(b":?\n")
         } else {
