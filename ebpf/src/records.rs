@@ -16,6 +16,10 @@ use crate::rate_limit::Totals;
 pub const PAGE_BYTES: usize = 4096;
 /// The most pages copied for one sample.
 pub const MAX_COPIED_PAGES: u32 = 64;
+/// Leaf functions keep data this far below the stack pointer.
+pub const RED_ZONE: u64 = 128;
+/// A known top further away than this belongs to another stack.
+pub const MAX_STACK_BYTES: u64 = 8 << 20;
 /// The kernel's own default limit, `perf_event_max_stack`.
 pub const MAX_KERNEL_FRAMES: usize = 127;
 

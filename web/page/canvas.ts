@@ -3,7 +3,7 @@
 import type { RefObject } from "preact";
 import { useLayoutEffect, useState } from "preact/hooks";
 
-export const FONT = "12px system-ui, sans-serif";
+const FONT = "12px system-ui, sans-serif";
 
 export function useSize(element: RefObject<HTMLElement>): [width: number, height: number] {
   const [size, setSize] = useState<[number, number]>([0, 0]);

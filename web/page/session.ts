@@ -56,7 +56,7 @@ export function graphed(session: Session): Request {
   };
 }
 
-export interface Asked<Answer> {
+interface Asked<Answer> {
   /** The last one, which stays while the next is on its way. */
   answer?: Answer;
   error?: Error;

@@ -12,7 +12,7 @@ export interface Sample {
   value: number;
 }
 
-export interface Span {
+interface Span {
   sample: Sample;
   start: number;
   length: number;

@@ -12,7 +12,7 @@ import { at, clamp, most } from "../lists";
 export const [TOP, BOTTOM] = [16, 20];
 const [LEFT, RIGHT, HEIGHT, LANE] = [52, 12, 150, 18];
 
-export type Box = [x: number, y: number, width: number, height: number];
+type Box = [x: number, y: number, width: number, height: number];
 
 export interface Chart {
   timeline: Timeline;
@@ -33,7 +33,7 @@ export const timeOf = ({ start, step }: Timeline, index: number): Range => [
 ];
 
 /** A sliver of a step could read as any load. */
-export const loadOf = ({ covered, step, scale }: Timeline, values: number[], index: number): number =>
+const loadOf = ({ covered, step, scale }: Timeline, values: number[], index: number): number =>
   (scale * at(values, index)) / Math.max(at(covered, index), (step * 1e6) / 2);
 
 function axis(context: CanvasRenderingContext2D, chart: Chart, isDark: boolean): void {

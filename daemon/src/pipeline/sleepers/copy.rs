@@ -2,20 +2,19 @@
 
 use std::{fs::File, ops::Range, os::unix::fs::FileExt};
 
-use profd_ebpf::{go, records::StackHints};
+use profd_ebpf::{
+    go,
+    records::{MAX_COPIED_PAGES, MAX_STACK_BYTES, PAGE_BYTES, RED_ZONE, StackHints},
+};
 use profd_runtimes::Memory;
 use profd_unwind::{Cursor, Machine};
 
 use crate::sampler::StackCopy;
 
 /// Of one stack, from its leaf on.
-const MAX_BYTES: u64 = 256 << 10;
-/// A known top further away than this belongs to another stack.
-const MAX_STACK_BYTES: u64 = 8 << 20;
+const MAX_BYTES: u64 = MAX_COPIED_PAGES as u64 * PAGE_BYTES as u64;
 /// How much is copied of a stack of which only one end is known.
 const GUESSED_BYTES: u64 = 64 << 10;
-/// Leaf functions keep data below the stack pointer.
-const RED_ZONE: u64 = 128;
 /// A thread's first frames lie above the top that the kernel or Go knows.
 const ABOVE_TOP: u64 = 4096;
 const GO_RECORD_BYTES: u64 = 128;

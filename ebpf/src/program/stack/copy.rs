@@ -6,7 +6,9 @@ use aya_ebpf::{
 use profd_ebpf::{
     go,
     inferred::code_around,
-    records::{MAX_COPIED_PAGES, Outcome, PAGE_BYTES, STACK_PAGE, StackPage},
+    records::{
+        MAX_COPIED_PAGES, MAX_STACK_BYTES, Outcome, PAGE_BYTES, RED_ZONE, STACK_PAGE, StackPage,
+    },
 };
 
 use super::Scratch;
@@ -21,10 +23,6 @@ use crate::{
 static COPY_DEBTS: Array<u64> = Array::with_max_entries(DEBT_SLOTS, 0);
 
 const PAGE: u64 = PAGE_BYTES as u64;
-/// Leaf functions keep data below the stack pointer.
-const RED_ZONE: u64 = 128;
-/// A known top further away than this belongs to another stack.
-const MAX_STACK_BYTES: u64 = 8 << 20;
 /// Large frames leave pages untouched, which are looked at but not copied.
 const MAX_VISITED_PAGES: u32 = 4 * MAX_COPIED_PAGES;
 /// How much of the thread's own stack is copied when a handler runs on the signal stack.
