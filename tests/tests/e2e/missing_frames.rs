@@ -3,8 +3,11 @@
 use std::process::Command;
 
 use profd_tests::{Daemon, Finished, World, built, eventually, run};
+use rustix::process::Signal;
 
-use crate::python::Setting;
+use crate::{files::daemon_with_holdable_workers, python::Setting};
+
+const TOO_EARLY: &str = "before its interpreter was indexed";
 
 const SPIN: &str = "import time\nwhile time.process_time() < 0.3: pass";
 
@@ -20,12 +23,12 @@ fn with_old_python() -> Option<(World, String)> {
     Some((world, path))
 }
 
-/// The warnings that name a runtime.
+/// The warnings that name a runtime, but for the one that a busy machine can cause.
 fn notes(finished: Finished) -> Vec<String> {
     let stderr = finished.ok().stderr;
     let warnings = stderr.lines().filter_map(|line| line.strip_prefix("warning: "));
     let is_note = |line: &&str| ["CPython", "Node.js", "JVM"].iter().any(|it| line.starts_with(it));
-    warnings.filter(is_note).map(str::to_owned).collect()
+    warnings.filter(is_note).filter(|it| !it.contains(TOO_EARLY)).map(str::to_owned).collect()
 }
 
 fn query(world: &World, selection: &[&str]) -> Vec<String> {
@@ -70,6 +73,39 @@ fn a_query_knows_the_cause_after_the_process_and_the_daemon_have_ended() {
     assert_eq!(json["missing_frames"][0]["programs"][0], NEW);
     let labels = world.profctl(&["labels"]).ok().stdout;
     assert!(labels.contains("comm") && !labels.contains("CPython"), "{labels}");
+}
+
+#[test]
+fn samples_from_before_an_interpreter_was_indexed_are_mentioned_until_they_are_few() {
+    let Some(setting @ Setting { world, .. }) = &Setting::new("3.12") else { return };
+    let daemon = daemon_with_holdable_workers(world);
+    world.script("touch hold; mkfifo more");
+    let spin = |seconds| format!("while time.process_time() < {seconds}: pass");
+    let (early, later) = (spin(0.2), spin(0.6));
+    let script = format!(
+        "import time\n{early}\nprint('spun', flush=True)\nimport gate\n{later}\nprint('paused', flush=True)\nopen('more').read()\n{}",
+        spin(5.0)
+    );
+    let python = setting.python(&["-c", &script]);
+    python.wait_for("spun");
+    world.script("rm hold");
+    setting.release(&daemon, &python);
+    python.wait_for("paused");
+    let warnings = |since: &str| {
+        world
+            .profctl(&["query", "--since", since, "--comm", "python", "--timeout", "5m"])
+            .ok()
+            .stderr
+    };
+    assert!(warnings("1h").contains(TOO_EARLY), "{}", warnings("1h"));
+
+    let recording = world.spawn(&mut world.profctl_command(&["record", "-p", &python.inner_pid()]));
+    recording.wait_for("Recording");
+    world.script(": >more");
+    python.finish().ok();
+    recording.signal(Signal::INT);
+    let warnings = recording.finish().ok().stderr;
+    assert!(!warnings.contains(TOO_EARLY), "{warnings}");
 }
 
 #[test]

@@ -35,13 +35,18 @@ impl Setting {
         self.world.spawn(Command::new("bin/python").args(arguments))
     }
 
-    /// Lets a process that has imported `gate` go on once the sampler knows its interpreter, and
-    /// gives what it printed. How soon that is, a benchmark measures.
-    pub(crate) fn finish(&self, daemon: &Daemon, python: Running) -> String {
+    /// Lets a process that has imported `gate` go on once the sampler knows its interpreter. How soon
+    /// that is, a benchmark measures.
+    pub(crate) fn release(&self, daemon: &Daemon, python: &Running) {
         python.wait_for("ready");
         let known = interpreters(daemon);
         eventually("the interpreter", || known.keys().next()?.ok());
         self.world.script(": >go");
+    }
+
+    /// Releases it, and gives what it printed.
+    pub(crate) fn finish(&self, daemon: &Daemon, python: Running) -> String {
+        self.release(daemon, &python);
         python.finish().ok().stdout
     }
 }

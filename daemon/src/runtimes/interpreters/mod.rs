@@ -29,8 +29,8 @@ use crate::{
 /// `status` lists those with the most samples.
 const MAX_LISTED: usize = 32;
 const MAX_FORGOTTEN: usize = 4096;
-const NOT_READY: &str = "it has only native frames: it ran before its interpreter was indexed; \
-    profile it again";
+const NOT_READY: &str =
+    "it has only native frames from before its interpreter was indexed; profile it again";
 
 pub(super) struct Interpreted {
     language: &'static Language,
@@ -64,11 +64,11 @@ impl Installation {
         let RuntimeStatus { name, problem, .. } = &self.status;
         let missing = &stack.image.missing;
         if stack.interpreted.is_some() {
-            missing.set(name, &[]);
+            missing.add_complete_sample(name);
         } else if !problem.is_empty() {
             missing.set(name, &[(Lack::Frames, problem)]);
         } else if stack.time < self.known_since {
-            missing.set(name, &[(Lack::Frames, NOT_READY)]);
+            missing.add_early_sample(name, NOT_READY);
         }
     }
 }
