@@ -21,7 +21,7 @@ use crate::{
 ///
 /// A spike rises and comes back, and a step stays. CHANGE, BEFORE and AFTER are the busy CPUs
 /// of the process, or of the function that alone makes a spike; threads for off-CPU and wall time.
-/// What a process does again and again is no change.
+/// DEPLOY is a program that had a new build shortly before. What a process does again and again is no change.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -89,10 +89,9 @@ fn to_text(changes: &[Change], profile_type: ProfileType, query_flags: &str) -> 
             ChangeKind::Spike => format!("spike of {}", time::show_duration(length(&it.time))),
             ChangeKind::Step => "step".to_owned(),
         };
-        let deploy = it
-            .deploy
-            .as_ref()
-            .map(|event| format!("{} at {}", event.kind, time::show(daemon::ends(&event.time).0)));
+        let deploy = it.deploy.as_ref().map(|event| {
+            format!("{} at {}", event.process, time::show(daemon::ends(&event.time).0))
+        });
         let mut cells = vec![
             format!("{:+.2}", it.after - it.before),
             format!("{:.2}", it.before),

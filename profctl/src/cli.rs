@@ -15,7 +15,7 @@ use crate::{
     record, report, status, timeline, top, web,
 };
 
-/// Shows where CPU time goes, as whole stacks with names
+/// Shows where CPU time, waiting and memory go, as whole stacks with names
 #[derive(Parser)]
 #[command(name = "profctl", version, propagate_version = true, max_term_width = 100)]
 #[command(after_help = "\

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use profd_profile::{
-    Criteria, Matcher, Operator, ProfileType, STATE, SpanId, StackFilter, TASK_LABELS,
+    Criteria, Matcher, Operator, ProfileType, STATE, SampleType, SpanId, StackFilter, TASK_LABELS,
     is_standard_label,
 };
 
@@ -63,12 +63,18 @@ impl Selection {
     }
 }
 
+const APP_LABEL_HINT: &str = "an application's own needs --app-label in a recording, and app_labels in profd.toml for the history";
+
 /// What to say of a profile without samples.
 pub(crate) fn explain_emptiness(Criteria { profile_type, selector }: &Criteria) -> String {
     if selector.is_empty() {
         return "the profile has no samples".to_owned();
     }
     let hint = selector.matchers().iter().find_map(|it| likely_mistake(it, *profile_type));
+    let hint = hint.or_else(|| {
+        (*profile_type == ProfileType::Only(SampleType::Memory))
+            .then(|| "; a process that has hardly grown has none".to_owned())
+    });
     format!("no samples match {selector}{}", hint.unwrap_or_default())
 }
 
@@ -83,8 +89,7 @@ pub(crate) fn explain_no_stacks(criteria: &Criteria, stacks: &StackFilter) -> St
 
 /// What to say of a label that no sample has.
 pub(crate) fn explain_absence(label: &str) -> String {
-    let hint =
-        if is_standard_label(label) { "" } else { "; an application's own needs --app-label" };
+    let hint = if is_standard_label(label) { String::new() } else { format!("; {APP_LABEL_HINT}") };
     format!("no sample has the label {label}{hint}")
 }
 
@@ -93,7 +98,7 @@ fn likely_mistake(matcher: &Matcher, profile_type: ProfileType) -> Option<String
     let is_too_long = matcher.values().iter().any(|value| value.len() > LONGEST_COMM);
     match matcher.operator() {
         _ if !is_standard_label(label) => Some(format!(
-            "; {label} is none of the standard labels (host, {}, trace_id, span_id), and an application's own needs --app-label",
+            "; {label} is none of the standard labels (host, {}, trace_id, span_id), and {APP_LABEL_HINT}",
             TASK_LABELS.join(", ")
         )),
         _ if SpanId::is_label(label) => {

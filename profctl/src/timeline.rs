@@ -115,7 +115,7 @@ impl Timeline {
         let settled = rows.iter().filter(|(row, _)| row.is_settled());
         let full = settled.map(|&(_, peak)| peak).fold(0.0, f64::max);
         let line = |(row, peak): &(Step, f64)| {
-            let number = |it: f64| row.load().map_or("-".to_owned(), |_| format!("{it:.2}"));
+            let number = |it: f64| row.load().map_or("-".to_owned(), |_| show_load(it));
             let load = row.load().unwrap_or(0.0);
             let mut cells = vec![
                 if timeline.step.subsec_nanos() == 0 {
@@ -146,14 +146,19 @@ impl Timeline {
         let Some(spike) = busiest(steps) else { return table };
         let leaders = self.group_by.as_ref().map(|_| format!(" ({})", leaders(timeline, spike)));
         format!(
-            "{table}\nBusiest: {:.2} {unit} from {}{}\n  profctl query{query_flags} --since '{}' --until '{}'\n",
-            spike.load().unwrap_or(0.0),
+            "{table}\nBusiest: {} {unit} from {}{}\n  profctl query{query_flags} --since '{}' --until '{}'\n",
+            show_load(spike.load().unwrap_or(0.0)),
             time::show_range(spike.start, spike.end),
             printable(&leaders.unwrap_or_default()),
             time::show_exactly(spike.start),
             time::show_exactly(spike.end),
         )
     }
+}
+
+/// A short burst in a long step must not read as nothing.
+fn show_load(load: f64) -> String {
+    if load > 0.0 && load < 0.005 { "<0.01".to_owned() } else { format!("{load:.2}") }
 }
 
 fn describe_losses(timeline: &daemon::Timeline) -> Option<String> {
@@ -202,7 +207,8 @@ fn leaders(timeline: &daemon::Timeline, step: &Step) -> String {
     groups.retain(|&(_, &time)| time > 0);
     groups.sort_by_key(|&(_, time)| Reverse(time));
     let shown = groups.iter().take(GROUPS_IN_A_ROW).map(|&(name, &time)| {
-        format!("{} {:.2}", summary::or_dash(name), step.as_load(time).unwrap_or(0.0))
+        let name = if name.is_empty() { "(none)" } else { name };
+        format!("{name} {}", show_load(step.as_load(time).unwrap_or(0.0)))
     });
     shown.collect::<Vec<_>>().join(", ")
 }
@@ -277,5 +283,10 @@ mod tests {
         for part in [&"█".repeat(20), "4.00  only 5ms", "Busiest: 1.00 cores"] {
             assert!(text.contains(part), "{text}");
         }
+    }
+
+    #[test]
+    fn only_no_load_reads_as_zero() {
+        assert_eq!([0.0, 0.001, 0.25].map(show_load), ["0.00", "<0.01", "0.25"]);
     }
 }

@@ -79,12 +79,15 @@ impl Build {
         self.exe.rsplit('/').next()
     }
 
-    /// A release may have a directory of its own.
+    /// A service's release may have a directory of its own. Elsewhere, as in a login session, programs of one
+    /// name in two directories are unrelated.
     fn is_another_of(&self, other: &Self) -> bool {
+        let is_deployed =
+            !self.container.is_empty() || self.unit.rsplit('.').next() == Some("service");
         self.id != other.id
             && self.container == other.container
             && (self.exe == other.exe
-                || self.unit == other.unit && self.file_name() == other.file_name())
+                || is_deployed && self.unit == other.unit && self.file_name() == other.file_name())
     }
 }
 
@@ -230,4 +233,28 @@ async fn throttling(source: &impl ProfileSource, query: &Query) -> Result<Vec<Ev
         }
     }
     Ok(events)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_program_in_another_directory_is_a_new_build_only_in_a_service_or_container() {
+        for (unit, container, is_new) in [
+            ("shop.service", "", true),
+            ("cri-containerd-1.scope", "shop", true),
+            ("session-3.scope", "", false),
+            ("", "", false),
+        ] {
+            let [old, new] = ["1", "2"].map(|id| Build {
+                exe: format!("/opt/{id}/shop"),
+                id: id.into(),
+                comm: "shop".into(),
+                unit: unit.into(),
+                container: container.into(),
+            });
+            assert_eq!(new.is_another_of(&old), is_new, "{unit}");
+        }
+    }
 }

@@ -31,7 +31,10 @@ const GREETING_TIME: Duration = Duration::from_secs(1);
 
 /// Nothing listens at an address.
 #[derive(Debug, thiserror::Error)]
-#[error("no daemon is running at {0}; start one with `sudo profd`, or name another with --target")]
+#[error(
+    "no daemon is running at {0}; start one with `sudo profd{flag}`, or name another with --target",
+    flag = if .0.starts_with("unix:") { "" } else { " --listen HOST:PORT" }
+)]
 pub struct NoDaemon(String);
 
 /// How hosts are reached.
