@@ -80,8 +80,9 @@ impl SimulatedHost {
             streams: Streams::default(),
         };
         let routes = server::routes(host.clone()).unwrap();
-        let plain = Protection::new(&TlsFiles::default(), false, [&address]).unwrap();
-        tokio::spawn(listener.serve(routes, plain, <_>::default(), std::future::pending()));
+        // A remote host does not look up the caller's user, which reads the table of all local sockets.
+        let open = Protection::new(&TlsFiles::default(), true, [&address]).unwrap();
+        tokio::spawn(listener.serve(routes, open, <_>::default(), std::future::pending()));
         host
     }
 
