@@ -9,7 +9,6 @@ mod embed;
 mod http;
 mod inference;
 mod labels;
-mod locks;
 mod log;
 mod otlp;
 mod paths;

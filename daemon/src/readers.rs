@@ -4,17 +4,15 @@
 use std::{
     collections::VecDeque,
     hash::Hash,
-    sync::{Arc, Condvar, Mutex, OnceLock, PoisonError},
+    sync::{Arc, OnceLock},
     thread,
     time::Duration,
 };
 
 use foldhash::HashMap;
+use parking_lot::{Condvar, Mutex};
 
-use crate::{
-    clock::{Timestamp, thread_cpu_time},
-    locks::lock,
-};
+use crate::clock::{Timestamp, thread_cpu_time};
 
 const MAX_THREADS: usize = 8;
 /// The least recently used one makes room.
@@ -94,7 +92,7 @@ impl<Key: Copy + Eq + Hash + Send + 'static, State: Default + Send + 'static> Re
         work: impl FnOnce(&mut State) -> Response + Send + 'static,
     ) -> Option<Slot<Response>> {
         let now = Timestamp::now();
-        let Schedule { processes, threads, .. } = &mut *lock(&self.0.schedule);
+        let Schedule { processes, threads, .. } = &mut *self.0.schedule.lock();
         if processes.values().filter(|it| it.is_stuck(now)).count() >= *threads {
             let shared = self.0.clone();
             (*threads < MAX_THREADS).then_some(())?;
@@ -125,27 +123,27 @@ impl<Key: Copy + Eq + Hash + Send + 'static, State: Default + Send + 'static> Re
     }
 
     pub(crate) fn sweep(&self, now: Timestamp) {
-        lock(&self.0.schedule).processes.retain(|_, it| !it.is_idle() || now < it.requested + IDLE);
+        self.0.schedule.lock().processes.retain(|_, it| !it.is_idle() || now < it.requested + IDLE);
     }
 }
 
 impl<Key, State> Drop for Readers<Key, State> {
     fn drop(&mut self) {
-        lock(&self.0.schedule).is_stopped = true;
+        self.0.schedule.lock().is_stopped = true;
         self.0.has_work.notify_all();
     }
 }
 
 impl<Key: Copy + Eq + Hash, State: Default> Shared<Key, State> {
     fn run(&self) {
-        let mut schedule = lock(&self.schedule);
+        let mut schedule = self.schedule.lock();
         while !schedule.is_stopped {
             let next = (schedule.processes.iter_mut())
                 .filter(|(_, it)| it.busy_since.is_none() && !it.requests.is_empty())
                 .min_by_key(|(_, process)| process.served)
                 .and_then(|(&key, process)| Some((key, process.requests.pop_front()?, process)));
             let Some((key, (work, bytes), process)) = next else {
-                schedule = self.has_work.wait(schedule).unwrap_or_else(PoisonError::into_inner);
+                self.has_work.wait(&mut schedule);
                 continue;
             };
             let (began, cpu_before) = (Timestamp::now(), thread_cpu_time());
@@ -158,7 +156,7 @@ impl<Key: Copy + Eq + Hash, State: Default> Shared<Key, State> {
             (self.on_response)();
 
             let debt = DEBT_FACTOR * thread_cpu_time().saturating_sub(cpu_before);
-            schedule = lock(&self.schedule);
+            schedule = self.schedule.lock();
             if let Some(process) = schedule.processes.get_mut(&key) {
                 (process.state, process.busy_since) = (state, None);
                 process.debt_until = process.debt_until.max(began) + debt;

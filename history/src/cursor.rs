@@ -9,8 +9,7 @@ use profd_query::{
 };
 
 use crate::{
-    handle::History, header::Header, locks::lock, scan::HistoryScan, selection::Selection,
-    snapshot::Snapshot,
+    handle::History, header::Header, scan::HistoryScan, selection::Selection, snapshot::Snapshot,
 };
 
 /// A place between two windows.
@@ -61,7 +60,7 @@ impl History {
 
     /// Before the window that is open now, in a daemon that `started` then.
     pub fn cursor_now(&self, started: SystemTime) -> Cursor {
-        let (after, end) = lock(&self.shared.inbox).last;
+        let (after, end) = self.shared.inbox.lock().last;
         let bound = Bound::Until(since_epoch(end.unwrap_or(started)));
         Cursor { history: self.shared.id, after, bound }
     }
@@ -82,7 +81,7 @@ impl History {
             "u" => Bound::Until(time),
             _ => return None,
         };
-        let newest = lock(&self.shared.inbox).last.0.max(self.shared.numbering.first - 1);
+        let newest = self.shared.inbox.lock().last.0.max(self.shared.numbering.first - 1);
         (history == self.shared.id && after <= newest).then_some(Cursor { history, after, bound })
     }
 

@@ -5,12 +5,10 @@ use std::{
     io::{self, Read},
     os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
-    sync::Mutex,
 };
 
 use anyhow::{Context, Result, bail, ensure};
-
-use crate::locks;
+use parking_lot::Mutex;
 
 /// The version of the format that `docs/internals/history-format.md` describes.
 pub(crate) const VERSION: u32 = 2;
@@ -31,7 +29,7 @@ pub(crate) struct Directory {
 impl Drop for Directory {
     /// Closing is not enough while a child that has yet to exec shares the descriptor.
     fn drop(&mut self) {
-        locks::lock(&self.lock).unlock().ok();
+        self.lock.lock().unlock().ok();
     }
 }
 
@@ -45,7 +43,7 @@ impl Directory {
 
     /// Makes the directory and its lock again, if they have been deleted.
     pub(crate) fn restore(&self) -> Result<()> {
-        let mut lock = locks::lock(&self.lock);
+        let mut lock = self.lock.lock();
         let identity = |file: fs::Metadata| (file.dev(), file.ino());
         if fs::metadata(self.path.join(LOCK)).map(identity).ok() != Some(identity(lock.metadata()?))
         {

@@ -3,13 +3,14 @@
 use std::{
     collections::BTreeSet,
     sync::{
-        Arc, Mutex, RwLock,
+        Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
+use parking_lot::{Mutex, RwLock};
 use rusqlite::Result;
 
 use crate::{
@@ -18,7 +19,6 @@ use crate::{
     dictionary::{Dictionary, Section},
     directory::Directory,
     header::Header,
-    locks::lock,
     times::{self, Times},
 };
 
@@ -71,7 +71,7 @@ impl Disk {
     }
 
     pub(crate) fn damaged_chunks(&self) -> u64 {
-        lock(&self.damaged).len() as u64
+        self.damaged.lock().len() as u64
     }
 
     /// `None` if the database is corrupt there, in which case the writer will repair it.
@@ -125,14 +125,14 @@ impl Disk {
         section: Section,
     ) -> Result<Arc<Dictionary>> {
         let version = self.tolerate(database.next_addition(segment, Section::Stacks))?;
-        if let Some(loaded) = lock(&self.loaded).as_mut().filter(|it| Some(it.version) == version) {
+        if let Some(loaded) = self.loaded.lock().as_mut().filter(|it| Some(it.version) == version) {
             loaded.used = Instant::now();
             return Ok(loaded.dictionary.clone());
         }
         let dictionary = Arc::new(self.load(database, segment, section)?);
         if let (Some(version), Section::Stacks) = (version, section) {
             let dictionary = dictionary.clone();
-            *lock(&self.loaded) = Some(Loaded { version, dictionary, used: Instant::now() });
+            *self.loaded.lock() = Some(Loaded { version, dictionary, used: Instant::now() });
         }
         Ok(dictionary)
     }
@@ -163,15 +163,15 @@ impl Disk {
 
     /// Frees the dictionary that was loaded last, once nobody has asked for it for a while.
     pub(crate) fn unload_idle(&self) {
-        lock(&self.loaded).take_if(|loaded| loaded.used.elapsed() > KEEP_LOADED);
+        self.loaded.lock().take_if(|loaded| loaded.used.elapsed() > KEEP_LOADED);
     }
 
     pub(crate) fn unload(&self) {
-        lock(&self.loaded).take();
+        self.loaded.lock().take();
     }
 
     fn note(&self, chunk: Chunk, holding: &str) {
-        let mut damaged = lock(&self.damaged);
+        let mut damaged = self.damaged.lock();
         if damaged.len() < MAX_DAMAGED && damaged.insert(chunk) {
             self.report(format!("skipped a damaged chunk of the history, with {holding}"));
         }

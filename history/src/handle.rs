@@ -10,7 +10,6 @@ use tokio::sync::watch;
 use crate::{
     interner::HostLabels,
     late::LateSource,
-    locks::lock,
     state::{Limits, MAX_WAITING_BYTES, MAX_WAITING_WINDOWS, Progress, Settings, Shared, Storage},
     window::Window,
 };
@@ -36,13 +35,13 @@ pub(crate) enum Signal {
 impl History {
     /// The labels apply from the open window on.
     pub fn reconfigure(&self, limits: Limits, labels: HostLabels) {
-        *lock(&self.shared.settings) = Settings::new(limits, labels);
+        *self.shared.settings.lock() = Settings::new(limits, labels);
         self.wake_writer();
     }
 
     /// Never waits for the disk.
     pub fn add(&self, window: Window) {
-        let mut inbox = lock(&self.shared.inbox);
+        let mut inbox = self.shared.inbox.lock();
         inbox.last =
             (self.shared.numbering.header(&window).last, Some(window.start + window.duration));
         inbox.windows.push_back(window);
@@ -64,7 +63,7 @@ impl History {
 
     /// It is asked by each [`Self::catch_up`] from now on.
     pub fn add_late_source(&self, source: Arc<dyn LateSource>) {
-        lock(&self.shared.late.sources).push(source);
+        self.shared.late.sources.lock().push(source);
     }
 
     /// Blocks until a snapshot would have the symbols that processes have written so far.
@@ -99,7 +98,7 @@ impl History {
 
     /// Where the last closed window of this run ends.
     pub fn closed_until(&self) -> Option<SystemTime> {
-        lock(&self.shared.inbox).last.1
+        self.shared.inbox.lock().last.1
     }
 
     /// Where the first window starts.
@@ -117,7 +116,7 @@ impl History {
     pub fn storage(&self) -> Option<Storage> {
         let disk = self.shared.disk.as_ref()?;
         let storage = self.progress.borrow().storage.clone();
-        let inbox = lock(&self.shared.inbox);
+        let inbox = self.shared.inbox.lock();
         Some(Storage {
             damaged_chunks: disk.damaged_chunks(),
             unsaved_windows: storage.unsaved_windows + inbox.windows.len() as u64,

@@ -2,11 +2,11 @@
 //! waited for, only looked for just before an answer needs them.
 
 use std::sync::{
-    Arc, Mutex,
+    Arc,
     atomic::{AtomicU64, Ordering::SeqCst},
 };
 
-use crate::locks::lock;
+use parking_lot::Mutex;
 
 /// Gives modules the symbols that only their processes' files have.
 pub trait LateSource: Send + Sync {
@@ -26,14 +26,14 @@ pub(crate) struct LateSymbols {
 
 impl LateSymbols {
     pub(crate) fn catch_up(&self) {
-        let sources = lock(&self.sources).clone();
+        let sources = self.sources.lock().clone();
         for source in &sources {
             source.catch_up();
         }
     }
 
     pub(crate) fn symbol_changes(&self) -> u64 {
-        lock(&self.sources).iter().map(|source| source.symbol_changes()).sum()
+        self.sources.lock().iter().map(|source| source.symbol_changes()).sum()
     }
 
     pub(crate) fn taken(&self) -> u64 {

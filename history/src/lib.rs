@@ -17,7 +17,6 @@ mod handle;
 mod header;
 mod interner;
 mod late;
-mod locks;
 mod missing;
 mod repair;
 mod resymbolize;

@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::{Context, Result};
 use rusqlite::{params_from_iter, types::Value};
 
-use crate::locks;
 use crate::{
     database::{self, Database, TABLES, is_corruption},
     directory::{DAMAGED, Directory, Old},
@@ -14,7 +13,7 @@ use crate::{
 
 /// Opens the database, after creating or repairing it if need be.
 pub(crate) fn connect(disk: &Disk) -> Result<Database> {
-    let mut is_usable = locks::write(&disk.is_usable);
+    let mut is_usable = disk.is_usable.write();
     *is_usable = false;
     disk.directory.restore()?;
     let path = disk.directory.database();

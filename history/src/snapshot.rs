@@ -5,11 +5,12 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     rc::Rc,
     sync::{
-        Arc, RwLockReadGuard,
+        Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
 
+use parking_lot::RwLockReadGuard;
 use profd_query::{Error, ErrorKind, Query, Result, time::Nanos};
 use rusqlite::Params;
 
@@ -21,7 +22,6 @@ use crate::{
     handle::History,
     header::{Header, Level},
     interner::Interner,
-    locks::{self, lock},
     selection::Selection,
     state::Memory,
     times::{self, Times},
@@ -125,14 +125,14 @@ impl History {
     pub fn snapshot(&self, open: Vec<Window>, budget: Budget) -> Result<Snapshot<'_>> {
         let shared = &*self.shared;
         let usable = shared.disk.as_ref().and_then(|disk| {
-            let guard = locks::read(&disk.is_usable);
+            let guard = disk.is_usable.read();
             // The writer makes a deleted database again with its next window.
             (*guard && disk.directory.database().exists()).then_some((disk, guard))
         });
         let last_open = open.last().map(|window| shared.numbering.header(window));
-        let waiting = lock(&shared.inbox).windows.clone();
+        let waiting = shared.inbox.lock().windows.clone();
         // The writer clears `memory` only after a commit, so under its lock no window is missed.
-        let locked = lock(&shared.memory);
+        let locked = shared.memory.lock();
         let memory = locked.clone();
         let first_unsaved = memory.unsaved.front().map_or(memory.last + 1, |it| it.header.first);
         let stored = usable.map(|(disk, guard)| {

@@ -2,9 +2,11 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
+
+use parking_lot::Mutex;
 
 use crate::{
     dictionary::Dictionary,
@@ -12,7 +14,6 @@ use crate::{
     header::{EncodedWindow, Numbering},
     interner::HostLabels,
     late::LateSymbols,
-    locks::lock,
     window::Window,
 };
 
@@ -93,11 +94,11 @@ impl Settings {
 
 impl Shared {
     pub(crate) fn limits(&self) -> Limits {
-        lock(&self.settings).limits
+        self.settings.lock().limits
     }
 
     pub(crate) fn host_labels(&self) -> Arc<HostLabels> {
-        lock(&self.settings).host_labels.clone()
+        self.settings.lock().host_labels.clone()
     }
 }
 

@@ -5,7 +5,7 @@ use std::{
     hash::{BuildHasher, RandomState},
     path::Path,
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::Ordering::Relaxed,
         mpsc::{self, Receiver, RecvTimeoutError},
     },
@@ -13,6 +13,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use profd_query::time::{Nanos, WINDOW, duration, nanos, since_epoch, wall};
 use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::watch;
@@ -28,7 +29,6 @@ use crate::{
     handle::{History, Signal},
     header::{EncodedWindow, Header, Numbering},
     interner::HostLabels,
-    locks::lock,
     repair::connect,
     resymbolize::Resymbolizer,
     segment::{self, Segment},
@@ -183,7 +183,7 @@ impl Writer {
             std::thread::sleep(SYMBOL_POLL_INTERVAL);
             self.step(Now::read());
         }
-        let unsaved = lock(&self.shared.memory).unsaved.len();
+        let unsaved = self.shared.memory.lock().unsaved.len();
         if let Some(disk) = self.shared.disk.as_ref().filter(|_| unsaved > 0) {
             disk.report(format!("{unsaved} windows are lost: {}", self.write_error));
         }
@@ -198,14 +198,14 @@ impl Writer {
             self.age_offset = self.age_offset.saturating_add(downtime.max(0));
         }
         let shared = self.shared.clone();
-        let first = || lock(&shared.inbox).windows.front().cloned();
+        let first = || shared.inbox.lock().windows.front().cloned();
         while let Some(window) = first() {
             self.enter(&window, now);
-            lock(&shared.inbox).windows.pop_front();
+            shared.inbox.lock().windows.pop_front();
         }
         let symbol_changes = shared.late.symbol_changes();
         for (module, which) in self.resymbolizer.changed() {
-            let mut memory = lock(&shared.memory);
+            let mut memory = shared.memory.lock();
             for (id, segment) in &mut self.segments {
                 let dictionary = Arc::make_mut(memory.dictionaries.entry(*id).or_default());
                 segment.interner.resymbolize(dictionary, &*module, which);
@@ -233,7 +233,7 @@ impl Writer {
         samples.modules.iter().for_each(|module| self.resymbolizer.follow(module));
         let pending: Vec<_> = samples.modules.iter().filter(|it| it.is_pending()).collect();
         let header = self.shared.numbering.header(window);
-        let mut memory = lock(&self.shared.memory);
+        let mut memory = self.shared.memory.lock();
         let has_room = |(id, segment): &(&i64, &Segment)| {
             !segment.is_full(&memory.dictionaries[id], self.shared.limits().bytes)
         };
@@ -292,7 +292,7 @@ impl Writer {
             };
         }
         self.trim_memory();
-        let mut memory = lock(&shared.memory);
+        let mut memory = shared.memory.lock();
         memory.awaited = self.resymbolizer.awaited();
         let oldest = oldest.or(memory.unsaved.front().map(|encoded| encoded.header));
         self.progress.send_replace(Progress {
@@ -327,7 +327,7 @@ impl Writer {
         if is_new_connection {
             self.compaction.windows = database.window_count()?;
         }
-        let Memory { dictionaries, unsaved, last, .. } = lock(&self.shared.memory).clone();
+        let Memory { dictionaries, unsaved, last, .. } = self.shared.memory.lock().clone();
         let is_saved =
             |(id, segment): (&i64, &Segment)| segment.saved == dictionaries[id].watermark();
         if !is_new_connection && unsaved.is_empty() && self.segments.iter().all(is_saved) {
@@ -356,7 +356,7 @@ impl Writer {
             segment.saved_bytes += bytes;
         }
         self.compaction.windows += unsaved.len() as u64;
-        lock(&self.shared.memory).unsaved.clear();
+        self.shared.memory.lock().unsaved.clear();
         Ok(())
     }
 
@@ -379,7 +379,7 @@ impl Writer {
 
     /// Frees the segments that only the disk needs, and gives up windows that have waited too long.
     fn trim_memory(&mut self) {
-        let mut memory = lock(&self.shared.memory);
+        let mut memory = self.shared.memory.lock();
         let Memory { dictionaries, unsaved, .. } = &mut *memory;
         let Some(&current) = self.segments.keys().next_back() else { return };
         loop {
@@ -397,7 +397,7 @@ impl Writer {
                 return;
             }
             unsaved.pop_front();
-            lock(&self.shared.inbox).dropped += 1;
+            self.shared.inbox.lock().dropped += 1;
         }
     }
 }

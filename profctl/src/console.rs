@@ -5,10 +5,10 @@ use std::{
     fmt::Display,
     io::{self, Write},
     process::ExitCode,
-    sync::{Mutex, MutexGuard, PoisonError},
 };
 
 use anyhow::{Context, Result};
+use parking_lot::{Mutex, MutexGuard};
 use profd_profile::printable;
 use profd_query::ErrorKind;
 
@@ -19,7 +19,7 @@ static IS_PROGRESS_SHOWN: Mutex<bool> = Mutex::new(false);
 
 /// Erases the progress line, and keeps it away until the guard is dropped.
 pub(crate) fn pause_progress() -> MutexGuard<'static, bool> {
-    let mut is_shown = IS_PROGRESS_SHOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut is_shown = IS_PROGRESS_SHOWN.lock();
     if std::mem::take(&mut *is_shown) {
         let _ = write!(io::stderr(), "{ERASE_LINE}");
     }

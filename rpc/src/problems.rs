@@ -1,9 +1,8 @@
 //! Recent trouble, for `status` and the log.
 
-use std::{
-    collections::VecDeque,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::VecDeque, sync::Arc};
+
+use parking_lot::Mutex;
 
 const MAX_KEPT: usize = 16;
 const MAX_CHARACTERS: usize = 1000;
@@ -25,7 +24,7 @@ impl Problems {
     pub fn report(&self, text: impl AsRef<str>) {
         let text: String =
             profd_profile::printable(text.as_ref()).chars().take(MAX_CHARACTERS).collect();
-        let mut recent = self.lock();
+        let mut recent = self.0.lock();
         if !recent.kept.contains(&text) {
             if recent.kept.len() == MAX_KEPT {
                 recent.kept.pop_front();
@@ -41,17 +40,17 @@ impl Problems {
 
     /// Drops those that begin with `start`, since they no longer hold. The log still gets them.
     pub fn withdraw(&self, start: &str) {
-        self.lock().kept.retain(|text| !text.starts_with(start));
+        self.0.lock().kept.retain(|text| !text.starts_with(start));
     }
 
     /// Oldest first.
     pub fn recent(&self) -> Vec<String> {
-        self.lock().kept.iter().cloned().collect()
+        self.0.lock().kept.iter().cloned().collect()
     }
 
     /// Logs those that are new since the last call.
     pub fn log(&self) {
-        let mut recent = self.lock();
+        let mut recent = self.0.lock();
         let (new, shed) = (std::mem::take(&mut recent.unlogged), std::mem::take(&mut recent.shed));
         drop(recent);
         for text in new {
@@ -60,10 +59,6 @@ impl Problems {
         if shed > 0 {
             tracing::warn!("{shed} problems came too fast to be logged");
         }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Recent> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

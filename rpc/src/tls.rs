@@ -1,13 +1,9 @@
 //! TLS from PEM files. Each new connection reads them again, so a renewal needs no restart.
 
-use std::{
-    fs::File,
-    io::Read,
-    path::PathBuf,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{fs::File, io::Read, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use parking_lot::Mutex;
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
@@ -105,7 +101,7 @@ impl<Config> Renewing<Config> {
 
     /// Files that do not fit together, as in the middle of a renewal, change nothing.
     pub(crate) fn current(&self, problems: &Problems) -> Arc<Config> {
-        let mut last_good = self.last_good.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last_good = self.last_good.lock();
         let renewed = self.files.read().and_then(|contents| {
             if contents != last_good.0 {
                 last_good.1 = Arc::new((self.build)(&contents)?);

@@ -1,18 +1,17 @@
 //! The running kernel's symbols, through the cache.
 
 use std::fs::File;
-use std::sync::{MutexGuard, PoisonError};
 
 use crate::cache::Cache;
 use crate::error::{Context, Error};
-use crate::kernel::{self, KALLSYMS, Kernel, KernelImage};
+use crate::kernel::{self, KALLSYMS, KernelImage};
 use crate::worker::{Job, Output};
 
 impl Cache {
     /// The running kernel, its modules and its eBPF programs, in order of address. Empty when the
     /// kernel hides its addresses. Cheap while no module or program has come or gone.
     pub fn kernel_images(&self) -> Result<Vec<KernelImage>, Error> {
-        self.kernel().images(|name, summary| {
+        self.kernel.lock().images(|name, summary| {
             if let Some(index) = self.stored_index(name) {
                 return Ok(index);
             }
@@ -26,7 +25,7 @@ impl Cache {
     /// Says that generated code may have changed, so that [`Self::kernel_images`] gives no answer
     /// that is more than a minute old.
     pub fn doubt_kernel_images(&self) {
-        self.kernel().doubt();
+        self.kernel.lock().doubt();
     }
 
     /// The first of [`Self::kernel_images`], if it has been indexed before. That takes far less time.
@@ -37,10 +36,6 @@ impl Cache {
     /// Lets [`Self::kernel_images`] name the eBPF programs that are loaded now, even after the
     /// process has given up `CAP_SYS_ADMIN`.
     pub fn note_ebpf_programs(&self) {
-        self.kernel().note_ebpf_programs();
-    }
-
-    fn kernel(&self) -> MutexGuard<'_, Kernel> {
-        self.kernel.lock().unwrap_or_else(PoisonError::into_inner)
+        self.kernel.lock().note_ebpf_programs();
     }
 }

@@ -3,12 +3,13 @@
 use std::{
     io,
     sync::{
-        Arc, Mutex, OnceLock, Weak,
+        Arc, OnceLock, Weak,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use profd_symbols::{Cache, Error, Index, ModuleInfo};
 
 use super::{
@@ -16,7 +17,7 @@ use super::{
     file::OpenFile,
     pools::{PoolsBySize, WorkerPool},
 };
-use crate::{clock::Timestamp, locks::lock, problems::Problems};
+use crate::{clock::Timestamp, problems::Problems};
 
 /// Further ones get the normal priority.
 const QUEUED_HIGH_PRIORITY: usize = 16;
@@ -150,7 +151,7 @@ impl Runner {
 
     /// Queues the jobs whose pause is over.
     pub(super) fn retry_due(&self, now: Timestamp) {
-        let due: Vec<_> = lock(&self.retries).extract_if(.., |(due, _)| *due <= now).collect();
+        let due: Vec<_> = self.retries.lock().extract_if(.., |(due, _)| *due <= now).collect();
         for (_, job) in due {
             self.queue(job);
         }
@@ -201,7 +202,7 @@ impl Runner {
 
     /// Whether the job is going to be tried again.
     fn postpone(&self, job: Job) -> bool {
-        let mut retries = lock(&self.retries);
+        let mut retries = self.retries.lock();
         let pause = RETRY_SECONDS.get(job.failures).filter(|_| retries.len() < MAX_RETRIES);
         let due = pause.map(|&seconds| Timestamp::now() + Duration::from_secs(seconds));
         due.map(|due| retries.push((due, Job { failures: job.failures + 1, ..job }))).is_some()

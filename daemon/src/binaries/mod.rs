@@ -11,11 +11,12 @@ use std::{
     ops::Deref,
     rc::Rc,
     sync::{
-        Arc, Mutex, OnceLock,
+        Arc, OnceLock,
         atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering},
     },
 };
 
+use parking_lot::Mutex;
 use profd_profile::FrameKind;
 use profd_symbols::ModuleInfo;
 use profd_unwind::LinkAddress;
@@ -26,7 +27,6 @@ pub(crate) use self::{
     jobs::{Failure, IndexCounts, ModuleSlot, Priority},
     symbols::{LateSymbols, Segments, Symbolizer, Symbols},
 };
-use crate::locks::lock;
 
 /// Unique for as long as the daemon runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -169,7 +169,7 @@ impl Binary {
     }
 
     pub(crate) fn symbols(&self) -> Symbols {
-        let Some(original) = &self.original else { return lock(&self.symbols).clone() };
+        let Some(original) = &self.original else { return self.symbols.lock().clone() };
         match (original.symbols(), original.segments.get()) {
             (Symbols::Indexed(index), Some(segments)) => Symbols::ByOffset(index, segments.clone()),
             (Symbols::Pending, _) => Symbols::Pending,
@@ -188,7 +188,7 @@ impl Binary {
     }
 
     pub(crate) fn set_symbols(&self, symbols: Symbols) {
-        let mut current = lock(&self.symbols);
+        let mut current = self.symbols.lock();
         *current = symbols;
         self.revision.fetch_add(1, Ordering::SeqCst);
     }

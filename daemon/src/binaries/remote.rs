@@ -3,20 +3,21 @@
 use std::{
     io,
     sync::{
-        Arc, Mutex, Weak,
+        Arc, Weak,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
     time::Duration,
 };
 
 use foldhash::HashMap;
+use parking_lot::Mutex;
 
 use super::{
     file::OpenFile,
     jobs::{Queues, Runner, Stage},
     pools::spawn,
 };
-use crate::{clock::Timestamp, locks::lock, sampler::RemoteMount};
+use crate::{clock::Timestamp, sampler::RemoteMount};
 
 const MAX_FILE_SYSTEMS: usize = 64;
 /// A file system is stalled once a probe has had no answer for this long.
@@ -103,7 +104,7 @@ impl Remote {
         self.files.retain(|file| file.strong_count() > 0);
         if let Some(Probe { sent, is_answered }) = &self.probe
             // The lock keeps the report from coming after its withdrawal.
-            && let is_answered = lock(is_answered)
+            && let is_answered = is_answered.lock()
             && !*is_answered
         {
             if now > *sent + STALL {
@@ -131,7 +132,7 @@ impl Remote {
         spawn("probe", move || {
             file.probe(&runner.cache);
             drop(file);
-            *lock(&is_answered) = true;
+            *is_answered.lock() = true;
             if is_stalled.swap(false, SeqCst) {
                 runner.problems.withdraw(&subject);
             }

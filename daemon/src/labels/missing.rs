@@ -1,13 +1,9 @@
 //! Why a process's stacks lack the frames of a language runtime.
 
-use std::sync::{
-    Mutex,
-    atomic::{AtomicU32, Ordering::Relaxed},
-};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use parking_lot::Mutex;
 use profd_history::{Cause, Lack};
-
-use crate::locks::lock;
 
 /// Samples from before a runtime was indexed are mentioned while they are over one in this many.
 const NEGLIGIBLE: u32 = 10;
@@ -26,7 +22,7 @@ impl Missing {
     ///
     /// A reason says what is missing and what to do. Equal ones are shown once, so it names no process.
     pub(crate) fn set(&self, runtime: &str, reasons: &[(Lack, &str)]) {
-        let mut causes = lock(&self.causes);
+        let mut causes = self.causes.lock();
         let earlier = causes.iter().filter(|cause| cause.runtime == runtime);
         if !earlier.map(|cause| (cause.lack, &*cause.reason)).eq(reasons.iter().copied()) {
             causes.retain(|cause| cause.runtime != runtime);
@@ -52,6 +48,6 @@ impl Missing {
     }
 
     pub(crate) fn causes(&self) -> Vec<Cause> {
-        lock(&self.causes).clone()
+        self.causes.lock().clone()
     }
 }

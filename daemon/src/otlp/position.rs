@@ -4,13 +4,11 @@ use std::{
     collections::HashSet,
     fs, io,
     path::{Path, PathBuf},
-    sync::Mutex,
 };
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
-
-use crate::locks::lock;
 
 const CURSOR_FILE: &str = "otlp.cursor";
 /// The ids in [`Position::sent`], if the daemon was stopped in the middle of a window.
@@ -41,11 +39,11 @@ impl Position {
     }
 
     pub(super) fn was_sent(&self, id: &ProfileId) -> bool {
-        lock(&self.sent).contains(id)
+        self.sent.lock().contains(id)
     }
 
     pub(super) fn note_sent(&self, id: ProfileId) {
-        lock(&self.sent).insert(id);
+        self.sent.lock().insert(id);
     }
 
     pub(super) async fn advance(&mut self, cursor: String) -> io::Result<()> {
@@ -62,14 +60,14 @@ impl Position {
             fs::rename(draft, file)
         });
         let saved = saved.await;
-        lock(&self.sent).clear();
+        self.sent.lock().clear();
         saved?
     }
 }
 
 impl Drop for Position {
     fn drop(&mut self) {
-        let ids: Vec<_> = lock(&self.sent).iter().flatten().copied().collect();
+        let ids: Vec<_> = self.sent.lock().iter().flatten().copied().collect();
         let file = self.state_dir.join(SENT_FILE);
         // After a failure, those requests are only sent again.
         let _ = if ids.is_empty() { fs::remove_file(file) } else { fs::write(file, ids) };

@@ -1,10 +1,8 @@
 //! Recordings. What is happening now is not stored yet, so they are passed on to the daemons.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
+use parking_lot::Mutex;
 use profd_query::{Answer, ErrorKind, RecordPlan, Result};
 use profd_rpc::{
     client::{Hosts, Recordings, Stopper, blocking},
@@ -25,7 +23,8 @@ struct Permit(Recorder, u64);
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.0.lock().remove(&self.1);
+        let Self(recorder, id) = self;
+        recorder.0.lock().remove(id);
     }
 }
 
@@ -35,12 +34,8 @@ pub(crate) struct Recording {
 }
 
 impl Recorder {
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<u64, Option<Stopper>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn admit(&self) -> Result<Permit> {
-        let (mut recordings, id) = (self.lock(), new_ids());
+        let (mut recordings, id) = (self.0.lock(), new_ids());
         if recordings.len() >= MAX_RECORDINGS {
             return Err(ErrorKind::Exhausted.because(format!(
                 "{MAX_RECORDINGS} recordings are running already, which is the limit; wait for one to end"
@@ -58,13 +53,13 @@ impl Recorder {
         }
         let permit = self.admit()?;
         let hosts = hosts.record(plan).await?;
-        self.lock().insert(permit.1, Some(hosts.stopper()));
+        self.0.lock().insert(permit.1, Some(hosts.stopper()));
         Ok(Recording { permit, hosts })
     }
 
     /// False if there is no such recording.
     pub(super) fn stop(&self, id: u64) -> bool {
-        self.lock().get(&id).and_then(Option::as_ref).map(Stopper::stop).is_some()
+        self.0.lock().get(&id).and_then(Option::as_ref).map(Stopper::stop).is_some()
     }
 }
 

@@ -1,12 +1,9 @@
 //! How collecting goes, for `status`.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
+use parking_lot::Mutex;
 use profd_profile::printable;
 use profd_proto::v1;
 
@@ -44,12 +41,8 @@ pub(super) struct Entry {
 }
 
 impl Targets {
-    fn lock(&self) -> MutexGuard<'_, Entries> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(super) fn enter(&self, name: &str) -> Entry {
-        let mut entries = self.lock();
+        let mut entries = self.0.lock();
         entries.last_number += 1;
         let number = entries.last_number;
         entries.targets.insert(number, (name.to_owned(), State::Connecting));
@@ -57,32 +50,32 @@ impl Targets {
     }
 
     pub(super) fn count_queued(&self) {
-        self.lock().queued_windows += 1;
+        self.0.lock().queued_windows += 1;
     }
 
     /// Those that are queued are not going to be written.
     pub(super) fn forget_queued(&self) {
-        let mut entries = self.lock();
+        let mut entries = self.0.lock();
         entries.queued_windows = entries.written_windows;
     }
 
     /// Waits for the windows that are queued now.
     pub(super) async fn all_written(&self) {
-        let queued = self.lock().queued_windows;
-        while self.lock().written_windows < queued {
+        let queued = self.0.lock().queued_windows;
+        while self.0.lock().written_windows < queued {
             tokio::time::sleep(POLL).await;
         }
     }
 
     pub(super) fn count_written(&self, windows: u64, samples: u64) {
-        let mut entries = self.lock();
+        let mut entries = self.0.lock();
         entries.written_windows += windows;
         entries.written_samples = entries.written_samples.saturating_add(samples);
     }
 
     /// The counts, and a line for each of the first targets that fail.
     pub(crate) fn read(&self) -> (v1::Collector, Vec<String>) {
-        let entries = self.lock();
+        let entries = self.0.lock();
         let mut failures = entries.targets.values().filter_map(|(name, state)| match state {
             State::Failing(reason) => Some(format!("{name} is not followed: {reason}")),
             _ => None,
@@ -106,7 +99,7 @@ impl Targets {
 impl Entry {
     /// Fails if another target is the same daemon, or has a copy of its state.
     pub(super) fn follow(&self, source: Source) -> Result<()> {
-        let (mut entries, state) = (self.targets.lock(), State::Following { source });
+        let (mut entries, state) = (self.targets.0.lock(), State::Following { source });
         let is_duplicate = |&(&number, (_, theirs)): &(&u64, &(String, State))| {
             number != self.number && *theirs == state
         };
@@ -121,7 +114,7 @@ impl Entry {
     pub(super) fn fail(&self, error: &anyhow::Error) {
         let reason = printable(&format!("{:.300}", format!("{error:#}"))).into_owned();
         let state = (self.name.clone(), State::Failing(reason.clone()));
-        let before = self.targets.lock().targets.insert(self.number, state);
+        let before = self.targets.0.lock().targets.insert(self.number, state);
         if !matches!(before, Some((_, State::Failing(_)))) {
             tracing::warn!("{} is not followed: {reason}", self.name);
         }
@@ -132,13 +125,13 @@ impl Entry {
             "{length:?} of the history of {} was gone before it was collected",
             self.name
         );
-        let mut entries = self.targets.lock();
+        let mut entries = self.targets.0.lock();
         entries.expired = entries.expired.saturating_add(length);
     }
 }
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        self.targets.lock().targets.remove(&self.number);
+        self.targets.0.lock().targets.remove(&self.number);
     }
 }

@@ -1,9 +1,11 @@
 //! A binary whose symbols a test sets.
 
 use std::sync::{
-    Arc, Mutex,
+    Arc,
     atomic::{AtomicU64, Ordering::SeqCst},
 };
+
+use parking_lot::Mutex;
 
 use super::FrameKind;
 use crate::{Module, OneFunction};
@@ -37,7 +39,7 @@ impl App {
     }
 
     pub(super) fn set_symbols(&self, symbols: Symbols) {
-        let mut current = self.symbols.lock().unwrap();
+        let mut current = self.symbols.lock();
         *current = (symbols, current.1 + 1);
     }
 }
@@ -64,7 +66,7 @@ impl Module for App {
     }
 
     fn symbols(&self) -> crate::Symbols {
-        match self.symbols.lock().unwrap().0 {
+        match self.symbols.lock().0 {
             Symbols::Pending => crate::Symbols::Pending,
             Symbols::Unavailable => crate::Symbols::Unavailable,
             Symbols::Function(name) => crate::Symbols::Table(Box::new(OneFunction(name.into()))),
@@ -72,10 +74,10 @@ impl Module for App {
     }
 
     fn revision(&self) -> u32 {
-        self.symbols.lock().unwrap().1
+        self.symbols.lock().1
     }
 
     fn is_pending(&self) -> bool {
-        self.symbols.lock().unwrap().0 == Symbols::Pending
+        self.symbols.lock().0 == Symbols::Pending
     }
 }

@@ -12,13 +12,9 @@ mod symbols;
 mod times;
 mod types;
 
-use std::{
-    collections::BTreeMap,
-    path::Path,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use profd_profile::{FrameKind, SampleType, Weight};
 use profd_query::{
     Answer, LabelFilter, LabelKey, Labels, LabelsOptions, Query, Result, TimeRange, Timeline,
@@ -111,7 +107,7 @@ impl Rig {
     fn start_at(directory: Option<&Path>, limits: Limits, wall: Nanos) -> Self {
         let (problems, now) = (Arc::<Mutex<Vec<_>>>::default(), Now { wall, uptime: 0 });
         let list = problems.clone();
-        let reporter = Box::new(move |problem| list.lock().unwrap().push(problem));
+        let reporter = Box::new(move |problem| list.lock().push(problem));
         let (history, writer) =
             Writer::open(directory, limits, HostLabels::new(), reporter, now).unwrap();
         let binary = App::new("key", app::Symbols::Unavailable);
@@ -190,7 +186,7 @@ impl Rig {
     }
 
     fn problems(&self) -> Vec<String> {
-        self.problems.lock().unwrap().clone()
+        self.problems.lock().clone()
     }
 
     fn next(&self, cursor: &mut Cursor) -> Next {

@@ -3,9 +3,11 @@
 use std::{
     io::{BufRead, BufReader, Write},
     net::{TcpListener, TcpStream},
-    sync::{Arc, Mutex},
+    sync::Arc,
     thread,
 };
+
+use parking_lot::Mutex;
 
 pub(crate) struct Server {
     pub(crate) url: String,
@@ -22,7 +24,7 @@ impl Server {
             for mut stream in listener.incoming().flatten() {
                 let lines = BufReader::new(&stream).lines().map_while(Result::ok);
                 let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-                seen.lock().unwrap().push(head);
+                seen.lock().push(head);
                 answer(&mut stream);
             }
         });
@@ -40,7 +42,7 @@ impl Server {
 
     /// The lines of each, with its headers.
     pub(crate) fn heads(&self) -> Vec<Vec<String>> {
-        self.requests.lock().unwrap().clone()
+        self.requests.lock().clone()
     }
 }
 

@@ -3,10 +3,11 @@
 use std::{
     fs,
     os::unix::net::UnixListener,
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
+use parking_lot::Mutex;
 use profd_profile::{Encoding, Profile, ProfileType};
 use profd_proto::v1::{
     self,
@@ -84,11 +85,11 @@ impl Fake {
     }
 
     pub(crate) fn last_query(&self) -> v1::QueryRequest {
-        self.requests.lock().unwrap().queries.last().unwrap().clone()
+        self.requests.lock().queries.last().unwrap().clone()
     }
 
     pub(crate) fn last_recording(&self) -> Option<v1::RecordRequest> {
-        self.requests.lock().unwrap().recordings.last().cloned()
+        self.requests.lock().recordings.last().cloned()
     }
 }
 
@@ -162,7 +163,7 @@ impl Service {
     fn read(&self, query: &Query, labels: &LabelFilter) -> Answer {
         let request = encode::query_request(query, labels, Encoding::Packed);
         let profile = history(request.range);
-        self.requests.lock().unwrap().queries.push(request);
+        self.requests.lock().queries.push(request);
         self.script.answer(profile, query, labels)
     }
 }
@@ -250,7 +251,7 @@ impl ProfilerService for Service {
         request: Request<v1::RecordRequest>,
     ) -> Result<Response<Self::RecordStream>> {
         let request = self.script.admit(request).await?;
-        self.requests.lock().unwrap().recordings.push(request.clone());
+        self.requests.lock().recordings.push(request.clone());
         let (script, stop) = (self.script.clone(), Arc::clone(&self.stop));
         let (sender, receiver) = mpsc::channel(4);
         tokio::spawn(async move {

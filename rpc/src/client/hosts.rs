@@ -1,14 +1,12 @@
 //! Asks many hosts at once, within a bound and a deadline.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{collections::HashMap, sync::Arc};
 
 use futures_util::{
     StreamExt,
     stream::{self, BoxStream},
 };
+use parking_lot::Mutex;
 use profd_proto::v1::StatusResponse;
 use profd_query::{Error, ErrorKind, HostFailure, Result};
 use tokio::{
@@ -52,7 +50,7 @@ pub(super) struct Identities(Arc<Mutex<HashMap<String, String>>>);
 
 impl Identities {
     fn is_first(&self, host: &Host, status: &StatusResponse) -> bool {
-        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = self.0.lock();
         // Collectors that share a database all answer for the whole of it.
         let identity = match status.collector {
             Some(_) => Some(status.source_id.clone()).filter(|id| !id.is_empty()),

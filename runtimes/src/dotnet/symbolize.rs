@@ -1,9 +1,8 @@
 //! Names a frame of the JIT's code: its header leads to its method's row in an assembly, and to its IL.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
 
 use super::{
     bounds::il_offsets,
@@ -89,7 +88,7 @@ impl DotnetSymbolizer {
     fn assembly(&self, memory: &dyn Memory, module: u64) -> Option<Arc<dyn Assembly>> {
         let name = memory.word(module, self.build.module_name)?;
         let key = (name, memory.c_string(name)?);
-        let mut all = self.assemblies.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = self.assemblies.lock();
         if all.len() >= MAX_ASSEMBLIES {
             all.clear();
         }

@@ -11,9 +11,10 @@ mod tests;
 mod unscoped;
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use profd_unwind::LinkAddress;
 use serde::{Deserialize, Serialize};
 
@@ -150,8 +151,8 @@ impl Index {
         self.is_provisional() && self.0.made.elapsed() > RETRY_PROVISIONAL
     }
 
-    pub(crate) fn fruitless(&self) -> std::sync::MutexGuard<'_, Option<Digest>> {
-        self.0.fruitless.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    pub(crate) fn fruitless(&self) -> parking_lot::MutexGuard<'_, Option<Digest>> {
+        self.0.fruitless.lock()
     }
 
     fn view(&self) -> View<'_> {

@@ -3,8 +3,10 @@
 use std::env;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use super::{Candidate, open_regular};
 use crate::digest::Digest;
@@ -132,7 +134,7 @@ impl Debuginfod {
 
     /// The file or an HTTP status, unless the server did not answer.
     fn request(&self, server: &Server, url: &str) -> Result<Result<ureq::Body, u16>, String> {
-        let failure = || server.failure.lock().unwrap_or_else(PoisonError::into_inner);
+        let failure = || server.failure.lock();
         if let Some((_, reason)) = failure().as_ref().filter(|(time, _)| time.elapsed() < REST) {
             return Err(reason.clone());
         }

@@ -1,7 +1,8 @@
 //! The cross-built daemon on Debian's arm64 kernels, in virtual machines that sign return addresses.
 
-use std::{fmt::Write, path::Path, sync::Mutex};
+use std::{fmt::Write, path::Path};
 
+use parking_lot::Mutex;
 use profd_profile::{Profile, Sample};
 use profd_tests::{
     Guest, World, count, has_frame, matches, project_path, read_json, read_profile, stacks,

@@ -1,10 +1,8 @@
 //! Follows one Go process's heap profile.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use profd_ebpf::memory::Block;
 use profd_profile::SpanId;
 
@@ -12,7 +10,6 @@ use super::go::{Change, Heap};
 use crate::{
     binaries::LocalBinary,
     clock::{Timestamp, thread_cpu_time},
-    locks::lock,
     pipeline::sample::{Attributed, Resolved},
     readers::{Readers, Slot},
     sampler::{Cause, MemoryOpener, Pid},
@@ -75,7 +72,7 @@ impl Polling {
             self.reading = readers.submit(pid, size_of::<Heap>(), move |()| {
                 let (began, spent) = (Timestamp::now(), thread_cpu_time());
                 let changes =
-                    open(pid).map_or(Ok(Vec::new()), |memory| lock(&heap).changes(&memory));
+                    open(pid).map_or(Ok(Vec::new()), |memory| heap.lock().changes(&memory));
                 Reading { began, cost: thread_cpu_time().saturating_sub(spent), changes }
             });
         }

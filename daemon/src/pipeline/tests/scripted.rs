@@ -8,18 +8,18 @@ use std::{
         unix::fs::MetadataExt,
     },
     path::Path,
-    sync::{Arc, Mutex, MutexGuard},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use anyhow::Result;
 use foldhash::HashMap;
+use parking_lot::{Mutex, MutexGuard};
 use profd_symbols::ModuleInfo;
 use profd_unwind::LinkAddress;
 
 use crate::{
     clock::{Clock, Timestamp},
-    locks::lock,
     sampler::{
         Code, CodeMapping, Drained, Event, EventKind, FileMapping, FileVersion, Incarnation, Life,
         Pid, PinError, PinnedFile, Preparation, Progress, Sampler, SamplerStatus, Scheduler,
@@ -59,7 +59,7 @@ pub(super) struct Scripted(Arc<Mutex<Script>>);
 
 impl Scripted {
     pub(super) fn script(&self) -> MutexGuard<'_, Script> {
-        lock(&self.0)
+        self.0.lock()
     }
 }
 

@@ -1,12 +1,11 @@
 //! What the sampling thread and the reading threads share of one process.
 
 use std::{
-    sync::{
-        Mutex, RwLock,
-        atomic::{AtomicBool, Ordering::SeqCst},
-    },
+    sync::atomic::{AtomicBool, Ordering::SeqCst},
     time::Duration,
 };
+
+use parking_lot::{Mutex, RwLock};
 
 use super::{
     Kind,
@@ -17,7 +16,6 @@ use super::{
 };
 use crate::{
     clock::Timestamp,
-    locks::{lock, read, write},
     problems::Problems,
     sampler::{Pid, PinnedFile, ProcessTmp},
 };
@@ -73,22 +71,22 @@ impl Follower {
     /// Reads what is new, and names the frames that waited for it. This may block.
     pub(super) fn poll(&self, problems: &Problems) -> Outcome {
         self.is_poll_requested.store(false, SeqCst);
-        let (search, memory) = &mut *lock(&self.work);
+        let (search, memory) = &mut *self.work.lock();
         let Updates { process_tmp, kind, dump, is_over } = {
-            let mut updates = lock(&self.updates);
+            let mut updates = self.updates.lock();
             let kept =
                 Updates { kind: updates.kind, is_over: updates.is_over, ..Updates::default() };
             std::mem::replace(&mut *updates, kept)
         };
-        let before = read(&self.listing).file_state.clone();
+        let before = self.listing.read().file_state.clone();
         let change = search.as_mut().map(|search| {
             search.learn(kind, process_tmp, dump);
             search.poll(&self.listing, memory)
         });
         if is_over && search.take().is_some() {
-            write(&self.listing).stop_watching();
+            self.listing.write().stop_watching();
         }
-        let listing = read(&self.listing);
+        let listing = self.listing.read();
         if let FileState::Refused(reason) = &listing.file_state
             && listing.file_state != before
         {
@@ -98,7 +96,7 @@ impl Follower {
             FileState::Read { lags: false } => listing.complete_until(),
             _ => Timestamp::default(),
         };
-        let frame_tables = lock(&self.frame_tables).clone();
+        let frame_tables = self.frame_tables.lock().clone();
         let mut has_renamed = false;
         for frame_table in frame_tables.iter().filter(|_| listing.generation > 0) {
             has_renamed |=

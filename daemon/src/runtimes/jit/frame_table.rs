@@ -8,10 +8,11 @@ use std::{
     collections::hash_map::Entry,
     hash::{BuildHasher, RandomState},
     ops::RangeInclusive,
-    sync::{Arc, Mutex, atomic::AtomicU64},
+    sync::{Arc, atomic::AtomicU64},
 };
 
 use foldhash::HashMap;
+use parking_lot::Mutex;
 use profd_profile::FrameKind;
 use profd_unwind::LinkAddress;
 
@@ -23,7 +24,6 @@ use super::{
 use crate::{
     binaries::{Binary, Symbolizer, Symbols},
     clock::Timestamp,
-    locks::lock,
     tally::Frame,
 };
 
@@ -87,7 +87,7 @@ struct JitSymbolizer(Mutex<List>);
 
 impl Symbolizer for JitSymbolizer {
     fn symbolize(&self, frame: LinkAddress) -> Option<Arc<str>> {
-        let mut list = lock(&self.0);
+        let mut list = self.0.lock();
         let entry = list.frames.get_mut(usize::try_from(frame.0).ok()?)?;
         entry.is_shown = true;
         entry.name.clone()
@@ -121,7 +121,7 @@ impl FrameTable {
     }
 
     pub(super) fn is_full(&self) -> bool {
-        lock(&self.symbolizer.0).is_full
+        self.symbolizer.0.lock().is_full
     }
 
     /// `None` if there is no memory for another frame.
@@ -132,7 +132,7 @@ impl FrameTable {
             Period::Unlisted(generation) => (Key::Unlisted(generation), None, Awaits::Entries),
         };
         let List { frames, numbers, first_unsymbolized, memory, is_full, unnamed } =
-            &mut *lock(&self.symbolizer.0);
+            &mut *self.symbolizer.0.lock();
         let number = match numbers.entry((address, key)) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => {
@@ -158,12 +158,12 @@ impl FrameTable {
     /// Whether `frame` is in this table, and its name, or its lack of one, passes `test`.
     pub(super) fn test_name(&self, frame: &Frame, test: impl Fn(Option<&str>) -> bool) -> bool {
         self.number(frame)
-            .is_some_and(|it| test(lock(&self.symbolizer.0).frames[it as usize].name.as_deref()))
+            .is_some_and(|it| test(self.symbolizer.0.lock().frames[it as usize].name.as_deref()))
     }
 
     /// Counts a sample as named once its JIT frames are, which may be at once.
     pub(super) fn count_once_named(&self, stack: &[Frame]) {
-        let List { frames, memory, unnamed, .. } = &mut *lock(&self.symbolizer.0);
+        let List { frames, memory, unnamed, .. } = &mut *self.symbolizer.0.lock();
         let numbers = stack.iter().filter_map(|frame| self.number(frame));
         let mut lacking: Vec<_> =
             numbers.filter(|&it| frames[it as usize].name.is_none()).collect();
@@ -182,13 +182,13 @@ impl FrameTable {
     /// Says whether a name that was shown has changed.
     pub(super) fn symbolize(&self, table: &Table, complete: Timestamp, change: Awaits) -> bool {
         let unsymbolized = {
-            let list = &mut *lock(&self.symbolizer.0);
+            let list = &mut *self.symbolizer.0.lock();
             std::mem::replace(&mut list.first_unsymbolized, list.frames.len())
         };
         let start = if change == Awaits::Lookup { unsymbolized } else { 0 };
         let mut has_changed = false;
         for first in (start..).step_by(BATCH) {
-            let List { frames, unnamed, .. } = &mut *lock(&self.symbolizer.0);
+            let List { frames, unnamed, .. } = &mut *self.symbolizer.0.lock();
             if first > frames.len() {
                 break;
             }

@@ -37,7 +37,6 @@ use crate::{
     binaries::LateSymbols,
     clock::Timestamp,
     labels::Image,
-    locks::lock,
     problems::Problems,
     sampler::{CodeMapping, FileMapping, Life, Pid, System},
 };
@@ -304,7 +303,7 @@ impl Runtime for Jit {
                 let is_refused = matches!(process.file_state, FileState::Refused(_));
                 if is_refused || polls_idle && process.file_state == FileState::Absent {
                     let process_tmp = system.process_tmp(image.pid);
-                    lock(&follower.updates).process_tmp = process_tmp;
+                    follower.updates.lock().process_tmp = process_tmp;
                 }
                 self.reader.request_poll(follower);
             }

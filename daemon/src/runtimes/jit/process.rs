@@ -17,7 +17,6 @@ use super::{
 };
 use crate::{
     clock::{Timestamp, nanoseconds},
-    locks::lock,
     runtimes::Stack,
     sampler::{FileMapping, Pid, System},
     tally::{Frame, Marker},
@@ -116,7 +115,7 @@ impl Process {
             .dump
             .as_ref()
             .and_then(|dump| Some((dump_pid(dump)?, system.pin(&[pid], dump).ok()?)));
-        let mut updates = lock(&follower.updates);
+        let mut updates = follower.updates.lock();
         updates.kind = self.kind;
         updates.dump = dump.or(updates.dump.take());
         drop(updates);
@@ -126,7 +125,7 @@ impl Process {
     /// Has the files read once more, and then closed.
     pub(super) fn stop_following(&mut self, reader: &Reader) {
         if let Following::Active(follower) = &self.following {
-            lock(&follower.updates).is_over = true;
+            follower.updates.lock().is_over = true;
             reader.request_poll(follower);
             self.following = Following::Inactive {
                 retry_at: Timestamp::default(),
@@ -137,7 +136,7 @@ impl Process {
 
     pub(super) fn update_file_state(&mut self) {
         let follower = self.following.follower();
-        if let Some(listing) = follower.and_then(|it| it.listing.try_read().ok()) {
+        if let Some(listing) = follower.and_then(|it| it.listing.try_read()) {
             self.file_state.clone_from(&listing.file_state);
         }
     }
@@ -161,7 +160,7 @@ impl Process {
     /// Takes a stack with generated code once it has the frames that its profile is going to show.
     pub(super) fn finish(&mut self, stack: &mut Stack) {
         let frame_table =
-            self.following.follower().and_then(|it| lock(&it.frame_tables).last().cloned());
+            self.following.follower().and_then(|it| it.frame_tables.lock().last().cloned());
         if self.has_trampolines
             && let Some(frame_table) = &frame_table
         {
@@ -187,7 +186,7 @@ impl Process {
     ) {
         self.update_file_state();
         let Some(follower) = self.following.follower() else { return };
-        let (listing, time) = (follower.listing.try_read().ok(), stack.time);
+        let (listing, time) = (follower.listing.try_read(), stack.time);
         let plan = self.plan(system, follower, listing.as_deref(), time);
         if matches!(plan, Plan::None) {
             return;
@@ -274,7 +273,7 @@ fn current_frame_table(
     memory: &Share,
     named_samples: &Arc<AtomicU64>,
 ) -> FrameTable {
-    let mut frame_tables = lock(&follower.frame_tables);
+    let mut frame_tables = follower.frame_tables.lock();
     if let Some(frame_table) = frame_tables.last().filter(|frame_table| !frame_table.is_full()) {
         return frame_table.clone();
     }

@@ -2,18 +2,19 @@
 
 use std::{
     sync::{
-        Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak,
+        Arc, Weak,
         atomic::{AtomicU64, Ordering::SeqCst},
     },
     thread,
     time::Duration,
 };
 
+use parking_lot::{Condvar, Mutex};
+
 use super::follower::Follower;
 use crate::{
     binaries::LateSymbols,
     clock::{Timestamp, thread_cpu_time},
-    locks::lock,
     problems::Problems,
 };
 
@@ -64,7 +65,7 @@ impl Reader {
     /// Polls at once, and from then on for as long as the follower exists.
     pub(super) fn add(self: &Arc<Self>, follower: &Arc<Follower>) {
         let long_ago = Timestamp::default();
-        let mut schedule = lock(&self.schedule);
+        let mut schedule = self.schedule.lock();
         schedule.entries.retain(|entry| entry.follower.strong_count() > 0);
         schedule.entries.push(Entry {
             follower: Arc::downgrade(follower),
@@ -80,7 +81,7 @@ impl Reader {
 
     pub(super) fn request_poll(&self, follower: &Arc<Follower>) {
         if !follower.is_poll_requested.swap(true, SeqCst)
-            && let Some(entry) = lock(&self.schedule).entry(follower)
+            && let Some(entry) = self.schedule.lock().entry(follower)
         {
             entry.due = entry.due.min(Timestamp::now());
             self.has_work.notify_one();
@@ -89,7 +90,7 @@ impl Reader {
 
     /// Starts a thread if there is work, and none that could do it.
     pub(super) fn ensure_thread(self: &Arc<Self>, now: Timestamp) {
-        let mut schedule = lock(&self.schedule);
+        let mut schedule = self.schedule.lock();
         let is_stuck = |entry: &&Entry| entry.busy_since.is_some_and(|since| since + STUCK < now);
         let stuck = schedule.entries.iter().filter(is_stuck).count();
         if stuck < schedule.threads || stuck == schedule.entries.len() {
@@ -105,13 +106,13 @@ impl Reader {
     }
 
     pub(super) fn stop(&self) {
-        lock(&self.schedule).is_stopped = true;
+        self.schedule.lock().is_stopped = true;
         self.has_work.notify_all();
         self.has_polled.notify_all();
     }
 
     fn run(&self) {
-        let mut schedule = lock(&self.schedule);
+        let mut schedule = self.schedule.lock();
         while !schedule.is_stopped {
             schedule.entries.retain(|entry| entry.follower.strong_count() > 0);
             let start = |entry: &Entry| entry.due.max(entry.throttled_until);
@@ -124,11 +125,11 @@ impl Reader {
                     drop(schedule);
                     self.poll(&follower, now);
                     drop(follower);
-                    schedule = lock(&self.schedule);
+                    schedule = self.schedule.lock();
                 }
                 next => {
                     let until = next.map_or(Timestamp::NEVER, |entry| start(entry));
-                    schedule = wait(&self.has_work, schedule, until);
+                    self.has_work.wait_for(&mut schedule, until.since(Timestamp::now()));
                 }
             }
         }
@@ -140,7 +141,7 @@ impl Reader {
         self.changes.fetch_add(outcome.has_renamed.into(), SeqCst);
         let throttled_until =
             Timestamp::now() + THROTTLE_FACTOR * thread_cpu_time().saturating_sub(before);
-        if let Some(entry) = lock(&self.schedule).entry(follower) {
+        if let Some(entry) = self.schedule.lock().entry(follower) {
             entry.due = entry.due.min(outcome.next);
             (entry.throttled_until, entry.busy_since, entry.polled) =
                 (throttled_until, None, began);
@@ -149,19 +150,10 @@ impl Reader {
     }
 }
 
-fn wait<'a>(
-    condition: &Condvar,
-    schedule: MutexGuard<'a, Schedule>,
-    until: Timestamp,
-) -> MutexGuard<'a, Schedule> {
-    let timeout = until.since(Timestamp::now());
-    condition.wait_timeout(schedule, timeout).unwrap_or_else(PoisonError::into_inner).0
-}
-
 impl LateSymbols for Reader {
     fn catch_up(&self) {
         let requested = Timestamp::now();
-        let mut schedule = lock(&self.schedule);
+        let mut schedule = self.schedule.lock();
         schedule.entries.iter_mut().for_each(|entry| entry.due = entry.due.min(requested));
         self.has_work.notify_all();
         // A process whose file is slow to read holds up no query.
@@ -176,7 +168,7 @@ impl LateSymbols for Reader {
             && Timestamp::now() < requested + CATCH_UP_TIMEOUT
         {
             let until = (Timestamp::now() + STUCK / 10).min(requested + CATCH_UP_TIMEOUT);
-            schedule = wait(&self.has_polled, schedule, until);
+            self.has_polled.wait_for(&mut schedule, until.since(Timestamp::now()));
         }
     }
 

@@ -63,7 +63,7 @@ fn name(process: &Process) -> Option<&'static str> {
 
 /// Empty if it has none.
 fn problem(process: &Process) -> String {
-    let listing = process.following.follower().and_then(|it| it.listing.try_read().ok());
+    let listing = process.following.follower().and_then(|it| it.listing.try_read());
     let file_state = listing.as_ref().map_or(&process.file_state, |listing| &listing.file_state);
     if let FileState::Refused(reason) = file_state { reason.clone() } else { String::new() }
 }

@@ -1,11 +1,12 @@
 //! What the reading threads do for a process that has been attached to. All of it may block.
 
-use std::{fs::File, io, ops::Range, sync::Mutex};
+use std::{fs::File, io, ops::Range};
 
+use parking_lot::Mutex;
 use profd_runtimes::{Attachment, FrameId, Library, Location, Memory, Refusal, Runtime, Walked};
 use profd_unwind::WordSize;
 
-use crate::{clock::Timestamp, locks::lock, sampler::Miss};
+use crate::{clock::Timestamp, sampler::Miss};
 
 const UNREADABLE: &str =
     "its functions read [jit]: its memory cannot be read; give profd CAP_SYS_PTRACE";
@@ -47,7 +48,7 @@ impl Session {
     fn observe_collections(&self) -> Option<(u32, Timestamp)> {
         let memory: &dyn Memory = &self.memory;
         let count = memory.number(self.attachment.unwinder.collections, 4)?.try_into().ok()?;
-        let mut last = lock(&self.collections);
+        let mut last = self.collections.lock();
         let since = if count == 0 { Timestamp::default() } else { Timestamp::now() };
         *last = last.filter(|last| last.0 == count).or(Some((count, since)));
         *last

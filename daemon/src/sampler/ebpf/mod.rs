@@ -27,12 +27,13 @@ mod weights;
 
 use std::{
     os::fd::{AsFd, BorrowedFd},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result};
 use aya::programs::ProgramInfo;
+use parking_lot::Mutex;
 use profd_runtimes::{
     context::ContextSource,
     interpreter::{Interpreter, JitUnwinder},

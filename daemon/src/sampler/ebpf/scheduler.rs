@@ -1,6 +1,6 @@
 //! The programs that follow threads off their CPUs. They are loaded when they are first wanted.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use aya::{
@@ -8,6 +8,7 @@ use aya::{
     maps::{Array, MapData},
     programs::{BtfTracePoint, Iter, tp_btf::BtfTracePointLink},
 };
+use parking_lot::{Mutex, MutexGuard};
 use zerocopy::IntoBytes;
 
 use super::{
@@ -15,10 +16,7 @@ use super::{
     ring,
     unwinders::{Trigger, Unwinders},
 };
-use crate::{
-    locks::lock,
-    sampler::{Event, Preparation, Scheduler},
-};
+use crate::sampler::{Event, Preparation, Scheduler};
 
 pub(super) const CENSUS: &str = "census";
 /// The rate that makes a census free what is kept for each thread.
@@ -53,17 +51,17 @@ impl Tracepoints {
         unwinders: Arc<Unwinders>,
         program: Program,
     ) -> Result<Self> {
-        let rate = take_map(&mut lock(&ebpf), "SWITCH_RATE")?;
+        let rate = take_map(&mut ebpf.lock(), "SWITCH_RATE")?;
         Ok(Self { ebpf, unwinders, program, rate, links: Vec::new() })
     }
 
     /// All of the object's programs, unless some are being loaded.
     pub(super) fn programs(&self) -> Option<MutexGuard<'_, Ebpf>> {
-        self.ebpf.try_lock().ok()
+        self.ebpf.try_lock()
     }
 
     fn visit_threads(&self) -> Result<Vec<u64>> {
-        iterate(&mut lock(&self.ebpf), CENSUS)
+        iterate(&mut self.ebpf.lock(), CENSUS)
     }
 }
 
@@ -71,7 +69,7 @@ impl Scheduler for Tracepoints {
     fn preparation(&self) -> Preparation {
         let (ebpf, unwinders, program) = (self.ebpf.clone(), self.unwinders.clone(), self.program);
         Arc::new(move || {
-            load(&mut lock(&ebpf), program, &unwinders)
+            load(&mut ebpf.lock(), program, &unwinders)
                 .context("the kernel refused the eBPF programs for its scheduler")?;
             unwinders.follow(Trigger::Switch);
             Ok(())
@@ -82,7 +80,7 @@ impl Scheduler for Tracepoints {
         // A thread that started during the last detaching may have kept its state.
         self.detach()?;
         self.set_rate(rate)?;
-        let mut ebpf = lock(&self.ebpf);
+        let mut ebpf = self.ebpf.lock();
         let attach = |(name, tracepoint)| {
             let program: &mut BtfTracePoint = named(&mut ebpf, name)?;
             let link =

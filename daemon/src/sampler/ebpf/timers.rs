@@ -4,19 +4,19 @@ use std::{
     collections::BTreeMap,
     io,
     os::fd::{AsFd, AsRawFd, BorrowedFd},
-    sync::{Arc, Mutex, Weak},
+    sync::{Arc, Weak},
     thread::{self, Thread},
     time::Duration,
 };
 
 use aya::programs::ProgramFd;
+use parking_lot::Mutex;
 use perf_event::{Counter, events::Software};
 use rustix::ioctl::{Opcode, Setter, ioctl, opcode};
 
 use super::{perf::on_cpu, weights::IDLE_PERIODS};
 use crate::{
     clock::{Timestamp, nanoseconds},
-    locks::lock,
     sampler::jitter::{Jitter, TimerPair},
 };
 
@@ -72,7 +72,7 @@ impl Timers {
         let busy = || open(cpu, &self.programs.busy, Idle::Excluded);
         let idle = self.programs.idle.as_ref().map(|program| open(cpu, program, Idle::Included));
         let mut timers = CpuTimers { busy: [busy()?, busy()?], idle: idle.transpose()? };
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         if let Some(schedule) = &mut state.schedule {
             timers.restart(schedule)?;
             timers.enable()?;
@@ -83,14 +83,14 @@ impl Timers {
     }
 
     pub(super) fn remove(&mut self, cpu: u32) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.timers.remove(&cpu);
         self.count = state.timers.len();
     }
 
     /// `stall` is how long the kernel stops a timer after each tick, on average.
     pub(super) fn set_frequency(&mut self, hertz: u32, stall: Duration) -> io::Result<()> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         let busy = TimerPair::start(Jitter::new(hertz), Timestamp::now());
         let mut schedule = Schedule { busy, idle: Jitter::new(hertz), stall };
         for timers in state.timers.values_mut() {
@@ -111,7 +111,7 @@ impl Timers {
 
 /// On a thread of its own, since the sampling thread's rounds are rarer, and follow the wall clock.
 fn keep_restarting(state: &Weak<Mutex<State>>) {
-    while let Some(next) = state.upgrade().and_then(|state| lock(&state).restart_if_due()) {
+    while let Some(next) = state.upgrade().and_then(|state| state.lock().restart_if_due()) {
         thread::park_timeout(next.since(Timestamp::now()));
     }
 }

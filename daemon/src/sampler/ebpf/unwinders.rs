@@ -3,7 +3,7 @@
 use std::{
     os::fd::AsFd,
     sync::{
-        Arc, Mutex, OnceLock, Weak,
+        Arc, OnceLock, Weak,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
     thread,
@@ -15,10 +15,10 @@ use aya::{
     programs::{BtfTracePoint, PerfEvent},
     util::KernelVersion,
 };
+use parking_lot::Mutex;
 use profd_runtimes::interpreter::UnwinderId;
 
 use super::{load::named, memory::uprobes::Maps};
-use crate::locks::lock;
 
 pub(super) struct Unwinders {
     ebpf: Arc<Mutex<Ebpf>>,
@@ -96,7 +96,7 @@ impl Unwinders {
     /// Parsing them takes longer than most loads do, and holding them takes megabytes. So they last for as
     /// long as anyone has them.
     pub(super) fn kernel_types(&self) -> Result<Arc<Btf>> {
-        let mut known = lock(&self.kernel_types);
+        let mut known = self.kernel_types.lock();
         let types = known.upgrade().map_or_else(|| Btf::from_sys_fs().map(Arc::new), Ok)?;
         *known = Arc::downgrade(&types);
         Ok(types)
@@ -104,7 +104,7 @@ impl Unwinders {
 
     fn load(&self, id: u32) {
         let state = &self.states[id as usize];
-        let mut is_loaded = lock(&state.is_loaded);
+        let mut is_loaded = state.is_loaded.lock();
         for trigger in Trigger::ALL {
             if (trigger == Trigger::Tick || self.is_followed[trigger as usize].load(SeqCst))
                 && !std::mem::replace(&mut is_loaded[trigger as usize], true)
@@ -122,14 +122,14 @@ impl Unwinders {
             format!("{}_UNWINDERS", trigger.name().to_uppercase()),
         );
         let tracepoint = |tracepoint| {
-            let (types, mut ebpf) = (self.kernel_types()?, lock(&self.ebpf));
+            let (types, mut ebpf) = (self.kernel_types()?, self.ebpf.lock());
             let program: &mut BtfTracePoint = named(&mut ebpf, &name)?;
             program.load(tracepoint, &types)?;
             anyhow::Ok(program.fd()?.as_fd().try_clone_to_owned()?)
         };
         let program = match trigger {
             Trigger::Tick => {
-                let mut ebpf = lock(&self.ebpf);
+                let mut ebpf = self.ebpf.lock();
                 let program: &mut PerfEvent = named(&mut ebpf, &name)?;
                 program.load()?;
                 program.fd()?.as_fd().try_clone_to_owned()?

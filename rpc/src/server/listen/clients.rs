@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError, Weak,
+        Arc, Weak,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
     task::Context,
@@ -10,6 +10,7 @@ use std::{
 };
 
 use futures_util::task::AtomicWaker;
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::peer::Ends;
@@ -38,7 +39,7 @@ pub(super) struct Call(Arc<Client>);
 
 impl Client {
     pub(super) fn begin_call(self: Arc<Self>) -> Call {
-        lock(&self.activity).calls += 1;
+        self.activity.lock().calls += 1;
         Call(self)
     }
 
@@ -49,14 +50,14 @@ impl Client {
     }
 
     fn idle_since(&self) -> Option<Instant> {
-        let activity = lock(&self.activity);
+        let activity = self.activity.lock();
         (activity.calls == 0).then_some(activity.last_ended)
     }
 }
 
 impl Drop for Call {
     fn drop(&mut self) {
-        let mut activity = lock(&self.0.activity);
+        let mut activity = self.0.activity.lock();
         *activity = Activity { calls: activity.calls - 1, last_ended: Instant::now() };
     }
 }
@@ -67,7 +68,7 @@ pub(super) struct Clients(Mutex<Vec<Weak<Client>>>);
 impl Clients {
     /// `None` if there is no room, and every connection has a call under way.
     pub(super) fn add(&self, ends: Option<Ends>) -> Option<Arc<Client>> {
-        let mut clients = lock(&self.0);
+        let mut clients = self.0.lock();
         clients.retain(|client| client.strong_count() > 0);
         if clients.len() >= MAX_CONNECTIONS {
             let since =
@@ -88,10 +89,6 @@ impl Clients {
         clients.push(Arc::downgrade(&client));
         Some(client)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

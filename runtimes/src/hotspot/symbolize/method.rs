@@ -1,11 +1,8 @@
 //! A method's name, file and lines.
 
-use std::{
-    collections::HashMap,
-    ops::Range,
-    sync::{Arc, Mutex},
-};
+use std::{collections::HashMap, ops::Range, sync::Arc};
 
+use parking_lot::Mutex;
 use zerocopy::FromZeros;
 
 use super::{names, stream::Encoding};
@@ -101,7 +98,7 @@ impl Methods {
             chain.follow(address, &self.layout, read).then_some(chain)
         };
         let chain = follow()?;
-        let (key, mut cache) = ((address, chain.fingerprint), self.cache.lock().ok()?);
+        let (key, mut cache) = ((address, chain.fingerprint), self.cache.lock());
         if let Some(known) = cache.methods.get(&key) {
             return Some(known.clone());
         }

@@ -1,9 +1,8 @@
 //! What names and lines need from each script's source, which is read once.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
 
 use super::{classes::Classes, function::SharedFunction, heap::Heap, source_map::SourceMap};
 use crate::{
@@ -148,16 +147,12 @@ impl Scripts {
         Self { cache: Mutex::default(), open_file }
     }
 
-    fn cache(&self) -> MutexGuard<'_, Cache> {
-        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(super) fn bytes(&self) -> usize {
-        self.cache().bytes
+        self.cache.lock().bytes
     }
 
     pub(super) fn clear(&self) {
-        *self.cache() = Cache::default();
+        *self.cache.lock() = Cache::default();
     }
 
     pub(super) fn get(&self, heap: Heap, script: u64) -> Option<Arc<Script>> {
@@ -172,13 +167,13 @@ impl Scripts {
     ) -> Option<Arc<Script>> {
         let length = heap.string_length(heap.word(script, SOURCE)?).unwrap_or(0);
         let key = [script, heap.word(script, SCRIPT_ID)?, length as u64];
-        let known = self.cache().scripts.get(&key).cloned();
+        let known = self.cache.lock().scripts.get(&key).cloned();
         let file = Script::without_source(heap, script)?.file;
         if let Some(known) = known.filter(|it| it.file == file) {
             return Some(known);
         }
         let script = Arc::new(read()?);
-        let mut cache = self.cache();
+        let mut cache = self.cache.lock();
         if cache.bytes + script.bytes() > MAX_BYTES {
             *cache = Cache::default();
         }

@@ -6,14 +6,9 @@ mod kubernetes;
 mod packages;
 mod service;
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    path::Path,
-    process::Command,
-    sync::{Mutex, PoisonError},
-};
+use std::{collections::BTreeMap, fs, path::Path, process::Command};
 
+use parking_lot::Mutex;
 use profd_tests::{World, assert_whole, built, eventually, project_path, read_profile};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -22,7 +17,7 @@ const PACKAGING_TOOLS: [&str; 5] = ["dpkg-deb", "dpkg-shlibdeps", "rpmbuild", "o
 /// A `deb` or `rpm` of the programs under test. Each is built once.
 fn package(world: &World, format: &'static str, revision: u8) -> &'static [u8] {
     static BUILT: Mutex<BTreeMap<(&str, u8), &[u8]>> = Mutex::new(BTreeMap::new());
-    let mut packages = BUILT.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut packages = BUILT.lock();
     packages.entry((format, revision)).or_insert_with(|| {
         let mut build = Command::new(project_path("packaging/build"));
         build.arg(format).arg(built("profd").parent().unwrap()).arg("packages");

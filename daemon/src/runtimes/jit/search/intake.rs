@@ -1,10 +1,9 @@
 //! Enters the records that one poll has found in a table, within the memory that it may have.
 
-use std::sync::RwLock;
+use parking_lot::RwLock;
 
 use crate::{
     clock::Timestamp,
-    locks::{read, write},
     runtimes::jit::{
         listing::Listing,
         memory::Share,
@@ -43,7 +42,7 @@ impl Intake<'_> {
                     }
                     _ => self.arrival,
                 };
-            let table = &mut write(self.listing).table;
+            let table = &mut self.listing.write().table;
             let name = match subject {
                 Subject::Named(name) => name,
                 Subject::MovedFrom(address) => match table.find(address, &(now..=now)) {
@@ -60,16 +59,16 @@ impl Intake<'_> {
     }
 
     fn make_room(&mut self) -> Result<(), Refusal> {
-        let bytes = read(self.listing).table.bytes();
+        let bytes = self.listing.read().table.bytes();
         if bytes <= MAX_TABLE_BYTES && self.memory.resize(bytes) {
             return Ok(());
         }
-        let compact = read(self.listing).table.without_past();
+        let compact = self.listing.read().table.without_past();
         self.compactions += 1;
         let has_room = compact.bytes() <= bytes.min(MAX_TABLE_BYTES) / 4 * 3
             && self.compactions <= MAX_COMPACTIONS
             && self.memory.resize(compact.bytes());
-        write(self.listing).table = compact;
+        self.listing.write().table = compact;
         if has_room { Ok(()) } else { Err(Refusal::NoMemory) }
     }
 }

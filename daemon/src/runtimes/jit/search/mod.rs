@@ -6,9 +6,11 @@ use std::{
     fs::Metadata,
     io,
     os::unix::fs::MetadataExt,
-    sync::{Arc, RwLock},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
+
+use parking_lot::RwLock;
 
 use self::intake::Intake;
 use super::{
@@ -21,7 +23,6 @@ use super::{
 };
 use crate::{
     clock::Timestamp,
-    locks::write,
     sampler::{Pid, PinnedFile, ProcessTmp},
 };
 
@@ -75,7 +76,7 @@ impl Search {
         let began = Timestamp::now();
         let mut change = Awaits::Lookup;
         let outcome = self.find().and_then(|()| self.read(listing, memory, began, &mut change));
-        let mut listing = write(listing);
+        let mut listing = listing.write();
         if let Err((format, refusal)) = outcome {
             listing.file_state =
                 FileState::Refused(format!("{}: {refusal}", self.describe(format)));
@@ -174,7 +175,7 @@ impl Search {
         change: &mut Awaits,
     ) -> Result<(), (Format, Refusal)> {
         let Some(open) = &self.open else {
-            write(listing).file_state = FileState::Absent;
+            listing.write().file_state = FileState::Absent;
             return Ok(());
         };
         let format = open.source.format;
@@ -197,7 +198,7 @@ impl Search {
         let Some(open) = &mut self.open else { return Ok(()) };
         let (stamp, format) = (Stamp::of(metadata), open.source.format);
         // This also keeps the sampling thread from taking the file for unchanged while it is being read.
-        let unchanged = write(listing).stop_watching();
+        let unchanged = listing.write().stop_watching();
         let now = Timestamp::now();
         let written = write_time(metadata).filter(|&at| unchanged <= at + TICK && at <= now);
         let latest = written.map_or(now, |at| now.min(at + TICK));
@@ -220,7 +221,7 @@ impl Search {
         *change = Awaits::Entries;
         if is_rewritten || before.is_none() {
             *change = Awaits::Rewrite;
-            write(listing).begin_generation(latest);
+            listing.write().begin_generation(latest);
         }
         // A writer that holds entries back may have been running their code all along.
         let held_since = open.whole_until.filter(|_| !is_rewritten);
@@ -241,7 +242,7 @@ impl Search {
         let file = &open.source.file;
         let lags =
             open.source.is_cut_off() || format == Format::Jitdump && self.kind.has_live_map();
-        let mut listing = write(listing);
+        let mut listing = listing.write();
         listing.file_state = if is_stale { FileState::Absent } else { FileState::Read { lags } };
         listing.watch(file.clone(), stamp, began);
         Ok(())
@@ -261,7 +262,6 @@ mod tests {
         super::{memory::MAX_BYTES, table::Answer},
         *,
     };
-    use crate::locks::read;
 
     #[test]
     fn a_file_that_is_refused_for_its_names_holds_no_memory() {
@@ -279,10 +279,10 @@ mod tests {
 
         write_map(&map, 10);
         search.poll(&listing, &mut memory);
-        assert!(read(&listing).table.bytes() > 0);
+        assert!(listing.read().table.bytes() > 0);
         write_map(&map, 1000);
         search.poll(&listing, &mut memory);
-        let listing = read(&listing);
+        let listing = listing.read();
         assert!(
             matches!(&listing.file_state, FileState::Refused(reason) if reason.contains("memory"))
         );

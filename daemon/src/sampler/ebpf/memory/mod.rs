@@ -4,7 +4,7 @@ pub(super) mod uprobes;
 
 use std::{
     os::fd::OwnedFd,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{Arc, OnceLock},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -13,6 +13,7 @@ use aya::{
     maps::{Array, HashMap, MapData},
     programs::{BtfTracePoint, Iter, tp_btf::BtfTracePointLink},
 };
+use parking_lot::Mutex;
 use profd_ebpf::{
     byte_sampler::Budget,
     memory::{ALLOCATION_BUDGET, GROWTH_BUDGET, MAX_BLOCKS, REALLOCATING, SampledBlock},
@@ -28,7 +29,6 @@ use super::{
 };
 use crate::{
     clock::Timestamp,
-    locks::lock,
     sampler::{EventKind, MemorySources, Preparation, Prober, Sample},
 };
 
@@ -75,16 +75,16 @@ impl Memory {
         program: Program,
         has_counts: bool,
     ) -> Result<Self> {
-        let budgets = take_map(&mut lock(&ebpf), "BUDGETS")?;
-        let blocks = take_map(&mut lock(&ebpf), "BLOCKS")?;
-        let freed = take_map(&mut lock(&ebpf), "FREED")?;
+        let budgets = take_map(&mut ebpf.lock(), "BUDGETS")?;
+        let blocks = take_map(&mut ebpf.lock(), "BLOCKS")?;
+        let freed = take_map(&mut ebpf.lock(), "FREED")?;
         let shared =
             Shared { ebpf, unwinders, program, has_counts, on_allocator: OnceLock::new() }.into();
         Ok(Self { shared, budgets, blocks, freed, counters, epoch: 0, growth: None, kills: None })
     }
 
     fn attach(&self, name: &str) -> Result<BtfTracePointLink> {
-        let mut ebpf = lock(&self.shared.ebpf);
+        let mut ebpf = self.shared.ebpf.lock();
         let program: &mut BtfTracePoint = named(&mut ebpf, name)?;
         let link = program.attach()?;
         Ok(program.take_link(link)?)
@@ -119,7 +119,7 @@ impl Shared {
     }
 
     fn is_loaded(&self, name: &str) -> bool {
-        lock(&self.ebpf).program(name).is_some_and(|it| it.fd().is_ok())
+        self.ebpf.lock().program(name).is_some_and(|it| it.fd().is_ok())
     }
 
     fn load_tracepoint(&self, name: &str, tracepoint: &str) -> Result<()> {
@@ -137,7 +137,7 @@ impl Shared {
             return Ok(());
         }
         let types = self.unwinders.kernel_types()?;
-        let outcome = load(&mut lock(&self.ebpf), &types);
+        let outcome = load(&mut self.ebpf.lock(), &types);
         // Another thread may have been first.
         outcome
             .or_else(|error| self.is_loaded(name).then_some(()).ok_or(error))
@@ -190,7 +190,7 @@ impl MemorySources for Memory {
 
     fn residents(&mut self) -> Result<Vec<Sample>> {
         let mut events = Vec::new();
-        let records = iterate(&mut lock(&self.shared.ebpf), RESIDENTS)?;
+        let records = iterate(&mut self.shared.ebpf.lock(), RESIDENTS)?;
         ring::decode_census(records.as_bytes(), &mut events)
             .context("the sizes are not well formed")?;
         let sample = |kind| if let EventKind::Sample(sample) = kind { Some(*sample) } else { None };
