@@ -9,6 +9,7 @@ use profd_query::{
     MAX_SERIES, ProfileSource, Query, Ranking, Result, Summary, Timeline, TimelineOptions,
     TimelineSum, rank, time,
 };
+use tokio::sync::mpsc;
 
 use super::{
     calls::blocking,
@@ -35,16 +36,28 @@ impl Hosts {
         });
         let parse_all =
             |all: Vec<Compressed>| all.into_iter().map(parse).collect::<Result<Vec<_>>>();
-        let (mut replies, mut outcomes) = (in_parallel(asked, parse_all), Outcomes::default());
+        let mut replies = in_parallel(asked, parse_all);
         let mut sums: Vec<_> =
             queries.iter().map(|it| Sum::new(it.criteria.profile_type)).collect();
-        while let Some(Reply { host, outcome, .. }) = replies.next().await {
-            let add = |answers: Vec<_>| {
-                sums.iter().zip(&answers).try_for_each(|(sum, answer)| sum.check_room(answer))?;
-                sums.iter_mut().zip(answers).try_for_each(|(sum, answer)| sum.add(&host, answer))
-            };
-            outcomes.take(&host, outcome.and_then(add));
-        }
+        // Adding up has a thread of its own, so that further answers arrive meanwhile.
+        let (sender, mut parsed) = mpsc::channel(1);
+        let receiving = async move {
+            while let Some(reply) = replies.next().await
+                && sender.send(reply).await.is_ok()
+            {}
+        };
+        let adding = blocking(move || {
+            let mut outcomes = Outcomes::default();
+            while let Some(Reply { host, outcome, .. }) = parsed.blocking_recv() {
+                let add = |answers: Vec<_>| {
+                    sums.iter().zip(&answers).try_for_each(|(sum, it)| sum.check_room(it))?;
+                    sums.iter_mut().zip(answers).try_for_each(|(sum, it)| sum.add(&host, it))
+                };
+                outcomes.take(&host, outcome.and_then(add));
+            }
+            Ok((sums, outcomes))
+        });
+        let (sums, outcomes) = tokio::join!(receiving, adding).1?;
         let mut failures = outcomes.close()?;
         Ok(sums.into_iter().map(|sum| sum.finish(std::mem::take(&mut failures))).collect())
     }
