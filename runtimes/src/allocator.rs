@@ -18,6 +18,11 @@ pub enum Signature {
     Free,
     /// `HotSpot` has given a thread so many more bytes for an object: `(class, object, size, ...)`.
     JavaObject,
+    /// An `operator new(size, ...)` that can throw. The kernel probes a return by replacing the return address, and an
+    /// exception that meets the replacement ends the process. So this has probes on its return instructions.
+    New,
+    /// One of those instructions.
+    ReturnOfNew,
 }
 
 /// What the names of jemalloc, its Rust crate, tcmalloc and mimalloc begin with.
@@ -33,7 +38,7 @@ const OVERLOADS: [&str; 6] = [
 ];
 
 impl Signature {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 9] = [
         Self::Allocate,
         Self::AllocateArray,
         Self::AllocateAligned,
@@ -41,6 +46,8 @@ impl Signature {
         Self::Reallocate,
         Self::Free,
         Self::JavaObject,
+        Self::New,
+        Self::ReturnOfNew,
     ];
 
     /// The reverse of a cast.
@@ -49,9 +56,9 @@ impl Signature {
         Self::ALL.into_iter().find(|&it| it as u64 == number)
     }
 
-    /// Whether it gives a block, whose address is known only when it returns.
-    pub fn returns_a_block(self) -> bool {
-        !matches!(self, Self::Free | Self::JavaObject)
+    /// Whether it takes a uretprobe to learn the address of the block that it gives.
+    pub fn needs_return_probe(self) -> bool {
+        !matches!(self, Self::Free | Self::JavaObject | Self::New | Self::ReturnOfNew)
     }
 
     /// That of a function with one of the usual names in C, or of one of `HotSpot`'s from 11 on.
@@ -81,7 +88,7 @@ impl Signature {
         let is = |starts: [&str; 2]| {
             starts.iter().filter_map(|it| name.strip_prefix(it)).any(|it| OVERLOADS.contains(&it))
         };
-        (is(["_Znwm", "_Znam"]).then_some(Self::Allocate))
-            .or(is(["_ZdlPv", "_ZdaPv"]).then_some(Self::Free))
+        let new = if name.ends_with("nothrow_t") { Self::Allocate } else { Self::New };
+        (is(["_Znwm", "_Znam"]).then_some(new)).or(is(["_ZdlPv", "_ZdaPv"]).then_some(Self::Free))
     }
 }

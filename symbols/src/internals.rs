@@ -38,7 +38,7 @@ pub(crate) struct ThreadVariable {
 }
 
 impl Internals {
-    pub(crate) const MOST_FUNCTIONS: usize = 128;
+    pub(crate) const MOST_PROBES: usize = 256;
     pub(crate) const MOST_VARIABLES: usize = 32;
 
     /// The file offsets at which to probe the functions that allocate and free.
@@ -66,7 +66,7 @@ impl Internals {
     }
 
     pub(crate) fn is_valid(&self) -> bool {
-        self.allocator.len() <= Self::MOST_FUNCTIONS
+        self.allocator.len() <= Self::MOST_PROBES
             && self.go.as_ref().is_none_or(|go| go.bucket_lists.len() <= Self::MOST_VARIABLES)
     }
 }

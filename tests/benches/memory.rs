@@ -12,7 +12,7 @@ use profd_tests::{Daemon, Load, Spread, World, is_chosen, project_path, tool};
 const ROUNDS: usize = 101;
 
 fn main() {
-    let world = World::new(&["gcc"]).expect("it needs root and gcc");
+    let world = World::new(&["gcc", "g++"]).expect("it needs root, gcc and g++");
     world.gcc("memory/loops.c", "loops", &["-fno-builtin"]);
     println!("Median (least to most)");
     if is_chosen("Faults") {
@@ -99,6 +99,10 @@ fn heap(world: &World) {
             (0..5).map(|_| seconds(world, &format!("{prefix} ./loops allocate"))).collect();
         println!("  {name:22}{:.2}", Spread::of(times.into_iter()));
     }
+    let flags = ["-O2", "-fno-builtin", "-Wl,--no-as-needed", "-l:libjemalloc.so.2"];
+    world.compile("g++", "memory/operators.cc", "operators", &flags);
+    let times = (0..5).map(|_| seconds(world, "profctl record --type heap -- ./operators"));
+    println!("  {:22}{:.2}", "with jemalloc's new", Spread::of(times));
 }
 
 fn traces(world: &World) {

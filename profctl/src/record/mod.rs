@@ -105,7 +105,7 @@ impl Record {
         };
         if plan.criteria.profile_type.parts().intersects(SampleTypes::PROBED) {
             console::note(
-                "note: while it is recorded, any call to malloc or free takes a few microseconds longer; Go's own heap is only read",
+                "note: while it is recorded, any call to its allocator takes up to about 15 microseconds longer; Go's own heap is only read",
             );
         }
         if self.command.is_empty() {

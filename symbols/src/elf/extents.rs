@@ -37,6 +37,13 @@ impl<'a> Extents<'a> {
         self.unwound.get_or_init(|| unwound_ranges(binary))
     }
 
+    /// The function that unwind tables describe at `address`.
+    pub(super) fn unwound_around(&self, binary: &Elf<'_>, address: u64) -> Option<Range<u64>> {
+        let unwound = self.unwound(binary);
+        let before = &unwound[..unwound.partition_point(|it| it.start <= address)];
+        before.last().filter(|it| it.contains(&address)).cloned()
+    }
+
     /// The end of the function that starts `room`. If neither tables nor instructions tell, it fills
     /// the room only if `is_unstripped`.
     pub(crate) fn end(&self, binary: &Elf<'_>, room: Range<u64>, is_unstripped: bool) -> u64 {

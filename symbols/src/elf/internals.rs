@@ -1,18 +1,13 @@
 //! Finds a binary's [`Internals`].
 
-use std::collections::BTreeMap;
-
 use object::{
     Architecture, Object, ObjectSymbol, ObjectSymbolTable, RelocationFlags, RelocationTarget,
     SymbolKind, elf,
     read::elf::{Dyn, ProgramHeader},
 };
-use profd_runtimes::{
-    allocator::Signature,
-    context::{Model, THREAD_VARIABLE},
-};
+use profd_runtimes::context::{Model, THREAD_VARIABLE};
 
-use super::{Elf, probe_site};
+use super::Elf;
 use crate::internals::{GoRuntime, Internals, ThreadVariable};
 
 impl Elf<'_> {
@@ -21,46 +16,6 @@ impl Elf<'_> {
             return Internals::default();
         }
         Internals { allocator: self.allocator(), go, thread_variable: self.thread_variable() }
-    }
-
-    fn allocator(&self) -> Vec<(u64, u8)> {
-        let segments = self.code_segments();
-        let offset_of = |address: u64| {
-            segments.iter().find_map(|&(offset, start, size)| {
-                Some(offset + address.checked_sub(start).filter(|&it| it < size)?)
-            })
-        };
-        let (mut functions, mut operators) = (BTreeMap::new(), BTreeMap::new());
-        for symbol in self.object.dynamic_symbols().chain(self.object.symbols()) {
-            let is_function = symbol.kind() == SymbolKind::Text && symbol.is_definition();
-            let Some(name) = is_function.then(|| symbol.name().ok()).flatten() else { continue };
-            let at = |signature| Some((offset_of(self.probe_site(&symbol, signature))?, signature));
-            functions.extend(Signature::of_function(name).and_then(at));
-            operators.extend(Signature::of_operator(name).and_then(at));
-        }
-        // Without both, a function only has the name of an allocator's, or all would look like a leak.
-        let has = |wanted| functions.values().any(|&it| it == wanted);
-        if has(Signature::Allocate) && has(Signature::Free) {
-            functions.extend(operators);
-        } else {
-            functions.retain(|_, it| *it == Signature::JavaObject);
-        }
-        functions
-            .into_iter()
-            .take(Internals::MOST_FUNCTIONS)
-            .map(|(offset, it)| (offset, it as u8))
-            .collect()
-    }
-
-    fn probe_site(&self, function: &object::Symbol, signature: Signature) -> u64 {
-        let start = function.address();
-        if self.object.architecture() != Architecture::X86_64 {
-            return start;
-        }
-        start.saturating_add(probe_site::offset(
-            self.bytes_at(&(start..start.saturating_add(probe_site::MOST_BYTES))),
-            signature,
-        ))
     }
 
     /// By the entry in the global offset table through which the binary's own code reaches it.

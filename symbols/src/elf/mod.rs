@@ -1,16 +1,18 @@
 //! Reading ELF files. Only workers run this.
 
+mod allocator;
 mod extents;
 mod identity;
 mod internals;
 mod marker_symbols;
+mod plt;
 mod probe_site;
 mod repair;
 mod sections;
 
 use object::{Object, ObjectKind, ObjectSection, ObjectSegment, SectionFlags, SegmentFlags, elf};
 
-pub(crate) use self::extents::Extents;
+pub(crate) use self::{extents::Extents, plt::Stub};
 use crate::code::Code;
 
 pub(crate) struct Elf<'a> {

@@ -14,7 +14,7 @@ pub(super) const MOST_BYTES: u64 = 128;
 pub(super) fn offset(code: &[u8], signature: Signature) -> u64 {
     let needed: &[_] = match signature {
         Signature::Free => &[Register::RDI],
-        Signature::Allocate => &[Register::RDI, Register::RSP],
+        Signature::Allocate | Signature::New => &[Register::RDI, Register::RSP],
         _ => &[Register::RDI, Register::RSI, Register::RDX, Register::RSP],
     };
     let mut factory = InstructionInfoFactory::new();

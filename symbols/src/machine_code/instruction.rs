@@ -20,7 +20,8 @@ pub(super) enum Flow {
     Branch(u64),
     /// To a computed address: a `switch`, or a tail call.
     Dispatch,
-    /// A return, a trap, or no instruction at all.
+    Return,
+    /// A trap, or no instruction at all.
     Stop,
 }
 
@@ -67,7 +68,8 @@ fn x86(instruction: &iced_x86::Instruction) -> Instruction {
         FlowControl::UnconditionalBranch => Flow::Jump(target),
         FlowControl::ConditionalBranch => Flow::Branch(target),
         FlowControl::IndirectBranch => Flow::Dispatch,
-        FlowControl::Return | FlowControl::Exception => Flow::Stop,
+        FlowControl::Return => Flow::Return,
+        FlowControl::Exception => Flow::Stop,
         _ if matches!(mnemonic, Mnemonic::Int3 | Mnemonic::Hlt) => Flow::Stop,
         _ => Flow::Next,
     };
@@ -104,10 +106,9 @@ fn arm64(address: u64, bits: u32) -> Instruction {
         // `br` and `blr`, with or without authentication
         () if is(0xfee0_0000, 0xd600_0000) => Flow::Dispatch,
         () if is(0xfee0_0000, 0xd620_0000) => Flow::Call(None),
-        // `ret`; `brk` and `hlt`; `udf`
-        () if is(0xfe00_0000, 0xd600_0000) || is(0xff00_0003, 0xd400_0000) || bits >> 16 == 0 => {
-            Flow::Stop
-        }
+        () if is(0xfe00_0000, 0xd600_0000) => Flow::Return,
+        // `brk` and `hlt`; `udf`
+        () if is(0xff00_0003, 0xd400_0000) || bits >> 16 == 0 => Flow::Stop,
         () => Flow::Next,
     };
     Instruction {

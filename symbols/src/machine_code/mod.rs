@@ -1,4 +1,4 @@
-//! Where a function ends, for symbols that do not say.
+//! Where control leaves a function, and where it ends, for symbols that do not say.
 //!
 //! Its control flow is followed from its start. A jump to whatever comes next may be a tail call,
 //! so code counts only if something else ties it to the function.
@@ -22,6 +22,14 @@ pub(crate) struct MachineCode<'data> {
     bytes: &'data [u8],
 }
 
+/// A way out of a function.
+pub(crate) enum Exit {
+    /// By the instruction at this address.
+    Return(u64),
+    /// To this address.
+    Jump(u64),
+}
+
 /// The instructions that control can reach from the start.
 #[derive(Default)]
 struct Reached {
@@ -42,6 +50,20 @@ impl<'data> MachineCode<'data> {
         let mut instructions = self.sweep(self.start..u64::MAX);
         let first = instructions.find(|it| !(it.is_prologue || it.is_padding))?;
         if let Flow::Jump(target) = first.flow { Some(target) } else { None }
+    }
+
+    /// Of a function that fills the bytes. Jumps to computed addresses are left out.
+    pub(crate) fn exits(&self) -> impl Iterator<Item = Exit> {
+        let whole = self.start..self.start.saturating_add(self.bytes.len() as u64);
+        let mut next = self.start;
+        self.sweep(whole.clone()).filter_map(move |instruction| {
+            let address = std::mem::replace(&mut next, instruction.end);
+            match instruction.flow {
+                Flow::Return => Some(Exit::Return(address)),
+                Flow::Jump(to) | Flow::Branch(to) if !whole.contains(&to) => Some(Exit::Jump(to)),
+                _ => None,
+            }
+        })
     }
 
     /// The end of the code that surely belongs to the function.
@@ -84,7 +106,7 @@ impl<'data> MachineCode<'data> {
                 Flow::Next | Flow::Call(_) => pending.push(instruction.end),
                 Flow::Branch(target) => pending.extend([target, instruction.end]),
                 Flow::Jump(target) => pending.push(target),
-                Flow::Dispatch | Flow::Stop => {}
+                Flow::Dispatch | Flow::Return | Flow::Stop => {}
             }
         }
         reached

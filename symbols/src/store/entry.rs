@@ -15,7 +15,7 @@ use crate::bytes::{Bytes, private_file};
 
 const MAGIC: [u8; 8] = *b"profdsym";
 /// Raise this when a format changes, or when the same input would now give something better.
-const VERSION: u64 = 9;
+const VERSION: u64 = 10;
 const LARGEST_SUMMARY: u64 = 16 << 20;
 /// A smaller entry is read into memory, and not mapped.
 const SMALLEST_MAPPED: u64 = 16 << 10;

@@ -38,19 +38,27 @@ fn assert_allocator(compiler: &str, flags: &[&str]) -> Option<World> {
     Some(world)
 }
 
-fn assert_operators(world: &World, flags: &[&str]) {
+fn assert_operators(world: &World, flags: &[&str], command: &str) {
     world.compile(
         "g++",
         "memory/known.cc",
         "operators",
         &[&["-O2", "-Wl,--no-as-needed"], flags].concat(),
     );
-    assert_sizes(&record(world, "alloc", "./operators"), &[("kept", 48.0), ("dropped", 64.0)]);
-    assert_sizes(&record(world, "heap", "./operators"), &[("kept", 48.0), ("dropped", 0.0)]);
+    for (profile_type, dropped) in [("alloc", 64.0), ("heap", 0.0)] {
+        let profile = record(world, profile_type, command);
+        assert_sizes(&profile, &[("kept", 48.0), ("large", 16.0), ("quiet", 16.0)]);
+        assert_sizes(&profile, &[("dropped", dropped), ("refused", 0.0)]);
+        // The standard library's `new` calls `malloc`, and so is the leaf.
+        let stack = if flags.is_empty() { "*;main;kept;*" } else { "*;main;kept" };
+        let whole = count(&profile, |it| matches(it, stack));
+        assert!(whole >= 48, "{}", stacks(&profile, |_| true));
+    }
 }
 
 fn assert_library(flags: &[&str]) {
-    assert_allocator("gcc", flags).inspect(|world| assert_operators(world, flags));
+    assert_allocator("gcc", flags)
+        .inspect(|world| assert_operators(world, flags, "./operators throw"));
 }
 
 #[test]
@@ -75,7 +83,9 @@ fn tcmalloc() {
 
 #[test]
 fn mimalloc() {
-    assert_library(&["-l:libmimalloc.so.2"]);
+    // Debian builds it as C, so its `new` aborts where others throw.
+    let flags = ["-l:libmimalloc.so.2"];
+    assert_allocator("gcc", &flags).inspect(|world| assert_operators(world, &flags, "./operators"));
 }
 
 #[test]

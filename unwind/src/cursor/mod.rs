@@ -85,6 +85,13 @@ impl Cursor {
         self.set(Register::SP, stack_pointer);
     }
 
+    /// Goes to the caller from a return instruction, at which the other registers are the caller's already.
+    #[inline]
+    pub fn return_to(&mut self, address: u64, stack_pointer: u64) {
+        self.set_pc(CodeAddress::Return(RuntimeAddress(address)));
+        self.set(Register::SP, stack_pointer);
+    }
+
     /// For a frame whose callee has just returned, so that it counts for the line of the call.
     #[inline]
     pub fn mark_as_returned(&mut self) {

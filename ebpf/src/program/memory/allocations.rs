@@ -41,6 +41,8 @@ struct Thread {
     epoch: u64,
     /// The stack pointer at the entry of the call that is under way, or 0. What that calls is not counted.
     outermost: u64,
+    /// 1 if that call is a [`Signature::New`], whose end goes unseen if it throws. So any other call takes its place.
+    may_throw: u64,
     /// What that call's sample stands for, or 0.
     weight: u64,
     /// Where it is going to store the block's address, or 0 if it returns that.
@@ -57,8 +59,12 @@ fn on_allocator(context: ProbeContext) -> u32 {
     // SAFETY: the context is valid while the program runs.
     let cookie = unsafe { helpers::bpf_get_attach_cookie(context.as_ptr()) };
     let Some(task) = Task::current() else { return 0 };
-    let mut sample = Sample { kind: ALLOCATION, weight: 0, address: 0 };
+    let mut sample = Sample { kind: ALLOCATION, weight: 0, address: 0, is_returning: 0 };
     match Signature::from_number(cookie) {
+        Some(Signature::ReturnOfNew) => {
+            sample.is_returning = 1;
+            leave(task, &mut sample)
+        }
         Some(signature) => enter(task, signature, &mut sample),
         None => leave(task, &mut sample),
     };
@@ -75,6 +81,8 @@ struct Sample {
     kind: u32,
     weight: u64,
     address: u64,
+    /// 1 at a return instruction, and 0 after one.
+    is_returning: u64,
 }
 
 #[inline]
@@ -92,21 +100,23 @@ fn enter(task: Task, signature: Signature, sample: &mut Sample) -> Option<()> {
         remove(&mut freed);
     }
     let bytes = match signature {
-        Signature::Free => return None,
-        Signature::Allocate => first,
+        Signature::Free | Signature::ReturnOfNew => return None,
+        Signature::Allocate | Signature::New => first,
         Signature::AllocateArray => first.wrapping_mul(second),
         Signature::AllocateAligned | Signature::Reallocate => second,
         Signature::AllocateInto | Signature::JavaObject => third,
     };
     let (thread, budget) = (ALLOCATING.get_or_insert(task, None)?, BUDGETS.get(ALLOCATION_BUDGET)?);
     let stack_pointer = machine::stack_pointer(registers);
-    (thread.epoch != budget.epoch || stack_pointer > thread.outermost).then_some(())?;
+    (thread.epoch != budget.epoch || stack_pointer > thread.outermost || thread.may_throw != 0)
+        .then_some(())?;
     let weight = thread.sampler.add(bytes, now(), budget, random);
     (thread.epoch, thread.outermost) = (budget.epoch, 0);
     if signature == Signature::JavaObject {
-        *sample = Sample { kind: JAVA_OBJECT, weight, address: first };
+        *sample = Sample { kind: JAVA_OBJECT, weight, address: first, is_returning: 0 };
     } else {
         (thread.outermost, thread.weight) = (stack_pointer, weight);
+        thread.may_throw = (signature == Signature::New).into();
         thread.result = if signature == Signature::AllocateInto { first } else { 0 };
         thread.moved = SampledBlock { time: if bytes == 0 { 0 } else { freed.time }, ..freed };
         if thread.moved.time != 0 {
@@ -131,6 +141,8 @@ fn leave(task: Task, sample: &mut Sample) -> Option<()> {
     let (thread, registers) = (ALLOCATING.get(task)?, task.saved_registers());
     (thread.outermost != 0 && machine::stack_pointer(registers) >= thread.outermost)
         .then_some(())?;
+    // Functions that have a uretprobe share code with `new`.
+    (thread.may_throw == sample.is_returning).then_some(())?;
     thread.outermost = 0;
     if thread.moved.time != 0 {
         // One that fails leaves the block.
@@ -160,6 +172,7 @@ fn take_stack(task: Task, sample: &Sample) -> bool {
         scratch.release();
         return false;
     }
+    scratch.is_returning = sample.is_returning;
     let header = &mut scratch.record.header;
     header.address = sample.address;
     if sample.kind == ALLOCATION

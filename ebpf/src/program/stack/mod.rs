@@ -82,6 +82,9 @@ pub(crate) fn submit_with_user_stack<const HAS_LOOP: bool>(
     let outcome = if has_user_stack { Outcome::Missed } else { Outcome::NoUserStack };
     scratch.record.header.outcome = outcome.pack();
     if scratch.record.header.kind == ALLOCATION {
+        if scratch.is_returning != 0 {
+            machine::take_return(&mut scratch.record.handover.cursor);
+        }
         scratch.record.handover.cursor.mark_as_returned();
     }
     scratch.record.handover.leaf.clear();

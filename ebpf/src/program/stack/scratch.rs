@@ -33,6 +33,8 @@ pub(crate) struct Scratch {
     pub recent: RecentRules,
     pub interpreted: profd_runtimes::InterpreterState,
     pub context: context::State,
+    /// For an allocation, 1 if the task is at the allocator's return instruction.
+    pub is_returning: u64,
     /// 1 while a program has claimed it.
     is_claimed: u64,
 }

@@ -82,6 +82,13 @@ pub(crate) fn arguments(saved: &Registers) -> [u64; 3] {
     [saved.user.regs[0], saved.user.regs[1], saved.user.regs[2]]
 }
 
+/// Does what the return instruction at the cursor is about to do.
+#[inline]
+pub(crate) fn take_return(cursor: &mut Cursor) {
+    let address = cursor.without_signature(cursor.value(Register::LINK));
+    cursor.return_to(address, cursor.stack_pointer());
+}
+
 /// What a function has just returned.
 #[inline]
 pub(crate) fn result(saved: &Registers) -> u64 {

@@ -4,7 +4,7 @@ use aya_ebpf::bindings::{bpf_perf_event_data, pt_regs};
 use profd_unwind::{CodeAddress, Cursor, Machine, Register, RuntimeAddress, WordSize};
 
 use super::Task;
-use crate::maps::settings;
+use crate::{maps::settings, user};
 
 const USER_32_BIT_CS: u64 = 0x23;
 /// With FRED (flexible return and event delivery), `ss` also holds the type and the vector of the
@@ -88,6 +88,13 @@ pub(crate) fn call_site(saved: &Registers) -> u64 {
 #[inline]
 pub(crate) fn arguments(saved: &Registers) -> [u64; 3] {
     [saved.rdi, saved.rsi, saved.rdx]
+}
+
+/// Does what the return instruction at the cursor is about to do.
+#[inline]
+pub(crate) fn take_return(cursor: &mut Cursor) {
+    let stack_pointer = cursor.stack_pointer();
+    cursor.return_to(user::word(stack_pointer), stack_pointer.wrapping_add(8));
 }
 
 /// What a function has just returned.

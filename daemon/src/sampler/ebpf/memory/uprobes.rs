@@ -133,7 +133,7 @@ pub(super) fn attach(
 ) -> Result<Vec<OwnedFd>> {
     let path = CString::new(format!("/proc/self/fd/{}", file.descriptor.as_raw_fd()))?;
     let returns =
-        functions.iter().filter(|it| it.1.returns_a_block()).map(|it| (it.0, RETURN_COOKIE));
+        functions.iter().filter(|it| it.1.needs_return_probe()).map(|it| (it.0, RETURN_COOKIE));
     let entries = functions.iter().map(|&(offset, signature)| (offset, signature as u64));
     let kinds = [(returns.collect::<Vec<_>>(), ON_RETURN), (entries.collect(), 0)];
     let kinds = kinds.iter().filter(|(probes, _)| !probes.is_empty());
