@@ -123,8 +123,7 @@ fn assert_version(version: Option<&str>, collectors: &[&str]) -> Option<()> {
             has(it, "Churn.even") && has(it, "Oddd") || has(it, "Churn.odd") && has(it, "Even")
         });
     }
-    let status = daemon.status();
-    assert!(status["runtimes"][0]["name"].as_str().unwrap().starts_with("HotSpot "), "{status}");
+    managed::assert_listed(&daemon, "HotSpot ");
     Some(())
 }
 

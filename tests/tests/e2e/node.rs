@@ -133,8 +133,7 @@ fn assert_version(version: Option<&str>) -> Option<()> {
         stacks(&profile, |_| true)
     );
 
-    let status = daemon.status();
-    assert!(status["runtimes"][0]["name"].as_str().unwrap().starts_with("Node.js "), "{status}");
+    managed::assert_listed(&daemon, "Node.js ");
     Some(())
 }
 

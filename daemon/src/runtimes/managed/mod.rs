@@ -236,6 +236,9 @@ impl Runtime for Managed {
             status.pids.truncate(MAX_LISTED_PIDS);
             RuntimeStatus { name, path: path.clone(), problem, ..status }
         };
-        all.into_iter().take(MAX_LISTED).map(finish).collect()
+        // A process can end before it has a sample, or a known version.
+        let is_in_use =
+            |it: &RuntimeStatus| !it.pids.is_empty() || it.samples + it.incomplete_samples > 0;
+        all.into_iter().map(finish).filter(is_in_use).take(MAX_LISTED).collect()
     }
 }
