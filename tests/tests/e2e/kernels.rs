@@ -279,6 +279,7 @@ fn linux_6_1() {
 }
 
 #[test]
+#[ignore = "it takes minutes; `make guests` runs it"]
 fn linux_6_12() {
     assert_kernel("6.12");
 }

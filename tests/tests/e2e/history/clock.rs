@@ -35,6 +35,7 @@ stop
 ";
 
 #[test]
+#[ignore = "it takes minutes; `make guests` runs it"]
 fn steps_of_the_clock_neither_lose_nor_double_a_window() {
     let Some(world) = World::new(&Guest::TOOLS) else { return };
     let Some(guest) = Guest::new(&world, "6.12") else { return };
