@@ -57,6 +57,7 @@ bench: tools
 guests: tools
 	@source scripts/env.sh
 	cargo build --release --locked
+	cargo build --release --locked -p profd-tests --example load_unwinders
 	scripts/build-arm64 --release
 	cargo_as_root test --release --locked -p profd-tests --test e2e -- --ignored
 
