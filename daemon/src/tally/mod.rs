@@ -1,6 +1,7 @@
 //! Counts stacks by task. Frames are addresses here; they are symbolized later.
 
-mod longest;
+mod detail;
+mod open_waits;
 mod shares;
 mod times;
 
@@ -16,13 +17,16 @@ use profd_ebpf::rate_limit::Sum;
 use profd_profile::{BySampleType, FrameKind, SampleTypes, SpanId, Weight};
 use profd_unwind::LinkAddress;
 
-use self::shares::SampledWaits;
-pub(crate) use self::{longest::Detail, shares::DrawnWait, times::Times};
+pub(crate) use self::{detail::Detail, shares::DrawnWait, times::Times};
+use self::{
+    open_waits::{OpenWaits, WaitPart},
+    shares::SampledWaits,
+};
 use crate::{
     binaries::{Binary, BinaryId, LocalBinary},
     clock::Timestamp,
     labels::{AppKeys, Task},
-    sampler::Waker,
+    sampler::{WaitId, Waker},
 };
 
 /// No window of the history is longer. The setting `window` can shorten them.
@@ -110,6 +114,7 @@ pub(crate) struct Tally {
     counts: HashMap<(usize, StackId), Weight>,
     /// For some of `counts`, in nanoseconds.
     longest_waits: HashMap<(usize, StackId), u64>,
+    open_waits: OpenWaits,
     detail: Detail,
     /// Those of the applications' labels that it keeps.
     app_keys: AppKeys,
@@ -145,6 +150,12 @@ pub(crate) struct Row {
     pub stack: StackId,
 }
 
+impl Row {
+    fn key(self) -> (usize, StackId) {
+        (self.task, self.stack)
+    }
+}
+
 impl Tally {
     pub(crate) fn new(
         collected: SampleTypes,
@@ -155,32 +166,48 @@ impl Tally {
         Self { detail, app_keys, times, collected, ..Self::default() }
     }
 
-    /// Gives the row. If there is no room for one, the samples count as lost.
-    fn add(
+    fn has_room(&self) -> bool {
+        self.entries() < MAX_ENTRIES
+    }
+
+    /// The row for some samples. If there is no room for one, they count as lost.
+    fn admit(
         &mut self,
         task: &Task,
         leaf_first: &[Frame],
-        occurrence: Option<(Timestamp, SpanId)>,
-        more: Weight,
-    ) -> Option<(usize, StackId)> {
+        weight: Weight,
+        may_grow: bool,
+    ) -> Option<Row> {
         self.collected.insert(task.sample_type);
-        let may_grow = self.entries() < MAX_ENTRIES;
         let row = match task.app_labels.restricted_to(&self.app_keys) {
             Some(app_labels) => {
                 self.row(&Task { app_labels, ..task.clone() }, leaf_first, may_grow)
             }
             None => self.row(task, leaf_first, may_grow),
         };
-        match row {
-            Some((task, stack)) => {
-                *self.counts.entry((task, stack)).or_default() += more;
-                if let Some(occurrence) = occurrence {
-                    self.times.add(Row { task, weight: more, stack }, occurrence, self.detail);
-                }
-            }
-            None => self.lost[task.sample_type] += more.count.max(1),
+        if row.is_none() {
+            self.lost[task.sample_type] += weight.count.max(1);
         }
-        row
+        row.map(|(task, stack)| Row { task, weight, stack })
+    }
+
+    fn count(&mut self, row: Row, occurrence: Option<(Timestamp, SpanId)>) {
+        *self.counts.entry(row.key()).or_default() += row.weight;
+        if let Some(occurrence) = occurrence {
+            self.times.add(row, occurrence, self.detail);
+        }
+    }
+
+    /// Says whether there was room.
+    fn add(
+        &mut self,
+        task: &Task,
+        leaf_first: &[Frame],
+        occurrence: Option<(Timestamp, SpanId)>,
+        weight: Weight,
+    ) -> bool {
+        let row = self.admit(task, leaf_first, weight, self.has_room());
+        row.map(|row| self.count(row, occurrence)).is_some()
     }
 
     /// Adds a part of a wait, which has lasted for `length` nanoseconds by the end of that.
@@ -188,20 +215,44 @@ impl Tally {
         &mut self,
         task: &Task,
         leaf_first: &[Frame],
-        (start, part): (Timestamp, Weight),
+        (start, weight): (Timestamp, Weight),
         length: u64,
     ) {
-        // Any thread of a pool may wake any other.
-        let task = match (self.detail, task.waker) {
-            (Detail::Stored, Some(Waker::Thread(name, _))) => {
-                &Task { waker: Some(Waker::Thread(name, 0)), ..task.clone() }
-            }
-            _ => task,
-        };
-        if let Some(row) = self.add(task, leaf_first, Some((start, SpanId::NONE)), part)
-            && self.detail.longest_wait(length).is_some()
+        let task = Task { waker: task.waker.map(|it| self.detail.waker(it)), ..task.clone() };
+        if let Some(row) = self.admit(&task, leaf_first, weight, self.has_room()) {
+            self.count_wait(WaitPart { row, start, length });
+        }
+    }
+
+    /// Likewise for blocked time whose waker may yet come, through [`Self::set_waker`].
+    pub(crate) fn add_open_wait(
+        &mut self,
+        (id, task): (WaitId, &Task),
+        leaf_first: &[Frame],
+        (start, weight): (Timestamp, Weight),
+        length: u64,
+    ) {
+        let may_grow = self.has_room() || self.open_waits.contains(id);
+        if let Some(row) = self.admit(task, leaf_first, weight, may_grow)
+            && let Some(earlier) = self.open_waits.hold(id, WaitPart { row, start, length })
         {
-            let longest = self.longest_waits.entry(row).or_default();
+            self.count_wait(earlier);
+        }
+    }
+
+    /// Ends an open wait.
+    pub(crate) fn set_waker(&mut self, id: WaitId, waker: Waker) {
+        let Some(mut part) = self.open_waits.take(id) else { return };
+        let waker = Some(self.detail.waker(waker));
+        part.row.task =
+            self.tasks.insert_full(Task { waker, ..self.tasks[part.row.task].clone() }).0;
+        self.count_wait(part);
+    }
+
+    fn count_wait(&mut self, WaitPart { row, start, length }: WaitPart) {
+        self.count(row, Some((start, SpanId::NONE)));
+        if self.detail.longest_wait(length).is_some() {
+            let longest = self.longest_waits.entry(row.key()).or_default();
             *longest = length.max(*longest);
         }
     }
@@ -214,10 +265,7 @@ impl Tally {
         occurrence: (Timestamp, SpanId),
         period: u64,
     ) {
-        if self
-            .add(task, leaf_first, Some(occurrence), Weight { count: 1, value: period })
-            .is_some()
-        {
+        if self.add(task, leaf_first, Some(occurrence), Weight { count: 1, value: period }) {
             self.finest_period = Some(period.min(self.finest_period.unwrap_or(u64::MAX)));
         }
     }
@@ -240,7 +288,7 @@ impl Tally {
     /// Adds the exact time of some of a task's sampled waits, drawn or not.
     pub(crate) fn add_sampled_waits(&mut self, task: &Task, sum: Sum) {
         self.collected.insert(task.sample_type);
-        let may_grow = self.entries() < MAX_ENTRIES;
+        let may_grow = self.has_room();
         match self.sampled_waits.get_mut(task) {
             Some(waits) => waits.add_total(sum),
             None if may_grow => self.sampled_waits.entry(task.clone()).or_default().add_total(sum),
@@ -250,7 +298,7 @@ impl Tally {
 
     /// Gives a stack a share of that time, for one of the waits.
     pub(crate) fn add_drawn_wait(&mut self, task: &Task, leaf_first: &[Frame], wait: DrawnWait) {
-        let may_grow = self.entries() < MAX_ENTRIES;
+        let may_grow = self.has_room();
         let stack = self.stack(leaf_first, may_grow);
         let is_known =
             stack.zip(self.sampled_waits.get(task)).is_some_and(|(it, waits)| waits.has(it));
@@ -315,7 +363,8 @@ impl Tally {
 
     fn entries(&self) -> usize {
         // A share or a longest wait can need a task of its own, for its label.
-        let labelled = self.sampled_waits.len() + self.drawn_stacks + self.longest_waits.len();
+        let waits = self.longest_waits.len() + self.open_waits.len();
+        let labelled = self.sampled_waits.len() + self.drawn_stacks + waits;
         self.nodes.len()
             + self.counts.len()
             + labelled
@@ -325,6 +374,7 @@ impl Tally {
     /// Labels the longest waits, shares out the sampled ones, and frees what only serves to add more.
     pub(crate) fn close(&mut self) {
         (self.stacks, self.drawn_stacks) = (HashMap::default(), 0);
+        std::mem::take(&mut self.open_waits).into_parts().for_each(|part| self.count_wait(part));
         let mut labelled = HashMap::default();
         for (row @ (task, stack), longest) in std::mem::take(&mut self.longest_waits) {
             let task = Task {
@@ -357,6 +407,7 @@ impl Tally {
             tasks: self.tasks.clone(),
             counts: self.counts.clone(),
             longest_waits: self.longest_waits.clone(),
+            open_waits: self.open_waits.clone(),
             sampled_waits: self.sampled_waits.clone(),
             times: self.times.clone(),
             app_keys: self.app_keys.clone(),

@@ -1,9 +1,12 @@
 //! A second sample type, whose samples are reported late.
 
-use profd_profile::SampleTypes;
+use profd_profile::{SampleTypes, Weight};
 
 use super::*;
-use crate::sampler::{Progress, WaitId, Weighting};
+use crate::{
+    labels::State,
+    sampler::{Progress, WaitId, Waker, Weighting},
+};
 
 const BOTH: SampleTypes = SampleTypes::of(&TIMES);
 
@@ -67,4 +70,28 @@ fn a_recording_gets_only_its_types_and_adds_none_to_other_windows() {
     assert_eq!(windows.map(|it| it.tally.lost[SampleType::OffCpu]), [0, 4, 4]);
     assert_eq!(rig.closed().iter().map(times).collect::<Vec<_>>(), [[Some(20), None]]);
     assert!(!rig.status().off_cpu.unwrap().attached);
+}
+
+#[test]
+fn all_of_a_recorded_wait_has_its_waker_though_other_windows_ended_during_it() {
+    // The thread runs again at once, or only after a census has found it runnable.
+    for (woken, end) in [(2500, 2500), (1900, 2500)] {
+        let mut rig = Rig::new(1);
+        rig.request(|reply| Request::SetAlwaysOn(BOTH, reply)).unwrap();
+        let mut recording = rig.record(plan(SampleType::OffCpu, 3000));
+        block(&rig, 100);
+        rig.run_until(woken);
+        rig.machine.script().waits[0].woken = Some(at(woken));
+        rig.run_until(end);
+        let wait = rig.machine.script().waits.remove(0);
+        let waker = Some(Waker::Interrupt);
+        rig.emit(end, EventKind::Wait(Progress { is_over: true, waker, ..wait }.into()));
+        rig.run_until(3500);
+
+        let tally = recording.deliveries.try_recv().unwrap().window.tally;
+        let tasks: Vec<_> = tally.tasks().collect();
+        let blocked = tally.rows().filter(|row| tasks[row.task].state == State::Blocked);
+        let rows: Vec<_> = blocked.map(|row| (tasks[row.task].waker, row.weight)).collect();
+        assert_eq!(rows, [(waker, Weight { count: 1, value: (woken - 100) * 1_000_000 })]);
+    }
 }

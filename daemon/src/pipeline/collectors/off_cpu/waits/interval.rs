@@ -10,7 +10,7 @@ use crate::{
     clock::{Timestamp, nanoseconds},
     labels::{State, Task},
     pipeline::sample::RecordingId,
-    sampler::Waker,
+    sampler::{WaitId, Waker},
     tally::{DrawnWait, Frame, Tally},
 };
 
@@ -34,6 +34,10 @@ pub(in crate::pipeline) struct Interval {
 pub(super) enum Amount {
     /// All of the interval, which is a part of one wait. The thread has been in its state `since`.
     Whole { is_switch: bool, since: Timestamp, waker: Option<Waker> },
+    /// All of the interval, which is blocked time of a wait that is still going on.
+    Open { is_switch: bool, id: WaitId },
+    /// None: the wait has ended, and its open parts get their waker.
+    Woken { id: WaitId, waker: Waker },
     /// None: it is a part of a drawn wait, which only gives its stack a share of the sampled time.
     Drawn { weight: u64, is_switch: bool, stack_taken_at: Timestamp },
     /// The sampled waits that lie in the interval.
@@ -62,6 +66,12 @@ impl Waiter {
                     (Task { waker, ..self.task.clone() }, nanoseconds(part.end.since(since)));
                 tally.add_wait(&task, &self.frames, (part.start, once(is_switch)), length);
             }
+            Amount::Open { is_switch, id } => {
+                let (part, length) =
+                    ((part.start, once(is_switch)), nanoseconds(part.end.since(id.began)));
+                tally.add_open_wait((id, &self.task), &self.frames, part, length);
+            }
+            Amount::Woken { id, waker } => tally.set_waker(id, waker),
             Amount::Drawn { weight, is_switch, stack_taken_at } => {
                 let overhead = nanoseconds(stack_taken_at.since(part.start));
                 let wait = DrawnWait { once: once(is_switch), overhead, weight };

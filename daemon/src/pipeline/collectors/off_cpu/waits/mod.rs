@@ -40,6 +40,16 @@ struct Wait {
     is_over: bool,
 }
 
+impl Wait {
+    fn count(&mut self, interval: Interval, count: impl FnOnce(&mut Waiter, &Interval)) {
+        match &mut self.waiter {
+            _ if interval.time.is_empty() => {}
+            Some(waiter) if self.has_stack => count(waiter, &interval),
+            _ => self.owed.push(interval),
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Waits {
     table: HashMap<WaitId, Wait>,
@@ -148,6 +158,9 @@ impl Waits {
             let time = whole.start.max(from)..whole.end;
             let is_switch = began_with_a_switch && time.start == id.began;
             let amount = match weighting {
+                Weighting::Once if state == State::Blocked && !is_over => {
+                    Amount::Open { is_switch, id }
+                }
                 Weighting::Once => Amount::Whole { is_switch, since: whole.start, waker },
                 Weighting::Drawn { weight, overhead } => Amount::Drawn {
                     weight,
@@ -159,12 +172,11 @@ impl Waits {
             // The totals of sampled waits do not tell throttled time apart.
             let is_drawn = matches!(amount, Amount::Drawn { .. });
             let state = if is_drawn && state == State::Throttled { State::Runnable } else { state };
-            let interval = Interval { state, time, amount };
-            match &mut wait.waiter {
-                _ if interval.time.is_empty() => {}
-                Some(waiter) if wait.has_stack => count(waiter, &interval),
-                _ => wait.owed.push(interval),
-            }
+            wait.count(Interval { state, time, amount }, &mut count);
+        }
+        if let Some(waker) = progress.waker {
+            let (time, amount) = (id.began..wait.counted_until, Amount::Woken { id, waker });
+            wait.count(Interval { state: State::Blocked, time, amount }, &mut count);
         }
         (wait.counted_until, wait.heard_at, wait.is_over) = (until.max(from), until, is_over);
         if is_over {

@@ -71,7 +71,7 @@ proptest! {
             intervals.map(|it| it.time.end.0 - it.time.start.0).sum()
         };
         prop_assert_eq!([State::Blocked, State::Runnable].map(time_in), [blocked, runnable]);
-        prop_assert_eq!(counted.iter().filter(|it| matches!(it.amount, Amount::Whole { is_switch: true, .. })).count(), 1);
+        prop_assert_eq!(counted.iter().filter(|it| matches!(it.amount, Amount::Whole { is_switch: true, .. } | Amount::Open { is_switch: true, .. })).count(), 1);
         prop_assert_eq!((waits.len(), waits.frames), (0, 0));
     }
 }

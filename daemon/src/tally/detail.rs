@@ -1,6 +1,8 @@
-//! The longest wait of each row, which becomes a label.
+//! How much of a wait's length and waker is kept in its labels.
 
 use std::num::NonZero;
+
+use crate::sampler::Waker;
 
 /// How finely waits are told apart. Each value of a label is another series.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -13,6 +15,14 @@ pub(crate) enum Detail {
 }
 
 impl Detail {
+    pub(super) fn waker(self, waker: Waker) -> Waker {
+        match (self, waker) {
+            // Any thread of a pool may wake any other.
+            (Self::Stored, Waker::Thread(name, _)) => Waker::Thread(name, 0),
+            _ => waker,
+        }
+    }
+
     pub(super) fn longest_wait(self, nanoseconds: u64) -> Option<NonZero<u64>> {
         let (shortest, digits) = match self {
             Self::Stored => (1_000_000, 1),
