@@ -1,19 +1,19 @@
 //! Loads the program, and says what to do when the kernel refuses.
 
-use std::{fs, io::Read};
+use std::fs;
 
 use anyhow::{Context, Result, anyhow};
 use aya::{
     Ebpf, EbpfLoader,
     maps::Map,
-    programs::{Iter, PerfEvent, ProgramFd, ProgramType},
+    programs::ProgramType,
     sys::{BpfHelper, is_helper_supported},
 };
 use procfs::process::Process;
 use profd_ebpf::settings::{INITIAL_PID_NAMESPACE, Settings};
 use zerocopy::IntoBytes;
 
-use super::{btf, perf::online_cpus, timers::TickPrograms, unwinders};
+use super::{btf, perf::online_cpus, programs::Programs, timers::TickPrograms, unwinders};
 use crate::sampler::{KernelSupport, linux};
 
 const IDLE_PROGRAM: &str = "sample_idle";
@@ -38,15 +38,11 @@ impl Program {
         }
     }
 
-    fn name(self) -> &'static str {
+    pub(super) fn name(self) -> &'static str {
         match self {
             Self::Walking => "sample",
             Self::Copying => "sample_by_copy",
         }
-    }
-
-    pub(super) fn of(self, ebpf: &Ebpf) -> Result<&PerfEvent> {
-        Ok(ebpf.program(self.name()).context("no eBPF program")?.try_into()?)
     }
 }
 
@@ -57,12 +53,8 @@ pub(super) fn cpu_capacity() -> Result<u32> {
     Ok(u32::try_from(possible)?.min((CPU_GROWTH * in_use).max(LEAST_CPUS)))
 }
 
-pub(super) fn load(
-    program: Program,
-    ring_bytes: u32,
-    cpus: u32,
-    pid_namespace: u32,
-) -> Result<(Ebpf, TickPrograms, Settings)> {
+/// Creates the maps.
+pub(super) fn open(ring_bytes: u32, cpus: u32, pid_namespace: u32) -> Result<(Ebpf, Settings)> {
     // The main stack is at the top of the address space.
     let own = Process::myself().and_then(|own| own.stat()).context("cannot read /proc/self")?;
     let spare_address_bits = own.startstack.leading_zeros();
@@ -79,7 +71,7 @@ pub(super) fn load(
         page_bits: rustix::param::page_size().ilog2(),
         has_tail_calls: unwinders::has_tail_calls().into(),
     };
-    let mut ebpf = EbpfLoader::new()
+    let ebpf = EbpfLoader::new()
         // Task storage, which only the programs touch.
         .allow_unsupported_maps()
         .override_global("SETTINGS", settings.as_bytes(), true)
@@ -88,16 +80,18 @@ pub(super) fn load(
         .load(profd_ebpf::OBJECT)
         .context("the kernel refused the eBPF maps; a container needs to be privileged")
         .map_err(with_cause)?;
-    let busy = load_tick_program(&mut ebpf, program.name())?;
-    let sees_idle_task = pid_namespace == INITIAL_PID_NAMESPACE;
-    let idle = sees_idle_task.then(|| load_tick_program(&mut ebpf, IDLE_PROGRAM)).transpose()?;
-    Ok((ebpf, TickPrograms { busy, idle }, settings))
+    Ok((ebpf, settings))
 }
 
-fn load_tick_program(ebpf: &mut Ebpf, name: &str) -> Result<ProgramFd> {
-    let program: &mut PerfEvent = ebpf.program_mut(name).context("no eBPF program")?.try_into()?;
-    program.load().context("the kernel refused the eBPF program").map_err(with_cause)?;
-    Ok(program.fd()?.try_clone()?)
+pub(super) fn tick_programs(
+    programs: &Programs,
+    program: Program,
+    pid_namespace: u32,
+) -> Result<TickPrograms> {
+    let load = |name| programs.load_for_ticks(name).map_err(with_cause);
+    let sees_idle_task = pid_namespace == INITIAL_PID_NAMESPACE;
+    let busy = load(program.name())?;
+    Ok(TickPrograms { busy, idle: sees_idle_task.then(|| load(IDLE_PROGRAM)).transpose()? })
 }
 
 /// Gives the cause in place of a refusal, if it is one that the user can remove.
@@ -116,21 +110,6 @@ fn with_cause(refusal: anyhow::Error) -> anyhow::Error {
     } else {
         refusal
     }
-}
-
-pub(super) fn named<'a, Kind>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut Kind>
-where
-    &'a mut Kind: TryFrom<&'a mut aya::programs::Program, Error = aya::programs::ProgramError>,
-{
-    Ok(ebpf.program_mut(name).with_context(|| format!("no eBPF program {name}"))?.try_into()?)
-}
-
-/// All that an iterator writes.
-pub(super) fn iterate(ebpf: &mut Ebpf, name: &str) -> Result<Vec<u64>> {
-    let iterator: &mut Iter = named(ebpf, name)?;
-    let (link, mut bytes) = (iterator.attach()?, Vec::new());
-    iterator.take_link(link)?.into_file()?.read_to_end(&mut bytes)?;
-    Ok(bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect())
 }
 
 pub(super) fn take_map<Typed>(ebpf: &mut Ebpf, name: &str) -> Result<Typed>

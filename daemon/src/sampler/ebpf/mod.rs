@@ -14,6 +14,7 @@ mod perf;
 mod pool;
 pub(super) mod privileges;
 mod process_map;
+mod programs;
 mod ring;
 mod rule_cache;
 mod sample;
@@ -33,7 +34,6 @@ use std::{
 
 use anyhow::{Context, Result};
 use aya::programs::ProgramInfo;
-use parking_lot::Mutex;
 use profd_runtimes::{
     context::ContextSource,
     interpreter::{Interpreter, JitUnwinder},
@@ -48,7 +48,8 @@ use self::{
     filter::KernelFilter,
     interpreters::Interpreters,
     load::Program,
-    memory::{Memory, uprobes::Maps},
+    memory::{Memory, MemoryMaps, uprobes::Maps},
+    programs::Programs,
     ring::Ring,
     rule_cache::RuleCache,
     scheduler::Tracepoints,
@@ -73,6 +74,7 @@ pub(super) struct EbpfSampler {
     tracepoints: Tracepoints,
     memory: Memory,
     label_keys: LabelKeys,
+    programs: Arc<Programs>,
     program: Program,
     /// Whether it was asked to, rather than left no choice by the kernel.
     copies_stacks: bool,
@@ -98,8 +100,7 @@ impl EbpfSampler {
         let page_bytes = u32::try_from(rustix::param::page_size())?;
         let ring_bytes = options.sample_buffer_bytes.unwrap_or(usual_bytes).max(page_bytes);
         let capacity = load::cpu_capacity()?;
-        let (mut ebpf, ticks, settings) =
-            load::load(program, ring_bytes, capacity, system.pid_namespace())?;
+        let (mut ebpf, settings) = load::open(ring_bytes, capacity, system.pid_namespace())?;
         let maps = Maps::of(&ebpf)?;
         let label_keys = LabelKeys::take(&mut ebpf)?;
         let ring = Ring::take(&mut ebpf, ring_bytes)?;
@@ -107,21 +108,20 @@ impl EbpfSampler {
         let interpreters = Interpreters::take(&mut ebpf)?;
         let rules =
             (program == Program::Walking).then(|| RuleCache::take(&mut ebpf)).transpose()?;
+        let memory_maps = MemoryMaps::take(&mut ebpf, ring.counters.clone())?;
+        let switch_rate = load::take_map(&mut ebpf, "SWITCH_RATE")?;
+        let programs = Arc::new(Programs::new(ebpf));
+        let ticks = load::tick_programs(&programs, program, system.pid_namespace())?;
         let cpus = Cpus::open(Timers::new(ticks), capacity, options)?;
         // Edge-triggered: a busy ring is never empty, and only its explicit wakeups should count.
         let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
         epoll::add(&cpus.epoll, ring.descriptor(), epoll::EventData::new_u64(0), flags)?;
-        let ebpf = Arc::new(Mutex::new(ebpf));
-        let unwinders = Unwinders::new(ebpf.clone(), maps);
+        let unwinders = Unwinders::new(programs.clone(), maps);
         let has_counts = settings.offsets.mm_anonymous_pages != 0;
-        let memory = Memory::take(
-            ebpf.clone(),
-            unwinders.clone(),
-            ring.counters.clone(),
-            program,
-            has_counts,
-        )?;
-        let tracepoints = Tracepoints::new(ebpf, unwinders.clone(), program)?;
+        let memory =
+            Memory::new(programs.clone(), unwinders.clone(), memory_maps, program, has_counts);
+        let tracepoints =
+            Tracepoints::new(programs.clone(), unwinders.clone(), switch_rate, program);
         Ok(Self {
             cpus,
             throttling: Throttling::open(),
@@ -129,6 +129,7 @@ impl EbpfSampler {
             tracepoints,
             memory,
             label_keys,
+            programs,
             program,
             copies_stacks: options.copies_stacks,
             ring,
@@ -301,8 +302,7 @@ impl Sampler for EbpfSampler {
     }
 
     fn status(&self) -> SamplerStatus {
-        let info =
-            self.tracepoints.programs().and_then(|all| self.program.of(&all).ok()?.info().ok());
+        let info = self.programs.info(self.program.name()).ok();
         SamplerStatus {
             name: if self.rules.is_some() { "ebpf" } else { "ebpf-copy" },
             outside_namespace: self.ring.outside_namespace(),

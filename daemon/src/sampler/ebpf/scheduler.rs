@@ -4,15 +4,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use aya::{
-    Ebpf,
     maps::{Array, MapData},
-    programs::{BtfTracePoint, Iter, tp_btf::BtfTracePointLink},
+    programs::tp_btf::BtfTracePointLink,
 };
-use parking_lot::{Mutex, MutexGuard};
 use zerocopy::IntoBytes;
 
 use super::{
-    load::{Program, iterate, named, take_map},
+    load::Program,
+    programs::Programs,
     ring,
     unwinders::{Trigger, Unwinders},
 };
@@ -23,8 +22,7 @@ pub(super) const CENSUS: &str = "census";
 const FORGET: u32 = 0;
 
 pub(super) struct Tracepoints {
-    /// Locked for long only while a program is being loaded.
-    ebpf: Arc<Mutex<Ebpf>>,
+    programs: Arc<Programs>,
     unwinders: Arc<Unwinders>,
     program: Program,
     rate: Array<MapData, u64>,
@@ -47,29 +45,21 @@ pub(super) fn hooks(program: Program) -> [(&'static str, &'static str); 4] {
 
 impl Tracepoints {
     pub(super) fn new(
-        ebpf: Arc<Mutex<Ebpf>>,
+        programs: Arc<Programs>,
         unwinders: Arc<Unwinders>,
+        rate: Array<MapData, u64>,
         program: Program,
-    ) -> Result<Self> {
-        let rate = take_map(&mut ebpf.lock(), "SWITCH_RATE")?;
-        Ok(Self { ebpf, unwinders, program, rate, links: Vec::new() })
-    }
-
-    /// All of the object's programs, unless some are being loaded.
-    pub(super) fn programs(&self) -> Option<MutexGuard<'_, Ebpf>> {
-        self.ebpf.try_lock()
-    }
-
-    fn visit_threads(&self) -> Result<Vec<u64>> {
-        iterate(&mut self.ebpf.lock(), CENSUS)
+    ) -> Self {
+        Self { programs, unwinders, program, rate, links: Vec::new() }
     }
 }
 
 impl Scheduler for Tracepoints {
     fn preparation(&self) -> Preparation {
-        let (ebpf, unwinders, program) = (self.ebpf.clone(), self.unwinders.clone(), self.program);
+        let (programs, unwinders) = (self.programs.clone(), self.unwinders.clone());
+        let program = self.program;
         Arc::new(move || {
-            load(&mut ebpf.lock(), program, &unwinders)
+            load(&programs, program)
                 .context("the kernel refused the eBPF programs for its scheduler")?;
             unwinders.follow(Trigger::Switch);
             Ok(())
@@ -80,12 +70,8 @@ impl Scheduler for Tracepoints {
         // A thread that started during the last detaching may have kept its state.
         self.detach()?;
         self.set_rate(rate)?;
-        let mut ebpf = self.ebpf.lock();
         let attach = |(name, tracepoint)| {
-            let program: &mut BtfTracePoint = named(&mut ebpf, name)?;
-            let link =
-                program.attach().with_context(|| format!("cannot attach to {tracepoint}"))?;
-            Ok(program.take_link(link)?)
+            self.programs.attach(name).with_context(|| format!("cannot attach to {tracepoint}"))
         };
         self.links = hooks(self.program).into_iter().map(attach).collect::<Result<_>>()?;
         Ok(())
@@ -96,28 +82,25 @@ impl Scheduler for Tracepoints {
     }
 
     fn take_census(&mut self, events: &mut Vec<Event>) -> Result<()> {
-        ring::decode_census(self.visit_threads()?.as_bytes(), events)
+        ring::decode_census(self.programs.iterate(CENSUS)?.as_bytes(), events)
             .context("the census is not well formed")
     }
 
     fn detach(&mut self) -> Result<()> {
         self.links.clear();
         self.set_rate(FORGET)?;
-        self.visit_threads().map(drop)
+        self.programs.iterate(CENSUS).map(drop)
     }
 }
 
 /// The census comes last, so once that is loaded, all are.
-fn load(ebpf: &mut Ebpf, program: Program, unwinders: &Unwinders) -> Result<()> {
-    if named::<Iter>(ebpf, CENSUS)?.fd().is_ok() {
+fn load(programs: &Programs, program: Program) -> Result<()> {
+    if programs.is_loaded(CENSUS) {
         return Ok(());
     }
-    let types = unwinders.kernel_types()?;
+    let _types = programs.kernel_types()?;
     for (name, tracepoint) in hooks(program) {
-        let hook: &mut BtfTracePoint = named(ebpf, name)?;
-        if hook.fd().is_err() {
-            hook.load(tracepoint, &types).context(name)?;
-        }
+        programs.load_tracepoint(name, tracepoint)?;
     }
-    named::<Iter>(ebpf, CENSUS)?.load("task", &types).context(CENSUS)
+    programs.load_task_iterator(CENSUS).map(drop)
 }

@@ -3,30 +3,25 @@
 use std::{
     os::fd::AsFd,
     sync::{
-        Arc, OnceLock, Weak,
+        Arc, OnceLock,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
     thread,
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use aya::{
-    Btf, Ebpf,
-    programs::{BtfTracePoint, PerfEvent},
-    util::KernelVersion,
-};
+use aya::util::KernelVersion;
 use parking_lot::Mutex;
 use profd_runtimes::interpreter::UnwinderId;
 
-use super::{load::named, memory::uprobes::Maps};
+use super::{memory::uprobes::Maps, programs::Programs};
 
 pub(super) struct Unwinders {
-    ebpf: Arc<Mutex<Ebpf>>,
+    programs: Arc<Programs>,
     pub maps: Maps,
     /// By id.
     states: [State; UnwinderId::LIMIT as usize],
     is_followed: [AtomicBool; Trigger::ALL.len()],
-    kernel_types: Mutex<Weak<Btf>>,
 }
 
 /// What causes a sample. A tail call has to go to a program for the same.
@@ -60,9 +55,9 @@ pub(super) fn has_tail_calls() -> bool {
 }
 
 impl Unwinders {
-    pub(super) fn new(ebpf: Arc<Mutex<Ebpf>>, maps: Maps) -> Arc<Self> {
-        let (states, is_followed, kernel_types) = Default::default();
-        Arc::new(Self { ebpf, maps, states, is_followed, kernel_types })
+    pub(super) fn new(programs: Arc<Programs>, maps: Maps) -> Arc<Self> {
+        let (states, is_followed) = Default::default();
+        Arc::new(Self { programs, maps, states, is_followed })
     }
 
     /// An error says why an earlier attempt has failed.
@@ -93,15 +88,6 @@ impl Unwinders {
         }
     }
 
-    /// Parsing them takes longer than most loads do, and holding them takes megabytes. So they last for as
-    /// long as anyone has them.
-    pub(super) fn kernel_types(&self) -> Result<Arc<Btf>> {
-        let mut known = self.kernel_types.lock();
-        let types = known.upgrade().map_or_else(|| Btf::from_sys_fs().map(Arc::new), Ok)?;
-        *known = Arc::downgrade(&types);
-        Ok(types)
-    }
-
     fn load(&self, id: u32) {
         let state = &self.states[id as usize];
         let mut is_loaded = state.is_loaded.lock();
@@ -121,23 +107,12 @@ impl Unwinders {
             format!("unwind_{}_{id}", trigger.name()),
             format!("{}_UNWINDERS", trigger.name().to_uppercase()),
         );
-        let tracepoint = |tracepoint| {
-            let (types, mut ebpf) = (self.kernel_types()?, self.ebpf.lock());
-            let program: &mut BtfTracePoint = named(&mut ebpf, &name)?;
-            program.load(tracepoint, &types)?;
-            anyhow::Ok(program.fd()?.as_fd().try_clone_to_owned()?)
+        let program: Box<dyn AsFd> = match trigger {
+            Trigger::Tick => Box::new(self.programs.load_for_ticks(&name)?),
+            Trigger::Switch => Box::new(self.programs.load_tracepoint(&name, "sched_switch")?),
+            Trigger::Growth => Box::new(self.programs.load_tracepoint(&name, "rss_stat")?),
+            Trigger::Allocation => Box::new(self.maps.load(&name)?),
         };
-        let program = match trigger {
-            Trigger::Tick => {
-                let mut ebpf = self.ebpf.lock();
-                let program: &mut PerfEvent = named(&mut ebpf, &name)?;
-                program.load()?;
-                program.fd()?.as_fd().try_clone_to_owned()?
-            }
-            Trigger::Switch => tracepoint("sched_switch")?,
-            Trigger::Growth => tracepoint("rss_stat")?,
-            Trigger::Allocation => self.maps.load(&name)?,
-        };
-        self.maps.set_program(&array, id, &program).context(name)
+        self.maps.set_program(&array, id, program.as_fd()).context(name)
     }
 }

@@ -9,11 +9,10 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use aya::{
-    Btf, Ebpf,
+    Ebpf,
     maps::{Array, HashMap, MapData},
-    programs::{BtfTracePoint, Iter, tp_btf::BtfTracePointLink},
+    programs::tp_btf::BtfTracePointLink,
 };
-use parking_lot::Mutex;
 use profd_ebpf::{
     byte_sampler::Budget,
     memory::{ALLOCATION_BUDGET, GROWTH_BUDGET, MAX_BLOCKS, REALLOCATING, SampledBlock},
@@ -23,7 +22,8 @@ use profd_profile::SampleType;
 use zerocopy::{IntoBytes, transmute};
 
 use super::{
-    load::{Program, iterate, named, take_map},
+    load::{Program, take_map},
+    programs::Programs,
     ring::{self, Counters},
     unwinders::{Trigger, Unwinders},
 };
@@ -41,18 +41,22 @@ const ALLOCATIONS: Budget =
 
 pub(super) struct Memory {
     shared: Arc<Shared>,
-    budgets: Array<MapData, [u64; 4]>,
-    blocks: HashMap<MapData, [u64; 2], u64>,
-    freed: HashMap<MapData, [u64; 3], u64>,
-    counters: Arc<Counters>,
+    maps: MemoryMaps,
     /// That of growth while it is followed.
     epoch: u64,
     growth: Option<BtfTracePointLink>,
     kills: Option<BtfTracePointLink>,
 }
 
+pub(super) struct MemoryMaps {
+    budgets: Array<MapData, [u64; 4]>,
+    blocks: HashMap<MapData, [u64; 2], u64>,
+    freed: HashMap<MapData, [u64; 3], u64>,
+    counters: Arc<Counters>,
+}
+
 struct Shared {
-    ebpf: Arc<Mutex<Ebpf>>,
+    programs: Arc<Programs>,
     unwinders: Arc<Unwinders>,
     program: Program,
     /// Whether the kernel's counts of pages were found.
@@ -67,32 +71,33 @@ pub(super) fn on_resize(program: Program) -> &'static str {
     }
 }
 
+impl MemoryMaps {
+    pub(super) fn take(ebpf: &mut Ebpf, counters: Arc<Counters>) -> Result<Self> {
+        Ok(Self {
+            budgets: take_map(ebpf, "BUDGETS")?,
+            blocks: take_map(ebpf, "BLOCKS")?,
+            freed: take_map(ebpf, "FREED")?,
+            counters,
+        })
+    }
+}
+
 impl Memory {
-    pub(super) fn take(
-        ebpf: Arc<Mutex<Ebpf>>,
+    pub(super) fn new(
+        programs: Arc<Programs>,
         unwinders: Arc<Unwinders>,
-        counters: Arc<Counters>,
+        maps: MemoryMaps,
         program: Program,
         has_counts: bool,
-    ) -> Result<Self> {
-        let budgets = take_map(&mut ebpf.lock(), "BUDGETS")?;
-        let blocks = take_map(&mut ebpf.lock(), "BLOCKS")?;
-        let freed = take_map(&mut ebpf.lock(), "FREED")?;
+    ) -> Self {
         let shared =
-            Shared { ebpf, unwinders, program, has_counts, on_allocator: OnceLock::new() }.into();
-        Ok(Self { shared, budgets, blocks, freed, counters, epoch: 0, growth: None, kills: None })
-    }
-
-    fn attach(&self, name: &str) -> Result<BtfTracePointLink> {
-        let mut ebpf = self.shared.ebpf.lock();
-        let program: &mut BtfTracePoint = named(&mut ebpf, name)?;
-        let link = program.attach()?;
-        Ok(program.take_link(link)?)
+            Shared { programs, unwinders, program, has_counts, on_allocator: OnceLock::new() };
+        Self { shared: shared.into(), maps, epoch: 0, growth: None, kills: None }
     }
 
     fn set_budget(&mut self, entry: u32, budget: Budget) -> Result<()> {
         let words: [u64; 4] = transmute!(budget);
-        Ok(self.budgets.set(entry, words, 0)?)
+        Ok(self.maps.budgets.set(entry, words, 0)?)
     }
 }
 
@@ -102,46 +107,20 @@ impl Shared {
         match sample_type {
             SampleType::Cpu | SampleType::OffCpu => Ok(()),
             SampleType::Memory => {
-                self.load_tracepoint(on_resize(self.program), "rss_stat")?;
+                self.programs.load_tracepoint(on_resize(self.program), "rss_stat")?;
                 self.unwinders.follow(Trigger::Growth);
                 Ok(())
             }
             SampleType::Resident => {
                 // The two are mostly wanted together, and share the parsing. A failure shows when kills are.
-                let _types = (!self.is_loaded(RESIDENTS)).then(|| self.unwinders.kernel_types());
+                let _types = (!self.programs.is_loaded(RESIDENTS)).then(|| self.programs.kernel_types());
                 self.prepare(SampleType::OomKill).ok();
-                self.load_iterator()
+                self.programs.load_task_iterator(RESIDENTS).map(drop)
             }
-            SampleType::OomKill => (self.load_tracepoint(ON_KILL, "mark_victim"))
+            SampleType::OomKill => (self.programs.load_tracepoint(ON_KILL, "mark_victim").map(drop))
                 .ok().context("this kernel's tracepoint mark_victim does not give the task; upgrade to Linux 6.9, or to a current release of an older series"),
-            SampleType::Alloc | SampleType::Heap => self.load_iterator().and_then(|()| self.load_uprobes()),
+            SampleType::Alloc | SampleType::Heap => self.programs.load_task_iterator(RESIDENTS).and_then(|_| self.load_uprobes()),
         }
-    }
-
-    fn is_loaded(&self, name: &str) -> bool {
-        self.ebpf.lock().program(name).is_some_and(|it| it.fd().is_ok())
-    }
-
-    fn load_tracepoint(&self, name: &str, tracepoint: &str) -> Result<()> {
-        self.load(name, |ebpf, types| {
-            Ok(named::<BtfTracePoint>(ebpf, name)?.load(tracepoint, types)?)
-        })
-    }
-
-    fn load_iterator(&self) -> Result<()> {
-        self.load(RESIDENTS, |ebpf, types| Ok(named::<Iter>(ebpf, RESIDENTS)?.load("task", types)?))
-    }
-
-    fn load(&self, name: &str, load: impl FnOnce(&mut Ebpf, &Btf) -> Result<()>) -> Result<()> {
-        if self.is_loaded(name) {
-            return Ok(());
-        }
-        let types = self.unwinders.kernel_types()?;
-        let outcome = load(&mut self.ebpf.lock(), &types);
-        // Another thread may have been first.
-        outcome
-            .or_else(|error| self.is_loaded(name).then_some(()).ok_or(error))
-            .with_context(|| format!("the kernel refused {name}"))
     }
 
     fn load_uprobes(&self) -> Result<()> {
@@ -176,21 +155,21 @@ impl MemorySources for Memory {
             Budget { interval: GROWTH_INTERVAL, spacing, burst: GROWTH_BURST, epoch: self.epoch },
         )?;
         if self.growth.is_none() {
-            self.growth = Some(self.attach(on_resize(self.shared.program))?);
+            self.growth = Some(self.shared.programs.attach(on_resize(self.shared.program))?);
         }
         Ok(())
     }
 
     fn follow_kills(&mut self) -> Result<()> {
         if self.kills.is_none() {
-            self.kills = Some(self.attach(ON_KILL)?);
+            self.kills = Some(self.shared.programs.attach(ON_KILL)?);
         }
         Ok(())
     }
 
     fn residents(&mut self) -> Result<Vec<Sample>> {
         let mut events = Vec::new();
-        let records = iterate(&mut self.shared.ebpf.lock(), RESIDENTS)?;
+        let records = self.shared.programs.iterate(RESIDENTS)?;
         ring::decode_census(records.as_bytes(), &mut events)
             .context("the sizes are not well formed")?;
         let sample = |kind| if let EventKind::Sample(sample) = kind { Some(*sample) } else { None };
@@ -198,8 +177,10 @@ impl MemorySources for Memory {
     }
 
     fn reset_allocations(&mut self) -> Result<()> {
-        for block in self.blocks.keys().take(MAX_BLOCKS as usize).collect::<Result<Vec<_>, _>>()? {
-            self.blocks.remove(&block).ok();
+        for block in
+            self.maps.blocks.keys().take(MAX_BLOCKS as usize).collect::<Result<Vec<_>, _>>()?
+        {
+            self.maps.blocks.remove(&block).ok();
         }
         self.set_budget(ALLOCATION_BUDGET, Budget { epoch: Timestamp::now().0, ..ALLOCATIONS })
     }
@@ -217,8 +198,10 @@ impl MemorySources for Memory {
     }
 
     fn freed(&self, sampled: SampledBlock) -> Option<Timestamp> {
-        let is_live = || self.blocks.get(&transmute!(sampled.block), 0).ok() == Some(sampled.time);
-        let freed = (!is_live()).then(|| self.freed.get(&transmute!(sampled), 0).unwrap_or(0))?;
+        let is_live =
+            || self.maps.blocks.get(&transmute!(sampled.block), 0).ok() == Some(sampled.time);
+        let freed =
+            (!is_live()).then(|| self.maps.freed.get(&transmute!(sampled), 0).unwrap_or(0))?;
         // A `realloc` may have failed meanwhile.
         (freed != REALLOCATING && !is_live()).then_some(Timestamp(freed))
     }
@@ -231,6 +214,6 @@ impl MemorySources for Memory {
             SampleType::Heap => &[Counter::LostAllocations, Counter::LostBlocks],
             SampleType::Cpu | SampleType::OffCpu | SampleType::Resident => &[],
         };
-        counters.iter().map(|&it| self.counters.get(it)).sum()
+        counters.iter().map(|&it| self.maps.counters.get(it)).sum()
     }
 }

@@ -8,7 +8,7 @@
 use std::{
     ffi::CString,
     io,
-    os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -98,7 +98,7 @@ impl Maps {
         &self,
         array: &str,
         index: u32,
-        program: &OwnedFd,
+        program: BorrowedFd,
     ) -> Result<()> {
         let (_, map) = self.0.iter().find(|(name, _)| name == array).context("no eBPF map")?;
         let (mut request, value) = (zeroed(), program.as_raw_fd());
