@@ -1,21 +1,26 @@
 //! What all virtual machines share.
 
-use std::{fmt::Write, fs, process::Command};
+use std::{fmt::Write, fs, process::Command, time::Duration};
 
 use crate::{Finished, World};
 
 /// The CPUs take turns on one thread. With a thread each, qemu before 8.1 can go on running code
 /// that another CPU has patched, as attaching to a tracepoint does, and the kernel then panics.
 const OPTIONS: &str = "-accel tcg,thread=single -smp 2 -m 1024 -nic none -display none -no-reboot";
-/// Sooner than a test gives up, so that the console shows where the guest was.
-const PATIENCE_SECONDS: &str = "570";
+/// The longest script takes about 5 minutes with a core to itself, and twice that on a busy machine.
+const PATIENCE: Duration = Duration::from_mins(20);
 const LAST_LINES: usize = 30;
 
 /// A machine with two CPUs and no network.
 pub(crate) fn command(qemu: &str) -> Command {
     let mut command = Command::new("timeout");
-    command.args([PATIENCE_SECONDS, qemu]).args(OPTIONS.split(' '));
+    command.args([&PATIENCE.as_secs().to_string(), qemu]).args(OPTIONS.split(' '));
     command
+}
+
+/// `timeout` ends it before the test gives up, so that the console shows where the guest was.
+pub(crate) fn run(world: &World, qemu: &mut Command) -> Finished {
+    world.spawn(qemu).finish_within(PATIENCE + Duration::from_mins(1))
 }
 
 /// Checks that the guest's script got to its end, and the machine shut down. If not, the last

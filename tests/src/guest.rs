@@ -120,7 +120,7 @@ impl<'a> Guest<'a> {
             format!("console={} quiet panic=-1 no_timer_check {kernel_parameters}", board.console);
         qemu.args(board.options.split(' ')).args(["-initrd", "initrd", "-append", &parameters]);
         qemu.args(qemu_options.split_whitespace());
-        let ended = world.spawn(qemu.arg("-kernel").arg(kernel)).finish();
+        let ended = emulator::run(world, qemu.arg("-kernel").arg(kernel));
         world.run("sh", &["-c", board.receive]);
         emulator::assert_succeeded(world, &ended, &["console"]);
         world.path("out")

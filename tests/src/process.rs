@@ -33,13 +33,17 @@ pub struct Finished {
 }
 
 /// Polls until `check` gives something.
-pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+pub fn eventually<T>(what: &str, check: impl FnMut() -> Option<T>) -> T {
+    within(PATIENCE, what, check)
+}
+
+fn within<T>(patience: Duration, what: &str, mut check: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
     loop {
         if let Some(found) = check() {
             return found;
         }
-        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(start.elapsed() < patience, "gave up waiting for {what}");
         sleep((start.elapsed() / 8).clamp(Duration::from_millis(5), Duration::from_millis(250)));
     }
 }
@@ -121,8 +125,12 @@ impl Running {
     }
 
     /// Waits for its end.
-    pub fn finish(mut self) -> Finished {
-        let status = eventually(&self.name, || self.child.try_wait().unwrap());
+    pub fn finish(self) -> Finished {
+        self.finish_within(PATIENCE)
+    }
+
+    pub(crate) fn finish_within(mut self, patience: Duration) -> Finished {
+        let status = within(patience, &self.name, || self.child.try_wait().unwrap());
         Finished {
             name: self.name.clone(),
             status,

@@ -44,7 +44,7 @@ impl<'a> SystemdGuest<'a> {
             "console=ttyS0 quiet panic=-1 no_timer_check root=/dev/nvme0n1 rootwait rw \
              init=/lib/systemd/systemd systemd.unit=script.service",
         );
-        let ended = world.spawn(&mut qemu).finish();
+        let ended = emulator::run(world, &mut qemu);
         world.run("debugfs", &["-R", "rdump /out .", "disk"]).ok();
         emulator::assert_succeeded(world, &ended, &["console", "out/journal", "out/log"]);
         world.path("out")
