@@ -123,7 +123,7 @@ fn assert_version(version: Option<&str>, collectors: &[&str]) -> Option<()> {
             has(it, "Churn.even") && has(it, "Oddd") || has(it, "Churn.odd") && has(it, "Even")
         });
     }
-    managed::assert_listed(&daemon, "HotSpot ");
+    managed::assert_listed(&daemon, "HotSpot ", &setting.start("jdk", "Known plain 60000"));
     Some(())
 }
 

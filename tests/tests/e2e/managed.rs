@@ -3,22 +3,25 @@
 use std::{fs, path::Path};
 
 use profd_profile::{Frame, Profile, Sample};
-use profd_tests::{Daemon, count, has_frame, project_path, stacks};
+use profd_tests::{Daemon, Running, count, eventually, has_frame, project_path, stacks};
 
 pub(crate) fn is_whole_and_named(sample: &Sample) -> bool {
     !sample.is_truncated() && !has_frame(sample, "[jit]")
 }
 
 /// `status` has the runtime with its version, and no row that has neither a process nor a sample.
+/// One of its processes has to be running, since `status` soon forgets those that have ended.
 #[track_caller]
-pub(crate) fn assert_listed(daemon: &Daemon, name: &str) {
-    let status = daemon.status();
-    let rows = status["runtimes"].as_array().unwrap();
+pub(crate) fn assert_listed(daemon: &Daemon, name: &str, process: &Running) {
+    let rows = eventually(&format!("{name:?} in the status"), || {
+        process.wait_for("");
+        let rows = daemon.status()["runtimes"].as_array()?.clone();
+        rows.iter().any(|it| it["name"].as_str().unwrap().starts_with(name)).then_some(rows)
+    });
     let is_empty = |it: &serde_json::Value| {
         it["samples"] == 0 && it["incomplete_samples"] == 0 && it["pids"][0].is_null()
     };
-    assert!(rows.iter().any(|it| it["name"].as_str().unwrap().starts_with(name)), "{status}");
-    assert!(!rows.iter().any(is_empty), "{status}");
+    assert!(!rows.iter().any(is_empty), "{rows:?}");
 }
 
 /// At least `percent` of the samples are `right`, but for the thread's start and end.

@@ -115,7 +115,7 @@ fn assert_version(version: Option<&str>) -> Option<()> {
         assert_stack(&setting.sample(&daemon, &format!("{arguments} 500")), expected);
     }
     for flags in ["--jitless", &baseline, "--no-turbo-inlining"] {
-        assert_calls(&setting.sample(&daemon, &format!("{flags} known.js calls 600")), 98);
+        assert_calls(&setting.sample(&daemon, &format!("{flags} known.js calls 1000")), 98);
     }
 
     let profile = setting.sample(&daemon, "--expose-gc --stress-compaction known.js churn 1200");
@@ -123,7 +123,7 @@ fn assert_version(version: Option<&str>) -> Option<()> {
     let has_both = |it: &Sample, first, second| has_function(it, first) && has_function(it, second);
     assert_none(&profile, |it| has_both(it, "even", "Oddd") || has_both(it, "odd", "Even"));
 
-    let profile = setting.sample(&daemon, "known.js inspect 400");
+    let profile = setting.sample(&daemon, "known.js inspect 1000");
     let is_built_in = |it: Frame| {
         it.function == "formatValue" && it.file == "node:internal/util/inspect" && it.line > 100
     };
@@ -133,7 +133,7 @@ fn assert_version(version: Option<&str>) -> Option<()> {
         stacks(&profile, |_| true)
     );
 
-    managed::assert_listed(&daemon, "Node.js ");
+    managed::assert_listed(&daemon, "Node.js ", &setting.start("exec node known.js plain 60000"));
     Some(())
 }
 
