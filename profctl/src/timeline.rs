@@ -142,7 +142,9 @@ impl Timeline {
         let numeric = header.len();
         header.push(String::new());
         header.extend(self.group_by.as_ref().map(|key| key.to_uppercase()));
-        let table = table::render(&header, numeric, rows.iter().map(line));
+        // The warning of the gap says where the history begins.
+        let first = rows.iter().position(|(row, _)| row.covered > 0).unwrap_or(0);
+        let table = table::render(&header, numeric, rows[first..].iter().map(line));
         let Some(spike) = busiest(steps) else { return table };
         let leaders = self.group_by.as_ref().map(|_| format!(" ({})", leaders(timeline, spike)));
         format!(

@@ -53,6 +53,7 @@ fn history_tells_what_ran_and_what_changed() {
         let text = place.read(file);
         assert!(text.contains("\\u{1b}[2J\\n") && !text.contains('\x1b'), "{file}:\n{text}");
     }
-    assert!(place.read("timeline").contains("no history"));
+    let timeline = place.read("timeline");
+    assert!(!timeline.lines().nth(1).unwrap().contains("no history"), "{timeline}");
     assert!(place.read("doctor").ends_with("This machine can be profiled.\n"));
 }
