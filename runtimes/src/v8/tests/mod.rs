@@ -150,6 +150,26 @@ fn each_instruction_of_a_prologue_and_an_epilogue_has_its_caller() {
 }
 
 #[test]
+fn baseline_code_has_its_caller_before_a_builtin_has_built_its_frame() {
+    // mov ebx, 8; or xor ebx, ebx.
+    for size in [&b"\xbb\x08\0\0\0"[..], b"\x33\xdb"] {
+        // mov r12, bytecode; call.
+        let code = [size, b"\x49\xbc12345678", b"\xe8\0\0\0\0"].concat();
+        let image = Image::new(&code);
+        let at = |offset: usize| RuntimeAddress(INSTRUCTIONS + offset as u64);
+        let leaves = [0, size.len(), code.len() - 5].map(|it| CodeAddress::Interrupted(at(it)));
+        for pc in leaves.into_iter().chain([CodeAddress::Return(at(code.len()))]) {
+            let registers =
+                [(Register::SP, FP + 8), (Register::BP, CALLER_FP), (Register::DI, image.closure)];
+            let cursor = cursor(Machine::X86_64, pc, &registers);
+            let caller = walk(&attached(&image), &image, cursor, 0, &stack(&image)).caller;
+            let caller = caller.map(|it| (it.pc().instruction().0 + 1, it.value(Register::BP)));
+            assert_eq!(caller, Some((CALLER_PC, CALLER_FP)), "{pc:x?} after {size:x?}");
+        }
+    }
+}
+
+#[test]
 fn only_a_handlers_register_gives_the_interpreters_position() {
     let image = Image::new(&[]);
     let (r9, r12) = (Register::from_bits(1), Register::from_bits(4));

@@ -18,6 +18,8 @@ const ENTER_FUNCTION: u64 = 0x5756 << 32 | ENTER;
 const LEAVE: u64 = 0x5de5_8b48;
 /// Baseline code loads its frame size and its bytecode, and calls the builtin that builds its frame.
 const BASELINE_PROLOGUE_BYTES: u64 = 20;
+/// The same where the size is 0, which takes `xor ebx, ebx`.
+const SHORT_BASELINE_PROLOGUE_BYTES: u64 = 17;
 const NEW_BASELINE_FRAME_BYTES: u64 = 48;
 /// Up to Node.js 22, optimized code first tests whether it has been deoptimized.
 const DEOPTIMIZATION_TEST_BYTES: u64 = 15;
@@ -49,7 +51,8 @@ impl<Memory: SampledMemory> Frame<'_, Memory> {
         let (code, offset) = (&self.state.code, self.instruction() % ALIGNMENT);
         let start = code.back(offset.min(BASELINE_PROLOGUE_BYTES));
         let in_baseline_prologue = offset < BASELINE_PROLOGUE_BYTES
-            && start & 0x00ff_ff00_0000_00ff == 0x00bc_4900_0000_00bb;
+            && start & 0x00ff_ff00_0000_00ff == 0x00bc_4900_0000_00bb
+            || offset < SHORT_BASELINE_PROLOGUE_BYTES && start & 0xffff_ffff == 0xbc49_db33;
         let in_test =
             offset < DEOPTIMIZATION_TEST_BYTES && start & 0xffff_00ff_ffff == 0x43f6_0059_8b48;
         if !self.is_leaf() {
