@@ -5,7 +5,7 @@ const vm = require("node:vm");
 const { Worker, isMainThread, workerData } = require("node:worker_threads");
 
 const [shape, milliseconds, stay] = isMainThread ? process.argv.slice(2) : workerData;
-const end = Date.now() + Number(milliseconds);
+let end;
 let total = 0;
 
 function spin() {
@@ -128,11 +128,16 @@ function run() {
   shapes[shape](); // run
 }
 
+// The first collections move each function, and a busy daemon cannot name one that has moved.
+if (shape === "calls") for (let i = 0; i < 2e5; i++) sum();
+end = Date.now() + Number(milliseconds);
 if (isMainThread) {
   process.title = "started";
   require("node:fs").writeSync(1, "started\n");
 }
 run();
+// Node.js 18 goes on to load modules, and ends before their names can be read.
+if (isMainThread && shape !== "worker") process.title = "ended";
 if (stay) {
   console.log("spent");
   setInterval(() => {}, 1000);
