@@ -4,7 +4,7 @@ use std::{str::FromStr, time::Duration};
 
 use anyhow::{Result, bail};
 use jiff::{
-    SignedDuration, Span, SpanRelativeTo, Timestamp, ToSpan, ZonedDateTime,
+    SignedDuration, Span, SpanRelativeTo, Timestamp, ToSpan, Unit, ZonedDateTime,
     civil::{Date, DateTime, Time},
     tz::TimeZone,
 };
@@ -77,7 +77,9 @@ impl Moment {
         if let Ok(seconds) = text.parse() {
             let since_epoch =
                 SignedDuration::try_from_secs_f64(seconds).ok().filter(|it| !it.is_negative())?;
-            return Timestamp::from_duration(since_epoch).ok().map(Self::Exact);
+            // A float has only six decimals here, and its error could end in the millisecond before.
+            let time = Timestamp::from_duration(since_epoch).ok()?;
+            return time.round(Unit::Microsecond).ok().map(Self::Exact);
         }
         let date_and_clock = || {
             let (date, time) = text.split_once(' ')?;
@@ -282,6 +284,7 @@ mod tests {
             ("2026-12-24 01:02:03.5-05:00", "2026-12-24T06:02:03.5Z"),
             ("1798000000", "2026-12-23T04:26:40Z"),
             ("1798000000.5", "2026-12-23T04:26:40.5Z"),
+            ("1798000000.826", "2026-12-23T04:26:40.826Z"),
             ("2026-12-24 14:30", "2026-12-24T13:30:00Z"),
             ("2026-12-24 4:30", "2026-12-24T03:30:00Z"),
             ("2026-12-24", "2026-12-23T23:00:00Z"),
