@@ -32,17 +32,17 @@ impl Daemon {
 }
 
 /// Without the selectors, which may choose other hosts on each side.
-async fn coverage(source: &impl ProfileSource, queries: &[Query; 2]) -> Result<[Coverage; 2]> {
-    let [before, after] = queries.clone().map(|Query { range, criteria, with_times }| Query {
+fn unselected(queries: &[Query; 2]) -> [Query; 2] {
+    queries.clone().map(|Query { range, criteria, with_times }| Query {
         with_times,
         range,
         criteria: Criteria { profile_type: criteria.profile_type, ..Criteria::default() },
-    });
-    Ok(tokio::try_join!(source.coverage(&before), source.coverage(&after))?.into())
+    })
 }
 
 async fn of_hosts(hosts: &Hosts, queries: [Query; 2], labels: &LabelFilter) -> Result<[Answer; 2]> {
-    let mut sides = coverage(hosts, &queries).await?;
+    let sides = hosts.coverages(&unselected(&queries)).await?;
+    let mut sides: [_; 2] = sides.try_into().expect("there is one for each query");
     let failures = [&sides[0].failed_hosts[..], &sides[1].failed_hosts].concat();
     let has_failed = |host: &str| failures.iter().any(|failure| failure.host == host);
     for side in &mut sides {
@@ -61,7 +61,8 @@ async fn of_server(
     mut queries: [Query; 2],
     labels: &LabelFilter,
 ) -> Result<[Answer; 2]> {
-    let sides = coverage(client, &queries).await?;
+    let [before, after] = unselected(&queries);
+    let sides: [_; 2] = tokio::try_join!(client.coverage(&before), client.coverage(&after))?.into();
     if sides.iter().any(|side| side.by_host.len() < side.hosts as usize) {
         console::warn("there are too many hosts to tell which have both ranges, so all count");
     } else if sides.iter().any(|side| side.hosts > 0)

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use futures_util::StreamExt;
+use futures_util::{StreamExt, future::try_join_all};
 use profd_profile::Profile;
 use profd_query::{
     Answer, Change, Coverage, ErrorKind, LabelFilter, Labels, LabelsOptions, MAX_LABEL_ENTRIES,
@@ -60,6 +60,26 @@ impl Hosts {
         let (sums, outcomes) = tokio::join!(receiving, adding).1?;
         let mut failures = outcomes.close()?;
         Ok(sums.into_iter().map(|sum| sum.finish(std::mem::take(&mut failures))).collect())
+    }
+
+    /// Likewise the coverage of each query. A host that has two names has the same one in all.
+    pub async fn coverages(&self, queries: &[Query]) -> Result<Vec<Coverage>> {
+        let request: Arc<[Query]> = queries.into();
+        let mut replies = self.ask(move |client, _| async move {
+            try_join_all(request.iter().map(|query| client.coverage(query))).await
+        });
+        let (mut sums, mut outcomes) =
+            (vec![Coverage::default(); queries.len()], Outcomes::default());
+        while let Some(Reply { host, outcome, .. }) = replies.next().await {
+            for (sum, one) in sums.iter_mut().zip(outcomes.take(&host, outcome).unwrap_or_default())
+            {
+                sum.by_host.insert(host.clone(), one.covered);
+                sum.add_host(&host, one);
+            }
+        }
+        let failures = outcomes.close()?;
+        sums.iter_mut().take(1).for_each(|first| first.failed_hosts.extend_from_slice(&failures));
+        Ok(sums)
     }
 }
 
@@ -142,15 +162,6 @@ impl ProfileSource for Hosts {
     }
 
     async fn coverage(&self, query: &Query) -> Result<Coverage> {
-        let query = query.clone();
-        let mut replies = self.ask(move |client, _| async move { client.coverage(&query).await });
-        let (mut sum, mut outcomes) = (Coverage::default(), Outcomes::default());
-        while let Some(Reply { host, outcome, .. }) = replies.next().await {
-            let Some(one) = outcomes.take(&host, outcome) else { continue };
-            sum.by_host.insert(host.clone(), one.covered);
-            sum.add_host(&host, one);
-        }
-        sum.failed_hosts.extend(outcomes.close()?);
-        Ok(sum)
+        Ok(self.coverages(std::slice::from_ref(query)).await?.swap_remove(0))
     }
 }
