@@ -6,6 +6,7 @@ mod machine;
 use std::{
     fmt::{Display, Write},
     path::Path,
+    time::Duration,
 };
 
 use anyhow::{Result, ensure};
@@ -24,6 +25,8 @@ use crate::{
 };
 
 const TRIAL_FREQUENCY: u32 = 1;
+/// The runtimes that are running are examined in the background.
+const TRIAL_LENGTH: Duration = Duration::from_secs(1);
 
 /// Check whether this machine can be profiled, and say how to fix what stands in the way
 ///
@@ -139,6 +142,7 @@ impl Doctor {
     async fn trial(&self) -> Vec<Check> {
         let started = async {
             let channel = profd::embed(self.cache_dir.path()?, TRIAL_FREQUENCY).await?;
+            tokio::time::sleep(TRIAL_LENGTH).await;
             let status = ProfilerServiceClient::new(channel).status(StatusRequest {}).await?;
             anyhow::Ok(status.into_inner())
         };
