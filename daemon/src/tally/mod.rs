@@ -213,12 +213,12 @@ impl Tally {
     /// Adds a part of a wait, which has lasted for `length` nanoseconds by the end of that.
     pub(crate) fn add_wait(
         &mut self,
-        task: &Task,
+        (task, waker): (&Task, Option<Waker>),
         leaf_first: &[Frame],
         (start, weight): (Timestamp, Weight),
         length: u64,
     ) {
-        let task = Task { waker: task.waker.map(|it| self.detail.waker(it)), ..task.clone() };
+        let task = Task { waker: waker.map(|it| self.detail.waker(it)), ..task.clone() };
         if let Some(row) = self.admit(&task, leaf_first, weight, self.has_room()) {
             self.count_wait(WaitPart { row, start, length });
         }

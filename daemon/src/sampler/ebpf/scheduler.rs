@@ -98,6 +98,7 @@ fn load(programs: &Programs, program: Program) -> Result<()> {
     if programs.is_loaded(CENSUS) {
         return Ok(());
     }
+    // Held, so that they are parsed once for all five.
     let _types = programs.kernel_types()?;
     for (name, tracepoint) in hooks(program) {
         programs.load_tracepoint(name, tracepoint)?;

@@ -62,9 +62,9 @@ impl Waiter {
         };
         match interval.amount {
             Amount::Whole { is_switch, since, waker } => {
-                let (task, length) =
-                    (Task { waker, ..self.task.clone() }, nanoseconds(part.end.since(since)));
-                tally.add_wait(&task, &self.frames, (part.start, once(is_switch)), length);
+                let (part, length) =
+                    ((part.start, once(is_switch)), nanoseconds(part.end.since(since)));
+                tally.add_wait((&self.task, waker), &self.frames, part, length);
             }
             Amount::Open { is_switch, id } => {
                 let (part, length) =
