@@ -42,12 +42,9 @@ fn unselected(queries: &[Query; 2]) -> [Query; 2] {
 
 async fn of_hosts(hosts: &Hosts, queries: [Query; 2], labels: &LabelFilter) -> Result<[Answer; 2]> {
     let sides = hosts.coverages(&unselected(&queries)).await?;
-    let mut sides: [_; 2] = sides.try_into().expect("there is one for each query");
+    let sides: [_; 2] = sides.try_into().expect("there is one for each query");
     let failures = [&sides[0].failed_hosts[..], &sides[1].failed_hosts].concat();
     let has_failed = |host: &str| failures.iter().any(|failure| failure.host == host);
-    for side in &mut sides {
-        side.by_host.retain(|host, _| !has_failed(host));
-    }
     let (covering, _) = partition(&sides)?;
     // Those that have failed do so again at once, and so are named in the answer.
     let hosts = hosts.only(|host| covering.binary_search(&host).is_ok() || has_failed(host));

@@ -78,7 +78,9 @@ impl Hosts {
             }
         }
         let failures = outcomes.close()?;
-        sums.iter_mut().take(1).for_each(|first| first.failed_hosts.extend_from_slice(&failures));
+        if let Some(first) = sums.first_mut() {
+            first.failed_hosts.extend(failures);
+        }
         Ok(sums)
     }
 }
